@@ -1,0 +1,21 @@
+"""From LLVM IR text to machine code: a builder, the target CPU, a JIT and its caches.
+
+Importing this package does not import llvmlite; the first question about the CPU does.
+"""
+
+from weavepy.compiler.llvm.builder import Builder, Value, type_text
+from weavepy.compiler.llvm.disk_cache import describe_cache
+from weavepy.compiler.llvm.jit import Kernel, assembly, compile_kernels
+from weavepy.compiler.llvm.target import Target, current_target
+
+__all__ = [
+    "Builder",
+    "Kernel",
+    "Target",
+    "Value",
+    "assembly",
+    "compile_kernels",
+    "current_target",
+    "describe_cache",
+    "type_text",
+]

@@ -1,0 +1,160 @@
+"""Turns the IR of kernels into callable machine code.
+
+llvmlite is shared with numba, so everything here is private: our own contexts, target machines and
+ORC JIT, and no global LLVM option. A kernel is compiled to an object file, which is what the disk
+cache stores, and then linked into a library of its own, which is unloaded with its `Kernel`.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from hashlib import sha256
+from typing import Any
+
+from weavepy.compiler.llvm import disk_cache
+from weavepy.compiler.llvm.target import Target, current_target
+
+MAX_CACHED_KERNELS = 1024
+# Part of every key. Raise it when the same IR should compile to different code.
+_PIPELINE_VERSION = 1
+
+_lock = threading.RLock()
+_kernels: OrderedDict[str, Kernel] = OrderedDict()
+_library_numbers = itertools.count()
+
+
+class Kernel:
+    """Machine code for `void kernel(const int64_t *words)`, loaded for as long as this lives."""
+
+    __slots__ = ("__weakref__", "_library", "address")
+
+    def __init__(self, library: Any) -> None:
+        self._library = library
+        self.address: int = library["kernel"]
+
+    def run(self, *words: int) -> None:
+        """Call the kernel on this thread. Programs call it from C; this is for tests and tuning."""
+        block = (ctypes.c_int64 * len(words))(*words)
+        ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.address)(block)
+
+
+def compile_kernels(sources: Sequence[str]) -> list[Kernel]:
+    """A kernel for each module of IR, from memory, from disk or newly compiled."""
+    with _lock:
+        target = current_target()
+        return [_kernel(source, target) for source in sources]
+
+
+def assembly(source: str) -> str:
+    """The assembly that `source` compiles to, for tuning."""
+    with _lock:
+        machine = _machine(current_target())
+        with _optimised(source, machine) as module:
+            return str(machine.emit_assembly(module))
+
+
+def clear_memory_cache() -> None:
+    """Forget the kernels in memory. Those that are still in use stay loaded."""
+    with _lock:
+        _kernels.clear()
+
+
+def _kernel(source: str, target: Target) -> Kernel:
+    key = sha256((_fingerprint(target) + source).encode()).hexdigest()
+    kernel = _kernels.get(key)
+    if kernel is not None:
+        _kernels.move_to_end(key)
+        return kernel
+    code = disk_cache.read(key)
+    if code is None:
+        machine = _machine(target)
+        with _optimised(source, machine) as module:
+            code = machine.emit_object(module)
+        disk_cache.write(key, code)
+    kernel = _kernels[key] = _link(code)
+    while len(_kernels) > MAX_CACHED_KERNELS:
+        _kernels.popitem(last=False)
+    return kernel
+
+
+@cache
+def _fingerprint(target: Target) -> str:
+    """Everything but the IR that decides the machine code."""
+    import llvmlite
+
+    llvm = _llvm()
+    versions = (_PIPELINE_VERSION, llvmlite.__version__, llvm.llvm_version_info)
+    return repr((versions, llvm.get_process_triple(), target.cpu, target.features))
+
+
+@contextmanager
+def _optimised(source: str, machine: Any) -> Iterator[Any]:
+    """The module after the few passes that explicit vector code needs.
+
+    The generators have vectorised and unrolled already, and the back end does its own common
+    subexpressions, loop-invariant motion and strength reduction. What remains is to turn stack
+    slots into registers.
+    """
+    llvm = _llvm()
+    # A context never frees its types and constants, so each module gets a new one.
+    with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+        module.triple = machine.triple
+        module.data_layout = _data_layout(machine)
+        module.verify()
+        with (
+            llvm.create_pipeline_tuning_options() as options,
+            llvm.create_pass_builder(machine, options) as builder,
+            llvm.create_new_module_pass_manager() as passes,
+        ):
+            passes.add_sroa_pass()
+            passes.add_simplify_cfg_pass()
+            passes.add_aggressive_dce_pass()
+            passes.run(module, builder)
+        yield module
+
+
+def _link(code: bytes) -> Kernel:
+    library = _llvm().JITLibraryBuilder().add_object_img(code).export_symbol("kernel")
+    # The process supplies libm, and memcpy and its kin.
+    library.add_current_process()
+    return Kernel(library.link(_jit(), f"weavepy{next(_library_numbers)}"))
+
+
+@cache
+def _llvm() -> Any:
+    from llvmlite import binding
+
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    return binding
+
+
+@cache
+def _machine(target: Target) -> Any:
+    llvm = _llvm()
+    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+@cache
+def _data_layout(machine: Any) -> str:
+    return str(machine.target_data)
+
+
+@cache
+def _jit() -> Any:
+    # JITLink keeps a library's code and constants together, as the small code model requires.
+    return _llvm().create_lljit_compiler(use_jit_link=True)
+
+
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)

@@ -1,0 +1,110 @@
+"""The CPU that kernels are compiled for: the host, or a lower level named by WEAVEPY_TARGET."""
+
+from __future__ import annotations
+
+import os
+from functools import cache
+from typing import NamedTuple
+
+_SSE2 = ("sse", "sse2")
+_AVX2 = (*_SSE2, "sse3", "ssse3", "sse4.1", "sse4.2", "avx", "avx2", "fma", "f16c", "bmi", "bmi2")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+
+
+class _Level(NamedTuple):
+    needs: tuple[str, ...]
+    cpu: str
+    vector_bytes: int
+    registers: int
+
+
+# Best first.
+_LEVELS = {
+    "avx512": _Level(_AVX512, "x86-64-v4", 64, 32),
+    "avx2": _Level(_AVX2, "x86-64-v3", 32, 16),
+    "sse2": _Level(_SSE2, "x86-64", 16, 16),
+}
+
+
+class Target(NamedTuple):
+    """What code generation may assume about the CPU."""
+
+    name: str
+    """'avx512', 'avx2' or 'sse2'; 'generic' on other architectures."""
+    cpu: str
+    features: str
+    """LLVM's feature list, such as '+avx2,-avx512f'."""
+    vector_bytes: int
+    registers: int
+    has_fma: bool
+    l1_bytes: int
+    l2_bytes: int
+    l3_bytes: int
+
+    def has(self, feature: str) -> bool:
+        """Whether LLVM's `feature`, such as 'f16c', may be used."""
+        return f"+{feature}," in f"{self.features},"
+
+
+def current_target() -> Target:
+    """The target that WEAVEPY_TARGET names now; by default the best that the host has."""
+    return _target(os.environ.get("WEAVEPY_TARGET", "").strip().lower())
+
+
+def host_levels() -> list[str]:
+    """The values of WEAVEPY_TARGET that this machine can run, best first."""
+    features = _host()[1]
+    return [name for name, level in _LEVELS.items() if all(map(features.get, level.needs))]
+
+
+@cache
+def _target(wanted: str) -> Target:
+    if wanted and wanted not in _LEVELS:
+        raise ValueError(f"WEAVEPY_TARGET is {wanted!r}; it must be one of {', '.join(_LEVELS)}")
+    available = host_levels()
+    cpu, flags = _host()
+    if wanted and wanted not in available:
+        missing = ", ".join(name for name in _LEVELS[wanted].needs if not flags.get(name))
+        raise ValueError(f"WEAVEPY_TARGET is {wanted!r}, but this CPU lacks {missing}")
+    features = ",".join(("+" if flags[name] else "-") + name for name in sorted(flags))
+    if not available:
+        has_fma = bool(flags.get("neon") or flags.get("fp-armv8"))
+        return Target("generic", cpu, features, 16, 32 if has_fma else 16, has_fma, *_cache_sizes())
+    name = wanted or available[0]
+    level = _LEVELS[name]
+    if name != available[0]:
+        cpu, features = level.cpu, ",".join(f"+{feature}" for feature in level.needs)
+    has_fma = "fma" in level.needs
+    return Target(
+        name, cpu, features, level.vector_bytes, level.registers, has_fma, *_cache_sizes()
+    )
+
+
+@cache
+def _host() -> tuple[str, dict[str, bool]]:
+    from llvmlite import binding
+
+    try:
+        features = dict(binding.get_host_cpu_features())
+    except RuntimeError:  # LLVM cannot list them on every platform.
+        features = {}
+    return binding.get_host_cpu_name(), features
+
+
+@cache
+def _cache_sizes() -> tuple[int, int, int]:
+    """Bytes of L1, L2 and L3 data cache, with modest guesses where the system does not say."""
+    sizes = {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}
+    for index in range(4):
+        try:
+            kind, level, size = (_cache_field(index, name) for name in ("type", "level", "size"))
+            if kind != "Instruction" and int(size[:-1]) > 0:
+                sizes[int(level)] = int(size[:-1]) << {"K": 10, "M": 20}[size[-1]]
+        except (OSError, ValueError, KeyError):
+            continue
+    return sizes[1], sizes[2], sizes[3]
+
+
+def _cache_field(index: int, name: str) -> str:
+    with open(f"/sys/devices/system/cpu/cpu0/cache/index{index}/{name}") as file:
+        return file.read().strip()
