@@ -1,0 +1,130 @@
+"""Constructors of leaves and of nodes that compute.
+
+Callers have already applied NumPy's rules on dtypes and checked users' input, so the assertions
+here only catch faults of the compiler.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from weavepy.compiler.graph.node import COMBINERS, Contraction, Node, Op, Shape
+from weavepy.compiler.graph.views import broadcast_to
+
+INDEX_DTYPE = np.dtype(np.int64)
+
+
+def parameter(slot: int, shape: Shape, dtype: DTypeLike) -> Node:
+    return Node(Op.PARAMETER, (), tuple(shape), np.dtype(dtype), slot)
+
+
+def constant(value: Any, dtype: DTypeLike) -> Node:
+    with np.errstate(all="ignore"):
+        scalar = np.dtype(dtype).type(value)
+    return Node(Op.CONSTANT, (), (), np.dtype(dtype), scalar)
+
+
+def full(shape: Shape, value: Any, dtype: DTypeLike) -> Node:
+    return broadcast_to(constant(value, dtype), shape)
+
+
+def literal(values: ArrayLike) -> Node:
+    """A private copy of `values`."""
+    array = np.asarray(values)
+    array = np.array(array, dtype=array.dtype.newbyteorder("="), order="C")
+    if array.size == 1:
+        return full(array.shape, array.reshape(())[()], array.dtype)
+    return Node(Op.LITERAL, (), array.shape, array.dtype, array)
+
+
+def iota(count: int) -> Node:
+    return Node(Op.IOTA, (), (count,), INDEX_DTYPE)
+
+
+def elementwise(name: str, *operands: Node, dtype: DTypeLike | None = None) -> Node:
+    """Applies an op to broadcast operands. The result has the last one's dtype by default."""
+    shape = _common_shape(operands)
+    inputs = tuple(broadcast_to(operand, shape) for operand in operands)
+    return Node(
+        Op.MAP, inputs, shape, operands[-1].dtype if dtype is None else np.dtype(dtype), name
+    )
+
+
+def cast(source: Node, dtype: DTypeLike) -> Node:
+    return source if source.dtype == dtype else elementwise("cast", source, dtype=dtype)
+
+
+def identity_of(combiner: str, dtype: np.dtype[Any]) -> Any:
+    """The value that leaves any other unchanged."""
+    if combiner in ("add", "multiply"):
+        return dtype.type(combiner == "multiply")
+    wants_largest = combiner == "minimum"
+    if dtype.kind == "b":
+        return np.bool_(wants_largest)
+    if dtype.kind == "f":
+        return dtype.type(np.inf if wants_largest else -np.inf)
+    return dtype.type(np.iinfo(dtype).max if wants_largest else np.iinfo(dtype).min)
+
+
+def reduce(combiner: str, source: Node, axes: Iterable[int]) -> Node:
+    """Keeps the dtype and the rank. Float sums and products are accumulated more precisely."""
+    assert combiner in COMBINERS
+    reduced = tuple(sorted(axis for axis in axes if source.shape[axis] != 1))
+    assert all(axis >= 0 for axis in reduced)
+    if not reduced:
+        return source
+    shape = tuple(1 if axis in reduced else extent for axis, extent in enumerate(source.shape))
+    if source.size == 0:
+        return full(shape, identity_of(combiner, source.dtype), source.dtype)
+    return Node(Op.REDUCE, (source,), shape, source.dtype, (combiner, reduced))
+
+
+def scan(combiner: str, source: Node, axis: int) -> Node:
+    assert combiner in COMBINERS and axis >= 0
+    if source.shape[axis] <= 1:
+        return source
+    return Node(Op.SCAN, (source,), source.shape, source.dtype, (combiner, axis))
+
+
+def gather(source: Node, indices: Sequence[Node]) -> Node:
+    """Indexes the leading axes of `source`. Transpose first to index others."""
+    inputs = _broadcast_indices(indices)
+    shape = inputs[0].shape + source.shape[len(inputs) :]
+    if source.size == 0:
+        return full(shape, 0, source.dtype)
+    return Node(Op.GATHER, (source, *inputs), shape, source.dtype)
+
+
+def scatter(combiner: str, base: Node, indices: Sequence[Node], values: Node) -> Node:
+    assert (combiner == "set" or combiner in COMBINERS) and values.dtype == base.dtype
+    inputs = _broadcast_indices(indices)
+    values = broadcast_to(values, inputs[0].shape + base.shape[len(inputs) :])
+    if values.size == 0 or base.size == 0:
+        return base
+    return Node(Op.SCATTER, (base, values, *inputs), base.shape, base.dtype, combiner)
+
+
+def contract(left: Node, right: Node, batch: int, summed: int) -> Node:
+    """See `Contraction`. Transpose and broadcast the operands into that order first."""
+    left_end, right_end = left.ndim - summed, right.ndim - summed
+    assert left.dtype == right.dtype and left.shape[:batch] == right.shape[:batch]
+    assert left.shape[left_end:] == right.shape[right_end:]
+    shape = left.shape[:left_end] + right.shape[batch:right_end]
+    if left.size == 0 or right.size == 0:
+        return full(shape, 0, left.dtype)
+    return Node(Op.CONTRACT, (left, right), shape, left.dtype, Contraction(batch, summed))
+
+
+def _common_shape(nodes: Sequence[Node]) -> Shape:
+    shapes = {node.shape for node in nodes} - {()}
+    return np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
+
+
+def _broadcast_indices(indices: Sequence[Node]) -> tuple[Node, ...]:
+    assert indices and all(index.dtype == INDEX_DTYPE for index in indices)
+    shape = _common_shape(indices)
+    return tuple(broadcast_to(index, shape) for index in indices)

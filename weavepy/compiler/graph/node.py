@@ -1,0 +1,152 @@
+"""Nodes, and what each kind means. Build them with the functions of `build` and `views`."""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Shape = tuple[int, ...]
+
+
+class Op(enum.Enum):
+    """The kinds of node. Each comment gives the inputs, then `attr`, then the meaning."""
+
+    # (); the slot. An array or a run-time scalar (shape ()) given with each call.
+    PARAMETER = enum.auto()
+    # (); a NumPy scalar. Its shape is ().
+    CONSTANT = enum.auto()
+    # (); a C-contiguous array that nobody else writes to.
+    LITERAL = enum.auto()
+    # (); None. int64 0, 1, ..., n - 1.
+    IOTA = enum.auto()
+    # Operands, all of the node's shape; a name in `ops.OPS`.
+    MAP = enum.auto()
+    # (source,); an IndexMap.
+    VIEW = enum.auto()
+    # (source,); None. The same elements in C order.
+    RESHAPE = enum.auto()
+    # (base, value); a Box. `base` with the box replaced by `value`.
+    PLACE = enum.auto()
+    # (source,); (combiner, sorted axes). Reduced axes stay, with extent 1.
+    REDUCE = enum.auto()
+    # (source,); (combiner, axis). Inclusive.
+    SCAN = enum.auto()
+    # (source, *indices); None. With k int64 indices, all of one shape I, the result has shape
+    # I + source.shape[k:] and result[i, r] = source[indices[0][i], ..., indices[k - 1][i], r].
+    # Indices are clamped into range: negative ones and errors are the tracer's business.
+    GATHER = enum.auto()
+    # (base, values, *indices); a combiner or "set". The inverse of GATHER: `values` has shape
+    # I + base.shape[k:], and is applied to a copy of `base` in C order, so the last "set" wins.
+    SCATTER = enum.auto()
+    # (left, right); a Contraction.
+    CONTRACT = enum.auto()
+    # (value, *others); whatever autodiff needs. Planning reads it as `value` alone.
+    MARK = enum.auto()
+
+
+# What REDUCE, SCAN and SCATTER combine with. On bool, "maximum" is any and "minimum" is all.
+COMBINERS = ("add", "multiply", "minimum", "maximum")
+
+
+class IndexMap(NamedTuple):
+    """result[i] = source[origin + sum(i[axis] * moves[axis])], always in range.
+
+    Transposes, slices, flips, broadcasts (a move of zeros), diagonals and sliding windows are all
+    of this form. An axis of extent 1 has a move of zeros.
+    """
+
+    origin: tuple[int, ...]
+    moves: tuple[tuple[int, ...], ...]
+
+
+class Box(NamedTuple):
+    """The elements at `starts + i * steps` for each index i of a value. Steps are positive."""
+
+    starts: tuple[int, ...]
+    steps: tuple[int, ...]
+
+
+class Contraction(NamedTuple):
+    """result[B, M, N] = sum over K of left[B, M, K] * right[B, N, K].
+
+    Each letter is a run of axes, possibly empty. The fields count the axes of B and of K.
+    """
+
+    batch: int
+    summed: int
+
+
+@dataclass(frozen=True, eq=False, slots=True, repr=False)
+class Node:
+    """An immutable array value. Nodes compare by identity; planning merges equal ones."""
+
+    op: Op
+    inputs: tuple[Node, ...]
+    shape: Shape
+    dtype: np.dtype[Any]
+    attr: Any = None
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __repr__(self) -> str:
+        return f"<{self.op.name.lower()} {self.dtype}{list(self.shape)}>"
+
+
+class Check(NamedTuple):
+    """Fails the call, before any argument is written, if the 0-d bool `failed` is true."""
+
+    failed: Node
+    error: type[Exception]
+    message: str
+
+
+@dataclass
+class Graph:
+    """A whole traced function."""
+
+    # Each becomes a new array.
+    outputs: list[Node]
+    # The final value of each parameter that the function writes to, by slot. It has that
+    # parameter's shape and dtype. Every node sees the values that parameters had on entry.
+    updates: dict[int, Node] = field(default_factory=dict)
+    checks: list[Check] = field(default_factory=list)
+
+    def roots(self) -> list[Node]:
+        return [*(check.failed for check in self.checks), *self.outputs, *self.updates.values()]
+
+
+def topological_order(roots: Iterable[Node]) -> list[Node]:
+    """All that `roots` depend on, inputs first. Iterative, because graphs can be very deep."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            stack.extend((source, False) for source in reversed(node.inputs))
+    return order
+
+
+def format_nodes(roots: Iterable[Node]) -> str:
+    """One line a node, for debugging."""
+    names = {node: f"v{number}" for number, node in enumerate(topological_order(roots))}
+    lines = []
+    for node, name in names.items():
+        detail = "" if node.attr is None or node.op is Op.LITERAL else str(node.attr)
+        lines.append(f"{name} = {node!r} {' '.join(names[x] for x in node.inputs)} {detail}")
+    return "\n".join(lines)

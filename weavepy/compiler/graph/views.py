@@ -1,0 +1,170 @@
+"""Constructors of nodes that only move elements. Axes are never negative here."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+
+from weavepy.compiler.graph.node import Box, IndexMap, Node, Op, Shape
+
+
+def unit_move(rank: int, axis: int | None, step: int = 1) -> tuple[int, ...]:
+    """A move of `step` along one source axis, or none at all."""
+    return tuple(step if other == axis else 0 for other in range(rank))
+
+
+def view(source: Node, shape: Shape, origin: Sequence[int], moves: Sequence[Sequence[int]]) -> Node:
+    """The general view: see `IndexMap`. Views of views are composed."""
+    shape = tuple(shape)
+    index = _tidy(shape, origin, moves)
+    while 0 not in shape:
+        if source.op is Op.VIEW:
+            index, source = _compose(index, source.attr), source.inputs[0]
+        elif source.op is Op.PLACE and (part := _one_side(source, shape, index)):
+            source, index = part
+        else:
+            break
+    if shape == source.shape and (0 in shape or index == _identity(shape)):
+        return source
+    return Node(Op.VIEW, (source,), shape, source.dtype, index)
+
+
+def broadcast_to(source: Node, shape: Shape) -> Node:
+    if source.shape == tuple(shape):
+        return source
+    added = len(shape) - source.ndim
+    assert added >= 0 and all(n in (1, shape[added + axis]) for axis, n in enumerate(source.shape))
+    axes = [None] * added + [None if n == 1 else axis for axis, n in enumerate(source.shape)]
+    return _rearrange(source, shape, axes)
+
+
+def transpose(source: Node, axes: Sequence[int]) -> Node:
+    assert sorted(axes) == list(range(source.ndim))
+    return _rearrange(source, tuple(source.shape[axis] for axis in axes), axes)
+
+
+def squeeze(source: Node, axes: Iterable[int]) -> Node:
+    dropped = set(axes)
+    return reshape(source, tuple(n for axis, n in enumerate(source.shape) if axis not in dropped))
+
+
+def expand_dims(source: Node, axes: Iterable[int]) -> Node:
+    """`axes` are positions in the result."""
+    shape = list(source.shape)
+    for axis in sorted(axes):
+        shape.insert(axis, 1)
+    return reshape(source, tuple(shape))
+
+
+def strided_slice(
+    source: Node, starts: Sequence[int], shape: Shape, steps: Sequence[int] | None = None
+) -> Node:
+    """Keeps the rank. Steps may be negative."""
+    steps = [1] * source.ndim if steps is None else steps
+    moves = [unit_move(source.ndim, axis, step) for axis, step in enumerate(steps)]
+    return view(source, shape, starts, moves)
+
+
+def reshape(source: Node, shape: Shape) -> Node:
+    shape = tuple(shape)
+    assert math.prod(shape) == source.size
+    if source.op is Op.RESHAPE:
+        source = source.inputs[0]
+    if source.size == 0 or _is_uniform(source):
+        return _rearrange(source, shape, [None] * len(shape))
+    long_axes = [axis for axis, extent in enumerate(source.shape) if extent != 1]
+    if [source.shape[axis] for axis in long_axes] == [extent for extent in shape if extent != 1]:
+        remaining = iter(long_axes)
+        return _rearrange(source, shape, [None if n == 1 else next(remaining) for n in shape])
+    return Node(Op.RESHAPE, (source,), shape, source.dtype)
+
+
+def place(
+    base: Node, value: Node, starts: Sequence[int], steps: Sequence[int] | None = None
+) -> Node:
+    """`base` with `value`, of the same rank, written at `starts`. Steps may be negative."""
+    assert value.dtype == base.dtype and value.ndim == base.ndim
+    if value.size == 0:
+        return base
+    steps = [1] * base.ndim if steps is None else steps
+    steps = [1 if extent == 1 else step for extent, step in zip(value.shape, steps, strict=True)]
+    if any(step < 0 for step in steps):
+        far = [n - 1 if step < 0 else 0 for n, step in zip(value.shape, steps, strict=True)]
+        value = strided_slice(value, far, value.shape, [-1 if step < 0 else 1 for step in steps])
+        starts = [at + n * step for at, n, step in zip(starts, far, steps, strict=True)]
+    if value.shape == base.shape:
+        return value
+    box = Box(tuple(starts), tuple(abs(step) for step in steps))
+    if base.op is Op.PLACE and base.attr == box and base.inputs[1].shape == value.shape:
+        base = base.inputs[0]
+    return Node(Op.PLACE, (base, value), base.shape, base.dtype, box)
+
+
+def concatenate(parts: Sequence[Node], axis: int) -> Node:
+    first = parts[0]
+    shape = (*first.shape[:axis], sum(part.shape[axis] for part in parts), *first.shape[axis + 1 :])
+    result = broadcast_to(Node(Op.CONSTANT, (), (), first.dtype, first.dtype.type(0)), shape)
+    start = 0
+    for part in parts:
+        result = place(result, part, unit_move(len(shape), axis, start))
+        start += part.shape[axis]
+    return result
+
+
+def index_range(shape: Shape, index: IndexMap, axis: int) -> tuple[int, int]:
+    """The lowest and the highest index that a non-empty view reaches on a source axis."""
+    reaches = [(extent - 1) * move[axis] for extent, move in zip(shape, index.moves, strict=True)]
+    origin = index.origin[axis]
+    return origin + sum(r for r in reaches if r < 0), origin + sum(r for r in reaches if r > 0)
+
+
+def _rearrange(source: Node, shape: Shape, axes: Sequence[int | None]) -> Node:
+    return view(source, shape, [0] * source.ndim, [unit_move(source.ndim, axis) for axis in axes])
+
+
+def _is_uniform(node: Node) -> bool:
+    return node.op is Op.VIEW and not any(any(move) for move in node.attr.moves)
+
+
+def _tidy(shape: Shape, origin: Sequence[int], moves: Sequence[Sequence[int]]) -> IndexMap:
+    still = (0,) * len(origin)
+    pairs = zip(shape, moves, strict=True)
+    return IndexMap(tuple(origin), tuple(tuple(move) if n > 1 else still for n, move in pairs))
+
+
+def _identity(shape: Shape) -> IndexMap:
+    rank = len(shape)
+    return _tidy(shape, [0] * rank, [unit_move(rank, axis) for axis in range(rank)])
+
+
+def _compose(outer: IndexMap, inner: IndexMap) -> IndexMap:
+    def through(point: Sequence[int], start: Sequence[int]) -> tuple[int, ...]:
+        total = list(start)
+        for count, move in zip(point, inner.moves, strict=True):
+            if count:
+                total = [at + count * step for at, step in zip(total, move, strict=True)]
+        return tuple(total)
+
+    still = [0] * len(inner.origin)
+    moves = tuple(through(move, still) for move in outer.moves)
+    return IndexMap(through(outer.origin, inner.origin), moves)
+
+
+def _one_side(node: Node, shape: Shape, index: IndexMap) -> tuple[Node, IndexMap] | None:
+    """The same view of the base or of the value, if it reads only one of them."""
+    base, value = node.inputs
+    inside = True
+    for axis, (start, step) in enumerate(zip(*node.attr, strict=True)):
+        low, high = index_range(shape, index, axis)
+        last = start + (value.shape[axis] - 1) * step
+        keeps_phase = all(move[axis] % step == 0 for move in index.moves)
+        in_phase = (index.origin[axis] - start) % step == 0
+        if high < start or low > last or (keeps_phase and not in_phase):
+            return base, index
+        inside = inside and start <= low and high <= last and keeps_phase
+    if not inside:
+        return None
+    starts, steps = node.attr
+    origin = tuple((at - a) // s for at, a, s in zip(index.origin, starts, steps, strict=True))
+    moves = tuple(tuple(m // s for m, s in zip(move, steps, strict=True)) for move in index.moves)
+    return value, IndexMap(origin, moves)

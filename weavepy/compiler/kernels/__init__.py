@@ -1,0 +1,1 @@
+"""Generates the vector LLVM IR of loop nests."""

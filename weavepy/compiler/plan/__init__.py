@@ -1,0 +1,1 @@
+"""Turns a graph into a program: which passes run, in what loop order, on which tiles."""

@@ -1,0 +1,106 @@
+"""What planning produces and `csrc/program` runs.
+
+A program is a list of steps, run in order. A step is a grid of independent tiles, spread over the
+pool. For each tile, one thread makes the step's calls in order. A call hands a kernel a block of
+64-bit words (addresses, extents, strides) that is an affine function of the tile's position, so
+kernels are plain loop nests that know nothing of threads. Grids depend on shapes and strides
+alone, which is why results do not depend on the thread count.
+"""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+ALIGNMENT = 64
+
+
+class Storage(enum.Enum):
+    """Where a buffer lives, and so what its `place` means."""
+
+    PARAMETER = enum.auto()  # the slot; the address is that of the element at index 0, ..., 0
+    OUTPUT = enum.auto()  # the position in `Program.outputs`
+    LITERAL = enum.auto()  # a byte offset in `Program.literals`
+    TEMPORARY = enum.auto()  # a byte offset in the call's arena
+    SCRATCH = enum.auto()  # a byte offset in the running thread's own area; lasts for one tile
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A block of memory. Planning gives temporaries and scratch their `place` last, by lifetime.
+
+    The arena, the scratch area and the literals start at multiples of ALIGNMENT.
+    """
+
+    storage: Storage
+    nbytes: int
+    place: int = -1
+
+
+class Strided(NamedTuple):
+    """An array inside a buffer. The offset and the strides are in bytes."""
+
+    buffer: Buffer
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
+class Word(NamedTuple):
+    """min(address of buffer + value + sum(tile index * steps), limit).
+
+    `steps` is empty or has one entry per grid axis. The extent of a loop of n, cut in tiles of t
+    along the only axis, is `Word(n, steps=(-t,), limit=t)`.
+    """
+
+    value: int
+    buffer: Buffer | None = None
+    steps: tuple[int, ...] = ()
+    limit: int | None = None
+
+
+class Call(NamedTuple):
+    """`source` is the LLVM IR of a `void kernel(const int64_t *words)`."""
+
+    source: str
+    words: tuple[Word, ...]
+
+
+@dataclass
+class Step:
+    """Tiles are numbered in C order of `grid`; an empty grid is one tile."""
+
+    grid: tuple[int, ...]
+    calls: list[Call]
+    tile_ns: float  # an estimate, for the pool's choice between inline and parallel
+    description: str = ""  # a line or a few for `explain`
+
+
+class Guard(NamedTuple):
+    """Stops the program with this error if the byte at `flag` is not zero."""
+
+    flag: Word
+    error: type[Exception]
+    message: str
+
+
+class OutputLayout(NamedTuple):
+    """A new array for each call. It is dense: the strides are C's for some order of the axes."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
+@dataclass
+class Program:
+    steps: list[Step | Guard]
+    outputs: list[OutputLayout]
+    literals: bytes = b""
+    arena_bytes: int = 0
+    scratch_bytes: int = 0
+    notes: list[str] = field(default_factory=list)  # further lines for `explain`
