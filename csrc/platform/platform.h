@@ -1,0 +1,85 @@
+/* All that the scheduler needs from the operating system and the processor. */
+#ifndef WEAVE_PLATFORM_H
+#define WEAVE_PLATFORM_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "weave.h"
+
+#define WEAVE_LIKELY(condition) __builtin_expect(!!(condition), 1)
+#define WEAVE_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+
+/* Two 64-byte lines, since neighbouring lines are prefetched in pairs. */
+#define WEAVE_LINE 128
+#define WEAVE_FOREVER ((int64_t)-1)
+
+/* Sleeps if *word == expected, until a wake or the timeout. May also return for no reason. */
+WEAVE_API void weave_private_futex_wait(_Atomic uint32_t *word, uint32_t expected,
+                                        int64_t timeout_ns);
+/* Wakes at least `count` sleepers (INT_MAX for all). `word` is not read, and may be freed. */
+WEAVE_API void weave_private_futex_wake(_Atomic uint32_t *word, int count);
+
+/* Starts a detached thread with asynchronous signals blocked, on a stack of `stack_bytes` (0: at
+ * least 8 MiB). Returns 0 or an errno value. */
+WEAVE_API int weave_private_thread_start(void *(*function)(void *), void *argument,
+                                         size_t stack_bytes);
+
+/* The monotonic clock. */
+WEAVE_API uint64_t weave_private_now_ns(void);
+
+static inline void weave_cpu_relax(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
+/* The floating-point control bits: rounding, flush-to-zero and exception masks. */
+#if defined(__x86_64__)
+static inline uint32_t weave_float_mode(void) {
+    uint16_t x87;
+    __asm__ volatile("fnstcw %0" : "=m"(x87));
+    return (uint32_t)x87 << 16 | (__builtin_ia32_stmxcsr() & 0xffc0);
+}
+
+static inline void weave_set_float_mode(uint32_t mode) {
+    uint16_t x87 = (uint16_t)(mode >> 16);
+    __asm__ volatile("fldcw %0" : : "m"(x87));
+    __builtin_ia32_ldmxcsr((__builtin_ia32_stmxcsr() & 0x3f) | (mode & 0xffc0));
+}
+#elif defined(__aarch64__)
+static inline uint32_t weave_float_mode(void) {
+    uint64_t control;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(control));
+    return (uint32_t)control;
+}
+
+static inline void weave_set_float_mode(uint32_t mode) {
+    __asm__ volatile("msr fpcr, %0" : : "r"((uint64_t)mode));
+}
+#else
+#include <fenv.h>
+static inline uint32_t weave_float_mode(void) {
+    return (uint32_t)fegetround();
+}
+
+static inline void weave_set_float_mode(uint32_t mode) {
+    fesetround((int)mode);
+}
+#endif
+
+/* ---- Not exported ---- */
+
+/* The CPUs that the process may run on. */
+int weave_os_affinity(void);
+/* The tightest cgroup CPU quota, in CPUs, or 0. `root` is put before every path that is read. */
+double weave_os_quota(const char *root);
+/* The lowest address of the calling thread's stack, or 0 if unknown. */
+uintptr_t weave_os_stack_floor(void);
+void weave_os_name_thread(const char *name);
+/* How often the calling thread has been preempted. */
+long weave_os_preemptions(void);
+
+#endif

@@ -1,0 +1,95 @@
+/* What libweave exports to the other libraries of this package. Not installed, and not stable. */
+#ifndef WEAVE_PRIVATE_H
+#define WEAVE_PRIVATE_H
+
+#include "platform/platform.h"
+
+/* ---- Thread counts ---- */
+
+/* The count at start-up: WEAVEPY_NUM_THREADS, else OMP_NUM_THREADS, else the usable cores. */
+WEAVE_API int weave_private_default_threads(void);
+/* The process-wide count now, whatever this thread's cap. */
+WEAVE_API int weave_private_process_threads(void);
+/* A phrase that says where the process-wide count came from. */
+WEAVE_API const char *weave_private_threads_reason(void);
+/* min(affinity, cgroup quota): how many threads can really run at once. */
+WEAVE_API int weave_private_cores(void);
+
+/* ---- Spinning ----
+ *
+ *     weave_spin spin = {0};
+ *     while (!ready())
+ *         if (!weave_private_spin(&spin))
+ *             sleep_on_a_futex();
+ */
+typedef struct weave_spin {
+    uint64_t began, last;
+    uint32_t rounds;
+} weave_spin;
+
+/* Pauses once. Returns false when the budget, which shrinks under contention, is spent. */
+WEAVE_API bool weave_private_spin(weave_spin *spin);
+/* Whether threads of this process have lately been kept off their cores. */
+WEAVE_API bool weave_private_contended(void);
+/* Reports evidence of that, such as a long wait for a thread that had little to do. */
+WEAVE_API void weave_private_note_contention(void);
+
+/* ---- fork ---- */
+
+/* Grows by one in the child of each fork, before handlers that other libraries registered with
+ * pthread_atfork run. */
+WEAVE_API uint32_t weave_private_fork_generation(void);
+
+/* ---- Profiling ----
+ *
+ *     weave_span span;
+ *     weave_span_begin(&span, WEAVE_SPAN_KERNEL, name, NULL);
+ *     ...
+ *     weave_span_end(&span);
+ *
+ * Spans nest on their thread's lane. With WEAVEPY_PROFILE=path in the environment, the whole
+ * process is recorded and the trace is written at exit. */
+typedef enum weave_span_kind {
+    WEAVE_SPAN_KERNEL, /* a label around serial code and loops */
+    WEAVE_SPAN_REGION, /* one thread's share of an OpenMP region: work that more threads divide */
+    WEAVE_SPAN_WAIT,   /* a barrier, a lock or a join: not work */
+    WEAVE_SPAN_SLEEP,
+    WEAVE_SPAN_LOOP,
+    WEAVE_SPAN_CHUNK,
+    WEAVE_SPAN_STOLEN_CHUNK,
+    WEAVE_SPAN_TASK,
+    WEAVE_SPAN_STOLEN_TASK,
+} weave_span_kind;
+
+typedef struct weave_span {
+    uint32_t session; /* 0 when nothing is being recorded */
+    uint8_t kind, outer_activity;
+    const char *name; /* copied when the span ends */
+    const void *code; /* without a name, the span is called after the symbol at this address */
+    uint64_t began_ns;
+    int64_t start, stop; /* the indices of a loop or a chunk */
+} weave_span;
+
+WEAVE_API extern _Atomic uint32_t weave_private_profile_session;
+WEAVE_API void weave_private_span_begin(weave_span *span, weave_span_kind kind, const char *name,
+                                        const void *code);
+WEAVE_API void weave_private_span_end(weave_span *span);
+
+static inline bool weave_profiling(void) {
+    return WEAVE_UNLIKELY(
+        atomic_load_explicit(&weave_private_profile_session, memory_order_relaxed) != 0);
+}
+
+static inline void weave_span_begin(weave_span *span, weave_span_kind kind, const char *name,
+                                    const void *code) {
+    span->session = 0;
+    if (weave_profiling())
+        weave_private_span_begin(span, kind, name, code);
+}
+
+static inline void weave_span_end(weave_span *span) {
+    if (WEAVE_UNLIKELY(span->session != 0))
+        weave_private_span_end(span);
+}
+
+#endif
