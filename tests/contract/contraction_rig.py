@@ -1,0 +1,123 @@
+"""Runs a contraction's steps one call at a time, with every buffer between unreadable pages."""
+
+import ctypes
+import itertools
+import mmap
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.lib.stride_tricks import as_strided
+
+from weavepy.compiler.contract.plan import plan_contraction
+from weavepy.compiler.graph import Contraction
+from weavepy.compiler.kernels.body import LOAD, Epilogue, Instruction
+from weavepy.compiler.llvm import compile_kernels
+from weavepy.compiler.program import Buffer, Storage, Strided
+
+_libc = ctypes.CDLL(None)
+
+
+def fenced_bytes(count, at_end):
+    """Bytes that read as NaN, and touch an unreadable page at their end or at their start."""
+    page = mmap.PAGESIZE
+    inside = -(-count // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, inside + 2 * page), np.uint8)
+    memory[:] = 0xFF
+    for start in (0, page + inside):
+        assert _libc.mprotect(ctypes.c_void_p(memory.ctypes.data + start), page, 0) == 0
+    start = page + (inside - count if at_end else 0)
+    return memory[start : start + count]
+
+
+def fenced(array, at_end):
+    """A copy with the same strides."""
+    low, high = byte_bounds(array)
+    memory = fenced_bytes(high - low, at_end)
+    first = memory[array.ctypes.data - low :][: array.itemsize].view(array.dtype)
+    copy = as_strided(first, array.shape, array.strides)
+    copy[...] = array
+    return copy
+
+
+def run(left, right, batch, summed, order=None, scale_and_shift=(), at_end=True):
+    """Returns the result, with its axes in memory in `order`, and the steps."""
+    shape = left.shape[: left.ndim - summed] + right.shape[batch : right.ndim - summed]
+    order = range(len(shape)) if order is None else order
+    out = np.full([shape[axis] for axis in order], np.nan, left.dtype).transpose(
+        np.argsort(order).tolist()
+    )
+    extras = [np.broadcast_to(extra, shape) for extra in scale_and_shift]
+    arrays = [fenced(array, at_end) for array in (left, right, out, *extras)]
+    views = [
+        Strided(Buffer(Storage.PARAMETER, 0), 0, array.shape, array.strides, array.dtype)
+        for array in arrays
+    ]
+    epilogue = None
+    if extras:
+        loads = [Instruction(LOAD, (), left.dtype, access) for access in range(3)]
+        ops = [Instruction("multiply", (0, 1), left.dtype), Instruction("add", (3, 2), left.dtype)]
+        epilogue = Epilogue((*loads, *ops), tuple(views[3:]))
+    steps = plan_contraction(Contraction(batch, summed), *views[:3], epilogue)
+    memory = {view.buffer: array for view, array in zip(views, arrays, strict=True)}
+
+    def value(word, tile):
+        total = word.value + sum(at * step for at, step in zip(tile, word.steps, strict=False))
+        if word.buffer is not None:
+            if word.buffer not in memory:
+                memory[word.buffer] = fenced_bytes(word.buffer.nbytes, at_end)
+            total += memory[word.buffer].ctypes.data
+        return total if word.limit is None else min(total, word.limit)
+
+    for step in steps:
+        kernels = compile_kernels([call.source for call in step.calls])
+        for tile in itertools.product(*map(range, step.grid)):
+            for buffer, array in memory.items():
+                if buffer.storage is Storage.SCRATCH:
+                    array[:] = 0xFF
+            for kernel, call in zip(kernels, step.calls, strict=True):
+                kernel.run(*(value(word, tile) for word in call.words))
+    return arrays[2], steps
+
+
+def expected(left, right, batch, summed):
+    count = int(np.prod(left.shape[:batch]))
+    depth = int(np.prod(left.shape[left.ndim - summed :]))
+    a, b = (x.astype(np.float64).reshape(count, -1, depth) for x in (left, right))
+    shape = left.shape[: left.ndim - summed] + right.shape[batch : right.ndim - summed]
+    return (a @ b.transpose(0, 2, 1)).reshape(shape)
+
+
+def random_view(rng, shape, dtype):
+    """Small integers, so that every order of summation is exact, under arbitrary strides."""
+    strides, reach = [0] * len(shape), 1
+    is_plain = rng.random() < 0.4
+    order = rng.permutation(len(shape)) if rng.random() < 0.6 else reversed(range(len(shape)))
+    for axis in order:
+        factor = 1 if is_plain else rng.choice([1, 1, 1, 1, 1, 2, 3, -1, 0])
+        overlaps = not is_plain and rng.random() < 0.1
+        strides[axis] = int((reach // 2 + 1 if overlaps else reach) * factor)
+        reach += abs(strides[axis]) * (shape[axis] - 1) + (not is_plain and rng.random() < 0.2)
+    values = rng.integers(-3, 4, reach).astype(dtype)
+    first = -sum(min(stride, 0) * (n - 1) for stride, n in zip(strides, shape, strict=True))
+    return as_strided(values[first:], shape, [stride * values.itemsize for stride in strides])
+
+
+def check_random_problems(seed, count, dtype, largest=(6, 150, 150, 300)):
+    rng = np.random.default_rng(seed)
+    for _ in range(count):
+        groups = []
+        for most in largest:
+            rank = rng.choice([0, 1, 1, 1, 1, 2, 2, 3])
+            groups.append([int(rng.integers(1, most ** (1 / rank) + 2)) for _ in range(rank)])
+        batch, rows, columns, depth = groups
+        left = random_view(rng, batch + rows + depth, dtype)
+        right = random_view(rng, batch + columns + depth, dtype)
+        shape = batch + rows + columns
+        order = list(rng.permutation(len(shape))) if rng.random() < 0.5 else None
+        want = expected(left, right, len(batch), len(depth))
+        extras = [random_view(rng, shape, dtype) for _ in range(2 * (rng.random() < 0.3))]
+        if extras:
+            want = want * extras[0] + extras[1]
+        got, steps = run(left, right, len(batch), len(depth), order, extras, rng.random() < 0.5)
+        details = groups, left.strides, right.strides, order, [step.description for step in steps]
+        assert np.array_equal(got, want), details

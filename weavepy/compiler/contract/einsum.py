@@ -1,0 +1,127 @@
+"""np.einsum."""
+
+from __future__ import annotations
+
+import operator
+import string
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from weavepy.compiler.contract.labels import Term, rearrange, sum_of_products
+from weavepy.compiler.graph import Shape
+from weavepy.compiler.trace.arguments import as_array, as_target, deliver, require_cast
+from weavepy.compiler.trace.errors import user_line
+from weavepy.compiler.trace.registry import implements
+from weavepy.compiler.trace.tracer import Tracer, as_dtype, wrap
+
+# In NumPy's order, which sorts an implicit output and numbers the labels of the sublist form.
+_LETTERS = string.ascii_uppercase + string.ascii_lowercase
+# A letter, or an axis under the ellipsis, counted backwards from its end.
+Label = str | int
+
+
+@implements(np.einsum)
+def einsum(
+    *arguments: Any,
+    out: Any = None,
+    dtype: Any = None,
+    order: Any = "K",
+    casting: Any = "safe",
+    optimize: Any = False,
+) -> Tracer:
+    """The order of the products is always optimised, whatever `optimize` says."""
+    subscripts, values = _split_arguments(arguments)
+    operands = [as_array(value) for value in values]
+    inputs, output = _parse(subscripts, [operand.shape for operand in operands])
+    if len(operands) == 1 and set(inputs[0]) == set(output) and out is None:
+        if operands[0].ndim:  # NumPy returns a view here, and ignores `dtype`.
+            return operands[0].alias(lambda node: rearrange(node, inputs[0], output))
+    dtypes = [operand.dtype for operand in operands]
+    if dtype is None:
+        dtype = np.result_type(*dtypes, *([] if out is None else [as_target(out).dtype]))
+    dtype = as_dtype(dtype)
+    for source in dtypes:
+        require_cast(source, dtype, casting)
+    terms = [Term(operand.node, labels) for operand, labels in zip(operands, inputs, strict=True)]
+    return deliver(wrap(sum_of_products(terms, output, dtype)), out, casting)
+
+
+def _error(problem: str) -> ValueError:
+    return ValueError(f"einsum: {problem}{user_line()}")
+
+
+def _split_arguments(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:
+    """The subscripts as text, in whichever form they were given, and the operands."""
+    if len(arguments) < 2:
+        raise _error("give subscripts and at least one operand")
+    if isinstance(arguments[0], str | bytes):
+        text = arguments[0]
+        return text if isinstance(text, str) else text.decode("ascii"), arguments[1:]
+    text = ",".join(map(_sublist_text, arguments[1::2]))
+    if len(arguments) % 2:
+        return f"{text}->{_sublist_text(arguments[-1])}", arguments[:-1:2]
+    return text, arguments[::2]
+
+
+def _sublist_text(sublist: Sequence[Any]) -> str:
+    text = ""
+    for item in sublist:
+        if item is not ... and not 0 <= operator.index(item) < len(_LETTERS):
+            raise _error(f"subscript {item} is not within the valid range [0, {len(_LETTERS)})")
+        text += "..." if item is ... else _LETTERS[item]
+    return text
+
+
+def _parse(subscripts: str, shapes: Sequence[Shape]) -> tuple[list[list[Label]], list[Label]]:
+    """The labels of each operand and of the result."""
+    left, arrow, right = subscripts.replace(" ", "").partition("->")
+    texts = left.split(",")
+    if len(texts) != len(shapes):
+        raise _error(f"{subscripts!r} names {len(texts)} operands, but {len(shapes)} were given")
+    inputs = []
+    for position, (text, shape) in enumerate(zip(texts, shapes, strict=True)):
+        labels = _labels(text, len(shape) - len(text.replace("...", "")))
+        if len(labels) != len(shape):
+            raise _error(f"subscripts {text!r} do not fit operand {position}, of shape {shape}")
+        inputs.append(labels)
+    _check_extents(inputs, shapes)
+
+    counts = Counter(label for labels in inputs for label in labels)
+    hidden = sum(isinstance(label, int) for label in counts)
+    if not arrow:
+        right = "..." + "".join(letter for letter in _LETTERS if counts[letter] == 1)
+    elif hidden and "..." not in right:
+        raise _error(f"the output of {subscripts!r} has no '...' for the operands' extra axes")
+    output = _labels(right, hidden)
+    for label in output:
+        if output.count(label) > 1:
+            raise _error(f"the output includes subscript {label!r} more than once")
+        if label not in counts:
+            raise _error(f"output subscript {label!r} never appears in an input")
+    return inputs, output
+
+
+def _labels(text: str, hidden: int) -> list[Label]:
+    before, ellipsis, after = text.partition("...")
+    for letter in before + after:
+        if letter not in _LETTERS:
+            raise _error(f"invalid subscript {letter!r} in {text!r}: use letters and one '...'")
+    return [*before, *(range(-hidden, 0) if ellipsis else ()), *after]
+
+
+def _check_extents(inputs: Sequence[Sequence[Label]], shapes: Sequence[Shape]) -> None:
+    """An extent of 1 broadcasts against another operand, but not along a diagonal."""
+    extents: dict[Label, int] = {}
+    for position, (labels, shape) in enumerate(zip(inputs, shapes, strict=True)):
+        for label, extent in zip(labels, shape, strict=True):
+            name = repr(label if isinstance(label, str) else "...")
+            if extent != shape[labels.index(label)]:
+                raise _error(f"the axes {name} of operand {position}, of shape {shape}, differ")
+            if extent != 1 and extents.setdefault(label, extent) != extent:
+                raise _error(
+                    f"operands with shapes {', '.join(map(str, shapes))} could not be broadcast "
+                    f"together: {name} is both {extents[label]} and {extent}"
+                )

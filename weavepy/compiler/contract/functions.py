@@ -1,0 +1,231 @@
+"""NumPy's products of matrices and vectors. Importing this module registers them, and einsum."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from weavepy.compiler import graph
+from weavepy.compiler.contract import einsum as einsum
+from weavepy.compiler.contract.labels import Labels, Term, sum_of_products
+from weavepy.compiler.trace.arguments import (
+    as_array,
+    as_axes,
+    as_ints,
+    as_target,
+    broadcast_shapes,
+    deliver,
+)
+from weavepy.compiler.trace.errors import unsupported, user_line
+from weavepy.compiler.trace.registry import implements
+from weavepy.compiler.trace.tracer import Tracer, as_dtype, wrap
+
+# The core axes of each generalised ufunc's operands. "k" is summed.
+_CORE_AXES = {
+    "matmul": ("mk", "kn"),
+    "vecdot": ("k", "k"),
+    "matvec": ("mk", "k"),
+    "vecmat": ("k", "kn"),
+}
+
+
+def _core_product(
+    ufunc: np.ufunc,
+    x1: Any,
+    x2: Any,
+    /,
+    out: Any = None,
+    *,
+    axes: Any = None,
+    axis: Any = None,
+    keepdims: bool = False,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+    signature: Any = None,
+    order: Any = "K",
+    subok: bool = True,
+) -> Tracer:
+    """matmul and its kin: a product over core axes, broadcast over the others."""
+    name, operands = ufunc.__name__, (as_array(x1), as_array(x2))
+    cores = [
+        "k" if name == "matmul" and operand.ndim == 1 else core
+        for operand, core in zip(operands, _CORE_AXES[name], strict=True)
+    ]
+    if (axis is not None or keepdims) and name != "vecdot":
+        raise TypeError(f"{name} takes neither axis= nor keepdims={user_line()}")
+    result_core = "k" if keepdims else "".join(cores).replace("k", "")
+    places = _core_places(name, [*cores, result_core], axes, axis)
+    terms = []
+    for position, (operand, core) in enumerate(zip(operands, cores, strict=True)):
+        if operand.ndim < len(core):
+            raise ValueError(
+                f"{name}: operand {position}, of shape {operand.shape}, does not have enough "
+                f"dimensions{user_line()}"
+            )
+        terms.append(Term(operand.node, _place_core(core, places[position], operand.ndim)))
+    _require_aligned(name, *terms, "k")
+    loop_shape = broadcast_shapes(*map(_loop_shape, terms))
+    output = _place_core(result_core, places[2], len(loop_shape) + len(result_core))
+
+    (out,) = out if isinstance(out, tuple) else (out,)
+    target = None if out is None or out is ... else as_target(out)
+    if dtype is not None:
+        signature = (None, None, as_dtype(dtype))
+    kinds = (*(operand.dtype for operand in operands), None if target is None else target.dtype)
+    options = {} if signature is None else {"signature": signature}
+    dtype = as_dtype(ufunc.resolve_dtypes(kinds, casting=casting, **options)[2])
+    node = sum_of_products(terms, [label for label in output if label != "k"], dtype)
+    if keepdims:
+        node = graph.expand_dims(node, [output.index("k")])
+    return deliver(wrap(node), target, casting)
+
+
+for _name in _CORE_AXES:
+    if hasattr(np, _name):
+        implements(getattr(np, _name))(functools.partial(_core_product, getattr(np, _name)))
+
+
+def _core_places(name: str, cores: Sequence[str], axes: Any, axis: Any) -> list[tuple[int, ...]]:
+    """Where the core axes lie in both operands and in the result."""
+    if axes is not None and axis is not None:
+        raise TypeError(f"{name}: cannot specify both axis= and axes={user_line()}")
+    if axis is not None:
+        return [(operator.index(axis),) * len(core) for core in cores]
+    places = [tuple(range(-len(core), 0)) for core in cores]
+    if axes is None:
+        return places
+    given = [as_ints(entry, "An axis") for entry in axes]
+    given += places[2:] if len(given) == 2 and cores[2] in ("", "k") else []
+    if list(map(len, given)) != list(map(len, places)):
+        raise ValueError(f"{name}: axes= must have the form {places}, not {axes}{user_line()}")
+    return given
+
+
+def _place_core(core: str, places: tuple[int, ...], ndim: int) -> Labels:
+    """The core's letters at their places. Other axes are numbered backwards from the last."""
+    letters = dict(zip(as_axes(places, ndim), core, strict=True))
+    numbers = iter(range(len(core) - ndim, 0))
+    return [letters.get(axis) or next(numbers) for axis in range(ndim)]
+
+
+def _loop_shape(term: Term) -> graph.Shape:
+    pairs = zip(term.labels, term.node.shape, strict=True)
+    return tuple(extent for label, extent in pairs if isinstance(label, int))
+
+
+def _require_aligned(name: str, left: Term, right: Term, label: Any) -> None:
+    i, j = left.labels.index(label), right.labels.index(label)
+    a, b = left.node.shape, right.node.shape
+    if a[i] != b[j]:
+        raise ValueError(
+            f"{name}: shapes {a} and {b} not aligned: {a[i]} (dim {i}) != {b[j]} (dim {j})"
+            + user_line()
+        )
+
+
+def _sum_over(name: str, a: Tracer, b: Tracer, a_axes: Any, b_axes: Any) -> graph.Node:
+    """Sums over pairs of axes. The result has the other axes of `a`, then those of `b`."""
+    pairs = dict(zip(as_axes(b_axes, b.ndim), as_axes(a_axes, a.ndim), strict=True))
+    left = Term(a.node, range(a.ndim))
+    right = Term(b.node, [pairs.get(axis, a.ndim + axis) for axis in range(b.ndim)])
+    for label in pairs.values():
+        _require_aligned(name, left, right, label)
+    output = [label for label in (*left.labels, *right.labels) if label not in pairs.values()]
+    return sum_of_products([left, right], output, np.result_type(a.dtype, b.dtype))
+
+
+def _deliver_exactly(node: graph.Node, out: Any) -> Tracer:
+    if out is not None and (dtype := as_target(out).dtype) != node.dtype:
+        raise ValueError(f"out= has dtype {dtype}, not {node.dtype}{user_line()}")
+    return deliver(wrap(node), out)
+
+
+@implements(np.linalg.matmul)
+def matmul(x1: Any, x2: Any, /) -> Tracer:
+    return _core_product(np.matmul, x1, x2)
+
+
+@implements(np.linalg.vecdot)
+def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Tracer:
+    return _core_product(np.vecdot, x1, x2, axis=axis)
+
+
+@implements(np.dot)
+def dot(a: Any, b: Any, out: Any = None) -> Tracer:
+    a, b = as_array(a), as_array(b)
+    axes = (-1, max(b.ndim - 2, 0)) if a.ndim and b.ndim else ((), ())
+    return _deliver_exactly(_sum_over("dot", a, b, *axes), out)
+
+
+@implements(np.inner)
+def inner(a: Any, b: Any, /) -> Tracer:
+    a, b = as_array(a), as_array(b)
+    axes = -1 if a.ndim and b.ndim else ()
+    return wrap(_sum_over("inner", a, b, axes, axes))
+
+
+@implements(np.vdot)
+def vdot(a: Any, b: Any, /) -> Tracer:
+    a, b = as_array(a), as_array(b)
+    if a.shape != b.shape:
+        a, b = (Tracer(graph.reshape(x.node, (x.size,))) for x in (a, b))
+    return wrap(_sum_over("vdot", a, b, None, None))
+
+
+@implements(np.tensordot, np.linalg.tensordot)
+def tensordot(a: Any, b: Any, axes: Any = 2) -> Tracer:
+    a, b = as_array(a), as_array(b)
+    if not np.iterable(axes):
+        axes = range(-operator.index(axes), 0), range(operator.index(axes))
+    a_axes, b_axes = (as_ints(side, "An axis") for side in axes)
+    if len(a_axes) != len(b_axes):
+        raise ValueError(f"tensordot: cannot pair axes {a_axes} with {b_axes}{user_line()}")
+    return Tracer(_sum_over("tensordot", a, b, a_axes, b_axes))
+
+
+@implements(np.linalg.multi_dot)
+def multi_dot(arrays: Any, *, out: Any = None) -> Tracer:
+    operands = [as_array(array) for array in arrays]
+    count = len(operands)
+    if count < 2:
+        raise ValueError(f"multi_dot: expecting at least two arrays{user_line()}")
+    if count == 2:
+        return dot(operands[0], operands[1], out)
+    terms = []
+    for at, operand in enumerate(operands):
+        labels = [at, at + 1]
+        if operand.ndim == 1 and at in (0, count - 1):
+            labels = [max(at, 1)]
+        if operand.ndim != len(labels):
+            message = f"multi_dot: array {at} has shape {operand.shape}; it must be two-dimensional"
+            raise np.linalg.LinAlgError(message + user_line())
+        terms.append(Term(operand.node, labels))
+        if at:
+            _require_aligned("multi_dot", terms[at - 1], terms[at], at)
+    output = [label for term in terms for label in term.labels if label in (0, count)]
+    dtype = np.result_type(*(operand.dtype for operand in operands))
+    return _deliver_exactly(sum_of_products(terms, output, dtype), out)
+
+
+@implements(np.linalg.matrix_power)
+def matrix_power(a: Any, n: int) -> Tracer:
+    square, n = as_array(a), operator.index(n)
+    if square.ndim < 2 or square.shape[-1] != square.shape[-2]:
+        message = f"matrix_power: the last two axes of shape {square.shape} must be square"
+        raise np.linalg.LinAlgError(message + user_line())
+    if n < 0:
+        raise unsupported(
+            "A negative matrix power", "Invert the matrix outside the fused function."
+        )
+    if n == 0:
+        identity = graph.literal(np.eye(square.shape[-1], dtype=square.dtype))
+        return Tracer(graph.broadcast_to(identity, square.shape))
+    result = square
+    for bit in f"{n:b}"[1:]:
+        result = matmul(result, result)
+        result = matmul(result, square) if bit == "1" else result
+    return result

@@ -1,0 +1,207 @@
+"""Turns one contraction into steps: shared packing, the products, and the sum of partial results."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from weavepy.compiler.contract.geometry import (
+    Array,
+    Group,
+    Span,
+    address,
+    box_of,
+    dense_array,
+    extent_of,
+    single_loop,
+    whole,
+)
+from weavepy.compiler.contract.multiply import multiply_call
+from weavepy.compiler.contract.problem import describe_problem
+from weavepy.compiler.contract.tiling import CYCLES_PER_NS, Packing, Tiling, choose_tiling
+from weavepy.compiler.contract.transfer import Parts, copy_call, is_transposition, map_call
+from weavepy.compiler.contract.vectors import lanes_of
+from weavepy.compiler.graph import Contraction, Node
+from weavepy.compiler.kernels.body import Body, Epilogue, body_cost
+from weavepy.compiler.llvm import Target, current_target
+from weavepy.compiler.program import Call, Step, Storage, Strided
+
+# A tile that would run for longer is cut into several steps, so that Ctrl-C is seen soon.
+_LONGEST_TILE_NS = 4e6
+# Elements in a tile of a step that only moves data.
+_MOVE_TILE = 8192
+
+
+def prefers_reduction(node: Node) -> bool:
+    """Whether a contraction is better run as a multiplication and a sum, fused with neighbours."""
+    if node.dtype.kind != "f" or node.dtype.itemsize not in (4, 8):
+        return True
+    left, right = node.inputs
+    batch, summed = node.attr
+    rows = math.prod(left.shape[batch : left.ndim - summed])
+    columns = math.prod(right.shape[batch : right.ndim - summed])
+    depth = math.prod(left.shape[left.ndim - summed :])
+    return min(rows, columns, depth) == 1 or rows * columns * depth <= 512
+
+
+def plan_contraction(
+    spec: Contraction, left: Strided, right: Strided, out: Strided, epilogue: Epilogue | None
+) -> list[Step]:
+    """Steps that write the contraction of non-empty float32 or float64 operands to `out`."""
+    target = current_target()
+    problem = describe_problem(spec, left, right, out, epilogue.operands if epilogue else ())
+    return _Planner(choose_tiling(problem, target), target, epilogue).steps()
+
+
+class _Planner:
+    def __init__(self, tiling: Tiling, target: Target, epilogue: Epilogue | None) -> None:
+        self.tiling, self.target, self.problem = tiling, target, tiling.problem
+        self.body: Body | None = epilogue.body if epilogue else None
+        self.dtype = self.problem.out.dtype
+        self.lanes = lanes_of(self.dtype, target)
+        self.grid: list[int] = []
+        self.split = tiling.split.spread(self.grid)
+        self.split_rank = len(self.grid)
+        self.batch = tiling.batch.spread(self.grid)
+        self.columns = tiling.columns.spread(self.grid)
+        self.rows = tiling.rows.spread(self.grid)
+        self.block = [*self.batch, *self.rows, *self.columns]
+
+    def steps(self) -> list[Step]:
+        problem, tiling = self.problem, self.tiling
+        steps: list[Step] = []
+        a, b, sums = problem.a, problem.b, problem.out
+        if tiling.a is Packing.SHARED:
+            a = self._pack_once(steps, a, problem.rows, problem.depth)
+        if tiling.b is Packing.SHARED:
+            b = self._pack_once(steps, b, problem.depth, problem.columns)
+        if tiling.split.count > 1:
+            outer = whole(problem.batch + problem.rows)
+            sums = dense_array(Storage.TEMPORARY, self.dtype, outer, whole(problem.columns))
+            parts = Parts(tiling.split.count, sums.buffer.nbytes)
+            sums.buffer.nbytes *= parts.count
+            steps += self._products(a, b, sums, parts.stride)
+            return [*steps, self._sum_parts(sums, parts)]
+        return steps + self._products(a, b, sums, 0)
+
+    def _products(self, a: Array, b: Array, result: Array, part_stride: int) -> list[Step]:
+        """Each tile runs through its chunks of the depth, in as many steps as its time needs."""
+        tiling = self.tiling
+        chunks = list(tiling.chunk.within(self.split))
+        tile_ns = tiling.cycles / tiling.tiles / CYCLES_PER_NS
+        per_step = math.ceil(len(chunks) / math.ceil(tile_ns / _LONGEST_TILE_NS))
+        sums, packed_a, packed_b = result, a, b
+        if tiling.staged and per_step < len(chunks):
+            outer = whole(self.problem.batch + self.problem.rows)
+            sums = dense_array(Storage.TEMPORARY, self.dtype, outer, whole(self.problem.columns))
+        elif tiling.staged:
+            sums = self._scratch(self.rows, self.columns)
+        if tiling.a is Packing.TILE:
+            packed_a = self._scratch(self.rows, chunks[0])
+        if tiling.b is Packing.TILE:
+            packed_b = self._scratch(chunks[0], self.columns)
+
+        steps = []
+        for first in range(0, len(chunks), per_step):
+            calls = []
+            for at, chunk in enumerate(chunks[first : first + per_step], first):
+                for source, packed, free in (a, packed_a, self.rows), (b, packed_b, self.columns):
+                    if packed is not source:
+                        spans = [*self.batch, *free, *chunk]
+                        calls.append(copy_call(self.target, spans, self.grid, packed, source))
+                calls.append(self._multiply(packed_a, packed_b, sums, chunk, at > 0, part_stride))
+            step_ns = tile_ns * per_step / len(chunks)
+            steps.append(Step(tuple(self.grid), calls, step_ns, self._description()))
+        if not part_stride:
+            steps[-1].calls += self._finish(sums, self.block, self.grid)
+            steps[-1].tile_ns += self._epilogue_ns(math.prod(span.size for span in self.block))
+        return steps
+
+    def _scratch(self, outer: Sequence[Span], inner: Sequence[Span]) -> Array:
+        return dense_array(Storage.SCRATCH, self.dtype, [*self.batch, *outer], inner)
+
+    def _multiply(
+        self, a: Array, b: Array, c: Array, chunk: list[Span], accumulate: bool, part_stride: int
+    ) -> Call:
+        grid, spans = self.grid, [*self.block, *chunk]
+        c_address = address(c, self.block, grid)
+        if part_stride:
+            splits = grid[: self.split_rank]
+            steps = [part_stride * math.prod(splits[axis + 1 :]) for axis in range(len(splits))]
+            rest = (c_address.steps or [0] * len(grid))[self.split_rank :]
+            c_address = c_address._replace(steps=(*steps, *rest))
+        loops = (
+            single_loop(self.batch, [a, b, c], grid),
+            single_loop(self.rows, [a, c], grid),
+            single_loop(chunk, [a, b], grid),
+            single_loop(self.columns, [b, c], grid),
+        )
+        addresses = address(a, spans, grid), address(b, spans, grid), c_address
+        patch, streams_a = self.tiling.patch, self.tiling.streams_a
+        return multiply_call(
+            self.target, self.dtype, patch, addresses, loops, accumulate, streams_a
+        )
+
+    def _finish(self, sums: Array, spans: Sequence[Span], grid: Sequence[int]) -> list[Call]:
+        """Brings a tile's sums into the result, through the epilogue."""
+        out, calls = self.problem.out, []
+        if sums is not out and (not self.body or is_transposition(spans, grid, out, sums)):
+            calls.append(copy_call(self.target, spans, grid, out, sums))
+            sums = out
+        if self.body:
+            arrays = [out, sums, *self.problem.extras]
+            calls.append(map_call(self.target, spans, grid, arrays, self.body))
+        return calls
+
+    def _pack_once(self, steps: list[Step], source: Array, outer: Group, inner: Group) -> Array:
+        """Appends a step that copies a whole operand into dense rows."""
+        outer = tuple(axis for axis in self.problem.batch if source.stride(axis)) + outer
+        packed = dense_array(Storage.TEMPORARY, self.dtype, whole(outer), whole(inner))
+        grid, spans, elements = self._cut_for_moving(outer, inner, _MOVE_TILE)
+        call = copy_call(self.target, spans, grid, packed, source)
+        description = f"pack {extent_of(outer)} x {extent_of(inner)} {self.dtype} for a contraction"
+        steps.append(Step(tuple(grid), [call], elements / 10, description))
+        return packed
+
+    def _sum_parts(self, sums: Array, parts: Parts) -> Step:
+        problem = self.problem
+        size = max(_MOVE_TILE * 4 // parts.count, self.lanes)
+        outer = problem.batch + problem.rows
+        grid, spans, elements = self._cut_for_moving(outer, problem.columns, size)
+        if is_transposition(spans, grid, problem.out, sums):
+            total = dense_array(
+                Storage.SCRATCH, self.dtype, spans[: len(outer)], spans[len(outer) :]
+            )
+            calls = [map_call(self.target, spans, grid, [total, sums], None, parts)]
+            calls += self._finish(total, spans, grid)
+        else:
+            arrays = [problem.out, sums, *problem.extras]
+            calls = [map_call(self.target, spans, grid, arrays, self.body, parts)]
+        tile_ns = elements * parts.count / 10 + self._epilogue_ns(elements)
+        return Step(tuple(grid), calls, tile_ns, f"add {parts.count} partial contractions")
+
+    def _cut_for_moving(
+        self, outer: Group, inner: Group, size: int
+    ) -> tuple[list[int], list[Span], int]:
+        """A grid with tiles of about `size` elements, their spans, and their true size."""
+        grid: list[int] = []
+        inner_box = box_of(inner, max(size // min(extent_of(outer), 32), self.lanes), self.lanes)
+        outer_box = box_of(outer, max(size // inner_box.size, 1), self.lanes)
+        spans = outer_box.spread(grid) + inner_box.spread(grid)
+        return grid, spans, outer_box.size * inner_box.size
+
+    def _epilogue_ns(self, elements: int) -> float:
+        cycles = 2 + body_cost(self.body) / 2 if self.body else 0
+        return elements / self.lanes * cycles / CYCLES_PER_NS
+
+    def _description(self) -> str:
+        tiling = self.tiling
+        batch, rows, columns, depth = map(extent_of, self.problem[:4])
+        return (
+            f"contract {batch} x ({rows} x {depth}) @ ({depth} x {columns}) {self.dtype}"
+            f"{' with an epilogue' if self.body else ''}\n"
+            f"tiles of {tiling.batch.size} x {tiling.rows.size} x {tiling.columns.size}, "
+            f"depth {tiling.split.size} in chunks of {tiling.chunk.size}, "
+            f"registers {tiling.patch.rows} x {tiling.patch.vectors * self.lanes}; "
+            f"first factor {tiling.a.value}, second {tiling.b.value}"
+        )

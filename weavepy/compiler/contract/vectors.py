@@ -1,0 +1,40 @@
+"""Small pieces of IR that the kernels share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from weavepy.compiler.llvm import Builder, Target, Value
+
+
+def float_type(dtype: np.dtype[Any]) -> str:
+    return "float" if dtype.itemsize == 4 else "double"
+
+
+def lanes_of(dtype: np.dtype[Any], target: Target) -> int:
+    return target.vector_bytes // dtype.itemsize
+
+
+def has_free_masks(target: Target) -> bool:
+    """Whether a masked load or store costs no more than a plain one."""
+    return target.name == "avx512"
+
+
+def advance(b: Builder, pointer: Value, index: Value, stride: Value | int) -> Value:
+    return b.offset(pointer, b.binary("mul", index, stride))
+
+
+def first_lanes(b: Builder, count: Value, lanes: int) -> Value:
+    """A mask of the first `count` lanes, for any count."""
+    count = b.intrinsic("smax", b.intrinsic("smin", count, lanes), 0)
+    limit = b.splat(b.convert("trunc", count, "i32"), lanes)
+    return b.compare("slt", b.vector(range(lanes), "i32"), limit)
+
+
+def clamped_rows(b: Builder, first: Value, stride: Value, left: Value, count: int) -> list[Value]:
+    """Pointers to `count` rows. Those past the `left` that exist repeat the last one."""
+    last = b.binary("sub", left, 1)
+    rest = (advance(b, first, b.intrinsic("smin", last, row), stride) for row in range(1, count))
+    return [first, *rest]
