@@ -1,0 +1,1 @@
+"""The built-in workloads. `weavepy bench` finds every `Workload` in the modules of this package."""

@@ -1,0 +1,104 @@
+"""The pool as Python sees it: uneven loops, and sharing the cores with NumPy's BLAS threads."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import weavepy as wp
+from weavepy.bench.units import Ki, Mi
+from weavepy.bench.workload import Call, Workload
+from weavepy.bench.workloads import peers
+from weavepy.bench.workloads.elementwise import logistic_loss
+from weavepy.bench.workloads.peers import Array, prange
+
+_MEAN_STEPS = 190
+
+
+def skewed_steps(n: int, _: np.random.Generator) -> tuple[Array]:
+    """90% of the steps fall in the first 5% of the indices."""
+    steps = np.full(n, _MEAN_STEPS * 10 // 95)
+    steps[: n // 20] = _MEAN_STEPS * 18
+    return (steps,)
+
+
+def harmonic_numbers(steps: Array) -> Any:
+    return np.cumsum(1 / np.arange(1, steps.max() + 1))[steps - 1]
+
+
+def harmonic_chunk(start: int, stop: int, steps: Array, out: Array) -> None:
+    for i in range(start, stop):
+        total = 0.0
+        for k in range(steps[i]):
+            total += 1 / (k + 1)
+        out[i] = total
+
+
+def harmonic_loop(steps: Array) -> Array:
+    out = np.empty(steps.size)
+    for i in prange(steps.size):
+        total = 0.0
+        for k in range(steps[i]):
+            total += 1 / (k + 1)
+        out[i] = total
+    return out
+
+
+def prepare_parallel_for(steps: Array) -> Call:
+    body = peers.numba_kernel(harmonic_chunk, parallel=False)
+
+    def call() -> Array:
+        out = np.empty(steps.size)
+        wp.parallel_for(steps.size, body, steps, out)
+        return out
+
+    return call
+
+
+def prepare_balanced(steps: Array) -> Call:
+    """The same iterations, with the long ones spread evenly."""
+    return prepare_parallel_for(steps[np.argsort(np.arange(steps.size) * 0.618034 % 1)])
+
+
+skewed = Workload(
+    "skewed-loop",
+    description="parallel_for with no grain, where 90% of the work is in the first 5% of indices",
+    sizes=[64 * Ki],
+    max_size=64 * Mi,
+    inputs=skewed_steps,
+    reference=harmonic_numbers,
+    nbytes=lambda n: 0,
+)
+skewed.add("weavepy", prepare=prepare_parallel_for, requires="numba")
+peers.add_numba(skewed, harmonic_loop)
+skewed.add("balanced", prepare=prepare_balanced, role="yardstick", requires="numba")
+
+
+def prepare_alternating(x: Array, y: Array, matrix: Array) -> Call:
+    fused = wp.fuse(logistic_loss)
+    return lambda: (fused(x, y), matrix @ matrix)
+
+
+def loss_then_matmul(x: Array, y: Array, matrix: Array) -> Any:
+    return logistic_loss(x, y), matrix @ matrix
+
+
+alternating = Workload(
+    "beside-blas",
+    description="a fused loss, then NumPy's 512x512 matmul; the yardsticks are the two parts",
+    sizes=[4 * Mi],
+    max_size=256 * Mi,
+    inputs=lambda n, rng: (
+        peers.normal(rng, n),
+        peers.uniform(rng, 0, 1, n).round(),
+        peers.normal(rng, 512, 512),
+    ),
+    reference=loss_then_matmul,
+    nbytes=lambda n: 0,
+    idle=True,
+)
+alternating.add("weavepy", prepare=prepare_alternating)
+alternating.add(
+    "fused-part", prepare=lambda x, y, _: partial(wp.fuse(logistic_loss), x, y), role="yardstick"
+)
+alternating.add("matmul-part", prepare=lambda x, y, m: partial(np.matmul, m, m), role="yardstick")
