@@ -1,0 +1,28 @@
+"""The elementwise ops. Each is defined once, by `@op`: its name, cost, lowering and derivative."""
+
+from weavepy.compiler.ops import (  # noqa: F401 (importing a module adds its ops to the table)
+    arithmetic,
+    casts,
+    division,
+    exponential,
+    floats,
+    logarithm,
+    logic,
+    powers,
+    special,
+    trigonometry,
+)
+from weavepy.compiler.ops.storage import from_memory, memory_type, register_type, to_memory
+from weavepy.compiler.ops.table import OPS, Op, lower
+from weavepy.compiler.ops.term import Term
+
+__all__ = [
+    "OPS",
+    "Op",
+    "Term",
+    "from_memory",
+    "lower",
+    "memory_type",
+    "register_type",
+    "to_memory",
+]

@@ -1,0 +1,182 @@
+"""Powers and roots.
+
+x**y is e**(y log x). The exponential magnifies the rounding error of its argument up to 745 times,
+so the logarithm is carried in a wider form: float64 for float32, and a pair of them for float64.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from weavepy.compiler.ops import coefficients
+from weavepy.compiler.ops.exponential import LN2, LOG2_E
+from weavepy.compiler.ops.floats import floor, trunc
+from weavepy.compiler.ops.primitives import (
+    exact_product,
+    exact_sum,
+    power_of_two,
+    remainder_of_product,
+    rounding_shift,
+    scale,
+    split_around_one,
+    with_logarithm_edges,
+)
+from weavepy.compiler.ops.table import op
+from weavepy.compiler.ops.term import Term
+from weavepy.compiler.ops.vector import FLOAT64, Vector, fma, iterate, polynomial, select
+
+
+def _for_root(x: Vector) -> Vector:
+    """A fractional power treats -0 as 0 and -inf as inf, which sqrt does not."""
+    return select(x.equals(-math.inf), math.inf, x + 0.0)
+
+
+def _square(x: Vector) -> Vector:
+    return x * x
+
+
+# Constant exponents with a short form. NumPy has the first five too, sqrt's edge cases included.
+_SHORT_POWERS: dict[float | None, Callable[[Vector], Vector]] = {
+    -1: lambda x: 1 / x,
+    0: lambda x: x.like(1),
+    0.5: Vector.sqrt,
+    1: lambda x: x,
+    2: _square,
+    3: lambda x: x * x * x,
+    4: lambda x: _square(x * x),
+    -2: lambda x: 1 / x / x,
+    -0.5: lambda x: 1 / _for_root(x).sqrt(),
+    1.5: lambda x: abs(x) * _for_root(x).sqrt(),
+}
+
+
+def _base_rule(g: Term, y: Term, x: Term, p: Term) -> Term:
+    if p.number is None:
+        return (g * (p * x.apply("power", p - 1))).unless(p.equals(0))
+    return g * (p * x.apply("power", p.number - 1) if p.number else 0)
+
+
+def _exponent_rule(g: Term, y: Term, x: Term, p: Term) -> Term:
+    return g * (y * x.apply("log")).unless(x.equals(0) & (p >= 0))
+
+
+@op("power float_power", 70, _base_rule, _exponent_rule)
+def power(x: Vector, y: Vector) -> Vector:
+    if not x.is_float:
+        return _integer_power(x, y)
+    if y.number in _SHORT_POWERS:
+        return _SHORT_POWERS[y.number](x)
+    size = abs(x)
+    # Every exponent this large is even, and overflows or underflows unless |x| is 1.
+    bounded = y.at_most(2.0**64).at_least(-(2.0**64))
+    result = _power_of_double(size, bounded) if x.is_double else _power_of_single(size, bounded)
+    whole = trunc(y).equals(y)
+    odd = whole & trunc(y * 0.5).differs(y * 0.5)
+    result = select(odd, result.with_sign_of(x), result)
+    result = select((x < 0) & (x > -math.inf) & ~whole, math.nan, result)
+    return select(y.equals(0) | x.equals(1), 1, result)
+
+
+def _power_of_single(x: Vector, y: Vector) -> Vector:
+    m, e = split_around_one(x)
+    f = (m - 1).resize(FLOAT64)
+    s = f / (2 + f)
+    series = polynomial(s * s, [LOG2_E * c for c in (2, *coefficients.ATANH[32])])
+    log2 = with_logarithm_edges(fma(s, series, e.resize(FLOAT64)), x.resize(FLOAT64))
+    t = (log2 * y.resize(FLOAT64)).at_most(200).at_least(-200)
+    shift = rounding_shift(t)
+    n = (t + shift) - shift
+    return (polynomial(t - n, [1, *coefficients.EXP2_WIDE[32]]) * power_of_two(n)).resize(x.dtype)
+
+
+def _log_as_pair(x: Vector) -> tuple[Vector, Vector]:
+    """log x to about 2**-65: e ln 2 + 2s + 2/3 s**3 + s**5 P(s**2), with s = (m - 1) / (m + 1)."""
+    m, e = split_around_one(x)
+    f = m - 1
+    divisor, divisor_low = exact_sum(x.like(2), f)
+    inverse = 1 / divisor
+    s = f * inverse
+    s_low = fma(-s, divisor_low, remainder_of_product(f, s, divisor)) * inverse
+    z, z_low = exact_product(s, s)
+    cube, cube_low = exact_product(s, z)
+    cube_low = fma(s, z_low, cube_low)
+    # The series goes on as s**3 times this factor.
+    third_high, third_low = coefficients.TWO_THIRDS_PARTS
+    factor, factor_low = exact_sum(
+        x.like(third_high), fma(z, polynomial(z, coefficients.ATANH_TAIL[64]), third_low)
+    )
+    tail, tail_low = exact_product(cube, factor)
+    tail_low = fma(cube, factor_low, fma(cube_low, factor, tail_low))
+    ln2_high, ln2_low = coefficients.LN2_PARTS[64]
+    head, first_error = exact_sum(e * ln2_high, s + s)
+    high, second_error = exact_sum(head, tail)
+    # s_low enters through the derivative of 2 atanh s.
+    low = fma(s_low, polynomial(z, [2, 2, 2, 2]), tail_low) + (first_error + second_error)
+    return exact_sum(high, fma(e, ln2_low, low))
+
+
+def _power_of_double(x: Vector, y: Vector) -> Vector:
+    log, log_low = _log_as_pair(x)
+    t, t_low = exact_product(with_logarithm_edges(log, x), y)
+    t_low = select(abs(t) < 750, fma(log_low, y, t_low), 0)
+    t = t.at_most(750).at_least(-750)
+    shift = rounding_shift(t)
+    n = fma(t, LOG2_E, shift) - shift
+    ln2_high, ln2_low = coefficients.LN2_PARTS[64]
+    r, r_low = exact_sum(fma(n, -ln2_high, t), fma(n, -ln2_low, t_low))
+    # Adding the largest terms last and exactly gives 10.0 ** 2.0 as 100.0.
+    head, head_low = exact_sum(x.like(1), r)
+    rest = fma(r * r, polynomial(r, coefficients.EXP[64]), fma(r_low, head, head_low))
+    return scale(head + rest, n, keep=t.compare("ugt", -1075 * LN2))
+
+
+def _integer_power(x: Vector, y: Vector) -> Vector:
+    """Square and multiply, wrapping. A negative exponent, which NumPy refuses, counts as zero."""
+    if y.number is not None:
+        result = x.like(1)
+        for digit in f"{max(int(y.number), 0):b}":
+            result = result * result * x if digit == "1" else result * result
+        return result
+
+    def step(result: Vector, base: Vector, left: Vector) -> tuple[Vector, Vector, Vector]:
+        return select((left & 1).equals(0), result, result * base), base * base, left >> 1
+
+    start = [x.like(1), x, y.intrinsic("smax", 0) if y.is_signed else y]
+    return iterate(start, lambda result, base, left: left.differs(0), step)[0]
+
+
+@op("cbrt", 40, lambda g, y, x: g / (3 * (y * y)))
+def cbrt(x: Vector) -> Vector:
+    size = abs(x)
+    m, e = split_around_one(size)
+    third = floor(fma(e, 1 / 3, 1 / 6))
+    cube = m * power_of_two(fma(third, -3, e))
+    root = polynomial(cube, coefficients.CBRT_START)
+    # Each of Halley's steps triples the number of right digits.
+    for _ in range(x.pick(1, 2)):
+        square = root * root
+        residual = remainder_of_product(cube, square, root)
+        root = fma(root, residual / fma(square, root + root, cube), root)
+    ordinary = (size > 0) & (size < math.inf)
+    return select(ordinary, (root * power_of_two(third)).with_sign_of(x), x)
+
+
+@op(
+    "hypot",
+    24,
+    lambda g, y, a, b: g * (a / y).unless(y.equals(0)),
+    lambda g, y, a, b: g * (b / y).unless(y.equals(0)),
+)
+def hypot(a: Vector, b: Vector) -> Vector:
+    a, b = abs(a), abs(b)
+    largest = a.at_least(b)
+    # Squares outside this range would overflow or lose digits.
+    limit, rescale = a.pick((2.0**50, 2.0**90), (2.0**500, 2.0**700))
+    huge, tiny = largest > limit, largest < 1 / limit
+    inward = select(huge, 1 / rescale, select(tiny, rescale, a.like(1)))
+    outward = select(huge, rescale, select(tiny, 1 / rescale, a.like(1)))
+    p, q = a * inward, b * inward
+    # Two roundings rather than an FMA, so that the order of the operands does not matter.
+    result = (p * p + q * q).sqrt() * outward
+    return select(a.equals(math.inf) | b.equals(math.inf), math.inf, result)

@@ -1,0 +1,64 @@
+"""The table of elementwise ops, and the one way to generate code for them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
+
+from weavepy.compiler.llvm import Builder, Value
+from weavepy.compiler.ops.storage import round_to_half
+from weavepy.compiler.ops.term import Term
+from weavepy.compiler.ops.vector import FLOAT16, DType, Vector
+
+# rule(g, y, *operands): the cotangent of one operand, given the cotangent g of the result y.
+Rule = Callable[..., Term]
+Lowering = TypeVar("Lowering", bound=Callable[..., Vector])
+
+
+class Op(NamedTuple):
+    """An elementwise operation."""
+
+    name: str
+    """NumPy's name for the ufunc, where there is one."""
+    cost: int
+    """Roughly the vector instructions that it takes for float32."""
+    lowering: Callable[..., Vector]
+    derivatives: tuple[Rule | None, ...]
+    """A rule for each operand; None, or no entry, where the derivative is zero."""
+    exact: bool
+    """Whether float16 results need no rounding."""
+    converts: bool
+    """Whether `lowering` takes the result's dtype after the operands."""
+
+
+OPS: dict[str, Op] = {}
+
+
+def op(
+    names: str, cost: int, *derivatives: Rule | None, exact: bool = False, converts: bool = False
+) -> Callable[[Lowering], Lowering]:
+    """Enter the decorated lowering in the table, under each of the space-separated `names`."""
+
+    def enter(lowering: Lowering) -> Lowering:
+        for name in names.split():
+            assert name not in OPS, name
+            OPS[name] = Op(name, cost, lowering, derivatives, exact, converts)
+        return lowering
+
+    return enter
+
+
+def lower(
+    b: Builder, name: str, operands: Sequence[Value], in_dtypes: Sequence[DType], out_dtype: DType
+) -> Value:
+    """Write the code of one op. The operands have equal lanes and the dtypes of NumPy's loop.
+
+    A lane's result depends on that lane's operands alone, and no operand traps or gives poison.
+    Operands made by `Builder.constant` can select shorter code, as for `x ** 2` and `n // 7`.
+    """
+    entry = OPS[name]
+    vectors = [Vector(b, value, dtype) for value, dtype in zip(operands, in_dtypes, strict=True)]
+    result = entry.lowering(*vectors, out_dtype) if entry.converts else entry.lowering(*vectors)
+    if out_dtype == FLOAT16 and not entry.exact:
+        result = round_to_half(result)
+    return result.value
