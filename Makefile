@@ -1,0 +1,105 @@
+# Every target does its own set-up in $(VENV). `make help` lists them.
+
+PYTHON ?= python3
+VENV ?= .venv
+ARGS ?=
+
+BIN := $(abspath $(VENV))/bin
+OUT := $(abspath build)
+PYTEST := $(BIN)/python -m pytest
+C_FILES = $(shell find csrc tests benchmarks examples -name '*.[ch]' -o -name '*.cpp')
+NATIVE_SOURCES := setup.py $(shell find csrc -type f -not -path '*/__pycache__/*')
+BUILT := $(VENV)/.built
+extras = $(addprefix $(VENV)/.extra-,$(1))
+
+# The targets share one environment, and pip cannot install into it twice at once.
+.NOTPARALLEL:
+.PHONY: help build demo test test-slow test-c test-sanitizers test-models test-aarch64 \
+	test-free-threaded lint warnings format bench bench-pytest dist clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-20s %s\n", $$1, $$2 }' Makefile
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet "setuptools>=77" --editable .
+	touch $@
+
+# Reads an extra from pyproject.toml, so that installing it does not build the package again.
+$(VENV)/.extra-%: $(VENV)/.installed
+	$(BIN)/python -c 'import tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
+		print(*project["optional-dependencies"]["$*"], sep="\n")' > $@.txt
+	$(BIN)/python -m pip install --quiet --requirement $@.txt
+	mv $@.txt $@
+
+$(BUILT): $(VENV)/.installed $(NATIVE_SOURCES)
+	$(BIN)/python setup.py --quiet build_ext --inplace --force
+	touch $@
+
+build: $(BUILT) ## Build the native code in place
+
+demo: $(call extras,demo) build ## Fuse a logistic loss, and check and time it against NumPy
+	$(BIN)/python examples/logistic_loss.py
+
+test: $(call extras,test) build ## Run the Python tests
+	$(PYTEST) $(ARGS)
+
+test-slow: $(call extras,test test-slow peers) build ## Run the slow tests: installs, docs, real jobs
+	$(PYTEST) -m slow $(ARGS)
+
+test-c: build ## Run the C tests of the scheduler and of OpenMP (needs gfortran)
+	$(MAKE) -C tests/c check OUT=$(OUT)/tests-c
+	$(MAKE) -C tests/openmp check OUT=$(OUT)/tests-openmp
+
+test-sanitizers: build ## Run the C tests under ThreadSanitizer, AddressSanitizer and UBSan
+	$(MAKE) -C tests/c sanitizers OUT=$(OUT)/tests-c
+	$(MAKE) -C tests/openmp tsan OUT=$(OUT)/tests-openmp
+
+test-models: ## Check the models of parking and joining (needs spin)
+	$(MAKE) -C tests/c models OUT=$(OUT)/tests-c
+
+test-aarch64: ## Run the C tests for aarch64 (needs gcc-aarch64-linux-gnu and qemu-user)
+	$(MAKE) -C tests/c aarch64 OUT=$(OUT)/tests-c
+
+FREE_THREADED := $(OUT)/free-threaded
+
+$(FREE_THREADED)/bin/python:
+	micromamba create --yes --quiet --prefix $(FREE_THREADED) --override-channels \
+		--channel conda-forge python-freethreading pip
+
+# In a copy of the tree, so that this interpreter's build does not replace the usual one.
+test-free-threaded: $(FREE_THREADED)/bin/python ## Run the tests without the GIL (needs micromamba)
+	rm -rf $(FREE_THREADED)/tree && mkdir $(FREE_THREADED)/tree
+	git ls-files -z --cached --others --exclude-standard | tar --null -cf - -T - \
+		| tar -xf - -C $(FREE_THREADED)/tree
+	$< -m pip install --quiet --editable $(FREE_THREADED)/tree \
+		pytest pytest-timeout hypothesis mpmath scipy threadpoolctl tqdm
+	cd $(FREE_THREADED)/tree && $< -c 'import sys, weavepy; assert not sys._is_gil_enabled()'
+	cd $(FREE_THREADED)/tree && $< -m pytest $(ARGS)
+
+lint: $(call extras,lint) ## Check style and types
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+
+warnings: $(VENV)/.installed ## Build the native code with warnings as errors
+	CFLAGS="-O2 -Wall -Wextra -Werror" $(BIN)/python setup.py --quiet build_ext --force \
+		--build-lib $(OUT)/warnings/lib --build-temp $(OUT)/warnings/temp
+
+format: $(call extras,lint) ## Reformat the Python and C sources
+	$(BIN)/ruff format
+	$(BIN)/clang-format -i $(C_FILES)
+
+bench: $(call extras,bench peers) build ## Run `weavepy bench`, such as: make bench ARGS=loss
+	$(BIN)/weavepy bench $(ARGS)
+
+bench-pytest: $(call extras,test peers) build ## Run the same workloads under pytest-benchmark
+	$(PYTEST) benchmarks $(ARGS)
+
+dist: $(call extras,test-slow) ## Build an sdist and a wheel in dist/
+	$(BIN)/python -m build
+
+clean: ## Remove what was built, and keep the environment
+	rm -rf build dist wheelhouse weavepy/include weavepy/lib $(BUILT)
+	find weavepy -name '*.so' -delete
