@@ -1,9 +1,9 @@
-"""Writes weavepy/compiler/ops/coefficients.py. It needs mpmath, and runs for about a minute.
+"""Writes weavepy/compiler/ops/coefficients.py. It needs mpmath and SciPy.
 
     python tools/fit_polynomials.py
 
-Each polynomial minimises the largest relative error of the function that it is part of, by Remez's
-exchange on a grid. Coefficients are rounded one at a time, lowest first, and those above are fitted
+Each polynomial minimises the largest relative error of the function that it is part of, as a linear
+programme on a grid. Coefficients are rounded one at a time, lowest first, and those above are fitted
 again to make up for it.
 """
 
@@ -11,11 +11,12 @@ from __future__ import annotations
 
 import pprint
 from collections.abc import Callable
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import mpmath as mp
+import numpy as np
+from scipy.optimize import linprog
 
 mp.mp.prec = 160
 Function = Callable[[Any], Any]
@@ -38,25 +39,26 @@ def parts(value: Any, *bits: int) -> tuple[float, ...]:
     return tuple(result)
 
 
-def remez(grid: list[Any], targets: list[Any], weights: list[Any], count: int) -> list[Any]:
-    """The `count` coefficients that minimise the largest weighted error on the grid."""
-    nodes = [int((k + 0.5) * len(grid) / (count + 1)) for k in range(count + 1)]
-    for _ in range(12):
-        rows = [
-            [*(grid[i] ** power for power in range(count)), (-1) ** k / weights[i]]
-            for k, i in enumerate(nodes)
-        ]
-        *solution, level = mp.lu_solve(rows, [targets[i] for i in nodes])
-        points = zip(grid, targets, weights, strict=True)
-        errors = [(target - mp.polyval(solution[::-1], x)) * weight for x, target, weight in points]
-        sizes = [abs(error) for error in errors]
-        runs = groupby(range(len(grid)), [error > 0 for error in errors].__getitem__)
-        nodes = [max(run, key=sizes.__getitem__) for _, run in runs]
-        while len(nodes) > count + 1:
-            nodes.pop(0 if sizes[nodes[0]] < sizes[nodes[-1]] else -1)
-        if max(sizes) < 1.02 * abs(level) or len(nodes) <= count:
-            break
-    return list(solution)
+def minimax(basis: list[list[Any]], residual: list[Any]) -> Any:
+    """The weight of the last of the orthonormal `basis` in the best uniform fit to `residual`."""
+    # Least squares comes close, in full precision. What it leaves is small enough for float64.
+    weights = [mp.fdot(vector, residual) for vector in basis]
+    rows = zip(*basis, strict=True)
+    left = [value - mp.fdot(row, weights) for value, row in zip(residual, rows, strict=True)]
+    size = max(map(abs, left))
+    matrix, goal = np.array(basis, float).T, np.array([value / size for value in left], float)
+    bound = -np.ones((len(goal), 1))
+    solution = linprog(
+        [0] * len(basis) + [1],
+        A_ub=np.block([[matrix, bound], [-matrix, bound]]),
+        b_ub=np.concatenate([goal, -goal]),
+        bounds=(None, None),
+    )
+    return weights[-1] + size * solution.x[-2]
+
+
+def subtract(vector: list[Any], factor: Any, other: list[Any]) -> list[Any]:
+    return [a - factor * b for a, b in zip(vector, other, strict=True)]
 
 
 def fit(
@@ -66,13 +68,22 @@ def fit(
     size = 12 * count + 24
     angles = (mp.pi * (k + 0.5) / size for k in range(size))
     grid = [(low + high - (high - low) * mp.cos(angle)) / 2 for angle in angles]
-    targets, weights = [target(x) for x in grid], [abs(weight(x)) for x in grid]
+    points = [(x, weight(x)) for x in grid]
+    columns = [[w * x**power for x, w in points] for power in range(count)]
+    # Highest power first, so that dropping the last vector drops the lowest power.
+    basis: list[list[Any]] = []
+    for column in reversed(columns):
+        for vector in basis:
+            column = subtract(column, mp.fdot(vector, column), vector)
+        length = mp.norm(column)
+        basis.append([value / length for value in column])
+    residual = [w * target(x) for x, w in points]
     result = []
-    for left in range(count, 0, -1):
-        result.append(rounded(remez(grid, targets, weights, left)[0], bits))
-        targets = [(t - result[-1]) / x for t, x in zip(targets, grid, strict=True)]
-        weights = [w * abs(x) for w, x in zip(weights, grid, strict=True)]
-    return tuple(result), float(max(abs(t) * w for t, w in zip(targets, weights, strict=True)))
+    for column in columns:
+        result.append(rounded(minimax(basis, residual) / mp.fdot(basis[-1], column), bits))
+        residual = subtract(residual, result[-1], column)
+        basis.pop()
+    return tuple(result), float(max(map(abs, residual)))
 
 
 def series(function: Function, leading: Function, factor: Function) -> tuple[Function, Function]:
@@ -113,12 +124,12 @@ POLYNOMIALS: dict[str, tuple[str, tuple[Function, Function], tuple[Any, Any], di
     "ATANH": ("2 atanh s = 2s + s**3 P(s**2)", odd(twice_atanh, 2), (0, 0.0401), {32: 5, 64: 7}),
     "ATANH_TAIL": ("2 atanh s = 2s + 2/3 s**3 + s**5 P(s**2)", ATANH_TAIL, (0, 0.0401), {64: 8}),
     "SIN": ("sin r = r + r**3 P(r**2)", odd(mp.sin), (0, QUARTER), {32: 3, 64: 6}),
-    "COS": ("cos r = 1 + r**2 P(r**2)", COS, (0, QUARTER), {32: 3, 64: 7}),
+    "COS": ("cos r = 1 + r**2 P(r**2)", COS, (0, QUARTER), {32: 3, 64: 6}),
     "TAN": ("tan r = r + r**3 P(r**2)", odd(mp.tan), (0, QUARTER), {32: 6, 64: 14}),
     "ASIN": ("arcsin x = x + x**3 P(x**2)", odd(mp.asin), (0, 0.25), {32: 5, 64: 12}),
     "ATAN": ("arctan x = x + x**3 P(x**2)", odd(mp.atan), (0, 1), {32: 8, 64: 19}),
-    "ERF_NEAR": ("erf x = x + x P(x**2)", ERF_NEAR, (0, 1), {32: 7, 64: 12}),
-    "LOG_ERFC": ("log erfc x = P(x - 1)", LOG_ERFC, (0, 5), {32: 7, 64: 17}),
+    "ERF_NEAR": ("erf x = x + x P(x**2)", ERF_NEAR, (0, 1), {32: 6, 64: 12}),
+    "LOG_ERFC": ("log erfc x = P(x - 1)", LOG_ERFC, (0, 5), {32: 6, 64: 17}),
 }
 # These two serve float32 powers, which are worked out in float64.
 WIDE = {"EXP2_WIDE", "ATANH"}

@@ -125,6 +125,4 @@ def arccosh(x: Vector) -> Vector:
 @op("arctanh", 28, lambda g, y, x: g / ((1 - x) * (1 + x)))
 def arctanh(x: Vector) -> Vector:
     size = abs(x)
-    twice = size + size
-    argument = fma(twice, size / (1 - size), twice)
-    return (0.5 * log1p(argument)).with_sign_of(x)
+    return (0.5 * log1p((size + size) / (1 - size))).with_sign_of(x)
