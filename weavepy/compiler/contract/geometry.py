@@ -23,15 +23,15 @@ Group = tuple[Axis, ...]  # outermost first
 
 
 class Array(NamedTuple):
-    """Strides are in bytes, by axis name; an axis that is not listed has a stride of zero."""
+    """Strides are in bytes, indexed by axis name, and zero for the axes that the array lacks."""
 
     buffer: Buffer
     offset: int
     dtype: np.dtype[Any]
-    strides: Mapping[int, int]
+    strides: tuple[int, ...]
 
     def stride(self, axis: Axis) -> int:
-        return self.strides.get(axis.name, 0)
+        return self.strides[axis.name] if axis.name < len(self.strides) else 0
 
 
 class Span(NamedTuple):
@@ -103,6 +103,10 @@ class Loop(NamedTuple):
     def is_multiple_of(self, number: int) -> bool:
         """Whether the count is, in every tile."""
         return math.gcd(self.size, self.count.value, *self.count.steps) % number == 0
+
+
+def by_name(strides: Mapping[int, int]) -> tuple[int, ...]:
+    return tuple(strides.get(name, 0) for name in range(max(strides, default=-1) + 1))
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -196,7 +200,7 @@ def dense_array(
     for span in reversed(outer):
         strides[span.axis.name] = stride
         stride *= span.size
-    return Array(Buffer(storage, stride), 0, dtype, strides)
+    return Array(Buffer(storage, stride), 0, dtype, by_name(strides))
 
 
 def whole(group: Group) -> list[Span]:

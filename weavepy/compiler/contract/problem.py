@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from weavepy.compiler.contract.geometry import Array, Axis, Group
+from weavepy.compiler.contract.geometry import Array, Axis, Group, by_name
 from weavepy.compiler.graph import Contraction
 from weavepy.compiler.program import Strided
 
 
 class Problem(NamedTuple):
-    """out[batch, rows, columns] = sum over depth of a[batch, rows, depth] * b[batch, depth, columns].
+    """out[batch, rows, columns] = a[batch, rows, depth] @ b[batch, depth, columns].
 
     Kernels broadcast elements of `a` and load vectors of `b`. `extras` are the epilogue's operands.
     """
@@ -40,7 +40,7 @@ def describe_problem(
     columns, depth = range(left_end, rank), range(rank, len(extents))
 
     def named(array: Strided, names: Sequence[int]) -> Array:
-        strides = dict(zip(names, array.strides, strict=True))
+        strides = by_name(dict(zip(names, array.strides, strict=True)))
         return Array(array.buffer, array.offset, array.dtype, strides)
 
     a, b = named(left, [*batch, *rows, *depth]), named(right, [*batch, *columns, *depth])

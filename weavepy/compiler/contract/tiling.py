@@ -8,6 +8,7 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from weavepy.compiler.contract.geometry import (
@@ -27,7 +28,7 @@ from weavepy.compiler.contract.problem import Problem
 from weavepy.compiler.contract.transfer import copy_cycles
 from weavepy.compiler.contract.vectors import lanes_of
 from weavepy.compiler.llvm import Target
-from weavepy.compiler.program import Storage
+from weavepy.compiler.program import Buffer, Storage
 
 CYCLES_PER_NS = 3.0
 # The most terms that are added one after another in a register. It bounds the rounding error.
@@ -37,12 +38,14 @@ LONGEST_CHUNK = 1024
 _MOST_CHUNKS = 64
 _LARGEST_TEMPORARY = 32 << 20
 _CALL_CYCLES = 40
-_TILE_CYCLES = 100
-_STEP_CYCLES = 1000
+_TILE_CYCLES = 200
+_STEP_CYCLES = 2500
 # Below this, a second thread costs more than it saves.
 _PARALLEL_CYCLES = 12_000
 # For data that comes from beyond L2.
 _FAR_BYTES_PER_CYCLE = 12
+# Stands for every buffer, so that equal layouts share a choice.
+_NOWHERE = Buffer(Storage.PARAMETER, 0)
 
 
 class Packing(enum.Enum):
@@ -79,8 +82,16 @@ class Tiling(NamedTuple):
 
 
 def choose_tiling(problem: Problem, target: Target) -> Tiling:
-    models = _Model(problem, target), _Model(problem.transposed(), target)
-    return min((model.best() for model in models), key=lambda tiling: tiling.score)
+    """The tiling's `problem` is the one given, or its transpose."""
+    a, b, out = (x._replace(buffer=_NOWHERE, offset=0) for x in (problem.a, problem.b, problem.out))
+    transposed, tiling = _choose(problem._replace(a=a, b=b, out=out, extras=()), target)
+    return tiling._replace(problem=problem.transposed() if transposed else problem)
+
+
+@lru_cache(maxsize=256)
+def _choose(problem: Problem, target: Target) -> tuple[bool, Tiling]:
+    direct, transposed = _Model(problem, target).best(), _Model(problem.transposed(), target).best()
+    return (True, transposed) if transposed.score < direct.score else (False, direct)
 
 
 def footprint(array: Array, *groups: Group) -> int:
@@ -119,7 +130,7 @@ class _Model:
         chunks = ceil_div(self.depth, LONGEST_CHUNK)
         splits = max(min(ceil_div(chunks, _MOST_CHUNKS), _LARGEST_TEMPORARY // self.out_bytes), 1)
         chunk = min(self.depth, LONGEST_CHUNK // 4)
-        columns = min(self.columns, max(self.room // (chunk * self.size), width), 2048)
+        columns = min(self.columns, max(self.room // 2 // (chunk * self.size), width), 2048)
         rows = min(self.rows, 2048)
         item_bytes = (
             rows * columns + (rows + columns) * min(self.depth, LONGEST_CHUNK)
@@ -150,7 +161,7 @@ class _Model:
         rows = box_of(problem.rows, sizes[1], patch.rows)
         columns = box_of(problem.columns, sizes[2], width)
         split = box_of(problem.depth, sizes[3], self.lanes)
-        longest = max(min(LONGEST_CHUNK, self.room // (columns.size * self.size)), self.lanes)
+        longest = max(min(LONGEST_CHUNK, self.room // 2 // (columns.size * self.size)), self.lanes)
         chunk = split if split.size <= longest else box_of(problem.depth, longest, self.lanes)
         chunks = split.count * math.prod(map(ceil_div, split.sizes, chunk.sizes))
 

@@ -30,6 +30,8 @@ from weavepy.compiler.program import Call, Storage, Word
 
 # Shallower nests are padded to this depth, so that they share their code.
 _LEAST_RANK = 3
+# How many vectors ahead a copy asks for its data.
+_PREFETCH_VECTORS = 48
 
 
 class _Along(enum.Enum):
@@ -59,6 +61,7 @@ class _Variant(NamedTuple):
     fit: _Fit
     body: Body | None
     sums_parts: bool
+    far: int  # the array that is prefetched
 
 
 class Parts(NamedTuple):
@@ -97,8 +100,10 @@ def map_call(
         fit = _Fit.SHORT
     dtypes = tuple(array.dtype for array in arrays)
     along = tuple(map(_along, inner.strides, dtypes))
-    variant = _Variant(target, len(loops), dtypes, along, fit, body, parts is not None)
-    words = _words(spans, grid, arrays, loops) + tuple(map(Word, parts or ()))
+    far = 0 if arrays[1].buffer.storage is Storage.SCRATCH else 1
+    variant = _Variant(target, len(loops), dtypes, along, fit, body, parts is not None, far)
+    ahead = _prefetch_distance(loops, lanes, far)
+    words = _words(spans, grid, arrays, loops) + tuple(map(Word, (ahead, *(parts or ()))))
     return Call(_map_source(variant), words)
 
 
@@ -144,6 +149,17 @@ def _arrange(
         outer.sort(key=lambda loop: (-abs(loop.strides[1]), loop.size))
     padding = [Loop(Word(1), 1, (0,) * len(arrays))] * (_LEAST_RANK - len(outer) - len(inner))
     return padding + outer + inner, len(inner) == 2
+
+
+def _prefetch_distance(loops: Sequence[Loop], lanes: int, array: int) -> int:
+    """Bytes from a vector of an array to one that comes soon after."""
+    vectors = ceil_div(loops[-1].size, lanes)
+    strides, count = loops[-1].strides, _PREFETCH_VECTORS * lanes
+    for loop in reversed(loops[:-1]):
+        if loop.size > 1 and vectors <= 2 * _PREFETCH_VECTORS:
+            strides, count = loop.strides, ceil_div(_PREFETCH_VECTORS, vectors)
+            vectors *= loop.size
+    return strides[array] * count
 
 
 def _words(
@@ -242,8 +258,15 @@ class _Place(NamedTuple):
         return b.shuffle(halves[0], halves[1], picks)
 
 
+def _first_extra_word(variant: _Variant) -> int:
+    arrays = len(variant.dtypes)
+    return arrays + variant.rank * (arrays + 1)
+
+
 def _emit_vector(b: Builder, variant: _Variant, places: Sequence[_Place], lanes: int) -> None:
     to, source, *extras = places
+    far = (to, source)[variant.far]
+    b.prefetch(b.offset(far.pointer, b.word(_first_extra_word(variant))))
     value = _sum_parts(b, variant, source, lanes) if variant.sums_parts else source.load(b, lanes)
     if variant.body:
         operands = [ops.from_memory(b, place.load(b, lanes), place.dtype) for place in extras]
@@ -252,8 +275,7 @@ def _emit_vector(b: Builder, variant: _Variant, places: Sequence[_Place], lanes:
 
 
 def _sum_parts(b: Builder, variant: _Variant, source: _Place, lanes: int) -> Value:
-    arrays = len(variant.dtypes)
-    first = arrays + variant.rank * (arrays + 1)
+    first = _first_extra_word(variant) + 1
     total = b.alloca("double", lanes)
     b.store(total, b.constant(0, "double", lanes))
     with b.loop(0, b.word(first)) as part:

@@ -1,0 +1,116 @@
+"""The steps of a contraction, run directly, for every kind of layout and on every target."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from contraction_rig import expected, run
+from numpy.lib.stride_tricks import sliding_window_view
+
+from support import run_child
+from weavepy.compiler.contract.plan import plan_contraction
+from weavepy.compiler.graph import Contraction
+from weavepy.compiler.llvm.target import host_levels
+from weavepy.compiler.program import Buffer, Storage, Strided
+
+TARGETS = host_levels() or [""]
+
+
+def check_in_child(target, calls):
+    """A stray access hits an unreadable page, and so would end the process."""
+    code = f"""
+        import sys
+        sys.path.insert(0, {str(Path(__file__).parent)!r})
+        from contraction_rig import check_random_problems
+        for arguments in {calls!r}:
+            check_random_problems(*arguments)
+    """
+    run_child(code, env={"WEAVEPY_TARGET": target})
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_any_strides_give_exact_sums_without_stray_accesses(target):
+    check_in_child(target, [(1, 50, "float32"), (2, 12, "float64", (2, 30, 30, 9000))])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", TARGETS)
+def test_many_more_layouts(target):
+    calls = [
+        (3, 200, "float32"),
+        (4, 100, "float64"),
+        (5, 30, "float32", (2, 700, 700, 1500)),
+        (6, 40, "float32", (2, 20, 20, 100_000)),
+        (7, 60, "float32", (500, 9, 9, 40)),
+    ]
+    check_in_child(target, calls)
+
+
+def integers(*shape):
+    return np.random.default_rng(0).integers(-3, 4, shape).astype(np.float32)
+
+
+def test_strides_that_are_no_multiple_of_the_element():
+    records = np.zeros((40, 50), [("flag", "u1"), ("value", "f4")])
+    records["value"] = integers(40, 50)
+    left = records["value"]
+    assert np.array_equal(run(left, left[::-1], 0, 1)[0], left @ left[::-1].T)
+
+
+@pytest.mark.parametrize("order", [None, (1, 0)])
+def test_a_long_tile_is_cut_into_steps(monkeypatch, order):
+    monkeypatch.setattr("weavepy.compiler.contract.plan._LONGEST_TILE_NS", 1e4)
+    left, right = integers(300, 2500), integers(2500, 290).T
+    got, steps = run(left, right, 0, 1, order, (np.float32(2), integers(290)))
+    assert sum(step.description.startswith("contract") for step in steps) > 1
+    assert np.array_equal(got, expected(left, right, 0, 1) * 2 + integers(290))
+
+
+def test_float32_sums_of_millions_of_terms_stay_accurate():
+    left = np.random.default_rng(0).random((3, 3_000_000), np.float32)
+    got, _ = run(left, left, 0, 1)
+    np.testing.assert_allclose(got, expected(left, left, 0, 1), rtol=3e-7)
+
+
+def test_infinities_stay_in_their_own_row_and_column():
+    left, right = integers(7, 20) + 4, integers(19, 20) + 4
+    left[6, 3], right[18, 19] = np.inf, np.nan
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(run(left, right, 0, 1)[0], left @ right.T)
+
+
+def plan(left, right, summed):
+    """Arrays that were never touched take no memory."""
+    out = np.empty(left.shape[:-summed] + right.shape[:-summed], left.dtype)
+    views = [
+        Strided(Buffer(Storage.PARAMETER, 0), 0, x.shape, x.strides, x.dtype)
+        for x in (left, right, out)
+    ]
+    return plan_contraction(Contraction(0, summed), *views, None)
+
+
+def working_bytes(steps):
+    buffers = {word.buffer for step in steps for call in step.calls for word in call.words}
+    return sum(buffer.nbytes for buffer in buffers - {None})
+
+
+def test_a_small_product_is_one_call_with_no_packing():
+    (step,) = plan(np.empty((32, 32), "f4"), np.empty((32, 32), "f4").T, 1)
+    assert (step.grid, len(step.calls), working_bytes([step])) == ((), 1, 0)
+
+
+def test_windows_are_never_expanded_whole():
+    images = np.empty((16, 64, 114, 114), "f4")
+    windows = sliding_window_view(images, (3, 3), (2, 3))
+    forward = plan(np.empty((64, 64, 3, 3), "f4"), windows.transpose(0, 2, 3, 1, 4, 5), 3)
+    gradient = np.empty((16, 64, 112, 112), "f4").transpose(1, 0, 2, 3)
+    backward = plan(gradient, windows.transpose(1, 4, 5, 0, 2, 3), 3)
+    assert max(working_bytes(forward), working_bytes(backward)) < windows.nbytes / 10
+
+
+@pytest.mark.parametrize("sizes", [(2048, 2048, 2048), (8, 8, 10**7), (4096, 4096, 50_000)])
+def test_large_products_have_many_short_tiles(sizes):
+    rows, columns, depth = sizes
+    steps = plan(np.empty((rows, depth), "f4"), np.empty((columns, depth), "f4"), 1)
+    assert max(step.tile_ns for step in steps) < 10e6
+    assert max(np.prod(step.grid) for step in steps) >= 16
