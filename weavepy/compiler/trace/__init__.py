@@ -1,0 +1,47 @@
+"""Tracing: runs a NumPy function on stand-ins for its arrays, and so builds its graph."""
+
+# Importing these modules registers NumPy's functions.
+from weavepy.compiler.trace import numerics, pointwise, statistics  # noqa: F401
+from weavepy.compiler.trace.arguments import deliver
+from weavepy.compiler.trace.constants import check, concrete, is_constant
+from weavepy.compiler.trace.context import (
+    MAX_OPERATIONS,
+    Trace,
+    active_trace,
+    current_trace,
+    tracing,
+)
+from weavepy.compiler.trace.dispatching import dispatch, operate
+from weavepy.compiler.trace.errors import NeedsValue, TraceError, unsupported, user_line
+from weavepy.compiler.trace.joining import INDEX_TRICKS
+from weavepy.compiler.trace.protocols import Traced
+from weavepy.compiler.trace.registry import IMPLEMENTATIONS, implements
+from weavepy.compiler.trace.tessellation import tessellate, tessellate_backward
+from weavepy.compiler.trace.tracer import Tracer, lift, wrap
+
+__all__ = [
+    "IMPLEMENTATIONS",
+    "INDEX_TRICKS",
+    "MAX_OPERATIONS",
+    "NeedsValue",
+    "Trace",
+    "TraceError",
+    "Traced",
+    "Tracer",
+    "active_trace",
+    "check",
+    "concrete",
+    "current_trace",
+    "deliver",
+    "dispatch",
+    "implements",
+    "is_constant",
+    "lift",
+    "operate",
+    "tessellate",
+    "tessellate_backward",
+    "tracing",
+    "unsupported",
+    "user_line",
+    "wrap",
+]

@@ -1,0 +1,142 @@
+"""Reading the arguments that many NumPy functions share."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import NDArray
+
+from weavepy.compiler import graph
+from weavepy.compiler.graph import Node, Shape
+from weavepy.compiler.trace import layout
+from weavepy.compiler.trace.constants import concrete
+from weavepy.compiler.trace.errors import unsupported, user_line
+from weavepy.compiler.trace.tracer import Tracer, holds_arrays, lift
+
+# The default of arguments for which None has a meaning. NumPy passes its own marker on to us.
+MISSING: Any = np._NoValue  # type: ignore[attr-defined]
+
+
+def static(value: Any, what: str) -> Any:
+    """An argument that decides a shape, with arrays in it replaced by their values."""
+    if not holds_arrays(value):
+        return value
+    if isinstance(value, list | tuple):
+        return type(value)(static(item, what) for item in value)
+    tracer = lift(value)
+    advice = "It must be known while tracing: pass Python numbers, or tuples of them."
+    array = concrete(tracer.node, f"{what} that depends on an array's values", advice)
+    return array.item() if tracer.weak else array[()]
+
+
+def as_ints(value: Any, what: str = "A shape") -> tuple[int, ...]:
+    value = static(value, what)
+    return tuple(map(operator.index, value if np.iterable(value) else (value,)))
+
+
+def as_shape(value: Any) -> Shape:
+    shape = as_ints(value)
+    shadow(shape)  # Refuses negative extents, and sizes that overflow.
+    return shape
+
+
+def as_axis(axis: Any, ndim: int) -> int:
+    return normalize_axis_index(operator.index(axis), ndim)
+
+
+def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    """None stands for all."""
+    if axis is None:
+        return tuple(range(ndim))
+    return normalize_axis_tuple(as_ints(axis, "An axis"), ndim)
+
+
+def shadow(shape: Shape, dtype: Any = bool) -> NDArray[Any]:
+    """An array that takes no memory, for NumPy to check arguments and work out shapes on."""
+    return np.broadcast_to(np.zeros((), dtype), shape)
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    distinct = set(shapes) - {()}
+    if len(distinct) < 2:
+        return next(iter(distinct), ())
+    try:
+        return np.broadcast_shapes(*distinct)
+    except ValueError:
+        listed = " ".join(map(str, shapes))
+        message = f"operands could not be broadcast together with shapes {listed}"
+        raise ValueError(message + user_line()) from None
+
+
+def fit(node: Node, shape: Shape) -> Node:
+    """Broadcasts a value for assignment, which may also drop leading axes of extent 1."""
+    extra = max(node.ndim - len(shape), 0)
+    padded = (1,) * extra + shape
+    if any(n not in (1, m) for n, m in zip(node.shape[::-1], padded[::-1], strict=False)):
+        message = f"could not broadcast input array from shape {node.shape} into shape {shape}"
+        raise ValueError(message + user_line())
+    return graph.broadcast_to(graph.squeeze(node, range(extra)) if extra else node, shape)
+
+
+def promotion_key(value: Any) -> Any:
+    """What stands for a value in np.result_type: Python numbers stay weak."""
+    if type(value) in (bool, int, float):
+        return value
+    tracer = lift(value)
+    return 0.0 if tracer.weak and tracer.dtype.kind == "f" else tracer.dtype
+
+
+def result_type(*values: Any) -> np.dtype[Any]:
+    return np.result_type(*map(promotion_key, values))
+
+
+def as_array(value: Any) -> Tracer:
+    """Like `lift`, but Python numbers become float64 or int64 for good."""
+    tracer = lift(value)
+    return Tracer(tracer.node, scalar=True) if tracer.weak else tracer
+
+
+def as_target(value: Any, what: str = "out=") -> Tracer:
+    if not isinstance(value, Tracer | np.ndarray):
+        raise unsupported(f"Writing to a {type(value).__name__} with {what}", "Give an array.")
+    target = lift(value)
+    target.require_writable()
+    return target
+
+
+def result_like(node: Node, operands: Sequence[Tracer]) -> Tracer:
+    """The result of an elementwise operation, laid out as NumPy would."""
+    if all(operand.plainly_c_ordered for operand in operands):
+        return Tracer(node, scalar=not node.shape)
+    order = layout.common_order(node.ndim, tuple((x.shape, x.strides) for x in operands))
+    return laid_out(node, order)
+
+
+def laid_out(node: Node, order: layout.AxisOrder) -> Tracer:
+    if order == tuple(range(node.ndim)):
+        return Tracer(node)
+    return Tracer(node, strides=layout.dense_strides(node.shape, node.dtype.itemsize, order))
+
+
+def deliver(result: Tracer, out: Any, casting: Any = "same_kind") -> Tracer:
+    """Returns `result`, or writes it to `out` and returns that."""
+    if isinstance(out, tuple):
+        (out,) = out
+    if out is None:
+        return result
+    target = as_target(out)
+    if target.shape != result.shape:
+        raise ValueError(f"out= has shape {target.shape}, not {result.shape}{user_line()}")
+    require_cast(result.dtype, target.dtype, casting)
+    target.write(graph.cast(result.node, target.dtype))
+    return target
+
+
+def require_cast(source: np.dtype[Any], target: np.dtype[Any], casting: Any) -> None:
+    if not np.can_cast(source, target, casting):
+        message = f"Cannot cast array data from {source!r} to {target!r} according to the rule"
+        raise TypeError(f"{message} {casting!r}{user_line()}")

@@ -1,0 +1,85 @@
+"""What is known about a node's value while tracing, and errors that wait for the data."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from weavepy.compiler import graph
+from weavepy.compiler.graph import Check, Node, Op
+from weavepy.compiler.trace.context import current_trace
+from weavepy.compiler.trace.errors import NeedsValue, unsupported, user_line
+from weavepy.compiler.trace.evaluate import evaluate
+
+
+def is_constant(root: Node) -> bool:
+    """Whether it is the same in every call. Marks are not: folding one would lose a gradient."""
+    varies = current_trace().varies
+    stack = [root]
+    while stack:
+        node = stack[-1]
+        if node in varies:
+            stack.pop()
+        elif node.op in (Op.PARAMETER, Op.MARK) or any(varies.get(x) for x in node.inputs):
+            varies[node] = True
+        elif unknown := [source for source in node.inputs if source not in varies]:
+            stack.append(unknown[0])
+        else:
+            varies[node] = False
+    return not varies[root]
+
+
+def concrete(node: Node, what: str, advice: str = "") -> NDArray[Any]:
+    """The read-only value of a constant. `what` names the operation that needs it."""
+    trace = current_trace()
+    if node not in trace.values:
+        if not is_constant(node):
+            sources = graph.topological_order([node])
+            slots = frozenset(source.attr for source in sources if source.op is Op.PARAMETER)
+            if slots and slots <= trace.scalar_slots:
+                raise NeedsValue(slots)
+            raise unsupported(what, advice)
+        value = evaluate([node], {})[0].view()
+        value.flags.writeable = False
+        trace.values[node] = value
+    return trace.values[node]
+
+
+def uniform_value(node: Node) -> Any:
+    """The NumPy scalar that a constant plainly repeats, or None."""
+    if node.op is Op.MAP and node.attr == "cast":
+        value = uniform_value(node.inputs[0]) if node.inputs[0].op is not Op.MAP else None
+        with np.errstate(all="ignore"):
+            return None if value is None else value.astype(node.dtype)
+    source = node.inputs[0] if node.op is Op.VIEW else node
+    return source.attr if source.op is Op.CONSTANT else None
+
+
+def check(failed: Node, error: type[Exception], message: str) -> None:
+    """Fails the call if any element of `failed` is true; at once, if that is known already."""
+    if failed.size == 0:
+        return
+    failed = graph.reshape(graph.reduce("maximum", failed, range(failed.ndim)), ())
+    if not is_constant(failed):
+        current_trace().checks.append(Check(failed, error, message + user_line()))
+    elif evaluate([failed], {})[0]:
+        raise error(message + user_line())
+
+
+def same_value(first: Node, second: Node) -> bool:
+    """Whether two nodes are the same expression, such as `x > 0` written twice."""
+    pending, seen = [(first, second)], set()
+    while pending:
+        pair = a, b = pending.pop()
+        if a is b or pair in seen:
+            continue
+        seen.add(pair)
+        if (a.op, a.shape, a.dtype, len(a.inputs)) != (b.op, b.shape, b.dtype, len(b.inputs)):
+            return False
+        holds_data = a.op in (Op.CONSTANT, Op.LITERAL)
+        if a.attr.tobytes() != b.attr.tobytes() if holds_data else a.attr != b.attr:
+            return False
+        pending.extend(zip(a.inputs, b.inputs, strict=True))
+    return True

@@ -1,0 +1,80 @@
+"""The state of one trace. Each thread has its own current trace."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+
+from weavepy.compiler.graph import Check, Node
+from weavepy.compiler.trace.errors import TraceError, unsupported, user_line
+
+if TYPE_CHECKING:
+    from weavepy.compiler.trace.tracer import Tracer
+
+# Each result, view and write counts as one. A whole transformer takes a few thousand.
+MAX_OPERATIONS = 50_000
+
+ArrayHook = Callable[[NDArray[Any]], "Tracer"]
+
+
+class Trace:
+    def __init__(self, lift_array: ArrayHook | None = None) -> None:
+        # Sees each concrete array that meets traced code. Without it they become literals.
+        self.lift_array = lift_array
+        self.checks: list[Check] = []
+        # The parameters that the caller can make static when `NeedsValue` asks for them.
+        self.scalar_slots: set[int] = set()
+        self.finished = False
+        self.operations = 0
+        # What `constants` has learnt so far.
+        self.varies: dict[Node, bool] = {}
+        self.values: dict[Node, NDArray[Any]] = {}
+
+    def count_operation(self) -> None:
+        self.operations += 1
+        if self.operations > MAX_OPERATIONS:
+            raise unsupported(
+                f"A function of more than {MAX_OPERATIONS:,} array operations",
+                "Python loops are unrolled: work on whole arrays rather than on their elements, "
+                "or fuse the body of the loop and call that repeatedly.",
+            )
+
+
+_current: ContextVar[Trace | None] = ContextVar("weavepy_trace", default=None)
+
+
+@contextlib.contextmanager
+def tracing(lift_array: ArrayHook | None = None) -> Iterator[Trace]:
+    trace = Trace(lift_array)
+    token = _current.set(trace)
+    try:
+        yield trace
+    finally:
+        _current.reset(token)
+        trace.finished = True
+        trace.varies.clear()
+        trace.values.clear()
+
+
+def active_trace() -> Trace | None:
+    """None outside a trace, also in a copy of the context that outlived one."""
+    trace = _current.get()
+    return None if trace is None or trace.finished else trace
+
+
+def current_trace() -> Trace:
+    trace = active_trace()
+    if trace is None:
+        raise leak_error()
+    return trace
+
+
+def leak_error() -> TraceError:
+    return TraceError(
+        "A traced array was used outside the fused call that made it. It holds no data: return "
+        "it from the function rather than storing it or handing it to another thread." + user_line()
+    )

@@ -1,0 +1,300 @@
+"""New arrays, conversions and copies."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from weavepy.compiler import graph
+from weavepy.compiler.graph import Shape
+from weavepy.compiler.trace.arguments import (
+    as_array,
+    as_shape,
+    fit,
+    laid_out,
+    require_cast,
+    result_type,
+    static,
+)
+from weavepy.compiler.trace.errors import unsupported
+from weavepy.compiler.trace.keys import positions
+from weavepy.compiler.trace.registry import implements
+from weavepy.compiler.trace.shapes import axis_order
+from weavepy.compiler.trace.tracer import Tracer, as_dtype, holds_arrays, is_supported, lift
+
+
+def counting(count: int) -> Any:
+    """0, 1, ..., count - 1."""
+    return Tracer(graph.iota(count))
+
+
+@implements(np.full, creates=True)
+def full(
+    shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C", *, device: Any = None
+) -> Tracer:
+    filled = Tracer(fit(_fill(fill_value, dtype).node, as_shape(shape)))
+    return laid_out(filled.node, axis_order(filled, order))
+
+
+def _fill(value: Any, dtype: Any) -> Tracer:
+    dtype = None if dtype is None else as_dtype(dtype)
+    # Unlike assignment, filling casts Python floats unsafely: NaN may go into integers.
+    return lift(value if type(value) is int else lift(value), dtype)
+
+
+@implements(np.full_like, creates=True)
+def full_like(
+    a: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    order: Any = "K",
+    subok: bool = True,
+    shape: Any = None,
+    *,
+    device: Any = None,
+) -> Tracer:
+    a = as_array(a)
+    shape = a.shape if shape is None else as_shape(shape)
+    result = full(shape, fill_value, a.dtype if dtype is None else dtype)
+    return laid_out(result.node, axis_order(a if a.ndim == len(shape) else result, order))
+
+
+def _filled_with(value: int) -> Callable[..., Tracer]:
+    def create(shape: Any, dtype: Any = None, order: Any = "C", *, device: Any = None) -> Tracer:
+        return full(shape, value, np.dtype(dtype), order)
+
+    return create
+
+
+def _like_filled_with(value: int) -> Callable[..., Tracer]:
+    return lambda a, *args, **kwargs: full_like(a, value, *args, **kwargs)
+
+
+implements(np.zeros, np.empty, creates=True)(_filled_with(0))
+implements(np.ones, creates=True)(_filled_with(1))
+implements(np.zeros_like, np.empty_like, creates=True)(_like_filled_with(0))
+implements(np.ones_like, creates=True)(_like_filled_with(1))
+
+
+@implements(np.array, creates=True)
+def array(
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: Any = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+) -> Any:
+    if not holds_arrays(object):
+        # Such an array of strings or objects can only serve Python, so NumPy may keep it.
+        plain = np.array(object, dtype, copy=copy, ndmin=ndmin)
+        if not is_supported(plain.dtype):
+            return plain
+        object, copy = Tracer(graph.literal(plain)), None
+    source = lift(object, None if dtype is None else as_dtype(dtype))
+    order = order or "K"
+    wanted = {"C": "c_contiguous", "F": "f_contiguous"}.get(order.upper())
+    converted = isinstance(object, Tracer | np.ndarray) and source.dtype != lift(object).dtype
+    if copy or converted or source.scalar or (wanted and not source.flags[wanted]):
+        if copy is False:
+            raise ValueError("Unable to avoid copy while creating an array as requested.")
+        source = laid_out(source.node, axis_order(lift(object) if converted else source, order))
+    return source[(None,) * (ndmin - source.ndim)] if ndmin > source.ndim else source
+
+
+@implements(np.asarray, np.asanyarray, creates=True)
+def asarray(
+    a: Any, dtype: Any = None, order: Any = None, *, device: Any = None, copy: Any = None
+) -> Any:
+    return array(a, dtype, copy=copy, order=order)
+
+
+@implements(np.ascontiguousarray, creates=True)
+def ascontiguousarray(a: Any, dtype: Any = None) -> Any:
+    return array(a, dtype, copy=None, order="C", ndmin=1)
+
+
+@implements(np.asfortranarray, creates=True)
+def asfortranarray(a: Any, dtype: Any = None) -> Any:
+    return array(a, dtype, copy=None, order="F", ndmin=1)
+
+
+@implements(np.copy, creates=True)
+def copy(a: Any, order: Any = "K", subok: bool = False) -> Any:
+    return array(a, order=order)
+
+
+@implements(np.ndarray.copy)
+def copy_method(a: Any, order: Any = "C") -> Any:
+    a = lift(a)
+    return a if a.scalar else array(a, order=order)
+
+
+@implements(np.ndarray.astype, np.astype)
+def astype(
+    a: Any,
+    dtype: Any,
+    order: Any = "K",
+    casting: Any = "unsafe",
+    subok: bool = True,
+    copy: bool = True,
+    *,
+    device: Any = None,
+) -> Any:
+    a, dtype = as_array(a), as_dtype(dtype)
+    require_cast(a.dtype, dtype, casting)
+    return lift(a, dtype) if a.scalar else array(a, dtype, copy=copy or None, order=order)
+
+
+@implements(np.ndarray.view)
+def view(a: Any, dtype: Any = None) -> Any:
+    a = as_array(a)
+    if dtype is None or dtype is np.ndarray or np.dtype(dtype) == a.dtype:
+        return a if a.scalar else a[...]
+    target = as_dtype(dtype)
+    if target.itemsize != a.itemsize or target == bool or not np.dtype(dtype).isnative:
+        raise unsupported(
+            f"Viewing {a.dtype} as {np.dtype(dtype)}", "Only views of equal width can be."
+        )
+    return a.reinterpret(target)
+
+
+@implements(np.arange, creates=True)
+def arange(
+    start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None, *, device: Any = None
+) -> Any:
+    if stop is None:
+        start, stop = None, start
+    bounds = (0 if start is None else start, stop, 1 if step is None else step)
+    start, stop, step = static(bounds, "A bound of np.arange")
+    if dtype is None:
+        dtype = np.result_type(np.intp, *(np.asarray(x).dtype for x in (start, stop, step)))
+    dtype = as_dtype(dtype)
+    if step == 0:
+        raise ZeroDivisionError("the step of np.arange cannot be zero")
+    if all(isinstance(x, int | np.integer) for x in (start, stop, step)):
+        count = len(range(start, stop, step))
+    else:
+        count = max(math.ceil((stop - start) / step), 0)
+    if count <= 2 or dtype.kind == "b" or dtype == np.float16:
+        return Tracer(graph.literal(np.arange(start, stop, step, dtype)))
+    # NumPy steps by the difference of the first two elements, in the result's dtype.
+    first, second = np.array([start, start + step]).astype(dtype)
+    with np.errstate(over="ignore"):
+        delta = second - first
+    result = counting(as_shape(count)[0]).astype(dtype)
+    result = result if delta == 1 else result * delta
+    result = result if first == 0 else result + first
+    if dtype.kind == "f" and first + delta != second:
+        result[1] = second
+    return result
+
+
+@implements(np.linspace, creates=True)
+def linspace(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: Any = 0,
+    *,
+    device: Any = None,
+) -> Any:
+    num = operator.index(num)
+    if num < 0:
+        raise ValueError(f"Number of samples, {num}, must be non-negative.")
+    working = result_type(start, stop, 0.0)
+    first: Any = lift(start, working)
+    last: Any = lift(stop, working)
+    span = np.subtract(last, first)
+    intervals = num - 1 if endpoint else num
+    index = counting(num).reshape(num, *[1] * span.ndim)
+    ramp = index.astype(working)
+    if intervals > 0:
+        step = span / intervals
+        # A step that underflows to zero is avoided by dividing last.
+        tiny = (step == 0).any()
+        result = np.where(tiny, ramp / intervals * span, ramp * step) + first
+    else:
+        step, result = np.nan, ramp * span + first
+    if endpoint and num > 1:
+        result = np.where(index == num - 1, last, result)
+    result = np.moveaxis(result, 0, axis)
+    if dtype is not None:
+        result = (np.floor(result) if np.dtype(dtype).kind in "iu" else result).astype(dtype)
+    return (result, step) if retstep else result
+
+
+@implements(np.logspace)
+def logspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0, dtype: Any = None
+) -> Any:
+    return lift(np.power(base, linspace(start, stop, num, endpoint)), dtype)
+
+
+def diagonal_offsets(shape: Shape) -> Any:
+    """Column minus row."""
+    return Tracer(positions(shape, 1)) - Tracer(positions(shape, 0))
+
+
+@implements(np.eye, creates=True)
+def eye(
+    N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: Any = "C", *, device: Any = None
+) -> Any:
+    return (diagonal_offsets(as_shape((N, N if M is None else M))) == k).astype(dtype, order)
+
+
+@implements(np.identity, creates=True)
+def identity(n: Any, dtype: Any = None) -> Any:
+    return eye(n, dtype=dtype)
+
+
+@implements(np.tri, creates=True)
+def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
+    return (diagonal_offsets(as_shape((N, N if M is None else M))) <= k).astype(dtype)
+
+
+@implements(np.indices, creates=True)
+def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
+    shape = as_shape(dimensions)
+    grids = [graph.cast(positions(shape, axis), as_dtype(dtype)) for axis in range(len(shape))]
+    if sparse:
+        return tuple(map(Tracer, grids))
+    return array([Tracer(graph.broadcast_to(grid, shape)) for grid in grids], dtype)
+
+
+@implements(np.fromfunction, creates=True)
+def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
+    return function(*indices(shape, dtype), **kwargs)
+
+
+@implements(np.meshgrid)
+def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
+    if indexing not in ("xy", "ij"):
+        raise ValueError("Valid values for `indexing` are 'xy' and 'ij'.")
+    axes = list(range(len(xi)))
+    if indexing == "xy" and len(xi) > 1:
+        axes[:2] = 1, 0
+    grids: Any = [
+        as_array(x).reshape([-1 if other == axis else 1 for other in range(len(xi))])
+        for x, axis in zip(xi, axes, strict=True)
+    ]
+    if not sparse:
+        grids = np.broadcast_arrays(*grids)
+    return tuple(grid.copy() if copy else grid for grid in grids)
+
+
+@implements(np.ix_)
+def ix_(*args: Any) -> Any:
+    arrays = [as_array(x) for x in args]
+    if any(x.ndim != 1 for x in arrays):
+        raise ValueError("Cross index must be 1 dimensional")
+    picked = [x.nonzero()[0] if x.dtype == bool else x for x in arrays]
+    return meshgrid(*picked, copy=False, sparse=True, indexing="ij")

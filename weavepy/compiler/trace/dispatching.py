@@ -1,0 +1,125 @@
+"""Decides what a call of a NumPy function or an operator means during a trace."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from weavepy.compiler import graph
+from weavepy.compiler.trace import masked, ufunc_methods
+from weavepy.compiler.trace.constants import concrete
+from weavepy.compiler.trace.context import active_trace, current_trace
+from weavepy.compiler.trace.protocols import Traced
+from weavepy.compiler.trace.registry import CREATORS, IMPLEMENTATIONS
+from weavepy.compiler.trace.selection import holds_selection
+from weavepy.compiler.trace.tracer import Tracer, as_dtype, holds_arrays, is_supported, lift
+from weavepy.compiler.trace.ufuncs import call_ufunc, is_elementwise
+from weavepy.compiler.trace.weak import is_python_number, python_operator
+
+_SORTING = "Sort outside the fused function; min, max, argmin and argmax can be fused."
+_SHAPE_VARIES = "The shape of its result depends on the data: call it outside the fused function."
+_ADVICE = {
+    **dict.fromkeys(("sort", "argsort", "partition", "argpartition", "lexsort"), _SORTING),
+    **dict.fromkeys(("median", "percentile", "quantile", "nanmedian"), _SORTING),
+    **dict.fromkeys(("unique", "argwhere", "trim_zeros", "setdiff1d"), _SHAPE_VARIES),
+    "vectorize": "Write the function on whole arrays, with np.where for its branches.",
+}
+_DEFAULT_ADVICE = "Call it outside the fused function, and pass the result in."
+
+
+def dispatch(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Calls a NumPy function, ufunc, ufunc method or scalar type on values that may be traced."""
+    values = (*args, *kwargs.values())
+    has_arrays = holds_arrays(values)
+    if active_trace() is None and not _holds_traced(values):
+        return function(*args, **kwargs)
+    current_trace()
+    traced = _implementation(function)
+    if traced is None or not (has_arrays or function in CREATORS):
+        return _call_on_constants(function, args, kwargs)
+    if holds_selection(values):
+        return masked.call_on_selections(function, traced, args, kwargs)
+    return traced(*args, **kwargs)
+
+
+def operate(ufunc: np.ufunc, *operands: Any, in_place: bool = False) -> Tracer:
+    """A Python operator. The result may also be a selection, a pair or a Python number."""
+    result: Any
+    if all(type(x) is Tracer or type(x) in (bool, int, float) for x in operands):
+        if all(map(is_python_number, operands)):
+            result = python_operator(ufunc.__name__, operands)
+            return result  # type: ignore[no-any-return]
+        call: Any = call_ufunc if ufunc.signature is None else dispatch
+    elif any(x is None or isinstance(x, str) for x in operands) or _opts_out(operands):
+        return NotImplemented  # type: ignore[no-any-return]
+    else:
+        call = dispatch
+    if ufunc is np.power and type(operands[1]) is int and operands[1] == 2:
+        # NumPy's own short cut, which shows in the dtype of bool ** 2.
+        if not operands[0].scalar:
+            ufunc, operands = np.square, operands[:1]
+    result = call(ufunc, *operands, out=operands[0]) if in_place else call(ufunc, *operands)
+    return result  # type: ignore[no-any-return]
+
+
+def _opts_out(operands: tuple[Any, ...]) -> bool:
+    return any(getattr(type(x), "__array_ufunc__", True) is None for x in operands)
+
+
+def _holds_traced(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_holds_traced, value))
+    return isinstance(value, Traced)
+
+
+def _implementation(function: Any) -> Callable[..., Any] | None:
+    if function in IMPLEMENTATIONS:
+        return IMPLEMENTATIONS[function]
+    if isinstance(function, np.ufunc):
+        return functools.partial(call_ufunc, function) if is_elementwise(function) else None
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc) and is_elementwise(owner):
+        method = ufunc_methods.METHODS.get(function.__name__)
+        return method and functools.partial(method, owner)
+    if isinstance(function, type) and issubclass(function, np.number | np.bool_):
+        return functools.partial(_convert_scalar, function)
+    return None
+
+
+def _convert_scalar(scalar_type: type, value: Any) -> Tracer:
+    node = graph.cast(lift(value).node, as_dtype(scalar_type))
+    return Tracer(node, scalar=not node.shape)
+
+
+def _call_on_constants(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """NumPy itself can run whatever does not depend on the call's data."""
+    name = getattr(function, "__name__", type(function).__name__)
+    owner = getattr(function, "__self__", None)
+    prefix = owner.__name__ if isinstance(owner, np.ufunc) else getattr(function, "__module__", "")
+    what = f"{prefix}.{name}" if prefix else name
+
+    def value_of(argument: Any) -> Any:
+        if not holds_arrays(argument):
+            return argument
+        if isinstance(argument, list | tuple):
+            return (list if isinstance(argument, list) else tuple)(map(value_of, argument))
+        tracer = lift(argument)
+        value = concrete(tracer.node, what, _ADVICE.get(name, _DEFAULT_ADVICE))
+        return value.item() if tracer.weak else value[()] if tracer.scalar else value
+
+    return trace_constants(
+        function(*map(value_of, args), **{key: value_of(x) for key, x in kwargs.items()})
+    )
+
+
+def trace_constants(result: Any) -> Any:
+    """Arrays that NumPy made become tracers, so that traced values can be written to them."""
+    if type(result) is np.ndarray and is_supported(result.dtype):
+        return Tracer(graph.literal(result))
+    if isinstance(result, list | tuple) and holds_arrays(result):
+        items = map(trace_constants, result)
+        return getattr(type(result), "_make", type(result))(items)
+    return result

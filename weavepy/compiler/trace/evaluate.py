@@ -1,0 +1,122 @@
+"""Evaluates nodes with NumPy. Tracing uses it for constants whose value Python asks for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from weavepy.compiler.graph import Node, Op, topological_order
+
+Array = NDArray[Any]
+
+
+def evaluate(roots: Iterable[Node], parameters: Mapping[int, Any]) -> list[Array]:
+    """The values of `roots`, which may share memory with each other and with `parameters`."""
+    roots = list(roots)
+    values: dict[Node, Array] = {}
+    with np.errstate(all="ignore"):
+        for node in topological_order(roots):
+            if node.op is Op.PARAMETER:
+                value = parameters[node.attr]
+            else:
+                value = _RULES[node.op](node, *(values[source] for source in node.inputs))
+            values[node] = np.asarray(value).astype(node.dtype, copy=False)
+            assert values[node].shape == node.shape, node
+    return [values[root] for root in roots]
+
+
+def _power(base: Array, exponent: Array) -> Any:
+    # A Check reports negative integer exponents.
+    return np.power(base, np.maximum(exponent, 0) if exponent.dtype.kind == "i" else exponent)
+
+
+_OTHER_THAN_UFUNCS: dict[str, Callable[..., Any]] = {
+    "where": np.where,
+    "power": _power,
+    "erf": np.vectorize(math.erf, otypes=[np.float64]),
+    "expit": lambda x: np.exp(-np.logaddexp(0, -x.astype(np.longdouble))),
+    "modf_fraction": lambda x: np.modf(x)[0],
+    "frexp_mantissa": lambda x: np.frexp(x)[0],
+    "frexp_exponent": lambda x: np.frexp(x)[1],
+}
+
+
+def _map(node: Node, *operands: Array) -> Any:
+    if node.attr == "cast":
+        return operands[0]
+    if node.attr == "bitcast":
+        return operands[0].view(node.dtype)
+    return (_OTHER_THAN_UFUNCS.get(node.attr) or getattr(np, node.attr))(*operands)
+
+
+def _view(node: Node, source: Array) -> Any:
+    if node.size == 0:
+        return np.empty(node.shape, node.dtype)
+    origin, moves = node.attr
+    corner = source[(*(slice(start, None) for start in origin), ...)]
+    strides = [sum(m * s for m, s in zip(move, source.strides, strict=True)) for move in moves]
+    return np.lib.stride_tricks.as_strided(corner, node.shape, strides, writeable=False)
+
+
+def _place(node: Node, base: Array, value: Array) -> Any:
+    box = zip(*node.attr, value.shape, strict=True)
+    result = base.copy()
+    result[tuple(slice(start, start + n * step, step) for start, step, n in box)] = value
+    return result
+
+
+def _accumulator(node: Node) -> Any:
+    return np.float64 if node.dtype.kind == "f" else node.dtype
+
+
+def _reduce(node: Node, source: Array) -> Any:
+    combiner, axes = node.attr
+    return getattr(np, combiner).reduce(source, axes, _accumulator(node), keepdims=True)
+
+
+def _scan(node: Node, source: Array) -> Any:
+    combiner, axis = node.attr
+    return getattr(np, combiner).accumulate(source, axis, _accumulator(node))
+
+
+def _clamped(indices: Iterable[Array], source: Array) -> tuple[Array, ...]:
+    return tuple(np.clip(i, 0, n - 1) for i, n in zip(indices, source.shape, strict=False))
+
+
+def _scatter(node: Node, base: Array, values: Array, *indices: Array) -> Any:
+    result = base.copy()
+    flat = tuple(np.ravel(index) for index in _clamped(indices, base))
+    values = values.reshape(-1, *base.shape[len(indices) :])
+    if node.attr == "set":
+        result[flat] = values
+    else:
+        getattr(np, node.attr).at(result, flat, values)
+    return result
+
+
+def _contract(node: Node, left: Array, right: Array) -> Any:
+    batch, summed = node.attr
+    batches, depth = math.prod(left.shape[:batch]), math.prod(left.shape[left.ndim - summed :])
+    left, right = (x.astype(_accumulator(node)).reshape(batches, -1, depth) for x in (left, right))
+    return (left @ right.swapaxes(1, 2)).reshape(node.shape)
+
+
+_RULES: dict[Op, Callable[..., Any]] = {
+    Op.CONSTANT: lambda node: node.attr,
+    Op.LITERAL: lambda node: node.attr,
+    Op.IOTA: lambda node: np.arange(node.size),
+    Op.MAP: _map,
+    Op.VIEW: _view,
+    Op.RESHAPE: lambda node, source: source.reshape(node.shape),
+    Op.PLACE: _place,
+    Op.REDUCE: _reduce,
+    Op.SCAN: _scan,
+    Op.GATHER: lambda node, source, *indices: source[_clamped(indices, source)],
+    Op.SCATTER: _scatter,
+    Op.CONTRACT: _contract,
+    Op.MARK: lambda node, value, *others: value,
+}

@@ -1,0 +1,175 @@
+"""Reading and writing `a[key]`."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from weavepy.compiler import graph
+from weavepy.compiler.graph import Node, Op
+from weavepy.compiler.trace.arguments import fit
+from weavepy.compiler.trace.constants import check, concrete, is_constant
+from weavepy.compiler.trace.errors import unsupported
+from weavepy.compiler.trace.keys import Key, parse_key
+from weavepy.compiler.trace.registry import implements
+from weavepy.compiler.trace.selection import Selection
+from weavepy.compiler.trace.tracer import Tracer, lift, wrap
+from weavepy.compiler.trace.ufuncs import compare, select
+
+# An element of a constant array up to this size is read while tracing.
+_LARGEST_EVALUATED = 1 << 20
+
+
+@implements(operator.getitem)
+def getitem(array: Any, item: Any) -> Any:
+    if type(array) is Selection:
+        return _index_selection(array, item)
+    array = lift(array)
+    if array.weak:
+        raise TypeError(f"'{array.__class__.__name__}' object is not subscriptable")
+    key = parse_key(array.shape, item)
+    if not key.arrays:
+        if key.shape or key.has_ellipsis:
+            return array.alias(key.view)
+        return _element(key.view(array.node))
+    mask = key.mask
+    if mask is not None and (mask.ndim == 0 or not is_constant(mask)):
+        values = _to_position(key.view(array.node), mask.ndim, key.position)
+        return _selected(values, mask, key.position)
+    indices, selection = key.indices()
+    if all(type(index) is Tracer and index.scalar for index, _ in key.arrays):
+        row = array.alias(lambda node: graph.gather(key.view(node), indices))
+        return row if row.shape or key.has_ellipsis else wrap(row.node)
+    rank = indices[0].ndim
+    values = _to_position(graph.gather(key.view(array.node), indices), rank, key.position)
+    if selection is None:
+        return wrap(values)
+    leading = rank - selection.trailing - selection.mask.ndim
+    return _selected(values, selection.mask, key.position + leading)
+
+
+@implements(operator.setitem)
+def setitem(array: Any, item: Any, value: Any) -> None:
+    if type(array) is Selection:
+        array.coordinate = None
+        if type(item) is Selection and item.dtype == bool and array.ndim == item.ndim == 1:
+            array.values[array.align(item)] = value
+        else:
+            part = _index_selection(array, item)
+            array.values[_physical_key(array, item)[0]] = part.align(value)
+        return
+    array = lift(array)
+    array.require_writable()
+    key = parse_key(array.shape, item)
+    target = array.alias(key.view)
+    if not key.arrays:
+        target.write(fit(lift(value, array.dtype).node, key.shape))
+    elif (mask := key.mask) is not None:
+        _assign_under_mask(target, key, mask, value)
+    else:
+        scatter("set", target, key, value)
+
+
+def scatter(combiner: str, target: Tracer, key: Key, value: Any) -> None:
+    """Combines `value` into the elements of `target`, the key's view, that its arrays pick."""
+    indices, selection = key.indices()
+    index_shape, rest = indices[0].shape, target.shape[len(indices) :]
+    shape = rest[: key.position] + index_shape + rest[key.position :]
+    base = target.node
+    if selection is not None:
+        leading = len(index_shape) - selection.trailing - selection.mask.ndim
+        frame = Tracer(graph.full(shape, 0, bool))
+        value = Selection(frame, selection.mask, key.position + leading).align(value)
+        # What is not selected goes to a spare row.
+        spare = graph.full((1, *base.shape[1:]), 0, base.dtype)
+        indices[0] = select(selection.where.node, indices[0], base.shape[0])
+        base = graph.concatenate([base, spare], 0)
+    values = fit(lift(value, target.dtype).node, shape)
+    values = _from_position(values, len(index_shape), key.position)
+    result = graph.scatter(combiner, base, indices, values)
+    target.write(graph.strided_slice(result, [0] * target.ndim, target.shape))
+
+
+def _assign_under_mask(target: Tracer, key: Key, mask: Node, value: Any) -> None:
+    old = Selection(Tracer(_to_position(target.node, mask.ndim, key.position)), mask, key.position)
+    if type(value) is not Selection:
+        value = lift(value, target.dtype)
+        axis = value.ndim - old.trailing - 1
+        if axis >= 0 and value.shape[axis] != 1:
+            if is_constant(mask):
+                return scatter("set", target, key, value)
+            value = _spread(value, axis, old)
+    new = fit(lift(old.align(value), target.dtype).node, old.values.shape)
+    merged = select(old.where.node, new, old.values.node)
+    target.write(_from_position(merged, mask.ndim, key.position))
+
+
+def _spread(values: Tracer, axis: int, selection: Selection) -> Selection:
+    """Deals the entries along an axis of `values` to the selected places, in order."""
+    mask, count = selection.mask, values.shape[axis]
+    message = f"cannot assign {count} input values to a different number of masked places"
+    check(compare("not_equal", selection.count.node, count), ValueError, message)
+    taken = graph.scan("add", graph.cast(graph.reshape(mask, (mask.size,)), np.int64), 0)
+    index = graph.elementwise("subtract", taken, graph.constant(1, np.int64))
+    rows = graph.gather(_from_position(values.node, 1, axis), [graph.reshape(index, mask.shape)])
+    return Selection(Tracer(_to_position(rows, mask.ndim, axis)), mask, axis)
+
+
+def _selected(values: Node, mask: Node, axis: int) -> Selection:
+    selection = Selection(Tracer(values), mask, axis)
+    # Replacing what is not selected keeps its infinities and NaNs out of gradients.
+    return selection.like(selection.filled(1)) if values.dtype.kind == "f" else selection
+
+
+def _element(node: Node) -> Any:
+    """A real NumPy scalar if it is known, since those also serve as keys, counts and so on."""
+    source = node.inputs[0] if node.op is Op.VIEW else node
+    if math.prod(source.shape) > _LARGEST_EVALUATED or not is_constant(source):
+        return wrap(node)
+    return concrete(source, "An element")[() if source is node else node.attr.origin]
+
+
+def _to_position(node: Node, count: int, position: int) -> Node:
+    """Moves the first `count` axes behind the `position` axes that follow them."""
+    end = count + position
+    return graph.transpose(node, [*range(count, end), *range(count), *range(end, node.ndim)])
+
+
+def _from_position(node: Node, count: int, position: int) -> Node:
+    return _to_position(node, position, count)
+
+
+def _index_selection(selection: Selection, item: Any) -> Any:
+    if type(item) is Selection and item.dtype == bool and item.ndim == 1 and selection.axis == 0:
+        same_rows = Selection(Tracer(selection.mask), selection.mask, 0)
+        mask = graph.elementwise("logical_and", selection.mask, same_rows.align(item).node)
+        return _selected(selection.values.node, mask, 0)
+    key, axis = _physical_key(selection, item)
+    part = Selection(selection.values, selection.mask, selection.axis)
+    part.values, part.axis = selection.values[key], axis  # A view, as in NumPy.
+    return part
+
+
+def _physical_key(selection: Selection, item: Any) -> tuple[tuple[Any, ...], int]:
+    """A key of integers and slices that leaves the selected axis whole, and where that ends up."""
+    items = list(item) if isinstance(item, tuple) else [item]
+    if not any(x is ... for x in items):
+        items.append(...)
+    missing = selection.ndim - sum(x is not None and x is not ... for x in items)
+    if missing < 0:
+        raise IndexError(f"too many indices for array: array is {selection.ndim}-dimensional")
+    at = next(place for place, x in enumerate(items) if x is ...)
+    items[at : at + 1] = [slice(None)] * missing
+    place = [place for place, x in enumerate(items) if x is not None][selection.axis]
+    basic = all(x is None or type(x) is slice or isinstance(x, int) for x in items)
+    if not basic or type(items[place]) is not slice or items[place] != slice(None):
+        raise unsupported(
+            "Indexing along the selected axis of `a[mask]`",
+            "For the first match, write a[np.argmax(mask)].",
+        )
+    axis = sum(not isinstance(x, int) for x in items[:place])
+    items[place : place + 1] = [slice(None)] * selection.mask.ndim
+    return (*items, ...), axis

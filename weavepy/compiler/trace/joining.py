@@ -1,0 +1,300 @@
+"""Arrays made of copies of others: concatenation, repetition and padding."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from weavepy.compiler import graph
+from weavepy.compiler.trace.arguments import (
+    as_array,
+    as_axis,
+    as_ints,
+    as_shape,
+    deliver,
+    require_cast,
+    result_type,
+    static,
+)
+from weavepy.compiler.trace.errors import unsupported, user_line
+from weavepy.compiler.trace.registry import implements
+from weavepy.compiler.trace.shapes import along
+from weavepy.compiler.trace.tessellation import tessellate
+from weavepy.compiler.trace.tracer import Tracer, as_dtype, holds_arrays, lift
+
+
+@implements(np.concatenate)
+def concatenate(
+    arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+) -> Any:
+    items = list(arrays)
+    if not items:
+        raise ValueError("need at least one array to concatenate")
+    if dtype is None:
+        dtype = result_type(*items) if out is None else lift(out).dtype
+    parts = [lift(item) for item in items]
+    for item, part in zip(items, parts, strict=True):
+        if not part.weak and type(item) is not int:
+            require_cast(part.dtype, as_dtype(dtype), casting)
+    nodes = [graph.cast(part.node, as_dtype(dtype)) for part in parts]
+    if axis is None:
+        nodes, axis = [graph.reshape(node, (node.size,)) for node in nodes], 0
+    if any(node.ndim == 0 for node in nodes):
+        raise ValueError("zero-dimensional arrays cannot be concatenated" + user_line())
+    axis = as_axis(axis, nodes[0].ndim)
+    if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in nodes}) > 1:
+        shapes = ", ".join(str(node.shape) for node in nodes)
+        raise ValueError(f"shapes {shapes} differ on other axes than {axis}{user_line()}")
+    return deliver(Tracer(graph.concatenate(nodes, axis)), out)
+
+
+@implements(np.stack)
+def stack(arrays: Any, axis: Any = 0, out: Any = None, **options: Any) -> Any:
+    parts = [as_array(x) for x in arrays]
+    if len({part.shape for part in parts}) > 1:
+        raise ValueError("all input arrays must have the same shape" + user_line())
+    return concatenate([np.expand_dims(part, axis) for part in parts], axis, out, **options)
+
+
+@implements(np.hstack)
+def hstack(tup: Any, **options: Any) -> Any:
+    parts = [np.atleast_1d(as_array(x)) for x in tup]
+    return concatenate(parts, int(bool(parts) and parts[0].ndim > 1), **options)
+
+
+@implements(np.vstack)
+def vstack(tup: Any, **options: Any) -> Any:
+    return concatenate([np.atleast_2d(as_array(x)) for x in tup], 0, **options)
+
+
+@implements(np.dstack)
+def dstack(tup: Any) -> Any:
+    return concatenate([np.atleast_3d(as_array(x)) for x in tup], 2)
+
+
+@implements(np.column_stack)
+def column_stack(tup: Any) -> Any:
+    return concatenate([x if x.ndim > 1 else x.reshape(x.size, 1) for x in map(as_array, tup)], 1)
+
+
+@implements(np.block)
+def block(arrays: Any) -> Any:
+    def depth(item: Any) -> int:
+        if not isinstance(item, list):
+            return 0
+        depths = set(map(depth, item))
+        if len(depths) != 1:
+            raise ValueError("the lists of np.block must be non-empty and equally deep")
+        return 1 + depths.pop()
+
+    def rank(item: Any) -> int:
+        return max(map(rank, item)) if isinstance(item, list) else lift(item).ndim
+
+    def join(item: Any, level: int) -> Any:
+        if level == 0:
+            return as_array(item)[(*[None] * (ndim - rank(item)), ...)].copy()
+        return concatenate([join(part, level - 1) for part in item], -level)
+
+    ndim = max(depth(arrays), rank(arrays))
+    return join(arrays, depth(arrays))
+
+
+@implements(np.append)
+def append(arr: Any, values: Any, axis: Any = None) -> Any:
+    return concatenate([as_array(arr), as_array(values)], axis)
+
+
+def _flat_or_along(a: Any, axis: Any) -> tuple[Any, int]:
+    a = as_array(a)
+    return (a.ravel(), 0) if axis is None or a.ndim == 0 else (a, as_axis(axis, a.ndim))
+
+
+def take_known(a: Any, order: Any, axis: int) -> Any:
+    """Picks by concrete indices: with slices if they form a few runs, so that it still fuses."""
+    order = np.asarray(order, np.int64)
+    cuts = np.flatnonzero(np.diff(order) != 1) + 1
+    if order.size == 0 or len(cuts) >= _MOST_SLICES:
+        return a[along(axis, Tracer(graph.literal(order)))]
+    runs = np.split(order, cuts)
+    return concatenate([a[along(axis, slice(run[0], run[-1] + 1))] for run in runs], axis)
+
+
+_MOST_SLICES = 4
+
+
+@implements(np.delete)
+def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
+    arr, axis = _flat_or_along(arr, axis)
+    return take_known(arr, np.delete(np.arange(arr.shape[axis]), static(obj, "A position")), axis)
+
+
+@implements(np.insert)
+def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
+    arr, axis = _flat_or_along(arr, axis)
+    extent, where = arr.shape[axis], static(obj, "A position")
+    where = np.arange(*where.indices(extent)) if isinstance(where, slice) else np.asarray(where)
+    new = lift(values, arr.dtype)
+    new = new[(*[None] * (arr.ndim - new.ndim), ...)]
+    if where.ndim == 0:
+        new = np.moveaxis(new, 0, axis)
+    count = new.shape[axis] if where.size == 1 else where.size
+    new = np.broadcast_to(new, (*arr.shape[:axis], count, *arr.shape[axis + 1 :]))
+    order = np.insert(np.arange(extent), where, np.arange(extent, extent + count))
+    return take_known(concatenate([arr, new], axis), order, axis)
+
+
+@implements(np.tile)
+def tile(A: Any, reps: Any) -> Any:
+    array, reps = as_array(A), as_shape(reps)
+    shape = (1,) * (len(reps) - array.ndim) + array.shape
+    reps = (1,) * (array.ndim - len(reps)) + reps
+    return tessellate(array, tuple(map(operator.mul, shape, reps)))
+
+
+@implements(np.resize)
+def resize(a: Any, new_shape: Any) -> Any:
+    flat, shape = as_array(a).ravel(), as_shape(new_shape)
+    if flat.size == 0:
+        return Tracer(graph.full(shape, 0, flat.dtype))
+    return tessellate(flat, (math.prod(shape),)).reshape(shape)
+
+
+@implements(np.repeat)
+def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
+    a, axis = _flat_or_along(a, axis)
+    counts = as_ints(repeats, "A count of np.repeat")
+    if len(counts) != 1:
+        return take_known(a, np.repeat(np.arange(a.shape[axis]), counts), axis)
+    before, extent, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
+    spaced = graph.expand_dims(a.node, [axis + 1])
+    copies = graph.broadcast_to(spaced, as_shape((*before, extent, *counts, *after)))
+    return Tracer(graph.reshape(copies, (*before, extent * counts[0], *after)))
+
+
+@implements(np.roll)
+def roll(a: Any, shift: Any, axis: Any = None) -> Any:
+    a = as_array(a)
+    if axis is None:
+        return roll(a.ravel(), shift, 0).reshape(a.shape)
+    shifts = [0] * a.ndim
+    for amount, along_axis in np.broadcast(as_ints(shift, "A shift"), as_ints(axis, "An axis")):
+        shifts[as_axis(along_axis, a.ndim)] += int(amount)
+    for axis, amount in enumerate(shifts):
+        if a.size and (cut := -amount % a.shape[axis]):
+            a = concatenate([a[along(axis, slice(cut, None))], a[along(axis, slice(cut))]], axis)
+    return Tracer(a.node)
+
+
+_PAD_STATISTICS = {"maximum": np.max, "minimum": np.min, "mean": np.mean}
+_PAD_OPTIONS = {"constant": "constant_values", "reflect": "reflect_type"}
+_PAD_OPTIONS |= {"symmetric": "reflect_type", **dict.fromkeys(_PAD_STATISTICS, "stat_length")}
+
+
+@implements(np.pad)
+def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Any:
+    result: Any = Tracer(as_array(array).node)
+    if extra := set(kwargs) - {_PAD_OPTIONS.get(mode)}:
+        raise ValueError(f"unsupported keyword arguments for mode '{mode}': {extra}")
+    known = mode in (*_PAD_OPTIONS, "edge", "wrap", "empty")
+    if not known or kwargs.get("reflect_type", "even") != "even" or kwargs.get("stat_length"):
+        raise unsupported(
+            f"np.pad with mode={mode!r} and {list(kwargs) or 'no options'}",
+            "constant, edge, reflect, symmetric, wrap, maximum, minimum and mean can be.",
+        )
+    widths = _pad_widths(pad_width, result.ndim)
+    fills = np.broadcast_to(lift(kwargs.get("constant_values", 0), result.dtype), widths.shape)
+    for axis, (before, after) in enumerate(widths.tolist()):
+        if not before and not after:
+            continue
+        if mode in ("constant", "empty"):
+            sides = [fills[axis, 0], fills[axis, 1]]
+        elif result.shape[axis] == 0:
+            raise ValueError(f"can't extend empty axis {axis} using mode '{mode}'")
+        elif mode in _PAD_STATISTICS:
+            value = _PAD_STATISTICS[mode](result, axis, keepdims=True)
+            sides = [value.round() if mode == "mean" and result.dtype.kind in "iu" else value] * 2
+        else:
+            sides = _borders(result, axis, before, after, mode)
+        left, right = (
+            np.broadcast_to(lift(side), (*result.shape[:axis], n, *result.shape[axis + 1 :]))
+            for side, n in zip(sides, (before, after), strict=True)
+        )
+        result = concatenate([left, result, right], axis, dtype=result.dtype, casting="unsafe")
+    return result
+
+
+def _pad_widths(pad_width: Any, ndim: int) -> Any:
+    if isinstance(pad_width, dict):
+        by_axis = {as_axis(axis, ndim): width for axis, width in pad_width.items()}
+        pad_width = [np.broadcast_to(by_axis.get(axis, 0), 2).tolist() for axis in range(ndim)]
+    widths = np.asarray(static(pad_width, "A width of np.pad"))
+    if widths.dtype.kind not in "iu":
+        raise TypeError("`pad_width` must be of integral type.")
+    if (widths < 0).any():
+        raise ValueError("index can't contain negative values")
+    return np.broadcast_to(widths, (ndim, 2))
+
+
+def _borders(a: Any, axis: int, before: int, after: int, mode: str) -> list[Any]:
+    extent = a.shape[axis]
+    if mode == "edge" or extent == 1:
+        return [a[along(axis, slice(1))], a[along(axis, slice(-1, None))]]
+    if max(before, after) >= extent:
+        order = np.pad(np.arange(extent), (before, after), mode)  # type: ignore[call-overload]
+        return [take_known(a, part, axis) for part in (order[:before], order[before + extent :])]
+    if mode == "wrap":
+        return [a[along(axis, slice(extent - before, None))], a[along(axis, slice(after))]]
+    skip = int(mode == "reflect")
+    parts = slice(skip, skip + before), slice(extent - skip - after, extent - skip)
+    return [np.flip(a[along(axis, part)], axis) for part in parts]
+
+
+class Concatenator:
+    """np.r_ and np.c_."""
+
+    def __init__(self, original: Any) -> None:
+        self.original = original
+
+    def __getitem__(self, key: Any) -> Any:
+        items = key if isinstance(key, tuple) else (key,)
+        if not holds_arrays(items):
+            return Tracer(graph.literal(self.original[key]))
+        if any(isinstance(item, str) for item in items):
+            raise unsupported("A string directive in np.r_ or np.c_", "Use np.concatenate.")
+        items = tuple(self[item].ravel() if isinstance(item, slice) else item for item in items)
+        dtype = result_type(*items)
+        parts = [lift(item, dtype) for item in items]
+        if self.original is np.r_:
+            return concatenate([np.atleast_1d(part) for part in parts])
+        return concatenate([x if x.ndim > 1 else x.reshape(x.size, 1) for x in parts], -1)
+
+
+class Grid:
+    """np.mgrid and np.ogrid."""
+
+    def __init__(self, sparse: bool) -> None:
+        self.sparse = sparse
+
+    def __getitem__(self, key: Any) -> Any:
+        def line(item: slice) -> Any:
+            bounds = static((item.start, item.stop, item.step), "A bound of a grid")
+            return Tracer(graph.literal(np.mgrid[slice(*bounds)]))
+
+        if isinstance(key, slice):
+            return line(key)
+        lines = [line(item) for item in key]
+        dtype = result_type(*lines)
+        grids = np.meshgrid(*(x.astype(dtype) for x in lines), sparse=self.sparse, indexing="ij")
+        return grids if self.sparse else stack(grids)
+
+
+# Stand-ins for NumPy's objects that are indexed rather than called, by name.
+INDEX_TRICKS: dict[str, Any] = {
+    "r_": Concatenator(np.r_),
+    "c_": Concatenator(np.c_),
+    "mgrid": Grid(sparse=False),
+    "ogrid": Grid(sparse=True),
+}

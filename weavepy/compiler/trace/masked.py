@@ -1,0 +1,247 @@
+"""NumPy's functions on selections, in terms of whole arrays and `where`."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from weavepy.compiler import graph
+from weavepy.compiler.graph.build import identity_of
+from weavepy.compiler.trace.arguments import MISSING, as_axes, deliver
+from weavepy.compiler.trace.constants import check
+from weavepy.compiler.trace.errors import unsupported
+from weavepy.compiler.trace.lookup import count_bins
+from weavepy.compiler.trace.reductions import first_extreme
+from weavepy.compiler.trace.selection import Selection, first_selection
+from weavepy.compiler.trace.tracer import Tracer, holds_arrays, lift, wrap
+
+_ELEMENTWISE: set[Any] = {
+    *(np.where, np.select, np.clip, np.round, np.around, np.fix, np.nan_to_num, np.isclose),
+    *(np.isposinf, np.isneginf, np.real, np.imag, np.sinc, np.copy, np.astype),
+    *(np.zeros_like, np.ones_like, np.empty_like, np.full_like, np.ndarray.astype, np.ndarray.copy),
+}
+# Elementwise in one argument, with its position and name. The others are tables.
+_ELEMENTWISE_IN: dict[Any, tuple[int, str]] = {
+    np.polyval: (1, "x"),
+    np.interp: (0, "x"),
+    np.digitize: (0, "x"),
+    np.searchsorted: (1, "v"),
+    np.isin: (0, "element"),
+    np.array: (0, "object"),
+    np.asarray: (0, "a"),
+    np.asanyarray: (0, "a"),
+}
+_WITH_IDENTITY: set[Any] = {
+    *(np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all),
+    *(np.nansum, np.nanprod, np.nanmean, np.nanvar, np.nanstd),
+}
+_EXTREMES: dict[Any, str] = {
+    **dict.fromkeys((np.min, np.amin, np.minimum.reduce), "minimum"),
+    **dict.fromkeys((np.max, np.amax, np.maximum.reduce), "maximum"),
+    **dict.fromkeys((np.nanmin, np.fmin.reduce), "fmin"),
+    **dict.fromkeys((np.nanmax, np.fmax.reduce), "fmax"),
+}
+
+
+def call_on_selections(
+    function: Any, traced: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    selection = first_selection((*args, *kwargs.values()))
+    assert selection is not None
+    if function in _SPECIAL:
+        return _SPECIAL[function](*args, **kwargs)
+    is_ufunc = isinstance(function, np.ufunc) and function.signature is None
+    is_dtype = isinstance(function, type) and issubclass(function, np.generic)
+    if function is np.where and len(args) == 1:
+        return traced(*args)
+    if is_ufunc or is_dtype or function in _ELEMENTWISE:
+        return _elementwise(function, traced, selection, args, kwargs)
+    if function in _ELEMENTWISE_IN:
+        position, name = _ELEMENTWISE_IN[function]
+        if kwargs.get(name) is selection:
+            return selection.like(traced(*args, **{**kwargs, name: selection.values}))
+        if len(args) > position and args[position] is selection:
+            values = traced(*args[:position], selection.values, *args[position + 1 :], **kwargs)
+            return selection if values is selection.values else selection.like(values)
+    if function in _WITH_IDENTITY or function in _EXTREMES or function.__name__ == "reduce":
+        return _reduce(function, traced, args, kwargs)
+    if function is np.allclose or function.__name__ == "at":
+        return traced(*args, **kwargs)
+    raise unsupported(
+        f"np.{function.__name__} of a selection `a[mask]`, whose length depends on the data,",
+        "Apply it before selecting, or write np.where(mask, a, fill) to keep the full shape.",
+    )
+
+
+def _elementwise(
+    function: Any, traced: Any, selection: Selection, args: Any, kwargs: dict[str, Any]
+) -> Any:
+    owners: dict[int, Selection] = {}
+
+    def unwrap(value: Any) -> Any:
+        if type(value) is Selection:
+            owners[id(value.values)] = value
+        elif first_selection(value) is not None or (function is np.select and type(value) is list):
+            return type(value)(map(unwrap, value))
+        return selection.align(value) if holds_arrays(value) or type(value) is list else value
+
+    def rewrap(values: Tracer) -> Selection:
+        if id(values) not in owners:
+            return selection.like(values)
+        owners[id(values)].coordinate = None  # It may have been written to.
+        return owners[id(values)]
+
+    options = {name: unwrap(value) for name, value in kwargs.items()}
+    if function is np.power:  # Exponents that are not selected may be negative.
+        options["where"] = selection.where & options.get("where", True)
+    result = traced(*map(unwrap, args), **options)
+    return tuple(map(rewrap, result)) if isinstance(result, tuple) else rewrap(result)
+
+
+def _reduce(function: Any, traced: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    bound = inspect.signature(traced).bind(*args, **kwargs)
+    bound.apply_defaults()
+    options = dict(bound.arguments)
+    selection = options.pop(next(iter(options)))
+    if type(selection) is not Selection:
+        return lift(first_selection(list(options.values())))
+    axes = as_axes(options["axis"], selection.ndim)
+    out, options["out"] = options["out"], None
+    keepdims = options["keepdims"] is not MISSING and options["keepdims"]
+    options.update(axis=selection.physical_axes(axes), keepdims=keepdims)
+    if options["where"] is not True and options["where"] is not MISSING:
+        options["where"] = selection.align(options["where"])
+    if selection.axis not in axes:
+        before = 0 if keepdims else sum(axis < selection.axis for axis in axes)
+        values = traced(selection.values, **options)
+        return Selection(values, selection.mask, selection.axis - before)
+
+    options["where"] = selection.where & (options["where"] is MISSING or options["where"])
+    if function in _EXTREMES and options["initial"] is MISSING:
+        name = _EXTREMES[function]
+        _require_any(selection, f"zero-size array to reduction operation {name} with no identity")
+        combiner = {"fmin": "minimum", "fmax": "maximum"}.get(name, name)
+        skips_nans = name != combiner and selection.dtype.kind == "f"
+        options["initial"] = np.nan if skips_nans else identity_of(combiner, selection.dtype)
+    result = traced(selection.values, **options)
+    if keepdims:
+        end = selection.axis + selection.mask.ndim
+        result = result.reshape((*result.shape[: selection.axis], 1, *result.shape[end:]))
+    return deliver(result, out, "unsafe")
+
+
+def _require_any(selection: Selection, message: str) -> None:
+    check((~Tracer(selection.mask).any()).node, ValueError, f"{message}: the mask selects nothing")
+
+
+def _flat(a: Any) -> Selection:
+    """The selection's elements in C order, along one axis."""
+    if type(a) is not Selection:
+        raise unsupported("Combining a selection `a[mask]` with a whole array", "Select from both.")
+    if a.ndim == 1:
+        return a
+    return Selection(a.values, graph.broadcast_to(a.where.node, a.values.shape), 0)
+
+
+def _vector(a: Any, what: str) -> Selection:
+    if np.ndim(a) != 1:
+        raise unsupported(f"{what} of a selection with {np.ndim(a)} axes", "Ravel it first.")
+    return _flat(a)
+
+
+def _position(largest: bool) -> Callable[..., Any]:
+    def position(a: Selection, axis: Any = None) -> Any:
+        if axis is not None and (axes := as_axes(axis, a.ndim)) != (a.axis,):
+            found = (np.argmax if largest else np.argmin)(a.values, *a.physical_axes(axes))
+            return Selection(lift(found), a.mask, a.axis - (axes[0] < a.axis))
+        a = _flat(a) if axis is None else _vector(a, "An argmin or argmax along the mask")
+        _require_any(a, "attempt to get argmin or argmax of an empty sequence")
+        found = first_extreme(a.values, tuple(range(a.values.ndim)), largest, a.where)
+        index = Tracer(graph.reshape(graph.iota(a.mask.size), a.mask.shape))
+        return (a.where & (index < found)).sum()
+
+    return position
+
+
+def _running(function: Any, identity: int) -> Callable[..., Any]:
+    def running(a: Selection, axis: Any = None, dtype: Any = None) -> Any:
+        a = _flat(a) if axis is None else _vector(a, f"np.{function.__name__} along an axis")
+        return a.like(function(a.filled(identity), dtype=dtype).reshape(a.mask.shape))
+
+    return running
+
+
+def _average(a: Any, axis: Any = None, weights: Any = None) -> Any:
+    if weights is None:
+        return a.mean(axis)
+    if weights.ndim == 1 and a.ndim > 1:
+        weights = weights[(..., *[None] * (a.ndim - 1 - as_axes(axis, a.ndim)[0]))]
+    dtype = np.result_type(a.dtype, weights.dtype, *([float] if a.dtype.kind != "f" else []))
+    total = weights.sum(axis, dtype)
+    check(lift(np.any(total == 0)).node, ZeroDivisionError, "Weights sum to zero")
+    return np.multiply(a, weights, dtype=dtype).sum(axis) / total
+
+
+def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    x = x if x.dtype.kind == "f" else x.astype(np.float64)
+    if ord is not None and len(as_axes(axis, x.ndim)) != 1:
+        raise unsupported("A matrix norm of a selection")
+    if ord is None or ord == 2:
+        return np.sqrt((x * x).sum(axis, keepdims=keepdims))
+    if ord == np.inf:
+        return abs(x).max(axis, keepdims=keepdims, initial=0)
+    if ord == -np.inf:
+        return abs(x).min(axis, keepdims=keepdims)
+    if ord == 0:
+        return (x != 0).sum(axis, x.dtype, keepdims=keepdims)
+    return (abs(x) ** ord).sum(axis, keepdims=keepdims) ** (1 / ord)
+
+
+def _dot(a: Any, b: Any) -> Any:
+    if np.ndim(a) == np.ndim(b) == 1:
+        products = a * b
+        return products.sum(dtype=products.dtype)
+    if type(a) is Selection and type(b) is not Selection and a.trailing and np.ndim(b) in (1, 2):
+        return Selection(a.values @ b, a.mask, a.axis)
+    raise unsupported("This product of a selection `a[mask]`", "Zero the other rows with np.where.")
+
+
+def _bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
+    index = _vector(x, "np.bincount")
+    weights = None if weights is None else index.align(weights)
+    return count_bins(index.values, weights, minlength, index.where)
+
+
+def _ptp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
+
+
+def _count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    return (a != 0).sum(axis, keepdims=keepdims)
+
+
+def _size(a: Any, axis: Any = None) -> Any:
+    return wrap(a.size.node) if axis is None else a.shape[axis]
+
+
+_SPECIAL: dict[Any, Callable[..., Any]] = {
+    np.ndim: lambda a: a.ndim,
+    np.shape: lambda a: a.shape,
+    np.size: _size,
+    np.ravel: _flat,
+    np.ndarray.flatten: lambda a: _flat(a).copy(),
+    np.argmin: _position(largest=False),
+    np.argmax: _position(largest=True),
+    np.cumsum: _running(np.cumsum, 0),
+    np.cumprod: _running(np.cumprod, 1),
+    np.average: _average,
+    np.linalg.norm: _norm,
+    np.dot: _dot,
+    np.matmul: _dot,
+    np.bincount: _bincount,
+    np.ptp: _ptp,
+    np.count_nonzero: _count_nonzero,
+}

@@ -1,0 +1,223 @@
+"""Elementwise functions that are not ufuncs."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from weavepy.compiler import graph
+from weavepy.compiler.trace.arguments import (
+    MISSING,
+    as_array,
+    broadcast_shapes,
+    deliver,
+    result_like,
+    result_type,
+)
+from weavepy.compiler.trace.constants import check
+from weavepy.compiler.trace.creation import full_like
+from weavepy.compiler.trace.keys import nonzero
+from weavepy.compiler.trace.registry import implements
+from weavepy.compiler.trace.tracer import Tracer, as_dtype, holds_arrays, lift, wrap
+from weavepy.compiler.trace.ufuncs import call_ufunc, select
+
+
+@implements(np.where)
+def where(condition: Any, x: Any = MISSING, y: Any = MISSING, /) -> Any:
+    if x is MISSING and y is MISSING:
+        return nonzero(as_array(condition))
+    if x is MISSING or y is MISSING:
+        raise ValueError("either both or neither of x and y should be given")
+    dtype = as_dtype(result_type(x, y))
+    mask, chosen, other = operands = [lift(condition), lift(x), lift(y)]
+    broadcast_shapes(*(operand.shape for operand in operands))
+    node = select(
+        graph.cast(mask.node, bool), graph.cast(chosen.node, dtype), graph.cast(other.node, dtype)
+    )
+    return result_like(node, operands) if node.shape else Tracer(node)
+
+
+@implements(np.select)
+def select_first(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    conditions, choices = [as_array(x) for x in condlist], list(choicelist)
+    if len(conditions) != len(choices) or not choices:
+        raise ValueError("np.select needs as many cases as conditions, and at least one")
+    if any(condition.dtype != bool for condition in conditions):
+        raise TypeError("invalid entry in condlist: should be boolean ndarray")
+    dtype = result_type(*choices, default)
+    result = lift(lift(default), dtype)
+    for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
+        result = where(condition, lift(lift(choice), dtype), result)
+    return result
+
+
+@implements(np.piecewise)
+def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+    x = as_array(x)
+    single = not isinstance(condlist, list | tuple) and lift(condlist).ndim == x.ndim
+    conditions = [lift(c, bool) for c in ([condlist] if single else condlist)]
+    if len(funclist) == len(conditions) + 1:
+        conditions.append(~lift(conditions).any(axis=0))
+    if len(funclist) != len(conditions):
+        raise ValueError("np.piecewise needs as many functions as conditions, or one more")
+    result = full_like(x, 0)
+    for condition, function in zip(conditions, funclist, strict=True):
+        result[condition] = function(x[condition], *args, **kw) if callable(function) else function
+    return result
+
+
+@implements(np.choose)
+def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
+    index: Any = as_array(a).astype(np.int64, casting="safe")
+    options = list(choices if isinstance(choices, list | tuple) else lift(choices))
+    count = len(options)
+    if mode == "raise":
+        check(((index < 0) | (index >= count)).node, ValueError, "invalid entry in choice array")
+    index = index % count if mode == "wrap" else index.clip(0, count - 1)
+    result = select_first([index == k for k in range(count)], options, options[0])
+    return deliver(wrap(result.node), out, "unsafe")
+
+
+@implements(np.clip)
+def clip(
+    a: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+    **kwargs: Any,
+) -> Any:
+    a = as_array(a)
+    low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
+    if a.dtype.kind in "iu":
+        # Python ints beyond the dtype's range are no bound at all.
+        limits = np.iinfo(a.dtype)
+        low = None if type(low) is int and low <= limits.min else low
+        high = None if type(high) is int and high >= limits.max else high
+    if low is None and high is None:
+        return call_ufunc(np.positive, a, out=out, **kwargs)
+    if high is None:
+        return call_ufunc(np.maximum, a, low, out=out, **kwargs)
+    if low is not None:
+        a = call_ufunc(np.maximum, lift(a, result_type(a, low, high)), low)
+    return call_ufunc(np.minimum, a, high, out=out, **kwargs)
+
+
+@implements(np.round, np.around)
+def round_to(a: Any, decimals: Any = 0, out: Any = None) -> Any:
+    a, decimals = as_array(a), operator.index(decimals)
+    if a.dtype.kind in "iu" and decimals >= 0:
+        return deliver(wrap(a.node), out)
+    if decimals == 0:
+        return call_ufunc(np.rint, a, out=out)
+    scale = 10.0 ** abs(decimals) if abs(decimals) <= 308 else np.inf
+    result = np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
+    return deliver(lift(result, a.dtype), out)
+
+
+@implements(np.fix)
+def fix(x: Any, out: Any = None) -> Any:
+    return call_ufunc(np.trunc, x, out=out)
+
+
+@implements(np.nan_to_num)
+def nan_to_num(
+    x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    x = result = as_array(x)
+    if x.dtype.kind == "f":
+        limits = np.finfo(x.dtype)
+        replacements = (
+            (np.isnan(x), nan),
+            (x == np.inf, limits.max if posinf is None else posinf),
+            (x == -np.inf, limits.min if neginf is None else neginf),
+        )
+        for found, value in replacements:
+            result = where(found, lift(value, x.dtype), result)
+    return deliver(result_like(result.node, [x]), None if copy or x.scalar else x)
+
+
+@implements(np.isclose)
+def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any = False) -> Any:
+    a = a if type(a) in (int, float) else lift(a)
+    b = lift(float(b) if type(b) is int else b)
+    b = b if b.dtype.kind == "f" else b.astype(np.float64)
+    close = np.less_equal(abs(a - b), atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
+    return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
+
+
+@implements(np.allclose)
+def allclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any = False) -> Any:
+    return np.isclose(_traced(a), _traced(b), rtol, atol, equal_nan).all()
+
+
+def _traced(value: Any) -> Any:
+    return lift(value) if holds_arrays(value) and not hasattr(value, "ndim") else value
+
+
+@implements(np.array_equal)
+def array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
+    a, b = as_array(a1), as_array(a2)
+    if a.shape != b.shape:
+        return False
+    return ((a == b) | (np.isnan(a) & np.isnan(b)) if equal_nan else a == b).all()
+
+
+@implements(np.isposinf)
+def isposinf(x: Any, out: Any = None) -> Any:
+    return call_ufunc(np.equal, x, np.inf, out=out)
+
+
+@implements(np.isneginf)
+def isneginf(x: Any, out: Any = None) -> Any:
+    return call_ufunc(np.equal, x, -np.inf, out=out)
+
+
+@implements(np.real)
+def real(val: Any) -> Any:
+    return lift(val)
+
+
+@implements(np.imag)
+def imag(val: Any) -> Any:
+    val = lift(val)
+    zeros = graph.full(val.shape, 0, val.dtype)
+    return Tracer(zeros, scalar=val.scalar, read_only="it is the imaginary part of a real array")
+
+
+@implements(np.isreal)
+def isreal(x: Any) -> Any:
+    return wrap(graph.full(lift(x).shape, True, bool))
+
+
+@implements(np.iscomplex)
+def iscomplex(x: Any) -> Any:
+    return ~isreal(x)
+
+
+@implements(np.sinc)
+def sinc(x: Any) -> Any:
+    angle = np.pi * as_array(x)
+    angle = where(angle != 0, angle, np.finfo(angle.dtype).eps)
+    return np.sin(angle) / angle
+
+
+@implements(np.polyval)
+def polyval(p: Any, x: Any) -> Any:
+    x = as_array(x)
+    result: Any = full_like(x, 0)
+    for coefficient in as_array(p):
+        result = result * x + coefficient
+    return result
+
+
+@implements(np.isin)
+def isin(
+    element: Any, test_elements: Any, assume_unique: Any = False, invert: Any = False, **_: Any
+) -> Any:
+    found = (as_array(element)[..., None] == as_array(test_elements).ravel()).any(axis=-1)
+    return Tracer((~found if invert else found).node)

@@ -1,0 +1,64 @@
+"""Powers. Known exponents become cheaper ops wherever the result stays within 4 ULP."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from weavepy.compiler import graph
+from weavepy.compiler.graph import Node, elementwise
+from weavepy.compiler.trace.constants import check, concrete, uniform_value
+
+# Products of n factors are off by at most n - 1 roundings, and reciprocals add n more.
+_EXACT_ENOUGH = (-2, -1, 1, 2, 3, 4)
+# Narrower floats can be multiplied out in float64 up to here, before `power` is as fast.
+_LARGEST_WIDENED = 64
+
+
+def power(base: Node, exponent: Node, weak_exponent: bool = False) -> Node:
+    """Both have the result's dtype. A weak exponent is made static, for its special cases."""
+    value = uniform_value(exponent)
+    if value is None and weak_exponent:
+        value = concrete(exponent, "A Python float exponent")[()]
+    if base.dtype.kind == "i" and base.size:
+        negative = elementwise("less", exponent, graph.constant(0, exponent.dtype), dtype=bool)
+        check(negative, ValueError, "Integers to negative integer powers are not allowed.")
+    if value is not None and (result := _known_power(base, value.item())) is not None:
+        return result
+    return elementwise("power", base, exponent)
+
+
+def _known_power(base: Node, exponent: float) -> Node | None:
+    if exponent == 0:
+        return graph.full(base.shape, 1, base.dtype)
+    if base.dtype.kind != "f":
+        return _multiply_out(base, int(exponent)) if exponent > 0 else None
+    if exponent == 0.5:
+        return elementwise("sqrt", base)
+    if exponent in (-0.5, -1.5):
+        return _inverse_root(base, cubed=exponent == -1.5)
+    if exponent in _EXACT_ENOUGH:
+        return _multiply_out(base, int(exponent))
+    if base.dtype != np.float64 and abs(exponent) <= _LARGEST_WIDENED and exponent % 1 == 0:
+        return graph.cast(_multiply_out(graph.cast(base, np.float64), int(exponent)), base.dtype)
+    return None
+
+
+def _multiply_out(base: Node, count: int) -> Node:
+    if count < 0:
+        return _multiply_out(elementwise("reciprocal", base), -count)
+    if count == 1:
+        return base
+    squared = elementwise("square", _multiply_out(base, count // 2))
+    return elementwise("multiply", squared, base) if count % 2 else squared
+
+
+def _inverse_root(base: Node, cubed: bool) -> Node:
+    # Unlike sqrt, power treats -0.0 and -inf as their absolute values.
+    finite_negative = elementwise(
+        "logical_and",
+        elementwise("less", base, graph.constant(0, base.dtype), dtype=bool),
+        elementwise("greater", base, graph.constant(-np.inf, base.dtype), dtype=bool),
+    )
+    base = elementwise("where", finite_negative, base, elementwise("absolute", base))
+    root = elementwise("reciprocal", elementwise("sqrt", base))
+    return elementwise("divide", root, base) if cubed else root

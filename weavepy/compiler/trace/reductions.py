@@ -1,0 +1,173 @@
+"""Sums, extremes and their positions, and cumulative forms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from weavepy.compiler import graph
+from weavepy.compiler.trace.arguments import MISSING, as_array, as_axis, deliver
+from weavepy.compiler.trace.constants import check
+from weavepy.compiler.trace.errors import user_line
+from weavepy.compiler.trace.registry import implements, implements_if_present
+from weavepy.compiler.trace.tracer import Tracer, lift
+from weavepy.compiler.trace.ufunc_methods import accumulate, finish, reduce, reduced_axes
+
+_INDEX_BITS = 32
+_INDEX_MASK = (1 << _INDEX_BITS) - 1
+
+
+def without_nans(array: Any, fill: float) -> Any:
+    array = as_array(array)
+    return np.where(np.isnan(array), fill, array) if array.dtype.kind == "f" else array
+
+
+def _total(ufunc: np.ufunc, skip_nans: bool) -> Callable[..., Tracer]:
+    def total(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        keepdims: Any = False,
+        initial: Any = MISSING,
+        where: Any = True,
+    ) -> Tracer:
+        a = without_nans(a, ufunc.identity) if skip_nans else a
+        return reduce(ufunc, a, axis, dtype, out, keepdims, initial, where)
+
+    return total
+
+
+def _extreme(ufunc: np.ufunc) -> Callable[..., Tracer]:
+    def extreme(
+        a: Any,
+        axis: Any = None,
+        out: Any = None,
+        keepdims: Any = False,
+        initial: Any = MISSING,
+        where: Any = True,
+    ) -> Tracer:
+        return reduce(ufunc, a, axis, None, out, keepdims, initial, where)
+
+    return extreme
+
+
+def _truth(ufunc: np.ufunc) -> Callable[..., Tracer]:
+    def truth(
+        a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
+    ) -> Tracer:
+        return reduce(ufunc, a, axis, bool, out, keepdims, where=where)
+
+    return truth
+
+
+def _running(ufunc: np.ufunc, skip_nans: bool) -> Callable[..., Tracer]:
+    def running(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Tracer:
+        a = without_nans(a, ufunc.identity) if skip_nans else as_array(a)
+        if axis is None or a.ndim == 0:
+            a, axis = a.ravel(), axis or 0
+        return accumulate(ufunc, a, axis, dtype, out)
+
+    return running
+
+
+def _cumulative(ufunc: np.ufunc) -> Callable[..., Tracer]:
+    def cumulative(
+        x: Any, /, *, axis: Any = None, dtype: Any = None, out: Any = None, include_initial: Any = 0
+    ) -> Tracer:
+        x = np.atleast_1d(as_array(x))
+        if axis is None and x.ndim > 1:
+            raise ValueError("For arrays of more than one dimension, `axis` is required.")
+        axis = as_axis(axis or 0, x.ndim)
+        node = accumulate(ufunc, x, axis, dtype).node
+        if include_initial:
+            shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+            node = graph.concatenate([graph.full(shape, ufunc.identity, node.dtype), node], axis)
+        return deliver(Tracer(node), out, "unsafe")
+
+    return cumulative
+
+
+def _position(largest: bool, skip_nans: bool) -> Callable[..., Tracer]:
+    def position(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Tracer:
+        a = as_array(a)
+        axes = reduced_axes(a, axis if axis is None else as_axis(axis, a.ndim or 1))
+        if any(a.shape[axis] == 0 for axis in axes):
+            name = "argmax" if largest else "argmin"
+            raise ValueError(f"attempt to get {name} of an empty sequence{user_line()}")
+        if skip_nans and a.dtype.kind == "f":
+            check(np.isnan(a).all(axes).node, ValueError, "All-NaN slice encountered")
+            a = without_nans(a, -np.inf if largest else np.inf)
+        return finish(first_extreme(a, axes, largest).node, a, axes, keepdims, out)
+
+    return position
+
+
+def first_extreme(a: Any, axes: tuple[int, ...], largest: bool, where: Any = None) -> Any:
+    """The position, counted over `axes` in C order, of the first NaN or else the first extreme."""
+    shape = tuple(n if axis in axes else 1 for axis, n in enumerate(a.shape))
+    count = math.prod(shape)
+    index: Any = Tracer(graph.reshape(graph.iota(count), shape))
+    masked = {} if where is None else {"where": where}
+    ufunc = np.maximum if largest else np.minimum
+    if a.itemsize * 8 <= _INDEX_BITS and count <= _INDEX_MASK:
+        # One pass: the value decides in the high half of a key, and the index in the low half.
+        keys = _rank(a, largest) << _INDEX_BITS | (_INDEX_MASK - index if largest else index)
+        if masked:
+            masked["initial"] = np.iinfo(np.int64).min if largest else np.iinfo(np.int64).max
+        low = reduce(ufunc, keys, axes, keepdims=True, **masked) & _INDEX_MASK
+        return _INDEX_MASK - low if largest else low
+    if masked:
+        masked["initial"] = graph.build.identity_of(ufunc.__name__, a.dtype)
+    matches = a == reduce(ufunc, a, axes, keepdims=True, **masked)
+    if a.dtype.kind == "f":
+        matches = matches | np.isnan(a)
+    candidates = np.where(matches if where is None else matches & where, index, count)
+    return reduce(np.minimum, candidates, axes, keepdims=True, initial=count if masked else None)
+
+
+def _rank(a: Any, largest: bool) -> Any:
+    """int64 in the range of int32, ordered as `a` is. NaN beats all, and the two zeros tie."""
+    if a.dtype.kind != "f":
+        wide = a.astype(np.int64)
+        return wide - (1 << 31) if a.dtype == np.uint32 else wide
+    limits = np.iinfo(np.int32)
+    bits = a.astype(np.float32).view(np.int32)
+    ordered = np.where(bits < 0, limits.min - bits, bits)
+    return np.where(np.isnan(a), limits.max if largest else limits.min, ordered).astype(np.int64)
+
+
+implements(np.sum)(_total(np.add, skip_nans=False))
+implements(np.prod)(_total(np.multiply, skip_nans=False))
+implements(np.nansum)(_total(np.add, skip_nans=True))
+implements(np.nanprod)(_total(np.multiply, skip_nans=True))
+implements(np.min, np.amin)(_extreme(np.minimum))
+implements(np.max, np.amax)(_extreme(np.maximum))
+implements(np.nanmin)(_extreme(np.fmin))
+implements(np.nanmax)(_extreme(np.fmax))
+implements(np.any)(_truth(np.logical_or))
+implements(np.all)(_truth(np.logical_and))
+implements(np.cumsum)(_running(np.add, skip_nans=False))
+implements(np.cumprod)(_running(np.multiply, skip_nans=False))
+implements(np.nancumsum)(_running(np.add, skip_nans=True))
+implements(np.nancumprod)(_running(np.multiply, skip_nans=True))
+implements_if_present(np, "cumulative_sum")(_cumulative(np.add))
+implements_if_present(np, "cumulative_prod")(_cumulative(np.multiply))
+implements(np.argmin)(_position(largest=False, skip_nans=False))
+implements(np.argmax)(_position(largest=True, skip_nans=False))
+implements(np.nanargmin)(_position(largest=False, skip_nans=True))
+implements(np.nanargmax)(_position(largest=True, skip_nans=True))
+
+
+@implements(np.ptp)
+def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
+    high, low = (reduce(f, a, axis, keepdims=keepdims) for f in (np.maximum, np.minimum))
+    return deliver(high - low, out)
+
+
+@implements(np.count_nonzero)
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Tracer:
+    return reduce(np.add, lift(a, bool), axis, np.intp, keepdims=keepdims)

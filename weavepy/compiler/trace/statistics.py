@@ -1,0 +1,219 @@
+"""Means, variances and norms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from weavepy.compiler import graph
+from weavepy.compiler.trace.arguments import MISSING, as_array, as_axes, fit, static
+from weavepy.compiler.trace.constants import check
+from weavepy.compiler.trace.errors import unsupported
+from weavepy.compiler.trace.registry import implements
+from weavepy.compiler.trace.tracer import Tracer, as_dtype, lift
+from weavepy.compiler.trace.ufunc_methods import finish, reduce
+from weavepy.compiler.trace.ufuncs import as_mask
+
+# float32 holds every count up to here, so dividing in it gives the bits of dividing in float64.
+_EXACT_IN_FLOAT32 = 1 << 24
+
+
+class _Sample:
+    """The elements that a statistic is taken over, and the dtypes to work and to answer in."""
+
+    def __init__(self, a: Any, axis: Any, dtype: Any, where: Any, skip_nans: bool) -> None:
+        self.array: Any = as_array(a)
+        self.axes = as_axes(axis, self.array.ndim)
+        is_float = self.array.dtype.kind == "f"
+        default = self.array.dtype if is_float else np.float64
+        self.dtype = as_dtype(default if dtype is None else dtype)
+        self.working = np.dtype(np.float32) if self.dtype == np.float16 else self.dtype
+        self.where: Any = True
+        if where is not True and where is not MISSING:
+            self.where = Tracer(fit(as_mask(where).node, self.array.shape))
+        if skip_nans and is_float:
+            is_number = self.array == self.array
+            self.where = is_number if self.where is True else self.where & is_number
+        self.count: Any = math.prod(self.array.shape[axis] for axis in self.axes)
+        if self.where is not True:
+            self.count = reduce(np.add, self.where, self.axes, keepdims=True)
+
+    def average(self, values: Any, count: Any) -> Any:
+        total: Any = reduce(np.add, values, self.axes, self.working, None, True, where=self.where)
+        if not (isinstance(count, int) and count <= _EXACT_IN_FLOAT32):
+            count = lift(count, np.float64)
+            return (total.astype(np.float64) / count).astype(self.working)
+        return (total / count).astype(self.working, copy=False)
+
+    def result(self, value: Any, keepdims: Any, out: Any) -> Tracer:
+        return finish(graph.cast(value.node, self.dtype), self.array, self.axes, keepdims, out)
+
+
+def _mean(skip_nans: bool) -> Callable[..., Tracer]:
+    def mean(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        keepdims: Any = False,
+        *,
+        where: Any = True,
+    ) -> Tracer:
+        sample = _Sample(a, axis, dtype, where, skip_nans)
+        return sample.result(sample.average(sample.array, sample.count), keepdims, out)
+
+    return mean
+
+
+def _spread(root: bool, skip_nans: bool) -> Callable[..., Tracer]:
+    def spread(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        ddof: Any = 0,
+        keepdims: Any = False,
+        *,
+        where: Any = True,
+        mean: Any = MISSING,
+        correction: Any = MISSING,
+    ) -> Tracer:
+        if correction is not MISSING:
+            if ddof != 0:
+                raise ValueError("ddof and correction can't be provided simultaneously.")
+            ddof = correction
+        sample = _Sample(a, axis, dtype, where, skip_nans)
+        if mean is MISSING:
+            mean = sample.average(sample.array, sample.count)
+        freedom = sample.count - ddof
+        divisor = np.maximum(freedom, 0) if isinstance(freedom, Tracer) else max(freedom, 0)
+        variance = sample.average(np.square(sample.array - mean), divisor)
+        if skip_nans and sample.array.dtype.kind == "f":
+            variance = np.where(freedom > 0, variance, np.nan)
+        return sample.result(np.sqrt(variance) if root else variance, keepdims, out)
+
+    return spread
+
+
+implements(np.mean)(_mean(skip_nans=False))
+implements(np.nanmean)(_mean(skip_nans=True))
+implements(np.var)(_spread(root=False, skip_nans=False))
+implements(np.std)(_spread(root=True, skip_nans=False))
+implements(np.nanvar)(_spread(root=False, skip_nans=True))
+implements(np.nanstd)(_spread(root=True, skip_nans=True))
+
+
+@implements(np.average)
+def average(
+    a: Any, axis: Any = None, weights: Any = None, returned: Any = False, *, keepdims: Any = False
+) -> Any:
+    a = as_array(a)
+    axes = as_axes(axis, a.ndim)
+    if weights is None:
+        result = a.mean(axes, keepdims=keepdims)
+        scale = lift(math.prod(a.shape[axis] for axis in axes), result.dtype)
+    else:
+        weights = _align_weights(as_array(weights), a, axis, axes)
+        dtype = np.result_type(a.dtype, weights.dtype, *([float] if a.dtype.kind != "f" else []))
+        scale = weights.sum(axes, dtype, keepdims=keepdims)
+        message = "Weights sum to zero, can't be normalized"
+        check((scale == 0).node, ZeroDivisionError, message)
+        result = np.multiply(a, weights, dtype=dtype).sum(axes, keepdims=keepdims) / scale
+    if not returned:
+        return result
+    return result, Tracer(graph.broadcast_to(scale.node, result.shape), scalar=result.scalar)
+
+
+def _align_weights(weights: Any, a: Tracer, axis: Any, axes: tuple[int, ...]) -> Any:
+    if weights.shape == a.shape:
+        return weights
+    if axis is None:
+        raise TypeError("Axis must be specified when shapes of a and weights differ.")
+    if weights.shape != tuple(a.shape[axis] for axis in axes):
+        raise ValueError(
+            "Shape of weights must be consistent with shape of a along specified axis."
+        )
+    in_order = weights.transpose(sorted(range(len(axes)), key=axes.__getitem__))
+    return in_order.reshape([n if axis in axes else 1 for axis, n in enumerate(a.shape)])
+
+
+@implements(np.linalg.norm)
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    x = as_array(x)
+    axes = as_axes(axis, x.ndim)
+    if ord is None and (axis is None or len(axes) == 2):
+        return vector_norm(x, axis=axes, keepdims=keepdims)
+    if len(axes) == 1:
+        return vector_norm(x, axis=axes, keepdims=keepdims, ord=2 if ord is None else ord)
+    if len(axes) != 2:
+        raise ValueError("Improper number of dimensions to norm.")
+    ord = static(ord, "The order of a norm")
+    if ord in ("fro", "f"):
+        return vector_norm(x, axis=axes, keepdims=keepdims)
+    if ord in (2, -2, "nuc"):
+        raise unsupported(f"The matrix norm of order {ord}, which needs singular values,")
+    if ord not in (1, -1, np.inf, -np.inf):
+        raise ValueError("Invalid norm order for matrices.")
+    summed, other = axes if abs(ord) == 1 else axes[::-1]
+    sums = vector_norm(x, axis=summed, keepdims=True, ord=1)
+    largest = vector_norm(sums, axis=other, keepdims=True, ord=math.copysign(np.inf, ord))
+    return finish(largest.node, x, axes, keepdims, None)
+
+
+@implements(np.linalg.matrix_norm)
+def matrix_norm(x: Any, /, *, keepdims: Any = False, ord: Any = "fro") -> Any:
+    return norm(x, ord, (-2, -1), keepdims)
+
+
+@implements(np.linalg.vector_norm)
+def vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
+    x = as_array(x)
+    x = x if x.dtype.kind == "f" else x.astype(np.float64)
+    ord = static(ord, "The order of a norm")
+    if isinstance(ord, str):
+        raise ValueError(f"Invalid norm order '{ord}' for vectors")
+    if ord == 2:
+        return np.sqrt((x * x).sum(axis, keepdims=keepdims))
+    if ord == np.inf:
+        return abs(x).max(axis, keepdims=keepdims, initial=0)
+    if ord == -np.inf:
+        return abs(x).min(axis, keepdims=keepdims)
+    if ord == 0:
+        return (x != 0).sum(axis, x.dtype, keepdims=keepdims)
+    return (abs(x) ** float(ord)).sum(axis, keepdims=keepdims) ** (1 / float(ord))
+
+
+@implements(np.cov)
+def cov(
+    m: Any,
+    y: Any = None,
+    rowvar: Any = True,
+    bias: Any = False,
+    ddof: Any = None,
+    fweights: Any = None,
+    aweights: Any = None,
+    *,
+    dtype: Any = None,
+) -> Any:
+    if fweights is not None or aweights is not None:
+        raise unsupported("np.cov with weights", "Write it with np.average and `@`.")
+    parts = [as_array(part) for part in (m, y) if part is not None]
+    if any(part.ndim > 2 for part in parts):
+        raise ValueError("m and y can have at most 2 dimensions")
+    rows: Any = [np.atleast_2d(x if rowvar or x.ndim < 2 else x.T) for x in parts]
+    data: Any = np.concatenate(rows, dtype=dtype or np.float64)
+    data = data - data.mean(axis=1, keepdims=True)
+    freedom = max(data.shape[1] - (int(not bias) if ddof is None else ddof), 0)
+    return ((data[:, None] * data).sum(axis=-1) / freedom).squeeze()
+
+
+@implements(np.corrcoef)
+def corrcoef(x: Any, y: Any = None, rowvar: Any = True, *, dtype: Any = None) -> Any:
+    covariance = cov(x, y, rowvar, dtype=dtype)
+    if covariance.ndim == 0:
+        return covariance / covariance
+    deviation = np.sqrt(covariance.diagonal())
+    return (covariance / deviation[:, None] / deviation).clip(-1, 1)

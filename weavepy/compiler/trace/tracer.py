@@ -1,0 +1,342 @@
+"""`Tracer`: what a fused function receives in place of an array or a scalar."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from weavepy.compiler import graph
+from weavepy.compiler.graph import Node, Op, Shape
+from weavepy.compiler.trace import layout
+from weavepy.compiler.trace.aliasing import Storage, reinterpret
+from weavepy.compiler.trace.constants import concrete, is_constant
+from weavepy.compiler.trace.context import active_trace, current_trace, leak_error
+from weavepy.compiler.trace.errors import unsupported, user_line
+from weavepy.compiler.trace.layout import Strides
+from weavepy.compiler.trace.protocols import Traced
+
+_KEEP_AS_ARRAY = (
+    "Its value is not known while tracing: keep it as an array, and use NumPy's functions rather "
+    "than those of `math`. Pass sizes and counts as Python ints."
+)
+_USE_WHERE = (
+    "Its value is not known while tracing. Write np.where(condition, a, b) for `if`, `&` and `|` "
+    "for `and` and `or`, and np.maximum and np.minimum for max() and min()."
+)
+
+
+class Tracer(Traced):
+    """An array whose value is a node.
+
+    A `scalar` is immutable, like np.float32. A `weak` one is a Python float (or the bool from
+    comparing two), which takes on the dtype of the array it meets. `read_only` gives the reason
+    why writes are refused. `strides` are those of the array that the tracer stands for.
+    """
+
+    __slots__ = ("_node", "_path", "_seen", "_storage", "_trace", "read_only", "scalar", "weak")
+
+    def __init__(
+        self,
+        node: Node,
+        *,
+        scalar: bool = False,
+        weak: bool = False,
+        read_only: str | None = None,
+        strides: Strides | None = None,
+    ) -> None:
+        self._trace = current_trace()
+        self._trace.count_operation()
+        self._storage = Storage(node, strides)
+        self._path: Node | None = None
+        # This array's value, and the value of the storage that it was read from.
+        self._node = self._seen = node
+        self.scalar = scalar or weak
+        self.weak = weak
+        self.read_only = read_only
+        if weak and node.op is Op.PARAMETER:
+            self._trace.scalar_slots.add(node.attr)
+
+    @property
+    def node(self) -> Node:
+        """The current value."""
+        if self._trace.finished and active_trace() is not None:
+            raise leak_error()
+        storage = self._storage
+        if self._seen is not storage.node:
+            self._seen = storage.node
+            self._node = storage.node if self._path is None else storage.read(self._path)
+        return self._node
+
+    def write(self, value: Node) -> None:
+        """Replaces every element, here and in all arrays that share them."""
+        assert value.shape == self.shape and value.dtype == self.dtype
+        self.require_writable()
+        current_trace().count_operation()
+        if value is self.node:
+            return
+        if self._path is None:
+            self._storage.node = value
+        else:
+            self._storage.write(self._path, value)
+        self._node, self._seen = value, self._storage.node
+
+    def require_writable(self) -> None:
+        if self.scalar:
+            raise TypeError(f"a {self.__class__.__name__} scalar cannot be written to{user_line()}")
+        if self.read_only is not None:
+            raise ValueError(f"assignment destination is read-only: {self.read_only}{user_line()}")
+
+    def alias(self, move: Callable[[Node], Node], read_only: str | None = None) -> Tracer:
+        """The view that `move`, a composition of the graph's view constructors, describes."""
+        result = Tracer(move(self.node), read_only=self.read_only or read_only)
+        if not self.scalar and result.size:
+            result._storage, result._seen = self._storage, self._seen
+            result._path = move(self._path or self._storage.placeholder())
+        return result
+
+    def reinterpret(self, dtype: np.dtype[Any]) -> Tracer:
+        """A view of the same bits as another dtype of the same width."""
+        if self.scalar:
+            return wrap(reinterpret(self.node, dtype))
+        return self.alias(lambda node: reinterpret(node, dtype))
+
+    @property
+    def shape(self) -> Shape:
+        return self._node.shape
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        raise unsupported("Assigning to `.shape`", "Write `a = a.reshape(shape)`.")
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._node.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._node.shape)
+
+    @property
+    def size(self) -> int:
+        return self._node.size
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
+    def device(self) -> str:
+        return "cpu"
+
+    @property
+    def strides(self) -> Strides:
+        return self._storage.strides_of(self._path)
+
+    @property
+    def plainly_c_ordered(self) -> bool:
+        """A quick test that may miss some views."""
+        return self.ndim < 2 or (self._path is None and self._storage.strides is None)
+
+    @property
+    def flags(self) -> Any:
+        shape, strides = self.shape, self.strides
+        in_c_order = layout.is_contiguous(shape, strides, self.itemsize)
+        return _Flags(
+            c_contiguous=in_c_order,
+            contiguous=in_c_order,
+            f_contiguous=layout.is_contiguous(shape[::-1], strides[::-1], self.itemsize),
+            writeable=self.read_only is None and not self.scalar,
+        )
+
+    @property
+    def flat(self) -> Any:
+        return _Flat(self)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Makes `isinstance(x, np.ndarray)` take the branch that it takes without tracing."""
+        if self.weak:
+            return float if self.dtype.kind == "f" else bool
+        return self.dtype.type if self.scalar else np.ndarray
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self.shape:
+            raise TypeError("iteration over a 0-d array")
+        return (self[index] for index in range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool((self == value).any())
+
+    def _python_value(self, what: str, advice: str = _KEEP_AS_ARRAY) -> Any:
+        value = concrete(self.node, f"{what} of a traced array", advice)
+        return value.item() if self.weak else value[()] if self.scalar else value
+
+    def __bool__(self) -> bool:
+        return bool(self._python_value("Branching on the value", _USE_WHERE))
+
+    def __float__(self) -> float:
+        return float(self._python_value("float()"))
+
+    def __int__(self) -> int:
+        return int(self._python_value("int()", "Write `.astype(int)`. " + _KEEP_AS_ARRAY))
+
+    def __index__(self) -> int:
+        if self.dtype.kind not in "iu" or self.shape:
+            raise TypeError(f"{self!r} cannot be interpreted as an integer")
+        return operator.index(self._python_value("Using as a size or a bound the value"))
+
+    def __hash__(self) -> int:
+        if not self.scalar:
+            raise TypeError("unhashable type: 'numpy.ndarray'")
+        return hash(self._python_value("hash()"))
+
+    def __round__(self, digits: int | None = None) -> Any:
+        if digits is None or self.weak:
+            return round(self._python_value("round()", "Write np.round(x)."), digits)
+        return self.round(digits)
+
+    def __trunc__(self) -> int:
+        return int(self)
+
+    def is_integer(self) -> bool:
+        return float(self).is_integer()
+
+    def item(self, *index: Any) -> Any:
+        return self._python_value("item()").item(*index)
+
+    def tolist(self) -> Any:
+        return self._python_value("tolist()").tolist()
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        value = concrete(
+            self.node,
+            "Converting a traced array to a concrete one",
+            "It was handed to code that tracing does not reach, such as another library or an "
+            "array that is no argument. Pass that array in, or make the call outside.",
+        )
+        return np.array(value, dtype, copy=copy)
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_") and hasattr(np.ndarray, name):
+            raise unsupported(f"ndarray.{name}", "Use it outside the fused function.")
+        raise AttributeError(f"'{self.__class__.__name__}' object has no attribute '{name}'")
+
+    def __repr__(self) -> str:
+        return f"<traced {self.dtype}{list(self.shape)}>"
+
+    def __format__(self, spec: str) -> str:
+        known = self.scalar and active_trace() is self._trace and is_constant(self.node)
+        if spec or known:
+            return format(self._python_value("Formatting the value"), spec)
+        return repr(self)
+
+
+class _Flags(SimpleNamespace):
+    def __getitem__(self, name: str) -> Any:
+        short = {"C": "c_contiguous", "F": "f_contiguous", "W": "writeable"}
+        return getattr(self, short.get(name, name.lower()))
+
+
+class _Flat:
+    """`ndarray.flat`."""
+
+    def __init__(self, array: Tracer) -> None:
+        self.array = array
+
+    def __len__(self) -> int:
+        return self.array.size
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.array.flatten())
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.array.flatten()[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        flat = self.array.flatten()
+        value = lift(value, flat.dtype)
+        flat[key] = value if value.ndim == 0 else np.resize(value, flat[key].shape)
+        self.array.write(graph.reshape(flat.node, self.array.shape))
+
+
+def wrap(node: Node) -> Tracer:
+    """The result of a computation: NumPy gives a scalar rather than a 0-d array."""
+    return Tracer(node, scalar=not node.shape)
+
+
+def is_supported(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biuf" and dtype.itemsize <= 8
+
+
+def as_dtype(dtype: Any) -> np.dtype[Any]:
+    result: np.dtype[Any] = np.dtype(dtype)
+    if not is_supported(result):
+        raise unsupported(
+            f"The dtype {result}", "Use bool, an integer type, or float16 to float64."
+        )
+    return result if result.isnative else result.newbyteorder("=")
+
+
+def holds_arrays(value: Any) -> bool:
+    """Whether a value is, or a nested sequence contains, an array of either sort."""
+    if type(value) in (int, float):
+        return False
+    if isinstance(value, list | tuple):
+        return any(map(holds_arrays, value))
+    return isinstance(value, Traced | np.ndarray | _Flat)
+
+
+def lift(value: Any, dtype: DTypeLike | None = None) -> Tracer:
+    """Anything array-like as a tracer, converted as by np.asarray if a dtype is given."""
+    if type(value) is not Tracer:
+        value = _lift_other(value, dtype)
+    tracer: Tracer = value
+    if dtype is None or tracer.dtype == dtype:
+        return tracer
+    return Tracer(graph.cast(tracer.node, as_dtype(dtype)), scalar=tracer.scalar)
+
+
+def _lift_other(value: Any, dtype: DTypeLike | None) -> Tracer:
+    if isinstance(value, Traced):
+        raise unsupported(
+            "This use of a selection `a[mask]`, whose length depends on the data,",
+            "A selection can be computed with, reduced, and assigned under the same mask. To keep "
+            "the full shape, write np.where(mask, a, fill).",
+        )
+    if isinstance(value, _Flat):
+        return lift(value.array.flatten())
+    if isinstance(value, np.ndarray):
+        if (hook := current_trace().lift_array) is not None:
+            return hook(value)
+        as_dtype(value.dtype)
+        return Tracer(graph.literal(value), read_only="it was not made by the fused function")
+    if holds_arrays(value):
+        parts = [lift(part, dtype) for part in value]
+        if len({part.shape for part in parts}) > 1:
+            raise ValueError("setting an array element with a sequence: the shape is inhomogeneous")
+        common = np.result_type(*{part.dtype for part in parts})
+        rows = [graph.expand_dims(graph.cast(part.node, common), [0]) for part in parts]
+        return Tracer(graph.concatenate(rows, 0))
+    if not isinstance(value, int | float | complex | np.generic | list | tuple | range):
+        raise unsupported(
+            f"An operand of type {type(value).__name__}", "Pass it to the function as an array."
+        )
+    with np.errstate(all="ignore"):
+        array = np.asarray(value, dtype)
+    as_dtype(array.dtype)
+    weak = type(value) is float and dtype is None
+    return Tracer(graph.literal(array), scalar=array.ndim == 0, weak=weak)

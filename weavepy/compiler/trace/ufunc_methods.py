@@ -1,0 +1,240 @@
+"""A ufunc's reduce, accumulate, outer and at."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from weavepy.compiler import graph
+from weavepy.compiler.graph import Node
+from weavepy.compiler.graph.build import identity_of
+from weavepy.compiler.trace import layout
+from weavepy.compiler.trace.arguments import (
+    MISSING,
+    as_array,
+    as_axes,
+    as_axis,
+    as_target,
+    deliver,
+    fit,
+    laid_out,
+)
+from weavepy.compiler.trace.errors import unsupported, user_line
+from weavepy.compiler.trace.indexing import scatter
+from weavepy.compiler.trace.keys import parse_key
+from weavepy.compiler.trace.selection import Selection
+from weavepy.compiler.trace.tracer import Tracer, as_dtype, lift, wrap
+from weavepy.compiler.trace.ufuncs import as_mask, call_ufunc, select
+
+_SAME_NAME = {name: name for name in ("add", "multiply", "minimum", "maximum")}
+_ON_INTEGERS = {**_SAME_NAME, "fmin": "minimum", "fmax": "maximum"}
+_ON_BOOLS = {
+    **dict.fromkeys(("add", "maximum", "fmax", "logical_or", "bitwise_or"), "maximum"),
+    **dict.fromkeys(("multiply", "minimum", "fmin", "logical_and", "bitwise_and"), "minimum"),
+}
+# Associative and commutative, but no combiner of the graph: these take log n elementwise steps.
+_REORDERABLE = frozenset(
+    "bitwise_and bitwise_or bitwise_xor logical_xor logaddexp logaddexp2 hypot gcd".split()
+)
+
+
+def _combiner(ufunc: np.ufunc, dtype: np.dtype[Any]) -> str | None:
+    table = {"b": _ON_BOOLS, "f": _SAME_NAME}.get(dtype.kind, _ON_INTEGERS)
+    return table.get(ufunc.__name__)
+
+
+def _operand(ufunc: np.ufunc, array: Tracer, dtype: Any, out: Any) -> Node:
+    """The array in the dtype that NumPy reduces it in."""
+    if ufunc.nin != 2 or ufunc.nout != 1:
+        raise ValueError("reduce and accumulate need a function of two operands and one result")
+    out = out[0] if isinstance(out, tuple) else out
+    loop = ufunc.resolve_dtypes(
+        (None if out is None else as_target(out).dtype, array.dtype, None),
+        signature=(None if dtype is None else as_dtype(dtype), None, None),
+        casting="unsafe",
+        reduction=True,
+    )
+    return graph.cast(array.node, as_dtype(loop[0]))
+
+
+def reduced_axes(array: Any, axis: Any) -> tuple[int, ...]:
+    if array.ndim == 0 and type(axis) is int and axis in (0, -1):
+        return ()
+    return as_axes(axis, array.ndim)
+
+
+def finish(node: Node, source: Tracer, axes: tuple[int, ...], keepdims: Any, out: Any) -> Tracer:
+    """Turns a node that still has the reduced axes into NumPy's result."""
+    dropped = () if keepdims and keepdims is not MISSING else axes
+    node = graph.squeeze(node, dropped)
+    if node.ndim < 2 or source.plainly_c_ordered:
+        return deliver(wrap(node), out, "unsafe")
+    kept = [axis for axis in range(source.ndim) if axis not in dropped]
+    order = layout.common_order(source.ndim, ((source.shape, source.strides),))
+    return deliver(laid_out(node, tuple(kept.index(a) for a in order if a in kept)), out, "unsafe")
+
+
+def reduce(
+    ufunc: np.ufunc,
+    array: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = MISSING,
+    where: Any = True,
+) -> Tracer:
+    source = as_array(array)
+    axes = reduced_axes(source, axis)
+    node = _operand(ufunc, source, dtype, out)
+    name = ufunc.__name__
+    has_initial = initial is not MISSING and initial is not None
+    mask = None if where is True or where is MISSING else fit(as_mask(where).node, node.shape)
+    if not has_initial and (ufunc.identity is None or initial is None):
+        if mask is not None:
+            raise ValueError(f"reduction operation '{name}' needs 'initial' to use a where mask")
+        if any(node.shape[axis] == 0 for axis in axes):
+            message = f"zero-size array to reduction operation {name} which has no identity"
+            raise ValueError(message + user_line())
+    start = fit(lift(initial, node.dtype).node, ()) if has_initial else None
+
+    if combiner := _combiner(ufunc, node.dtype):
+        node = _reduce_where(combiner, node, axes, mask)
+    elif name in ("fmin", "fmax"):
+        node = _reduce_numbers(_ON_INTEGERS[name], node, axes, mask)
+    elif name in _REORDERABLE:
+        node = _reduce_by_halves(ufunc, node, axes, mask)
+    else:
+        node, start = _reduce_in_order(ufunc, node, axes, mask, start), None
+    if start is not None:
+        node = _apply(ufunc, start, node)
+    return finish(node, source, axes, keepdims, out)
+
+
+def _apply(ufunc: np.ufunc, left: Node, right: Node) -> Node:
+    return graph.cast(call_ufunc(ufunc, Tracer(left), Tracer(right)).node, right.dtype)
+
+
+def _along(node: Node, axis: int, start: int, stop: int) -> Node:
+    shape = (*node.shape[:axis], stop - start, *node.shape[axis + 1 :])
+    return graph.strided_slice(node, [start * (k == axis) for k in range(node.ndim)], shape)
+
+
+def _reduce_where(combiner: str, node: Node, axes: tuple[int, ...], mask: Node | None) -> Node:
+    if mask is not None:
+        node = select(mask, node, identity_of(combiner, node.dtype))
+    return graph.reduce(combiner, node, axes)
+
+
+def _reduce_numbers(combiner: str, node: Node, axes: tuple[int, ...], mask: Node | None) -> Node:
+    """Skips NaNs, unless there is nothing else."""
+    counted = graph.elementwise("equal", node, node, dtype=bool)
+    if mask is not None:
+        counted = graph.elementwise("logical_and", counted, mask)
+    extreme = _reduce_where(combiner, node, axes, counted)
+    return select(graph.reduce("maximum", counted, axes), extreme, np.nan)
+
+
+def _reduce_by_halves(ufunc: Any, node: Node, axes: tuple[int, ...], mask: Node | None) -> Node:
+    identity = graph.literal(ufunc.reduce(np.empty(0, node.dtype)).astype(node.dtype))
+    if mask is not None:
+        node = select(mask, node, identity)
+    for axis in axes:
+        unit = graph.broadcast_to(identity, (*node.shape[:axis], 1, *node.shape[axis + 1 :]))
+        odd_ones = unit
+        while (extent := node.shape[axis]) > 0:
+            if extent % 2:
+                odd_ones = _apply(ufunc, odd_ones, _along(node, axis, extent - 1, extent))
+            half = extent // 2
+            node = _apply(ufunc, _along(node, axis, 0, half), _along(node, axis, half, 2 * half))
+        node = odd_ones
+    return node
+
+
+def _reduce_in_order(
+    ufunc: np.ufunc, node: Node, axes: tuple[int, ...], mask: Node | None, total: Node | None
+) -> Node:
+    if len(axes) > 1:
+        raise ValueError(f"reduction operation '{ufunc.__name__}' is not reorderable")
+    if not axes:
+        return node if total is None else _apply(ufunc, total, node)
+    (axis,) = axes
+    for index in range(node.shape[axis]):
+        part = _along(node, axis, index, index + 1)
+        new = part if total is None else _apply(ufunc, total, part)
+        total = new if mask is None else select(_along(mask, axis, index, index + 1), new, total)
+    assert total is not None
+    return graph.broadcast_to(total, (*node.shape[:axis], 1, *node.shape[axis + 1 :]))
+
+
+def accumulate(
+    ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None
+) -> Tracer:
+    source = as_array(array)
+    if source.ndim == 0:
+        raise TypeError("cannot accumulate on a scalar")
+    axis = as_axis(0 if axis is None and source.ndim == 1 else axis, source.ndim)
+    node = _operand(ufunc, source, dtype, out)
+    extent = node.shape[axis]
+    if combiner := _combiner(ufunc, node.dtype):
+        node = graph.scan(combiner, node, axis)
+    elif ufunc.__name__ in (*_REORDERABLE, "fmin", "fmax"):
+        reach = 1
+        while reach < extent:
+            earlier, later = (
+                _along(node, axis, 0, extent - reach),
+                _along(node, axis, reach, extent),
+            )
+            parts = [_along(node, axis, 0, reach), _apply(ufunc, earlier, later)]
+            node, reach = graph.concatenate(parts, axis), 2 * reach
+    elif extent:
+        parts = [_along(node, axis, 0, 1)]
+        for index in range(1, extent):
+            parts.append(_apply(ufunc, parts[-1], _along(node, axis, index, index + 1)))
+        node = graph.concatenate(parts, axis)
+    return finish(node, source, (), True, out)
+
+
+def outer(ufunc: np.ufunc, a: Any, b: Any, /, **kwargs: Any) -> Any:
+    if ufunc.nin != 2:
+        raise ValueError("outer product only supported for binary functions")
+    left, right = as_array(a), as_array(b)
+    return call_ufunc(ufunc, left[(..., *[None] * right.ndim)], right, **kwargs)
+
+
+def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
+    array = as_target(a, f"np.{ufunc.__name__}.at")
+    key = parse_key(array.shape, indices)
+    target = array.alias(key.view)
+    if not key.arrays or key.mask is not None:  # No element is named twice.
+        array[indices] = ufunc(array[indices], *(() if b is None else (b,)))
+        return
+    if b is None:
+        raise unsupported(f"np.{ufunc.__name__}.at without a second operand")
+    values: Any = b if type(b) is Selection else as_array(b)
+    dtype = ufunc.resolve_dtypes((array.dtype, values.dtype, None))[2]
+    if ufunc is np.subtract:
+        ufunc, values = np.add, -values.astype(dtype)
+    combiner = _combiner(ufunc, dtype)
+    if combiner is None or (
+        array.dtype.kind != dtype.kind and "f" in dtype.kind + array.dtype.kind
+    ):
+        raise unsupported(
+            f"np.{ufunc.__name__}.at of {values.dtype} into {array.dtype}",
+            "add, subtract, multiply, minimum and maximum can be, with values of the array's kind.",
+        )
+    # Sums and products in the array's own dtype differ from NumPy's by rounding at most.
+    cheap = combiner in ("add", "multiply") and array.dtype.kind != "b"
+    wide = Tracer(target.node if cheap else graph.cast(target.node, dtype))
+    scatter(combiner, wide, key, values)
+    target.write(graph.cast(wide.node, array.dtype))
+
+
+METHODS: dict[str, Callable[..., Any]] = {
+    "reduce": reduce,
+    "accumulate": accumulate,
+    "outer": outer,
+    "at": at,
+}

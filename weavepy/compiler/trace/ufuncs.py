@@ -1,0 +1,177 @@
+"""Calls of ufuncs. NumPy picks the loop; operands are cast to its dtypes."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from weavepy.compiler import graph
+from weavepy.compiler.graph import Node
+from weavepy.compiler.trace.arguments import as_target, broadcast_shapes, result_like
+from weavepy.compiler.trace.errors import unsupported, user_line
+from weavepy.compiler.trace.power import power
+from weavepy.compiler.trace.tracer import Tracer, as_dtype, lift
+
+COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+}
+SCIPY_UFUNCS = ("erf", "expit")
+
+_TWO_RESULTS = {
+    "divmod": ("floor_divide", "remainder"),
+    "modf": ("modf_fraction", "trunc"),
+    "frexp": ("frexp_mantissa", "frexp_exponent"),
+}
+_BOOL = np.dtype(bool)
+
+
+def is_elementwise(ufunc: np.ufunc) -> bool:
+    """Whether this is one of the ufuncs that we compile, rather than a namesake."""
+    name = ufunc.__name__
+    if name in SCIPY_UFUNCS:
+        return getattr(sys.modules.get("scipy.special"), name, None) is ufunc
+    return vars(np).get(name) is ufunc and ufunc.signature is None and name != "isnat"
+
+
+def call_ufunc(
+    ufunc: np.ufunc,
+    *args: Any,
+    out: Any = None,
+    where: Any = True,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+    signature: Any = None,
+    order: Any = "K",
+    subok: bool = True,
+) -> Any:
+    if not ufunc.nin <= len(args) <= ufunc.nargs:
+        raise TypeError(f"{ufunc.__name__}() takes {ufunc.nin} to {ufunc.nargs} arguments")
+    operands = [x if type(x) in (int, float) else lift(x) for x in args[: ufunc.nin]]
+    outs = args[ufunc.nin :] or (out if isinstance(out, tuple) else (out,))
+    targets = [None if x is None or x is ... else as_target(x) for x in outs]
+    targets += [None] * (ufunc.nout - len(targets))
+    arrays = [x for x in operands if isinstance(x, Tracer)]
+    mask = None if where is True else as_mask(where)
+    shape = broadcast_shapes(*(x.shape for x in (*arrays, *targets, mask) if x is not None))
+    for target in targets:
+        if target is not None and target.shape != shape:
+            raise ValueError(
+                f"non-broadcastable output operand with shape {target.shape} doesn't match the "
+                f"broadcast shape {shape}{user_line()}"
+            )
+    if dtype is not None:
+        signature = (None,) * ufunc.nin + (as_dtype(dtype),) * ufunc.nout
+    nodes = _compute(ufunc, operands, targets, mask, signature, casting)
+
+    results = []
+    for node, target in zip(nodes, targets, strict=True):
+        node = graph.broadcast_to(node, shape)
+        if target is None:
+            result = result_like(node, arrays)
+            results.append(result if order == "K" else result.copy(order))
+            continue
+        node = graph.cast(node, target.dtype)
+        target.write(node if mask is None else select(mask.node, node, target.node))
+        results.append(target)
+    return results[0] if ufunc.nout == 1 else tuple(results)
+
+
+def as_mask(where: Any) -> Tracer:
+    mask = lift(where)
+    if mask.dtype != bool and isinstance(where, np.ndarray):
+        raise TypeError(f"where= must be an array of bool, not of {mask.dtype}{user_line()}")
+    return lift(mask, bool)
+
+
+def select(condition: Node, chosen: Any, other: Any) -> Node:
+    """The `where` op. One of the two values may be a number."""
+    dtype = (chosen if isinstance(chosen, Node) else other).dtype
+    values = (x if isinstance(x, Node) else graph.constant(x, dtype) for x in (chosen, other))
+    return graph.elementwise("where", condition, *values)
+
+
+def compare(name: str, left: Node, right: Any) -> Node:
+    """A comparison of nodes of one dtype, or of a node with a number."""
+    right = right if isinstance(right, Node) else graph.constant(right, left.dtype)
+    return graph.elementwise(name, left, right, dtype=_BOOL)
+
+
+def _compute(
+    ufunc: np.ufunc,
+    operands: list[Any],
+    targets: Sequence[Tracer | None],
+    mask: Tracer | None,
+    signature: Any,
+    casting: Any,
+) -> list[Node]:
+    name = ufunc.__name__
+    if name.startswith("logical_"):
+        operands = [lift(x, bool) for x in operands]
+    elif name in COMPARISONS and (known := _compare_out_of_range(name, *operands)) is not None:
+        return [graph.constant(known, _BOOL)]
+    loop = _resolve(ufunc, operands, targets, signature, casting)
+    inputs = [
+        graph.cast(x.node, dtype) if isinstance(x, Tracer) else graph.constant(x, dtype)
+        for x, dtype in zip(operands, loop, strict=False)
+    ]
+    if name in ("power", "float_power"):
+        exponent = operands[1]
+        if mask is not None and loop[1].kind == "i":
+            inputs[1] = select(mask.node, inputs[1], 0)
+        return [power(inputs[0], inputs[1], isinstance(exponent, Tracer) and exponent.weak)]
+    if name in COMPARISONS and loop[0] != loop[1]:
+        return [_compare_mixed_signs(name, *inputs)]
+    names = _TWO_RESULTS.get(name, (name,))
+    return [
+        graph.elementwise(op, *inputs, dtype=dtype)
+        for op, dtype in zip(names, loop[ufunc.nin :], strict=True)
+    ]
+
+
+def _resolve(
+    ufunc: np.ufunc,
+    operands: Sequence[Any],
+    targets: Sequence[Tracer | None],
+    signature: Any,
+    casting: Any,
+) -> list[np.dtype[Any]]:
+    kinds: list[Any] = [
+        type(x) if not isinstance(x, Tracer) else float if x.weak and x.dtype != bool else x.dtype
+        for x in operands
+    ]
+    if ufunc.__name__ in COMPARISONS and int in map(type, operands):
+        # NumPy has loops of its own for Python ints, which no dtype describes.
+        integers = [x.dtype for x in operands if isinstance(x, Tracer) and x.dtype.kind in "iu"]
+        kinds = integers * 2 or kinds
+    kinds += [None if target is None else target.dtype for target in targets]
+    options = {} if signature is None else {"signature": signature}
+    loop = ufunc.resolve_dtypes(tuple(kinds), casting=casting, **options)
+    if any(dtype.kind not in "biuf" for dtype in loop):
+        raise unsupported(f"np.{ufunc.__name__} with dtypes {', '.join(map(str, loop))}")
+    return [as_dtype(dtype) for dtype in loop]
+
+
+def _compare_out_of_range(name: str, left: Any, right: Any) -> bool | None:
+    """The result, if integers are compared with a Python int that none of them can reach."""
+    for array, number, swapped in ((left, right, False), (right, left, True)):
+        if type(number) is int and isinstance(array, Tracer) and array.dtype.kind in "iu":
+            limits = np.iinfo(array.dtype)
+            if not limits.min <= number <= limits.max:
+                return bool(COMPARISONS[name](*((number, 0) if swapped else (0, number))))
+    return None
+
+
+def _compare_mixed_signs(name: str, left: Node, right: Node) -> Node:
+    """Compares int64 with uint64 exactly."""
+    signed, if_negative = (left, (-1, 0)) if left.dtype.kind == "i" else (right, (0, -1))
+    unsigned = compare(name, graph.cast(left, np.uint64), graph.cast(right, np.uint64))
+    return select(compare("less", signed, 0), COMPARISONS[name](*if_negative), unsigned)
