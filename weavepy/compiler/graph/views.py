@@ -19,12 +19,12 @@ def view(source: Node, shape: Shape, origin: Sequence[int], moves: Sequence[Sequ
     index = _tidy(shape, origin, moves)
     while 0 not in shape:
         if source.op is Op.VIEW:
-            index, source = _compose(index, source.attr), source.inputs[0]
-        elif source.op is Op.PLACE and (part := _one_side(source, shape, index)):
+            index, source = compose(index, source.attr), source.inputs[0]
+        elif source.op is Op.PLACE and (part := one_side(source, shape, index)):
             source, index = part
         else:
             break
-    if shape == source.shape and (0 in shape or index == _identity(shape)):
+    if shape == source.shape and (0 in shape or index == identity_map(shape)):
         return source
     return Node(Op.VIEW, (source,), shape, source.dtype, index)
 
@@ -132,12 +132,12 @@ def _tidy(shape: Shape, origin: Sequence[int], moves: Sequence[Sequence[int]]) -
     return IndexMap(tuple(origin), tuple(tuple(move) if n > 1 else still for n, move in pairs))
 
 
-def _identity(shape: Shape) -> IndexMap:
+def identity_map(shape: Shape) -> IndexMap:
     rank = len(shape)
     return _tidy(shape, [0] * rank, [unit_move(rank, axis) for axis in range(rank)])
 
 
-def _compose(outer: IndexMap, inner: IndexMap) -> IndexMap:
+def compose(outer: IndexMap, inner: IndexMap) -> IndexMap:
     def through(point: Sequence[int], start: Sequence[int]) -> tuple[int, ...]:
         total = list(start)
         for count, move in zip(point, inner.moves, strict=True):
@@ -150,7 +150,7 @@ def _compose(outer: IndexMap, inner: IndexMap) -> IndexMap:
     return IndexMap(through(outer.origin, inner.origin), moves)
 
 
-def _one_side(node: Node, shape: Shape, index: IndexMap) -> tuple[Node, IndexMap] | None:
+def one_side(node: Node, shape: Shape, index: IndexMap) -> tuple[Node, IndexMap] | None:
     """The same view of the base or of the value, if it reads only one of them."""
     base, value = node.inputs
     inside = True

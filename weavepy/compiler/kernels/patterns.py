@@ -1,0 +1,90 @@
+"""Loads and stores of vectors whose lanes lie at offsets known when the kernel is generated.
+
+None of them touches memory below the lowest active lane or above the highest.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from weavepy.compiler.llvm.builder import BITS, Builder, Value
+
+
+def load_lanes(
+    b: Builder, pointer: Value, type: str, offsets: Sequence[int], mask: Value | None
+) -> Value:
+    """Lane i is read `offsets[i]` elements from `pointer`."""
+    size, lanes = BITS[type] // 8, len(offsets)
+    if _is_run(offsets):
+        return b.load(b.offset(pointer, offsets[0] * size), type, lanes, mask)
+    if mask is not None:
+        return b.load(_addresses(b, pointer, offsets, size), type, lanes, mask)
+    width = min(lanes, b.target.vector_bytes // max(size, 4))
+    pieces = [offsets[first : first + width] for first in range(0, lanes, width)]
+    return b.concatenate([_load_and_shuffle(b, pointer, type, piece) for piece in pieces])
+
+
+def store_lanes(
+    b: Builder, pointer: Value, value: Value, offsets: Sequence[int], mask: Value | None
+) -> None:
+    size = BITS[value.type] // 8
+    if _is_run(offsets):
+        b.store(b.offset(pointer, offsets[0] * size), value, mask)
+    elif mask is None and has_cheap_masked_stores(b.target.name):
+        _shuffle_and_store(b, pointer, value, offsets)
+    else:
+        b.store(_addresses(b, pointer, offsets, size), value, mask)
+
+
+def has_cheap_masked_stores(target_name: str) -> bool:
+    return target_name == "avx512"
+
+
+def _is_run(offsets: Sequence[int]) -> bool:
+    return all(offset == offsets[0] + lane for lane, offset in enumerate(offsets))
+
+
+def _addresses(b: Builder, pointer: Value, offsets: Sequence[int], size: int) -> Value:
+    return b.offset(pointer, b.vector([offset * size for offset in offsets], "i32"))
+
+
+def _windows(offsets: Sequence[int], width: int) -> list[int]:
+    """The starts of runs of `width` elements that cover `offsets` and stay within their span."""
+    last_start = max(offsets) - width + 1
+    starts: list[int] = []
+    for offset in sorted(offsets):
+        if not starts or offset >= starts[-1] + width:
+            starts.append(min(offset, last_start))
+    return starts
+
+
+def _load_and_shuffle(b: Builder, pointer: Value, type: str, offsets: Sequence[int]) -> Value:
+    """Reading the gaps too and dropping them is several times as fast as a gather."""
+    size, lanes = BITS[type] // 8, len(offsets)
+    low = min(offsets)
+    span = max(offsets) - low + 1
+    if span <= lanes:
+        run = b.load(b.offset(pointer, low * size), type, span)
+        return b.shuffle(run, None, [offset - low for offset in offsets])
+    first, *others = _windows(offsets, lanes)
+    result = b.load(b.offset(pointer, first * size), type, lanes)
+    picks = [offset - first if offset < first + lanes else -1 for offset in offsets]
+    for start in others:
+        run = b.load(b.offset(pointer, start * size), type, lanes)
+        for lane, offset in enumerate(offsets):
+            if picks[lane] < 0 and offset < start + lanes:
+                picks[lane] = lanes + offset - start
+        result = b.shuffle(result, run, picks)
+        picks = [lane if pick >= 0 else -1 for lane, pick in enumerate(picks)]
+    return result
+
+
+def _shuffle_and_store(b: Builder, pointer: Value, value: Value, offsets: Sequence[int]) -> None:
+    """The gaps are masked off, not rewritten: another thread may own them."""
+    size = BITS[value.type] // 8
+    width = min(value.lanes, b.target.vector_bytes // size)
+    lane_at = {offset: lane for lane, offset in enumerate(offsets)}
+    for start in _windows(offsets, width):
+        picks = [lane_at.get(start + position, -1) for position in range(width)]
+        mask = b.vector([pick >= 0 for pick in picks], "i1")
+        b.store(b.offset(pointer, start * size), b.shuffle(value, None, picks), mask)

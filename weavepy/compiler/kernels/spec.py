@@ -1,0 +1,123 @@
+"""Everything that a kernel's code depends on. Extents and strides are words, so they are not here.
+
+A kernel is one loop nest. From the outside in, its loops are
+
+    independent loops -> serial loops -> the vector loop [-> the folded loop]
+
+Serial loops are those that a reduction, scan or scatter carries state along. The vector loop runs
+across SIMD lanes and may be of either kind. A short innermost loop (the 3 of an RGB image) can be
+folded into the lanes, so that lanes run over both in memory order. Loops are numbered in this order.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from weavepy.compiler.kernels.body import Body
+
+# A float32 lane adds up this many terms at most before they move into a float64 total.
+BLOCK_TERMS = 32
+
+
+class Kind(enum.Enum):
+    STORE = enum.auto()
+    REDUCE = enum.auto()
+    SCAN = enum.auto()
+    SCATTER = enum.auto()
+
+
+class Result(NamedTuple):
+    """Writes instruction `value` through `access`, converted to that access's dtype."""
+
+    kind: Kind
+    value: int
+    access: int
+    combiner: str = "set"
+    indices: tuple[int, ...] = ()  # instructions, for a scatter
+
+
+class Access(NamedTuple):
+    """How an operand moves with the loops."""
+
+    dtype: np.dtype[Any]
+    moves: tuple[bool, ...]  # for each loop outside the vector loop
+    # Elements per step of the vector loop and of the folded loop, or None if they are words.
+    pattern: tuple[int, int] | None
+    is_index: bool = False  # no memory: the offset is itself the value
+
+
+class Lanes(NamedTuple):
+    """How the vector loop is laid on SIMD lanes."""
+
+    width: int
+    unroll: int  # the main loop takes this many vectors at once; 0 if there is no main loop
+    tail: bool  # whether a masked loop takes what the main loop leaves
+    fold: int = 1  # the extent of the folded loop
+
+    @property
+    def parts(self) -> int:
+        """The fewest vectors that hold a whole number of folded rows."""
+        return self.fold // math.gcd(self.fold, self.width)
+
+    @property
+    def rows(self) -> int:
+        """The steps of the vector loop that those vectors cover."""
+        return self.parts * self.width // self.fold
+
+    def unrolled(self, unroll: int) -> tuple[int, int]:
+        """The lanes in each vector of an unrolled step, and how many vectors it has.
+
+        One wide vector makes LLVM interleave the copies, which hides latency.
+        """
+        return (self.width, self.parts * unroll) if self.fold > 1 else (self.width * unroll, 1)
+
+
+class Spec(NamedTuple):
+    independent: int
+    serial: int
+    along: bool  # the vector loop is serial too
+    short: bool  # a reduction with so few terms that it needs no blocks
+    lanes: Lanes
+    body: Body
+    accesses: tuple[Access, ...]
+    results: tuple[Result, ...]
+
+    @property
+    def vector_loop(self) -> int:
+        return self.independent + self.serial
+
+    def total_dtype(self, result: Result) -> np.dtype[Any]:
+        """The dtype in which a reduction or a scan keeps its running total."""
+        dtype = self.body[result.value].dtype
+        return dtype if self.short else wide_dtype(result.combiner, dtype)
+
+
+def wide_dtype(combiner: str, dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype(np.float64) if combiner == "add" and dtype.kind == "f" else dtype
+
+
+class Need(enum.Enum):
+    """What a kernel asks for in a word. Each comment gives the word's `first` and `second`."""
+
+    EXTENT = enum.auto()  # loop
+    START = enum.auto()  # access
+    STRIDE = enum.auto()  # access, loop
+    INDEX_STRIDE = enum.auto()  # access, which of its indices
+    INDEX_LIMIT = enum.auto()  # access, which of its indices: the largest valid value
+    TOTALS = enum.auto()  # result: scratch for one total per lane, rounded up to whole steps
+    BLOCK_ROWS = enum.auto()  # how many steps of the last serial loop to take per visit to a total
+
+
+class WordNeed(NamedTuple):
+    need: Need
+    first: int = 0
+    second: int = 0
+
+
+class Code(NamedTuple):
+    source: str
+    needs: tuple[WordNeed, ...]

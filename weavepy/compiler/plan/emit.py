@@ -1,0 +1,139 @@
+"""Turns a tiled nest into a kernel and the words that it asks for."""
+
+from __future__ import annotations
+
+import math
+
+from weavepy.compiler.kernels.body import GATHER
+from weavepy.compiler.kernels.loops import generate
+from weavepy.compiler.kernels.spec import BLOCK_TERMS, Access, Kind, Lanes, Need, Spec, WordNeed
+from weavepy.compiler.llvm.target import current_target
+from weavepy.compiler.plan.tiling import Tiled, round_up
+from weavepy.compiler.program import Buffer, Call, Storage, Word
+
+# From this extent on, the vector loop has one general form, so that new shapes reuse its code.
+GENERAL_EXTENT = 256
+MAX_LANES = 64
+MAX_UNROLL = 4
+MAX_UNROLLED_COST = 260
+# Rows further apart than this are separate streams, and a prefetcher follows only so many.
+STREAM_BYTES = 2048
+STREAMS = 8
+
+
+def emit(tiled: Tiled) -> Call:
+    return _Emitter(tiled).call()
+
+
+class _Emitter:
+    def __init__(self, tiled: Tiled) -> None:
+        self.tiled, self.choice, self.nest = tiled, tiled.choice, tiled.choice.nest
+        self.sizes = list(self.nest.extents)
+        for loop, size in tiled.cuts:
+            self.sizes[loop] = min(size, self.sizes[loop])
+        inner = [self.choice.vector, self.choice.folded]
+        outer = [loop for loop in range(len(self.sizes)) if loop not in inner]
+        serial = [loop for loop in outer if self.nest.serial[loop]]
+        self.independent = [n for n in outer if n not in serial and self.sizes[n] > 1]
+        self.serial = [loop for loop in serial if self.sizes[loop] > 1]
+        if not self.choice.along and not self.serial:
+            self.serial = serial[-1:]
+        self.loops = [*self.independent, *self.serial, *(n for n in inner if n is not None)]
+        self.spec = self._spec()
+
+    def call(self) -> Call:
+        code = generate(self.spec)
+        return Call(code.source, tuple(self._word(need) for need in code.needs))
+
+    def _spec(self) -> Spec:
+        choice, nest = self.choice, self.nest
+        outer = self.independent + self.serial
+        reduced = {result.access for result in nest.results if result.kind is Kind.REDUCE}
+        accesses = tuple(
+            Access(
+                operand.dtype,
+                tuple(operand.strides[loop] != 0 for loop in outer),
+                (0, 0) if choice.along and number in reduced else choice.pattern(operand),
+                operand.buffer is None,
+            )
+            for number, operand in enumerate(nest.operands)
+        )
+        lanes = self._lanes(accesses)
+        counts = len(self.independent), len(self.serial)
+        return Spec(
+            *counts, choice.along, self._is_short(lanes), lanes, nest.body, accesses, nest.results
+        )
+
+    def _is_short(self, lanes: Lanes) -> bool:
+        if self.nest.kind not in (Kind.REDUCE, Kind.SCAN):
+            return False
+        rows = math.prod(self.sizes[loop] for loop in self.serial)
+        if not self.choice.along:
+            return len(self.serial) == 1 and rows <= self._block_rows()
+        extent = self.sizes[self.choice.vector]
+        return extent < GENERAL_EXTENT and rows * -(-extent // lanes.rows) <= BLOCK_TERMS
+
+    def _block_rows(self) -> int:
+        if self.nest.traffic() < self.nest.size:
+            return BLOCK_TERMS
+        row = self.serial[-1]
+        apart = sum(abs(operand.strides[row]) >= STREAM_BYTES for operand in self.nest.operands)
+        return max(STREAMS // apart, 4) if apart else BLOCK_TERMS
+
+    def _lanes(self, accesses: tuple[Access, ...]) -> Lanes:
+        choice = self.choice
+        lanes = Lanes(choice.width, 1, False, choice.fold)
+        if choice.width == 1:
+            return lanes
+        size = self.sizes[choice.vector]
+        last = self.nest.extents[choice.vector] % size
+        unroll = self._unroll(lanes, accesses)
+        if size >= GENERAL_EXTENT:
+            return lanes._replace(unroll=unroll, tail=True)
+        if size % lanes.rows == 0 and last % lanes.rows == 0:
+            return lanes._replace(unroll=math.gcd(size // lanes.rows, last // lanes.rows, unroll))
+        # A masked loop can take everything, unless masks would turn shuffles into gathers.
+        plain = ((0, 0), (0, 1), (choice.fold, int(choice.fold > 1)), None)
+        masks_are_cheap = current_target().name == "avx512"
+        if size < lanes.rows or (masks_are_cheap and all(a.pattern in plain for a in accesses)):
+            return lanes._replace(unroll=0, tail=True)
+        return lanes._replace(tail=True)
+
+    def _unroll(self, lanes: Lanes, accesses: tuple[Access, ...]) -> int:
+        gathers = any(step.op == GATHER for step in self.nest.body)
+        if gathers or any(a.pattern is None and not a.is_index for a in accesses):
+            return 1
+        totals = max(sum(result.kind is Kind.REDUCE for result in self.nest.results), 1)
+        most = min(
+            MAX_UNROLL // lanes.parts,
+            MAX_LANES // lanes.width,
+            current_target().registers // (2 * totals),
+            int(MAX_UNROLLED_COST / self.choice.vector_cost),
+        )
+        return 1 << (max(most, 1).bit_length() - 1)
+
+    def _word(self, wanted: WordNeed) -> Word:
+        need, first, second = wanted
+        cuts = self.tiled.cuts
+        if need is Need.EXTENT:
+            loop = self.loops[first]
+            steps = tuple(-cut.size * (cut.loop == loop) for cut in cuts)
+            extent = self.nest.extents[loop]
+            return Word(extent, None, steps, self.sizes[loop]) if any(steps) else Word(extent)
+        if need is Need.BLOCK_ROWS:
+            return Word(self._block_rows())
+        if need is Need.TOTALS:
+            count = (
+                round_up(self.sizes[self.choice.vector], self.spec.lanes.rows) * self.choice.fold
+            )
+            dtype = self.spec.total_dtype(self.nest.results[first])
+            return Word(0, Buffer(Storage.SCRATCH, count * dtype.itemsize))
+        operand = self.nest.operands[first]
+        if need is Need.START:
+            following = tuple(operand.strides[cut.loop] * cut.size for cut in cuts)
+            steps = self.tiled.steps.get(first, following)
+            return Word(operand.offset, operand.buffer, steps if any(steps) else ())
+        if need is Need.STRIDE:
+            return Word(operand.strides[self.loops[second]])
+        stride, extent = operand.indexed[second]
+        return Word(stride if need is Need.INDEX_STRIDE else extent - 1)

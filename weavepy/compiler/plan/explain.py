@@ -1,0 +1,96 @@
+"""Says in plain words what a program does."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from weavepy.compiler.kernels.body import GATHER
+from weavepy.compiler.kernels.spec import Kind
+from weavepy.compiler.plan.nest import Nest, Operand, footprint
+from weavepy.compiler.plan.tiling import Tiled
+from weavepy.compiler.program import Guard, Program, Storage
+
+MAX_NAMED_OPS = 8
+_NOUNS = {"add": "sum", "multiply": "product", "set": "assignment"}
+
+
+def explain(program: Program) -> str:
+    lines, passes = [], 0
+    for step in program.steps:
+        if isinstance(step, Guard):
+            lines.append(f"check: raises {step.error.__name__} before any argument is written")
+        else:
+            passes += 1
+            lines.append(f"pass {passes}: " + step.description.replace("\n", "\n    "))
+    temporaries = format_bytes(program.arena_bytes) if program.arena_bytes else "none"
+    if program.scratch_bytes:
+        temporaries += f", and {format_bytes(program.scratch_bytes)} of scratch per thread"
+    heading = _count(passes, "pass", "passes")
+    return "\n".join([heading, *lines, f"temporaries: {temporaries}", *program.notes])
+
+
+def describe_pass(nests: Sequence[Tiled]) -> str:
+    tiles = math.prod(nests[0].grid)
+    sharing = "on the calling thread" if tiles == 1 else f"in {tiles:,} tiles"
+    read, written = _traffic([tiled.choice.nest for tiled in nests])
+    summary = f"reads {format_bytes(read)}, writes {format_bytes(written)}, {sharing}"
+    if len(nests) == 1:
+        return "\n".join([_work(nests[0].choice.nest), _loops(nests[0]), summary])
+    stages = [f"- {_work(tiled.choice.nest)}; {_loops(tiled)}" for tiled in nests]
+    return "\n".join([f"{len(nests)} stages on each tile while it is in cache", *stages, summary])
+
+
+def format_bytes(count: int) -> str:
+    for unit, size in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
+        if count >= size:
+            return f"{count / size:.1f} {unit}"
+    return _count(count, "byte", "bytes")
+
+
+def _count(number: int, one: str, many: str) -> str:
+    return f"{number:,} {one if number == 1 else many}"
+
+
+def _traffic(nests: Sequence[Nest]) -> tuple[int, int]:
+    """The bytes read and written outside scratch. Stages of a pass share what they touch."""
+
+    def total(pick: list[tuple[Nest, list[Operand]]]) -> int:
+        largest: dict[object, int] = {}
+        for nest, operands in pick:
+            for buffer in {operand.buffer for operand in operands}:
+                if buffer and buffer.storage is not Storage.SCRATCH:
+                    views = [operand for operand in operands if operand.buffer is buffer]
+                    largest[buffer] = max(largest.get(buffer, 0), footprint(views, nest.extents))
+        return sum(largest.values())
+
+    return total([(n, n.read()) for n in nests]), total([(n, n.written()) for n in nests])
+
+
+def _work(nest: Nest) -> str:
+    steps = ("gather" if step.op == GATHER else step.op for step in nest.body)
+    names = list(dict.fromkeys(name for name in steps if not name.startswith("#")))
+    if len(names) > MAX_NAMED_OPS:
+        names[MAX_NAMED_OPS:] = [f"{len(names) - MAX_NAMED_OPS} more"]
+    prefixes = {Kind.REDUCE: "", Kind.SCAN: "running ", Kind.SCATTER: "indexed "}
+    ends = [
+        prefixes[result.kind] + _NOUNS.get(result.combiner, result.combiner)
+        for result in nest.results
+        if result.kind is not Kind.STORE
+    ]
+    parts = [", ".join(part) for part in (names, ends) if part] or ["copy"]
+    return f"{', then '.join(parts)} over {_count(nest.size, 'element', 'elements')}"
+
+
+def _loops(tiled: Tiled) -> str:
+    choice, nest = tiled.choice, tiled.choice.nest
+    inner = [choice.vector, choice.folded]
+    outer = sorted(set(range(len(nest.extents))) - set(inner), key=lambda n: (nest.serial[n], n))
+    word = " reduced" if nest.kind is Kind.REDUCE else " in order"
+    loops = [
+        f"{nest.extents[loop]:,}{word * nest.serial[loop]}"
+        for loop in (*outer, *inner)
+        if loop is not None
+    ]
+    lanes = f"the last {'two share' if choice.fold > 1 else 'fills'} {choice.width} lanes"
+    return f"loops {' x '.join(loops)}" + (f"; {lanes}" if choice.width > 1 else "")

@@ -1,0 +1,162 @@
+"""Flattens the nodes that a pass recomputes into a kernel body and its operands."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from weavepy.compiler.graph import IndexMap, Node, Op, Shape
+from weavepy.compiler.graph.views import compose, index_range
+from weavepy.compiler.kernels.body import GATHER, IMMEDIATE, INDEX, LOAD, Instruction
+from weavepy.compiler.plan import indexing
+from weavepy.compiler.plan.indexing import NotAffine
+from weavepy.compiler.plan.memory import LiteralPool
+from weavepy.compiler.plan.nest import Operand
+from weavepy.compiler.program import Strided
+
+# Other constants are loaded, so that one that follows the shape (a mean's count) makes no new code.
+COMMON_CONSTANTS = (0, 1, -1, 2, 0.5)
+# These get much cheaper when LLVM can see the second operand.
+SPECIALISED_OPS = ("floor_divide", "remainder", "fmod", "left_shift", "right_shift", "power")
+
+Read = tuple[Node, IndexMap]
+
+
+def find_in_memory(node: Node, homes: Mapping[Node, Strided]) -> Strided | None:
+    """Where `node` already is, if it is stored or is only a view of what is."""
+    if node in homes:
+        return homes[node]
+    if node.op not in (Op.VIEW, Op.RESHAPE):
+        return None
+    source = find_in_memory(node.inputs[0], homes)
+    if source is None:
+        return None
+    if node.op is Op.VIEW:
+        return indexing.viewed(source, node.shape, node.attr)
+    return indexing.reshaped(source, node.shape)
+
+
+class Expression:
+    """The body of one nest. Raises NotAffine where its loops do not fit a node."""
+
+    def __init__(
+        self, extents: Shape, homes: Mapping[Node, Strided], literals: LiteralPool
+    ) -> None:
+        self.extents = extents
+        self._homes, self._literals = homes, literals
+        self._body: dict[Instruction, int] = {}
+        self._operands: dict[Operand, int] = {}
+        self._values: dict[Read, int] = {}
+
+    @property
+    def body(self) -> tuple[Instruction, ...]:
+        return tuple(self._body)
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        return tuple(self._operands)
+
+    def value(self, node: Node, index: IndexMap, dtype: np.dtype[Any] | None = None) -> int:
+        """The instruction that holds `node` at `index`, cast to `dtype` if that is given."""
+        wanted = self._resolve(node, index)
+        stack = [wanted]
+        sources_of: dict[Read, list[Read]] = {}
+        while stack:
+            read = stack[-1]
+            if read in self._values:
+                stack.pop()
+            elif read in sources_of:
+                self._values[read] = self._compute(*read, sources_of[read])
+            else:
+                sources_of[read] = self._sources(*read)
+                stack.extend(reversed([s for s in sources_of[read] if s[0].op is not Op.CONSTANT]))
+        value = self._values[wanted]
+        if dtype is None or dtype == node.dtype:
+            return value
+        return self._emit(Instruction("cast", (value,), dtype))
+
+    def address(
+        self, array: Strided, indices: tuple[Node, ...], index: IndexMap
+    ) -> tuple[Operand, tuple[int, ...]]:
+        """The operand and index instructions for a gather from `array`, or a scatter to it."""
+        rank, count = indices[0].ndim, len(indices)
+        trailing = array._replace(strides=array.strides[count:])
+        operand = indexing.operand_at(trailing, _axes(index, slice(rank, None)))
+        values: list[int] = []
+        for axis, node in enumerate(indices):
+            source, at = self._resolve(node, _axes(index, slice(rank)))
+            stride, extent = array.strides[axis], array.shape[axis]
+            if source.op is Op.IOTA and index_range(self.extents, at, 0)[1] < extent:
+                steps = zip(operand.strides, at.moves, strict=True)
+                strides = tuple(own + move[0] * stride for own, move in steps)
+                operand = operand._replace(
+                    offset=operand.offset + at.origin[0] * stride, strides=strides
+                )
+            else:
+                values.append(self.value(source, at))
+                operand = operand._replace(indexed=(*operand.indexed, (stride, extent)))
+        return operand, tuple(values)
+
+    def _resolve(self, node: Node, index: IndexMap) -> Read:
+        """Looks through everything that only moves data."""
+        while node not in self._homes:
+            if node.op is Op.VIEW:
+                node, index = node.inputs[0], compose(index, node.attr)
+            elif node.op is Op.PLACE:
+                node, index = indexing.through_place(node, self.extents, index)
+            elif node.op is Op.RESHAPE and find_in_memory(node, self._homes) is None:
+                node, index = node.inputs[0], indexing.through_reshape(node, self.extents, index)
+            elif node.op is Op.MAP and node.attr == "cast" and node.dtype == node.inputs[0].dtype:
+                node = node.inputs[0]
+            else:
+                break
+        return node, index
+
+    def _sources(self, node: Node, index: IndexMap) -> list[Read]:
+        if node.op is not Op.MAP or node in self._homes:
+            return []
+        return [self._resolve(source, index) for source in node.inputs]
+
+    def _compute(self, node: Node, index: IndexMap, sources: list[Read]) -> int:
+        if node.op is Op.CONSTANT:
+            return self._constant(node, visible=False)
+        if (array := find_in_memory(node, self._homes)) is not None:
+            return self._access(LOAD, indexing.operand_at(array, index))
+        if node.op is Op.IOTA:
+            steps = tuple(move[0] for move in index.moves)
+            return self._access(INDEX, Operand(None, index.origin[0], steps, node.dtype))
+        if node.op is Op.GATHER:
+            table = find_in_memory(node.inputs[0], self._homes)
+            if table is None:
+                raise NotAffine(node.inputs[0])
+            operand, indices = self.address(table, node.inputs[1:], index)
+            return self._access(GATHER if indices else LOAD, operand, indices)
+        if node.op is not Op.MAP:
+            raise NotAffine(node)
+        args = tuple(
+            self._constant(read[0], visible=position == 1 and node.attr in SPECIALISED_OPS)
+            if read[0].op is Op.CONSTANT
+            else self._values[read]
+            for position, read in enumerate(sources)
+        )
+        return self._emit(Instruction(node.attr, args, node.dtype))
+
+    def _constant(self, node: Node, visible: bool) -> int:
+        if visible or node.attr.item() in COMMON_CONSTANTS:
+            return self._emit(Instruction(IMMEDIATE, (), node.dtype, node.attr.tobytes()))
+        stored = self._literals.add(np.asarray(node.attr))
+        still = (0,) * len(self.extents)
+        return self._access(LOAD, Operand(stored.buffer, stored.offset, still, node.dtype))
+
+    def _access(self, op: str, operand: Operand, args: tuple[int, ...] = ()) -> int:
+        number = self._operands.setdefault(operand, len(self._operands))
+        return self._emit(Instruction(op, args, operand.dtype, number))
+
+    def _emit(self, step: Instruction) -> int:
+        return self._body.setdefault(step, len(self._body))
+
+
+def _axes(index: IndexMap, axes: slice) -> IndexMap:
+    return IndexMap(index.origin[axes], tuple(move[axes] for move in index.moves))

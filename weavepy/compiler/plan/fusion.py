@@ -1,0 +1,268 @@
+"""Decides which nodes share a pass over memory, and the order of the passes.
+
+First some nodes become roots: they are computed once, in a pass. All others are recomputed inside
+whatever reads them. Then roots over the same elements merge into clusters, one pass each. A root
+that only its own cluster reads stays in registers.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from weavepy.compiler import ops
+from weavepy.compiler.graph import Node, Op, Shape, topological_order
+
+# Costs are in vector instructions per element.
+LOAD_COST = 2
+RESHAPE_COST = 4  # free at run time; the charge bounds how deep views can nest
+GATHER_COST = 16
+RECOMPUTE_COST = 9  # up to here, computing twice beats storing
+BROADCAST_COST = 4  # up to here, computing once per repeat beats storing
+MAX_ROOT_COST = 250  # LLVM's time grows faster than a kernel's length
+MAX_CLUSTER_COST = 500
+MAX_CLUSTER_ARRAYS = 32
+MAX_CLUSTER_REDUCTIONS = 8
+# What is this many times larger than its inputs is recomputed rather than stored.
+EXPANSION_RATIO = 8
+LARGE_ELEMENTS = 1 << 16
+TINY_ELEMENTS = 256
+# Reading through a PLACE cuts the reader into boxes with a kernel each. That pays when it is large.
+INLINE_PLACE_ELEMENTS = 1 << 14
+
+_OWN_PASS = (Op.REDUCE, Op.SCAN, Op.SCATTER, Op.CONTRACT)
+
+
+@dataclass(eq=False)
+class Cluster:
+    """One pass. `reads` are the parameters and the roots of other clusters that it needs."""
+
+    members: list[Node]
+    space: Shape | None  # the shape looped over, or None if nothing can join
+    reads: set[Node]
+    cost: int
+    axes: tuple[int, ...] | None = None  # those that its reductions share
+    product: Node | None = None  # a contraction that only this pass reads: an epilogue's chance
+    bit: int = 0
+    ancestors: int = 0  # the bits of all the clusters that must run first
+    after: dict[Cluster, None] = field(default_factory=dict)
+
+
+class _Cone(NamedTuple):
+    """What computing a node from memory takes."""
+
+    cost: int
+    aligned: frozenset[Node]  # read at the node's own index
+    moved: frozenset[Node]  # read through a view
+    largest: int  # the elements in the largest array read
+
+
+_NOTHING: frozenset[Node] = frozenset()
+
+
+def find_clusters(wanted: Collection[Node], updates: dict[int, Node]) -> list[Cluster]:
+    """The passes in running order. `wanted` are the nodes that must end up in memory."""
+    cones = _find_roots(wanted)
+    merger = _Merger()
+    for root, cone in cones.items():
+        merger.add(root, cone)
+    merger.offer_epilogues(set(wanted), set(updates.values()))
+    return list(merger.in_order(wanted, updates))
+
+
+def _find_roots(wanted: Collection[Node]) -> dict[Node, _Cone]:
+    order = topological_order(wanted)
+    users: dict[Node, set[Node]] = defaultdict(set)
+    for node in order:
+        for source in node.inputs:
+            users[source].add(node)
+    uses, repeats = _count_uses(order, users)
+    forced = set(wanted)
+    roots: dict[Node, _Cone] = {}
+    seen: dict[Node, _Cone] = {}
+    for node in order:
+        cone = _cone(node, [seen[source] for source in dict.fromkeys(node.inputs)])
+        if node in forced or _is_worth_storing(node, cone, users[node], uses[node], repeats[node]):
+            roots[node] = cone
+            cone = _in_memory(node)
+        seen[node] = cone
+    return roots
+
+
+def _count_uses(
+    order: list[Node], users: dict[Node, set[Node]]
+) -> tuple[Counter[Node], Counter[Node]]:
+    """How many computations read each node, looking through views, and the largest such read."""
+    uses: Counter[Node] = Counter()
+    repeats: Counter[Node] = Counter()
+    for node in reversed(order):
+        for user in users[node]:
+            is_view = user.op in (Op.VIEW, Op.RESHAPE)
+            uses[node] += max(uses[user], 1) if is_view else 1
+            if is_view:
+                repeats[node] = max(repeats[node], repeats[user], user.size)
+    return uses, repeats
+
+
+def _in_memory(node: Node) -> _Cone:
+    return _Cone(LOAD_COST if node.size > 1 else 0, frozenset([node]), _NOTHING, node.size)
+
+
+def _cone(node: Node, sources: list[_Cone]) -> _Cone:
+    if node.op in (Op.PARAMETER, Op.LITERAL):
+        return _in_memory(node)
+    if not sources:
+        return _Cone(int(node.op is Op.IOTA), _NOTHING, _NOTHING, node.size)
+    cost = sum(source.cost for source in sources)
+    aligned = _NOTHING.union(*(source.aligned for source in sources))
+    moved = _NOTHING.union(*(source.moved for source in sources))
+    largest = max(source.largest for source in sources)
+    if node.op is Op.MAP:
+        # Scalars are computed outside the loops, but they still lengthen the kernel.
+        own = 1 if node.size == 1 else max(ops.OPS[node.attr].cost, 1)
+        return _Cone(cost + own, aligned, moved, largest)
+    if node.op is Op.REDUCE:
+        return _Cone(cost + 1, aligned, moved, largest)
+    own = {Op.GATHER: GATHER_COST, Op.RESHAPE: RESHAPE_COST, Op.PLACE: 1}.get(node.op, 0)
+    return _Cone(cost + own, _NOTHING, moved | aligned, largest)
+
+
+def _is_worth_storing(node: Node, cone: _Cone, users: set[Node], uses: int, repeat: int) -> bool:
+    if node.op in _OWN_PASS:
+        return True
+    if node.op is Op.VIEW or not node.inputs:
+        return False
+    if node.op is Op.PLACE:
+        if len(users) == 1 and all(u.op is Op.PLACE and u.inputs[0] is node for u in users):
+            return False  # the middle of a run of writes to one array
+        if node.size < INLINE_PLACE_ELEMENTS:
+            return True
+    if cone.cost > MAX_ROOT_COST:
+        return True
+    if node.op is Op.RESHAPE:
+        return False
+    if cone.cost > RECOMPUTE_COST and any(user.op in (Op.SCAN, Op.SCATTER) for user in users):
+        return True  # those may run one element at a time
+    if node.size > max(LARGE_ELEMENTS, EXPANSION_RATIO * cone.largest):
+        return uses > 1 and cone.cost > MAX_ROOT_COST // 2
+    if node.size > 1 and repeat >= max(2 * node.size, TINY_ELEMENTS):
+        return cone.cost > BROADCAST_COST
+    return (uses > 1 or repeat > node.size > 1) and cone.cost > RECOMPUTE_COST
+
+
+class _Merger:
+    """Grows clusters greedily, and keeps the graph of clusters free of cycles."""
+
+    def __init__(self) -> None:
+        self.clusters: list[Cluster] = []
+        self.home: dict[Node, Cluster] = {}
+        self.readers: dict[Node, dict[Cluster, None]] = defaultdict(dict)
+        self.position: dict[Node, int] = {}
+        self.has_readers: set[Cluster] = set()
+
+    def add(self, root: Node, cone: _Cone) -> None:
+        self.position[root] = len(self.position)
+        reads = cone.aligned | cone.moved
+        space = None
+        if root.op is Op.REDUCE:
+            space = root.inputs[0].shape
+        elif root.op not in (*_OWN_PASS, Op.PLACE):
+            space = root.shape
+        axes = root.attr[1] if root.op is Op.REDUCE else None
+        cluster = self._find_host(space, axes, cone)
+        if cluster is None:
+            cluster = Cluster([], space, set(), 0, bit=1 << len(self.clusters))
+            self.clusters.append(cluster)
+        cluster.members.append(root)
+        cluster.cost += cone.cost
+        cluster.axes = cluster.axes or axes
+        self.home[root] = cluster
+        self._add_reads(cluster, reads)
+
+    def _add_reads(self, cluster: Cluster, reads: Collection[Node]) -> None:
+        before = cluster.ancestors
+        for node in sorted(reads, key=lambda read: self.position.get(read, -1)):
+            source = self.home.get(node)
+            if source is cluster:
+                continue
+            cluster.reads.add(node)
+            self.readers[node][cluster] = None
+            if source is not None:
+                cluster.after[source] = None
+                self.has_readers.add(source)
+                cluster.ancestors |= source.ancestors | source.bit
+        if cluster.ancestors != before and cluster in self.has_readers:
+            for other in self.clusters:
+                if other.ancestors & cluster.bit:
+                    other.ancestors |= cluster.ancestors
+
+    def _find_host(
+        self, space: Shape | None, axes: tuple[int, ...] | None, cone: _Cone
+    ) -> Cluster | None:
+        """The latest cluster that shares data with a root and can take it."""
+        if space is None:
+            return None
+        reads = cone.aligned | cone.moved
+        barred = 0
+        candidates: set[Cluster] = set()
+        for node in reads:
+            if node.size > 1:
+                candidates.update(list(self.readers[node])[-8:])
+            if source := self.home.get(node):
+                barred |= source.ancestors
+                if node in cone.moved or node.op is Op.REDUCE:
+                    barred |= source.bit
+                candidates.add(source)
+        for host in sorted(candidates, key=lambda cluster: -cluster.bit):
+            reductions = sum(member.op is Op.REDUCE for member in host.members)
+            if (
+                host.space == space
+                and not host.bit & barred
+                and (axes is None or host.axes in (None, axes))
+                and (axes is None or reductions < MAX_CLUSTER_REDUCTIONS)
+                and host.cost + cone.cost <= MAX_CLUSTER_COST
+                and len(host.reads | reads) <= MAX_CLUSTER_ARRAYS
+            ):
+                return host
+        return None
+
+    def offer_epilogues(self, wanted: set[Node], updates: set[Node]) -> None:
+        """Moves a contraction into the one elementwise pass that reads it."""
+        for node, source in list(self.home.items()):
+            if node.op is not Op.CONTRACT or node in wanted or len(self.readers[node]) != 1:
+                continue
+            (reader,) = self.readers[node]
+            if reader.space is None or reader.axes or reader.product:
+                continue
+            if updates.isdisjoint(reader.members):
+                reader.product = node
+                reader.reads.remove(node)
+                del reader.after[source]
+                for read in source.reads:
+                    del self.readers[read][source]
+                self._add_reads(reader, source.reads)
+
+    def in_order(self, wanted: Collection[Node], updates: dict[int, Node]) -> Iterator[Cluster]:
+        """Depth first, so that a pass tends to follow the one whose result it reads.
+
+        An update waits for the other readers of its parameter where it can. It is then written
+        in place.
+        """
+        yields_to: dict[Cluster, list[Cluster]] = defaultdict(list)
+        for node, readers in self.readers.items():
+            if node.op is Op.PARAMETER and node.attr in updates:
+                yields_to[self.home[updates[node.attr]]] += readers
+        done = waiting = 0
+        stack = [(self.home[node], False) for node in reversed(list(wanted))]
+        while stack:
+            cluster, ready = stack.pop()
+            if ready:
+                done, waiting = done | cluster.bit, waiting & ~cluster.bit
+                yield cluster
+            elif not cluster.bit & done and not (cluster.bit | cluster.ancestors) & waiting:
+                waiting |= cluster.bit
+                stack.append((cluster, True))
+                first = [*yields_to[cluster], *cluster.after]
+                stack.extend((source, False) for source in reversed(first))

@@ -1,0 +1,226 @@
+"""Runs consecutive nests a few rows at a time, so that each finds the last one's data in cache.
+
+Softmax is three nests over the same rows. As a group it reads memory once, and what the nests pass
+to one another shrinks from a full temporary to a tile's worth of each thread's scratch.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from weavepy.compiler.plan.nest import Nest, Operand
+from weavepy.compiler.plan.tiling import (
+    ENOUGH_TILES,
+    MIN_TILE_NS,
+    STEP_ELEMENTS,
+    Cut,
+    Tiled,
+    duration_ns,
+    round_up,
+    wanted_tiles,
+)
+from weavepy.compiler.plan.vectorise import Vectorised
+from weavepy.compiler.program import Buffer, Storage
+
+TILE_BYTES = 96 << 10  # what a tile should touch
+MAX_TILE_BYTES = 768 << 10
+MAX_NESTS = 64
+MINOR_SHARE = 0.1  # a nest with less of the group's time than this may run on part-filled vectors
+MIN_RUN_BYTES = 1024
+
+
+class _Member(NamedTuple):
+    """A nest in which one row is `per_row` steps of `loop`."""
+
+    choice: Vectorised
+    loop: int
+    per_row: int
+
+    def row_stride(self, operand: Operand) -> int:
+        return operand.strides[self.loop] * self.per_row
+
+
+class _Touch(NamedTuple):
+    """The bytes of row 0 that an operand touches, in each period of rows * stride bytes."""
+
+    stride: int
+    low: int
+    high: int
+    writes: bool
+
+
+class Group(NamedTuple):
+    before: list[Vectorised]  # small independent nests from among its own, which run first
+    tiled: list[Tiled]
+    length: int  # how many of the offered nests these are
+
+
+def find_group(choices: Sequence[Vectorised], users: Counter[Buffer]) -> Group | None:
+    """The best group that starts at the first nest. `users` counts the passes using each buffer."""
+    first = choices[0].nest
+    counts = {n for n, serial in zip(first.extents, first.serial, strict=True) if not serial}
+    counts |= {
+        n
+        for later in choices[1:3]
+        for n, serial in zip(later.nest.extents, later.nest.serial, strict=True)
+        if not serial and any(extent % n == 0 for extent in counts)
+    }
+    groups = [_grow(choices[:MAX_NESTS], rows, users) for rows in sorted(counts, reverse=True)]
+    return max((group for group in groups if group), key=lambda group: group.length, default=None)
+
+
+def buffers_of(nest: Nest) -> set[Buffer]:
+    return {operand.buffer for operand in nest.operands if operand.buffer}
+
+
+def _grow(choices: Sequence[Vectorised], rows: int, users: Counter[Buffer]) -> Group | None:
+    if rows < 2:
+        return None
+    members: list[_Member] = []
+    before: list[Vectorised] = []
+    touches: dict[Buffer, list[_Touch | None]] = {}
+    written: set[Buffer | None] = set()
+    ends: list[tuple[int, int]] = []
+    for choice in choices:
+        own = buffers_of(choice.nest)
+        writes = {operand.buffer for operand in choice.nest.written()}
+        related = any(buffer in touches and buffer.storage is not Storage.LITERAL for buffer in own)
+        member = _join(choice, rows, touches, written) if related or not members else None
+        if member:
+            members.append(member)
+            written |= writes
+            ends.append((len(members), len(before)))
+        elif members and not own & written and not writes & touches.keys() and _is_small(choice):
+            before.append(choice)
+        else:
+            break
+    # A nest that needs long tiles can spoil a group that is good without it.
+    for count, early in reversed(ends[1:]):
+        if size := _tile_rows(members[:count], rows):
+            tiled = _shrink_temporaries(members[:count], rows, size, users)
+            return Group(before[:early], tiled, count + early)
+    return None
+
+
+def _is_small(choice: Vectorised) -> bool:
+    return duration_ns(choice) < MIN_TILE_NS
+
+
+def _join(
+    choice: Vectorised,
+    rows: int,
+    touches: dict[Buffer, list[_Touch | None]],
+    written: set[Buffer | None],
+) -> _Member | None:
+    """Adds a nest's touches if some loop of it keeps every row's data to that row."""
+    nest = choice.nest
+    if choice.leaves_lanes:
+        return None
+    shared = written | {operand.buffer for operand in nest.written()}
+    for loop, extent in enumerate(nest.extents):
+        if nest.serial[loop] or loop == choice.folded or extent % rows:
+            continue
+        member = _Member(choice, loop, extent // rows)
+        added = {buffer: list(touches.get(buffer, ())) for buffer in buffers_of(nest)}
+        for operand in nest.operands:
+            if operand.buffer:
+                added[operand.buffer].append(_touch(member, operand, rows))
+        if all(
+            buffer not in shared or buffer not in touches or _stay_in_row(found)
+            for buffer, found in added.items()
+        ):
+            touches.update(added)
+            return member
+    return None
+
+
+def _touch(member: _Member, operand: Operand, rows: int) -> _Touch | None:
+    stride, nest = member.row_stride(operand), member.choice.nest
+    if stride <= 0:
+        return None
+    period = stride * rows
+    extents = [
+        1 if step % period == 0 else n
+        for n, step in zip(nest.extents, operand.strides, strict=True)
+    ]
+    extents[member.loop] = member.per_row
+    low, high = operand._replace(offset=operand.offset % period).span(extents)
+    return _Touch(stride, low, high, operand in nest.written())
+
+
+def _stay_in_row(touches: list[_Touch | None]) -> bool:
+    known = [touch for touch in touches if touch]
+    if len(known) < len(touches) or len({touch.stride for touch in known}) > 1:
+        return False
+    return max(touch.high for touch in known) - min(touch.low for touch in known) <= known[0].stride
+
+
+def _tile_rows(members: list[_Member], rows: int) -> int | None:
+    """Rows per tile, or None if no size is both cache-sized and efficient."""
+    times = [duration_ns(member.choice) for member in members]
+    wanted = wanted_tiles(sum(times))
+    if wanted < 2:
+        return None
+    bytes_by_buffer: dict[Buffer | None, int] = {}
+    floor = multiple = 1
+    for member, time in zip(members, times, strict=True):
+        choice, extents = member.choice, member.choice.nest.extents
+        is_major = time > MINOR_SHARE * sum(times)
+        if is_major and member.loop == choice.vector and member.per_row < STEP_ELEMENTS:
+            multiple = STEP_ELEMENTS
+        for operand in choice.nest.operands:
+            if stride := abs(member.row_stride(operand)):
+                size = max(operand.footprint(extents), bytes_by_buffer.get(operand.buffer, 0))
+                bytes_by_buffer[operand.buffer] = size
+                is_ours = operand.buffer and operand.buffer.storage is Storage.TEMPORARY
+                if is_major and not is_ours and max(map(abs, operand.strides)) > stride:
+                    floor = max(floor, MIN_RUN_BYTES // stride)
+    row_bytes = max(sum(bytes_by_buffer.values()) / rows, 1)
+    size = round_up(max(min(-(-rows // wanted), int(TILE_BYTES / row_bytes)), floor), multiple)
+    if size * row_bytes > MAX_TILE_BYTES or -(-rows // size) < min(wanted, ENOUGH_TILES):
+        return None
+    return size
+
+
+def _shrink_temporaries(
+    members: list[_Member], rows: int, size: int, users: Counter[Buffer]
+) -> list[Tiled]:
+    inside = Counter(buffer for member in members for buffer in buffers_of(member.choice.nest))
+    touches: dict[Buffer, list[_Touch | None]] = {
+        buffer: []
+        for buffer, count in inside.items()
+        if buffer.storage is Storage.TEMPORARY and count == users[buffer]
+    }
+    for member in members:
+        for operand in member.choice.nest.operands:
+            if operand.buffer in touches:
+                touches[operand.buffer].append(_touch(member, operand, rows))
+    scratch = {
+        buffer: Buffer(Storage.SCRATCH, buffer.nbytes // rows * size)
+        for buffer, found in touches.items()
+        if all(t and t.low >= 0 and t.high <= t.stride for t in found)
+        and all(t and buffer.nbytes % (t.stride * rows) == 0 for t in found)
+    }
+    tiled = []
+    for member in members:
+        nest = member.choice.nest
+        moved = {
+            number: _in_scratch(member, operand, scratch[operand.buffer], rows, size)
+            for number, operand in enumerate(nest.operands)
+            if operand.buffer in scratch
+        }
+        choice = member.choice._replace(nest=nest.with_operands(moved))
+        cut = Cut(member.loop, size * member.per_row)
+        tiled.append(Tiled(choice, (cut,), dict.fromkeys(moved, (0,))))
+    return tiled
+
+
+def _in_scratch(member: _Member, operand: Operand, buffer: Buffer, rows: int, size: int) -> Operand:
+    """The same layout with `size` rows in each period instead of `rows`."""
+    stride = member.row_stride(operand)
+    period = stride * rows
+    strides = tuple(s // rows * size if s % period == 0 else s for s in operand.strides)
+    offset = operand.offset // period * stride * size + operand.offset % period
+    return operand._replace(buffer=buffer, offset=offset, strides=strides)

@@ -1,0 +1,126 @@
+"""Which memory each stored node gets: an output, the argument that it updates, or a temporary."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from weavepy.compiler import graph as g
+from weavepy.compiler.graph import Graph, Node, Op
+from weavepy.compiler.kernels.spec import Kind
+from weavepy.compiler.plan.indexing import reshaped
+from weavepy.compiler.plan.nest import Nest, dense_strides, temporary
+from weavepy.compiler.program import Buffer, OutputLayout, Storage, Strided
+
+_NOT_COMPUTED = (Op.PARAMETER, Op.CONSTANT, Op.LITERAL, Op.IOTA, Op.VIEW, Op.RESHAPE)
+
+
+class _Output(NamedTuple):
+    position: int
+    in_c_order: bool
+
+
+class Destinations:
+    """Gives each output and each update a node of its own to compute, adding copies if need be."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._taken: set[Node] = set()
+        self._outputs: dict[Node, _Output] = {}
+        self.layouts = [_c_layout(node) for node in graph.outputs]
+        self.updates = {
+            slot: self._own(node)
+            for slot, node in graph.updates.items()
+            if node.size and not (node.op is Op.PARAMETER and node.attr == slot)
+        }
+        for position, node in enumerate(graph.outputs):
+            if node.size:
+                source, regrouped = _before_reshaping(node)
+                owned = self._own(source)
+                self._outputs[owned] = _Output(position, regrouped or owned is not source)
+        self.checks = [check._replace(failed=self._own(check.failed)) for check in graph.checks]
+        flags = [check.failed for check in self.checks]
+        self.wanted = dict.fromkeys([*flags, *self._outputs, *self.updates.values()])
+
+    def is_output(self, node: Node) -> bool:
+        return node in self._outputs
+
+    def allocate(self, node: Node, order: Sequence[int]) -> Strided:
+        """New memory for `node`, with its axes in `order` where it is free to choose."""
+        if node not in self._outputs:
+            return temporary(node.shape, order, node.dtype)
+        position, in_c_order = self._outputs[node]
+        order = range(node.ndim) if in_c_order else order
+        buffer = Buffer(Storage.OUTPUT, node.size * node.dtype.itemsize, position)
+        strides = dense_strides(node.shape, order, node.dtype.itemsize)
+        home = Strided(buffer, 0, node.shape, strides, node.dtype)
+        layout = self.layouts[position]
+        long_axes = [axis for axis in order if node.shape[axis] > 1]
+        if long_axes == sorted(long_axes):
+            self.layouts[position] = _c_layout(layout)
+        else:
+            seen = reshaped(home, layout.shape)
+            assert seen is not None
+            self.layouts[position] = layout._replace(strides=seen.strides)
+        return home
+
+    def _own(self, node: Node) -> Node:
+        if node.op in _NOT_COMPUTED or node in self._taken:
+            node = Node(Op.MAP, (node,), node.shape, node.dtype, "cast")
+        self._taken.add(node)
+        return node
+
+
+def _c_layout(array: Node | OutputLayout) -> OutputLayout:
+    strides = dense_strides(array.shape, range(len(array.shape)), array.dtype.itemsize)
+    return OutputLayout(array.shape, strides, array.dtype)
+
+
+def _before_reshaping(node: Node) -> tuple[Node, bool]:
+    """The node with the same elements in C order, and whether long axes were regrouped."""
+    regrouped = False
+    while node.op in (Op.VIEW, Op.RESHAPE) and node.inputs[0].size == node.size:
+        if (
+            node.op is Op.VIEW
+            and g.reshape(_placeholder(node.inputs[0]), node.shape).attr != node.attr
+        ):
+            break
+        regrouped = regrouped or node.op is Op.RESHAPE
+        node = node.inputs[0]
+    return node, regrouped
+
+
+def _placeholder(node: Node) -> Node:
+    return Node(Op.PARAMETER, (), node.shape, node.dtype)
+
+
+def is_dense(array: Strided) -> bool:
+    step = array.dtype.itemsize
+    for stride, extent in sorted(zip(array.strides, array.shape, strict=True)):
+        if extent > 1 and stride != step:
+            return False
+        step *= extent
+    return True
+
+
+def overwrites_own_input(nests: Sequence[Nest]) -> bool:
+    """Whether, run in order, the nests could write to an element before its old value is read."""
+    written: dict[Buffer | None, tuple[int, int]] = {}
+    for nest in nests:
+        for read in nest.read():
+            span = read.span(nest.extents)
+            if read.buffer in written and _overlap(span, written[read.buffer]):
+                return True
+            for result, write in zip(nest.results, nest.written(), strict=True):
+                in_step = read == write and result.kind in (Kind.STORE, Kind.SCAN)
+                if read.buffer is write.buffer and not in_step:
+                    if _overlap(span, write.span(nest.extents)):
+                        return True
+        for write in nest.written():
+            low, high = write.span(nest.extents)
+            old_low, old_high = written.get(write.buffer, (low, high))
+            written[write.buffer] = min(low, old_low), max(high, old_high)
+    return False
+
+
+def _overlap(first: tuple[int, int], second: tuple[int, int]) -> bool:
+    return first[0] < second[1] and second[0] < first[1]

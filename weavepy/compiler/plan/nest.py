@@ -1,0 +1,144 @@
+"""A loop nest over memory: one pass, before its loop order, lanes and tiles are chosen."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from weavepy.compiler.graph import Shape
+from weavepy.compiler.kernels.body import LOAD, Body, Instruction
+from weavepy.compiler.kernels.spec import Kind, Result
+from weavepy.compiler.program import Buffer, Storage, Strided
+
+
+class Operand(NamedTuple):
+    """Memory that a nest reads or writes, with a byte stride for each loop.
+
+    Without a buffer it is a counter: the offset is itself the value.
+    """
+
+    buffer: Buffer | None
+    offset: int
+    strides: tuple[int, ...]
+    dtype: np.dtype[Any]
+    indexed: tuple[tuple[int, int], ...] = ()  # the stride and extent of axes chosen by data
+
+    def span(self, extents: Sequence[int]) -> tuple[int, int]:
+        """The lowest byte touched, and one past the highest."""
+        axes = [*zip(self.strides, extents, strict=True), *self.indexed]
+        reaches = [stride * (extent - 1) for stride, extent in axes]
+        low = self.offset + sum(reach for reach in reaches if reach < 0)
+        return low, self.offset + sum(reach for reach in reaches if reach > 0) + self.dtype.itemsize
+
+    def elements(self, extents: Sequence[int]) -> int:
+        return math.prod(n for n, stride in zip(extents, self.strides, strict=True) if stride)
+
+    def footprint(self, extents: Sequence[int]) -> int:
+        """The distinct bytes touched, as far as strides tell."""
+        if self.buffer is None:
+            return 0
+        low, high = self.span(extents)
+        count = math.prod(extents) if self.indexed else self.elements(extents)
+        return min(count * self.dtype.itemsize, high - low)
+
+
+@dataclass(frozen=True)
+class Nest:
+    extents: Shape
+    serial: tuple[bool, ...]  # whether a reduction, scan or scatter runs along each loop
+    body: Body
+    operands: tuple[Operand, ...]
+    results: tuple[Result, ...] = ()
+    kind: Kind = Kind.STORE  # that of its results; a reduction may have plain stores beside it
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.extents)
+
+    @property
+    def keeps_serial_order(self) -> bool:
+        return self.kind in (Kind.SCAN, Kind.SCATTER)
+
+    def written(self) -> list[Operand]:
+        return [self.operands[result.access] for result in self.results]
+
+    def read(self) -> list[Operand]:
+        written = {result.access for result in self.results}
+        numbered = enumerate(self.operands)
+        return [operand for n, operand in numbered if n not in written and operand.buffer]
+
+    def traffic(self) -> int:
+        """Bytes moved, counting an array once however many views of it are used."""
+        return footprint(self.read(), self.extents) + footprint(self.written(), self.extents)
+
+    def writing(self, result: Result, operand: Operand) -> Nest:
+        """This nest with one more result, whose `access` is filled in."""
+        results = (*self.results, result._replace(access=len(self.operands)))
+        return replace(self, operands=(*self.operands, operand), results=results)
+
+    def accumulating(self, combiner: str) -> Nest:
+        """This nest of stores, combining each value with what is already there."""
+        results = tuple(r._replace(kind=Kind.SCATTER, combiner=combiner) for r in self.results)
+        return replace(self, results=results, kind=Kind.SCATTER)
+
+    def with_operands(self, changed: dict[int, Operand]) -> Nest:
+        operands = tuple(changed.get(n, operand) for n, operand in enumerate(self.operands))
+        return replace(self, operands=operands)
+
+    def with_loops(self, runs: Sequence[Sequence[int]]) -> Nest:
+        """Each run of loops, outermost first, becomes one loop. An empty run has extent 1."""
+        operands = tuple(
+            operand._replace(strides=tuple(operand.strides[run[-1]] if run else 0 for run in runs))
+            for operand in self.operands
+        )
+        extents = tuple(math.prod(self.extents[loop] for loop in run) for run in runs)
+        serial = tuple(bool(run) and self.serial[run[0]] for run in runs)
+        return replace(self, extents=extents, serial=serial, operands=operands)
+
+
+def footprint(operands: Sequence[Operand], extents: Shape) -> int:
+    by_buffer: dict[Buffer | None, list[Operand]] = {}
+    for operand in operands:
+        by_buffer.setdefault(operand.buffer, []).append(operand)
+    total = 0
+    for views in by_buffer.values():
+        lows, highs = zip(*(operand.span(extents) for operand in views), strict=True)
+        total += min(max(highs) - min(lows), sum(operand.footprint(extents) for operand in views))
+    return total
+
+
+def dense_strides(shape: Shape, order: Sequence[int], itemsize: int) -> tuple[int, ...]:
+    """`order` lists the axes from the outermost in. Those that it leaves out get no stride."""
+    strides = [0] * len(shape)
+    step = itemsize
+    for axis in reversed(order):
+        strides[axis] = step
+        step *= max(shape[axis], 1)
+    return tuple(strides)
+
+
+def temporary(shape: Shape, order: Sequence[int], dtype: np.dtype[Any]) -> Strided:
+    nbytes = math.prod(shape[axis] for axis in order) * dtype.itemsize
+    strides = dense_strides(shape, order, dtype.itemsize)
+    return Strided(Buffer(Storage.TEMPORARY, nbytes), 0, shape, strides, dtype)
+
+
+def as_operand(array: Strided) -> Operand:
+    return Operand(array.buffer, array.offset, array.strides, array.dtype)
+
+
+def transfer(
+    extents: Shape, serial: Sequence[bool], moves: Sequence[tuple[str, Operand, Operand]]
+) -> Nest:
+    """A nest that only moves data: each of `moves` is a combiner, a source and a target."""
+    sources = tuple(source for _, source, _ in moves)
+    body = tuple(Instruction(LOAD, (), source.dtype, n) for n, source in enumerate(sources))
+    kind = Kind.REDUCE if any(serial) else Kind.STORE
+    nest = Nest(tuple(extents), tuple(serial), body, sources, kind=kind)
+    for number, (combiner, _, target) in enumerate(moves):
+        nest = nest.writing(Result(kind, number, 0, combiner if any(serial) else "set"), target)
+    return nest

@@ -1,0 +1,65 @@
+"""Takes nests, in order, to the steps of a program."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from weavepy.compiler.plan.emit import emit
+from weavepy.compiler.plan.explain import describe_pass
+from weavepy.compiler.plan.groups import MAX_NESTS, buffers_of, find_group
+from weavepy.compiler.plan.nest import Nest
+from weavepy.compiler.plan.tiling import Tiled, duration_ns, tile
+from weavepy.compiler.plan.vectorise import Vectorised, vectorise
+from weavepy.compiler.program import Buffer, Guard, Step
+
+# Nests this small are not worth a search for a group.
+MIN_GROUP_ELEMENTS = 1024
+
+
+def schedule(passes: Sequence[Nest | Step | Guard]) -> list[Step | Guard]:
+    items: list[Vectorised | Step | Guard] = []
+    for item in passes:
+        items += vectorise(item) if isinstance(item, Nest) else [item]
+    users = Counter(buffer for item in items for buffer in _buffers(item))
+    steps: list[Step | Guard] = []
+    for _, run in groupby(items, key=type):
+        alike = list(run)
+        steps += _steps([item for item in alike if isinstance(item, Vectorised)], users)
+        steps += [item for item in alike if not isinstance(item, Vectorised)]
+    return steps
+
+
+def _buffers(item: Vectorised | Step | Guard) -> set[Buffer]:
+    if isinstance(item, Vectorised):
+        return buffers_of(item.nest)
+    words = [item.flag] if isinstance(item, Guard) else [w for c in item.calls for w in c.words]
+    return {word.buffer for word in words if word.buffer}
+
+
+def _steps(choices: list[Vectorised], users: Counter[Buffer]) -> Iterator[Step]:
+    position = 0
+    while position < len(choices):
+        group = None
+        if choices[position].nest.size >= MIN_GROUP_ELEMENTS:
+            group = find_group(choices[position : position + MAX_NESTS], users)
+        for choice in group.before if group else [choices[position]]:
+            yield from _alone(choice)
+        if group:
+            yield _step(group.tiled)
+        position += group.length if group else 1
+
+
+def _alone(choice: Vectorised) -> Iterator[Step]:
+    tiled, combining = tile(choice)
+    yield _step([tiled])
+    for later in vectorise(combining) if combining else []:
+        yield from _alone(later)
+
+
+def _step(nests: list[Tiled]) -> Step:
+    grid = nests[0].grid
+    tile_ns = sum(duration_ns(tiled.choice) for tiled in nests) / math.prod(grid)
+    return Step(grid, [emit(tiled) for tiled in nests], tile_ns, describe_pass(nests))

@@ -1,0 +1,123 @@
+"""Rewrites a graph into the form that planning expects, and merges equal nodes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+
+from weavepy.compiler import graph as g
+from weavepy.compiler.contract.plan import prefers_reduction
+from weavepy.compiler.graph import Graph, Node, Op
+from weavepy.compiler.graph.build import identity_of
+
+# A scatter with this many terms, far more than it has targets, runs on private copies.
+PRIVATE_SCATTER_TERMS = 1 << 15
+PRIVATE_SCATTER_RATIO = 16
+MAX_PRIVATE_COPIES = 64
+
+
+def simplify(graph: Graph) -> Graph:
+    table = _Table()
+    new: dict[Node, Node] = {}
+    for node in g.topological_order(graph.roots()):
+        new[node] = table.merge(_rewrite(node, tuple(new[source] for source in node.inputs)))
+    return Graph(
+        [new[node] for node in graph.outputs],
+        {slot: new[node] for slot, node in graph.updates.items()},
+        [check._replace(failed=new[check.failed]) for check in graph.checks],
+    )
+
+
+class _Table:
+    """Keeps one node for each distinct computation."""
+
+    def __init__(self) -> None:
+        self._by_key: dict[Hashable, Node] = {}
+        self._kept: set[Node] = set()
+
+    def merge(self, node: Node) -> Node:
+        if node in self._kept:
+            return node
+        inputs = tuple(self.merge(source) for source in node.inputs)
+        attr = node.attr
+        if node.op is Op.CONSTANT:
+            attr = attr.tobytes()  # tells -0.0 from 0.0, and lets NaN equal itself
+        elif node.op is Op.LITERAL:
+            attr = id(attr)
+        key = (node.op, inputs, node.shape, node.dtype, attr)
+        if key not in self._by_key:
+            self._by_key[key] = Node(node.op, inputs, node.shape, node.dtype, node.attr)
+            self._kept.add(self._by_key[key])
+        return self._by_key[key]
+
+
+def _rewrite(node: Node, inputs: tuple[Node, ...]) -> Node:
+    if node.op is Op.MARK:
+        return inputs[0]
+    if node.size == 0:
+        return g.full(node.shape, 0, node.dtype)
+    if node.op is Op.VIEW:
+        return g.view(inputs[0], node.shape, *node.attr)
+    if node.op is Op.RESHAPE:
+        return g.reshape(inputs[0], node.shape)
+    node = Node(node.op, inputs, node.shape, node.dtype, node.attr)
+    if node.op is Op.MAP:
+        return _broadcast_last(node)
+    if node.op is Op.CONTRACT and prefers_reduction(node):
+        return _contraction_as_reduction(node)
+    if node.op is Op.SCATTER and node.attr != "set":
+        return _scatter_privately(node)
+    return node
+
+
+def _broadcast_last(node: Node) -> Node:
+    """Computes once what is the same all along an axis."""
+    if any(source.op is not Op.VIEW for source in node.inputs):
+        return node
+    shape = tuple(
+        extent if any(any(source.attr.moves[axis]) for source in node.inputs) else 1
+        for axis, extent in enumerate(node.shape)
+    )
+    if shape == node.shape:
+        return node
+    inputs = tuple(g.strided_slice(source, [0] * node.ndim, shape) for source in node.inputs)
+    return g.broadcast_to(Node(Op.MAP, inputs, shape, node.dtype, node.attr), node.shape)
+
+
+def _contraction_as_reduction(node: Node) -> Node:
+    left, right = node.inputs
+    batch, summed = node.attr
+    rows_end = left.ndim - summed
+    left = g.expand_dims(left, range(rows_end, node.ndim))
+    right = g.expand_dims(right, range(batch, rows_end))
+    axes = range(node.ndim, node.ndim + summed)
+    return g.squeeze(g.reduce("add", g.elementwise("multiply", left, right), axes), axes)
+
+
+def _scatter_privately(node: Node) -> Node:
+    """Gives each run of terms its own copy of the target, so that runs go in parallel."""
+    base, values, *indices = node.inputs
+    if indices[0].ndim == 0 or values.size < PRIVATE_SCATTER_TERMS:
+        return node
+    count = values.shape[0]
+    most = values.size // max(PRIVATE_SCATTER_RATIO * base.size, PRIVATE_SCATTER_TERMS // 4)
+    copies = min(most, count, MAX_PRIVATE_COPIES)
+    if copies < 2:
+        return node
+    run = count // copies
+
+    def rows(source: Node, start: int, extents: tuple[int, ...]) -> Node:
+        origin, rest = [start] + [0] * (source.ndim - 1), source.shape[1:]
+        return g.reshape(
+            g.strided_slice(source, origin, (math.prod(extents), *rest)), extents + rest
+        )
+
+    copy = g.reshape(g.iota(copies), (copies,) + (1,) * indices[0].ndim)
+    blank = g.full((copies, *base.shape), identity_of(node.attr, node.dtype), node.dtype)
+    runs = [rows(index, 0, (copies, run)) for index in indices]
+    private = g.scatter(node.attr, blank, [copy, *runs], rows(values, 0, (copies, run)))
+    merged = g.elementwise(node.attr, base, g.squeeze(g.reduce(node.attr, private, [0]), [0]))
+    if count == copies * run:
+        return merged
+    rest = [rows(source, copies * run, (count - copies * run,)) for source in (values, *indices)]
+    return g.scatter(node.attr, merged, rest[1:], rest[0])

@@ -1,0 +1,177 @@
+"""Cuts a nest into the tiles that threads share, by shape and strides alone."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from weavepy.compiler.kernels.spec import Kind, Lanes, wide_dtype
+from weavepy.compiler.plan.nest import Nest, Operand, temporary, transfer
+from weavepy.compiler.plan.vectorise import Vectorised
+
+NS_PER_INSTRUCTION = 0.11
+BYTES_PER_NS = 80
+CALL_NS = 15
+MIN_TILE_NS = 1500
+# Tiles take sqrt(this * the whole pass): both their number and their length grow with the work.
+TILE_GROWTH_NS = 100
+
+STEP_ELEMENTS = 64  # a cut of the vector loop leaves whole unrolled steps and whole cache lines
+RUN_ELEMENTS = 1024  # prefetchers need runs about this long
+MAX_TOTALS = 4096  # running totals across the lanes stay in the first-level cache
+MIN_SPLIT_TERMS = 64  # keeps the partial results far smaller than the input
+ENOUGH_TILES = 8
+# When operands disagree on the layout, a tile is a patch in which each uses whole cache lines.
+TRANSPOSED_BYTES = 1 << 16
+PATCH_LANES = 128
+PATCH_ROWS = 32
+
+
+class Cut(NamedTuple):
+    """One axis of a step's grid: tiles of `size` steps of `loop`."""
+
+    loop: int
+    size: int
+
+
+class Tiled(NamedTuple):
+    """`steps` gives the bytes per grid axis for operands that do not just follow the loops."""
+
+    choice: Vectorised
+    cuts: tuple[Cut, ...]
+    steps: dict[int, tuple[int, ...]]
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        return tuple(-(-self.choice.nest.extents[loop] // size) for loop, size in self.cuts)
+
+
+def duration_ns(choice: Vectorised) -> float:
+    """A rough time on one thread."""
+    return CALL_NS + max(choice.cost * NS_PER_INSTRUCTION, choice.nest.traffic() / BYTES_PER_NS)
+
+
+def wanted_tiles(total_ns: float) -> int:
+    return max(int(total_ns / max(MIN_TILE_NS, math.sqrt(total_ns * TILE_GROWTH_NS))), 1)
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def tile(choice: Vectorised) -> tuple[Tiled, Nest | None]:
+    """The tiled nest, and the nest that combines its partial results if it leaves any."""
+    nest = choice.nest
+    sizes = _Tiler(choice).run()
+    cuts = tuple(Cut(loop, size) for loop, size in enumerate(sizes) if size < nest.extents[loop])
+    tiled = Tiled(choice, cuts, {})
+    if choice.leaves_lanes or any(nest.serial[loop] for loop, _ in cuts):
+        return _with_partials(tiled)
+    return tiled, None
+
+
+class _Tiler:
+    """Cuts from the outside of memory order in, and cuts a reduction only when it must."""
+
+    def __init__(self, choice: Vectorised) -> None:
+        self.choice, self.nest = choice, choice.nest
+        self.sizes = list(self.nest.extents)
+        self.floors = [1] * len(self.sizes)
+        self.loops = [loop for loop in range(len(self.sizes)) if loop != choice.folded]
+
+    def run(self) -> list[int]:
+        nest = self.nest
+        wanted = wanted_tiles(duration_ns(self.choice))
+        enough = min(wanted, max(ENOUGH_TILES, wanted // 4))
+        independent = [loop for loop in self.loops if not nest.serial[loop]]
+        self._fit_caches()
+        for loop in independent:
+            self._cut(loop, wanted, self._rows_for(loop, RUN_ELEMENTS))
+        if nest.kind is Kind.REDUCE and self._count() < enough:
+            for loop in (loop for loop in self.loops if nest.serial[loop]):
+                later = range(loop + 1, len(self.sizes))
+                terms = math.prod(nest.extents[other] for other in later if nest.serial[other])
+                floor = max(-(-MIN_SPLIT_TERMS // terms), self._rows_for(loop, RUN_ELEMENTS))
+                self._cut(loop, wanted, floor)
+        for loop in independent:
+            self._cut(loop, min(enough, ENOUGH_TILES), self._rows_for(loop, STEP_ELEMENTS))
+        return self.sizes
+
+    def _fit_caches(self) -> None:
+        choice, nest = self.choice, self.nest
+        if choice.along:
+            return
+        most = nest.extents[choice.vector]
+        if any(nest.serial) or choice.vector < self.loops[-1]:
+            most = MAX_TOTALS // choice.fold
+        for operand in nest.operands:
+            if (
+                choice.pattern(operand) is None
+                and operand.footprint(nest.extents) > TRANSPOSED_BYTES
+            ):
+                closest = min((abs(s), loop) for loop, s in enumerate(operand.strides) if s)[1]
+                if closest != choice.vector:
+                    most, self.floors[closest] = PATCH_LANES, PATCH_ROWS
+        self._resize(choice.vector, -(-nest.extents[choice.vector] // most), 1)
+
+    def _rows_for(self, loop: int, elements: int) -> int:
+        return max(-(-elements // math.prod(self.nest.extents[loop + 1 :])), self.floors[loop])
+
+    def _count(self) -> int:
+        return math.prod(
+            -(-n // size) for n, size in zip(self.nest.extents, self.sizes, strict=True)
+        )
+
+    def _cut(self, loop: int, wanted: int, floor: int) -> None:
+        if self._count() < wanted:
+            others = self._count() // -(-self.nest.extents[loop] // self.sizes[loop])
+            self._resize(loop, -(-wanted // others), floor)
+
+    def _resize(self, loop: int, pieces: int, floor: int) -> None:
+        extent = self.nest.extents[loop]
+        pieces = max(min(pieces, extent // floor), 1)
+        if pieces > 1 and pieces % 2 and pieces < 4 * ENOUGH_TILES:
+            pieces += 1  # few tiles share out evenly only if their number is even
+        size = -(-extent // pieces)
+        if loop == self.choice.vector and self.choice.width > 1:
+            size = round_up(size, STEP_ELEMENTS)
+        self.sizes[loop] = min(self.sizes[loop], size)
+
+
+def _with_partials(tiled: Tiled) -> tuple[Tiled, Nest]:
+    """Gives each tile, and each lane that is left over, its own place to put a total.
+
+    The second nest has the first one's loops, with a cut serial loop running over its tiles, and
+    one more loop for the left-over lanes.
+    """
+    choice, nest = tiled.choice, tiled.choice.nest
+    tiles = dict(zip((cut.loop for cut in tiled.cuts), tiled.grid, strict=True))
+    loops = range(len(nest.extents))
+    extents = [tiles.get(loop, 1) if nest.serial[loop] else nest.extents[loop] for loop in loops]
+    inner = [] if choice.along else [choice.vector]
+    lane_rows = 1
+    if choice.folded is not None:
+        extents[choice.folded] = choice.fold
+        inner.append(choice.folded)
+    if choice.leaves_lanes:
+        lane_rows = Lanes(choice.width, 1, True, choice.fold).rows
+        inner.insert(0, len(loops))
+    extents.append(lane_rows)
+    order = sorted(set(loops) - set(inner), key=lambda loop: (not nest.serial[loop], loop)) + inner
+
+    changed, steps, moves = {}, {}, []
+    for result in nest.results:
+        if result.kind is not Kind.REDUCE:
+            continue
+        dtype = wide_dtype(result.combiner, nest.body[result.value].dtype)
+        partial = temporary(tuple(extents), order, dtype)
+        strides = tuple(0 if nest.serial[loop] else partial.strides[loop] for loop in loops)
+        changed[result.access] = Operand(partial.buffer, 0, strides, dtype)
+        steps[result.access] = tuple(
+            partial.strides[loop] * (1 if nest.serial[loop] else size) for loop, size in tiled.cuts
+        )
+        target = nest.operands[result.access]
+        source = Operand(partial.buffer, 0, partial.strides, dtype)
+        moves.append((result.combiner, source, target._replace(strides=(*target.strides, 0))))
+    first = Tiled(choice._replace(nest=nest.with_operands(changed)), tiled.cuts, steps)
+    return first, transfer(tuple(extents), (*nest.serial, True), moves)

@@ -1,0 +1,267 @@
+"""Orders a nest's loops by its memory layout and picks the one that runs across SIMD lanes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from weavepy.compiler import ops
+from weavepy.compiler.kernels.body import GATHER, INDEX, LOAD
+from weavepy.compiler.kernels.patterns import has_cheap_masked_stores
+from weavepy.compiler.kernels.spec import Kind, Lanes
+from weavepy.compiler.llvm.target import current_target
+from weavepy.compiler.plan.nest import Nest, Operand, as_operand, temporary, transfer
+
+MAX_PATTERN_STRIDE = 16  # strides up to here, in elements, are compiled into shuffles
+MAX_FOLD = 16
+MAX_FOLDED_COST = 160  # a folded body is repeated for each part
+
+# Costs are in instructions.
+ROW_COST = 6
+HORIZONTAL_COST = 14
+LANE_BY_LANE_COST = 4
+EXTRA_PASS_COST = 600
+REPACK_REUSE = 4
+
+# A reduction whose innermost run is this short, and that also runs over this many outer rows, is
+# faster with the rows first.
+SHORT_RUN = 256
+MANY_ROWS = 16
+LARGE_ELEMENTS = 1 << 13
+
+
+class Vectorised(NamedTuple):
+    """A nest with its loops in memory order, outermost first."""
+
+    nest: Nest
+    vector: int
+    folded: int | None
+    width: int
+    cost: float  # for the whole nest
+    vector_cost: float  # for one vector of elements
+    repacked: tuple[int, ...] = ()  # operands worth copying to a better layout first
+
+    @property
+    def fold(self) -> int:
+        return 1 if self.folded is None else self.nest.extents[self.folded]
+
+    @property
+    def along(self) -> bool:
+        return self.nest.serial[self.vector]
+
+    @property
+    def leaves_lanes(self) -> bool:
+        """Whether it stores its lanes' totals for a second nest to combine."""
+        return self.along and self.folded is not None
+
+    def pattern(self, operand: Operand) -> tuple[int, int] | None:
+        return _pattern(operand, self.vector, self.folded)
+
+
+def vectorise(nest: Nest) -> list[Vectorised]:
+    """The nest, with any helpers that run before or after it."""
+    nest = nest.with_loops(_merged_loops(nest))
+    if nest.kind in (Kind.REDUCE, Kind.SCAN) and not any(nest.serial):
+        results = tuple(result._replace(kind=Kind.STORE) for result in nest.results)
+        nest = replace(nest, results=results, kind=Kind.STORE)
+    if _wants_rows_first(nest):
+        return [part for stage in _rows_first(nest) for part in vectorise(stage)]
+    return _repack(_best(nest))
+
+
+def memory_order(nest: Nest) -> list[int]:
+    """Loops from the largest stride to the smallest. Large operands outvote small ones."""
+    voters = [(operand.strides, operand.footprint(nest.extents)) for operand in nest.operands]
+    order: list[int] = []
+    for loop in (loop for loop, extent in enumerate(nest.extents) if extent > 1):
+        position = len(order)
+        for candidate in reversed(range(len(order))):
+            pairs = [(abs(s[loop]), abs(s[order[candidate]]), weight) for s, weight in voters]
+            votes = [w if mine > other else -w for mine, other, w in pairs if mine and other and w]
+            if votes and sum(votes) <= 0:
+                break
+            if votes:
+                position = candidate
+        order.insert(position, loop)
+    if nest.keeps_serial_order:
+        serial = iter(sorted(loop for loop in order if nest.serial[loop]))
+        order = [next(serial) if nest.serial[loop] else loop for loop in order]
+    return order
+
+
+def fastest_order(nest: Nest) -> list[int]:
+    """The order in which to lay out what a nest is about to write: the vector loop innermost."""
+    runs = _merged_loops(nest)
+    best = _best(nest.with_loops(runs))
+    inner = [best.vector] if best.folded is None else [best.vector, best.folded]
+    order = [*(run for run in range(len(runs)) if run not in inner), *inner]
+    return [loop for run in order for loop in runs[run]]
+
+
+def _merged_loops(nest: Nest) -> list[list[int]]:
+    runs: list[list[int]] = []
+    for loop in memory_order(nest):
+        if runs and _continues(nest, runs[-1][-1], loop):
+            runs[-1].append(loop)
+        else:
+            runs.append([loop])
+    return runs or [[]]
+
+
+def _continues(nest: Nest, outer: int, inner: int) -> bool:
+    return nest.serial[outer] == nest.serial[inner] and all(
+        operand.strides[outer] == operand.strides[inner] * nest.extents[inner]
+        for operand in nest.operands
+    )
+
+
+def _wants_rows_first(nest: Nest) -> bool:
+    if nest.kind is not Kind.REDUCE or not nest.serial[-1] or all(nest.serial):
+        return False
+    last_kept = max(loop for loop, serial in enumerate(nest.serial) if not serial)
+    rows = math.prod(nest.extents[loop] for loop in range(last_kept) if nest.serial[loop])
+    run = math.prod(nest.extents[last_kept + 1 :])
+    return rows >= MANY_ROWS and run <= SHORT_RUN and LARGE_ELEMENTS <= nest.size <= nest.traffic()
+
+
+def _rows_first(nest: Nest) -> tuple[Nest, Nest]:
+    """Reduces whole rows onto one another, in memory order, and then the short runs of one row."""
+    last_kept = max(loop for loop, serial in enumerate(nest.serial) if not serial)
+    serial = tuple(flag and loop < last_kept for loop, flag in enumerate(nest.serial))
+    kept = [loop for loop, flag in enumerate(serial) if not flag]
+    partials, moves = {}, []
+    for result in nest.results:
+        if result.kind is Kind.REDUCE:
+            partial = as_operand(temporary(nest.extents, kept, nest.body[result.value].dtype))
+            partials[result.access] = partial
+            moves.append((result.combiner, partial, nest.operands[result.access]))
+    second = transfer(nest.extents, nest.serial, moves).with_loops([[loop] for loop in kept])
+    return replace(nest.with_operands(partials), serial=serial), second
+
+
+def _repack(choice: Vectorised) -> list[Vectorised]:
+    nest, copies, changed = choice.nest, [], {}
+    for number in choice.repacked:
+        operand = nest.operands[number]
+        loops = [loop for loop, stride in enumerate(operand.strides) if stride]
+        loops.sort(key=lambda loop: loop == choice.vector)
+        changed[number] = as_operand(temporary(nest.extents, loops, operand.dtype))
+        copy = transfer(nest.extents, [False] * len(nest.extents), [("", operand, changed[number])])
+        copies += vectorise(copy.with_loops([[loop] for loop in loops]))
+    return [*copies, choice._replace(nest=nest.with_operands(changed))]
+
+
+def _best(nest: Nest) -> Vectorised:
+    return min(_candidates(nest), key=lambda choice: choice.cost)
+
+
+def _candidates(nest: Nest) -> Iterator[Vectorised]:
+    """The innermost loop comes first, and so wins ties."""
+    loops = range(len(nest.extents))
+    for vector in reversed(loops):
+        if not (nest.keeps_serial_order and nest.serial[vector] and any(nest.serial[vector + 1 :])):
+            yield _estimate(nest, vector, None)
+    if len(loops) < 2 or nest.extents[-1] > MAX_FOLD or nest.keeps_serial_order:
+        return
+    if nest.serial[-2] or not nest.serial[-1]:
+        choice = _estimate(nest, loops[-2], loops[-1])
+        parts = Lanes(choice.width, 1, True, choice.fold).parts
+        if parts * choice.vector_cost <= MAX_FOLDED_COST:
+            yield choice
+
+
+def _pattern(operand: Operand, vector: int, folded: int | None) -> tuple[int, int] | None:
+    strides = operand.strides[vector], 0 if folded is None else operand.strides[folded]
+    size = operand.dtype.itemsize
+    if operand.buffer is None:
+        return None if any(strides) else (0, 0)
+    if any(stride % size or abs(stride) > MAX_PATTERN_STRIDE * size for stride in strides):
+        return None
+    return strides[0] // size, strides[1] // size
+
+
+def _varying(nest: Nest, vector: int, folded: int | None) -> list[bool]:
+    """Which instructions differ from lane to lane."""
+    varies: list[bool] = []
+    for step in nest.body:
+        moves = step.op in (LOAD, INDEX, GATHER) and (
+            _pattern(nest.operands[step.data], vector, folded) != (0, 0)
+        )
+        varies.append(moves or any(varies[arg] for arg in step.args))
+    return varies
+
+
+def _width(nest: Nest, vector: int, folded: int | None, varies: list[bool]) -> int:
+    if nest.keeps_serial_order and nest.serial[vector]:
+        return 1
+    if any(varies[index] for result in nest.results for index in result.indices):
+        return 1
+    dtypes = [step.dtype for step, flag in zip(nest.body, varies, strict=True) if flag]
+    dtypes += [nest.body[result.value].dtype for result in nest.results]
+    widest = max((4 if dtype == "float16" else dtype.itemsize for dtype in dtypes), default=4)
+    width = current_target().vector_bytes // widest
+    if folded is None:
+        width = min(width, 1 << (nest.extents[vector] - 1).bit_length())
+    return width
+
+
+def _access_cost(pattern: tuple[int, int] | None, fold: int, width: int, writes: bool) -> float:
+    if width == 1 or pattern in ((0, 0), (fold, int(fold > 1))):
+        return 1
+    if pattern is None or (writes and not has_cheap_masked_stores(current_target().name)):
+        return width * LANE_BY_LANE_COST * (1.5 if writes else 1)
+    windows = math.ceil(max(abs(pattern[0]) / fold, abs(pattern[1]), 1))
+    return min(windows, width) * (4 if writes else 2)
+
+
+def _estimate(nest: Nest, vector: int, folded: int | None) -> Vectorised:
+    varies = _varying(nest, vector, folded)
+    width = _width(nest, vector, folded, varies)
+    fold = 1 if folded is None else nest.extents[folded]
+    per_vector, per_row, fixed = 1.0, float(ROW_COST), 0.0
+    repacked = []
+    for step, flag in zip(nest.body, varies, strict=True):
+        cost: float = ops.OPS[step.op].cost if step.op in ops.OPS else 1
+        if flag and step.op == GATHER and any(varies[arg] for arg in step.args):
+            cost = width * LANE_BY_LANE_COST
+        elif flag and step.op in (LOAD, GATHER):
+            operand = nest.operands[step.data]
+            cost = _access_cost(_pattern(operand, vector, folded), fold, width, writes=False)
+            if folded is None and (price := _repack_price(nest, operand, cost, width)):
+                repacked.append(step.data)
+                cost, fixed = 1, fixed + price
+        if flag:
+            per_vector += cost
+        elif step.op in ops.OPS:
+            per_row += cost / 2  # some of it leaves the outer loops too
+    terms = math.prod(n for n, serial in zip(nest.extents, nest.serial, strict=True) if serial)
+    for result in nest.results:
+        cost = _access_cost(
+            _pattern(nest.operands[result.access], vector, folded), fold, width, True
+        )
+        per_vector += 1 + cost / terms if result.kind is Kind.REDUCE else cost
+    lanes = Lanes(width, 1, True, fold)
+    if nest.kind is Kind.REDUCE and nest.serial[vector]:
+        finish = HORIZONTAL_COST if folded is None else lanes.parts * width * LANE_BY_LANE_COST
+        fixed += nest.size / terms * finish * max(len(nest.results), 1)
+        fixed += 0 if folded is None else EXTRA_PASS_COST
+    elif any(nest.serial) and nest.kind is not Kind.SCATTER:
+        per_row /= min(terms, 8)
+    rows = nest.size / (nest.extents[vector] * fold)
+    vectors = math.ceil(nest.extents[vector] / lanes.rows) * lanes.parts
+    cost = rows * (vectors * per_vector + per_row) + fixed
+    return Vectorised(nest, vector, folded, width, cost, per_vector, tuple(repacked))
+
+
+def _repack_price(nest: Nest, operand: Operand, cost: float, width: int) -> float:
+    """What a contiguous copy of a much reused operand costs, or 0 if it does not pay."""
+    if cost <= 1 or operand.indexed:
+        return 0
+    count = operand.elements(nest.extents)
+    overlaps = operand.footprint(nest.extents) < count * operand.dtype.itemsize
+    if overlaps or count * REPACK_REUSE > nest.size:
+        return 0
+    price = count / width * (cost + 2) + EXTRA_PASS_COST
+    return price if price < (cost - 1) * nest.size / width else 0
