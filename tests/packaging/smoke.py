@@ -25,7 +25,9 @@ np.testing.assert_allclose(wp.fuse(lambda x: np.exp(x).sum())(x), np.exp(x).sum(
 # Our OpenMP library answers under libgomp's name, and shares the one copy of the scheduler.
 wp.openmp.install()
 assert ctypes.CDLL("libgomp.so.1").omp_get_max_threads() >= 1
-mapped = {Path(line.split(maxsplit=5)[-1]) for line in Path("/proc/self/maps").read_text().splitlines()}
+mapped = {
+    Path(line.split(maxsplit=5)[-1]) for line in Path("/proc/self/maps").read_text().splitlines()
+}
 assert [path.parent for path in mapped if path.name.startswith("libweave")] == [package / "lib"]
 runtimes = [path for path in mapped if path.name == "libgomp.so.1" or "libgomp.so.1." in path.name]
 assert any(path.is_relative_to(package) for path in runtimes), runtimes

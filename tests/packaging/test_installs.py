@@ -86,7 +86,9 @@ def test_install_from_a_manylinux_wheel(repaired_wheel, install_and_try):
 def test_auditwheel_neither_bundles_nor_changes_a_library(distributions, repaired_wheel):
     def libraries(wheel):
         with zipfile.ZipFile(wheel) as archive:
-            return {entry.filename: entry.CRC for entry in archive.filelist if ".so" in entry.filename}
+            return {
+                entry.filename: entry.CRC for entry in archive.filelist if ".so" in entry.filename
+            }
 
     built = libraries(distributions[1])
     assert {"libweave.so.1", "libgomp.so.1"} <= {Path(name).name for name in built}
