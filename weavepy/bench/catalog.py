@@ -19,7 +19,7 @@ from weavepy.bench.units import format_size
 from weavepy.bench.workload import Contender, Size, Workload, contenders_of
 
 # Exists only in a checkout. It declares the workloads that need a C compiler.
-_CHECKOUT_BENCHMARKS = Path(__file__).resolve().parents[2] / "benchmarks"
+_NATIVE = Path(__file__).resolve().parents[2] / "benchmarks" / "native_workloads.py"
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,7 @@ class Case:
 
 def builtin_sources() -> list[str]:
     modules = pkgutil.iter_modules(workloads.__path__, f"{workloads.__name__}.")
-    files = sorted(_CHECKOUT_BENCHMARKS.glob("*_workloads.py"))
-    return [module.name for module in modules] + [str(file) for file in files]
+    return [module.name for module in modules] + ([str(_NATIVE)] if _NATIVE.exists() else [])
 
 
 @cache
