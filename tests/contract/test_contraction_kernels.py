@@ -60,6 +60,7 @@ def test_strides_that_are_no_multiple_of_the_element():
 @pytest.mark.parametrize("order", [None, (1, 0)])
 def test_a_long_tile_is_cut_into_steps(monkeypatch, order):
     monkeypatch.setattr("weavepy.compiler.contract.plan._LONGEST_TILE_NS", 1e4)
+    monkeypatch.setattr("weavepy.compiler.contract.tiling._LARGEST_TEMPORARY", 0)
     left, right = integers(300, 2500), integers(2500, 290).T
     got, steps = run(left, right, 0, 1, order, (np.float32(2), integers(290)))
     assert sum(step.description.startswith("contract") for step in steps) > 1

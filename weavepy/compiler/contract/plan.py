@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import TypeVar
 
 from weavepy.compiler.contract.geometry import (
     Array,
@@ -30,6 +31,8 @@ from weavepy.compiler.program import Call, Step, Storage, Strided
 _LONGEST_TILE_NS = 4e6
 # Elements in a tile of a step that only moves data.
 _MOVE_TILE = 8192
+
+_Part = TypeVar("_Part")
 
 
 def prefers_reduction(node: Node) -> bool:
@@ -74,7 +77,7 @@ class _Planner:
         if tiling.a is Packing.SHARED:
             a = self._pack_once(steps, a, problem.rows, problem.depth)
         if tiling.b is Packing.SHARED:
-            b = self._pack_once(steps, b, problem.depth, problem.columns)
+            b = self._pack_once(steps, b, *self._b_layout(problem.depth, problem.columns))
         if tiling.split.count > 1:
             outer = whole(problem.batch + problem.rows)
             sums = dense_array(Storage.TEMPORARY, self.dtype, outer, whole(problem.columns))
@@ -99,7 +102,7 @@ class _Planner:
         if tiling.a is Packing.TILE:
             packed_a = self._scratch(self.rows, chunks[0])
         if tiling.b is Packing.TILE:
-            packed_b = self._scratch(chunks[0], self.columns)
+            packed_b = self._scratch(*self._b_layout(chunks[0], self.columns))
 
         steps = []
         for first in range(0, len(chunks), per_step):
@@ -116,6 +119,10 @@ class _Planner:
             steps[-1].calls += self._finish(sums, self.block, self.grid)
             steps[-1].tile_ns += self._epilogue_ns(math.prod(span.size for span in self.block))
         return steps
+
+    def _b_layout(self, depth: _Part, columns: _Part) -> tuple[_Part, _Part]:
+        """The outer and the inner axes of a packed `b`."""
+        return (columns, depth) if self.tiling.patch.dots else (depth, columns)
 
     def _scratch(self, outer: Sequence[Span], inner: Sequence[Span]) -> Array:
         return dense_array(Storage.SCRATCH, self.dtype, [*self.batch, *outer], inner)
@@ -195,13 +202,13 @@ class _Planner:
         return elements / self.lanes * cycles / CYCLES_PER_NS
 
     def _description(self) -> str:
-        tiling = self.tiling
+        tiling, patch = self.tiling, self.tiling.patch
         batch, rows, columns, depth = map(extent_of, self.problem[:4])
         return (
             f"contract {batch} x ({rows} x {depth}) @ ({depth} x {columns}) {self.dtype}"
             f"{' with an epilogue' if self.body else ''}\n"
             f"tiles of {tiling.batch.size} x {tiling.rows.size} x {tiling.columns.size}, "
             f"depth {tiling.split.size} in chunks of {tiling.chunk.size}, "
-            f"registers {tiling.patch.rows} x {tiling.patch.vectors * self.lanes}; "
+            f"{'dot' if patch.dots else 'outer'} products {patch.rows} x {patch.columns}; "
             f"first factor {tiling.a.value}, second {tiling.b.value}"
         )

@@ -15,7 +15,6 @@ from weavepy.compiler.contract.geometry import (
     Array,
     Box,
     Group,
-    Span,
     box_of,
     ceil_div,
     dense_array,
@@ -37,6 +36,8 @@ LONGEST_CHUNK = 1024
 # than _LARGEST_TEMPORARY.
 _MOST_CHUNKS = 64
 _LARGEST_TEMPORARY = 32 << 20
+# Multiply-adds in one call, for blocks that are thin in all but their rows.
+_LARGEST_BLOCK = 1 << 21
 _CALL_CYCLES = 40
 _TILE_CYCLES = 200
 _STEP_CYCLES = 2500
@@ -44,6 +45,8 @@ _STEP_CYCLES = 2500
 _PARALLEL_CYCLES = 12_000
 # For data that comes from beyond L2.
 _FAR_BYTES_PER_CYCLE = 12
+# The share of that time which prefetching fails to hide behind arithmetic.
+_UNHIDDEN = 1 / 8
 # Stands for every buffer, so that equal layouts share a choice.
 _NOWHERE = Buffer(Storage.PARAMETER, 0)
 
@@ -111,34 +114,41 @@ class _Model:
         self.lanes = lanes_of(problem.out.dtype, target)
         self.batch, self.rows, self.columns, self.depth = map(extent_of, problem[:4])
         self.room = target.l2_bytes // 2
-        self.a_bytes = footprint(problem.a, problem.batch, problem.rows, problem.depth)
-        self.b_bytes = footprint(problem.b, problem.batch, problem.columns, problem.depth)
         self.out_bytes = self.batch * self.rows * self.columns * self.size
-        self._copies: dict[tuple[int, Box, Box], float] = {}
+        self._copies: dict[tuple[Array, Box, Box, bool], float] = {}
 
     def best(self) -> Tiling:
-        """The best patch, each with tiles that are halved for as long as that pays."""
-        patches = sorted(patches_for(self.target), key=self._patch_rank)
-        return min(map(self._descend, patches[:2]), key=lambda tiling: tiling.score)
+        """The best of the likely patches, each with tiles halved for as long as that pays."""
+        patches = sorted(patches_for(self.target, self.problem.out.dtype), key=self._patch_cycles)
+        outer = [patch for patch in patches if not patch.dots]
+        dots = next(patch for patch in patches if patch.dots)
+        likely = [outer[0], dots if self.columns < self.lanes else outer[1]]
+        return min(map(self._descend, likely), key=lambda tiling: tiling.score)
 
-    def _patch_rank(self, patch: Patch) -> float:
-        rows = round_up(self.rows, patch.rows) / patch.rows
-        return rows * ceil_div(self.columns, patch.vectors * self.lanes) * _step_cycles(patch)
+    def _patch_cycles(self, patch: Patch) -> float:
+        patches = ceil_div(self.rows, patch.rows) * ceil_div(self.columns, patch.columns)
+        return patches * self._run_cycles(patch, min(self.depth, LONGEST_CHUNK))
+
+    def _run_cycles(self, patch: Patch, depth: int) -> float:
+        """Two multiply-adds and two loads a cycle, and four cycles from one sum to the next."""
+        vectors = patch.columns if patch.dots else patch.columns // self.lanes
+        sums, loads = patch.rows * vectors, patch.rows + vectors
+        step = max(sums / 2, loads / 2, 4) + loads / 16
+        if patch.dots:
+            return ceil_div(depth, self.lanes) * step + 25 + 4 * sums
+        return depth * step + 25 + 2 * sums
 
     def _descend(self, patch: Patch) -> Tiling:
-        width = patch.vectors * self.lanes
-        chunks = ceil_div(self.depth, LONGEST_CHUNK)
-        splits = max(min(ceil_div(chunks, _MOST_CHUNKS), _LARGEST_TEMPORARY // self.out_bytes), 1)
+        most_terms = _MOST_CHUNKS * self._longest_chunk(patch, 1)
+        splits = min(ceil_div(self.depth, most_terms), _LARGEST_TEMPORARY // self.out_bytes)
         chunk = min(self.depth, LONGEST_CHUNK // 4)
-        columns = min(self.columns, max(self.room // 2 // (chunk * self.size), width), 2048)
-        rows = min(self.rows, 2048)
-        item_bytes = (
-            rows * columns + (rows + columns) * min(self.depth, LONGEST_CHUNK)
-        ) * self.size
+        columns = min(self.columns, max(self.room // 2 // (chunk * self.size), patch.columns), 2048)
+        rows = min(self.rows, max(2048, _LARGEST_BLOCK // (columns * chunk)))
+        item = rows * columns + (rows + columns) * min(self.depth, LONGEST_CHUNK)
         innermost = self.problem.batch[-1].extent if self.problem.batch else 1
-        batch = max(min(innermost, self.room // 4 // item_bytes), 1)
-        sizes = (batch, rows, columns, ceil_div(self.depth, splits))
-        least = (1, patch.rows, width, 128)
+        batch = max(min(innermost, self.room // 4 // (item * self.size)), 1)
+        sizes: tuple[int, ...] = batch, rows, columns, ceil_div(self.depth, max(splits, 1))
+        least = (1, patch.rows, patch.columns, 128)
         best = current = self._evaluate(patch, sizes)
         # One step uphill is allowed: an odd number of tiles can lie between two good choices.
         while current.cycles > _PARALLEL_CYCLES and current.score < 1.1 * best.score:
@@ -147,6 +157,8 @@ class _Model:
                 break
             current, sizes = min(options, key=lambda option: option[0].score)
             best = min(best, current, key=lambda tiling: tiling.score)
+            if current.tiles > 4 * best.tiles:
+                break
         return best
 
     def _halvings(self, sizes: tuple[int, ...], least: Sequence[int]) -> Iterator[tuple[int, ...]]:
@@ -155,87 +167,100 @@ class _Model:
             if size > least[at] and (at < 3 or partial_bytes <= _LARGEST_TEMPORARY):
                 yield (*sizes[:at], round_up(ceil_div(size, 2), least[at]), *sizes[at + 1 :])
 
+    def _longest_chunk(self, patch: Patch, columns: int) -> int:
+        """A chunk of `b` takes a quarter of L2 at most."""
+        accurate = LONGEST_CHUNK * (self.lanes if patch.dots else 1)
+        return max(min(accurate, self.room // 2 // (columns * self.size)), self.lanes)
+
     def _evaluate(self, patch: Patch, sizes: tuple[int, ...]) -> Tiling:
-        problem, width = self.problem, patch.vectors * self.lanes
+        problem = self.problem
         batch = box_of(problem.batch, sizes[0])
         rows = box_of(problem.rows, sizes[1], patch.rows)
-        columns = box_of(problem.columns, sizes[2], width)
+        columns = box_of(problem.columns, sizes[2], patch.columns)
         split = box_of(problem.depth, sizes[3], self.lanes)
-        longest = max(min(LONGEST_CHUNK, self.room // 2 // (columns.size * self.size)), self.lanes)
+        longest = self._longest_chunk(patch, columns.size)
         chunk = split if split.size <= longest else box_of(problem.depth, longest, self.lanes)
         chunks = split.count * math.prod(map(ceil_div, split.sizes, chunk.sizes))
 
-        patches = self.batch * _pieces(rows, patch.rows) * _pieces(columns, width)
-        cycles = patches * (self.depth * _step_cycles(patch) + chunks * (25 + 2 * math.prod(patch)))
-        a, a_cycles = self._a_packing(rows, columns, chunk, width)
-        b, b_cycles = self._b_packing(rows, columns, chunk, patch)
-        staged, out_cycles = self._staging(rows, columns, split, chunks)
+        strips, panels = _pieces(rows, patch.rows), _pieces(columns, patch.columns)
+        runs = self.batch * strips * panels * chunks
+        cycles = runs * self._run_cycles(patch, ceil_div(self.depth, chunks))
+        a, a_cycles = self._pack_along_depth(problem.a, rows, chunk, columns.count, panels, patch)
+        if patch.dots:
+            b, b_cycles = self._pack_along_depth(problem.b, columns, chunk, rows.count, 0, patch)
+        else:
+            b, b_cycles = self._pack_along_columns(columns, chunk, rows.count, strips)
+        staged, out_cycles = self._staging(rows, columns, split.count, chunks, patch)
         calls = chunks * (1 + (a is Packing.TILE) + (b is Packing.TILE)) + staged
         blocks = batch.count * rows.count * columns.count
         cycles += blocks * (split.count * _TILE_CYCLES + calls * _CALL_CYCLES)
         cycles += a_cycles + b_cycles + out_cycles
-        streams_a = a is not Packing.TILE and self.a_bytes > self.room
+        a_bytes = footprint(problem.a, problem.batch, problem.rows, problem.depth)
+        streams_a = a is not Packing.TILE and a_bytes > self.room // 2
         boxes = batch, rows, columns, split, chunk
         return Tiling(problem, patch, *boxes, a, b, staged, streams_a, cycles)
 
-    def _a_packing(self, rows: Box, columns: Box, chunk: Box, width: int) -> tuple[Packing, float]:
-        a, elements = self.problem.a, self.batch * self.rows * self.depth
-        fetch = self._far(self.a_bytes)
-        copy = elements * self._copy(0, a, rows, chunk)
-        # Prefetching hides most of the time that dense rows take to arrive.
-        stream = columns.count * self._far(elements * self.size) / 8
-        spill = self._spill(rows.size * chunk.size)
-        options = [(Packing.TILE, columns.count * (copy + fetch + spill * elements))]
-        if elements * self.size <= min(_LARGEST_TEMPORARY, max(2 * self.a_bytes, self.room)):
+    def _pack_along_depth(
+        self, array: Array, free: Box, chunk: Box, tiles: int, passes: int, patch: Patch
+    ) -> tuple[Packing, float]:
+        """For an operand that `tiles` tiles each need, and that patches read `passes` times."""
+        elements = self.batch * extent_of(free.group) * self.depth
+        nbytes = footprint(array, self.problem.batch, free.group, self.problem.depth)
+        fetch = self._far(nbytes)
+        copy = elements * self._copy(array, free, chunk)
+        spill = elements * self._spill(free.size * chunk.size)
+        options = [(Packing.TILE, tiles * (copy + fetch + spill))]
+        if elements * self.size <= min(_LARGEST_TEMPORARY, max(2 * nbytes, self.room)):
+            stream = tiles * self._far(elements * self.size) * _UNHIDDEN
             options.append((Packing.SHARED, _STEP_CYCLES + copy + 2 * fetch + stream))
-        along = run_stride(chunk.first(), a)
-        if along is not None and run_stride(rows.first(), a) is not None:
-            if abs(along) <= self.size or abs(along) * chunk.size <= self.target.l1_bytes:
-                options.append((Packing.NONE, columns.count * fetch / 8))
-            else:
-                passes = _pieces(columns, width)
+        along = run_stride(chunk.first(), array)
+        if along is not None and run_stride(free.first(), array) is not None:
+            is_compact = abs(along) <= self.size or abs(along) * chunk.size <= self.target.l1_bytes
+            if along == self.size or (is_compact and not patch.dots):
+                options.append((Packing.NONE, tiles * fetch * _UNHIDDEN))
+            elif not patch.dots:
                 options.append((Packing.NONE, passes * (elements / 2 + 3 * fetch)))
         return min(options, key=lambda option: option[1])
 
-    def _b_packing(
-        self, rows: Box, columns: Box, chunk: Box, patch: Patch
+    def _pack_along_columns(
+        self, columns: Box, chunk: Box, tiles: int, passes: int
     ) -> tuple[Packing, float]:
-        b, elements = self.problem.b, self.batch * self.columns * self.depth
-        fetch = self._far(self.b_bytes)
-        copy = elements * self._copy(1, b, chunk, columns)
-        options = [(Packing.TILE, rows.count * (copy + fetch))]
+        problem, elements = self.problem, self.batch * self.columns * self.depth
+        fetch = self._far(footprint(problem.b, problem.batch, problem.columns, problem.depth))
+        copy = elements * self._copy(problem.b, chunk, columns)
+        options = [(Packing.TILE, tiles * (copy + fetch))]
         if elements * self.size <= self.room:
             options.append((Packing.SHARED, _STEP_CYCLES + 2 * copy))
-        along = run_stride(chunk.first(), b)
-        if along is not None and run_stride(columns.first(), b) == self.size:
+        along = run_stride(chunk.first(), problem.b)
+        if along is not None and run_stride(columns.first(), problem.b) == self.size:
             # Rows that lie far apart crowd into a few sets of the cache, and are fetched again.
-            is_compact = abs(along) * chunk.size <= self.room
-            passes = _pieces(rows, patch.rows) * elements / self.lanes
-            options.append((Packing.NONE, rows.count * fetch + passes * (0.1 if is_compact else 4)))
+            miss = 0.1 if abs(along) * chunk.size <= self.room else 4
+            options.append((Packing.NONE, tiles * fetch + passes * miss * elements / self.lanes))
         return min(options, key=lambda option: option[1])
 
-    def _staging(self, rows: Box, columns: Box, split: Box, chunks: int) -> tuple[bool, float]:
+    def _staging(
+        self, rows: Box, columns: Box, splits: int, chunks: int, patch: Patch
+    ) -> tuple[bool, float]:
         out, elements = self.problem.out, self.batch * self.rows * self.columns
-        revisits = (chunks - split.count) * elements * self._spill(rows.size * columns.size)
+        cycles = (chunks - splits) * elements * self._spill(rows.size * columns.size)
         # Short runs of a large result defeat the hardware's prefetching.
-        revisits += self._far(self.out_bytes) * 256 / max(columns.size * self.size, 256)
-        if split.count > 1:
-            traffic = split.count * (elements / 4 + 2 * self._far(split.count * self.out_bytes))
-            return False, _STEP_CYCLES + traffic + revisits + elements * self._copy(
-                2, out, rows, columns
-            )
-        if run_stride(columns.first(), out) == self.size and run_stride(rows.first(), out):
-            return False, revisits
-        return True, revisits + elements * self._copy(2, out, rows, columns)
+        cycles += self._far(self.out_bytes) * 256 / max(columns.size * self.size, 256)
+        along = run_stride(columns.first(), out)
+        if splits > 1:
+            # The parts come from other cores' caches.
+            cycles += _STEP_CYCLES + 2 * splits * self.out_bytes / _FAR_BYTES_PER_CYCLE
+        elif along and (patch.dots or along == self.size) and run_stride(rows.first(), out):
+            return False, cycles
+        return splits == 1, cycles + elements * self._copy(out, rows, columns, packs=False)
 
-    def _copy(self, which: int, array: Array, outer: Box, inner: Box) -> float:
-        """Cycles an element to pack an operand (0 or 1), or to store the result (2)."""
-        key = which, outer, inner
+    def _copy(self, array: Array, outer: Box, inner: Box, packs: bool = True) -> float:
+        """Cycles an element to copy a block into dense rows, or out of them."""
+        key = array, outer, inner, packs
         if key not in self._copies:
-            spans: list[Span] = [*outer.first(), *inner.first()]
-            packed = dense_array(Storage.SCRATCH, array.dtype, outer.first(), inner.first())
-            pair = (array, packed) if which == 2 else (packed, array)
-            self._copies[key] = copy_cycles(self.target, spans, *pair)
+            rows, columns = outer.first(), inner.first()
+            dense = dense_array(Storage.SCRATCH, array.dtype, rows, columns)
+            to, source = (dense, array) if packs else (array, dense)
+            self._copies[key] = copy_cycles(self.target, rows + columns, to, source)
         return self._copies[key]
 
     def _far(self, nbytes: int) -> float:
@@ -244,12 +269,6 @@ class _Model:
     def _spill(self, elements: int) -> float:
         """Cycles an element for a tile's block to leave L2 and come back."""
         return self._far(elements * self.size) / elements
-
-
-def _step_cycles(patch: Patch) -> float:
-    """Two multiply-adds and two loads a cycle, and four cycles from one sum to the next."""
-    sums, loads = patch.rows * patch.vectors, patch.rows + patch.vectors
-    return max(sums / 2, loads / 2, 4) + loads / 16
 
 
 def _pieces(box: Box, size: int) -> int:

@@ -6,7 +6,6 @@ Packing from a sliding-window view is the im2col of a convolution, one cache blo
 from __future__ import annotations
 
 import enum
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
@@ -23,6 +22,7 @@ from weavepy.compiler.contract.vectors import (
     float_type,
     has_free_masks,
     lanes_of,
+    transposition_round,
 )
 from weavepy.compiler.kernels.body import Body, emit_epilogue
 from weavepy.compiler.llvm import Builder, Target, Value
@@ -330,14 +330,11 @@ def _transpose_source(target: Target, dtype: np.dtype[Any], rank: int, ragged: b
 
 
 def _transposed(b: Builder, vectors: list[Value]) -> list[Value]:
-    """Each round exchanges one bit of the row number with the same bit of the lane number."""
-    lanes = len(vectors)
-    vectors = list(vectors)
-    for bit in (1 << level for level in range(int(math.log2(lanes)))):
-        low = [lanes + lane - bit if lane & bit else lane for lane in range(lanes)]
-        high = [lanes + lane if lane & bit else lane + bit for lane in range(lanes)]
-        for row in range(lanes):
+    vectors, bit = list(vectors), 1
+    while bit < len(vectors):
+        for row in range(len(vectors)):
             if not row & bit:
-                pair = vectors[row], vectors[row + bit]
-                vectors[row], vectors[row + bit] = b.shuffle(*pair, low), b.shuffle(*pair, high)
+                pair = transposition_round(b, vectors[row], vectors[row + bit], bit)
+                vectors[row], vectors[row + bit] = pair
+        bit *= 2
     return vectors

@@ -38,3 +38,11 @@ def clamped_rows(b: Builder, first: Value, stride: Value, left: Value, count: in
     last = b.binary("sub", left, 1)
     rest = (advance(b, first, b.intrinsic("smin", last, row), stride) for row in range(1, count))
     return [first, *rest]
+
+
+def transposition_round(b: Builder, first: Value, second: Value, bit: int) -> tuple[Value, Value]:
+    """Exchanges the choice between two vectors with one bit of the lane number."""
+    lanes = first.lanes
+    low = [lanes + lane - bit if lane & bit else lane for lane in range(lanes)]
+    high = [lanes + lane if lane & bit else lane + bit for lane in range(lanes)]
+    return b.shuffle(first, second, low), b.shuffle(first, second, high)
