@@ -72,6 +72,22 @@ static inline void weave_set_float_mode(uint32_t mode) {
 
 /* ---- Not exported ---- */
 
+/* A cheaper clock for pacing: its rate is only good to a few percent, and it may step. */
+extern uint64_t weave_tick_scale; /* nanoseconds per tick, times 2^24 */
+void weave_calibrate_ticks(void);
+
+static inline uint64_t weave_ticks(void) {
+#if defined(__x86_64__)
+    return __builtin_ia32_rdtsc();
+#else
+    return weave_private_now_ns();
+#endif
+}
+
+static inline int64_t weave_rough_ns(void) {
+    return (int64_t)((unsigned __int128)weave_ticks() * weave_tick_scale >> 24);
+}
+
 /* The CPUs that the process may run on. */
 int weave_os_affinity(void);
 /* The tightest cgroup CPU quota, in CPUs, or 0. `root` is put before every path that is read. */
@@ -79,6 +95,8 @@ double weave_os_quota(const char *root);
 /* The lowest address of the calling thread's stack, or 0 if unknown. */
 uintptr_t weave_os_stack_floor(void);
 void weave_os_name_thread(const char *name);
+/* The function that holds `code`, or else its file and offset. */
+void weave_os_name_code(const void *code, char *name, size_t capacity);
 /* How often the calling thread has been preempted. */
 long weave_os_preemptions(void);
 

@@ -15,6 +15,40 @@ WEAVE_API const char *weave_private_threads_reason(void);
 /* min(affinity, cgroup quota): how many threads can really run at once. */
 WEAVE_API int weave_private_cores(void);
 
+/* Sends warnings to `handler` in place of stderr. Any thread may call it, with static text. */
+WEAVE_API void weave_private_on_warning(void (*handler)(const char *message));
+/* For tests: makes the pool believe in that many cores, and fixes the spin budget (-1: adapt). */
+WEAVE_API void weave_private_pretend(int cores, int64_t spin_ns);
+
+/* ---- Loops ---- */
+
+/* A loop in the one form that the pool runs. */
+typedef struct weave_job {
+    int64_t start, stop;
+    weave_body_fn body; /* unused if there are `stages` */
+    const weave_stages *stages;
+    void *context;
+    const weave_options *options; /* may be NULL */
+    uintptr_t identity;           /* whose timings predict this loop: as a rule, the user's code */
+    int64_t weight;               /* how many elements the range stands for; 0: one per index */
+    int64_t min_chunk_ns;         /* for bodies that are dear to enter; 0 for native code */
+} weave_job;
+
+WEAVE_API int weave_private_run(const weave_job *job);
+/* The size of a reduction's leaves when no grain is given. */
+WEAVE_API int64_t weave_private_leaf_size(int64_t count);
+
+/* ---- Waiting by other means ---- */
+
+WEAVE_API bool weave_private_is_worker(void);
+/* Brackets a wait that the pool cannot see, so that another thread takes this one's place. */
+WEAVE_API void weave_private_block_begin(void);
+WEAVE_API void weave_private_block_end(void);
+/* Whether a thread failed to start. From then on, waiters must keep calling run_stranded, which
+ * runs one task here if no thread is left to do so, and says whether it did. */
+WEAVE_API bool weave_private_short_of_threads(void);
+WEAVE_API bool weave_private_run_stranded(void);
+
 /* ---- Spinning ----
  *
  *     weave_spin spin = {0};
@@ -23,7 +57,7 @@ WEAVE_API int weave_private_cores(void);
  *             sleep_on_a_futex();
  */
 typedef struct weave_spin {
-    uint64_t began, last;
+    int64_t began, last;
     uint32_t rounds;
 } weave_spin;
 
@@ -68,12 +102,22 @@ typedef struct weave_span {
     const void *code; /* without a name, the span is called after the symbol at this address */
     uint64_t began_ns;
     int64_t start, stop; /* the indices of a loop or a chunk */
+    int64_t outer_path_ns;
 } weave_span;
 
 WEAVE_API extern _Atomic uint32_t weave_private_profile_session;
 WEAVE_API void weave_private_span_begin(weave_span *span, weave_span_kind kind, const char *name,
                                         const void *code);
 WEAVE_API void weave_private_span_end(weave_span *span);
+
+/* Starts recording, unless it is under way: WEAVE_INVALID. */
+WEAVE_API int weave_private_profile_start(void);
+/* Stops, and writes the trace to `path`. Returns 0 or an errno value. */
+WEAVE_API int weave_private_profile_stop(const char *path);
+/* The length of the longest chain of work that leads to this point on this thread, and a way to
+ * say that what follows also depends on a chain of `path_ns`. */
+WEAVE_API int64_t weave_private_path(void);
+WEAVE_API void weave_private_follow_path(int64_t path_ns);
 
 static inline bool weave_profiling(void) {
     return WEAVE_UNLIKELY(

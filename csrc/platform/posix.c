@@ -1,0 +1,75 @@
+/* Threads and clocks. */
+#include <pthread.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <time.h>
+
+#include "platform/platform.h"
+
+#define SMALLEST_STACK ((size_t)8 << 20)
+#define LARGEST_STACK ((size_t)1 << 30)
+
+/* What fits the main thread's stack should fit a worker's. */
+static size_t default_stack_bytes(void) {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_STACK, &limit) != 0 || limit.rlim_cur < SMALLEST_STACK ||
+        limit.rlim_cur > LARGEST_STACK)
+        return SMALLEST_STACK;
+    return (size_t)limit.rlim_cur;
+}
+
+int weave_private_thread_start(void *(*function)(void *), void *argument, size_t stack_bytes) {
+    pthread_attr_t attributes;
+    int error = pthread_attr_init(&attributes);
+    if (error)
+        return error;
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    error =
+        pthread_attr_setstacksize(&attributes, stack_bytes ? stack_bytes : default_stack_bytes());
+    if (!error) {
+        /* Faults must still reach their handlers, and profilers must still sample. */
+        static const int kept[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS, SIGPROF};
+        sigset_t blocked, previous;
+        sigfillset(&blocked);
+        for (size_t i = 0; i < sizeof kept / sizeof *kept; i++)
+            sigdelset(&blocked, kept[i]);
+        pthread_t thread;
+        pthread_sigmask(SIG_SETMASK, &blocked, &previous);
+        error = pthread_create(&thread, &attributes, function, argument);
+        pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    }
+    pthread_attr_destroy(&attributes);
+    return error;
+}
+
+uint64_t weave_private_now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000u + (uint64_t)now.tv_nsec;
+}
+
+uint64_t weave_tick_scale = 1 << 24;
+
+/* Reads both clocks at one instant: the tightest of a few tries, in case one is interrupted. */
+static void read_clocks(uint64_t *ticks, uint64_t *ns) {
+    uint64_t tightest = UINT64_MAX;
+    for (int attempt = 0; attempt < 5; attempt++) {
+        uint64_t before = weave_private_now_ns(), reading = weave_ticks();
+        uint64_t width = weave_private_now_ns() - before;
+        if (width < tightest) {
+            tightest = width;
+            *ticks = reading;
+            *ns = before + width / 2;
+        }
+    }
+}
+
+void weave_calibrate_ticks(void) {
+    uint64_t first_ticks = 0, first_ns = 0, ticks = 0, ns = 0;
+    read_clocks(&first_ticks, &first_ns);
+    do
+        read_clocks(&ticks, &ns);
+    while (ns - first_ns < 20000);
+    if (ticks > first_ticks)
+        weave_tick_scale = ((ns - first_ns) << 24) / (ticks - first_ticks);
+}

@@ -1,0 +1,384 @@
+#include "scheduler/board.h"
+
+#include <string.h>
+
+#include "scheduler/chunks.h"
+#include "scheduler/pool.h"
+#include "scheduler/profile.h"
+
+/* A loop's gate: its generation, two flags, and the number of helpers inside. A helper enters only
+ * while it is open, and the caller returns only once it is shut and empty. So a helper that is
+ * inside may use the caller's stack, and one that comes late touches only this descriptor. */
+#define GATE_HELPERS 0x3fffu
+#define GATE_OPEN 0x4000u
+#define GATE_SLEEPER 0x8000u /* the caller sleeps on the gate */
+#define GATE_GENERATION_SHIFT 16
+_Static_assert(WEAVE_MAX_THREADS * 4 < GATE_HELPERS, "the gate counts every possible helper");
+
+/* Written by the caller while the gate is shut, and read by helpers who are inside. */
+typedef struct loop_terms {
+    weave_callee callee;
+    weave_context context;
+    uint32_t float_mode;
+    int caller_slot;
+    int wanted; /* slots, from the crew's first, that are worth waking */
+} loop_terms;
+
+typedef struct weave_loop {
+    _Alignas(WEAVE_LINE) _Atomic uint32_t gate;
+    /* These two are read before entering, and are stale only if entering then fails. */
+    _Atomic uint32_t admitted; /* the first slot, and above it the number of slots */
+    _Atomic uint64_t outer_loops;
+    float index_ns;
+    int64_t began_path_ns; /* for profiles */
+    _Atomic int64_t path_ns;
+
+    _Alignas(WEAVE_LINE) loop_terms terms;
+    weave_range range;
+} weave_loop;
+
+static weave_loop loops[WEAVE_LOOPS];
+static _Alignas(WEAVE_LINE) _Atomic uint64_t in_use;
+static _Alignas(WEAVE_LINE) _Atomic uint64_t sleeping_callers;
+
+static uint64_t bit_of(const weave_loop *loop) {
+    return (uint64_t)1 << (loop - loops);
+}
+
+static weave_loop *lowest(uint64_t set) {
+    return &loops[__builtin_ctzll(set)];
+}
+
+static uint64_t offered_loops(void) {
+    return atomic_load_explicit(&weave_offered.loops, memory_order_seq_cst); /* weave_offers */
+}
+
+static uint32_t read_gate(weave_loop *loop) {
+    /* Pairs with the store in publish, and with the exchange in leave. */
+    return atomic_load_explicit(&loop->gate, memory_order_acquire);
+}
+
+/* ---- Helpers ---- */
+
+static bool admits(weave_loop *loop, int slot) {
+    /* Pairs, as in weave_offers, with the store in widen. */
+    uint32_t admitted = atomic_load_explicit(&loop->admitted, memory_order_seq_cst);
+    return (uint32_t)slot - (admitted & 0xffff) < admitted >> 16;
+}
+
+/* Enters if the loop that `gate` was read from is still open. */
+static bool enter(weave_loop *loop, uint32_t gate) {
+    uint32_t generation = gate >> GATE_GENERATION_SHIFT;
+    while (gate & GATE_OPEN && gate >> GATE_GENERATION_SHIFT == generation)
+        /* Pairs with the store in publish. */
+        if (atomic_compare_exchange_weak_explicit(&loop->gate, &gate, gate + 1,
+                                                  memory_order_acquire, memory_order_relaxed))
+            return true;
+    return false;
+}
+
+static void leave(weave_loop *loop, bool drained) {
+    uint32_t gate = atomic_load_explicit(&loop->gate, memory_order_relaxed);
+    uint32_t kept = drained ? ~GATE_OPEN : ~0u;
+    /* Pairs with the caller's read_gate or shut: it hands over all that the chunks wrote. */
+    while (!atomic_compare_exchange_weak_explicit(&loop->gate, &gate, (gate - 1) & kept,
+                                                  memory_order_release, memory_order_relaxed)) {
+    }
+    if (gate & GATE_SLEEPER && (gate & GATE_HELPERS) == 1)
+        weave_private_futex_wake(&loop->gate, 1);
+}
+
+/* The same thread gets the same slice in every loop, and so finds its data in its cache. */
+static int home_slice(const weave_loop *loop, int slot) {
+    const loop_terms *terms = &loop->terms;
+    int first = terms->context.crew.first, slices = loop->range.cut.slices;
+    if (slot < first)
+        return slices - 1;
+    bool after_caller = terms->caller_slot >= first && slot > terms->caller_slot;
+    return (slot - first + 1 - after_caller) % slices;
+}
+
+/* Works on a loop that this thread has entered, and leaves it. */
+static void take_part(weave_thread *self, weave_loop *loop, uint32_t gate, weave_watch *watch,
+                      weave_loop *watched) {
+    const loop_terms *terms = &loop->terms;
+    uint32_t admitted = atomic_load_explicit(&loop->admitted, memory_order_relaxed);
+    bool widened = (int)(admitted >> 16) > terms->context.crew.fitting;
+    weave_pool_wake(terms->context.crew.first, widened ? (int)(admitted >> 16) : terms->wanted, 2);
+
+    uint32_t fork_generation = weave_config.fork_generation;
+    weave_context own_context = self->context;
+    self->context = terms->context;
+    uint32_t own_mode = weave_adopt_float_mode(terms->float_mode);
+    int64_t own_path = weave_profiling() ? weave_profile_swap_path(loop->began_path_ns) : 0;
+    weave_visit visit = {.callee = &terms->callee};
+    weave_pass pass = {
+        .range = &loop->range,
+        .visit = &visit,
+        .tag = (uint16_t)(gate >> GATE_GENERATION_SHIFT),
+        .home = home_slice(loop, self->slot),
+        .index_ns = loop->index_ns,
+        .watch = watch,
+        .watched = watched ? &watched->range : NULL,
+        .now = weave_rough_ns(),
+    };
+    bool drained = weave_run_chunks(&pass);
+    weave_range_fail(&loop->range, weave_visit_end(&visit));
+    if (weave_profiling()) {
+        weave_raise(&loop->path_ns, visit.path_ns);
+        weave_profile_swap_path(own_path);
+    }
+    weave_adopt_float_mode(own_mode);
+    self->context = own_context;
+    if (fork_generation == weave_config.fork_generation)
+        leave(loop, drained);
+}
+
+bool weave_board_help(weave_thread *self) {
+    for (uint64_t rest = offered_loops(); rest; rest &= rest - 1) {
+        weave_loop *loop = lowest(rest);
+        uint32_t gate = read_gate(loop);
+        if (gate & GATE_OPEN && admits(loop, self->slot) && enter(loop, gate)) {
+            take_part(self, loop, gate, NULL, NULL);
+            return true;
+        }
+    }
+    return false;
+}
+
+bool weave_board_wants(int slot) {
+    for (uint64_t rest = offered_loops(); rest; rest &= rest - 1)
+        if (read_gate(lowest(rest)) & GATE_OPEN && admits(lowest(rest), slot))
+            return true;
+    return false;
+}
+
+/* ---- Callers ---- */
+
+weave_crew weave_choose_crew(const weave_thread *self, int threads) {
+    weave_crew crew = self->context.crew;
+    if (crew.threads == threads)
+        return crew;
+    int size = threads - 1, all = weave_threads() - 1, extra = 0;
+    if (size >= all) {
+        crew.first = 0;
+        extra = (int)weave_min(weave_pool_blocked(), WEAVE_MAX_THREADS);
+    } else if (!crew.threads) {
+        crew.first = (uint16_t)(self->ordinal % (all / size) * size); /* spreads capped callers */
+    }
+    if (self->slot >= crew.first && self->slot < crew.first + size + extra)
+        extra++; /* the caller cannot be its own helper */
+    crew.threads = (uint16_t)threads;
+    crew.size = (uint16_t)(size + extra);
+    crew.fitting = (uint16_t)(weave_min(size, weave_cores() - 1) + extra);
+    return crew;
+}
+
+static weave_loop *take_descriptor(void) {
+    uint64_t used = atomic_load_explicit(&in_use, memory_order_relaxed);
+    while (~used)
+        /* Pairs with the release in return_descriptor. */
+        if (atomic_compare_exchange_weak_explicit(&in_use, &used, used | (used + 1),
+                                                  memory_order_acquire, memory_order_relaxed))
+            return lowest(~used);
+    return NULL;
+}
+
+static void return_descriptor(weave_loop *loop) {
+    /* Pairs with the acquire in take_descriptor. */
+    atomic_fetch_and_explicit(&in_use, ~bit_of(loop), memory_order_release);
+}
+
+/* Loops repeat, and memory that is not written stays in the helpers' caches. */
+static inline void update(void *stored, const void *value, size_t size) {
+    if (memcmp(stored, value, size) != 0)
+        memcpy(stored, value, size);
+}
+
+/* Enough threads for each to have a chunk that is worth taking. */
+static int count_sharers(const weave_request *request) {
+    double sharers = (double)weave_min(request->threads, weave_cores());
+    if (request->index_ns > 0) {
+        double total_ns = request->index_ns * (double)(request->stop - request->start);
+        double chunks = total_ns / (double)request->min_chunk_ns;
+        sharers = chunks < sharers ? chunks : sharers;
+    }
+    return (int)weave_min(weave_max((int64_t)sharers, 2), request->stop - request->start);
+}
+
+static void describe(weave_loop *loop, weave_thread *self, const weave_request *request,
+                     const weave_callee *callee) {
+    int sharers = count_sharers(request);
+    weave_cut cut = weave_cut_range(request->start, request->stop, callee->grain,
+                                    (int)weave_min(sharers, WEAVE_SLICES), request->min_chunk_ns);
+    update(&loop->range.cut, &cut, sizeof cut);
+    if (weave_range_status(&loop->range))
+        atomic_store_explicit(&loop->range.status, 0, memory_order_relaxed);
+
+    weave_crew crew = weave_choose_crew(self, request->threads);
+    loop_terms terms;
+    memset(&terms, 0, sizeof terms); /* the padding is compared too */
+    terms.callee = *callee;
+    terms.context.loops = self->context.loops | bit_of(loop);
+    terms.context.scope = self->context.scope;
+    terms.context.crew = crew;
+    terms.context.cap = self->context.cap;
+    terms.float_mode = weave_float_mode();
+    terms.caller_slot = self->slot;
+    /* With the pool to itself, a small loop keeps out the workers that it has no slice for. */
+    bool alone = self->slot < 0 && loop == loops && !weave_pool_blocked();
+    terms.wanted = alone ? (int)weave_min(sharers - 1, crew.fitting) : crew.fitting;
+    update(&loop->terms, &terms, sizeof terms);
+
+    loop->index_ns = (float)request->index_ns;
+    loop->began_path_ns = weave_profiling() ? weave_private_path() : 0;
+    atomic_store_explicit(&loop->path_ns, 0, memory_order_relaxed);
+    atomic_store_explicit(&loop->outer_loops, self->context.loops, memory_order_relaxed);
+    atomic_store_explicit(&loop->admitted, crew.first | (uint32_t)terms.wanted << 16,
+                          memory_order_relaxed);
+}
+
+/* Returns the loop's generation. */
+static uint16_t publish(weave_loop *loop, uint64_t outer_loops) {
+    uint32_t gate = atomic_load_explicit(&loop->gate, memory_order_relaxed);
+    uint16_t generation = (uint16_t)((gate >> GATE_GENERATION_SHIFT) + 1);
+    if (generation == 0) /* the tags come round again: no old one may pass for a new one */
+        for (int i = 0; i < WEAVE_SLICES; i++)
+            atomic_store_explicit(&loop->range.slices[i].taken, 0, memory_order_relaxed);
+    /* Pairs with read_gate and enter: it hands over the description, and the body's inputs. */
+    atomic_store_explicit(&loop->gate, (uint32_t)generation << GATE_GENERATION_SHIFT | GATE_OPEN,
+                          memory_order_release);
+    /* See weave_offers; sleeping_callers plays the part of the workers' bits. */
+    atomic_fetch_or_explicit(&weave_offered.loops, bit_of(loop), memory_order_seq_cst);
+
+    const weave_crew *crew = &loop->terms.context.crew;
+    weave_pool_wake(crew->first, loop->terms.wanted, 1);
+    if (crew->fitting < crew->size)
+        weave_sentinel_alert();
+    uint64_t idle = outer_loops & atomic_load_explicit(&sleeping_callers, memory_order_seq_cst);
+    if (idle) {
+        /* Pairs with the exchange in sleep_at_gate. */
+        atomic_fetch_and_explicit(&lowest(idle)->gate, ~GATE_SLEEPER, memory_order_seq_cst);
+        weave_private_futex_wake(&lowest(idle)->gate, 1);
+    }
+    return generation;
+}
+
+/* An open loop that is nested in `outer`, and its gate; or NULL. */
+static weave_loop *find_nested(weave_loop *outer, uint32_t *gate) {
+    for (uint64_t rest = offered_loops(); rest; rest &= rest - 1) {
+        weave_loop *loop = lowest(rest);
+        *gate = read_gate(loop);
+        if (*gate & GATE_OPEN &&
+            atomic_load_explicit(&loop->outer_loops, memory_order_relaxed) & bit_of(outer))
+            return loop;
+    }
+    return NULL;
+}
+
+static void sleep_at_gate(weave_thread *self, weave_loop *loop, bool helping, int64_t timeout_ns) {
+    /* The last helper sees the flag, or we see that it has left. Likewise, as in weave_offers, a
+     * nested loop's caller sees our bit and clears the flag, or we see its loop. */
+    uint32_t gate = atomic_fetch_or_explicit(&loop->gate, GATE_SLEEPER, memory_order_seq_cst);
+    if (helping)
+        atomic_fetch_or_explicit(&sleeping_callers, bit_of(loop), memory_order_seq_cst);
+    uint32_t unused;
+    if (gate & GATE_HELPERS && !(helping && find_nested(loop, &unused)))
+        weave_pool_sleep(self, &loop->gate, gate | GATE_SLEEPER, timeout_ns);
+    atomic_fetch_and_explicit(&sleeping_callers, ~bit_of(loop), memory_order_relaxed);
+}
+
+/* Waits for the helpers that are inside, and meanwhile helps only with loops nested in this one:
+ * those must finish first in any case. */
+static void wait_for_helpers(weave_thread *self, weave_loop *loop, weave_watch *watch) {
+    weave_span span;
+    weave_span_begin(&span, WEAVE_SPAN_WAIT, "join", NULL);
+    weave_spin spin = {0};
+    while (read_gate(loop) & GATE_HELPERS) {
+        bool failed = weave_range_status(&loop->range) != 0;
+        bool helping = !failed && weave_has_headroom(self);
+        uint32_t gate;
+        weave_loop *nested = helping ? find_nested(loop, &gate) : NULL;
+        if (nested && enter(nested, gate)) {
+            take_part(self, nested, gate, watch, loop);
+            spin = (weave_spin){0};
+        } else if (!weave_private_spin(&spin)) {
+            bool polling = watch->poll && !failed;
+            sleep_at_gate(self, loop, helping, polling ? WEAVE_POLL_NS : WEAVE_FOREVER);
+            if (polling)
+                weave_range_fail(&loop->range, weave_watch_poll(watch, weave_rough_ns()));
+        }
+    }
+    weave_span_end(&span);
+}
+
+bool weave_board_run(weave_thread *self, weave_request *request, weave_visit *visit,
+                     weave_watch *watch) {
+    weave_loop *loop = take_descriptor();
+    if (!loop)
+        return false;
+    describe(loop, self, request, visit->callee);
+    weave_context own_context = self->context;
+    weave_pass pass = {
+        .range = &loop->range,
+        .visit = visit,
+        .tag = publish(loop, own_context.loops),
+        .index_ns = (float)request->index_ns,
+        .watch = watch,
+        .watched = &loop->range,
+    };
+    self->context = loop->terms.context;
+    int64_t began = pass.now = weave_rough_ns();
+    weave_run_chunks(&pass);
+    request->own_ns = pass.now - began;
+
+    atomic_fetch_and_explicit(&weave_offered.loops, ~bit_of(loop), memory_order_relaxed);
+    /* Pairs with the exchange in leave. */
+    if (atomic_fetch_and_explicit(&loop->gate, ~GATE_OPEN, memory_order_acquire) & GATE_HELPERS)
+        wait_for_helpers(self, loop, watch);
+    request->wait_ns = weave_rough_ns() - pass.now;
+    request->status = weave_range_status(&loop->range);
+    visit->path_ns =
+        weave_max(visit->path_ns, atomic_load_explicit(&loop->path_ns, memory_order_relaxed));
+    self->context = own_context;
+    return_descriptor(loop);
+    return true;
+}
+
+/* ---- The sentinel, and fork ---- */
+
+static void widen(weave_loop *loop) {
+    const weave_crew *crew = &loop->terms.context.crew;
+    /* Pairs with the load in admits. */
+    atomic_store_explicit(&loop->admitted, crew->first | (uint32_t)crew->size << 16,
+                          memory_order_seq_cst);
+    weave_pool_wake(crew->first, crew->size, 2);
+}
+
+bool weave_board_widen_stale(uint32_t seen[WEAVE_LOOPS]) {
+    uint64_t offered = offered_loops();
+    for (uint64_t rest = offered; rest; rest &= rest - 1) {
+        weave_loop *loop = lowest(rest);
+        uint32_t gate = read_gate(loop), identity = gate & ~(GATE_HELPERS | GATE_SLEEPER);
+        if (seen[loop - loops] == identity && enter(loop, gate)) {
+            widen(loop);
+            leave(loop, false);
+        }
+        seen[loop - loops] = identity;
+    }
+    return offered != 0;
+}
+
+void weave_board_after_fork(uint64_t kept) {
+    uint64_t used = atomic_load_explicit(&in_use, memory_order_relaxed);
+    for (uint64_t rest = used; rest; rest &= rest - 1) {
+        weave_loop *loop = lowest(rest);
+        /* A thread that forked inside a body may yet return into the loop. It stops there. */
+        atomic_store_explicit(&loop->range.status, WEAVE_FORKED, memory_order_relaxed);
+        atomic_fetch_and_explicit(&loop->gate, ~0u << GATE_GENERATION_SHIFT, memory_order_relaxed);
+        for (int i = 0; i < WEAVE_SLICES; i++) /* it may have been in the middle of publish */
+            atomic_store_explicit(&loop->range.slices[i].taken, 0, memory_order_relaxed);
+    }
+    atomic_store_explicit(&in_use, kept, memory_order_relaxed);
+    atomic_store_explicit(&sleeping_callers, 0, memory_order_relaxed);
+}

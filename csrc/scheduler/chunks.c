@@ -1,0 +1,173 @@
+#include "scheduler/chunks.h"
+
+#include "scheduler/profile.h"
+
+#define END_BITS 24
+#define MOST_UNITS (((int64_t)1 << END_BITS) - 1)
+/* Long ranges are cut at multiples of this, to keep vectors and cache lines whole. */
+#define ALIGNED_UNIT 64
+#define ALIGN_FROM_UNITS 256
+/* A chunk is at most this part of a slice, so that a dear stretch of indices can be shared... */
+#define CHUNKS_PER_SLICE 64
+/* ...and this much smaller still at the end of a slice, or while its cost is unknown. */
+#define TAIL_DIVISOR 16
+#define MOST_UNTIMED_INDICES 64
+/* Chunks stop growing at about this length, so that failures and polls are seen promptly. */
+#define LONG_CHUNK_NS 2000000
+
+int weave_visit_call_slowly(weave_visit *visit, int64_t start, int64_t stop, bool stolen) {
+    const weave_callee *callee = visit->callee;
+    const weave_stages *stages = callee->stages;
+    weave_span span;
+    weave_span_begin(&span, stolen ? WEAVE_SPAN_STOLEN_CHUNK : WEAVE_SPAN_CHUNK, callee->name,
+                     (const void *)callee->identity);
+    int status = 0;
+    if (stages && !visit->prepared) {
+        status = stages->before(&visit->state, callee->context);
+        visit->prepared = status == 0;
+    }
+    if (status == 0)
+        status = stages ? stages->body(start, stop, visit->state, callee->context)
+                        : callee->body(start, stop, callee->context);
+    if (span.session) {
+        span.start = start;
+        span.stop = stop;
+        int64_t parts = callee->grain ? 1 : stop - start;
+        visit->path_ns = weave_max(visit->path_ns, weave_profile_end_piece(&span, parts));
+    }
+    return status;
+}
+
+weave_cut weave_cut_range(int64_t start, int64_t stop, int64_t grain, int slices,
+                          int64_t min_chunk_ns) {
+    int64_t count = stop - start, unit = grain;
+    if (!grain)
+        unit = count >= (int64_t)slices * ALIGN_FROM_UNITS * ALIGNED_UNIT ? ALIGNED_UNIT : 1;
+    int64_t units = weave_pieces(count, unit);
+    if (units > MOST_UNITS) {
+        unit *= weave_pieces(units, MOST_UNITS);
+        units = weave_pieces(count, unit);
+    }
+    return (weave_cut){start,        count,          unit,
+                       min_chunk_ns, (int32_t)units, (int32_t)weave_min(slices, units)};
+}
+
+/* Chooses chunk sizes, in indices, from the time that the last chunk took. */
+typedef struct pace {
+    int64_t usual, tail; /* fixed for the loop */
+    int64_t limit;       /* grows as chunks prove quick */
+    int64_t least;       /* enough to be worth a call */
+    int64_t last_size, last_ns;
+} pace;
+
+static int64_t indices_in(double ns, double index_ns, int64_t most) {
+    double indices = ns / index_ns;
+    return indices < (double)most ? (int64_t)indices + 1 : most;
+}
+
+static pace first_pace(const weave_cut *cut, float index_ns) {
+    pace p = {.usual = cut->count / (cut->slices * CHUNKS_PER_SLICE) + 1, .least = 1};
+    p.tail = p.usual / TAIL_DIVISOR + 1;
+    p.limit = weave_min(p.tail, MOST_UNTIMED_INDICES);
+    if (index_ns > 0) {
+        p.least = indices_in((double)cut->min_chunk_ns, index_ns, cut->count);
+        p.limit = weave_max(p.least, indices_in(LONG_CHUNK_NS, index_ns, p.usual));
+    }
+    return p;
+}
+
+static int64_t next_size(const pace *p, int64_t left_in_slice) {
+    int64_t share = weave_min(p->usual, weave_max(left_in_slice / 4, p->tail));
+    int64_t size = weave_min(weave_max(share, p->least), p->limit);
+    /* Leave no crumb behind: it is not worth a call, and a thief would only move its data. */
+    return left_in_slice - size < weave_min(p->least, size) / 2 ? left_in_slice : size;
+}
+
+static void learn(pace *p, const weave_cut *cut, int64_t size, int64_t ns) {
+    ns = weave_max(ns, 1);
+    p->least = indices_in((double)cut->min_chunk_ns, (double)ns / (double)size, cut->count);
+    /* If the time does not follow the size, it is a cost per call, and small chunks multiply it. */
+    bool per_call = p->last_size == 0 || (size > p->last_size && ns < 2 * p->last_ns);
+    if (ns < LONG_CHUNK_NS || per_call)
+        p->limit = weave_max(p->limit, size < cut->count / 4 ? size * 4 : cut->count);
+    else if (size == p->last_size && ns > 4 * p->last_ns)
+        p->limit = size / 4 + 1;
+    p->last_size = size;
+    p->last_ns = ns;
+}
+
+static int64_t index_at(const weave_cut *cut, int64_t units) {
+    return cut->start + (units == cut->units ? cut->count : units * cut->unit);
+}
+
+/* Takes a chunk from one end of a slice. The word guards no other data, so it is relaxed. */
+static bool take(const weave_pass *pass, const pace *p, int slice, int64_t *start, int64_t *stop) {
+    const weave_cut *cut = &pass->range->cut;
+    _Atomic uint64_t *word = &pass->range->slices[slice].taken;
+    uint32_t first = (uint32_t)cut->units * (uint32_t)slice / (uint32_t)cut->slices;
+    uint32_t end = (uint32_t)cut->units * (uint32_t)(slice + 1) / (uint32_t)cut->slices;
+    uint64_t untouched = (uint64_t)pass->tag << 2 * END_BITS;
+    bool own = slice == pass->home;
+    uint64_t seen = atomic_load_explicit(word, memory_order_relaxed);
+    for (;;) {
+        uint64_t taken = seen >> 2 * END_BITS == pass->tag ? seen : untouched;
+        int64_t front = first + (int64_t)(taken & MOST_UNITS);
+        int64_t back = end - (int64_t)(taken >> END_BITS & MOST_UNITS);
+        if (front >= back)
+            return false;
+        int64_t units = 1;
+        if (!pass->visit->callee->grain) {
+            int64_t left = index_at(cut, back) - index_at(cut, front);
+            units = weave_min(weave_pieces(next_size(p, left), cut->unit), back - front);
+        }
+        taken += (uint64_t)units << (own ? 0 : END_BITS);
+        if (atomic_compare_exchange_weak_explicit(word, &seen, taken, memory_order_relaxed,
+                                                  memory_order_relaxed)) {
+            *start = index_at(cut, own ? front : back - units);
+            *stop = index_at(cut, own ? front + units : back);
+            return true;
+        }
+    }
+}
+
+/* Runs what was taken. That is one call, except where a unit holds several grains or, in a vast
+ * range, more than a chunk. */
+static void run_taken(weave_pass *pass, pace *p, int64_t start, int64_t stop, bool stolen) {
+    weave_range *range = pass->range;
+    int64_t grain = pass->visit->callee->grain;
+    while (start < stop && !weave_range_status(range)) {
+        int64_t size = stop - start;
+        if (grain)
+            size = weave_min(size, grain);
+        else if (size <= range->cut.unit && size / 2 > p->limit)
+            size = p->limit;
+        weave_range_fail(range, weave_visit_call(pass->visit, start, start + size, stolen));
+        start += size;
+        if (grain && !(pass->watch && pass->watch->poll))
+            continue; /* nothing needs the clock */
+        int64_t now = weave_rough_ns();
+        if (!grain)
+            learn(p, &range->cut, size, now - pass->now);
+        pass->now = now;
+        if (pass->watch && !weave_range_status(pass->watched))
+            weave_range_fail(pass->watched, weave_watch_poll(pass->watch, now));
+    }
+}
+
+bool weave_run_chunks(weave_pass *pass) {
+    weave_range *range = pass->range;
+    const weave_cut *cut = &range->cut;
+    pace p = first_pace(cut, pass->index_ns);
+    for (int visited = 0, slice = pass->home; visited < cut->slices; visited++) {
+        int64_t start, stop;
+        while (!weave_range_status(range) && take(pass, &p, slice, &start, &stop)) {
+            run_taken(pass, &p, start, stop, visited > 0);
+            if (pass->watch && pass->watched != range && weave_range_status(pass->watched))
+                return false;
+        }
+        slice = slice + 1 < cut->slices ? slice + 1 : 0;
+        /* What our own indices cost says nothing about another slice's. */
+        p.limit = weave_min(p.limit, first_pace(cut, pass->index_ns).limit);
+    }
+    return true;
+}

@@ -1,0 +1,144 @@
+/* How many threads to use, and why. */
+#include "scheduler/config.h"
+
+#include <ctype.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "scheduler/pool.h"
+
+#define TEXT_BYTES 160
+
+weave_settings weave_config = {.fixed_spin_ns = -1};
+
+static int default_threads;
+static char default_reason[TEXT_BYTES];
+static _Atomic(void (*)(const char *)) warning_handler;
+
+void weave_private_on_warning(void (*handler)(const char *message)) {
+    atomic_store_explicit(&warning_handler, handler, memory_order_relaxed);
+}
+
+void weave_warn(const char *message) {
+    void (*handler)(const char *) = atomic_load_explicit(&warning_handler, memory_order_relaxed);
+    if (handler)
+        handler(message);
+    else
+        fprintf(stderr, "weavepy: %s\n", message);
+}
+
+void weave_warn_of_thread_failure(void) {
+    static _Atomic bool warned;
+    if (!atomic_exchange_explicit(&warned, true, memory_order_relaxed))
+        weave_warn("could not start a worker thread: going on with fewer threads");
+}
+
+static const char *skip_spaces(const char *text) {
+    while (isspace((unsigned char)*text))
+        text++;
+    return text;
+}
+
+/* Takes the count from a variable if it holds one. OpenMP allows a list, one entry per level. */
+static bool read_variable(const char *name, char warning[TEXT_BYTES]) {
+    const char *text = getenv(name);
+    if (!text || !*skip_spaces(text))
+        return false;
+    char *end;
+    long count = strtol(text, &end, 10);
+    char next = *skip_spaces(end);
+    if (count < 1 || (next != '\0' && next != ',')) {
+        snprintf(warning, TEXT_BYTES, "ignoring %s='%.40s': it is not a positive integer", name,
+                 text);
+        weave_warn(warning);
+        return false;
+    }
+    default_threads = (int)weave_min(count, WEAVE_MAX_THREADS);
+    if (count > WEAVE_MAX_THREADS) {
+        snprintf(warning, TEXT_BYTES, "%s=%ld is over the limit: using %d threads", name, count,
+                 WEAVE_MAX_THREADS);
+        weave_warn(warning);
+    }
+    snprintf(default_reason, TEXT_BYTES, "%s=%ld", name, count);
+    return true;
+}
+
+static int count_cores(void) {
+    int cores = (int)weave_min(weave_max(weave_os_affinity(), 1), WEAVE_MAX_THREADS);
+    double quota = weave_os_quota("");
+    if (quota > 0 && quota <= cores - 1) {
+        snprintf(default_reason, TEXT_BYTES,
+                 "a cgroup quota of %g CPUs, of %d in the affinity mask", quota, cores);
+        return (int)quota + ((int)quota < quota);
+    }
+    snprintf(default_reason, TEXT_BYTES, "%d CPU%s in the affinity mask", cores,
+             cores == 1 ? "" : "s");
+    return cores;
+}
+
+static void configure(void) {
+    static char warnings[2][TEXT_BYTES];
+    weave_calibrate_ticks();
+    default_threads = count_cores();
+    atomic_store_explicit(&weave_config.cores, default_threads, memory_order_relaxed);
+    if (!read_variable("WEAVEPY_NUM_THREADS", warnings[0]))
+        read_variable("OMP_NUM_THREADS", warnings[1]);
+    atomic_store_explicit(&weave_config.threads, default_threads, memory_order_relaxed);
+}
+
+void weave_configure(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, configure);
+}
+
+int weave_private_default_threads(void) {
+    weave_configure();
+    return default_threads;
+}
+
+int weave_private_process_threads(void) {
+    weave_configure();
+    return weave_threads();
+}
+
+const char *weave_private_threads_reason(void) {
+    weave_configure();
+    return weave_threads() == default_threads ? default_reason : "set by set_num_threads";
+}
+
+int weave_private_cores(void) {
+    weave_configure();
+    return weave_cores();
+}
+
+void weave_private_pretend(int cores, int64_t spin_ns) {
+    weave_configure();
+    atomic_store_explicit(&weave_config.cores, cores, memory_order_relaxed);
+    atomic_store_explicit(&weave_config.fixed_spin_ns, spin_ns, memory_order_relaxed);
+}
+
+int weave_get_num_threads(void) {
+    weave_thread *self = weave_self();
+    return self ? weave_allowed_threads(self) : 1;
+}
+
+int weave_set_num_threads(int count) {
+    if (count < 1 || count > WEAVE_MAX_THREADS)
+        return WEAVE_INVALID;
+    weave_configure();
+    atomic_store_explicit(&weave_config.threads, count, memory_order_relaxed);
+    weave_pool_offer_tasks();
+    return WEAVE_OK;
+}
+
+int weave_set_thread_cap(int cap) {
+    if (cap < 0)
+        return WEAVE_INVALID;
+    weave_thread *self = weave_self();
+    if (!self)
+        return WEAVE_NO_MEMORY;
+    int previous = self->context.cap;
+    self->context.cap = (uint16_t)weave_min(cap, WEAVE_MAX_THREADS);
+    return previous;
+}

@@ -1,0 +1,244 @@
+/* Waiting for tasks and scopes. A waiter runs only what it waits for, or that work's descendants:
+ * anything else might in turn wait for the code beneath it on the stack. */
+#include "scheduler/profile.h"
+#include "scheduler/task.h"
+
+/* How often a waiter looks for tasks that no thread is left to run. */
+#define STRANDED_POLL_NS 1000000
+
+/* Sleeps with a spare thread in our place. If none can be had, runs what it would have run. */
+static void block(_Atomic uint32_t *word, uint32_t expected, int64_t timeout_ns) {
+    weave_private_block_begin();
+    bool on_our_own = timeout_ns < 0 && weave_private_short_of_threads();
+    weave_private_futex_wait(word, expected, on_our_own ? 0 : timeout_ns);
+    weave_private_block_end();
+    if (on_our_own && !weave_private_run_stranded()) {
+        weave_private_block_begin();
+        weave_private_futex_wait(word, expected, STRANDED_POLL_NS);
+        weave_private_block_end();
+    }
+}
+
+/* ---- Tasks ---- */
+
+/* Runs the oldest task that `task` has spawned on its own thread, if that can be stolen. */
+static bool help_runner(weave_thread *self, weave_task *task) {
+    /* Pairs with the store in weave_task_run. */
+    weave_thread *runner = atomic_load_explicit(&task->runner, memory_order_acquire);
+    if (!runner || runner == self)
+        return false;
+    int64_t position;
+    weave_task *child = weave_deque_peek(&runner->spawned, &position);
+    /* What the runner pushes after finishing `task` is no descendant; but if we had seen such a
+     * push, we would see DONE too. */
+    if (!child || position < task->first_child || weave_task_phase(task) == TASK_DONE ||
+        !weave_deque_take(&runner->spawned, position))
+        return false;
+    weave_task_run_entry(self, child, true);
+    return true;
+}
+
+/* Tasks that were claimed out of turn leave their entries behind. */
+static void drop_spent_entries(weave_deque *deque) {
+    for (weave_task *task; (task = weave_deque_pop(deque)); weave_task_drop(task)) {
+        if (weave_task_phase(task) == TASK_QUEUED) {
+            if (weave_deque_push(deque, task))
+                weave_pool_announce_task();
+            return;
+        }
+    }
+}
+
+static bool help(weave_thread *self, weave_task *task, bool descendants) {
+    if (!weave_has_headroom(self))
+        return false;
+    if (weave_task_claim(task, TASK_QUEUED)) {
+        weave_task_run(self, task, false);
+        drop_spent_entries(&self->spawned);
+        return true;
+    }
+    return descendants && !weave_pool_crowded() && help_runner(self, task);
+}
+
+static void sleep_on_task(weave_task *task, int64_t timeout_ns) {
+    /* The finisher sees the flag, or we see DONE: both change the one word. */
+    uint32_t state = atomic_fetch_or_explicit(&task->state, TASK_SLEEPERS, memory_order_relaxed);
+    if ((state & TASK_PHASE) != TASK_DONE)
+        block(&task->state, state | TASK_SLEEPERS, timeout_ns);
+}
+
+static bool lost(const weave_task *task) {
+    return task->function && weave_task_left_behind(task);
+}
+
+static int outcome(weave_task *task) {
+    if (weave_task_phase(task) != TASK_DONE)
+        return lost(task) ? WEAVE_FORKED : WEAVE_TIMEOUT;
+    if (weave_profiling())
+        weave_private_follow_path(atomic_load_explicit(&task->path_ns, memory_order_relaxed));
+    return task->status;
+}
+
+static bool pending(weave_task *task) {
+    return weave_task_phase(task) != TASK_DONE && !lost(task);
+}
+
+static void wait_and_help(weave_thread *self, weave_task *task, bool descendants) {
+    bool guest = !self->running;
+    if (guest)
+        weave_pool_take_place(self);
+    weave_spin spin = {0};
+    while (pending(task)) {
+        if (help(self, task, descendants))
+            spin = (weave_spin){0};
+        else if (weave_pool_crowded() || !weave_private_spin(&spin))
+            sleep_on_task(task, WEAVE_FOREVER);
+    }
+    if (guest)
+        weave_pool_leave_place(self);
+}
+
+static int wait_for(weave_task *task, int64_t timeout_ns, bool descendants) {
+    if (timeout_ns == 0 || !pending(task))
+        return outcome(task);
+    weave_thread *self = weave_self();
+    weave_span span;
+    weave_span_begin(&span, WEAVE_SPAN_WAIT, "join", NULL);
+    if (timeout_ns < 0 && self) {
+        wait_and_help(self, task, descendants);
+    } else {
+        uint64_t began = weave_private_now_ns();
+        for (int64_t spent = 0; pending(task) && (timeout_ns < 0 || spent < timeout_ns);) {
+            sleep_on_task(task, timeout_ns < 0 ? WEAVE_FOREVER : timeout_ns - spent);
+            spent = (int64_t)(weave_private_now_ns() - began);
+        }
+    }
+    weave_span_end(&span);
+    return outcome(task);
+}
+
+int weave_wait(weave_task *task, int64_t timeout_ns) {
+    return task ? wait_for(task, timeout_ns, false) : WEAVE_INVALID;
+}
+
+__attribute__((noinline)) static int join_slowly(weave_task *task) {
+    if (!task)
+        return WEAVE_INVALID;
+    int status = wait_for(task, WEAVE_FOREVER, true);
+    weave_task_drop(task);
+    return status;
+}
+
+int weave_join(weave_task *task) {
+    weave_thread *self = weave_current;
+    /* The usual case: the task is our newest, and nothing depends on it. Once it is popped we hold
+     * both its entry and its handle, so nobody else can see it and its state need not be kept. */
+    if (WEAVE_UNLIKELY(!self || !task || weave_deque_newest(&self->spawned) != task ||
+                       !self->running || weave_profiling() || !weave_has_headroom(self) ||
+                       atomic_load_explicit(&task->state, memory_order_relaxed) != TASK_QUEUED ||
+                       atomic_load_explicit(&task->dependents, memory_order_relaxed) ||
+                       !weave_deque_pop(&self->spawned)))
+        return join_slowly(task);
+    int status = weave_task_call(self, task, false);
+    if (task->scope && !weave_task_left_behind(task)) {
+        if (status != WEAVE_CANCELLED)
+            weave_scope_fail(task->scope, status);
+        weave_scope_finish_task(task->scope, 0);
+    }
+    weave_task_recycle(self, task);
+    return status;
+}
+
+/* ---- Scopes ---- */
+
+static void cancel_blocked(weave_scope_state *scope, bool cancel) {
+    /* Pairs with list_in_scope. */
+    weave_task *task = atomic_exchange_explicit(&scope->blocked, NULL, memory_order_seq_cst);
+    while (task) {
+        weave_task *next = task->needs->next_in_scope;
+        if (cancel)
+            weave_cancel(task);
+        weave_task_drop(task);
+        task = next;
+    }
+}
+
+/* The caller is the scope's owner or one of its unfinished tasks, which keeps the scope alive. */
+void weave_scope_fail(weave_scope_state *scope, int status) {
+    int none = 0;
+    /* Pairs with list_in_scope. */
+    if (status != 0 &&
+        atomic_compare_exchange_strong_explicit(&scope->status, &none, status, memory_order_seq_cst,
+                                                memory_order_relaxed))
+        cancel_blocked(scope, true);
+}
+
+void weave_scope_finish_task(weave_scope_state *scope, int64_t path_ns) {
+    weave_raise(&scope->path_ns, path_ns);
+    /* Pairs with the load in wait_for_scope. After this the scope may be gone. */
+    if (atomic_fetch_sub_explicit(&scope->state, SCOPE_TASK, memory_order_release) ==
+        (SCOPE_TASK | SCOPE_SLEEPER))
+        weave_private_futex_wake(&scope->state, 1);
+}
+
+static bool run_newest_in_scope(weave_thread *self, weave_deque *deque, weave_scope_state *scope) {
+    weave_task *task = weave_deque_pop(deque);
+    if (!task)
+        return false;
+    if (task->scope == scope || weave_task_phase(task) != TASK_QUEUED) {
+        weave_task_run_entry(self, task, false);
+        return true;
+    }
+    if (weave_deque_push(deque, task))
+        weave_pool_announce_task();
+    return false;
+}
+
+static void wait_for_scope(weave_thread *self, weave_scope_state *scope, uint32_t generation) {
+    bool guest = !self->running, own_tasks = weave_has_headroom(self);
+    if (guest)
+        weave_pool_take_place(self);
+    weave_spin spin = {0};
+    /* Pairs with weave_scope_finish_task. */
+    while (atomic_load_explicit(&scope->state, memory_order_acquire) >= SCOPE_TASK &&
+           generation == weave_config.fork_generation) {
+        own_tasks = own_tasks && (run_newest_in_scope(self, &self->released, scope) ||
+                                  run_newest_in_scope(self, &self->spawned, scope));
+        if (own_tasks || (!weave_pool_crowded() && weave_private_spin(&spin)))
+            continue;
+        uint32_t state =
+            atomic_fetch_or_explicit(&scope->state, SCOPE_SLEEPER, memory_order_relaxed);
+        if (state >= SCOPE_TASK)
+            block(&scope->state, state | SCOPE_SLEEPER, WEAVE_FOREVER);
+    }
+    if (guest)
+        weave_pool_leave_place(self);
+}
+
+int weave_scope(weave_task_fn function, void *context) {
+    if (!function)
+        return WEAVE_INVALID;
+    weave_thread *self = weave_self();
+    if (!self)
+        return WEAVE_NO_MEMORY;
+    uint32_t generation = weave_config.fork_generation;
+    weave_scope_state scope = {0}, *outer = self->context.scope;
+    self->context.scope = &scope;
+    int status = function(context);
+    if (generation == weave_config.fork_generation) {
+        weave_scope_fail(&scope, status);
+        weave_span span;
+        weave_span_begin(&span, WEAVE_SPAN_WAIT, "scope", NULL);
+        wait_for_scope(self, &scope, generation);
+        weave_span_end(&span);
+    }
+    if (generation != weave_config.fork_generation) {
+        self->context.scope = NULL;
+        return WEAVE_FORKED;
+    }
+    self->context.scope = outer;
+    cancel_blocked(&scope, false);
+    if (weave_profiling())
+        weave_private_follow_path(atomic_load_explicit(&scope.path_ns, memory_order_relaxed));
+    return atomic_load_explicit(&scope.status, memory_order_relaxed);
+}

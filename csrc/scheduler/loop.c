@@ -1,0 +1,225 @@
+/* Deciding whether a loop is worth sharing, and running it alone when it is not. */
+#include "scheduler/board.h"
+#include "scheduler/pool.h"
+#include "scheduler/profile.h"
+
+/* Taking a chunk costs a few tens of nanoseconds. */
+#define MIN_CHUNK_NS 2000
+/* The least work that gains from a helper who is spinning, who sleeps, or who may be preempted. */
+#define SHARE_FROM_NS 2500
+#define WAKE_FROM_NS 60000
+#define CONTENDED_SHARE_FROM_NS 1000000
+/* Loops this close together would keep a worker spinning. */
+#define STREAM_GAP_NS 30000
+#define SERIAL_CHUNK_NS 4000000
+/* An inline loop times this part of itself, and its whole self once in so many calls. */
+#define PROBE_DIVISOR 8
+#define CALLS_PER_TIMING 8
+
+typedef struct loop_run {
+    weave_thread *self;
+    weave_visit visit;
+    weave_watch watch;
+    int64_t count; /* of the whole loop */
+    int64_t weight;
+    int64_t began;
+    bool learning; /* there is neither a grain nor a hint, so the history is kept up */
+} loop_run;
+
+static weave_timing *timing_of(loop_run *run) {
+    return weave_recall(&run->self->history, run->visit.callee->identity, run->weight);
+}
+
+static void remember(loop_run *run, double total_ns, bool shared) {
+    if (!run->learning)
+        return;
+    weave_timing *timing = timing_of(run);
+    timing->index_ns = (float)((total_ns > 1 ? total_ns : 1) / (double)run->weight);
+    timing->shared = shared;
+}
+
+/* Runs [start, stop) on this thread, in as few calls as the grain and the poll allow. */
+static int run_alone(loop_run *run, int64_t start, int64_t stop) {
+    int64_t grain = run->visit.callee->grain, last = run->began, last_ns = 0;
+    int64_t size = grain ? grain : run->watch.poll ? (stop - start) / 1024 + 1 : stop - start;
+    if (!grain && run->watch.poll)
+        size = weave_min(size, 1024);
+    int status = 0;
+    while (start < stop && status == 0) {
+        size = weave_min(size, stop - start);
+        status = weave_visit_call(&run->visit, start, start + size, false);
+        start += size;
+        if (status == 0 && start < stop && run->watch.poll) {
+            int64_t now = weave_rough_ns(), ns = now - last;
+            /* A time that does not follow the size is a cost per call: grow past it. */
+            if (!grain && (ns < SERIAL_CHUNK_NS || last_ns == 0 || ns < 2 * last_ns))
+                size = size < INT64_MAX / 4 ? size * 4 : size;
+            last_ns = !grain && ns >= SERIAL_CHUNK_NS && last_ns && ns >= 2 * last_ns ? 1 : ns;
+            status = weave_watch_poll(&run->watch, last = now);
+        }
+    }
+    return status;
+}
+
+static int run_shared(loop_run *run, weave_request *request) {
+    int64_t before = run->visit.indices;
+    if (!weave_board_run(run->self, request, &run->visit, &run->watch))
+        return run_alone(run, request->start, request->stop);
+    int64_t wall_ns = request->own_ns + request->wait_ns;
+    run->self->last_loop_end_ns = run->began + wall_ns;
+
+    /* Our own chunks tell the cost of all, unless the indices are uneven; but the work is no more
+     * than all threads could do in the time, and no less than the wait for a helper. */
+    double total_ns = (double)wall_ns * request->threads;
+    if (run->visit.indices > before) {
+        double by_own = (double)request->own_ns / (double)(run->visit.indices - before);
+        by_own *= (double)run->count;
+        total_ns = by_own < total_ns ? by_own : total_ns;
+    }
+    if (request->status == 0)
+        remember(run, total_ns > (double)request->wait_ns ? total_ns : (double)request->wait_ns,
+                 true);
+    return request->status;
+}
+
+/* One short loop cannot repay a wake-up, but a stream of them can. */
+static bool worth_waking(loop_run *run, double total_ns) {
+    weave_thread *self = run->self;
+    if (run->began - self->last_loop_end_ns > STREAM_GAP_NS)
+        self->unshared_ns = 0;
+    self->unshared_ns += (int64_t)total_ns;
+    self->last_loop_end_ns = run->began + (int64_t)total_ns;
+    if (self->unshared_ns < WAKE_FROM_NS)
+        return false;
+    self->unshared_ns = 0;
+    return true;
+}
+
+static bool worth_sharing(loop_run *run, const weave_request *request, double total_ns) {
+    if (total_ns >= CONTENDED_SHARE_FROM_NS)
+        return true;
+    if (weave_private_contended())
+        return false;
+    weave_crew crew = weave_choose_crew(run->self, request->threads);
+    if (!crew.fitting)
+        return false;
+    return !weave_pool_asleep(crew.first + (crew.first == run->self->slot)) ||
+           worth_waking(run, total_ns);
+}
+
+/* Runs a loop that should be short. If its first part is not, the rest is shared after all. */
+static int run_inline(loop_run *run, weave_request *request, double allowed_ns, bool timed) {
+    int64_t probe = run->count / PROBE_DIVISOR;
+    probe = probe >= 64 ? probe & ~(int64_t)63 : probe >= 8 ? (probe + 15) & ~(int64_t)15 : probe;
+    probe = weave_max(probe, 1);
+    int status = weave_visit_call(&run->visit, request->start, request->start + probe, false);
+    if (status != 0)
+        return status;
+    request->start += probe;
+    double probe_ns = (double)(weave_rough_ns() - run->began);
+    if (WEAVE_UNLIKELY(probe_ns > allowed_ns)) {
+        request->index_ns = probe_ns / (double)probe;
+        remember(run, request->index_ns * (double)run->count, false);
+        if (request->threads > 1 && request->stop - request->start > 1)
+            return run_shared(run, request);
+        return run_alone(run, request->start, request->stop);
+    }
+    status = weave_visit_call(&run->visit, request->start, request->stop, false);
+    if (timed && status == 0)
+        remember(run, (double)(weave_rough_ns() - run->began), false);
+    return status;
+}
+
+static int choose_and_run(loop_run *run, weave_request *request) {
+    int64_t grain = run->visit.callee->grain;
+    if (run->count <= weave_max(grain, 1) || (request->threads == 1 && (grain || !run->watch.poll)))
+        return run_alone(run, request->start, request->stop);
+    if (grain) {
+        request->index_ns = 0;
+        return run_shared(run, request);
+    }
+
+    double share_from_ns = (double)weave_max(SHARE_FROM_NS, request->min_chunk_ns);
+    bool timed = false;
+    if (run->learning) {
+        weave_timing *timing = timing_of(run);
+        request->index_ns = timing->index_ns;
+        if (run->weight != run->count)
+            request->index_ns *= (double)run->weight / (double)run->count;
+        timed = timing->calls++ % CALLS_PER_TIMING == 0 || timing->shared;
+        if (timing->shared) /* changing sides moves the data between caches, so do it seldom */
+            share_from_ns *= 0.75;
+    }
+    double total_ns = request->index_ns * (double)run->count;
+    if (total_ns > 0 && total_ns < share_from_ns)
+        return run_inline(run, request, share_from_ns, timed);
+    if (request->threads == 1) {
+        if (total_ns > 0 && total_ns < SERIAL_CHUNK_NS)
+            return run_inline(run, request, total_ns, run->learning);
+        int status = run_alone(run, request->start, request->stop);
+        if (status == 0)
+            remember(run, (double)(weave_rough_ns() - run->began), false);
+        return status;
+    }
+    if (total_ns > 0 && !worth_sharing(run, request, total_ns))
+        return run_inline(run, request, total_ns + WAKE_FROM_NS, run->learning);
+    return run_shared(run, request);
+}
+
+int weave_private_run(const weave_job *job) {
+    static const weave_options defaults;
+    const weave_options *options = job->options ? job->options : &defaults;
+    if (options->grain < 0 || !(options->cost_ns >= 0))
+        return WEAVE_INVALID;
+    if (job->start >= job->stop)
+        return WEAVE_OK;
+    int64_t count;
+    if (__builtin_sub_overflow(job->stop, job->start, &count))
+        return WEAVE_INVALID;
+    weave_thread *self = weave_self();
+    if (!self)
+        return WEAVE_NO_MEMORY;
+
+    weave_span span;
+    weave_span_begin(&span, WEAVE_SPAN_LOOP, options->name, (const void *)job->identity);
+    weave_callee callee = {job->body,      job->stages,   job->context,
+                           options->grain, options->name, job->identity};
+    int64_t now = weave_rough_ns();
+    loop_run run = {
+        .self = self,
+        .visit = {.callee = &callee},
+        .watch = {options->poll, options->poll_context, now + WEAVE_POLL_NS},
+        .count = count,
+        .weight = job->weight > 0 ? job->weight : count,
+        .began = now,
+        .learning = !options->grain && options->cost_ns == 0,
+    };
+    weave_request request = {
+        .start = job->start,
+        .stop = job->stop,
+        .index_ns = options->cost_ns,
+        .min_chunk_ns = weave_max(job->min_chunk_ns, MIN_CHUNK_NS),
+        .threads = weave_allowed_threads(self),
+    };
+    int status = choose_and_run(&run, &request);
+    int after = weave_visit_end(&run.visit);
+    if (WEAVE_UNLIKELY(span.session != 0)) {
+        span.start = job->start;
+        span.stop = job->stop;
+        weave_private_follow_path(run.visit.path_ns);
+        weave_private_span_end(&span);
+    }
+    return status ? status : after;
+}
+
+int weave_for(int64_t start, int64_t stop, weave_body_fn body, void *context,
+              const weave_options *options) {
+    if (!body)
+        return WEAVE_INVALID;
+    return weave_private_run(&(weave_job){.start = start,
+                                          .stop = stop,
+                                          .body = body,
+                                          .context = context,
+                                          .options = options,
+                                          .identity = (uintptr_t)body});
+}

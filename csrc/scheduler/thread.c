@@ -1,0 +1,100 @@
+/* The list of thread records, and what fork does to the scheduler. */
+#include "scheduler/thread.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "scheduler/board.h"
+#include "scheduler/pool.h"
+
+_Thread_local weave_thread *weave_current;
+
+static _Atomic(weave_thread *) newest;
+static pthread_key_t exit_key;
+
+weave_thread *weave_first_thread(void) {
+    /* Pairs with the exchange in add_record. It is seq_cst so that whoever looks for tasks after
+     * one was announced also finds the record that holds it. */
+    return atomic_load_explicit(&newest, memory_order_seq_cst);
+}
+
+static weave_thread *reuse_record(void) {
+    for (weave_thread *record = weave_first_thread(); record; record = record->next)
+        /* Pairs with the release in leave_record. */
+        if (!atomic_load_explicit(&record->taken, memory_order_relaxed) &&
+            !atomic_exchange_explicit(&record->taken, true, memory_order_acquire))
+            return record;
+    return NULL;
+}
+
+static weave_thread *add_record(void) {
+    weave_thread *record = aligned_alloc(WEAVE_LINE, sizeof *record);
+    if (!record)
+        return NULL;
+    memset(record, 0, sizeof *record);
+    atomic_init(&record->taken, true);
+    weave_thread *head = weave_first_thread();
+    do {
+        record->next = head;
+        record->ordinal = head ? head->ordinal + 1 : 0;
+        /* Pairs with weave_first_thread. */
+    } while (!atomic_compare_exchange_weak_explicit(&newest, &head, record, memory_order_seq_cst,
+                                                    memory_order_seq_cst));
+    return record;
+}
+
+static void leave_record(void *pointer) {
+    weave_thread *record = pointer;
+    weave_current = NULL;
+    /* Pairs with the acquire in reuse_record. */
+    atomic_store_explicit(&record->taken, false, memory_order_release);
+}
+
+weave_thread *weave_enrol(void) {
+    weave_configure();
+    weave_thread *self = reuse_record();
+    if (!self && !(self = add_record()))
+        return NULL;
+    self->context = (weave_context){0};
+    self->slot = -1;
+    self->running = self->gave_up_place = false;
+    self->stack_floor = weave_os_stack_floor();
+    pthread_setspecific(exit_key, self);
+    return weave_current = self;
+}
+
+static void forget_tasks(weave_deque *deque) {
+    int64_t top = atomic_load_explicit(&deque->top, memory_order_relaxed);
+    atomic_store_explicit(&deque->bottom, top, memory_order_relaxed);
+    deque->full_at = 0;
+}
+
+/* The scheduler holds no locks, so fork needs no preparation. The child forgets the threads that
+ * it does not have, and all work that was in flight. */
+static void after_fork_in_child(void) {
+    weave_config.fork_generation++;
+    for (weave_thread *record = weave_first_thread(); record; record = record->next) {
+        forget_tasks(&record->spawned);
+        forget_tasks(&record->released);
+        record->slot = -1;
+        record->running = record->gave_up_place = false;
+        record->context.scope = NULL;
+        if (record != weave_current) {
+            record->spare_tasks = NULL; /* the list may have been half updated */
+            record->spare_count = 0;
+            atomic_store_explicit(&record->taken, false, memory_order_relaxed);
+        }
+    }
+    weave_board_after_fork(weave_current ? weave_current->context.loops : 0);
+    weave_pool_after_fork();
+}
+
+uint32_t weave_private_fork_generation(void) {
+    return weave_config.fork_generation;
+}
+
+__attribute__((constructor)) static void set_up(void) {
+    pthread_key_create(&exit_key, leave_record);
+    pthread_atfork(NULL, NULL, after_fork_in_child);
+}

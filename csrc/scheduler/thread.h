@@ -1,0 +1,77 @@
+/* What the scheduler keeps for each thread that uses it, worker or not. */
+#ifndef WEAVE_THREAD_H
+#define WEAVE_THREAD_H
+
+#include "scheduler/config.h"
+#include "scheduler/deque.h"
+#include "scheduler/history.h"
+
+/* The workers that a nest of loops may use: the slots from `first` on. */
+typedef struct weave_crew {
+    uint16_t threads; /* the thread count that it was chosen for; 0 if none was chosen yet */
+    uint16_t first, size;
+    uint16_t fitting; /* how many of them the cores have room for */
+} weave_crew;
+
+/* What work inherits from the code that started it. */
+typedef struct weave_context {
+    uint64_t loops; /* a bit for each published loop that this code is nested in */
+    struct weave_scope_state *scope;
+    weave_crew crew;
+    uint16_t cap;
+} weave_context;
+
+/* Records are never freed. That of a thread that has exited goes to the next new thread, and
+ * meanwhile its deques are still stolen from. Only the owner touches the plain fields. */
+typedef struct weave_thread {
+    weave_deque spawned;
+    /* Tasks whose last dependency finished here. They are no descendants of what this thread is
+     * running, so they must stay out of reach of those who help it. */
+    weave_deque released;
+
+    _Alignas(WEAVE_LINE) struct weave_thread *next; /* fixed once listed */
+    int ordinal;                                    /* likewise */
+    _Atomic bool taken;
+
+    _Alignas(WEAVE_LINE) weave_context context;
+    int slot;     /* in the pool, or -1 */
+    bool running; /* whether it holds one of the pool's places */
+    bool gave_up_place;
+    int spare_count;
+    weave_task *spare_tasks;
+    uintptr_t stack_floor;
+    struct weave_thread *last_victim;
+    int64_t last_loop_end_ns, unshared_ns; /* see worth_waking in loop.c */
+    weave_history history;
+} weave_thread;
+
+extern _Thread_local weave_thread *weave_current __attribute__((tls_model("initial-exec")));
+
+weave_thread *weave_enrol(void);
+weave_thread *weave_first_thread(void);
+
+/* Returns NULL only if memory has run out. */
+static inline weave_thread *weave_self(void) {
+    weave_thread *self = weave_current;
+    return WEAVE_LIKELY(self) ? self : weave_enrol();
+}
+
+static inline int weave_allowed_threads(const weave_thread *self) {
+    int threads = weave_threads(), cap = self->context.cap;
+    return cap && cap < threads ? cap : threads;
+}
+
+/* Whether there is enough stack left to run other work on top of a wait. */
+static inline bool weave_has_headroom(const weave_thread *self) {
+    return (uintptr_t)__builtin_frame_address(0) - self->stack_floor > ((uintptr_t)1 << 20);
+}
+
+/* Switches to `mode`, and returns the mode to switch back to. */
+static inline uint32_t weave_adopt_float_mode(uint32_t mode) {
+    uint32_t own = weave_float_mode();
+    if (WEAVE_UNLIKELY(own != mode))
+        weave_set_float_mode(mode);
+    return own;
+}
+
+#endif

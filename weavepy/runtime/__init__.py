@@ -1,0 +1,7 @@
+"""Loops, tasks, thread limits and profiles, on the C scheduler."""
+
+from weavepy.runtime import forking as forking
+from weavepy.runtime.limits import get_num_threads, set_num_threads, threads
+from weavepy.runtime.native import get_include, get_library_dir
+
+__all__ = ["get_include", "get_library_dir", "get_num_threads", "set_num_threads", "threads"]

@@ -1,0 +1,49 @@
+"""Holds the compilers' locks across `os.fork`, so that the child never inherits one half used.
+
+They are taken in the order in which they nest: numba's, then weavepy's own, then llvmlite's.
+"""
+
+import os
+import sys
+import threading
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any
+
+Lock = AbstractContextManager[Any]
+
+_registered: list[Lock] = []
+_forker = threading.local()
+
+
+def hold_across_fork(lock: Lock) -> None:
+    """Has every fork wait for `lock`, and release it on both sides. Register outer locks first.
+
+    The lock must be re-entrant if a thread can fork while it holds it.
+    """
+    _registered.append(lock)
+
+
+def _loaded(module: str, *path: str) -> list[Lock]:
+    found: Any = sys.modules.get(module)
+    for name in path:
+        found = getattr(found, name, None)
+    return [] if found is None else [found]
+
+
+def _take_locks() -> None:
+    _forker.held = ExitStack()
+    for lock in (
+        *_loaded("numba.core.compiler_lock", "global_compiler_lock"),
+        *_registered,
+        *_loaded("llvmlite.binding.ffi", "lib", "_lock"),
+    ):
+        _forker.held.enter_context(lock)
+
+
+def _release_locks() -> None:
+    _forker.held.close()
+
+
+os.register_at_fork(
+    before=_take_locks, after_in_parent=_release_locks, after_in_child=_release_locks
+)
