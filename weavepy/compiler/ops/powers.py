@@ -20,7 +20,6 @@ from weavepy.compiler.ops.primitives import (
     rounding_shift,
     scale,
     split_around_one,
-    with_logarithm_edges,
 )
 from weavepy.compiler.ops.table import op
 from weavepy.compiler.ops.term import Term
@@ -70,11 +69,19 @@ def power(x: Vector, y: Vector) -> Vector:
     size = abs(x)
     # Every exponent this large is even, and overflows or underflows unless |x| is 1.
     bounded = y.at_most(2.0**64).at_least(-(2.0**64))
-    result = _power_of_double(size, bounded) if x.is_double else _power_of_single(size, bounded)
+    result = (_power_of_double if x.is_double else _power_of_single)(size, bounded)
+    ordinary = (x > 0) & (x < math.inf) & y.compare("ord", 0)
+    return result.replace_rarely(~ordinary, lambda: _with_power_edges(result, x, y))
+
+
+def _with_power_edges(result: Vector, x: Vector, y: Vector) -> Vector:
+    """x**y for any operands, from a `result` that is |x|**y where x is finite and not zero."""
+    zero, infinite = x.equals(0), x.is_infinite()
+    result = select(zero | infinite, select(zero ^ (y < 0), 0, x.like(math.inf)), result)
     whole = trunc(y).equals(y)
     odd = whole & trunc(y * 0.5).differs(y * 0.5)
     result = select(odd, result.with_sign_of(x), result)
-    result = select((x < 0) & (x > -math.inf) & ~whole, math.nan, result)
+    result = select(((x < 0) & ~infinite & ~whole) | x.compare("uno", y), math.nan, result)
     return select(y.equals(0) | x.equals(1), 1, result)
 
 
@@ -83,7 +90,7 @@ def _power_of_single(x: Vector, y: Vector) -> Vector:
     f = (m - 1).resize(FLOAT64)
     s = f / (2 + f)
     series = polynomial(s * s, [LOG2_E * c for c in (2, *coefficients.ATANH[32])])
-    log2 = with_logarithm_edges(fma(s, series, e.resize(FLOAT64)), x.resize(FLOAT64))
+    log2 = fma(s, series, e.resize(FLOAT64))
     t = (log2 * y.resize(FLOAT64)).at_most(200).at_least(-200)
     shift = rounding_shift(t)
     n = (t + shift) - shift
@@ -118,7 +125,7 @@ def _log_as_pair(x: Vector) -> tuple[Vector, Vector]:
 
 def _power_of_double(x: Vector, y: Vector) -> Vector:
     log, log_low = _log_as_pair(x)
-    t, t_low = exact_product(with_logarithm_edges(log, x), y)
+    t, t_low = exact_product(log, y)
     t_low = select(abs(t) < 750, fma(log_low, y, t_low), 0)
     t = t.at_most(750).at_least(-750)
     shift = rounding_shift(t)
