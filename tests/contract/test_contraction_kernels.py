@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from contraction_rig import expected, run
 from numpy.lib.stride_tricks import sliding_window_view
-
 from support import run_child
+
 from weavepy.compiler.contract.plan import plan_contraction
 from weavepy.compiler.graph import Contraction
 from weavepy.compiler.llvm.target import host_levels

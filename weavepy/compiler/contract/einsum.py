@@ -19,6 +19,7 @@ from weavepy.compiler.trace.tracer import Tracer, as_dtype, wrap
 
 # In NumPy's order, which sorts an implicit output and numbers the labels of the sublist form.
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
+_DIAGONAL = "it is a diagonal from np.einsum; write with np.fill_diagonal or a[i, i] instead"
 # A letter, or an axis under the ellipsis, counted backwards from its end.
 Label = str | int
 
@@ -36,9 +37,10 @@ def einsum(
     subscripts, values = _split_arguments(arguments)
     operands = [as_array(value) for value in values]
     inputs, output = _parse(subscripts, [operand.shape for operand in operands])
-    if len(operands) == 1 and set(inputs[0]) == set(output) and out is None:
-        if operands[0].ndim:  # NumPy returns a view here, and ignores `dtype`.
-            return operands[0].alias(lambda node: rearrange(node, inputs[0], output))
+    if len(operands) == 1 and output and set(inputs[0]) == set(output) and out is None:
+        # NumPy returns a view here, and ignores `dtype`.
+        read_only = _DIAGONAL if len(inputs[0]) > len(output) else None
+        return operands[0].alias(lambda node: rearrange(node, inputs[0], output), read_only)
     dtypes = [operand.dtype for operand in operands]
     if dtype is None:
         dtype = np.result_type(*dtypes, *([] if out is None else [as_target(out).dtype]))

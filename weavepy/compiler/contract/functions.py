@@ -67,7 +67,7 @@ def _core_product(
                 f"dimensions{user_line()}"
             )
         terms.append(Term(operand.node, _place_core(core, places[position], operand.ndim)))
-    _require_aligned(name, *terms, "k")
+    _require_aligned(name, terms[0], terms[1], "k")
     loop_shape = broadcast_shapes(*map(_loop_shape, terms))
     output = _place_core(result_core, places[2], len(loop_shape) + len(result_core))
 

@@ -64,7 +64,7 @@ class Box(NamedTuple):
         return math.prod(self.sizes)
 
     @property
-    def count(self) -> int:
+    def number(self) -> int:
         pairs = zip(self.group, self.sizes, strict=True)
         return math.prod(ceil_div(axis.extent, size) for axis, size in pairs)
 
@@ -94,15 +94,15 @@ class Box(NamedTuple):
 
 
 class Loop(NamedTuple):
-    """One or more spans as a single run. `count` can be zero or less in the last tile."""
+    """One or more spans as a single run. `trips` can be zero or less in the last tile."""
 
-    count: Word
-    size: int  # the largest count
+    trips: Word
+    size: int  # the most trips
     strides: tuple[int, ...]
 
     def is_multiple_of(self, number: int) -> bool:
-        """Whether the count is, in every tile."""
-        return math.gcd(self.size, self.count.value, *self.count.steps) % number == 0
+        """Whether the trips are, in every tile."""
+        return math.gcd(self.size, self.trips.value, *self.trips.steps) % number == 0
 
 
 def by_name(strides: Mapping[int, int]) -> tuple[int, ...]:
@@ -159,7 +159,7 @@ def loops_over(spans: Sequence[Span], arrays: Sequence[Array], grid: Sequence[in
         strides = tuple(array.stride(span.axis) for array in arrays)
         outer = loops[-1] if loops and not count.steps else None
         if outer and (outer.size == 1 or outer.strides == tuple(s * span.size for s in strides)):
-            loops[-1] = Loop(_scaled(outer.count, span.size), outer.size * span.size, strides)
+            loops[-1] = Loop(_scaled(outer.trips, span.size), outer.size * span.size, strides)
         else:
             loops.append(Loop(count, span.size, strides))
     return loops

@@ -83,7 +83,7 @@ def multiply_call(
     dense_a = patch.dots or depth.strides[0] == dtype.itemsize
     words = [*addresses, Word(int(accumulate))]
     for loop in loops:
-        words += [loop.count, *map(Word, loop.strides)]
+        words += [loop.trips, *map(Word, loop.strides)]
     ragged = not vectorised.is_multiple_of(unit)
     variant = _Variant(target, dtype, patch, ragged, dense_a, streams_a and dense_a)
     return Call(_source(variant), tuple(words))

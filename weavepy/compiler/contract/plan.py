@@ -1,4 +1,4 @@
-"""Turns one contraction into steps: shared packing, the products, and the sum of partial results."""
+"""Turns a contraction into steps: shared packing, the products, and the sum of partial results."""
 
 from __future__ import annotations
 
@@ -78,11 +78,11 @@ class _Planner:
             a = self._pack_once(steps, a, problem.rows, problem.depth)
         if tiling.b is Packing.SHARED:
             b = self._pack_once(steps, b, *self._b_layout(problem.depth, problem.columns))
-        if tiling.split.count > 1:
+        if tiling.split.number > 1:
             outer = whole(problem.batch + problem.rows)
             sums = dense_array(Storage.TEMPORARY, self.dtype, outer, whole(problem.columns))
-            parts = Parts(tiling.split.count, sums.buffer.nbytes)
-            sums.buffer.nbytes *= parts.count
+            parts = Parts(tiling.split.number, sums.buffer.nbytes)
+            sums.buffer.nbytes *= parts.number
             steps += self._products(a, b, sums, parts.stride)
             return [*steps, self._sum_parts(sums, parts)]
         return steps + self._products(a, b, sums, 0)
@@ -172,7 +172,7 @@ class _Planner:
 
     def _sum_parts(self, sums: Array, parts: Parts) -> Step:
         problem = self.problem
-        size = max(_MOVE_TILE * 4 // parts.count, self.lanes)
+        size = max(_MOVE_TILE * 4 // parts.number, self.lanes)
         outer = problem.batch + problem.rows
         grid, spans, elements = self._cut_for_moving(outer, problem.columns, size)
         if is_transposition(spans, grid, problem.out, sums):
@@ -184,8 +184,8 @@ class _Planner:
         else:
             arrays = [problem.out, sums, *problem.extras]
             calls = [map_call(self.target, spans, grid, arrays, self.body, parts)]
-        tile_ns = elements * parts.count / 10 + self._epilogue_ns(elements)
-        return Step(tuple(grid), calls, tile_ns, f"add {parts.count} partial contractions")
+        tile_ns = elements * parts.number / 10 + self._epilogue_ns(elements)
+        return Step(tuple(grid), calls, tile_ns, f"add {parts.number} partial contractions")
 
     def _cut_for_moving(
         self, outer: Group, inner: Group, size: int

@@ -73,7 +73,7 @@ class Tiling(NamedTuple):
 
     @property
     def tiles(self) -> int:
-        return self.batch.count * self.rows.count * self.columns.count * self.split.count
+        return self.batch.number * self.rows.number * self.columns.number * self.split.number
 
     @property
     def score(self) -> float:
@@ -180,20 +180,20 @@ class _Model:
         split = box_of(problem.depth, sizes[3], self.lanes)
         longest = self._longest_chunk(patch, columns.size)
         chunk = split if split.size <= longest else box_of(problem.depth, longest, self.lanes)
-        chunks = split.count * math.prod(map(ceil_div, split.sizes, chunk.sizes))
+        chunks = split.number * math.prod(map(ceil_div, split.sizes, chunk.sizes))
 
         strips, panels = _pieces(rows, patch.rows), _pieces(columns, patch.columns)
         runs = self.batch * strips * panels * chunks
         cycles = runs * self._run_cycles(patch, ceil_div(self.depth, chunks))
-        a, a_cycles = self._pack_along_depth(problem.a, rows, chunk, columns.count, panels, patch)
+        a, a_cycles = self._pack_along_depth(problem.a, rows, chunk, columns.number, panels, patch)
         if patch.dots:
-            b, b_cycles = self._pack_along_depth(problem.b, columns, chunk, rows.count, 0, patch)
+            b, b_cycles = self._pack_along_depth(problem.b, columns, chunk, rows.number, 0, patch)
         else:
-            b, b_cycles = self._pack_along_columns(columns, chunk, rows.count, strips)
-        staged, out_cycles = self._staging(rows, columns, split.count, chunks, patch)
+            b, b_cycles = self._pack_along_columns(columns, chunk, rows.number, strips)
+        staged, out_cycles = self._staging(rows, columns, split.number, chunks, patch)
         calls = chunks * (1 + (a is Packing.TILE) + (b is Packing.TILE)) + staged
-        blocks = batch.count * rows.count * columns.count
-        cycles += blocks * (split.count * _TILE_CYCLES + calls * _CALL_CYCLES)
+        blocks = batch.number * rows.number * columns.number
+        cycles += blocks * (split.number * _TILE_CYCLES + calls * _CALL_CYCLES)
         cycles += a_cycles + b_cycles + out_cycles
         a_bytes = footprint(problem.a, problem.batch, problem.rows, problem.depth)
         streams_a = a is not Packing.TILE and a_bytes > self.room // 2

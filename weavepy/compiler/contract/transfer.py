@@ -65,9 +65,9 @@ class _Variant(NamedTuple):
 
 
 class Parts(NamedTuple):
-    """The source is the sum of `count` arrays that lie `stride` bytes apart."""
+    """The source is the sum of `number` arrays that lie `stride` bytes apart."""
 
-    count: int
+    number: int
     stride: int
 
 
@@ -96,7 +96,7 @@ def map_call(
     loops, _ = _arrange(spans, grid, arrays, may_transpose=False)
     inner, lanes = loops[-1], lanes_of(arrays[0].dtype, target)
     fit = _Fit.WHOLE if inner.is_multiple_of(lanes) else _Fit.ANY
-    if inner.size <= lanes and not inner.count.steps and has_free_masks(target):
+    if inner.size <= lanes and not inner.trips.steps and has_free_masks(target):
         fit = _Fit.SHORT
     dtypes = tuple(array.dtype for array in arrays)
     along = tuple(map(_along, inner.strides, dtypes))
@@ -168,7 +168,7 @@ def _words(
     """The addresses, then each loop's count and strides."""
     words = [address(array, spans, grid) for array in arrays]
     for loop in loops:
-        words += [loop.count, *map(Word, loop.strides)]
+        words += [loop.trips, *map(Word, loop.strides)]
     return tuple(words)
 
 
