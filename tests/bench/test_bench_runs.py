@@ -10,6 +10,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from pathlib import Path
 
 import pytest
 from support import ROOT, child_environment, run_child, run_command
@@ -201,6 +202,13 @@ def test_a_bad_option_is_refused(option, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["bench", option])
     assert "expected" in capsys.readouterr().err
+
+
+def test_an_ascii_terminal_gets_escapes(tmp_path):
+    sample = Path(__file__).with_name("results_v1.json").read_text()
+    (tmp_path / "in.json").write_text(sample.replace("Example", "Zo\\u00eb"))
+    command = [*WEAVEPY, "bench", "--load", tmp_path / "in.json"]
+    assert "Zo\\xeb CPU" in run_command(command, env={"PYTHONIOENCODING": "ascii"}).stdout
 
 
 def test_help_imports_no_subcommand():

@@ -5,6 +5,7 @@ so a fault in those cannot lower the bar that they are held to.
 """
 
 import ctypes
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -21,7 +22,7 @@ _WORKING_SETS = [32 * Ki << step for step in range(15)]  # to 512 MiB
 # Enough independent chains to hide the latency of two FMA units, within 16 registers.
 _FMA_CHAINS = 12
 _READ_CHAINS = 8
-_TRIALS = 3
+_TRIALS = 4
 _BYTES_PER_TRIAL = 256 * Mi
 _FMA_STEPS = 4_000_000
 _I64 = ir.IntType(64)
@@ -41,7 +42,7 @@ def measure_limits(threads: int, cpus: int) -> Limits:
     memory = np.ones((team * slice_bytes + 4 * Ki) // 4, np.float32)
     base = memory.ctypes.data + -memory.ctypes.data % (4 * Ki)
     slices = [base + i * slice_bytes for i in range(team)]
-    with ThreadPoolExecutor(team) as pool:
+    with ThreadPoolExecutor(team, initializer=_pinner(team, cpus)) as pool:
         bandwidth = []
         for working_set in _WORKING_SETS:
             steps = max(1, working_set // team // step_bytes)
@@ -50,6 +51,14 @@ def measure_limits(threads: int, cpus: int) -> Limits:
             bandwidth.append(Bandwidth(working_set, team * steps * step_bytes * passes / seconds))
         seconds = _quickest(pool, fma, slices, _FMA_STEPS, 1)
     return Limits(threads, team * _FMA_STEPS * _FMA_CHAINS * lanes * 2 / seconds, bandwidth)
+
+
+def _pinner(team: int, cpus: int) -> Callable[[], None] | None:
+    """Gives each thread a CPU when all are used. With some to spare, the kernel chooses better."""
+    if team < cpus or not hasattr(os, "sched_setaffinity"):
+        return None
+    unused = os.sched_getaffinity(0)
+    return lambda: os.sched_setaffinity(0, {unused.pop()})
 
 
 def _quickest(

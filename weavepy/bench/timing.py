@@ -1,7 +1,9 @@
 """Measures calls in this process: time, memory and idle CPU."""
 
+import contextlib
 import ctypes
 import gc
+import os
 import re
 import time
 from collections.abc import Callable
@@ -16,6 +18,8 @@ _SHORTEST_SAMPLE = 20e-6
 # Longer calls gain nothing from a warm-up: they outlast cold caches and sleeping workers.
 _LONGEST_WARMED_CALL = 0.1
 _WARM_UP_SHARE = 0.25
+# Where /proc/PID/stat gives a thread's CPU, counting from the field after its state.
+_STAT_PROCESSOR = 35
 _IDLE_SETTLING, _IDLE_WINDOW = 0.3, 0.5
 
 
@@ -24,10 +28,12 @@ def sample(call: Call, seconds: float) -> list[float]:
     collecting = gc.isenabled()
     gc.disable()
     try:
-        warm = time.perf_counter() + seconds * _WARM_UP_SHARE
+        spread_running_threads()
         quickest = _time_batch(call, 1)
         if quickest > max(seconds, _LONGEST_WARMED_CALL):
             return [quickest]
+        spread_running_threads()
+        warm = time.perf_counter() + seconds * _WARM_UP_SHARE
         while time.perf_counter() < warm:
             quickest = min(quickest, _time_batch(call, 1))
         batch = max(1, round(_SHORTEST_SAMPLE / max(quickest, 1e-8)))
@@ -39,6 +45,29 @@ def sample(call: Call, seconds: float) -> list[float]:
     finally:
         if collecting:
             gc.enable()
+
+
+def spread_running_threads() -> None:
+    """Moves threads that share a CPU to unused ones, and leaves their affinity as it was.
+
+    Linux often resumes all the threads of a stopped process on one CPU, and can take longer than
+    a turn to part them. A runtime that spins at its barriers would then look ten times too slow.
+    """
+    running: dict[int, int] = {}
+    for task in Path("/proc/self/task").glob("*"):
+        with contextlib.suppress(OSError):
+            state, *fields = (task / "stat").read_text().rpartition(")")[2].split()
+            if state == "R":
+                running[int(task.name)] = int(fields[_STAT_PROCESSOR])
+    kept: set[int] = set()
+    for thread, cpu in running.items():
+        with contextlib.suppress(OSError):
+            allowed = os.sched_getaffinity(thread)
+            if cpu in kept and (unused := allowed - kept - set(running.values())):
+                cpu = min(unused)
+                os.sched_setaffinity(thread, {cpu})
+                os.sched_setaffinity(thread, allowed)
+        kept.add(cpu)
 
 
 def _time_batch(call: Call, count: int) -> float:

@@ -119,7 +119,7 @@ def windows(x: Array) -> Array:
 
 
 def conv_numpy(x: Array, weight: Array) -> Any:
-    return np.tensordot(windows(x), weight, [(1, 4, 5), (1, 2, 3)]).transpose(0, 3, 1, 2)
+    return np.tensordot(windows(x), weight, ((1, 4, 5), (1, 2, 3))).transpose(0, 3, 1, 2)
 
 
 def conv_weavepy(x: Array, weight: Array) -> Any:
@@ -153,7 +153,7 @@ peers.add_jax(conv, conv_jax)
 
 def conv_backward_numpy(x: Array, weight: Array, grad: Array) -> Any:
     grad_x = conv_numpy(grad, weight[:, :, ::-1, ::-1].swapaxes(0, 1))
-    return grad_x, np.tensordot(grad, windows(x), [(0, 2, 3), (0, 2, 3)])
+    return grad_x, np.tensordot(grad, windows(x), ((0, 2, 3), (0, 2, 3)))
 
 
 def prepare_conv_backward_weavepy(*inputs: Array) -> Call:

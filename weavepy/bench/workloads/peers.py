@@ -95,7 +95,7 @@ def add_torch(workload: Workload, function: Function, *eager_spellings: Function
     workload.add("torch.compile", prepare=compiled, requires="torch")
 
 
-def with_torch(function: Function) -> Function:
+def with_torch(function: Function) -> Any:
     library = importlib.import_module("torch")
     return rebound(function, torch=library, np=library)
 
