@@ -54,6 +54,8 @@ class BuildNative(build_ext):
                 (package / "lib" / extension.file_name).parent.mkdir(parents=True, exist_ok=True)
         super().run()
         shutil.copytree("csrc/include", package / "include", dirs_exist_ok=True)
+        # Wheels hold no symbolic links, so a linker script makes -lweave work.
+        (package / "lib" / "libweave.so").write_text("INPUT(libweave.so.1)\n")
 
 
 if sys.platform != "linux":

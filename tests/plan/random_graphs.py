@@ -68,7 +68,11 @@ class RandomGraph:
         made = [pair for pair in self.pool if pair[0].shape == shape]
         if made and self.random.random() < 0.6:
             return self.random.choice(made)
-        roomy = [p for p in self.pool if p[0].ndim == len(shape) and all(map(int.__le__, shape, p[0].shape))]
+        roomy = [
+            p
+            for p in self.pool
+            if p[0].ndim == len(shape) and all(map(int.__le__, shape, p[0].shape))
+        ]
         if roomy and self.random.random() < 0.5:
             node, value = self.random.choice(roomy)
             starts = [self.random.randint(0, n - m) for n, m in zip(node.shape, shape, strict=True)]
@@ -133,7 +137,9 @@ class RandomGraph:
     def reshape(self, node, value):
         shape, left = [], node.size
         for _ in range(self.random.randint(0, 2)):
-            shape.append(self.random.choice([n for n in range(1, min(left, 400) + 1) if left % n == 0]))
+            shape.append(
+                self.random.choice([n for n in range(1, min(left, 400) + 1) if left % n == 0])
+            )
             left //= shape[-1]
         shape.insert(self.random.randint(0, len(shape)), left)
         return g.reshape(node, shape), value.reshape(shape)
@@ -160,7 +166,11 @@ class RandomGraph:
 
     def concatenate(self, node, value):
         axis = self.random.randrange(node.ndim)
-        shape = (*node.shape[:axis], self.random.randint(1, node.shape[axis]), *node.shape[axis + 1 :])
+        shape = (
+            *node.shape[:axis],
+            self.random.randint(1, node.shape[axis]),
+            *node.shape[axis + 1 :],
+        )
         other, other_value = self.like(shape)
         return g.concatenate([other, node], axis), np.concatenate([other_value, value], axis)
 

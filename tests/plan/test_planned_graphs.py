@@ -7,7 +7,7 @@ import pytest
 from plan_rig import run_graph
 from random_graphs import RandomGraph
 
-from weavepy.compiler.llvm.target import host_levels
+from weavepy.compiler.llvm.target import current_target, host_levels
 
 # With these, small arrays take the paths that are meant for large ones.
 EAGER = {
@@ -27,8 +27,10 @@ EAGER = {
     "RECOMPUTE_COST": 3,
     "PRIVATE_SCATTER_TERMS": 8,
     "PRIVATE_SCATTER_RATIO": 1,
+    "MIN_STREAMED_RUN": 1,
+    "current_target": lambda: current_target()._replace(l2_bytes=64, l3_bytes=256),
 }
-STAGES = ["simplify", "fusion", "lower", "vectorise", "tiling", "groups", "schedule"]
+STAGES = ["simplify", "fusion", "lower", "vectorise", "tiling", "groups", "schedule", "caching"]
 
 
 def make_eager(monkeypatch):

@@ -15,8 +15,8 @@ import numpy as np
 from weavepy.compiler import ops
 from weavepy.compiler.kernels import body as instructions
 from weavepy.compiler.kernels.body import Instruction
-from weavepy.compiler.kernels.patterns import load_lanes, store_lanes
-from weavepy.compiler.kernels.spec import Code, Need, Result, Spec, WordNeed
+from weavepy.compiler.kernels.patterns import load_lanes, store_lanes, stream_lanes
+from weavepy.compiler.kernels.spec import CACHE_LINE, Code, Need, Result, Spec, WordNeed
 from weavepy.compiler.llvm.builder import Builder, Value
 
 
@@ -83,6 +83,13 @@ class Frame:
             if evaluate:
                 self._evaluate()
             yield self.window
+
+    def steps_to_line(self, access: int) -> Value:
+        """How many steps of the vector loop take a contiguous access to the start of a cache line."""
+        b = self.b
+        address = b.convert("ptrtoint", self._cursors[access], "i64")
+        distance = b.binary("and", b.binary("sub", 0, address), CACHE_LINE - 1)
+        return b.binary("udiv", distance, self.spec.accesses[access].dtype.itemsize)
 
     def vectors(self, instruction: int) -> list[Value]:
         """An instruction's value, as one vector for each part of the window."""
@@ -244,8 +251,16 @@ class Frame:
                 # What does not move with the vector loop is there for masked lanes too.
                 offsets = self._lane_elements(access.pattern, part)
                 loaded = load_lanes(b, pointer, type, offsets, mask if access.pattern[0] else None)
+                if access.prefetched and mask is None:
+                    self._prefetch(number, pointer, offsets)
             values.append(ops.from_memory(b, loaded, access.dtype))
         return values
+
+    def _prefetch(self, number: int, pointer: Value, offsets: Sequence[int]) -> None:
+        b, size = self.b, self.spec.accesses[number].dtype.itemsize
+        ahead = b.offset(pointer, self.word(Need.AHEAD, number))
+        for distance in range(min(offsets) * size, max(offsets) * size + 1, CACHE_LINE):
+            b.prefetch(b.offset(ahead, distance))
 
     def _write(
         self, number: int, pointer: Value, values: Sequence[Value], dtype: np.dtype[Any]
@@ -255,5 +270,7 @@ class Frame:
             stored = ops.to_memory(b, self.convert(value, dtype, access.dtype), access.dtype)
             if access.pattern is None:
                 b.store(b.offset(pointer, self._lane_bytes(number, part)), stored, mask)
+            elif access.streamed and mask is None:
+                stream_lanes(b, pointer, stored)
             else:
                 store_lanes(b, pointer, stored, self._lane_elements(access.pattern, part), mask)

@@ -12,6 +12,7 @@ import numpy as np
 from weavepy.compiler import ops
 from weavepy.compiler.graph.build import identity_of
 from weavepy.compiler.kernels.frame import Frame, Window
+from weavepy.compiler.kernels.patterns import finish_streaming
 from weavepy.compiler.kernels.spec import BLOCK_TERMS, Code, Kind, Need, Result, Spec
 from weavepy.compiler.llvm.builder import Value
 from weavepy.compiler.llvm.target import Target, current_target
@@ -25,13 +26,18 @@ def generate(spec: Spec) -> Code:
 def _generate(spec: Spec, target: Target) -> Code:
     frame = Frame(spec)
     kinds = {result.kind for result in spec.results}
+    streamed = [number for number, access in enumerate(spec.accesses) if access.streamed]
     with _nested(frame, range(spec.independent)):
         if Kind.SCAN in kinds:
             (_scan_along if spec.along else _scan_across)(frame)
         elif Kind.REDUCE in kinds:
             (_reduce_along if spec.along else _reduce_across)(frame)
+        elif streamed:
+            _map_streaming(frame, streamed[0])
         else:
             _map(frame)
+    if streamed:
+        finish_streaming(frame.b)
     return frame.finish()
 
 
@@ -148,6 +154,21 @@ def _term_accumulators(frame: Frame, width: int, parts: int) -> list[Accumulator
 def _map(frame: Frame) -> None:
     with _nested(frame, range(frame.spec.independent, frame.spec.vector_loop)):
         for _ in _windows(frame):
+            _store_elements(frame)
+
+
+def _map_streaming(frame: Frame, access: int) -> None:
+    """The main loop takes the whole cache lines. One masked loop serves both ends."""
+    b, lanes, extent = frame.b, frame.spec.lanes, frame.extent(frame.spec.vector_loop)
+    head = b.intrinsic("smin", frame.steps_to_line(access), extent)
+    middle = b.binary("and", b.binary("sub", extent, head), -lanes.rows * lanes.unroll)
+    tail = b.binary("add", head, middle)
+    with frame.vector_loop(head, tail, lanes.unroll, masked=False):
+        _store_elements(frame)
+    with b.loop(0, 2) as end:
+        is_head = b.compare("eq", end, 0)
+        start, stop = b.select(is_head, 0, tail), b.select(is_head, head, extent)
+        with frame.vector_loop(start, stop, 1, masked=True):
             _store_elements(frame)
 
 

@@ -36,6 +36,16 @@ def store_lanes(
         b.store(_addresses(b, pointer, offsets, size), value, mask)
 
 
+def stream_lanes(b: Builder, pointer: Value, value: Value) -> None:
+    """Writes whole, aligned cache lines without reading them first. End with `finish_streaming`."""
+    b.statement(f"store {value.typed}, {pointer.typed}, align 64, !nontemporal !{{i32 1}}")
+
+
+def finish_streaming(b: Builder) -> None:
+    """Streamed stores are weakly ordered: the pool's release of the tile would not cover them."""
+    b.call("llvm.x86.sse.sfence", [], "void")
+
+
 def has_cheap_masked_stores(target_name: str) -> bool:
     return target_name == "avx512"
 

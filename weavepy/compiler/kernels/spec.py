@@ -21,6 +21,7 @@ from weavepy.compiler.kernels.body import Body
 
 # A float32 lane adds up this many terms at most before they move into a float64 total.
 BLOCK_TERMS = 32
+CACHE_LINE = 64
 
 
 class Kind(enum.Enum):
@@ -48,6 +49,8 @@ class Access(NamedTuple):
     # Elements per step of the vector loop and of the folded loop, or None if they are words.
     pattern: tuple[int, int] | None
     is_index: bool = False  # no memory: the offset is itself the value
+    prefetched: bool = False
+    streamed: bool = False  # written past the caches; at most one access, in a nest of stores
 
 
 class Lanes(NamedTuple):
@@ -109,6 +112,7 @@ class Need(enum.Enum):
     INDEX_STRIDE = enum.auto()  # access, which of its indices
     INDEX_LIMIT = enum.auto()  # access, which of its indices: the largest valid value
     TOTALS = enum.auto()  # result: scratch for one total per lane, rounded up to whole steps
+    AHEAD = enum.auto()  # access: how many bytes ahead to prefetch
     BLOCK_ROWS = enum.auto()  # how many steps of the last serial loop to take per visit to a total
 
 

@@ -6,8 +6,18 @@ import math
 
 from weavepy.compiler.kernels.body import GATHER
 from weavepy.compiler.kernels.loops import generate
-from weavepy.compiler.kernels.spec import BLOCK_TERMS, Access, Kind, Lanes, Need, Spec, WordNeed
+from weavepy.compiler.kernels.spec import (
+    BLOCK_TERMS,
+    CACHE_LINE,
+    Access,
+    Kind,
+    Lanes,
+    Need,
+    Spec,
+    WordNeed,
+)
 from weavepy.compiler.llvm.target import current_target
+from weavepy.compiler.plan.caching import Hints
 from weavepy.compiler.plan.tiling import Tiled, round_up
 from weavepy.compiler.program import Buffer, Call, Storage, Word
 
@@ -21,16 +31,15 @@ STREAM_BYTES = 2048
 STREAMS = 8
 
 
-def emit(tiled: Tiled) -> Call:
-    return _Emitter(tiled).call()
+def emit(tiled: Tiled, hints: Hints) -> Call:
+    return _Emitter(tiled, hints).call()
 
 
 class _Emitter:
-    def __init__(self, tiled: Tiled) -> None:
+    def __init__(self, tiled: Tiled, hints: Hints) -> None:
+        self.hints = hints
         self.tiled, self.choice, self.nest = tiled, tiled.choice, tiled.choice.nest
-        self.sizes = list(self.nest.extents)
-        for loop, size in tiled.cuts:
-            self.sizes[loop] = min(size, self.sizes[loop])
+        self.sizes = [tiled.size(loop) for loop in range(len(self.nest.extents))]
         inner = [self.choice.vector, self.choice.folded]
         outer = [loop for loop in range(len(self.sizes)) if loop not in inner]
         serial = [loop for loop in outer if self.nest.serial[loop]]
@@ -55,10 +64,15 @@ class _Emitter:
                 tuple(operand.strides[loop] != 0 for loop in outer),
                 (0, 0) if choice.along and number in reduced else choice.pattern(operand),
                 operand.buffer is None,
+                number in self.hints.ahead,
             )
             for number, operand in enumerate(nest.operands)
         )
         lanes = self._lanes(accesses)
+        if (number := self.hints.streamed) is not None and lanes.tail:
+            step_bytes = lanes.width * lanes.unroll * accesses[number].dtype.itemsize
+            access = accesses[number]._replace(streamed=step_bytes >= CACHE_LINE)
+            accesses = (*accesses[:number], access, *accesses[number + 1 :])
         counts = len(self.independent), len(self.serial)
         return Spec(
             *counts, choice.along, self._is_short(lanes), lanes, nest.body, accesses, nest.results
@@ -74,7 +88,7 @@ class _Emitter:
         return extent < GENERAL_EXTENT and rows * -(-extent // lanes.rows) <= BLOCK_TERMS
 
     def _block_rows(self) -> int:
-        if self.nest.traffic() < self.nest.size:
+        if self.nest.bytes_moved < self.nest.size:
             return BLOCK_TERMS
         row = self.serial[-1]
         apart = sum(abs(operand.strides[row]) >= STREAM_BYTES for operand in self.nest.operands)
@@ -122,6 +136,8 @@ class _Emitter:
             return Word(extent, None, steps, self.sizes[loop]) if any(steps) else Word(extent)
         if need is Need.BLOCK_ROWS:
             return Word(self._block_rows())
+        if need is Need.AHEAD:
+            return Word(self.hints.ahead[first])
         if need is Need.TOTALS:
             count = (
                 round_up(self.sizes[self.choice.vector], self.spec.lanes.rows) * self.choice.fold

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from weavepy.compiler.kernels.body import GATHER
 from weavepy.compiler.kernels.spec import Kind
-from weavepy.compiler.plan.nest import Nest, Operand, footprint
+from weavepy.compiler.plan.nest import Nest, traffic
 from weavepy.compiler.plan.tiling import Tiled
-from weavepy.compiler.program import Guard, Program, Storage
+from weavepy.compiler.program import Guard, Program
 
 MAX_NAMED_OPS = 8
 _NOUNS = {"add": "sum", "multiply": "product", "set": "assignment"}
@@ -33,7 +33,7 @@ def explain(program: Program) -> str:
 def describe_pass(nests: Sequence[Tiled]) -> str:
     tiles = math.prod(nests[0].grid)
     sharing = "on the calling thread" if tiles == 1 else f"in {tiles:,} tiles"
-    read, written = _traffic([tiled.choice.nest for tiled in nests])
+    read, written = traffic([tiled.choice.nest for tiled in nests])
     summary = f"reads {format_bytes(read)}, writes {format_bytes(written)}, {sharing}"
     if len(nests) == 1:
         return "\n".join([_work(nests[0].choice.nest), _loops(nests[0]), summary])
@@ -50,21 +50,6 @@ def format_bytes(count: int) -> str:
 
 def _count(number: int, one: str, many: str) -> str:
     return f"{number:,} {one if number == 1 else many}"
-
-
-def _traffic(nests: Sequence[Nest]) -> tuple[int, int]:
-    """The bytes read and written outside scratch. Stages of a pass share what they touch."""
-
-    def total(pick: list[tuple[Nest, list[Operand]]]) -> int:
-        largest: dict[object, int] = {}
-        for nest, operands in pick:
-            for buffer in {operand.buffer for operand in operands}:
-                if buffer and buffer.storage is not Storage.SCRATCH:
-                    views = [operand for operand in operands if operand.buffer is buffer]
-                    largest[buffer] = max(largest.get(buffer, 0), footprint(views, nest.extents))
-        return sum(largest.values())
-
-    return total([(n, n.read()) for n in nests]), total([(n, n.written()) for n in nests])
 
 
 def _work(nest: Nest) -> str:

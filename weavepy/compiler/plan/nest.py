@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,9 +72,9 @@ class Nest:
         numbered = enumerate(self.operands)
         return [operand for n, operand in numbered if n not in written and operand.buffer]
 
-    def traffic(self) -> int:
-        """Bytes moved, counting an array once however many views of it are used."""
-        return footprint(self.read(), self.extents) + footprint(self.written(), self.extents)
+    @cached_property
+    def bytes_moved(self) -> int:
+        return sum(traffic([self]))
 
     def writing(self, result: Result, operand: Operand) -> Nest:
         """This nest with one more result, whose `access` is filled in."""
@@ -100,15 +101,22 @@ class Nest:
         return replace(self, extents=extents, serial=serial, operands=operands)
 
 
-def footprint(operands: Sequence[Operand], extents: Shape) -> int:
-    by_buffer: dict[Buffer | None, list[Operand]] = {}
-    for operand in operands:
-        by_buffer.setdefault(operand.buffer, []).append(operand)
-    total = 0
-    for views in by_buffer.values():
-        lows, highs = zip(*(operand.span(extents) for operand in views), strict=True)
-        total += min(max(highs) - min(lows), sum(operand.footprint(extents) for operand in views))
-    return total
+def traffic(nests: Sequence[Nest]) -> tuple[int, int]:
+    """The bytes that one pass reads and writes outside scratch. An array counts once."""
+    read: dict[Buffer, int] = {}
+    written: dict[Buffer, int] = {}
+    for nest in nests:
+        for sizes, operands in ((read, nest.read()), (written, nest.written())):
+            for buffer in {operand.buffer for operand in operands}:
+                if buffer and buffer.storage is not Storage.SCRATCH:
+                    views = [operand for operand in operands if operand.buffer is buffer]
+                    sizes[buffer] = max(sizes.get(buffer, 0), _footprint(views, nest.extents))
+    return sum(read.values()), sum(written.values())
+
+
+def _footprint(views: Sequence[Operand], extents: Shape) -> int:
+    lows, highs = zip(*(operand.span(extents) for operand in views), strict=True)
+    return min(max(highs) - min(lows), sum(operand.footprint(extents) for operand in views))
 
 
 def dense_strides(shape: Shape, order: Sequence[int], itemsize: int) -> tuple[int, ...]:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from weavepy.compiler.plan.caching import cache_hints
 from weavepy.compiler.plan.emit import emit
 from weavepy.compiler.plan.explain import describe_pass
 from weavepy.compiler.plan.groups import MAX_NESTS, buffers_of, find_group
@@ -62,4 +63,5 @@ def _alone(choice: Vectorised) -> Iterator[Step]:
 def _step(nests: list[Tiled]) -> Step:
     grid = nests[0].grid
     tile_ns = sum(duration_ns(tiled.choice) for tiled in nests) / math.prod(grid)
-    return Step(grid, [emit(tiled) for tiled in nests], tile_ns, describe_pass(nests))
+    calls = [emit(*pair) for pair in zip(nests, cache_hints(nests), strict=True)]
+    return Step(grid, calls, tile_ns, describe_pass(nests))

@@ -45,10 +45,14 @@ class Tiled(NamedTuple):
     def grid(self) -> tuple[int, ...]:
         return tuple(-(-self.choice.nest.extents[loop] // size) for loop, size in self.cuts)
 
+    def size(self, loop: int) -> int:
+        """A loop's extent in a whole tile."""
+        return min([self.choice.nest.extents[loop], *(n for cut, n in self.cuts if cut == loop)])
+
 
 def duration_ns(choice: Vectorised) -> float:
     """A rough time on one thread."""
-    return CALL_NS + max(choice.cost * NS_PER_INSTRUCTION, choice.nest.traffic() / BYTES_PER_NS)
+    return CALL_NS + max(choice.cost * NS_PER_INSTRUCTION, choice.nest.bytes_moved / BYTES_PER_NS)
 
 
 def wanted_tiles(total_ns: float) -> int:

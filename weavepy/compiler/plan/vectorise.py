@@ -123,7 +123,9 @@ def _wants_rows_first(nest: Nest) -> bool:
     last_kept = max(loop for loop, serial in enumerate(nest.serial) if not serial)
     rows = math.prod(nest.extents[loop] for loop in range(last_kept) if nest.serial[loop])
     run = math.prod(nest.extents[last_kept + 1 :])
-    return rows >= MANY_ROWS and run <= SHORT_RUN and LARGE_ELEMENTS <= nest.size <= nest.traffic()
+    return (
+        rows >= MANY_ROWS and run <= SHORT_RUN and LARGE_ELEMENTS <= nest.size <= nest.bytes_moved
+    )
 
 
 def _rows_first(nest: Nest) -> tuple[Nest, Nest]:

@@ -1,0 +1,90 @@
+"""Prefetches and streaming stores for passes that outgrow the caches. They change no result."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from weavepy.compiler.kernels.spec import Kind
+from weavepy.compiler.llvm.target import current_target
+from weavepy.compiler.plan.nest import Operand, traffic
+from weavepy.compiler.plan.tiling import Tiled
+from weavepy.compiler.program import Buffer, Storage
+
+AHEAD_BYTES = 2048
+AHEAD_BYTES_ACROSS = 512  # several rows are in flight at once
+MIN_STREAMED_RUN = 2048  # bytes; the ends of each run are written in the ordinary way
+FOLLOWER_BYTES = 1 << 18  # a read this far behind another of the same array finds it cached
+
+
+class Hints(NamedTuple):
+    ahead: dict[int, int]  # by operand, how many bytes ahead to prefetch
+    streamed: int | None
+
+
+def cache_hints(nests: Sequence[Tiled]) -> list[Hints]:
+    """For the nests of one pass."""
+    target = current_target()
+    moved = sum(traffic([tiled.choice.nest for tiled in nests]))
+    ahead: list[dict[int, int]] = [{} for _ in nests]
+    served: set[Buffer | None] = set()
+    # The nest with the most arithmetic has the most time in which to wait for memory.
+    for position in sorted(range(len(nests)), key=lambda n: -nests[n].choice.cost):
+        tiled = nests[position]
+        leading = _leading_reads(tiled) if moved > 2 * target.l2_bytes else {}
+        for number, operand in leading.items():
+            if operand.buffer not in served:
+                ahead[position][number] = _distance(tiled, operand, in_group=len(nests) > 1)
+        served |= {operand.buffer for operand in leading.values()}
+    streams = moved >= target.l3_bytes and target.name != "generic"
+    read = {operand.buffer for tiled in nests for operand in tiled.choice.nest.read()}
+    return [
+        Hints(distances, _streamable(tiled, read) if streams else None)
+        for tiled, distances in zip(nests, ahead, strict=True)
+    ]
+
+
+def _leading_reads(tiled: Tiled) -> dict[int, Operand]:
+    choice, nest = tiled.choice, tiled.choice.nest
+    reads = nest.read()
+    return {
+        nest.operands.index(operand): operand
+        for operand in reads
+        if operand.buffer
+        and operand.buffer.storage is not Storage.SCRATCH
+        and not operand.indexed
+        and (choice.pattern(operand) or (0, 0))[0] > 0
+        and operand.footprint(nest.extents) > current_target().l2_bytes // 2
+        and not any(_follows(operand, other) for other in reads)
+    }
+
+
+def _follows(operand: Operand, other: Operand) -> bool:
+    alike = other.buffer is operand.buffer and other.strides == operand.strides
+    return alike and 0 < other.offset - operand.offset <= FOLLOWER_BYTES
+
+
+def _distance(tiled: Tiled, operand: Operand, in_group: bool) -> int:
+    choice = tiled.choice
+    if in_group:
+        (cut,) = tiled.cuts
+        return operand.strides[cut.loop] * cut.size  # the next tile
+    return AHEAD_BYTES_ACROSS if any(choice.nest.serial) and not choice.along else AHEAD_BYTES
+
+
+def _streamable(tiled: Tiled, read: set[Buffer | None]) -> int | None:
+    """Arguments are left out: they may not be aligned even to their elements."""
+    choice, nest = tiled.choice, tiled.choice.nest
+    if nest.kind is not Kind.STORE or choice.folded is not None or choice.width == 1:
+        return None
+    for result, operand in zip(nest.results, nest.written(), strict=True):
+        if (
+            operand.buffer
+            and operand.buffer.storage in (Storage.OUTPUT, Storage.TEMPORARY)
+            and operand.buffer not in read
+            and choice.pattern(operand) == (1, 0)
+            and tiled.size(choice.vector) * operand.dtype.itemsize >= MIN_STREAMED_RUN
+            and operand.footprint(nest.extents) >= current_target().l3_bytes // 4
+        ):
+            return result.access
+    return None
