@@ -53,6 +53,7 @@ def _tracer(slot, value):
 def _run(function, args, slots):
     with tracing() as trace:
         tracers = {slot: _tracer(slot, args[slot]) for slot in slots}
+        trace.scalar_slots.update(slot for slot in slots if tracers[slot].scalar)
         on_entry = {slot: tracer.node for slot, tracer in tracers.items()}
         result = function(*(tracers.get(slot, arg) for slot, arg in enumerate(args)))
         result = _map(lift, result)

@@ -38,8 +38,10 @@ _OTHER_THAN_UFUNCS: dict[str, Callable[..., Any]] = {
     "where": np.where,
     "power": _power,
     "erf": np.vectorize(math.erf, otypes=[np.float64]),
+    "erfc": np.vectorize(math.erfc, otypes=[np.float64]),
     "expit": lambda x: np.exp(-np.logaddexp(0, -x.astype(np.longdouble))),
     "modf_fraction": lambda x: np.modf(x)[0],
+    "modf_integer": np.trunc,
     "frexp_mantissa": lambda x: np.frexp(x)[0],
     "frexp_exponent": lambda x: np.frexp(x)[1],
 }

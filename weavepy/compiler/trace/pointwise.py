@@ -23,6 +23,9 @@ from weavepy.compiler.trace.registry import implements
 from weavepy.compiler.trace.tracer import Tracer, as_dtype, holds_arrays, lift, wrap
 from weavepy.compiler.trace.ufuncs import call_ufunc, select
 
+# The ufunc behind np.clip, which has no public name.
+_CLIP: np.ufunc = np._core.umath.clip  # type: ignore[attr-defined]
+
 
 @implements(np.where)
 def where(condition: Any, x: Any = MISSING, y: Any = MISSING, /) -> Any:
@@ -102,9 +105,9 @@ def clip(
         return call_ufunc(np.positive, a, out=out, **kwargs)
     if high is None:
         return call_ufunc(np.maximum, a, low, out=out, **kwargs)
-    if low is not None:
-        a = call_ufunc(np.maximum, lift(a, result_type(a, low, high)), low)
-    return call_ufunc(np.minimum, a, high, out=out, **kwargs)
+    if low is None:
+        return call_ufunc(np.minimum, a, high, out=out, **kwargs)
+    return call_ufunc(_CLIP, a, low, high, out=out, **kwargs)
 
 
 @implements(np.round, np.around)

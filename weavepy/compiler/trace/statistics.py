@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler import graph
-from weavepy.compiler.trace.arguments import MISSING, as_array, as_axes, fit, static
+from weavepy.compiler.trace.arguments import MISSING, as_array, as_axes, fit, result_type, static
 from weavepy.compiler.trace.constants import check
 from weavepy.compiler.trace.errors import unsupported
 from weavepy.compiler.trace.registry import implements
@@ -62,6 +62,8 @@ def _mean(skip_nans: bool) -> Callable[..., Tracer]:
         *,
         where: Any = True,
     ) -> Tracer:
+        if dtype is None and out is not None and as_array(a).dtype.kind == "f":
+            dtype = result_type(a, out)
         sample = _Sample(a, axis, dtype, where, skip_nans)
         return sample.result(sample.average(sample.array, sample.count), keepdims, out)
 

@@ -305,7 +305,7 @@ def lift(value: Any, dtype: DTypeLike | None = None) -> Tracer:
     if type(value) is not Tracer:
         value = _lift_other(value, dtype)
     tracer: Tracer = value
-    if dtype is None or tracer.dtype == dtype:
+    if dtype is None or (tracer.dtype == dtype and not tracer.weak):
         return tracer
     return Tracer(graph.cast(tracer.node, as_dtype(dtype)), scalar=tracer.scalar)
 

@@ -24,11 +24,11 @@ COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "equal": operator.eq,
     "not_equal": operator.ne,
 }
-SCIPY_UFUNCS = ("erf", "expit")
+SCIPY_UFUNCS = ("erf", "erfc", "expit")
 
 _TWO_RESULTS = {
     "divmod": ("floor_divide", "remainder"),
-    "modf": ("modf_fraction", "trunc"),
+    "modf": ("modf_fraction", "modf_integer"),
     "frexp": ("frexp_mantissa", "frexp_exponent"),
 }
 _BOOL = np.dtype(bool)

@@ -1,0 +1,68 @@
+"""Compares a traced or fused function with the same function run by NumPy."""
+
+import copy
+import textwrap
+import warnings
+
+import numpy as np
+import pytest
+
+from weavepy.compiler.trace import TraceError
+
+
+def define(source, names):
+    """A function from statements separated by `; ` or lines. It returns the last one's value."""
+    lines = textwrap.dedent(source).strip().replace("; ", "\n").splitlines()
+    body = textwrap.indent("\n".join([*lines[:-1], f"return {lines[-1]}"]), "    ")
+    scope = {"np": np}
+    exec(f"def function({', '.join(names)}):\n{body}", scope)
+    return scope["function"]
+
+
+def clone(value):
+    """A copy with the same strides."""
+    if not isinstance(value, np.ndarray) or value.size == 0:
+        return copy.deepcopy(value)
+    low, high = np.lib.array_utils.byte_bounds(value)
+    offset = value.ctypes.data - low
+    result = np.ndarray(value.shape, value.dtype, np.zeros(high - low, "u1"), offset, value.strides)
+    result[...] = value
+    return result
+
+
+def assert_same(actual, expected, ulps=0):
+    """Equal in kind, dtype and shape; floats within `ulps` of the largest finite element."""
+    if isinstance(expected, list | tuple):
+        assert isinstance(actual, list | tuple) and len(actual) == len(expected)
+        for pair in zip(actual, expected, strict=True):
+            assert_same(*pair, ulps)
+        return
+    assert type(actual) is type(expected)
+    if not isinstance(expected, np.ndarray | np.generic | float):
+        assert actual == expected
+        return
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    assert (actual.shape, actual.dtype.name) == (expected.shape, expected.dtype.name)
+    if expected.dtype.kind != "f" or ulps == 0:
+        np.testing.assert_array_equal(actual, expected)
+        return
+    scale = float(np.max(abs(expected), where=np.isfinite(expected), initial=1))
+    tolerance = ulps * float(np.finfo(expected.dtype).eps) * scale
+    np.testing.assert_allclose(actual.astype(float), expected.astype(float), 0, tolerance)
+
+
+def assert_agrees(run, function, *args, ulps=0):
+    """`run(function, *args)` gives NumPy's results and writes, or its kind of error."""
+    ours, theirs = [clone(arg) for arg in args], [clone(arg) for arg in args]
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            expected = function(*theirs)
+    except (ArithmeticError, IndexError, TypeError, ValueError) as error:
+        kind = next(base for base in type(error).__mro__ if base.__module__ == "builtins")
+        with pytest.raises(kind) as raised:
+            run(function, *ours)
+        assert kind is TypeError or not isinstance(raised.value, TraceError)
+        return error
+    assert_same(run(function, *ours), expected, ulps)
+    assert_same(ours, theirs, ulps)
+    return None
