@@ -3,8 +3,8 @@
     python tools/fit_polynomials.py
 
 Each polynomial minimises the largest relative error of the function that it is part of, as a linear
-programme on a grid. Coefficients are rounded one at a time, lowest first, and those above are fitted
-again to make up for it.
+programme on a grid. Coefficients are rounded one at a time, lowest first, and those above are
+fitted again to make up for it.
 """
 
 from __future__ import annotations
@@ -168,14 +168,16 @@ def main() -> None:
     half_pi, ln2, log10_2 = mp.pi / 2, mp.log(2), mp.log10(2)
     sections = [
         '"""Constants of the math functions, written by tools/fit_polynomials.py.\n\n'
-        'Dictionaries are keyed by the width of the float. Coefficients start at the lowest power.\n"""\n',
+        'Keys are widths of float. Coefficients start at the lowest power.\n"""\n',
         "# fmt: off\n",
         entry(
             "LN2_PARTS",
             "The first part is so short that its product with an exponent is exact.",
             {32: parts(ln2, 15, 24), 64: parts(ln2, 41, 53)},
         ),
-        entry("LOG10_2_PARTS", "Likewise.", {32: parts(log10_2, 15, 24), 64: parts(log10_2, 41, 53)}),
+        entry(
+            "LOG10_2_PARTS", "Likewise.", {32: parts(log10_2, 15, 24), 64: parts(log10_2, 41, 53)}
+        ),
         entry("LOG10_E", "1 / ln 10", float(mp.log10(mp.e))),
         entry("TWO_THIRDS_PARTS", "2 / 3", parts(mp.mpf(2) / 3, 53, 53)),
         entry(

@@ -68,7 +68,9 @@ def samples(name, dtype, count, seed=0):
             parts.append([base, rng.uniform(-reach, reach, count) / np.log(base)])
         parts.append([spread(1), rng.integers(-30, 30, count)])
     parts.append(operands_for(dtype * len(parts[0]), count))
-    return [np.concatenate([x.astype(dtype) for x in column]) for column in zip(*parts, strict=True)]
+    return [
+        np.concatenate([x.astype(dtype) for x in column]) for column in zip(*parts, strict=True)
+    ]
 
 
 def reference(name, *operands):
@@ -97,7 +99,9 @@ def ulps(actual, exact, floor=0):
     error = abs(np.clip(actual.astype(exact.dtype), -top, top) - np.clip(exact, -top, top)) / unit
     error[np.isnan(actual) & np.isnan(exact)] = 0
     wrong = np.isnan(error) | (np.isinf(exact) & (actual != nearest))
-    wrong |= (exact == 0) & (floor == 0) & ((actual != 0) | (np.signbit(actual) != np.signbit(exact)))
+    wrong |= (
+        (exact == 0) & (floor == 0) & ((actual != 0) | (np.signbit(actual) != np.signbit(exact)))
+    )
     return np.where(wrong, np.inf, error)
 
 
@@ -112,7 +116,9 @@ def worst_error(name, operands, exact=None):
 
 
 def main(names, count=200_000):
-    print("| function | " + " | ".join(f"float{n} {level}" for n in (32, 64) for level in LEVELS), "|")
+    print(
+        "| function | " + " | ".join(f"float{n} {level}" for n in (32, 64) for level in LEVELS), "|"
+    )
     print("|---" * (1 + 2 * len(LEVELS)) + "|")
     for name in names:
         cells = []

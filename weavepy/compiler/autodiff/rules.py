@@ -67,7 +67,9 @@ def _shifted(x: Node, axis: int, by: int, fill: float) -> Node:
     """result[i] = x[i - by] along `axis`, and `fill` where there is no such element."""
     shape = tuple(n - abs(by) if other == axis else n for other, n in enumerate(x.shape))
     kept = graph.strided_slice(x, unit_move(x.ndim, axis, max(-by, 0)), shape)
-    return graph.place(graph.full(x.shape, fill, x.dtype), kept, unit_move(x.ndim, axis, max(by, 0)))
+    return graph.place(
+        graph.full(x.shape, fill, x.dtype), kept, unit_move(x.ndim, axis, max(by, 0))
+    )
 
 
 def _product_before(x: Node, axis: int) -> Node:

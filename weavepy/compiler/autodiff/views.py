@@ -79,7 +79,7 @@ def transpose_view(node: Node, g: Node) -> Patch:
 
 
 def _split_diagonals(g: Node, moves: list[tuple[int, ...]]) -> tuple[Node, list[_Walk]]:
-    """Gives g a new axis for each further source axis that a move changes, zero off the diagonal."""
+    """Adds an axis for each further source axis that a move changes, zero off the diagonal."""
     walks, added = [], []
     for position, move in enumerate(moves):
         first, *others = (_Walk(axis, step) for axis, step in enumerate(move) if step)

@@ -292,7 +292,9 @@ class Builder:
     def load(self, pointer: Value, type: str, lanes: int = 1, mask: Value | None = None) -> Value:
         """Read at any alignment; a vector of pointers gathers. Masked-off lanes become zero."""
         if mask is None and pointer.lanes == 1:
-            return self.emit(f"load {type_text(type, lanes)}, {pointer.typed}, align 1", type, lanes)
+            return self.emit(
+                f"load {type_text(type, lanes)}, {pointer.typed}, align 1", type, lanes
+            )
         zero = Value("zeroinitializer", type, lanes)
         mask = mask or self.constant(1, "i1", lanes)
         if lanes == 1:

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-import os
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
@@ -20,12 +19,14 @@ from typing import Any
 
 from weavepy.compiler.llvm import disk_cache
 from weavepy.compiler.llvm.target import Target, current_target
+from weavepy.runtime.forking import hold_across_fork
 
 MAX_CACHED_KERNELS = 1024
 # Part of every key. Raise it when the same IR should compile to different code.
 _PIPELINE_VERSION = 1
 
 _lock = threading.RLock()
+hold_across_fork(_lock)
 _kernels: OrderedDict[str, Kernel] = OrderedDict()
 _library_numbers = itertools.count()
 
@@ -153,8 +154,3 @@ def _data_layout(machine: Any) -> str:
 def _jit() -> Any:
     # JITLink keeps a library's code and constants together, as the small code model requires.
     return _llvm().create_lljit_compiler(use_jit_link=True)
-
-
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)

@@ -45,7 +45,9 @@ def _overshoots(rest: Vector, b: Vector) -> Vector:
 
 
 def _is_power_of_two(b: Vector) -> bool:
-    return not b.is_float and b.number is not None and b.number > 0 and int(b.number).bit_count() == 1
+    return (
+        not b.is_float and b.number is not None and b.number > 0 and int(b.number).bit_count() == 1
+    )
 
 
 @op("fmod", 16, lambda g, y, a, b: g, lambda g, y, a, b: -g * (a / b).apply("trunc"), exact=True)

@@ -1,4 +1,4 @@
-"""Ops on the parts of a float: rounding, classes, signs, exponents and neighbours. All are exact."""
+"""Ops on the parts of a float: rounding, classes, signs, exponents and neighbours."""
 
 from __future__ import annotations
 

@@ -134,7 +134,7 @@ def split_around_one(x: Vector) -> tuple[Vector, Vector]:
 
 
 def exponent_around_one(x: Vector) -> tuple[Vector, Vector]:
-    """For a positive normal x, the e of `split_around_one`: in the exponent field, and as a float."""
+    """The e of `split_around_one` for a normal x: in the exponent field, and as a float."""
     one = x.like(1).bits
     biased = (x.bits + (one - x.like(0.75).bits)).unsigned >> x.mantissa_bits
     signed = biased.wrap(biased.value, one.dtype)
@@ -157,7 +157,9 @@ def exact_product(a: Vector, b: Vector | float) -> tuple[Vector, Vector]:
     if a.b.target.has_fma:
         return product, fma(a, b, -product)
     (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
-    return product, (((a_high * b_high - product) + a_high * b_low) + a_low * b_high) + a_low * b_low
+    return product, (
+        ((a_high * b_high - product) + a_high * b_low) + a_low * b_high
+    ) + a_low * b_low
 
 
 def _halves(x: Vector) -> tuple[Vector, Vector]:

@@ -17,6 +17,7 @@ def _reduce_by_quarter_turns(x: Vector) -> tuple[Vector, Vector]:
     shift = rounding_shift(x)
     shifted = fma(x, 2 / math.pi, shift)
     n, r = shifted - shift, x
+    parts: tuple[float, ...]
     if x.b.target.has_fma:
         parts = coefficients.HALF_PI_PARTS[x.width]
     else:

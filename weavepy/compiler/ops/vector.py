@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from weavepy.compiler.llvm import Builder, Value
 
+T = TypeVar("T")
 DType = np.dtype[Any]
 BOOL, UINT8, UINT16, UINT32, UINT64 = (np.dtype(code) for code in ("?", "u1", "u2", "u4", "u8"))
 INT32, INT64 = np.dtype("i4"), np.dtype("i8")
@@ -81,7 +82,7 @@ class Vector:
         lowest = -(1 << (self.width - 1)) if self.is_signed else 0
         return (int(number) - lowest) % (1 << self.width) + lowest
 
-    def pick(self, single: Any, double: Any) -> Any:
+    def pick(self, single: T, double: T) -> T:
         """One of two things, by precision."""
         return double if self.is_double else single
 
