@@ -1,0 +1,139 @@
+/* The base class of fused functions: finds the specialization that fits a call. */
+#include "program/entry/entry.h"
+
+#include <stddef.h>
+
+#define HINT_BITS 7
+
+/* The atomics only guide the search and eviction, so a lost update does no harm. */
+typedef struct Dispatcher {
+    PyObject ob_base;
+    vectorcallfunc vectorcall;
+    PyObject *specializations; /* a tuple, replaced whole so that calls in flight are not upset */
+    _Atomic uint64_t calls;
+    _Atomic uint16_t hints[1 << HINT_BITS]; /* where the search ended for arguments like these */
+} Dispatcher;
+
+static PyObject *snapshot(PyObject *object, void *Py_UNUSED(closure)) {
+    PyObject *specializations;
+    Py_BEGIN_CRITICAL_SECTION(object);
+    specializations = Py_XNewRef(((Dispatcher *)object)->specializations);
+    Py_END_CRITICAL_SECTION();
+    return specializations ? specializations : PyTuple_New(0);
+}
+
+static int replace(PyObject *object, PyObject *specializations, void *Py_UNUSED(closure)) {
+    bool valid = specializations && PyTuple_CheckExact(specializations);
+    for (Py_ssize_t index = 0; valid && index < PyTuple_GET_SIZE(specializations); index++)
+        valid = Py_IS_TYPE(PyTuple_GET_ITEM(specializations, index), &SpecializationType);
+    if (!valid) {
+        PyErr_SetString(PyExc_TypeError, "expected a tuple of specializations");
+        return -1;
+    }
+    Py_BEGIN_CRITICAL_SECTION(object);
+    Py_XSETREF(((Dispatcher *)object)->specializations, Py_NewRef(specializations));
+    Py_END_CRITICAL_SECTION();
+    return 0;
+}
+
+static size_t hash_shapes(PyObject *const *arguments, Py_ssize_t count) {
+    const uint64_t golden = 0x9e3779b97f4a7c15;
+    uint64_t hash = 0;
+    for (Py_ssize_t index = 0; index < count; index++) {
+        if (!PyArray_CheckExact(arguments[index]))
+            continue;
+        PyArrayObject *array = (PyArrayObject *)arguments[index];
+        for (int axis = 0; axis < PyArray_NDIM(array); axis++)
+            hash = (hash + (uint64_t)PyArray_DIM(array, axis)) * golden;
+    }
+    return (size_t)(hash >> (64 - HINT_BITS));
+}
+
+static outcome search(Dispatcher *self, PyObject *const *arguments, Py_ssize_t positional,
+                      PyObject *keywords, PyObject **result) {
+    PyObject *all = snapshot((PyObject *)self, NULL);
+    if (!all)
+        return OUTCOME_ERROR;
+    Py_ssize_t count = PyTuple_GET_SIZE(all);
+    _Atomic uint16_t *hint = &self->hints[count > 1 ? hash_shapes(arguments, positional) : 0];
+    Py_ssize_t index = atomic_load_explicit(hint, memory_order_relaxed);
+    outcome status = OUTCOME_MISMATCH;
+    for (Py_ssize_t tried = 0; tried < count && status == OUTCOME_MISMATCH; tried++, index++) {
+        index = index < count ? index : 0;
+        Specialization *candidate = (Specialization *)PyTuple_GET_ITEM(all, index);
+        status = specialization_call(candidate, arguments, positional, keywords, result);
+        if (status == OUTCOME_OK) {
+            uint64_t calls = atomic_load_explicit(&self->calls, memory_order_relaxed) + 1;
+            atomic_store_explicit(&self->calls, calls, memory_order_relaxed);
+            atomic_store_explicit(&candidate->last_use, calls, memory_order_relaxed);
+            atomic_store_explicit(hint, (uint16_t)index, memory_order_relaxed);
+        }
+    }
+    Py_DECREF(all);
+    return status;
+}
+
+static PyObject *vectorcall(PyObject *self, PyObject *const *arguments, size_t count_and_flag,
+                            PyObject *keywords) {
+    Py_ssize_t positional = PyVectorcall_NARGS(count_and_flag);
+    PyObject *result = NULL;
+    if (search((Dispatcher *)self, arguments, positional, keywords, &result) != OUTCOME_MISMATCH)
+        return result;
+    PyObject *miss = PyObject_GetAttrString(self, "_miss");
+    result = miss ? PyObject_Vectorcall(miss, arguments, count_and_flag, keywords) : NULL;
+    Py_XDECREF(miss);
+    return result;
+}
+
+static PyObject *create(PyTypeObject *type, PyObject *Py_UNUSED(args),
+                        PyObject *Py_UNUSED(kwargs)) {
+#if PY_VERSION_HEX < 0x030C0000
+    /* Classes written in Python only inherit this flag from 3.12 on. */
+    if (type->tp_call == PyVectorcall_Call)
+        type->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
+#endif
+    Dispatcher *self = (Dispatcher *)type->tp_alloc(type, 0);
+    if (self)
+        self->vectorcall = vectorcall;
+    return (PyObject *)self;
+}
+
+static PyObject *bind(PyObject *self, PyObject *instance, PyObject *Py_UNUSED(owner)) {
+    return instance && instance != Py_None ? PyMethod_New(self, instance) : Py_NewRef(self);
+}
+
+static int traverse(PyObject *self, visitproc visit, void *arg) {
+    Py_VISIT(((Dispatcher *)self)->specializations);
+    return 0;
+}
+
+static int clear(PyObject *self) {
+    Py_CLEAR(((Dispatcher *)self)->specializations);
+    return 0;
+}
+
+static void dealloc(PyObject *self) {
+    PyObject_GC_UnTrack(self);
+    clear(self);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyGetSetDef properties[] = {
+    {.name = "_specializations", .get = snapshot, .set = replace},
+    {0},
+};
+
+PyTypeObject DispatcherType = {
+    TYPE_NAMED("Dispatcher"),
+    .tp_basicsize = sizeof(Dispatcher),
+    .tp_flags =
+        Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL,
+    .tp_vectorcall_offset = offsetof(Dispatcher, vectorcall),
+    .tp_call = PyVectorcall_Call,
+    .tp_descr_get = bind,
+    .tp_new = create,
+    .tp_dealloc = dealloc,
+    .tp_traverse = traverse,
+    .tp_clear = clear,
+    .tp_getset = properties,
+};

@@ -1,0 +1,305 @@
+#include "program/program.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "program/blocks.h"
+#include "scheduler/private.h"
+
+#define STACK_ARENA_BYTES 16384
+/* Less than the pool needs to bring in a second thread. */
+#define SERIAL_NS 500.0f
+#define BRIEF_NS 20e3f
+#define POLL_PERIOD_NS 20000000
+/* The first runs are timed, and then one in so many. */
+#define FIRST_TIMED_RUNS 4
+#define TIMED_RUN_PERIOD 128
+
+typedef void (*kernel_fn)(const int64_t *words);
+
+typedef struct step {
+    int64_t rank, calls, words, tiles;
+    const int64_t *grid, *kernels, *first_words, *values, *bases, *limits, *moves;
+    bool plain; /* one tile, and no word has a limit */
+    _Atomic float tile_ns;
+} step;
+
+/* The atomics are hints about speed, so a lost update does no harm. */
+struct program {
+    int64_t *code;
+    char *name;
+    size_t arena_bytes;
+    size_t words_offset, area_bytes; /* a thread's area holds the scratch, then the words */
+    _Atomic uint32_t runs;
+    _Atomic bool brief;
+    int64_t step_count;
+    step steps[];
+};
+
+/* What the threads that share one step need. */
+typedef struct job {
+    const program *program;
+    step *step;
+    const int64_t *addresses;
+    bool timed;
+} job;
+
+static float tile_ns(const step *self) {
+    return atomic_load_explicit(&self->tile_ns, memory_order_relaxed);
+}
+
+/* Noise only ever adds time, so a shorter time is believed at once and a longer one by degrees. */
+static void learn(step *self, uint64_t elapsed_ns, int64_t tiles) {
+    float measured = (float)(elapsed_ns + 1) / (float)tiles, ceiling = 3 * tile_ns(self);
+    atomic_store_explicit(&self->tile_ns, measured < ceiling ? measured : ceiling,
+                          memory_order_relaxed);
+}
+
+static bool is_serial(const step *self) {
+    return self->tiles <= 1 || tile_ns(self) * (float)self->tiles < SERIAL_NS;
+}
+
+static void classify(program *self) {
+    float total_ns = 0;
+    bool serial = true;
+    for (const step *each = self->steps; each < self->steps + self->step_count; each++) {
+        total_ns += tile_ns(each) * (float)each->tiles;
+        serial = serial && is_serial(each);
+    }
+    atomic_store_explicit(&self->brief, serial && total_ns < BRIEF_NS, memory_order_relaxed);
+}
+
+/* ---- Loading ---- */
+
+static const int64_t *consume(const int64_t **cursor, int64_t count) {
+    const int64_t *start = *cursor;
+    *cursor += count;
+    return start;
+}
+
+static void parse_step(step *self, const int64_t **cursor) {
+    const int64_t *head = consume(cursor, 4);
+    self->rank = head[0];
+    self->calls = head[1];
+    self->words = head[2];
+    atomic_init(&self->tile_ns, (float)(head[3] + 1) / 1000);
+    self->grid = consume(cursor, self->rank);
+    self->kernels = consume(cursor, self->calls);
+    self->first_words = consume(cursor, self->calls);
+    self->values = consume(cursor, self->words);
+    self->bases = consume(cursor, self->words);
+    self->limits = consume(cursor, self->words);
+    self->moves = consume(cursor, self->rank * self->words);
+    self->tiles = 1;
+    for (int64_t axis = 0; axis < self->rank; axis++)
+        self->tiles *= self->grid[axis];
+    self->plain = self->tiles == 1;
+    for (int64_t word = 0; word < self->words; word++)
+        self->plain = self->plain && self->limits[word] == INT64_MAX;
+}
+
+program *program_create(const int64_t *code, size_t length, const char *name) {
+    program *self = calloc(1, sizeof(program) + (size_t)code[0] * sizeof(step));
+    if (!self)
+        return NULL;
+    self->code = malloc(length * sizeof(int64_t));
+    self->name = strdup(name);
+    if (!self->code || !self->name) {
+        program_destroy(self);
+        return NULL;
+    }
+    memcpy(self->code, code, length * sizeof(int64_t));
+    self->step_count = code[0];
+    self->arena_bytes = (size_t)code[1];
+    self->words_offset = ((size_t)code[2] + BLOCK_ALIGNMENT - 1) & -(size_t)BLOCK_ALIGNMENT;
+    const int64_t *cursor = self->code + 3;
+    int64_t most_words = 0;
+    for (step *each = self->steps; each < self->steps + self->step_count; each++) {
+        parse_step(each, &cursor);
+        most_words = each->words > most_words ? each->words : most_words;
+    }
+    self->area_bytes = self->words_offset + 2 * (size_t)most_words * sizeof(int64_t);
+    classify(self);
+    return self;
+}
+
+void program_destroy(program *self) {
+    if (!self)
+        return;
+    free(self->code);
+    free(self->name);
+    free(self);
+}
+
+bool program_is_brief(const program *self) {
+    return atomic_load_explicit(&self->brief, memory_order_relaxed);
+}
+
+double program_tile_ns(const program *self, int64_t index) {
+    return tile_ns(&self->steps[index]);
+}
+
+int64_t program_step_count(const program *self) {
+    return self->step_count;
+}
+
+/* ---- Tiles ---- */
+
+static inline void make_calls(const step *self, const int64_t *words) {
+    for (int64_t call = 0; call < self->calls; call++)
+        ((kernel_fn)(uintptr_t)self->kernels[call])(words + self->first_words[call]);
+}
+
+static void shift(const step *self, int64_t *restrict position, int64_t axis, int64_t distance) {
+    const int64_t *moves = self->moves + axis * self->words;
+    for (int64_t word = 0, count = self->words; word < count; word++)
+        position[word] += distance * moves[word];
+}
+
+/* Runs tiles [start, stop) on this thread. `position` holds the words before their limits. */
+static void walk(const job *work, char *area, int64_t start, int64_t stop) {
+    const step *self = work->step;
+    const int64_t count = self->words;
+    int64_t *restrict words = (int64_t *)(area + work->program->words_offset);
+    int64_t *restrict position = words + count;
+    for (int64_t word = 0; word < count; word++) {
+        int64_t base = self->bases[word];
+        position[word] =
+            self->values[word] + (base == BASE_SCRATCH ? (intptr_t)area : work->addresses[base]);
+    }
+    int64_t index[PROGRAM_MAX_RANK];
+    for (int64_t axis = self->rank - 1, rest = start; axis >= 0; axis--) {
+        index[axis] = rest % self->grid[axis];
+        rest /= self->grid[axis];
+        if (index[axis] != 0)
+            shift(self, position, axis, index[axis]);
+    }
+    for (int64_t tile = start;;) {
+        for (int64_t word = 0; word < count; word++)
+            words[word] = position[word] < self->limits[word] ? position[word] : self->limits[word];
+        make_calls(self, words);
+        if (++tile == stop)
+            return;
+        int64_t axis = self->rank - 1;
+        for (; ++index[axis] == self->grid[axis]; axis--) {
+            shift(self, position, axis, 1 - self->grid[axis]);
+            index[axis] = 0;
+        }
+        shift(self, position, axis, 1);
+    }
+}
+
+static int run_tiles(int64_t start, int64_t stop, void *context) {
+    const job *work = context;
+    char *area = scratch_take(work->program->area_bytes);
+    if (!area)
+        return PROGRAM_NO_MEMORY;
+    bool timed = work->timed && start == 0;
+    uint64_t began = timed ? weave_private_now_ns() : 0;
+    walk(work, area, start, stop);
+    if (timed)
+        learn(work->step, weave_private_now_ns() - began, stop);
+    scratch_give(area);
+    return PROGRAM_DONE;
+}
+
+/* ---- Steps ---- */
+
+static inline int check_guard(const program *self, const step *guard, const int64_t *addresses) {
+    const char *flag = (const char *)(intptr_t)(addresses[guard->bases[0]] + guard->values[0]);
+    return *flag ? (int)(guard - self->steps) + 1 : PROGRAM_DONE;
+}
+
+/* The whole of a brief program: no clock, no pool and no polling. */
+static int run_briefly(program *self, int64_t *addresses) {
+    char *area = scratch_take(self->area_bytes);
+    if (!area)
+        return PROGRAM_NO_MEMORY;
+    addresses[BASE_SCRATCH] = (intptr_t)area;
+    int64_t *restrict words = (int64_t *)(area + self->words_offset);
+    int status = PROGRAM_DONE;
+    for (step *each = self->steps; each < self->steps + self->step_count && !status; each++) {
+        if (each->calls == 0) {
+            status = check_guard(self, each, addresses);
+        } else if (WEAVE_LIKELY(each->plain)) {
+            const int64_t *values = each->values, *bases = each->bases;
+            for (int64_t word = 0, count = each->words; word < count; word++)
+                words[word] = values[word] + addresses[bases[word]];
+            make_calls(each, words);
+        } else {
+            walk(&(job){self, each, addresses, false}, area, 0, each->tiles);
+        }
+    }
+    scratch_give(area);
+    return status;
+}
+
+static int run_step(job *work, weave_options *options) {
+    weave_span span;
+    weave_span_begin(&span, WEAVE_SPAN_KERNEL, options->name, NULL);
+    int status;
+    if (is_serial(work->step)) {
+        status = run_tiles(0, work->step->tiles, work);
+    } else {
+        options->cost_ns = tile_ns(work->step);
+        status = weave_for(0, work->step->tiles, run_tiles, work, options);
+    }
+    weave_span_end(&span);
+    return status == WEAVE_NO_MEMORY ? PROGRAM_NO_MEMORY : status;
+}
+
+/* The pool polls during a long step. This polls between steps, which may all be short. */
+static int poll_if_due(const weave_options *options, uint64_t *last_ns) {
+    uint64_t now = weave_private_now_ns();
+    if (*last_ns == 0)
+        *last_ns = now;
+    if (now - *last_ns < POLL_PERIOD_NS)
+        return PROGRAM_DONE;
+    *last_ns = now;
+    return options->poll(options->poll_context);
+}
+
+static int run_fully(program *self, const int64_t *addresses, bool timed, weave_options *options) {
+    int status = PROGRAM_DONE;
+    uint64_t polled_ns = 0;
+    float unclocked_ns = 0;
+    for (step *each = self->steps; each < self->steps + self->step_count && !status; each++) {
+        if (each->calls == 0) {
+            status = check_guard(self, each, addresses);
+            continue;
+        }
+        unclocked_ns += tile_ns(each) * (float)each->tiles;
+        if (options->poll && unclocked_ns > BRIEF_NS) {
+            unclocked_ns = 0;
+            status = poll_if_due(options, &polled_ns);
+        }
+        if (!status)
+            status = run_step(&(job){self, each, addresses, timed}, options);
+    }
+    if (timed)
+        classify(self);
+    return status;
+}
+
+int program_run(program *self, int64_t *addresses, int (*poll)(void *), void *poll_context) {
+    _Alignas(BLOCK_ALIGNMENT) char stack_arena[STACK_ARENA_BYTES];
+    char *arena = stack_arena;
+    if (self->arena_bytes > sizeof stack_arena && !(arena = block_take(self->arena_bytes)))
+        return PROGRAM_NO_MEMORY;
+    addresses[BASE_NONE] = 0;
+    addresses[BASE_ARENA] = (intptr_t)arena;
+
+    uint32_t run = atomic_load_explicit(&self->runs, memory_order_relaxed);
+    atomic_store_explicit(&self->runs, run + 1, memory_order_relaxed);
+    bool timed = run < FIRST_TIMED_RUNS || run % TIMED_RUN_PERIOD == 0;
+    int status;
+    if (!timed && program_is_brief(self) && !weave_profiling()) {
+        status = run_briefly(self, addresses);
+    } else {
+        weave_options options = {.name = self->name, .poll = poll, .poll_context = poll_context};
+        status = run_fully(self, addresses, timed, &options);
+    }
+    if (arena != stack_arena)
+        block_give(arena);
+    return status;
+}

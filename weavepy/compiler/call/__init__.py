@@ -1,0 +1,1 @@
+"""Everything between the call of a fused function and its kernels."""

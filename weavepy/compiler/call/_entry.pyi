@@ -1,0 +1,48 @@
+from collections.abc import Callable, Sequence
+from typing import Any, final
+
+import numpy as np
+
+ABSENT: object
+
+@final
+class Executable:
+    def __new__(
+        cls,
+        code: bytes,
+        name: bytes,
+        parameter_count: int,
+        outputs: tuple[tuple[tuple[int, ...], tuple[int, ...], np.dtype[Any]], ...],
+        errors: tuple[tuple[type[Exception], str] | None, ...],
+        owners: object,
+        /,
+    ) -> Executable: ...
+    def __call__(self, arrays: Sequence[np.ndarray], /) -> list[np.ndarray]: ...
+    def tile_times(self) -> list[float]: ...
+
+@final
+class Specialization:
+    def __new__(
+        cls,
+        positional_count: int,
+        keywords: tuple[str, ...],
+        constants: tuple[object, ...],
+        tests: tuple[tuple[Any, ...], ...],
+        builders: tuple[tuple[Any, ...], ...],
+        result: int,
+        register_count: int,
+        operand_count: int,
+        runner: Executable | None,
+        on_overlap: Callable[[dict[int, np.ndarray]], bool] | None,
+        /,
+    ) -> Specialization: ...
+    def attempt(self, /, *args: Any, **kwargs: Any) -> Any: ...
+    @property
+    def last_use(self) -> int: ...
+
+class Dispatcher:
+    _specializations: tuple[Specialization, ...]
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+    def __get__(self, instance: object, owner: type | None = None, /) -> Any: ...
+
+def trim_memory() -> int: ...
