@@ -5,12 +5,11 @@
 
 #define HINT_BITS 7
 
-/* The atomics only guide the search and eviction, so a lost update does no harm. */
+/* The hints only guide the search, so a lost update does no harm. */
 typedef struct Dispatcher {
     PyObject ob_base;
     vectorcallfunc vectorcall;
     PyObject *specializations; /* a tuple, replaced whole so that calls in flight are not upset */
-    _Atomic uint64_t calls;
     _Atomic uint16_t hints[1 << HINT_BITS]; /* where the search ended for arguments like these */
 } Dispatcher;
 
@@ -62,12 +61,8 @@ static outcome search(Dispatcher *self, PyObject *const *arguments, Py_ssize_t p
         index = index < count ? index : 0;
         Specialization *candidate = (Specialization *)PyTuple_GET_ITEM(all, index);
         status = specialization_call(candidate, arguments, positional, keywords, result);
-        if (status == OUTCOME_OK) {
-            uint64_t calls = atomic_load_explicit(&self->calls, memory_order_relaxed) + 1;
-            atomic_store_explicit(&self->calls, calls, memory_order_relaxed);
-            atomic_store_explicit(&candidate->last_use, calls, memory_order_relaxed);
+        if (status == OUTCOME_OK)
             atomic_store_explicit(hint, (uint16_t)index, memory_order_relaxed);
-        }
     }
     Py_DECREF(all);
     return status;
@@ -98,10 +93,6 @@ static PyObject *create(PyTypeObject *type, PyObject *Py_UNUSED(args),
     return (PyObject *)self;
 }
 
-static PyObject *bind(PyObject *self, PyObject *instance, PyObject *Py_UNUSED(owner)) {
-    return instance && instance != Py_None ? PyMethod_New(self, instance) : Py_NewRef(self);
-}
-
 static int traverse(PyObject *self, visitproc visit, void *arg) {
     Py_VISIT(((Dispatcher *)self)->specializations);
     return 0;
@@ -130,7 +121,6 @@ PyTypeObject DispatcherType = {
         Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL,
     .tp_vectorcall_offset = offsetof(Dispatcher, vectorcall),
     .tp_call = PyVectorcall_Call,
-    .tp_descr_get = bind,
     .tp_new = create,
     .tp_dealloc = dealloc,
     .tp_traverse = traverse,

@@ -8,6 +8,9 @@ _Static_assert(sizeof(PyObject *) <= sizeof(int64_t), "registers are carved out 
 
 PyObject *entry_absent;
 
+/* Ticks whenever a specialization is made. It only guides eviction, so lost updates do no harm. */
+static _Atomic uint64_t epoch;
+
 static Executable *executable_of(const Specialization *self) {
     return Py_IS_TYPE(self->runner, &ExecutableType) ? (Executable *)self->runner : NULL;
 }
@@ -129,6 +132,9 @@ outcome specialization_call(Specialization *self, PyObject *const *arguments, Py
     for (Py_ssize_t index = 0; index < count; index++)
         frame_push(&state, Py_NewRef(arguments[index]));
     outcome status = run(self, &state, result);
+    if (status == OUTCOME_OK)
+        atomic_store_explicit(&self->last_use, atomic_load_explicit(&epoch, memory_order_relaxed),
+                              memory_order_relaxed);
     while (state.filled > 0) {
         PyObject *object = state.registers[--state.filled];
         Py_DECREF(object);
@@ -201,6 +207,7 @@ static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(
     if (!self)
         return NULL;
     self->description = Py_NewRef(args);
+    atomic_init(&self->last_use, atomic_fetch_add_explicit(&epoch, 1, memory_order_relaxed));
     PyObject *tests, *builders;
     if (!PyArg_ParseTuple(args, "nO!O!O!O!innOO", &self->positional_count, &PyTuple_Type,
                           &self->keywords, &PyTuple_Type, &self->constants, &PyTuple_Type, &tests,

@@ -1,1 +1,11 @@
-"""Everything between the call of a fused function and its kernels."""
+"""Everything between the call of a fused function and its kernels.
+
+A call enters C at once. There, each earlier trace's `script` tests the arguments, and all else that
+the function read, and the first that passes runs its program. If none does, `fused` has
+`specialize` trace the function with the stand-ins that `binder` makes, and `link` load the plan.
+"""
+
+from weavepy.compiler.call.fused import Fused, fuse, in_trace
+from weavepy.compiler.call.public import map_reduce, tessellate, tessellate_backward
+
+__all__ = ["Fused", "fuse", "in_trace", "map_reduce", "tessellate", "tessellate_backward"]

@@ -1,0 +1,335 @@
+"""Gives each value that a fused function reaches a stand-in, and tests that keep it valid."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import types
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from weavepy.compiler import graph, trace
+from weavepy.compiler.call import arrays, counters, kinds, library, lists, objects
+from weavepy.compiler.call._entry import ABSENT
+from weavepy.compiler.call.frozen import MAX_FROZEN_BYTES, Frozen, guard_contents
+from weavepy.compiler.call.functions import Copier, Globals
+from weavepy.compiler.call.fused import Fused, FusedMethod
+from weavepy.compiler.call.kinds import Place, Role
+from weavepy.compiler.call.script import Op, Script, Source
+from weavepy.compiler.trace import Tracer
+from weavepy.interop.adapters import Adapter
+
+MAX_VALUES = 50_000
+_CAPTURED = "it is `{}`, a global or closure variable. Pass it as an argument to update it"
+
+
+@dataclass
+class Choices:
+    """What earlier attempts at this trace found out, by label."""
+
+    static: set[str] = field(default_factory=set)  # Python needs the value
+    as_array: set[str] = field(default_factory=set)  # a list that is used as an array
+    counters: set[str] = field(default_factory=set)  # an int that is tried as a run-time value
+    merged: set[str] = field(default_factory=set)  # an array that is passed more than once
+
+
+@dataclass
+class Slot:
+    """One parameter of the graph."""
+
+    place: Place
+    original: Any
+    node: graph.Node
+    # For arrays only:
+    tracer: Tracer | None = None
+    array: np.ndarray | None = None
+    array_source: Source = 0
+    adapter: Adapter | None = None
+
+
+@dataclass
+class Container:
+    """A list or a dict, its copy, and what that held before the function ran."""
+
+    place: Place
+    copy: Any
+    before: Any
+
+
+class Binder:
+    def __init__(self, script: Script, choices: Choices) -> None:
+        self.script = script
+        self.choices = choices
+        self.frozen = Frozen(script)
+        self.copier = Copier(self)
+        self.slots: list[Slot] = []
+        self.containers: list[Container] = []
+        self.proxies: list[objects.ObjectProxy] = []
+        # What this trace depends on, by label, to explain why the next one is needed.
+        self.facts: dict[str, tuple[str, object]] = {}
+        # The int arguments, and whether any function wanted an int as a run-time value.
+        self.ints: dict[str, int] = {}
+        self.wants_counters = False
+        # By id: each real object with its stand-in and source, and each stand-in with its source.
+        self._stand_ins: dict[int, tuple[object, Any, Source]] = {}
+        self._origins: dict[int, tuple[object, Source]] = {}
+        self._count = 0
+
+    def remember(self, real: object, stand_in: object, place: Place) -> None:
+        self._stand_ins[id(real)] = (real, stand_in, place.source)
+        self._origins[id(stand_in)] = (stand_in, place.source)
+
+    def origin(self, stand_in: object) -> Source | None:
+        """Where the real object is, if this stands for one."""
+        return self._origins[id(stand_in)][1] if id(stand_in) in self._origins else None
+
+    def bind_constant(self, value: Any, label: str, role: Role = Role.CAPTURED) -> Any:
+        if id(value) in self._origins:
+            return value
+        if isinstance(value, types.FunctionType) and isinstance(value.__globals__, Globals):
+            return value
+        return self.bind(value, Place(self.script.constant(value), label, role))
+
+    def bind(self, value: Any, place: Place) -> Any:
+        self._count += 1
+        if self._count > MAX_VALUES:
+            raise trace.unsupported(
+                f"A function that reaches more than {MAX_VALUES:,} separate values",
+                f"Gather those of `{place.label.partition('[')[0]}` into arrays.",
+            )
+        if issubclass(type(value), trace.Traced | library.StandIn | objects.ObjectProxy):
+            return value
+        if id(value) in self._stand_ins:
+            _, stand_in, source = self._stand_ins[id(value)]
+            self.script.same(place.source, source)
+            return stand_in
+        varies = place.role is not Role.CAPTURED and place.label not in self.choices.static
+        if varies and (scalar := self._bind_scalar(value, place)) is not None:
+            return scalar
+        if kinds.is_static(value, floats=not varies) or isinstance(value, np.generic):
+            self.script.test(Op.EQUAL, place.source, value)
+            self.facts[place.label] = ("value", value)
+            return value
+        if isinstance(value, tuple | list | dict):
+            return self._bind_container(value, place)
+        if arrays.is_array(value):
+            return self._bind_array(value, place)
+        return self._bind_other(value, place)
+
+    # ---- Parameters ----
+
+    def _parameter(self, value: Any, place: Place, shape: graph.Shape, dtype: Any) -> Slot:
+        self.slots.append(Slot(place, value, graph.parameter(len(self.slots), shape, dtype)))
+        return self.slots[-1]
+
+    def _scalar_node(self, op: Op, value: Any, place: Place, dtype: Any) -> graph.Node:
+        self.script.test(op, place.source, type(value), len(self.slots))
+        trace.current_trace().scalar_slots.add(len(self.slots))
+        self.facts[place.label] = ("type", type(value))
+        return self._parameter(value, place, (), dtype).node
+
+    def _bind_scalar(self, value: Any, place: Place) -> Any:
+        stand_in: Any
+        if type(value) is float:
+            stand_in = Tracer(self._scalar_node(Op.FLOAT, value, place, float), weak=True)
+        elif isinstance(value, np.number | np.bool_):
+            arrays.require_supported(value.dtype, place.label)
+            stand_in = Tracer(self._scalar_node(Op.SCALAR, value, place, value.dtype), scalar=True)
+        elif counters.fits(value):
+            self.ints[place.label] = value
+            if place.label not in self.choices.counters:
+                return None
+            stand_in = counters.Counter(self._scalar_node(Op.INT, value, place, np.int64))
+        else:
+            return None
+        self._origins[id(stand_in)] = (stand_in, place.source)
+        return stand_in
+
+    def _bind_array(self, value: Any, place: Place) -> Any:
+        script, label = self.script, place.label
+        adapter = arrays.adapter_for(value, label)
+        array, source = value, place.source
+        if adapter is not None:
+            script.test(Op.TYPE, source, type(value))
+            array, source = adapter.to_array(value), script.convert(adapter.to_array, source)
+        read_only = _why_read_only(array, adapter, place)
+        could_be_static = place.role is not Role.ARGUMENT and array.nbytes <= MAX_FROZEN_BYTES
+        if could_be_static and not (adapter and adapter.runner):
+            if label in self.choices.static or not arrays.is_supported(array.dtype):
+                return self._bind_contents(array, source, place)
+            trace.current_trace().scalar_slots.add(len(self.slots))
+        arrays.require_supported(array.dtype, label)
+
+        script.array(source, array, len(self.slots))
+        self.facts[label] = ("shape, strides or dtype", (array.shape, array.strides, array.dtype))
+        slot = self._parameter(value, place, array.shape, array.dtype)
+        slot.array, slot.array_source, slot.adapter = array, source, adapter
+        strides = None if array.flags.c_contiguous or (adapter and adapter.lazy) else array.strides
+        tracer = slot.tracer = Tracer(slot.node, read_only=read_only, strides=strides)
+        if label in self.choices.merged:
+            self.remember(value, tracer, place)
+        self._origins[id(tracer)] = (tracer, source if isinstance(value, list) else place.source)
+        return tracer
+
+    def _bind_contents(self, array: np.ndarray, source: Source, place: Place) -> Any:
+        """A captured array whose elements Python needs. A change to any of them retraces."""
+        if array.dtype.hasobject:
+            arrays.require_supported(array.dtype, place.label)
+        guard_contents(self.script, array, source)
+        self.facts[place.label] = ("contents", array.tobytes())
+        if arrays.is_supported(array.dtype):
+            return Tracer(graph.literal(array), read_only=_CAPTURED.format(place.label))
+        frozen = array.copy()
+        frozen.flags.writeable = False
+        return frozen
+
+    # ---- Containers ----
+
+    def _bind_container(self, value: Any, place: Place) -> Any:
+        kind = type(value)
+        is_argument = place.role is Role.ARGUMENT
+        of_numbers = kind is list and kinds.is_number_list(value)
+        longest = lists.LONGEST_ARGUMENT if is_argument else lists.LONGEST_CAPTURED
+        if of_numbers and (
+            place.label in self.choices.as_array or lists.count_numbers(value) > longest
+        ):
+            return self._bind_array(value, place)
+        if kind not in (tuple, list, dict):
+            self._admit_subclass(value, place)
+        self.facts[place.label] = ("length", len(value))
+        if isinstance(value, tuple):
+            items = self._bind_items(value, place)
+            return tuple.__new__(kind, items)
+
+        stand_in = lists.NumberList() if of_numbers and is_argument else copy.copy(value)
+        stand_in.clear()
+        if type(stand_in) is lists.NumberList:
+            stand_in.label = place.label
+        elif getattr(value, "__dict__", None) is value:
+            stand_in.__dict__ = stand_in
+        self.remember(value, stand_in, place)
+        if isinstance(value, list):
+            before: Any = self._bind_items(value, place)
+            stand_in.extend(before)
+        else:
+            sources = self.script.mapping(place.source, value)
+            before = {
+                key: self.bind(item, place.part(source, f"[{key!r}]"))
+                for (key, item), source in zip(list(value.items()), sources, strict=True)
+            }
+            for key, item in before.items():
+                stand_in[key] = item
+        self.containers.append(Container(place, stand_in, before))
+        return stand_in
+
+    def _bind_items(self, sequence: Any, place: Place) -> list[Any]:
+        sources = self.script.sequence(place.source, sequence)
+        return [
+            self.bind(item, place.part(source, f"[{index}]"))
+            for index, (item, source) in enumerate(zip(tuple(sequence), sources, strict=True))
+        ]
+
+    def _admit_subclass(self, value: Any, place: Place) -> None:
+        attributes = getattr(value, "__dict__", None)
+        if attributes and attributes is not value:
+            public = [name for name in attributes if not name.startswith("_")]
+            if public:
+                raise trace.unsupported(
+                    f"`{place.label}`, a container with the attribute `{public[0]}`,",
+                    "Pass a plain tuple, list or dict.",
+                )
+        self.bind_constant(type(value), type(value).__name__)
+
+    # ---- Code and objects ----
+
+    def _bind_other(self, value: Any, place: Place) -> Any:
+        script, kind = self.script, type(value)
+        self.facts[place.label] = ("identity", id(getattr(value, "__code__", value)))
+        if kind is types.FunctionType and not kinds.is_library(value):
+            return self.copier.copy(value, place)
+        if kind is types.FunctionType and not kinds.is_library(vars(value).get("__wrapped__")):
+            return self.copier.copy_wrapper(value, place)
+        if kind is Fused:
+            script.pin(place.source, value)
+            return value._inlined()
+        if kind in (functools.partial, FusedMethod):
+            function, args, keywords = self._bind_parts(value, place, "func", "args", "keywords")
+            return functools.partial(function, *args, **keywords)
+        if kind in (types.MethodType, types.BuiltinMethodType) and _has_state(value):
+            return self._bind_method(value, place)
+        if kind is set:
+            script.test(Op.EQUAL, place.source, set(value))
+            return frozenset(value)
+        if isinstance(value, type) and not kinds.is_library(value):
+            self.frozen.freeze(value, place.source, place.label)
+            return value
+        if value is ABSENT or kinds.is_service(value):
+            script.pin(place.source, value)
+            return value
+        if _is_library_code(value):
+            script.test(Op.EQUAL, place.source, value)
+            return library.stand_in(value)
+        self.facts[place.label] = ("type", kind)
+        proxy = objects.make_proxy(self, value, place)
+        self.remember(value, proxy, place)
+        self.proxies.append(proxy)
+        return proxy
+
+    def _bind_parts(self, value: Any, place: Place, *names: str) -> list[Any]:
+        self.script.test(Op.TYPE, place.source, type(value))
+        return [
+            self.bind(
+                getattr(value, name),
+                place.part(self.script.attribute(place.source, name), f".{name}"),
+            )
+            for name in names
+        ]
+
+    def _bind_method(self, method: Any, place: Place) -> Any:
+        self.facts[place.label] = ("type", type(method))
+        if isinstance(method, types.MethodType):
+            self.script.test(Op.TYPE, place.source, types.MethodType)
+            source = self.script.attribute(place.source, "__func__")
+            function = self.bind(method.__func__, Place(source, method.__name__, Role.CAPTURED))
+            source = self.script.attribute(place.source, "__self__")
+            return types.MethodType(
+                function, self.bind(method.__self__, Place(source, "self", place.role))
+            )
+        owner, name = self._bind_parts(method, place, "__self__", "__name__")
+        if isinstance(owner, objects.ObjectProxy):
+            raise trace.unsupported(
+                f"`{place.label}`, a method of a {type(method.__self__).__name__},",
+                "It hides what it reads. Call it outside, and pass the result in.",
+            )
+        return getattr(owner, name)
+
+
+def _why_read_only(array: np.ndarray, adapter: Adapter | None, place: Place) -> str | None:
+    if place.role is not Role.ARGUMENT:
+        return _CAPTURED.format(place.label)
+    if adapter is not None and adapter.read_only:
+        return f"`{place.label}` cannot be updated, because {adapter.read_only}"
+    return None if array.flags.writeable else f"`{place.label}` is not writeable"
+
+
+def _has_state(method: Any) -> bool:
+    owner = method.__self__
+    if kinds.impurity(method) or isinstance(owner, types.ModuleType | np.ufunc):
+        return False
+    if isinstance(owner, type):
+        return not kinds.is_library(owner)
+    return not (kinds.is_static(owner) or kinds.is_service(owner))
+
+
+def _is_library_code(value: Any) -> bool:
+    if isinstance(value, types.ModuleType):
+        return kinds.is_library(value)
+    code_types = (type, types.FunctionType, types.BuiltinFunctionType, types.MethodType)
+    return (
+        isinstance(value, (*code_types, types.MethodDescriptorType, types.WrapperDescriptorType))
+        or kinds.module_of(value) in ("operator", "numpy.lib._index_tricks_impl")
+        or library.is_numpy_callable(value)
+        or kinds.impurity(value) is not None
+    )

@@ -1,0 +1,142 @@
+"""Sorts the values that a fused function can reach by how they may change between calls."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import os
+import sys
+import types
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from weavepy.compiler.call.script import Source
+
+
+class Role(enum.Enum):
+    ARGUMENT = enum.auto()  # floats are run-time values, and arrays may be written
+    ENCLOSED = enum.auto()  # held by a function that is an argument: floats are run-time values
+    CAPTURED = enum.auto()  # a global, a closure variable or a default: scalars are guarded
+
+
+class Place(NamedTuple):
+    """Where a value is found on each call, and what messages call it."""
+
+    source: Source
+    label: str
+    role: Role
+
+    def part(self, source: Source, suffix: str) -> Place:
+        return Place(source, self.label + suffix, self.role)
+
+
+_PACKAGES = frozenset(
+    {"numpy", "scipy", "torch", "pandas", "xarray", "dask", "numba", "jax", "weavepy"}
+)
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
+_VALUE_TYPES = frozenset(
+    {type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes}
+    | {range, frozenset}
+)
+_VALUE_MODULES = frozenset({"datetime", "decimal", "fractions", "pathlib", "re"})
+# Their objects report or synchronise, and hold nothing that a result depends on.
+_SERVICE_MODULES = frozenset(
+    {"logging", "threading", "_thread", "io", "_io", "typing", "__future__", "weavepy"}
+)
+_SERVICE_TYPES = (np.finfo, np.iinfo, np.errstate, enum.Enum, types.GenericAlias, types.UnionType)
+_RANDOM_MODULES = ("numpy.random", "random", "_random", "secrets", "uuid")
+_OUTSIDE_READERS = {
+    "time": {"time", "time_ns", "monotonic", "monotonic_ns", "perf_counter", "perf_counter_ns"},
+    "os": {"getenv"},
+    "posix": {"urandom"},
+    "numpy": {"load", "loadtxt", "genfromtxt", "fromfile"},
+}
+
+
+def module_of(value: Any) -> str:
+    """The name of the module that defines a module, a function, a class or an object's class."""
+    if isinstance(value, types.ModuleType):
+        return value.__name__
+    if isinstance(value, types.FunctionType):
+        return str(value.__globals__.get("__name__"))
+    named = isinstance(value, type | types.BuiltinFunctionType)
+    return str((value if named else type(value)).__module__)
+
+
+def is_library(value: Any) -> bool:
+    """Whether it belongs to code that is trusted to depend on its arguments alone."""
+    return _is_library_module(module_of(value))
+
+
+@functools.cache
+def _is_library_module(name: str) -> bool:
+    package = name.partition(".")[0]
+    if package in sys.stdlib_module_names:
+        path = getattr(sys.modules.get(package), "__file__", None)
+        return path is None or path.startswith(_STANDARD_LIBRARY) or path.endswith(".so")
+    # The benchmarks stand for users' code, and named tuples' constructors name no real module.
+    if name.startswith(("weavepy.bench", "namedtuple_")):
+        return package != "weavepy"
+    return package in _PACKAGES
+
+
+def is_static(value: Any, floats: bool = True) -> bool:
+    """Whether it is immutable all through, so that equality with it is the whole guard."""
+    kind = type(value)
+    if kind is float or issubclass(kind, np.number | np.bool_):
+        return floats
+    if kind in _VALUE_TYPES or issubclass(kind, np.dtype | str):
+        return True
+    if kind is tuple:
+        return all(is_static(item, floats) for item in value)
+    if kind is slice:
+        return is_static((value.start, value.stop, value.step))
+    return kind.__module__ in _VALUE_MODULES
+
+
+def is_service(value: Any) -> bool:
+    """Whether it can be used as it is, once its identity is guarded."""
+    kind = type(value)
+    if kind is object or issubclass(kind, _SERVICE_TYPES):
+        return True
+    if kind is functools._lru_cache_wrapper:
+        return True
+    is_local = kind.__name__ == "_local"
+    return (
+        kind.__module__.partition(".")[0] in _SERVICE_MODULES and not is_local and is_library(kind)
+    )
+
+
+def impurity(value: Any) -> str | None:
+    """Advice, if it is a library's callable or generator that gives something new each time."""
+    owner = getattr(value, "__self__", None) if callable(value) else None
+    for part in (value, owner):
+        modules = [module_of(part), *(base.__module__ for base in type(part).__mro__)]
+        if callable(part):
+            modules.append(str(getattr(part, "__module__", "")))
+        if any(f"{module}.".startswith(f"{x}.") for module in modules for x in _RANDOM_MODULES):
+            return (
+                "It would give the same numbers on every call: draw them outside and pass them in."
+            )
+    readers = _OUTSIDE_READERS.get(str(getattr(value, "__module__", "")), ())
+    if callable(value) and getattr(value, "__name__", "") in readers:
+        return "It would run only while tracing: call it outside and pass the result in."
+    return None
+
+
+def is_number_list(value: list[Any]) -> bool:
+    """Whether it is a list of Python or NumPy numbers, or a rectangular nest of such lists."""
+    if not value:
+        return False
+    if type(value[0]) is not list:
+        kinds = set(map(type, value))
+        return all(kind in (bool, int, float) or issubclass(kind, np.number) for kind in kinds)
+    length = len(value[0])
+    return all(type(row) is list and len(row) == length and is_number_list(row) for row in value)
+
+
+def code_objects(code: types.CodeType) -> list[types.CodeType]:
+    """It and all that are nested in it."""
+    nested = (x for x in code.co_consts if isinstance(x, types.CodeType))
+    return [code, *(inner for outer in nested for inner in code_objects(outer))]

@@ -1,0 +1,179 @@
+"""Stand-ins for NumPy and other libraries. The libraries themselves are never patched.
+
+NumPy's protocols only reach calls that have a traced argument in the right position. Through these
+stand-ins, tracing also sees `np.zeros(n)`, `np.asarray(t)`, `np.float32(t)` and their like.
+"""
+
+from __future__ import annotations
+
+import builtins
+import dis
+import functools
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from weavepy.compiler import trace
+from weavepy.compiler.call import kinds
+
+_ARRAY_FUNCTION = type(np.concatenate)
+_CONCRETE_SCALAR_TYPES = frozenset(
+    kind for kind in np.sctypeDict.values() if np.dtype(kind).kind in "biuf"
+)
+
+
+class StandIn:
+    """Compares and hashes as the object that it stands for."""
+
+    __slots__ = ("_real",)
+
+    def __init__(self, real: Any) -> None:
+        self._real = real
+
+    def __getattr__(self, name: str) -> Any:
+        return at_point_of_use(stand_in(getattr(self._real, name)), sys._getframe(1))
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self._real == unwrap(other))
+
+    def __hash__(self) -> int:
+        return hash(self._real)
+
+    def __repr__(self) -> str:
+        return repr(self._real)
+
+
+class NumpyCallable(StandIn):
+    __slots__ = ()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        kwargs = {name: unwrap(value) for name, value in kwargs.items()}
+        return trace.dispatch(self._real, *map(unwrap, args), **kwargs)
+
+
+class ScalarType(NumpyCallable):
+    """np.float32 and its kin. NumPy accepts any object with a `dtype` in place of one."""
+
+    __slots__ = ()
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(self._real)
+
+    def __instancecheck__(self, value: object) -> bool:
+        return isinstance(value, self._real)
+
+    def __subclasscheck__(self, kind: type) -> bool:
+        return issubclass(unwrap(kind), self._real)
+
+    def __or__(self, other: Any) -> Any:
+        return self._real | unwrap(other)
+
+    __ror__ = __or__
+
+
+class Grid(StandIn):
+    """np.mgrid and np.ogrid."""
+
+    __slots__ = ()
+
+    def __getitem__(self, key: Any) -> Any:
+        return trace.dispatch(self._real.__getitem__, key)
+
+
+class Refused(StandIn):
+    __slots__ = ()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        name = getattr(self._real, "__qualname__", type(self._real).__name__)
+        owner = getattr(self._real, "__self__", self._real)
+        module = ".".join(kinds.module_of(owner).split(".")[:2])
+        what = f"{module}.{name.rpartition('.')[2]}"
+        raise trace.unsupported(what, kinds.impurity(self._real) or "")
+
+
+class TrustedGlobals(dict[str, Any]):
+    """The globals of a copy of one of `weavepy.nn`'s functions. They never change."""
+
+    def __init__(self, real: dict[str, Any]) -> None:
+        super().__init__(__builtins__=builtins.__dict__, __name__=real["__name__"])
+        self._real = real
+
+    def __missing__(self, name: str) -> Any:
+        return at_point_of_use(stand_in(self._real[name]), sys._getframe(1))
+
+
+def unwrap(value: Any) -> Any:
+    return value._real if issubclass(type(value), StandIn) else value
+
+
+def is_numpy_callable(value: Any) -> bool:
+    if isinstance(value, np.ufunc | _ARRAY_FUNCTION):
+        return True
+    if isinstance(value, type) or not callable(value):
+        return False
+    if isinstance(getattr(value, "__self__", None), np.ufunc):
+        return True
+    is_function = isinstance(value, types.FunctionType | types.BuiltinFunctionType)
+    return is_function and kinds.module_of(value).partition(".")[0] == "numpy"
+
+
+def stand_in(value: Any) -> Any:
+    """What traced code gets for something that belongs to a library."""
+    if isinstance(value, types.ModuleType):
+        return StandIn(value)
+    if not callable(value) and kinds.module_of(value).startswith("numpy.lib"):
+        return _index_trick(value)
+    if kinds.is_static(value):
+        return value
+    if kinds.impurity(value) is not None:
+        return Refused(value)
+    if isinstance(value, type):
+        return ScalarType(value) if value in _CONCRETE_SCALAR_TYPES else value
+    if is_numpy_callable(value):
+        return NumpyCallable(value)
+    if isinstance(value, types.FunctionType) and kinds.module_of(value).startswith("weavepy.nn"):
+        return copy_function(value, TrustedGlobals(value.__globals__), value.__closure__)
+    if inlined := getattr(type(value), "_inlined", None):
+        return inlined(value)
+    return value
+
+
+def _index_trick(value: Any) -> Any:
+    for name, traced in trace.INDEX_TRICKS.items():
+        if value is getattr(np, name):
+            return traced
+    return Grid(value) if value is np.mgrid or value is np.ogrid else value
+
+
+def at_point_of_use(value: Any, frame: types.FrameType) -> Any:
+    """No stand-in can pass `x.dtype.type is np.float32`, so a line with `is` gets the real one."""
+    if issubclass(type(value), NumpyCallable) and frame.f_lineno in _lines_with_is(frame.f_code):
+        return value._real
+    return value
+
+
+@functools.lru_cache(maxsize=256)
+def _lines_with_is(code: types.CodeType) -> frozenset[int | None]:
+    if dis.opmap["IS_OP"] not in code.co_code[::2]:
+        return frozenset()
+    instructions = list(dis.get_instructions(code))
+    return frozenset(
+        this.positions.lineno
+        for before, this in zip(instructions, instructions[1:], strict=False)
+        if this.opname == "IS_OP" and before.opname != "LOAD_CONST" and this.positions
+    )
+
+
+def copy_function(
+    function: Callable[..., Any], namespace: dict[str, Any], cells: tuple[Any, ...] | None
+) -> types.FunctionType:
+    copy = types.FunctionType(
+        function.__code__, namespace, function.__name__, function.__defaults__, cells
+    )
+    copy.__qualname__ = function.__qualname__
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy

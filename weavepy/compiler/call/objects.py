@@ -1,0 +1,180 @@
+"""Stand-ins for users' objects and modules, which bind each attribute when it is first read."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import types
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from weavepy.compiler import trace
+from weavepy.compiler.call import kinds
+from weavepy.compiler.call._entry import ABSENT
+from weavepy.compiler.call.kinds import Place, Role
+from weavepy.compiler.call.script import Op
+
+if TYPE_CHECKING:
+    from weavepy.compiler.call.binder import Binder
+
+_OPERATORS = "add sub mul matmul truediv floordiv mod divmod pow and or xor lshift rshift"
+_PROTOCOLS = (
+    "call len iter next reversed contains getitem setitem delitem enter exit bool int float index "
+    "neg pos abs invert eq ne lt le gt ge hash str format"
+)
+_SPECIAL_METHODS = [
+    *(f"__{prefix}{name}__" for name in _OPERATORS.split() for prefix in ("", "r", "i")),
+    *(f"__{name}__" for name in _PROTOCOLS.split()),
+]
+
+
+@dataclass
+class Subject:
+    """What a proxy stands for, and what the trace has done to it."""
+
+    binder: Binder
+    real: Any
+    place: Place
+    read: dict[str, Any] = field(default_factory=dict)
+    assigned: dict[str, Any] = field(default_factory=dict)  # ABSENT for a deletion
+
+    def attribute(self, name: str) -> Any:
+        if name in self.assigned:
+            return self.assigned[name]
+        if name not in self.read:
+            source = self.binder.script.attribute(self.place.source, name)
+            value = getattr(self.real, name, ABSENT)
+            self.read[name] = self.binder.bind(value, self.place.part(source, f".{name}"))
+        return self.read[name]
+
+    def method(self, function: Any, name: str) -> Any:
+        """The traced version of something that was found in the class."""
+        if isinstance(function, types.WrapperDescriptorType | types.MethodDescriptorType):
+            raise trace.unsupported(
+                f"`{self.place.label}`, a {type(self.real).__name__},",
+                f"Its {name} hides what it reads. Pass in an array, a tuple, a list or a dict.",
+            )
+        return self.binder.bind_constant(function, f"{type(self.real).__name__}.{name}")
+
+    def class_attribute(self, name: str, guarded: bool = False) -> Any:
+        kind = type(self.real)
+        if guarded:
+            script = self.binder.script
+            script.pin(script.attribute(script.constant(kind), name), getattr(kind, name))
+        return _find(kind.__mro__, name)
+
+
+def _find(classes: tuple[type, ...], name: str) -> Any:
+    return next((vars(base)[name] for base in classes if name in vars(base)), ABSENT)
+
+
+def subject_of(proxy: ObjectProxy) -> Subject:
+    subject: Subject = object.__getattribute__(proxy, "subject")
+    return subject
+
+
+class ObjectProxy:
+    __slots__ = ("__weakref__", "subject")
+
+    def __getattribute__(self, name: str) -> Any:
+        subject = subject_of(self)
+        kind = type(subject.real)
+        if name == "__class__":
+            if name in subject.binder.frozen.names:
+                subject.binder.bind_constant(kind, kind.__name__)
+            return kind
+        found = subject.class_attribute(name)
+        if isinstance(found, property) and not kinds.is_library(found.fget):
+            return subject.method(subject.class_attribute(name, guarded=True).fget, name)(self)
+        value = subject.attribute(name)
+        if value is ABSENT:
+            raise AttributeError(f"{kind.__name__!r} object has no attribute {name!r}")
+        return value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        subject = subject_of(self)
+        found = subject.class_attribute(name)
+        if isinstance(found, property) and found.fset is not None:
+            subject.method(subject.class_attribute(name, guarded=True).fset, name)(self, value)
+            return
+        options = getattr(type(subject.real), "__dataclass_params__", None)
+        has_room = hasattr(subject.real, "__dict__") or hasattr(found, "__set__")
+        if isinstance(found, property) or not has_room or (options and options.frozen):
+            raise AttributeError(f"cannot assign to {subject.place.label}.{name}")
+        subject.assigned[name] = value
+
+    def __delattr__(self, name: str) -> None:
+        getattr(self, name)
+        subject_of(self).assigned[name] = ABSENT
+
+    def __eq__(self, other: object) -> bool:
+        return _identity(self) is (_identity(other) if isinstance(other, ObjectProxy) else other)
+
+    def __hash__(self) -> int:
+        return object.__hash__(_identity(self))
+
+    def __repr__(self) -> str:
+        return f"<traced {type(subject_of(self).real).__name__}>"
+
+
+def _identity(proxy: ObjectProxy) -> object:
+    subject = subject_of(proxy)
+    subject.binder.script.pin(subject.place.source, subject.real)
+    return subject.real
+
+
+def _special_method(name: str) -> Callable[..., Any]:
+    def forward(self: ObjectProxy, /, *args: Any, **kwargs: Any) -> Any:
+        subject = subject_of(self)
+        function = subject.class_attribute(name, guarded=True)
+        return subject.method(function, name)(self, *args, **kwargs)
+
+    return forward
+
+
+@functools.lru_cache(maxsize=256)
+def _proxy_class(kind: type) -> type:
+    """Python looks special methods up in the class, so each real class needs its own."""
+    members: dict[str, Any] = {"__slots__": (), "__hash__": ObjectProxy.__hash__}
+    for name in _SPECIAL_METHODS:
+        found = _find(kind.__mro__[:-1], name)
+        if found is not ABSENT:
+            members[name] = found and _special_method(name)
+    if hasattr(kind, "__dataclass_fields__"):
+        members["__dataclass_fields__"] = kind.__dataclass_fields__
+    return type(kind.__name__, (ObjectProxy,), members)
+
+
+def make_proxy(binder: Binder, real: Any, place: Place) -> ObjectProxy:
+    binder.script.test(Op.TYPE, place.source, type(real))
+    if isinstance(real, types.ModuleType):
+        place = place._replace(role=Role.CAPTURED)
+    proxy: ObjectProxy = object.__new__(_proxy_class(type(real)))
+    object.__setattr__(proxy, "subject", Subject(binder, real, place))
+    return proxy
+
+
+class _Super:
+    """`super()` for a proxy, whose base classes' methods must be copied like its own."""
+
+    def __init__(self, kind: type, proxy: ObjectProxy) -> None:
+        self.pair = kind, proxy
+
+    def __getattribute__(self, name: str) -> Any:
+        kind, proxy = object.__getattribute__(self, "pair")
+        subject = subject_of(proxy)
+        classes = type(subject.real).__mro__
+        found = _find(classes[classes.index(kind) + 1 :], name)
+        if isinstance(found, property):
+            return subject.method(found.fget, name)(proxy)
+        if isinstance(found, types.FunctionType | type(None)) or hasattr(found, "_inlined"):
+            return found and types.MethodType(subject.method(found, name), proxy)
+        return subject.binder.bind_constant(getattr(super(kind, subject.real), name), name)
+
+
+def traced_super(*args: Any) -> Any:
+    if not args:
+        frame = sys._getframe(1)
+        args = frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
+    return _Super(*args) if isinstance(args[-1], ObjectProxy) else super(*args)

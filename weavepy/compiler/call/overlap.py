@@ -1,0 +1,74 @@
+"""Arrays that share memory with one that the function writes to.
+
+A graph treats its parameters as separate. So the same array passed twice is traced as one, an input
+that overlaps `out=` is copied first, and any other overlap is refused.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.lib.stride_tricks import as_strided
+
+# Beyond this, NumPy gives up on an exact answer and we assume the worst.
+_MAX_WORK = 100_000
+
+
+@dataclass(frozen=True)
+class Writes:
+    written: frozenset[int]
+    destinations: frozenset[int]  # the slots of `out=`
+
+    def pairs(self, arrays: Mapping[int, np.ndarray]) -> Iterator[tuple[int, int]]:
+        """Each written slot with each other slot that shares memory with it."""
+        for slot in self.written & arrays.keys():
+            for other, array in arrays.items():
+                if other != slot and _share_memory(arrays[slot], array):
+                    yield slot, other
+
+    def copy_helps(self, slot: int, other: int) -> bool:
+        return slot in self.destinations and other not in self.written
+
+    def require_harmless(self, slots: list[int], *arrays: np.ndarray) -> None:
+        if not all(
+            self.copy_helps(*pair) for pair in self.pairs(dict(zip(slots, arrays, strict=True)))
+        ):
+            raise ValueError("a written array shares memory with another")
+
+    def resolve(self, arrays: dict[int, np.ndarray]) -> bool:
+        """Called from C when bounds overlap. Returns False if the call needs another trace."""
+        pairs = list(self.pairs(arrays))
+        if any(arrays[a] is arrays[b] or not self.copy_helps(a, b) for a, b in pairs):
+            return False
+        for other in {other for _, other in pairs}:
+            arrays[other] = _copy_with_strides(arrays[other])
+        return True
+
+
+def overlaps_itself(array: np.ndarray) -> bool:
+    """May also say so of interleavings that only `as_strided` can make."""
+    reach = array.itemsize
+    for stride, extent in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if extent > 1 and stride < reach:
+            return array.size > 0
+        reach += stride * (extent - 1)
+    return False
+
+
+def _share_memory(first: np.ndarray, second: np.ndarray) -> bool:
+    try:
+        return np.shares_memory(first, second, max_work=_MAX_WORK)  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def _copy_with_strides(array: np.ndarray) -> np.ndarray:
+    low, high = byte_bounds(array)
+    offset = array.__array_interface__["data"][0] - low
+    first = np.empty(high - low, np.uint8)[offset : offset + array.itemsize].view(array.dtype)
+    copy: np.ndarray = as_strided(first, array.shape, array.strides)
+    copy[...] = array
+    return copy

@@ -1,0 +1,194 @@
+"""Turns what a traced function returned and stored into outputs, and builders for the rest."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import operator
+import types
+from typing import Any
+
+import numpy as np
+
+from weavepy.compiler import graph, trace
+from weavepy.compiler.call import kinds, library, objects
+from weavepy.compiler.call._entry import ABSENT
+from weavepy.compiler.call.binder import Binder, Container
+from weavepy.compiler.call.counters import Counter
+from weavepy.compiler.call.kinds import Role
+from weavepy.compiler.call.script import Op, Source
+
+
+class Results:
+    def __init__(self, binder: Binder) -> None:
+        self._binder = binder
+        self._script = binder.script
+        self.outputs: list[graph.Node] = []
+        self._built: dict[int, tuple[object, Source | None]] = {}
+        self._changed: set[int] = set()  # the sources of containers and objects that are updated
+
+    def source_of(self, value: Any) -> Source:
+        """Makes each call build the real counterpart of `value`."""
+        if (origin := self._binder.origin(value)) is not None:
+            return origin
+        if id(value) not in self._built:
+            self._built[id(value)] = (value, None)
+            self._built[id(value)] = (value, self._build(library.unwrap(value)))
+        source = self._built[id(value)][1]
+        if source is None:
+            raise trace.unsupported("A result that contains itself")
+        return source
+
+    def stored(self, value: Any, label: str, role: Role) -> Source:
+        """The same for a value that the function left in the place called `label`."""
+        if role is not Role.ARGUMENT and not kinds.is_static(value):
+            raise trace.unsupported(
+                f"Storing to `{label}`, which is reached through a global or closure variable,",
+                "Return the value, or pass what holds it as an argument.",
+            )
+        return self.source_of(value)
+
+    def _output(self, node: graph.Node) -> Source:
+        self.outputs.append(node)
+        return self._script.output(len(self.outputs) - 1)
+
+    def _build(self, value: Any) -> Source:
+        script, kind = self._script, type(value)
+        if kind is Counter:
+            return script.call(int, self._output(value.node))
+        if issubclass(kind, trace.Traced | np.ndarray):
+            return self._build_array(trace.lift(value))
+        if (
+            kinds.is_static(value)
+            or isinstance(value, type | np.generic)
+            or kinds.is_service(value)
+        ):
+            return script.constant(value)
+        if isinstance(value, tuple):
+            items = script.build(Op.NEW_TUPLE, [self.source_of(item) for item in value])
+            return (
+                items if kind is tuple else script.call(tuple.__new__, script.constant(kind), items)
+            )
+        if value.__class__ is list:
+            return script.build(Op.NEW_LIST, [self.source_of(item) for item in value])
+        if kind is dict:
+            return self._build_dict(value)
+        if kind is collections.defaultdict and kinds.is_library(value.default_factory):
+            return script.call(
+                functools.partial(kind, value.default_factory), self._build_dict(value)
+            )
+        if isinstance(value, dict) and kind is not collections.defaultdict:
+            return script.call(kind, self._build_dict(value))
+        if kind is types.SimpleNamespace or not kinds.is_library(kind):
+            return script.call(
+                _instantiate, script.constant(kind), self._build_dict(_fields(value))
+            )
+        raise trace.unsupported(
+            f"Returning a {kind.__name__}",
+            "Return arrays and numbers, or tuples, lists, dicts and dataclasses of them.",
+        )
+
+    def _build_dict(self, items: dict[Any, Any]) -> Source:
+        values = [self.source_of(item) for item in items.values()]
+        return self._script.build(Op.NEW_DICT, values, tuple(map(_real_key, items)))
+
+    def _build_array(self, tracer: trace.Tracer) -> Source:
+        source = self._output(tracer.node)
+        if tracer.weak:
+            return self._script.call({"b": bool, "f": float}.get(tracer.dtype.kind, int), source)
+        slots = [slot for slot in self._binder.slots if slot.adapter is not None]
+        if any(slot.adapter and slot.adapter.runner for slot in slots):
+            return source
+        for slot in slots:
+            assert slot.adapter is not None
+            wrap = slot.adapter.wrap
+            if wrap is None or slot.place.role is not Role.ARGUMENT:
+                continue
+            if not slot.adapter.labelled or slot.node.shape == tracer.shape:
+                return self._script.call(wrap, source, slot.place.source)
+        return source
+
+    # ---- Updates ----
+
+    def replay_updates(self) -> None:
+        """Makes each call repeat what the function did to containers, objects and variables."""
+        binder = self._binder
+        for container in binder.containers:
+            if isinstance(container.before, list):
+                self._update_list(container)
+            else:
+                self._update_dict(container)
+        subjects = [objects.subject_of(proxy) for proxy in binder.proxies]
+        for subject in subjects:
+            self._update_object(subject)
+        binder.copier.replay_assignments(self)
+
+        # The trace saw separate objects. Were one of them another, it would have seen its updates.
+        holders = [(type(c.before), c.place.source) for c in binder.containers]
+        holders += [(type(subject.real), subject.place.source) for subject in subjects]
+        for kind, source in holders:
+            if source in self._changed:
+                others = [s for other, s in holders if other is kind and s != source]
+                self._script.distinct(source, others)
+
+    def _update(self, function: Any, place: kinds.Place, key: object, value: Any = ABSENT) -> None:
+        self._changed.add(place.source)
+        operands = [place.source, self._script.constant(key)]
+        if value is not ABSENT:
+            operands.append(self.stored(value, place.label, place.role))
+        self._script.call(function, *operands)
+
+    def _update_list(self, container: Container) -> None:
+        now, before, place = list(container.copy), container.before, container.place
+        if len(now) != len(before):
+            self._update(operator.setitem, place, slice(None), tuple(now))
+            return
+        for index, (new, old) in enumerate(zip(now, before, strict=True)):
+            if new is not old:
+                self._update(operator.setitem, place, index, new)
+
+    def _update_dict(self, container: Container) -> None:
+        now, before, place = container.copy, container.before, container.place
+        kept = [key for key in before if key in now]
+        if kept != list(now)[: len(kept)]:
+            kept = []  # The order has changed, so all are inserted anew.
+        for key in before.keys() - kept:
+            self._update(operator.delitem, place, key)
+        unmoved = set(kept)
+        for key, value in now.items():
+            if key not in unmoved or value is not before[key]:
+                self._update(operator.setitem, place, _real_key(key), value)
+
+    def _update_object(self, subject: objects.Subject) -> None:
+        for name, value in subject.assigned.items():
+            if value is ABSENT:
+                if hasattr(subject.real, name):
+                    self._update(delattr, subject.place, name)
+            elif value is not subject.read.get(name, ABSENT):
+                self._update(setattr, subject.place, name, value)
+
+
+def _real_key(key: Any) -> Any:
+    if isinstance(key, objects.ObjectProxy):
+        return objects.subject_of(key).real
+    if isinstance(key, trace.Tracer):
+        return float(key) if key.weak else key.dtype.type(key.item())
+    return tuple(map(_real_key, key)) if type(key) is tuple else library.unwrap(key)
+
+
+def _fields(instance: object) -> dict[str, Any]:
+    fields = dict(getattr(instance, "__dict__", {}))
+    for base in type(instance).__mro__:
+        for name, member in vars(base).items():
+            is_slot = isinstance(member, types.MemberDescriptorType) and name != "__dict__"
+            if is_slot and hasattr(instance, name):
+                fields[name] = getattr(instance, name)
+    return fields
+
+
+def _instantiate(kind: Any, fields: dict[str, Any]) -> object:
+    """The constructor ran while tracing, so it must not run again."""
+    instance = kind() if kind is types.SimpleNamespace else object.__new__(kind)
+    for name, value in fields.items():
+        object.__setattr__(instance, name, value)
+    return instance

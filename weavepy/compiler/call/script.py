@@ -1,0 +1,200 @@
+"""The instructions that `csrc/program/entry` follows on each call.
+
+A script has tests, which decide whether a trace still applies and find its parameters, and
+builders, which make the result. Both read *sources*: a register, or the complement of a constant's
+index. The first registers hold the arguments, and each instruction fills the next ones.
+"""
+
+from __future__ import annotations
+
+import enum
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from weavepy.compiler.call._entry import Executable, Specialization
+
+Source = int
+OverlapHook = Callable[[dict[int, np.ndarray]], bool]
+
+# Outputs and built objects get their registers once all tests are known. Until then they count
+# from these numbers.
+_FIRST_OUTPUT, _FIRST_BUILT = 1 << 28, 2 << 28
+
+
+class Op(enum.IntEnum):
+    """In the order of `opcode` in entry.h."""
+
+    ARRAY = 0  # an array of type `value` and this layout, for slot `number`
+    FLOAT = enum.auto()  # a Python float, for slot `number`
+    INT = enum.auto()  # a Python int that fits in 64 bits, for slot `number`
+    SCALAR = enum.auto()  # a NumPy scalar of type `value`, for slot `number`
+    EQUAL = enum.auto()  # of the type of `value` and equal to it; floats by their bits
+    SAME = enum.auto()  # is the operand
+    DISTINCT = enum.auto()  # is none of the operands
+    TYPE = enum.auto()  # of type `value` exactly
+    SEQUENCE = enum.auto()  # a list or tuple of type `value`; yields its `number` items
+    MAPPING = enum.auto()  # a dict with the keys `value`, in order; yields its values
+    ITEM = enum.auto()  # yields a dict's item `value`, or ABSENT
+    CELL = enum.auto()  # yields the content of a function's cell `number`, or ABSENT
+    ATTRIBUTE = enum.auto()  # yields the attribute `value`, or ABSENT
+    FUNCTION = enum.auto()  # `value` is its (code, globals); yields its two kinds of defaults
+    CALL = enum.auto()  # yields value(*operands); as a test, it fails if that raises
+    NEW_TUPLE = enum.auto()
+    NEW_LIST = enum.auto()
+    NEW_DICT = enum.auto()  # with the keys `value`
+
+
+class Instruction(NamedTuple):
+    op: Op
+    source: Source = 0
+    value: Any = None
+    number: int = 0
+    operands: tuple[Source, ...] = ()
+    layout: tuple[tuple[int, ...], tuple[int, ...], np.dtype[Any]] | None = None
+    written: bool = False
+
+
+class Script:
+    def __init__(self, positional_count: int, keywords: Sequence[str]) -> None:
+        self._positional_count = positional_count
+        self._keywords = tuple(keywords)
+        self._registers = positional_count + len(keywords)
+        self._constants: dict[int, tuple[Source, object]] = {}
+        self._tests: list[Instruction] = []
+        self._builders: list[Instruction] = []
+
+    def constant(self, value: object) -> Source:
+        return self._constants.setdefault(id(value), (~len(self._constants), value))[0]
+
+    # ---- Tests ----
+
+    def test(self, op: Op, source: Source, value: object = None, number: int = 0) -> None:
+        self._tests.append(Instruction(op, source, value, number))
+
+    def same(self, source: Source, other: Source) -> None:
+        if source != other:
+            self._tests.append(Instruction(Op.SAME, source, operands=(other,)))
+
+    def pin(self, source: Source, value: object) -> None:
+        self.same(source, self.constant(value))
+
+    def distinct(self, source: Source, others: Sequence[Source]) -> None:
+        if others:
+            self._tests.append(Instruction(Op.DISTINCT, source, operands=tuple(others)))
+
+    def array(self, source: Source, array: np.ndarray, slot: int) -> None:
+        layout = (array.shape, array.strides, array.dtype)
+        self._tests.append(Instruction(Op.ARRAY, source, type(array), slot, layout=layout))
+
+    def item(self, source: Source, key: str) -> Source:
+        return self._yield(Instruction(Op.ITEM, source, key), 1)[0]
+
+    def cell(self, function: Source, index: int) -> Source:
+        return self._yield(Instruction(Op.CELL, function, number=index), 1)[0]
+
+    def attribute(self, source: Source, name: str) -> Source:
+        return self._yield(Instruction(Op.ATTRIBUTE, source, name), 1)[0]
+
+    def convert(self, function: Callable[..., object], *operands: Source) -> Source:
+        return self._yield(Instruction(Op.CALL, operands[0], function, operands=operands), 1)[0]
+
+    def sequence(self, source: Source, items: Sequence[object]) -> range:
+        return self._yield(Instruction(Op.SEQUENCE, source, type(items), len(items)), len(items))
+
+    def mapping(self, source: Source, items: dict[Any, Any]) -> range:
+        if type(items) is not dict:
+            self.test(Op.TYPE, source, type(items))
+            source = self.convert(dict, source)
+        return self._yield(Instruction(Op.MAPPING, source, tuple(items), len(items)), len(items))
+
+    def function(self, source: Source, function: Any) -> range:
+        identity = (function.__code__, function.__globals__)
+        return self._yield(Instruction(Op.FUNCTION, source, identity), 2)
+
+    def _yield(self, test: Instruction, count: int) -> range:
+        self._tests.append(test)
+        self._registers += count
+        return range(self._registers - count, self._registers)
+
+    # ---- Builders ----
+
+    def output(self, index: int) -> Source:
+        return _FIRST_OUTPUT + index
+
+    def build(self, op: Op, operands: Sequence[Source], value: object = None) -> Source:
+        self._builders.append(Instruction(op, 0, value, operands=tuple(operands)))
+        return _FIRST_BUILT + len(self._builders) - 1
+
+    def call(self, function: Callable[..., object], *operands: Source) -> Source:
+        return self.build(Op.CALL, operands, function)
+
+    # ---- The whole ----
+
+    def assemble(
+        self,
+        result: Source,
+        executable: Executable,
+        slot_count: int,
+        output_count: int,
+        written: set[int],
+        on_overlap: OverlapHook,
+    ) -> Specialization:
+        """A script whose outputs come from a native program."""
+        tests = [
+            test._replace(written=True) if test.op is Op.ARRAY and test.number in written else test
+            for test in self._tests
+        ]
+        outputs = range(self._registers, self._registers + output_count)
+        operand_count = slot_count + output_count
+        return self._finish(tests, [], outputs, result, operand_count, executable, on_overlap)
+
+    def assemble_delegated(
+        self,
+        result: Source,
+        runner: Callable[..., Sequence[object]],
+        parameters: Sequence[Source],
+        output_count: int,
+    ) -> Specialization:
+        """A script whose outputs come from `runner(*parameters)`."""
+        first = self._registers
+        prelude = [Instruction(Op.CALL, 0, runner, operands=tuple(parameters))]
+        for index in range(output_count):
+            operands = (first, self.constant(index))
+            prelude.append(Instruction(Op.CALL, 0, operator.getitem, operands=operands))
+        outputs = range(first + 1, first + 1 + output_count)
+        return self._finish(self._tests, prelude, outputs, result, len(parameters), None, None)
+
+    def _finish(
+        self,
+        tests: list[Instruction],
+        prelude: list[Instruction],
+        outputs: range,
+        result: Source,
+        operand_count: int,
+        executable: Executable | None,
+        on_overlap: OverlapHook | None,
+    ) -> Specialization:
+        def resolve(source: Source) -> Source:
+            if source >= _FIRST_BUILT:
+                return outputs.stop + source - _FIRST_BUILT
+            return outputs[source - _FIRST_OUTPUT] if source >= _FIRST_OUTPUT else source
+
+        builders = [
+            builder._replace(operands=tuple(map(resolve, builder.operands)))
+            for builder in self._builders
+        ]
+        return Specialization(
+            self._positional_count,
+            self._keywords,
+            tuple(value for _, value in self._constants.values()),
+            tuple(tests),
+            (*prelude, *builders),
+            resolve(result),
+            outputs.stop + len(builders),
+            operand_count,
+            executable,
+            on_overlap,
+        )

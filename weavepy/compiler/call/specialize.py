@@ -1,0 +1,254 @@
+"""Traces one call of a fused function, and compiles it into a specialization."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+import weavepy.compiler.contract.functions  # noqa: F401  Registers `@`, `dot` and `einsum`.
+from weavepy.compiler import graph, trace
+from weavepy.compiler.call import arrays, counters, overlap
+from weavepy.compiler.call._entry import Specialization
+from weavepy.compiler.call.binder import Binder, Choices, Slot
+from weavepy.compiler.call.fused import Fused
+from weavepy.compiler.call.kinds import Place, Role
+from weavepy.compiler.call.link import link
+from weavepy.compiler.call.lists import NeedsArray
+from weavepy.compiler.call.results import Results
+from weavepy.compiler.call.script import Script
+from weavepy.compiler.plan import explain, plan
+from weavepy.compiler.program import Program
+from weavepy.compiler.trace.layout import dense_strides
+
+_current: ContextVar[tuple[object, Binder] | None] = ContextVar("weavepy_binder", default=None)
+
+
+def active_binder() -> Binder | None:
+    current = _current.get()
+    return current[1] if current and current[0] is trace.active_trace() else None
+
+
+# ---- Inside a trace ----
+
+
+def traced_copy(function: Callable[..., Any]) -> Any:
+    binder = active_binder()
+    if binder is None:
+        return function
+    # A bound method's `self` and a partial's arguments are arguments like any other.
+    role = Role.CAPTURED if isinstance(function, types.FunctionType) else Role.ARGUMENT
+    label = getattr(function, "__name__", "self") if role is Role.CAPTURED else "self"
+    return binder.bind_constant(function, label, role)
+
+
+def inline(fused: Fused, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Makes the call of a fused function part of the current trace."""
+    signature = fused._signature
+    out = None if signature.declares_out else kwargs.pop("out", None)
+    if fused._runtime_ints:
+        names = signature.labels(len(args))
+        args = tuple(_int_argument(fused, *pair) for pair in zip(names, args, strict=True))
+        kwargs = {name: _int_argument(fused, name, value) for name, value in kwargs.items()}
+    # A function that was fused during this trace already has stand-ins for all that it holds.
+    is_local = fused._made_in is not None and fused._made_in() is trace.active_trace()
+    function = fused.__wrapped__ if is_local else traced_copy(fused.__wrapped__)
+    if fused._transform is not None:
+        function = fused._transform(function)
+    result = function(*args, **kwargs)
+    return result if out is None else _deliver(result, out)
+
+
+def _int_argument(fused: Fused, name: str, value: Any) -> Any:
+    if name not in fused._runtime_ints:
+        return value
+    if binder := active_binder():
+        binder.wants_counters = True
+    if type(value) is counters.Counter:
+        return value.as_scalar()
+    return trace.wrap(graph.constant(value, np.int64)) if counters.fits(value) else value
+
+
+def _deliver(result: Any, out: Any) -> Any:
+    several = isinstance(result, tuple | list)
+    results, targets = result if several else (result,), out if type(out) is tuple else (out,)
+    if result is None or isinstance(result, dict):
+        raise TypeError("out= needs a function that returns an array or a tuple of arrays")
+    if len(results) != len(targets):
+        raise ValueError(f"out= must have one array for each of the {len(results)} results")
+    # All are read before any is written, since a result may be a view of a target.
+    values = [trace.lift(x) for x in results]
+    values = [trace.Tracer(x.node, scalar=x.scalar, weak=x.weak) for x in values]
+    for target in targets:
+        if target is not None and not isinstance(target, np.ndarray):
+            raise TypeError(f"out= must be an array, not {target.__class__.__name__}")
+    delivered = [trace.deliver(*pair) for pair in zip(values, targets, strict=True)]
+    return tuple(delivered) if several else delivered[0]
+
+
+def _lift_concrete(array: np.ndarray) -> trace.Tracer:
+    """For arrays that uncopied code made or read. `Frozen` guards those that it read."""
+    arrays.require_plain_arithmetic(array, "An array")
+    arrays.require_supported(array.dtype, "an array")
+    return trace.Tracer(graph.literal(array), read_only="it was not made by the fused function")
+
+
+# ---- A whole call ----
+
+
+class Retry(BaseException):
+    """The choices have changed."""
+
+
+class TracedCall:
+    """One attempt at a trace."""
+
+    def __init__(self, name: str, script: Script, choices: Choices) -> None:
+        self._name = name
+        self._script = script
+        self.binder = Binder(self._script, choices)
+
+    def run(self, fused: Fused, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        binder = self.binder
+        with trace.tracing(_lift_concrete) as current:
+            token = _current.set((current, binder))
+            try:
+                labels = [*fused._signature.labels(len(args)), *kwargs]
+                bound = [
+                    binder.bind(value, Place(source, labels[source], Role.ARGUMENT))
+                    for source, value in enumerate((*args, *kwargs.values()))
+                ]
+                keywords = dict(zip(kwargs, bound[len(args) :], strict=True))
+                out = None if fused._signature.declares_out else keywords.get("out")
+                result = inline(fused, tuple(bound[: len(args)]), keywords)
+                results = Results(binder)
+                self._result = results.source_of(result)
+                results.replay_updates()
+                updates = {
+                    slot.node.attr: slot.tracer.node
+                    for slot in binder.slots
+                    if slot.tracer is not None and slot.tracer.node is not slot.node
+                }
+            finally:
+                _current.reset(token)
+        self.graph = graph.Graph(results.outputs, updates, current.checks)
+        targets = {id(target) for target in (out if type(out) is tuple else (out,))}
+        destinations = (
+            s.node.attr for s in binder.slots if s.tracer is not None and id(s.tracer) in targets
+        )
+        self._writes = overlap.Writes(frozenset(updates), frozenset(destinations))
+        self._check_writes()
+
+    def _check_writes(self) -> None:
+        slots, merged = self.binder.slots, self.binder.choices.merged
+        memory = {
+            index: slot.original if isinstance(slot.original, np.ndarray) else slot.array
+            for index, slot in enumerate(slots)
+            if slot.array is not None
+        }
+        for index in self.graph.updates:
+            if overlap.overlaps_itself(memory[index]):
+                label = slots[index].place.label
+                raise ValueError(f"cannot write to `{label}`: its elements overlap in memory")
+        pairs = list(self._writes.pairs(memory))
+        twins = [(a, b) for a, b in pairs if slots[a].original is slots[b].original]
+        if labels := {slots[index].place.label for pair in twins for index in pair} - merged:
+            merged |= labels
+            raise Retry
+        for written, other in pairs:
+            if not self._writes.copy_helps(written, other):
+                raise ValueError(
+                    f"{self._name} writes to `{slots[written].place.label}`, which shares memory "
+                    f"with `{slots[other].place.label}`. Pass a copy of one, or pass the whole "
+                    "array and slice it inside the function."
+                )
+
+    def _plan(self) -> Program:
+        return plan(self.graph, [_strides(slot) for slot in self.binder.slots])
+
+    def explain(self) -> str:
+        return explain(self._plan())
+
+    def compile(self) -> Specialization:
+        script, slots = self._script, self.binder.slots
+        adapted = [(slot, slot.adapter) for slot in slots if slot.adapter is not None]
+        for agree in {adapter.agree for _, adapter in adapted if adapter.agree}:
+            group = [slot for slot, adapter in adapted if adapter.agree is agree]
+            if len(group) > 1:
+                agree(*(slot.original for slot in group))
+                script.convert(agree, *(slot.place.source for slot in group))
+        if runners := {adapter.runner for _, adapter in adapted if adapter.runner}:
+            return self._delegate(runners)
+        self._guard_copies()
+        for slot, adapter in adapted:
+            if adapter.after_write and slot.node.attr in self.graph.updates:
+                script.call(adapter.after_write, slot.place.source, slot.array_source)
+        executable = link(self._plan(), self._name, len(slots))
+        output_count, written = len(self.graph.outputs), set(self.graph.updates)
+        return script.assemble(
+            self._result, executable, len(slots), output_count, written, self._writes.resolve
+        )
+
+    def _guard_copies(self) -> None:
+        """C looks for overlap among the arrays that it is given, which misses those copied."""
+        slots = [slot for slot in self.binder.slots if isinstance(slot.original, np.ndarray)]
+        if self.graph.updates and any(slot.adapter and slot.adapter.copies for slot in slots):
+            test = functools.partial(self._writes.require_harmless, [s.node.attr for s in slots])
+            self._script.convert(test, *(slot.place.source for slot in slots))
+
+    def _delegate(self, runners: set[Any]) -> Specialization:
+        slots = self.binder.slots
+        if len(runners) > 1:
+            raise trace.unsupported("A call with both Dask arrays and tensors that need gradients")
+        runner = runners.pop()(self.graph, self._name, [slot.place.label for slot in slots])
+        parameters = [
+            slot.array_source
+            if slot.adapter and not slot.adapter.wrap and not slot.adapter.runner
+            else slot.place.source
+            for slot in slots
+        ]
+        return self._script.assemble_delegated(
+            self._result, runner, parameters, len(self.graph.outputs)
+        )
+
+
+def _strides(slot: Slot) -> tuple[int, ...]:
+    if slot.array is None or (slot.adapter and slot.adapter.lazy):
+        return dense_strides(slot.node.shape, slot.node.dtype.itemsize)
+    return slot.array.strides
+
+
+def trace_call(fused: Fused, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TracedCall:
+    """Traces again for as long as an attempt finds that some argument needs other treatment."""
+    history = fused._history
+    choices = Choices(counters={*fused._runtime_ints, *history.counters})
+    while True:
+        call = TracedCall(fused.__name__, Script(len(args), list(kwargs)), choices)
+        try:
+            call.run(fused, args, kwargs)
+        except trace.NeedsValue as need:
+            labels = {call.binder.slots[slot].place.label for slot in need.slots}
+            if labels <= choices.static:
+                raise trace.leak_error() from None
+            choices.static |= labels
+            history.demote(labels & choices.counters)
+        except NeedsArray as need:
+            choices.as_array.add(need.label)
+        except Retry:
+            continue
+        except Exception:
+            # A counter is not quite an int. If that is not the cause, the error comes again.
+            tried = (choices.counters & history.counters) - choices.static
+            if not tried:
+                raise
+            choices.static |= tried
+        else:
+            history.demote(choices.static & choices.counters)
+            promoted = history.promote(call.binder.ints) if call.binder.wants_counters else None
+            if not promoted:
+                return call
+            choices.counters |= promoted

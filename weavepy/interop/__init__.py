@@ -1,0 +1,1 @@
+"""Arrays and thread pools of other libraries. Each module is imported when it is first needed."""
