@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import weavepy
+from weavepy.runtime.limits import get_num_threads, thread_count_reason
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -55,7 +56,7 @@ def _facts() -> dict[str, list[str]]:
         "Python": [f"{platform.python_version()}{gil}, {libraries}"],
         "CPU": [f"{cpu_model()}, {usable_cpus()} of {os.cpu_count()} CPUs usable"],
         **_compiler_facts(),
-        "threads": [_threads()],
+        "threads": [f"{get_num_threads()} ({thread_count_reason()})"],
         "other pools": _other_pools(),
     }
 
@@ -71,10 +72,6 @@ def _compiler_facts() -> dict[str, list[str]]:
         "target": [f"{target.name} ({target.cpu}), {target.vector_bytes * 8}-bit vectors"],
         "cache": [describe_cache()],
     }
-
-
-def _threads() -> str:
-    return str(weavepy.get_num_threads())
 
 
 def _other_pools() -> list[str]:

@@ -20,6 +20,7 @@ from weavepy.bench.results import CaseResult, Machine, Report
 from weavepy.bench.runner import Runner, Settings
 from weavepy.bench.units import format_size, parse_size
 from weavepy.info import cpu_model, usable_cpus
+from weavepy.runtime import get_num_threads
 
 __all__ = ["add_arguments", "run"]
 
@@ -104,7 +105,7 @@ def _load(args: argparse.Namespace) -> Report:
 
 def _measure(cases: Sequence[catalog.Case], report: Report, args: argparse.Namespace) -> None:
     settings = Settings(
-        threads=list(dict.fromkeys(args.threads)) or [weavepy.get_num_threads()],
+        threads=list(dict.fromkeys(args.threads)) or [get_num_threads()],
         rounds=args.rounds,
         seconds=args.seconds or (0.25 if args.contend else 0.04),
         contend=args.contend,

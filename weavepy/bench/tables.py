@@ -113,7 +113,7 @@ def summary_table(report: Report) -> Table:
     for case in report.cases:
         for threads in case.thread_counts:
             subject, peer = case.subject(threads), case.best(threads, "peer")
-            yardstick = case.best(threads, "yardstick")
+            others = [m for m in case.timed(threads) if m.role != "peer" and m is not subject]
             problems = [
                 f"{each.contender} {each.status}"
                 for each in case.measurements
@@ -129,11 +129,11 @@ def summary_table(report: Report) -> Table:
                     "of limit": _optional(_percent, subject.share_of_limit if subject else None),
                     "best peer": _named_time(peer),
                     "speed-up": _optional(_times, case.speed_up(threads)),
-                    "yardstick": _named_time(yardstick),
+                    "for scale": ", ".join(map(_named_time, others)),
                     "note": ", ".join(problems),
                 }
             )
-    return Table.of(records, {"workload", "size", "best peer", "yardstick", "note"})
+    return Table.of(records, {"workload", "size", "best peer", "for scale", "note"})
 
 
 def overall_line(report: Report) -> str:

@@ -19,7 +19,7 @@ def parse_size(text: str) -> Size:
 def format_size(size: Size) -> str:
     if isinstance(size, int):
         for suffix, unit in _SUFFIXES.items():
-            if size % unit == 0:
+            if size >= unit and size % unit == 0:
                 return f"{size // unit}{suffix}"
     return str(size)
 
