@@ -1,0 +1,75 @@
+"""Walks nested arguments, and counts the nested differentiations under way."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from weavepy.compiler.graph import Node
+from weavepy.compiler.trace import Traced, Tracer
+
+_depth = ContextVar("weavepy_gradient_depth", default=0)
+
+
+def is_differentiating() -> bool:
+    return _depth.get() > 0
+
+
+@contextmanager
+def deeper(levels: int) -> Iterator[None]:
+    token = _depth.set(_depth.get() + levels)
+    try:
+        yield
+    finally:
+        _depth.reset(token)
+
+
+def children(tree: Any) -> dict[Any, Any] | None:
+    """The items of a tuple, list, dict or dataclass, by key. None for anything else: a leaf."""
+    if isinstance(tree, tuple | list):
+        return dict(enumerate(tree))
+    if isinstance(tree, dict):
+        return dict(tree)
+    if dataclasses.is_dataclass(tree.__class__):
+        return {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree.__class__)}
+    return None
+
+
+def map_leaves(function: Callable[[Any, str], Any], tree: Any, path: str = "") -> Any:
+    """A tree like this one, of `function(leaf, its path)`."""
+    items = children(tree)
+    if items is None:
+        return function(tree, path)
+    mapped = {key: map_leaves(function, item, f"{path}[{key!r}]") for key, item in items.items()}
+    if isinstance(tree, tuple):
+        return tuple.__new__(type(tree), mapped.values())
+    if isinstance(tree, list):
+        return list(mapped.values())
+    if isinstance(tree, dict):
+        result = copy.copy(tree)
+        for key, item in mapped.items():
+            result[key] = item
+        return result
+    instance = object.__new__(tree.__class__)
+    for name, item in mapped.items():
+        object.__setattr__(instance, name, item)
+    return instance
+
+
+def is_numeric(leaf: Any) -> bool:
+    return isinstance(leaf, Traced | np.ndarray | np.number | np.bool_ | int | float)
+
+
+def is_traced_float(leaf: Any) -> bool:
+    return isinstance(leaf, Traced) and leaf.dtype.kind == "f"
+
+
+def standing_for(model: Tracer, node: Node, read_only: str | None = None) -> Tracer:
+    """A tracer of `node` that is an array, a NumPy scalar or a Python float as `model` is."""
+    return Tracer(node, scalar=model.scalar, weak=model.weak, read_only=read_only)
