@@ -44,7 +44,11 @@ def prefers_reduction(node: Node) -> bool:
     rows = math.prod(left.shape[batch : left.ndim - summed])
     columns = math.prod(right.shape[batch : right.ndim - summed])
     depth = math.prod(left.shape[left.ndim - summed :])
-    return min(rows, columns, depth) == 1 or rows * columns * depth <= 512
+    # Each bound is about where the two ways take equally long.
+    is_thin = min(rows, columns) == 1 or rows * columns <= 4
+    is_shallow = depth <= 2 or (depth <= 4 and min(rows, columns) <= 3)
+    is_tiny = rows * columns * depth <= 64 or node.size * depth <= 512
+    return is_thin or is_shallow or is_tiny
 
 
 def plan_contraction(
