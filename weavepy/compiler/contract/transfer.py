@@ -80,7 +80,7 @@ def copy_call(
         return map_call(target, spans, grid, [to, source])
     lanes = lanes_of(to.dtype, target)
     ragged = not all(loop.is_multiple_of(lanes) for loop in loops[-2:])
-    source_text = _transpose_source(target, to.dtype, len(loops), ragged)
+    source_text = transpose_source(target, to.dtype, len(loops), ragged)
     return Call(source_text, _words(spans, grid, [to, source], loops))
 
 
@@ -286,7 +286,7 @@ def _sum_parts(b: Builder, variant: _Variant, source: _Place, lanes: int) -> Val
 
 
 @lru_cache(maxsize=128)
-def _transpose_source(target: Target, dtype: np.dtype[Any], rank: int, ragged: bool) -> str:
+def transpose_source(target: Target, dtype: np.dtype[Any], rank: int, ragged: bool) -> str:
     """The source is dense along the last loop but one, and the destination along the last."""
     b = Builder(target)
     type, lanes = float_type(dtype), lanes_of(dtype, target)

@@ -1,0 +1,223 @@
+"""conv2d, as a contraction of the weights with a sliding-window view of the input.
+
+The convolution and its two gradients are bilinear, and the gradients of each are the other two.
+They are declared so, because the gradient of a window view would be a whole im2col array.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from weavepy.compiler.autodiff import custom_vjp
+from weavepy.compiler.call import fuse
+
+Array = NDArray[Any]
+
+
+class _Axis(NamedTuple):
+    """How the kernel moves along the height, or the width, of an input of `size`."""
+
+    size: int
+    taps: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+
+    @property
+    def reach(self) -> int:
+        return (self.taps - 1) * self.dilation + 1
+
+    @property
+    def positions(self) -> int:
+        return (self.before + self.size + self.after - self.reach) // self.stride + 1
+
+
+Axes = tuple[_Axis, ...]
+
+
+@fuse
+def conv2d(
+    x: Array,
+    weight: Array,
+    bias: Array | None = None,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] | str = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+) -> Array:
+    """Cross-correlates `x`, of shape (N, C, H, W) or (C, H, W), with zero padding.
+
+    `weight` has shape (O, C // groups, KH, KW) and `bias` has shape (O,). `stride`, `padding` and
+    `dilation` are an int or a pair; `padding` may also be "valid", or "same" if the stride is 1.
+    """
+    _check_shapes(x, weight, bias, operator.index(groups))
+    axes = _axes(x.shape[-2:], weight.shape[2:], stride, padding, dilation)
+    filters, channels = weight.shape[:2]
+    images = x.reshape(math.prod(x.shape[:-3]), groups, channels, *x.shape[-2:])
+    y = _correlate(axes, images, weight.reshape(groups, filters // groups, *weight.shape[1:]))
+    if bias is not None:
+        y = y + bias.reshape(groups, filters // groups, 1, 1)
+    result: Array = y.reshape(*x.shape[:-3], filters, *y.shape[-2:])
+    return result
+
+
+def _check_shapes(x: Array, weight: Array, bias: Array | None, groups: int) -> None:
+    if x.ndim not in (3, 4):
+        raise ValueError(f"conv2d: the input must be (N, C, H, W) or (C, H, W), not {x.shape}")
+    if weight.ndim != 4 or 0 in weight.shape[2:]:
+        raise ValueError(f"conv2d: the weight must be (O, C, KH, KW), not {weight.shape}")
+    filters, channels = weight.shape[:2]
+    if groups < 1 or filters % groups:
+        raise ValueError(f"conv2d: {filters} output channels cannot form {groups} groups")
+    if x.shape[-3] != channels * groups:
+        raise ValueError(
+            f"conv2d: a weight of shape {weight.shape} with groups={groups} needs "
+            f"{channels * groups} input channels, but the input has shape {x.shape}"
+        )
+    if bias is not None and bias.shape != (filters,):
+        raise ValueError(f"conv2d: the bias must have shape ({filters},), not {bias.shape}")
+
+
+def _axes(
+    sizes: Sequence[int], taps: Sequence[int], stride: Any, padding: Any, dilation: Any
+) -> Axes:
+    strides, dilations = _pair("stride", stride, 1), _pair("dilation", dilation, 1)
+    if not isinstance(padding, str):
+        totals = [2 * side for side in _pair("padding", padding, 0)]
+    elif padding == "valid":
+        totals = [0, 0]
+    elif padding != "same":
+        raise ValueError(f"conv2d: padding must be numbers, 'same' or 'valid', not {padding!r}")
+    elif strides != [1, 1]:
+        raise ValueError(f"conv2d: padding='same' needs a stride of 1, not {stride}")
+    else:
+        totals = [(count - 1) * gap for count, gap in zip(taps, dilations, strict=True)]
+    axes = tuple(
+        _Axis(*fields, total // 2, total - total // 2)
+        for *fields, total in zip(sizes, taps, strides, dilations, totals, strict=True)
+    )
+    if any(axis.positions < 1 for axis in axes):
+        reach = tuple(axis.reach for axis in axes)
+        padded = tuple(axis.before + axis.size + axis.after for axis in axes)
+        raise ValueError(f"conv2d: the kernel spans {reach}, more than the padded input, {padded}")
+    return axes
+
+
+def _pair(name: str, value: Any, least: int) -> list[int]:
+    items = list(value) if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(item, int | np.integer) for item in items):
+        raise TypeError(f"conv2d: {name} must be an int or a pair of ints, not {value!r}")
+    numbers = [operator.index(item) for item in items]
+    if len(numbers) not in (1, 2) or min(numbers) < least:
+        raise ValueError(f"conv2d: {name} must be one or two ints of at least {least}, not {value}")
+    return numbers * (2 // len(numbers))
+
+
+# From here on, images are (n, g, c, h, w) and kernels are (g, o, c, i, j), where g is the group.
+
+
+def _frame(images: Array, margins: Sequence[tuple[int, int]]) -> Array:
+    """Adds zeros around the images. A negative margin crops them."""
+    added = [(max(before, 0), max(after, 0)) for before, after in margins]
+    if any(map(any, added)):
+        images = np.pad(images, [(0, 0)] * 3 + added)
+    rows, columns = (slice(max(-before, 0), min(after, 0) or None) for before, after in margins)
+    return images[..., rows, columns]
+
+
+def _windows(axes: Axes, images: Array) -> Array:
+    """A view of shape (n, g, c, h, w, i, j)."""
+    padded = _frame(images, [(axis.before, axis.after) for axis in axes])
+    windows = sliding_window_view(padded, tuple(axis.reach for axis in axes), axis=(3, 4))
+    down, across = axes
+    return windows[..., :: down.stride, :: across.stride, :: down.dilation, :: across.dilation]
+
+
+def _forward(axes: Axes, images: Array, kernels: Array) -> Any:
+    return np.einsum("gocij,ngchwij->ngohw", kernels, _windows(axes, images))
+
+
+def _backward_to_kernels(axes: Axes, images: Array, gradient: Array) -> Any:
+    return np.einsum("ngohw,ngchwij->gocij", gradient, _windows(axes, images))
+
+
+def _backward_to_images(axes: Axes, gradient: Array, kernels: Array) -> Any:
+    """Pixels that are a stride apart meet the same taps: each such phase is a convolution."""
+    if all(axis.taps == axis.stride and axis.reach == axis.taps for axis in axes):
+        # The windows tile the image, so their gradient is no larger than it.
+        tiles = np.einsum("ngohw,gocij->ngchiwj", gradient, kernels)
+        padded = tiles.reshape(*tiles.shape[:3], *(x.positions * x.taps for x in axes))
+        return _frame(padded, [(-x.before, x.before + x.size - x.positions * x.taps) for x in axes])
+    shape = (*gradient.shape[:2], kernels.shape[2], *(axis.size for axis in axes))
+    result = np.zeros_like(gradient, np.result_type(gradient, kernels), "C", shape=shape)
+    for down, across in itertools.product(*map(_phases, axes)):
+        windows = _windows((down.axis, across.axis), gradient)[..., ::-1, ::-1]
+        taps = kernels[..., down.taps, across.taps]
+        result[..., down.pixels, across.pixels] = np.einsum("gocij,ngohwij->ngchw", taps, windows)
+    return result
+
+
+class _Phase(NamedTuple):
+    pixels: slice
+    taps: slice
+    axis: _Axis  # of the convolution of the gradient that gives those pixels
+
+
+def _phases(axis: _Axis) -> list[_Phase]:
+    common = math.gcd(axis.stride, axis.dilation)
+    tap_step, gap = axis.stride // common, axis.dilation // common
+    phases = []
+    for tap in range(min(tap_step, axis.taps)):
+        # At output position p, this tap meets pixel `first + (p + shift) * stride`.
+        shift, first = divmod(tap * axis.dilation - axis.before, axis.stride)
+        taps, pixels = (
+            len(range(tap, axis.taps, tap_step)),
+            len(range(first, axis.size, axis.stride)),
+        )
+        if pixels:
+            before, after = shift + (taps - 1) * gap, pixels - shift - axis.positions
+            inner = _Axis(axis.positions, taps, 1, gap, before, after)
+            phases.append(
+                _Phase(slice(first, None, axis.stride), slice(tap, None, tap_step), inner)
+            )
+    return phases
+
+
+def _bilinear(function: Any, to_first: Any, to_second: Any) -> Any:
+    """`function(axes, a, b)`, with gradients that are given as functions of (axes, a, b, g)."""
+
+    def forward(axes: Axes, a: Array, b: Array) -> Any:
+        return differentiable(axes, a, b), (a, b)
+
+    def backward(axes: Axes, operands: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
+        return to_first(axes, *operands, g), to_second(axes, *operands, g)
+
+    differentiable = custom_vjp(function, nondiff_argnums=(0,))
+    differentiable.defvjp(forward, backward)
+    return differentiable
+
+
+_correlate: Any = _bilinear(
+    _forward,
+    lambda axes, images, kernels, g: _image_gradient(axes, g, kernels),
+    lambda axes, images, kernels, g: _kernel_gradient(axes, images, g),
+)
+_image_gradient: Any = _bilinear(
+    _backward_to_images,
+    lambda axes, gradient, kernels, g: _correlate(axes, g, kernels),
+    lambda axes, gradient, kernels, g: _kernel_gradient(axes, g, gradient),
+)
+_kernel_gradient: Any = _bilinear(
+    _backward_to_kernels,
+    lambda axes, images, gradient, g: _image_gradient(axes, gradient, g),
+    lambda axes, images, gradient, g: _correlate(axes, images, g),
+)
