@@ -27,6 +27,7 @@ EAGER = {
     "RECOMPUTE_COST": 3,
     "PRIVATE_SCATTER_TERMS": 8,
     "PRIVATE_SCATTER_RATIO": 1,
+    "PATCH_BYTES": 4096,
     "MIN_STREAMED_RUN": 1,
     "current_target": lambda: current_target()._replace(l2_bytes=64, l3_bytes=256),
 }

@@ -53,6 +53,7 @@ def _leading_reads(tiled: Tiled) -> dict[int, Operand]:
         if operand.buffer
         and operand.buffer.storage is not Storage.SCRATCH
         and not operand.indexed
+        and nest.operands.index(operand) not in dict(choice.transposed)
         and (choice.pattern(operand) or (0, 0))[0] > 0
         and operand.footprint(nest.extents) > current_target().l2_bytes // 2
         and not any(_follows(operand, other) for other in reads)

@@ -92,7 +92,7 @@ class _Emitter:
             return BLOCK_TERMS
         row = self.serial[-1]
         apart = sum(abs(operand.strides[row]) >= STREAM_BYTES for operand in self.nest.operands)
-        return max(STREAMS // apart, 4) if apart else BLOCK_TERMS
+        return max(STREAMS // apart, 2) if apart else BLOCK_TERMS
 
     def _lanes(self, accesses: tuple[Access, ...]) -> Lanes:
         choice = self.choice
@@ -128,12 +128,10 @@ class _Emitter:
 
     def _word(self, wanted: WordNeed) -> Word:
         need, first, second = wanted
-        cuts = self.tiled.cuts
         if need is Need.EXTENT:
-            loop = self.loops[first]
-            steps = tuple(-cut.size * (cut.loop == loop) for cut in cuts)
-            extent = self.nest.extents[loop]
-            return Word(extent, None, steps, self.sizes[loop]) if any(steps) else Word(extent)
+            return self.tiled.extent(self.loops[first])
+        if need is Need.START:
+            return self.tiled.start(first)
         if need is Need.BLOCK_ROWS:
             return Word(self._block_rows())
         if need is Need.AHEAD:
@@ -145,10 +143,6 @@ class _Emitter:
             dtype = self.spec.total_dtype(self.nest.results[first])
             return Word(0, Buffer(Storage.SCRATCH, count * dtype.itemsize))
         operand = self.nest.operands[first]
-        if need is Need.START:
-            following = tuple(operand.strides[cut.loop] * cut.size for cut in cuts)
-            steps = self.tiled.steps.get(first, following)
-            return Word(operand.offset, operand.buffer, steps if any(steps) else ())
         if need is Need.STRIDE:
             return Word(operand.strides[self.loops[second]])
         stride, extent = operand.indexed[second]

@@ -13,8 +13,9 @@ from weavepy.compiler.plan.explain import describe_pass
 from weavepy.compiler.plan.groups import MAX_NESTS, buffers_of, find_group
 from weavepy.compiler.plan.nest import Nest
 from weavepy.compiler.plan.tiling import Tiled, duration_ns, tile
+from weavepy.compiler.plan.transposing import transpose_first
 from weavepy.compiler.plan.vectorise import Vectorised, vectorise
-from weavepy.compiler.program import Buffer, Guard, Step
+from weavepy.compiler.program import Buffer, Call, Guard, Step
 
 # Nests this small are not worth a search for a group.
 MIN_GROUP_ELEMENTS = 1024
@@ -63,5 +64,8 @@ def _alone(choice: Vectorised) -> Iterator[Step]:
 def _step(nests: list[Tiled]) -> Step:
     grid = nests[0].grid
     tile_ns = sum(duration_ns(tiled.choice) for tiled in nests) / math.prod(grid)
-    calls = [emit(*pair) for pair in zip(nests, cache_hints(nests), strict=True)]
+    calls: list[Call] = []
+    for tiled, hints in zip(nests, cache_hints(nests), strict=True):
+        copies, rest = transpose_first(tiled)
+        calls += [*copies, emit(rest, hints)] if rest else copies
     return Step(grid, calls, tile_ns, describe_pass(nests))

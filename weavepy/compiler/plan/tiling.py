@@ -8,6 +8,7 @@ from typing import NamedTuple
 from weavepy.compiler.kernels.spec import Kind, Lanes, wide_dtype
 from weavepy.compiler.plan.nest import Nest, Operand, temporary, transfer
 from weavepy.compiler.plan.vectorise import Vectorised
+from weavepy.compiler.program import Word
 
 NS_PER_INSTRUCTION = 0.11
 BYTES_PER_NS = 80
@@ -25,6 +26,7 @@ ENOUGH_TILES = 8
 TRANSPOSED_BYTES = 1 << 16
 PATCH_LANES = 128
 PATCH_ROWS = 32
+PATCH_BYTES = 1 << 17
 
 
 class Cut(NamedTuple):
@@ -48,6 +50,19 @@ class Tiled(NamedTuple):
     def size(self, loop: int) -> int:
         """A loop's extent in a whole tile."""
         return min([self.choice.nest.extents[loop], *(n for cut, n in self.cuts if cut == loop)])
+
+    def extent(self, loop: int) -> Word:
+        """A loop's extent in each tile."""
+        steps = tuple(-cut.size * (cut.loop == loop) for cut in self.cuts)
+        whole = self.choice.nest.extents[loop]
+        return Word(whole, None, steps, self.size(loop)) if any(steps) else Word(whole)
+
+    def start(self, number: int) -> Word:
+        """Where an operand starts in each tile."""
+        operand = self.choice.nest.operands[number]
+        following = tuple(operand.strides[cut.loop] * cut.size for cut in self.cuts)
+        steps = self.steps.get(number, following)
+        return Word(operand.offset, operand.buffer, steps if any(steps) else ())
 
 
 def duration_ns(choice: Vectorised) -> float:
@@ -103,20 +118,38 @@ class _Tiler:
 
     def _fit_caches(self) -> None:
         choice, nest = self.choice, self.nest
+        if choice.transposed:
+            self._cut_patches()
         if choice.along:
             return
         most = nest.extents[choice.vector]
         if any(nest.serial) or choice.vector < self.loops[-1]:
             most = MAX_TOTALS // choice.fold
-        for operand in nest.operands:
+        for number, operand in enumerate(nest.operands):
             if (
-                choice.pattern(operand) is None
+                number not in dict(choice.transposed)
+                and choice.pattern(operand) is None
                 and operand.footprint(nest.extents) > TRANSPOSED_BYTES
             ):
                 closest = min((abs(s), loop) for loop, s in enumerate(operand.strides) if s)[1]
                 if closest != choice.vector:
                     most, self.floors[closest] = PATCH_LANES, PATCH_ROWS
         self._resize(choice.vector, -(-nest.extents[choice.vector] // most), 1)
+
+    def _cut_patches(self) -> None:
+        """Bounds the scratch that transposed operands are copied to."""
+        nest, vector = self.nest, self.choice.vector
+        operands = [nest.operands[number] for number, _ in self.choice.transposed]
+        across = sorted({loop for _, loop in self.choice.transposed})
+        for loop in (*across, vector):
+            self.floors[loop] = PATCH_ROWS
+        room = PATCH_BYTES // sum(operand.dtype.itemsize for operand in operands)
+        others = [loop for loop in reversed(self.loops) if loop not in (*across, vector)]
+        for loop in (*across, vector, *others):
+            if any(operand.strides[loop] for operand in operands):
+                most = max(min(room, PATCH_LANES) if loop in across else room, 1)
+                self._resize(loop, -(-nest.extents[loop] // most), 1)
+                room //= self.sizes[loop]
 
     def _rows_for(self, loop: int, elements: int) -> int:
         return max(-(-elements // math.prod(self.nest.extents[loop + 1 :])), self.floors[loop])
@@ -139,6 +172,8 @@ class _Tiler:
         size = -(-extent // pieces)
         if loop == self.choice.vector and self.choice.width > 1:
             size = round_up(size, STEP_ELEMENTS)
+        elif self.floors[loop] > 1:
+            size = round_up(size, self.floors[loop])
         self.sizes[loop] = min(self.sizes[loop], size)
 
 

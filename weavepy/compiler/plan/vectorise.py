@@ -23,6 +23,7 @@ ROW_COST = 6
 HORIZONTAL_COST = 14
 LANE_BY_LANE_COST = 4
 EXTRA_PASS_COST = 600
+TRANSPOSE_COST = 8
 REPACK_REUSE = 4
 
 # A reduction whose innermost run is this short, and that also runs over this many outer rows, is
@@ -42,6 +43,8 @@ class Vectorised(NamedTuple):
     cost: float  # for the whole nest
     vector_cost: float  # for one vector of elements
     repacked: tuple[int, ...] = ()  # operands worth copying to a better layout first
+    # Operands that each tile transposes into scratch, with the loop along which each is dense.
+    transposed: tuple[tuple[int, int], ...] = ()
 
     @property
     def fold(self) -> int:
@@ -223,7 +226,7 @@ def _estimate(nest: Nest, vector: int, folded: int | None) -> Vectorised:
     width = _width(nest, vector, folded, varies)
     fold = 1 if folded is None else nest.extents[folded]
     per_vector, per_row, fixed = 1.0, float(ROW_COST), 0.0
-    repacked = []
+    repacked, transposed = [], []
     for step, flag in zip(nest.body, varies, strict=True):
         cost: float = ops.OPS[step.op].cost if step.op in ops.OPS else 1
         if flag and step.op == GATHER and any(varies[arg] for arg in step.args):
@@ -234,6 +237,11 @@ def _estimate(nest: Nest, vector: int, folded: int | None) -> Vectorised:
             if folded is None and (price := _repack_price(nest, operand, cost, width)):
                 repacked.append(step.data)
                 cost, fixed = 1, fixed + price
+            elif (
+                folded is None and (price := _transposed_cost(nest, operand, vector, width)) < cost
+            ):
+                transposed.append((step.data, operand.strides.index(operand.dtype.itemsize)))
+                cost = price
         if flag:
             per_vector += cost
         elif step.op in ops.OPS:
@@ -254,7 +262,25 @@ def _estimate(nest: Nest, vector: int, folded: int | None) -> Vectorised:
     rows = nest.size / (nest.extents[vector] * fold)
     vectors = math.ceil(nest.extents[vector] / lanes.rows) * lanes.parts
     cost = rows * (vectors * per_vector + per_row) + fixed
-    return Vectorised(nest, vector, folded, width, cost, per_vector, tuple(repacked))
+    return Vectorised(
+        nest, vector, folded, width, cost, per_vector, tuple(repacked), tuple(transposed)
+    )
+
+
+def _transposed_cost(nest: Nest, operand: Operand, vector: int, width: int) -> float:
+    """What one vector costs when it comes through a transposition in registers."""
+    size = operand.dtype.itemsize
+    if size < 4 or size not in operand.strides or operand.indexed or nest.keeps_serial_order:
+        return math.inf
+    across = operand.strides.index(size)
+    # Patches are cut from every loop, and cuts of a reduction leave partial results.
+    if across == vector or (
+        any(nest.serial) and not nest.serial[vector] and not nest.serial[across]
+    ):
+        return math.inf
+    lanes, rows = current_target().vector_bytes // size, nest.extents[across]
+    blocks = math.ceil(rows / lanes) * lanes / rows
+    return TRANSPOSE_COST * blocks * width / lanes + EXTRA_PASS_COST * width / nest.size + 1
 
 
 def _repack_price(nest: Nest, operand: Operand, cost: float, width: int) -> float:
