@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from weavepy.compiler.contract.transfer import _transpose_source as transpose_source
+from weavepy.compiler.contract.transfer import transpose_source
 from weavepy.compiler.kernels.body import LOAD
 from weavepy.compiler.kernels.spec import Kind
 from weavepy.compiler.llvm.target import current_target
