@@ -85,7 +85,7 @@ class Frame:
             yield self.window
 
     def steps_to_line(self, access: int) -> Value:
-        """How many steps of the vector loop take a contiguous access to the start of a cache line."""
+        """The steps of the vector loop that take a contiguous access to the next cache line."""
         b = self.b
         address = b.convert("ptrtoint", self._cursors[access], "i64")
         distance = b.binary("and", b.binary("sub", 0, address), CACHE_LINE - 1)

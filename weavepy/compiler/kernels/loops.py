@@ -194,8 +194,8 @@ def _reduce_along(frame: Frame) -> None:
             for total, part in zip(totals, sums, strict=True):
                 total.add([frame.convert(value, part.dtype, total.dtype) for value in part.get()])
     for result, total in zip(results, totals, strict=True):
-        for part, value in enumerate(total.get() if lanes.fold > 1 else total.narrowed(1, 1)):
-            frame.store_run(result, value, total.dtype, part * lanes.width)
+        for at, value in enumerate(total.get() if lanes.fold > 1 else total.narrowed(1, 1)):
+            frame.store_run(result, value, total.dtype, at * lanes.width)
 
 
 def _accumulate_stretch(

@@ -6,7 +6,7 @@ A kernel is one loop nest. From the outside in, its loops are
 
 Serial loops are those that a reduction, scan or scatter carries state along. The vector loop runs
 across SIMD lanes and may be of either kind. A short innermost loop (the 3 of an RGB image) can be
-folded into the lanes, so that lanes run over both in memory order. Loops are numbered in this order.
+folded into the lanes, so that lanes run over both in memory order. Loops are numbered as above.
 """
 
 from __future__ import annotations

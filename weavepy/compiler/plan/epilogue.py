@@ -1,4 +1,4 @@
-"""Recognises a pass that is elementwise work on a contraction, which can then do it as it stores."""
+"""Recognises elementwise work on a contraction, which can then do that work as it stores."""
 
 from __future__ import annotations
 

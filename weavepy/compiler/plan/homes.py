@@ -112,9 +112,9 @@ def overwrites_own_input(nests: Sequence[Nest]) -> bool:
                 return True
             for result, write in zip(nest.results, nest.written(), strict=True):
                 in_step = read == write and result.kind in (Kind.STORE, Kind.SCAN)
-                if read.buffer is write.buffer and not in_step:
-                    if _overlap(span, write.span(nest.extents)):
-                        return True
+                shared = read.buffer is write.buffer and not in_step
+                if shared and _overlap(span, write.span(nest.extents)):
+                    return True
         for write in nest.written():
             low, high = write.span(nest.extents)
             old_low, old_high = written.get(write.buffer, (low, high))

@@ -1,13 +1,13 @@
 """Follows a nest's loop indices down through views, keeping them affine.
 
-A reshape or a PLACE is not affine in general. It becomes so once a loop is split in two or its range
-is cut, and these functions ask for that by raising.
+A reshape or a PLACE is not affine in general. It becomes so once a loop is split in two or its
+range is cut, and these functions ask for that by raising.
 """
 
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from weavepy.compiler.graph import IndexMap, Node, Shape
 from weavepy.compiler.graph.views import identity_map, index_range, one_side
@@ -15,7 +15,8 @@ from weavepy.compiler.plan.nest import Operand, dense_strides
 from weavepy.compiler.program import Strided
 
 
-class Domain(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Domain:
     """Loops that cover a box of some array: `index` maps their indices to the array's."""
 
     extents: Shape
