@@ -1,0 +1,92 @@
+"""Elementwise activations, and softmax with its relatives."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from weavepy.compiler.autodiff import stop_gradient
+from weavepy.compiler.call import fuse
+from weavepy.nn.common import Array, floats, narrowed, special
+
+Axis = int | tuple[int, ...] | None
+
+
+@fuse
+def relu(x: Array) -> Any:
+    """max(x, 0). Its gradient at 0 is 0."""
+    return np.where(np.less_equal(x, 0), np.zeros_like(x), x)[()]
+
+
+@fuse
+def leaky_relu(x: Array, negative_slope: float = 0.01) -> Any:
+    """x where it is positive, and `negative_slope * x` elsewhere."""
+    x, dtype = floats(x)
+    return narrowed(np.where(x > 0, x, x * negative_slope)[()], dtype)
+
+
+@fuse
+def sigmoid(x: Array) -> Any:
+    """1 / (1 + exp(-x)), without overflow."""
+    x, dtype = floats(x)
+    return narrowed(special("expit", x), dtype)
+
+
+@fuse
+def tanh(x: Array) -> Any:
+    """The hyperbolic tangent."""
+    x, dtype = floats(x)
+    return narrowed(np.tanh(x), dtype)
+
+
+@fuse
+def gelu(x: Array, approximate: str = "none") -> Any:
+    """x times the normal distribution function of x, or its "tanh" approximation."""
+    x, dtype = floats(x)
+    if approximate == "none":
+        curve = special("erf", x * math.sqrt(0.5))
+    elif approximate == "tanh":
+        curve = np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x)))
+    else:
+        raise ValueError(f"gelu: approximate must be 'none' or 'tanh', not {approximate!r}")
+    return narrowed(0.5 * x * (1 + curve), dtype)
+
+
+@fuse
+def silu(x: Array) -> Any:
+    """x * sigmoid(x)."""
+    x, dtype = floats(x)
+    return narrowed(x * special("expit", x), dtype)
+
+
+@fuse
+def softmax(x: Array, axis: Axis = -1) -> Any:
+    """exp(x), scaled to a sum of 1 along `axis`. A row that is all -inf gives NaN."""
+    x, dtype = floats(x)
+    powers = np.exp(x - peak(x, axis))
+    return narrowed(powers * (1 / powers.sum(axis, keepdims=True)), dtype)
+
+
+@fuse
+def log_softmax(x: Array, axis: Axis = -1) -> Any:
+    """log(softmax(x)), which stays finite where the softmax underflows."""
+    x, dtype = floats(x)
+    shifted = x - peak(x, axis)
+    return narrowed(shifted - np.log(np.exp(shifted).sum(axis, keepdims=True)), dtype)
+
+
+@fuse
+def logsumexp(x: Array, axis: Axis = -1, keepdims: bool = False) -> Any:
+    """log(sum(exp(x))) along `axis`, without overflow. A row that is all -inf gives -inf."""
+    x, dtype = floats(x)
+    shift = peak(x, axis)
+    shift = np.where(np.isinf(shift), 0, shift)
+    total = np.log(np.exp(x - shift).sum(axis, keepdims=True)) + shift
+    return narrowed(total if keepdims else np.squeeze(total, axis)[()], dtype)
+
+
+def peak(x: Array, axis: Axis) -> Any:
+    """The shift that keeps exp in range. Results do not depend on it, so it needs no gradient."""
+    return stop_gradient(x.max(axis, keepdims=True) if x.size else x.sum(axis, keepdims=True))

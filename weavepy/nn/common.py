@@ -1,0 +1,81 @@
+"""What the primitives share: checks of arguments, dtypes, and the few things that NumPy lacks."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from weavepy.compiler import graph, trace
+from weavepy.compiler.call import Fused
+
+Array = NDArray[Any]
+
+
+def fuse_with_counter(name: str) -> Callable[[Callable[..., Any]], Fused]:
+    """Like `fuse`, but the int parameter `name` is a run-time value, so it never retraces."""
+    return functools.partial(Fused, runtime_ints=[name])
+
+
+def special(name: str, x: Array) -> Any:
+    """`scipy.special.<name>(x)`, without needing SciPy."""
+    return trace.wrap(graph.elementwise(name, trace.lift(x).node))
+
+
+def require(condition: Any, error: type[Exception], message: str) -> None:
+    """Fails the call, before it writes anything, unless `condition` holds everywhere."""
+    trace.check(trace.lift(np.logical_not(condition)).node, error, message)
+
+
+def require_shape(function: str, shape: tuple[int, ...], **arrays: Array | None) -> None:
+    for name, array in arrays.items():
+        if array is not None and np.shape(array) != shape:
+            raise ValueError(f"{function}: {name} must have shape {shape}, not {np.shape(array)}")
+
+
+def counter(function: str, name: str, value: Any) -> Any:
+    """The value of a parameter that was named to `fuse_with_counter`."""
+    if type(value) is int:
+        raise OverflowError(f"{function}: {name} must fit in an int64 or be a np.uint64: {value}")
+    if not isinstance(value, np.ndarray | np.integer) or value.dtype.kind not in "iu":
+        raise TypeError(f"{function}: {name} must be an integer, not {value.__class__.__name__}")
+    require_shape(function, (), **{name: np.asarray(value)})
+    return value
+
+
+def pair(function: str, name: str, value: Any, least: int) -> list[int]:
+    """A setting for the height and for the width."""
+    items = list(value) if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(item, int | np.integer) for item in items):
+        raise TypeError(f"{function}: {name} must be an int or a pair of ints, not {value!r}")
+    numbers = [operator.index(item) for item in items]
+    if len(numbers) not in (1, 2) or min(numbers) < least:
+        raise ValueError(
+            f"{function}: {name} must be one or two ints of at least {least}, not {value}"
+        )
+    return numbers * (2 // len(numbers))
+
+
+def float_type(*arrays: Any) -> np.dtype[Any]:
+    """The dtype of a result: that of the floats among `arrays`, or else float64."""
+    types = [np.asarray(array).dtype for array in arrays if array is not None]
+    return np.result_type(*([dtype for dtype in types if dtype.kind == "f"] or [np.float64]))
+
+
+def widened(x: Any, dtype: np.dtype[Any]) -> Any:
+    """`x` as it is computed with for a result of `dtype`. Squares and sums overflow float16."""
+    return np.asarray(x, np.promote_types(dtype, np.float32))
+
+
+def narrowed(result: Any, dtype: np.dtype[Any]) -> Any:
+    return result.astype(dtype, copy=False)
+
+
+def floats(x: Any) -> tuple[Any, np.dtype[Any]]:
+    """`x`, widened, and the dtype of a result that is computed from it alone."""
+    dtype = float_type(x)
+    return widened(x, dtype), dtype

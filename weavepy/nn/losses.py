@@ -1,0 +1,112 @@
+"""Losses. `reduction` is "mean", "sum" or "none"."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from weavepy.compiler.autodiff import custom_vjp
+from weavepy.compiler.call import fuse
+from weavepy.nn.activations import log_softmax, sigmoid
+from weavepy.nn.common import Array, float_type, narrowed, require, require_shape, widened
+
+
+@fuse
+def mse_loss(x: Array, target: Array, reduction: str = "mean") -> Any:
+    """The squared difference of two arrays of one shape."""
+    require_shape("mse_loss", np.shape(x), target=target)
+    dtype = float_type(x, target)
+    losses = np.square(widened(x, dtype) - widened(target, dtype))
+    return narrowed(_reduce("mse_loss", losses, reduction), dtype)
+
+
+@fuse
+def sigmoid_cross_entropy(logits: Array, targets: Array, reduction: str = "mean") -> Any:
+    """The binary cross-entropy of sigmoid(logits) with probabilities of the same shape."""
+    require_shape("sigmoid_cross_entropy", np.shape(logits), targets=targets)
+    dtype = float_type(logits, targets)
+    losses = _logistic_loss(widened(logits, dtype), widened(targets, dtype))
+    return narrowed(_reduce("sigmoid_cross_entropy", losses, reduction), dtype)
+
+
+@custom_vjp
+def _logistic_loss(x: Array, y: Array) -> Any:
+    return np.maximum(x, 0) - x * y + np.log1p(np.exp(-np.abs(x)))
+
+
+# The loss is smooth, but its terms have kinks at 0 that would make the second derivative 0 there.
+_logistic_loss.defvjp(
+    lambda x, y: (_logistic_loss(x, y), (x, y)),
+    lambda saved, g: (g * (sigmoid(saved[0]) - saved[1]), -g * saved[0]),
+)
+
+
+@fuse
+def cross_entropy(
+    logits: Array,
+    target: Array,
+    weight: Array | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Any:
+    """The cross-entropy of softmax(logits), of shape (C,), (N, C) or (N, C, ...), with `target`.
+
+    `target` holds integer labels, without the axis C, or probabilities in the shape of `logits`.
+    `weight` has one factor for each class. The mean over labels divides by their total weight.
+    """
+    dtype = float_type(logits, target, weight)
+    logits, target = widened(logits, dtype), np.asarray(target)
+    axis = min(logits.ndim - 1, 1)
+    if axis < 0 or logits.shape[axis] == 0:
+        raise ValueError(f"cross_entropy: logits of shape {logits.shape} have no classes")
+    if not 0 <= label_smoothing <= 1:
+        raise ValueError("cross_entropy: label_smoothing must be between 0 and 1")
+    classes = logits.shape[axis]
+    require_shape("cross_entropy", (classes,), weight=weight)
+    along_classes = (classes,) + (1,) * (logits.ndim - axis - 1)
+    factors = 1 if weight is None else widened(weight, dtype).reshape(along_classes)
+
+    if target.dtype.kind == "f":
+        if target.shape != logits.shape:
+            raise ValueError(
+                f"cross_entropy: a float target holds probabilities of shape {logits.shape}, not "
+                f"{target.shape}. Labels must be integers."
+            )
+        shares = widened(target, dtype) * (1 - label_smoothing) + label_smoothing / classes
+        losses = -(log_softmax(logits, axis) * shares * factors).sum(axis)
+        return narrowed(_reduce("cross_entropy", losses, reduction), dtype)
+
+    counted = _counted_labels(target, logits.shape, axis, operator.index(ignore_index))
+    labels = np.expand_dims(np.where(counted, target, 0).astype(np.intp), axis)
+    # Whatever an ignored row holds, NaN included, must not reach the loss or the gradient.
+    scores = log_softmax(np.where(np.expand_dims(counted, axis), logits, 0), axis) * factors
+    losses = -np.where(np.arange(classes).reshape(along_classes) == labels, scores, 0).sum(axis)
+    if label_smoothing:
+        losses = (1 - label_smoothing) * losses - label_smoothing * scores.mean(axis)
+    losses = np.where(counted, losses, 0)[()]
+    if reduction != "mean":
+        return narrowed(_reduce("cross_entropy", losses, reduction), dtype)
+    shares = 1 if weight is None else np.take(factors, labels.squeeze(axis), mode="clip")
+    return narrowed(losses.sum() / np.where(counted, shares, 0).sum(dtype=losses.dtype), dtype)
+
+
+def _counted_labels(labels: Array, shape: tuple[int, ...], axis: int, ignored: int) -> Any:
+    if labels.dtype.kind not in "iu":
+        raise TypeError(f"cross_entropy: labels must be integers, not {labels.dtype}")
+    require_shape("cross_entropy", shape[:axis] + shape[axis + 1 :], target=labels)
+    in_range = (labels >= 0) & (labels < shape[axis])
+    message = f"cross_entropy: a label is out of range for {shape[axis]} classes"
+    require(in_range | (labels == ignored), IndexError, message)
+    return labels != ignored
+
+
+def _reduce(function: str, losses: Array, reduction: str) -> Any:
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(
+            f"{function}: reduction must be 'mean', 'sum' or 'none', not {reduction!r}"
+        )
+    return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
