@@ -1,7 +1,7 @@
 /* Strided, tiled and staged loops, each as a plain loop over a count. */
 #include <pthread.h>
 
-#include "scheduler/config.h"
+#include "scheduler/tiling.h"
 
 static int run_adapted(int64_t count, int64_t weight, weave_body_fn adapter, void *context,
                        const weave_options *options, uintptr_t users_body) {
@@ -47,43 +47,20 @@ int weave_for_strided(int64_t start, int64_t stop, int64_t step, weave_strided_f
 
 /* ---- Tiled ---- */
 
-/* Left to itself, the pool cuts only as many leading axes as give this many cells. */
-#define ENOUGH_CELLS 256
-
-/* The shape is a grid of cells, numbered in row-major order. */
 typedef struct tiled_loop {
-    int rank;
+    weave_tiling tiling;
     bool merge; /* whether neighbouring cells may share a call */
-    const int64_t *shape;
-    int64_t tile[WEAVE_MAX_RANK], cells[WEAVE_MAX_RANK];
     weave_tile_fn body;
     void *context;
 } tiled_loop;
-
-/* Describes the largest box that starts at cell `first` and has at most `most` consecutive cells.
- * Returns how many it has. */
-static int64_t largest_box(const tiled_loop *loop, int64_t first, int64_t most, int64_t *starts,
-                           int64_t *stops) {
-    int64_t size = 1;
-    for (int axis = loop->rank - 1; axis >= 0; axis--) {
-        int64_t cells = loop->cells[axis], at = first % cells;
-        int64_t span = weave_min(most / size, cells - at);
-        first /= cells;
-        starts[axis] = at * loop->tile[axis];
-        stops[axis] = at + span == cells ? loop->shape[axis] : (at + span) * loop->tile[axis];
-        size *= span;
-        if (span < cells)
-            most = size; /* the axes before this one cannot grow */
-    }
-    return size;
-}
 
 static int run_tiles(int64_t first, int64_t end, void *context) {
     const tiled_loop *loop = context;
     int64_t starts[WEAVE_MAX_RANK], stops[WEAVE_MAX_RANK];
     int status = 0;
     while (first < end && status == 0) {
-        first += largest_box(loop, first, loop->merge ? end - first : 1, starts, stops);
+        first +=
+            weave_largest_box(&loop->tiling, first, loop->merge ? end - first : 1, starts, stops);
         status = loop->body(starts, stops, loop->context);
     }
     return status;
@@ -102,19 +79,14 @@ int weave_for_tiles(int rank, const int64_t *shape, const int64_t *tile, weave_t
     }
     if (empty)
         return WEAVE_OK;
-    tiled_loop loop = {
-        .rank = rank, .merge = !tile, .shape = shape, .body = body, .context = context};
-    int64_t count = 1, elements = 1;
-    for (int axis = 0; axis < rank; axis++) {
-        loop.tile[axis] = tile ? tile[axis] : count < ENOUGH_CELLS ? 1 : shape[axis];
-        loop.cells[axis] = weave_pieces(shape[axis], loop.tile[axis]);
-        own.cost_ns *= (double)loop.tile[axis];
-        if (__builtin_mul_overflow(elements, shape[axis], &elements))
-            return WEAVE_INVALID;
-        count *= loop.cells[axis];
-    }
+    tiled_loop loop = {.merge = !tile, .body = body, .context = context};
+    if (!weave_cut_shape(&loop.tiling, rank, shape, tile))
+        return WEAVE_INVALID;
+    for (int axis = 0; axis < rank; axis++)
+        own.cost_ns *= (double)loop.tiling.tile[axis];
     own.grain = tile ? 1 : 0;
-    return run_adapted(count, elements, run_tiles, &loop, &own, (uintptr_t)body);
+    return run_adapted(loop.tiling.count, loop.tiling.elements, run_tiles, &loop, &own,
+                       (uintptr_t)body);
 }
 
 /* ---- Staged ---- */
