@@ -4,13 +4,15 @@
 #ifdef __linux__
 #include <pthread.h>
 #include <sched.h>
-#include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define MOST_CPUS 8192
 
+typedef cpu_set_t cpu_mask[MOST_CPUS / CPU_SETSIZE];
+
 int weave_os_affinity(void) {
-    cpu_set_t allowed[MOST_CPUS / CPU_SETSIZE];
+    cpu_mask allowed;
     if (sched_getaffinity(0, sizeof allowed, allowed) == 0)
         return CPU_COUNT_S(sizeof allowed, allowed);
     return (int)sysconf(_SC_NPROCESSORS_ONLN);
@@ -31,8 +33,39 @@ void weave_os_name_thread(const char *name) {
     pthread_setname_np(pthread_self(), name);
 }
 
-long weave_os_preemptions(void) {
-    struct rusage usage;
-    return getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_nivcsw : 0;
+int weave_os_thread(void) {
+    return (int)syscall(SYS_gettid);
+}
+
+int weave_os_cpu(void) {
+    return sched_getcpu();
+}
+
+static bool affinity_without(int thread, int cpu, cpu_mask allowed) {
+    if (cpu == WEAVE_NO_CPU || sched_getaffinity(thread, sizeof(cpu_mask), allowed) != 0 ||
+        !CPU_ISSET_S(cpu, sizeof(cpu_mask), allowed))
+        return false;
+    CPU_CLR_S(cpu, sizeof(cpu_mask), allowed);
+    return CPU_COUNT_S(sizeof(cpu_mask), allowed) > 0;
+}
+
+bool weave_os_shun_cpu(int thread, int cpu) {
+    cpu_mask allowed;
+    return affinity_without(thread, cpu, allowed) &&
+           sched_setaffinity(thread, sizeof allowed, allowed) == 0;
+}
+
+bool weave_os_shun_cpu_from_start(pthread_attr_t *attributes, int cpu) {
+    cpu_mask allowed;
+    return affinity_without(0, cpu, allowed) &&
+           pthread_attr_setaffinity_np(attributes, sizeof allowed, allowed) == 0;
+}
+
+void weave_os_allow_cpu(int cpu) {
+    cpu_mask allowed;
+    if (sched_getaffinity(0, sizeof allowed, allowed) == 0) {
+        CPU_SET_S(cpu, sizeof allowed, allowed);
+        sched_setaffinity(0, sizeof allowed, allowed);
+    }
 }
 #endif

@@ -2,6 +2,7 @@
 #ifndef WEAVE_PLATFORM_H
 #define WEAVE_PLATFORM_H
 
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 
@@ -97,7 +98,19 @@ uintptr_t weave_os_stack_floor(void);
 void weave_os_name_thread(const char *name);
 /* The function that holds `code`, or else its file and offset. */
 void weave_os_name_code(const void *code, char *name, size_t capacity);
-/* How often the calling thread has been preempted. */
-long weave_os_preemptions(void);
+
+#define WEAVE_NO_CPU (-1)
+
+/* The calling thread's number, and the CPU that it is on (or WEAVE_NO_CPU). */
+int weave_os_thread(void);
+int weave_os_cpu(void);
+/* These take `cpu` out of a thread's affinity, if it is there and is not the only one, and say
+ * whether they did. The thread itself puts it back with weave_os_allow_cpu. */
+bool weave_os_shun_cpu(int thread, int cpu);
+bool weave_os_shun_cpu_from_start(pthread_attr_t *attributes, int cpu);
+void weave_os_allow_cpu(int cpu);
+/* As weave_private_thread_start, but shuns `cpu`. `*shunned` is set before the thread runs. */
+int weave_thread_start_apart(void *(*function)(void *), void *argument, size_t stack_bytes, int cpu,
+                             bool *shunned);
 
 #endif

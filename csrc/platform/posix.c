@@ -18,12 +18,14 @@ static size_t default_stack_bytes(void) {
     return (size_t)limit.rlim_cur;
 }
 
-int weave_private_thread_start(void *(*function)(void *), void *argument, size_t stack_bytes) {
+int weave_thread_start_apart(void *(*function)(void *), void *argument, size_t stack_bytes, int cpu,
+                             bool *shunned) {
     pthread_attr_t attributes;
     int error = pthread_attr_init(&attributes);
     if (error)
         return error;
     pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    *shunned = weave_os_shun_cpu_from_start(&attributes, cpu);
     error =
         pthread_attr_setstacksize(&attributes, stack_bytes ? stack_bytes : default_stack_bytes());
     if (!error) {
@@ -39,7 +41,14 @@ int weave_private_thread_start(void *(*function)(void *), void *argument, size_t
         pthread_sigmask(SIG_SETMASK, &previous, NULL);
     }
     pthread_attr_destroy(&attributes);
+    if (error && *shunned) /* a sandbox may forbid setting an affinity */
+        return weave_thread_start_apart(function, argument, stack_bytes, WEAVE_NO_CPU, shunned);
     return error;
+}
+
+int weave_private_thread_start(void *(*function)(void *), void *argument, size_t stack_bytes) {
+    bool shunned;
+    return weave_thread_start_apart(function, argument, stack_bytes, WEAVE_NO_CPU, &shunned);
 }
 
 uint64_t weave_private_now_ns(void) {

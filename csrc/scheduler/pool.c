@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "scheduler/board.h"
+#include "scheduler/placement.h"
 #include "scheduler/task.h"
 
 /* Each blocked task holds a thread, so there are far more slots than WEAVE_MAX_THREADS. */
@@ -14,6 +15,7 @@
 typedef struct slot_state {
     _Atomic uint32_t woken;
     bool has_thread; /* belongs to whoever set the bit */
+    weave_placement placement;
 } slot_state;
 
 weave_offers weave_offered;
@@ -28,6 +30,7 @@ static struct {
 } pool;
 
 static void *work(void *argument);
+static void offer_tasks(bool staying);
 
 /* ---- Slots. Accesses to `awake` are seq_cst: see weave_offers. They also hand on has_thread. */
 
@@ -83,17 +86,20 @@ static void give_up_slots_from(int slot) {
     weave_warn_of_thread_failure();
 }
 
-/* Wakes or starts the worker of a slot that the caller has claimed. */
-static bool rouse(int slot) {
+/* Wakes or starts the worker of a slot that the caller has claimed. If the caller will go on
+ * running and the cores have room for both, the worker is kept off its CPU. */
+static bool rouse(int slot, bool staying) {
     slot_state *state = &pool.slots[slot];
+    bool apart = staying && slot < weave_cores() - 1;
     if (state->has_thread) {
+        weave_place_before_wake(&state->placement, apart);
         /* Pairs with the exchange in sleep_in_slot. */
         atomic_store_explicit(&state->woken, 1, memory_order_release);
         weave_private_futex_wake(&state->woken, 1);
         return true;
     }
     state->has_thread = true;
-    if (weave_private_thread_start(work, state, 0) == 0)
+    if (weave_place_and_start(&state->placement, apart, work, state) == 0)
         return true;
     state->has_thread = false;
     give_up_slots_from(slot);
@@ -140,7 +146,7 @@ void weave_pool_leave_place(weave_thread *self) {
         return; /* the process has forked since the place was taken */
     self->running = false;
     count_places(-1);
-    weave_pool_offer_tasks();
+    offer_tasks(false);
 }
 
 /* ---- Waking ---- */
@@ -149,7 +155,7 @@ int weave_pool_wake(int first, int count, int most) {
     int woken = 0;
     for (int slot; woken < most && (slot = claim_sleeper(first, first + count)) >= 0; woken++) {
         count_places(1);
-        if (!rouse(slot)) {
+        if (!rouse(slot, !weave_current || weave_current->slot != slot)) {
             count_places(-1);
             weave_pool_offer_tasks();
             break;
@@ -158,7 +164,7 @@ int weave_pool_wake(int first, int count, int most) {
     return woken;
 }
 
-void weave_pool_offer_tasks(void) {
+static void offer_tasks(bool staying) {
     while (atomic_load_explicit(&weave_offered.tasks, memory_order_seq_cst)) {
         if (places_taken() >= places()) {
             if (places() < weave_threads())
@@ -170,10 +176,14 @@ void weave_pool_offer_tasks(void) {
         if (!reserve_place())
             continue;
         int slot = claim_sleeper(0, SLOTS);
-        if (slot >= 0 && rouse(slot))
+        if (slot >= 0 && rouse(slot, staying))
             return;
         count_places(-1); /* someone may have relied on the reservation, so look again */
     }
+}
+
+void weave_pool_offer_tasks(void) {
+    offer_tasks(true);
 }
 
 void weave_pool_announce_task(void) {
@@ -258,6 +268,7 @@ static bool sleep_in_slot(int slot) {
         }
         weave_private_futex_wait(&state->woken, 0, spare ? SPARE_LINGERS_NS : WEAVE_FOREVER);
     }
+    weave_place_after_wake(&state->placement);
     return true;
 }
 
@@ -278,6 +289,7 @@ static bool park(weave_thread *self) {
 
 static void *work(void *argument) {
     int slot = (int)((slot_state *)argument - pool.slots);
+    weave_place_after_start(&pool.slots[slot].placement);
     weave_thread *self = weave_self();
     if (!self) {
         pool.slots[slot].has_thread = false;

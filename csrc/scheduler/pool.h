@@ -39,6 +39,10 @@ void weave_pool_sleep(weave_thread *self, _Atomic uint32_t *word, uint32_t expec
 
 void weave_pool_after_fork(void);
 
+/* A delay this long means that a thread was off its core. spin.c turns these into a back-off. */
+#define WEAVE_STALL_NS 300000
+void weave_note_stall(int64_t stall_ns);
+
 /* The sentinel (sentinel.c) brings in threads beyond the number of cores, for work that lasts. */
 void weave_sentinel_alert(void);
 void weave_sentinel_after_fork(void);

@@ -1,23 +1,49 @@
 /* How long to spin before sleeping, and noticing when others want the cores. */
-#include "scheduler/config.h"
+#include "scheduler/pool.h"
 
 /* About the cost of sleeping and being woken: spinning longer cannot win back much. */
 #define SPIN_NS 50000
 #define CONTENDED_SPIN_NS 2000
-/* A pause this long in a spin means that the thread was off its core. */
-#define PREEMPTED_NS 300000
-#define CONTENTION_LASTS_NS 20000000
 #define ROUNDS_PER_CLOCK 16
 
-static _Alignas(WEAVE_LINE) _Atomic int64_t contended_until;
+/* Any machine takes a core away now and then, so one stall means little. The back-off starts short,
+ * and grows for as long as stalls take a good part of the time between back-offs. */
+#define SHORTEST_BACK_OFF_NS 250000
+#define LONGEST_BACK_OFF_NS 64000000
+#define BACK_OFF_GROWTH 4
+#define RUN_PER_STALL 3
+/* A stall counts for no more than this, since the whole process may have been stopped. */
+#define LONGEST_STALL_NS 8000000
+#define REPORTED_STALL_NS 1000000
 
-void weave_private_note_contention(void) {
-    atomic_store_explicit(&contended_until, weave_rough_ns() + CONTENTION_LASTS_NS,
-                          memory_order_relaxed);
-}
+/* A hint: racing updates may lose a step, and no more. */
+static struct {
+    _Alignas(WEAVE_LINE) _Atomic int64_t until;
+    _Atomic int64_t length;
+} back_off;
 
 static bool contended_at(int64_t now) {
-    return now < atomic_load_explicit(&contended_until, memory_order_relaxed);
+    /* The upper bound is for a clock that steps back, as it can after a suspend. */
+    int64_t left = atomic_load_explicit(&back_off.until, memory_order_relaxed) - now;
+    return left > 0 && left <= 2 * LONGEST_BACK_OFF_NS;
+}
+
+void weave_note_stall(int64_t stall_ns) {
+    int64_t now = weave_rough_ns();
+    if (contended_at(now))
+        return;
+    int64_t until = atomic_load_explicit(&back_off.until, memory_order_relaxed);
+    int64_t length = atomic_load_explicit(&back_off.length, memory_order_relaxed);
+    int64_t run_ns = now - stall_ns - until;
+    bool recurring = run_ns < RUN_PER_STALL * weave_min(stall_ns, LONGEST_STALL_NS);
+    length = recurring ? weave_min(length * BACK_OFF_GROWTH, LONGEST_BACK_OFF_NS) : 0;
+    length = weave_max(length, SHORTEST_BACK_OFF_NS);
+    atomic_store_explicit(&back_off.length, length, memory_order_relaxed);
+    atomic_store_explicit(&back_off.until, now + length, memory_order_relaxed);
+}
+
+void weave_private_note_contention(void) {
+    weave_note_stall(REPORTED_STALL_NS);
 }
 
 bool weave_private_contended(void) {
@@ -31,8 +57,8 @@ bool weave_private_spin(weave_spin *spin) {
     int64_t now = weave_rough_ns();
     if (spin->rounds == 1)
         spin->began = now;
-    else if (now - spin->last > PREEMPTED_NS)
-        weave_private_note_contention();
+    else if (now - spin->last > WEAVE_STALL_NS)
+        weave_note_stall(now - spin->last);
     spin->last = now;
     int64_t budget = atomic_load_explicit(&weave_config.fixed_spin_ns, memory_order_relaxed);
     if (budget < 0)

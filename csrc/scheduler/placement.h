@@ -1,0 +1,56 @@
+/* Keeping a worker off the CPU of the thread that wakes it.
+ *
+ * Linux may queue a woken thread behind its waker although another CPU is idle, and then tends to
+ * do so again at every wake-up. The worker sleeps too often for the load balancer to move it, so
+ * it never helps. Workers are not pinned: one CPU leaves their affinity while they wake up. */
+#ifndef WEAVE_PLACEMENT_H
+#define WEAVE_PLACEMENT_H
+
+#include "platform/platform.h"
+
+/* One for each worker. It belongs to the waker until the wake-up, and then to the worker. */
+typedef struct weave_placement {
+    int thread;
+    int waker_cpu; /* WEAVE_NO_CPU if the worker may as well run there */
+    bool shunned;  /* whether waker_cpu is out of the worker's affinity */
+    uint8_t wakes_to_steer;
+} weave_placement;
+
+/* Steering costs system calls, so it is done only for a while after a wake-up that needed it. */
+#define WEAVE_STEERED_WAKES 200
+
+/* The waker's part. `apart` says that it will go on running. */
+static inline void weave_place_before_wake(weave_placement *placement, bool apart) {
+    placement->waker_cpu = apart ? weave_os_cpu() : WEAVE_NO_CPU;
+    placement->shunned = false;
+    if (apart && placement->wakes_to_steer > 0) {
+        placement->wakes_to_steer--;
+        placement->shunned = weave_os_shun_cpu(placement->thread, placement->waker_cpu);
+    }
+}
+
+/* The worker's part. */
+static inline void weave_place_after_wake(weave_placement *placement) {
+    int cpu = placement->waker_cpu;
+    if (!placement->shunned && cpu != WEAVE_NO_CPU && cpu == weave_os_cpu()) {
+        placement->shunned = weave_os_shun_cpu(placement->thread, cpu);
+        placement->wakes_to_steer = placement->shunned ? WEAVE_STEERED_WAKES : 0;
+    }
+    if (placement->shunned)
+        weave_os_allow_cpu(cpu);
+}
+
+/* A new thread is always steered, which costs little beside starting it. */
+static inline int weave_place_and_start(weave_placement *placement, bool apart,
+                                        void *(*function)(void *), void *argument) {
+    *placement = (weave_placement){.waker_cpu = apart ? weave_os_cpu() : WEAVE_NO_CPU};
+    return weave_thread_start_apart(function, argument, 0, placement->waker_cpu,
+                                    &placement->shunned);
+}
+
+static inline void weave_place_after_start(weave_placement *placement) {
+    placement->thread = weave_os_thread();
+    weave_place_after_wake(placement);
+}
+
+#endif
