@@ -1,0 +1,149 @@
+/* PROGRAM WORKLOAD SIZE THREADS SECONDS: times one workload on the runtime that it is linked to.
+ * weavepy/bench/program.py describes the output. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "bench.h"
+
+#define EXIT_USAGE 2
+#define EXIT_UNSUPPORTED 3
+#define MOST_SAMPLES 100000
+/* Shorter calls are timed in batches, so that reading the clock is a small part of a sample. */
+#define SHORTEST_SAMPLE 20e-6
+#define WARM_UP_SHARE 0.5
+/* Serial work between isolated loops, long enough for the workers to fall asleep. */
+#define PAUSE 1e-3
+#define PAGE 4096
+
+static int64_t size;
+static vectors data;
+
+static int64_t run_loop(void) {
+    runtime_for(size, blend, &data, LOOP_EVEN);
+    return 0;
+}
+
+static int64_t run_isolated(void) {
+    runtime_for(size, blend, &data, LOOP_ISOLATED);
+    return 0;
+}
+
+static int64_t run_skewed(void) {
+    runtime_for(size, skewed, &data, LOOP_UNEVEN);
+    return 0;
+}
+
+static int64_t run_fib(void) {
+    return runtime_fib((int)size);
+}
+
+static int64_t run_queens(void) {
+    return runtime_search(&(tree){expand_queens, size}, &(node){{0}});
+}
+
+static int64_t run_unbalanced(void) {
+    return runtime_search(&(tree){expand_unbalanced, size}, &(node){{(uint64_t)size}});
+}
+
+typedef struct workload {
+    const char *name;
+    int64_t (*run)(void);
+    int64_t largest;
+    bool has_vectors;
+    double pause;
+} workload;
+
+static const workload workloads[] = {
+    {"loop", run_loop, INT32_MAX, true, 0},
+    {"asleep", run_isolated, INT32_MAX, true, PAUSE},
+    {"skewed", run_skewed, INT32_MAX, true, 0},
+    {"fib", run_fib, 50, false, 0},
+    {"queens", run_queens, MOST_CHILDREN, false, 0},
+    {"tree", run_unbalanced, INT32_MAX, false, 0},
+};
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
+static void make_vectors(void) {
+    /* Half a page apart, or loads from y would wait on stores to x with the same low bits. */
+    size_t bytes = ((size_t)size * sizeof(float) / PAGE + 1) * PAGE;
+    char *memory = aligned_alloc(PAGE, 2 * bytes + PAGE);
+    if (!memory) {
+        perror("vectors");
+        exit(EXIT_FAILURE);
+    }
+    data = (vectors){(float *)memory, (float *)(memory + bytes + PAGE / 2), size};
+    for (int64_t i = 0; i < size; i++) {
+        data.x[i] = 0;
+        data.y[i] = (float)(i % 7 + 1);
+    }
+}
+
+/* An index that ran twice or never changes this. */
+static int64_t checksum(void) {
+    int64_t sum = 0;
+    for (int64_t i = 0; i < data.count; i++)
+        sum += (int64_t)(data.x[i] * 2) * (i % 3 + 1);
+    return sum;
+}
+
+static double time_batch(const workload *chosen, long calls) {
+    double began = now();
+    for (double until = began + chosen->pause; began < until;)
+        began = now();
+    for (long call = 0; call < calls; call++)
+        chosen->run();
+    return (now() - began) / (double)calls;
+}
+
+static int measure(const workload *chosen, double seconds, double *samples) {
+    double quickest = 1;
+    for (double until = now() + seconds * WARM_UP_SHARE; now() < until;) {
+        double one = time_batch(chosen, 1);
+        quickest = one < quickest ? one : quickest;
+    }
+    long calls = chosen->pause > 0 ? 1 : (long)(SHORTEST_SAMPLE / (quickest + 1e-9)) + 1;
+    int count = 0;
+    double until = now() + seconds;
+    do
+        samples[count++] = time_batch(chosen, calls);
+    while (count < MOST_SAMPLES && now() < until);
+    return count;
+}
+
+static const workload *find_workload(const char *name) {
+    for (size_t i = 0; i < sizeof workloads / sizeof *workloads; i++)
+        if (strcmp(name, workloads[i].name) == 0)
+            return &workloads[i];
+    return NULL;
+}
+
+int main(int count, char **words) {
+    const workload *chosen = count == 5 ? find_workload(words[1]) : NULL;
+    if (!chosen || (size = atoll(words[2])) < 1 || size > chosen->largest || atoi(words[3]) < 1) {
+        fprintf(stderr, "usage: %s loop|asleep|skewed|fib|queens|tree SIZE THREADS SECONDS\n",
+                words[0]);
+        return EXIT_USAGE;
+    }
+    if (chosen->has_vectors)
+        make_vectors();
+    runtime_start(atoi(words[3]));
+    int64_t check = chosen->run();
+    if (check == UNSUPPORTED)
+        return EXIT_UNSUPPORTED;
+    check += checksum();
+
+    static double samples[MOST_SAMPLES];
+    int taken = measure(chosen, atof(words[4]), samples);
+    printf("{\"check\": %lld, \"seconds\": [", (long long)check);
+    for (int i = 0; i < taken; i++)
+        printf("%s%.4e", i ? ", " : "", samples[i]);
+    puts("]}");
+    return 0;
+}
