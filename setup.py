@@ -1,5 +1,6 @@
 """Builds the native parts. Each folder of csrc/ describes its own in an `extensions.py`."""
 
+import compileall
 import runpy
 import shutil
 import sys
@@ -56,6 +57,10 @@ class BuildNative(build_ext):
         shutil.copytree("csrc/include", package / "include", dirs_exist_ok=True)
         # Wheels hold no symbolic links, so a linker script makes -lweave work.
         (package / "lib" / "libweave.so").write_text("INPUT(libweave.so.1)\n")
+        if self.inplace:
+            # As pip does for a wheel. Where Python may not write bytecode itself, the first fused
+            # call of every process would spend most of its time parsing the compiler.
+            compileall.compile_dir(package, quiet=1)
 
 
 if sys.platform != "linux":
