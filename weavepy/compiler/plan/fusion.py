@@ -25,6 +25,9 @@ MAX_ROOT_COST = 250  # LLVM's time grows faster than a kernel's length
 MAX_CLUSTER_COST = 500
 MAX_CLUSTER_ARRAYS = 32
 MAX_CLUSTER_REDUCTIONS = 8
+# However little a use reads, it repeats the code.
+LEAST_USE = 0.25
+SINGLE_USE = 1.3
 # What is this many times larger than its inputs is recomputed rather than stored.
 EXPANSION_RATIO = 8
 LARGE_ELEMENTS = 1 << 16
@@ -93,16 +96,20 @@ def _find_roots(wanted: Collection[Node]) -> dict[Node, _Cone]:
 
 def _count_uses(
     order: list[Node], users: dict[Node, set[Node]]
-) -> tuple[Counter[Node], Counter[Node]]:
-    """How many computations read each node, looking through views, and the largest such read."""
-    uses: Counter[Node] = Counter()
+) -> tuple[dict[Node, float], Counter[Node]]:
+    """How many computations read each node, looking through views, and the largest such read.
+
+    One that reads a part of the node counts as that share of a use.
+    """
+    uses: dict[Node, float] = defaultdict(float)
     repeats: Counter[Node] = Counter()
     for node in reversed(order):
         for user in users[node]:
-            is_view = user.op in (Op.VIEW, Op.RESHAPE)
-            uses[node] += max(uses[user], 1) if is_view else 1
-            if is_view:
+            if user.op in (Op.VIEW, Op.RESHAPE):
+                uses[node] += uses[user] * min(max(user.size / max(node.size, 1), LEAST_USE), 1)
                 repeats[node] = max(repeats[node], repeats[user], user.size)
+            else:
+                uses[node] += 1
     return uses, repeats
 
 
@@ -129,7 +136,7 @@ def _cone(node: Node, sources: list[_Cone]) -> _Cone:
     return _Cone(cost + own, _NOTHING, moved | aligned, largest)
 
 
-def _is_worth_storing(node: Node, cone: _Cone, users: set[Node], uses: int, repeat: int) -> bool:
+def _is_worth_storing(node: Node, cone: _Cone, users: set[Node], uses: float, repeat: int) -> bool:
     if node.op in _OWN_PASS:
         return True
     if node.op is Op.VIEW or not node.inputs:
@@ -146,10 +153,10 @@ def _is_worth_storing(node: Node, cone: _Cone, users: set[Node], uses: int, repe
     if cone.cost > RECOMPUTE_COST and any(user.op in (Op.SCAN, Op.SCATTER) for user in users):
         return True  # those may run one element at a time
     if node.size > max(LARGE_ELEMENTS, EXPANSION_RATIO * cone.largest):
-        return uses > 1 and cone.cost > MAX_ROOT_COST // 2
+        return uses > SINGLE_USE and cone.cost > MAX_ROOT_COST // 2
     if node.size > 1 and repeat >= max(2 * node.size, TINY_ELEMENTS):
         return cone.cost > BROADCAST_COST
-    return (uses > 1 or repeat > node.size > 1) and cone.cost > RECOMPUTE_COST
+    return (uses > SINGLE_USE or repeat > node.size > 1) and cone.cost > RECOMPUTE_COST
 
 
 class _Merger:

@@ -27,6 +27,7 @@ from weavepy.compiler.program import Buffer, Storage
 TILE_BYTES = 96 << 10  # what a tile should touch
 MAX_TILE_BYTES = 768 << 10
 MAX_NESTS = 64
+MAX_POSTPONED = 8  # nests that a group may overtake
 MINOR_SHARE = 0.1  # a nest with less of the group's time than this may run on part-filled vectors
 MIN_RUN_BYTES = 1024
 
@@ -54,7 +55,24 @@ class _Touch(NamedTuple):
 class Group(NamedTuple):
     before: list[Vectorised]  # small independent nests from among its own, which run first
     tiled: list[Tiled]
-    length: int  # how many of the offered nests these are
+    after: list[Vectorised]  # the rest of the offered nests, in order
+
+
+class _Aside:
+    """The memory that some nests use, to tell whether another may run on either side of them."""
+
+    def __init__(self) -> None:
+        self.used: set[Buffer] = set()
+        self.written: set[Buffer | None] = set()
+
+    def add(self, nest: Nest) -> None:
+        self.used |= buffers_of(nest)
+        self.written |= {operand.buffer for operand in nest.written()}
+
+    def commutes_with(self, nest: Nest) -> bool:
+        return self.written.isdisjoint(buffers_of(nest)) and not any(
+            operand.buffer in self.used for operand in nest.written()
+        )
 
 
 def find_group(choices: Sequence[Vectorised], users: Counter[Buffer]) -> Group | None:
@@ -63,12 +81,12 @@ def find_group(choices: Sequence[Vectorised], users: Counter[Buffer]) -> Group |
     counts = {n for n, serial in zip(first.extents, first.serial, strict=True) if not serial}
     counts |= {
         n
-        for later in choices[1:3]
+        for later in choices[1:4]
         for n, serial in zip(later.nest.extents, later.nest.serial, strict=True)
         if not serial and any(extent % n == 0 for extent in counts)
     }
-    groups = [_grow(choices[:MAX_NESTS], rows, users) for rows in sorted(counts, reverse=True)]
-    return max((group for group in groups if group), key=lambda group: group.length, default=None)
+    groups = [_grow(choices, rows, users) for rows in sorted(counts, reverse=True)]
+    return min(filter(None, groups), key=lambda group: len(group.after), default=None)
 
 
 def buffers_of(nest: Nest) -> set[Buffer]:
@@ -78,29 +96,35 @@ def buffers_of(nest: Nest) -> set[Buffer]:
 def _grow(choices: Sequence[Vectorised], rows: int, users: Counter[Buffer]) -> Group | None:
     if rows < 2:
         return None
-    members: list[_Member] = []
-    before: list[Vectorised] = []
+    members: dict[int, _Member] = {}
+    before: list[int] = []
     touches: dict[Buffer, list[_Touch | None]] = {}
-    written: set[Buffer | None] = set()
-    ends: list[tuple[int, int]] = []
-    for choice in choices:
-        own = buffers_of(choice.nest)
-        writes = {operand.buffer for operand in choice.nest.written()}
-        related = any(buffer in touches and buffer.storage is not Storage.LITERAL for buffer in own)
-        member = _join(choice, rows, touches, written) if related or not members else None
+    grouped, postponed = _Aside(), _Aside()
+    for at, choice in enumerate(choices):
+        nest, member = choice.nest, None
+        is_free = postponed.commutes_with(nest)
+        shared = grouped.used & buffers_of(nest)
+        if is_free and (not at or any(buffer.storage is not Storage.LITERAL for buffer in shared)):
+            member = _join(choice, rows, touches, grouped.written)
         if member:
-            members.append(member)
-            written |= writes
-            ends.append((len(members), len(before)))
-        elif members and not own & written and not writes & touches.keys() and _is_small(choice):
-            before.append(choice)
-        else:
+            members[at] = member
+            grouped.add(nest)
+        elif not members or at - len(members) - len(before) == MAX_POSTPONED:
             break
+        elif is_free and grouped.commutes_with(nest) and _is_small(choice):
+            before.append(at)
+        else:
+            postponed.add(nest)
     # A nest that needs long tiles can spoil a group that is good without it.
-    for count, early in reversed(ends[1:]):
-        if size := _tile_rows(members[:count], rows):
-            tiled = _shrink_temporaries(members[:count], rows, size, users)
-            return Group(before[:early], tiled, count + early)
+    while len(members) > 1:
+        if size := _tile_rows(list(members.values()), rows):
+            early = [at for at in before if at < max(members)]
+            return Group(
+                [choices[at] for at in early],
+                _shrink_temporaries(list(members.values()), rows, size, users),
+                [choice for at, choice in enumerate(choices) if at not in (*members, *early)],
+            )
+        members.popitem()
     return None
 
 

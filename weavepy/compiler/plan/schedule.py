@@ -42,16 +42,16 @@ def _buffers(item: Vectorised | Step | Guard) -> set[Buffer]:
 
 
 def _steps(choices: list[Vectorised], users: Counter[Buffer]) -> Iterator[Step]:
-    position = 0
-    while position < len(choices):
-        group = None
-        if choices[position].nest.size >= MIN_GROUP_ELEMENTS:
-            group = find_group(choices[position : position + MAX_NESTS], users)
-        for choice in group.before if group else [choices[position]]:
+    while choices:
+        is_large = choices[0].nest.size >= MIN_GROUP_ELEMENTS
+        group = find_group(choices[:MAX_NESTS], users) if is_large else None
+        if group is None:
+            yield from _alone(choices.pop(0))
+            continue
+        for choice in group.before:
             yield from _alone(choice)
-        if group:
-            yield _step(group.tiled)
-        position += group.length if group else 1
+        yield _step(group.tiled)
+        choices[:MAX_NESTS] = group.after
 
 
 def _alone(choice: Vectorised) -> Iterator[Step]:

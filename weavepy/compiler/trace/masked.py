@@ -14,7 +14,7 @@ from weavepy.compiler.trace.arguments import MISSING, as_axes, deliver
 from weavepy.compiler.trace.constants import check
 from weavepy.compiler.trace.errors import unsupported
 from weavepy.compiler.trace.lookup import count_bins
-from weavepy.compiler.trace.reductions import first_extreme
+from weavepy.compiler.trace.positions import first_extreme
 from weavepy.compiler.trace.selection import Selection, first_selection
 from weavepy.compiler.trace.tracer import Tracer, holds_arrays, lift, wrap
 

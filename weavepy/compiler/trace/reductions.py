@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,12 +11,10 @@ from weavepy.compiler import graph
 from weavepy.compiler.trace.arguments import MISSING, as_array, as_axis, deliver
 from weavepy.compiler.trace.constants import check
 from weavepy.compiler.trace.errors import user_line
+from weavepy.compiler.trace.positions import first_extreme
 from weavepy.compiler.trace.registry import implements, implements_if_present
 from weavepy.compiler.trace.tracer import Tracer, lift
 from weavepy.compiler.trace.ufunc_methods import accumulate, finish, reduce, reduced_axes
-
-_INDEX_BITS = 32
-_INDEX_MASK = (1 << _INDEX_BITS) - 1
 
 
 def without_nans(array: Any, fill: float) -> Any:
@@ -104,40 +101,6 @@ def _position(largest: bool, skip_nans: bool) -> Callable[..., Tracer]:
         return finish(first_extreme(a, axes, largest).node, a, axes, keepdims, out)
 
     return position
-
-
-def first_extreme(a: Any, axes: tuple[int, ...], largest: bool, where: Any = None) -> Any:
-    """The position, counted over `axes` in C order, of the first NaN or else the first extreme."""
-    shape = tuple(n if axis in axes else 1 for axis, n in enumerate(a.shape))
-    count = math.prod(shape)
-    index: Any = Tracer(graph.reshape(graph.iota(count), shape))
-    masked = {} if where is None else {"where": where}
-    ufunc = np.maximum if largest else np.minimum
-    if a.itemsize * 8 <= _INDEX_BITS and count <= _INDEX_MASK:
-        # One pass: the value decides in the high half of a key, and the index in the low half.
-        keys = _rank(a, largest) << _INDEX_BITS | (_INDEX_MASK - index if largest else index)
-        if masked:
-            masked["initial"] = np.iinfo(np.int64).min if largest else np.iinfo(np.int64).max
-        low = reduce(ufunc, keys, axes, keepdims=True, **masked) & _INDEX_MASK
-        return _INDEX_MASK - low if largest else low
-    if masked:
-        masked["initial"] = graph.build.identity_of(ufunc.__name__, a.dtype)
-    matches = a == reduce(ufunc, a, axes, keepdims=True, **masked)
-    if a.dtype.kind == "f":
-        matches = matches | np.isnan(a)
-    candidates = np.where(matches if where is None else matches & where, index, count)
-    return reduce(np.minimum, candidates, axes, keepdims=True, initial=count if masked else None)
-
-
-def _rank(a: Any, largest: bool) -> Any:
-    """int64 in the range of int32, ordered as `a` is. NaN beats all, and the two zeros tie."""
-    if a.dtype.kind != "f":
-        wide = a.astype(np.int64)
-        return wide - (1 << 31) if a.dtype == np.uint32 else wide
-    limits = np.iinfo(np.int32)
-    bits = a.astype(np.float32).view(np.int32)
-    ordered = np.where(bits < 0, limits.min - bits, bits)
-    return np.where(np.isnan(a), limits.max if largest else limits.min, ordered).astype(np.int64)
 
 
 implements(np.sum)(_total(np.add, skip_nans=False))
