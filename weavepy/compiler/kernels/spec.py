@@ -49,7 +49,7 @@ class Access(NamedTuple):
     # Elements per step of the vector loop and of the folded loop, or None if they are words.
     pattern: tuple[int, int] | None
     is_index: bool = False  # no memory: the offset is itself the value
-    prefetched: bool = False
+    prefetch_level: int = 0  # the cache that it is prefetched into, if any
     streamed: bool = False  # written past the caches; at most one access, in a nest of stores
 
 
@@ -60,11 +60,12 @@ class Lanes(NamedTuple):
     unroll: int  # the main loop takes this many vectors at once; 0 if there is no main loop
     tail: bool  # whether a masked loop takes what the main loop leaves
     fold: int = 1  # the extent of the folded loop
+    span: int = 1  # vectors side by side in every step, so that one step takes a short loop whole
 
     @property
     def parts(self) -> int:
-        """The fewest vectors that hold a whole number of folded rows."""
-        return self.fold // math.gcd(self.fold, self.width)
+        """The vectors in one step. They hold a whole number of folded rows."""
+        return self.span * self.fold // math.gcd(self.fold, self.width)
 
     @property
     def rows(self) -> int:
@@ -76,7 +77,8 @@ class Lanes(NamedTuple):
 
         One wide vector makes LLVM interleave the copies, which hides latency.
         """
-        return (self.width, self.parts * unroll) if self.fold > 1 else (self.width * unroll, 1)
+        is_plain = self.fold == self.span == 1
+        return (self.width * unroll, 1) if is_plain else (self.width, self.parts * unroll)
 
 
 class Spec(NamedTuple):

@@ -5,20 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from weavepy.compiler.kernels.spec import Kind
+from weavepy.compiler.kernels.spec import BLOCK_TERMS, Kind
 from weavepy.compiler.llvm.target import current_target
 from weavepy.compiler.plan.nest import Operand, traffic
 from weavepy.compiler.plan.tiling import Tiled
 from weavepy.compiler.program import Buffer, Storage
 
-AHEAD_BYTES = 2048
-AHEAD_BYTES_ACROSS = 512  # several rows are in flight at once
+AHEAD_BYTES = 4096
+AHEAD_BYTES_ACROSS = 1024  # several rows are in flight at once
+STREAM_BYTES = 2048  # rows further apart than this are separate streams
 MIN_STREAMED_RUN = 2048  # bytes; the ends of each run are written in the ordinary way
 FOLLOWER_BYTES = 1 << 18  # a read this far behind another of the same array finds it cached
 
 
 class Hints(NamedTuple):
     ahead: dict[int, int]  # by operand, how many bytes ahead to prefetch
+    level: int  # the cache to prefetch into
     streamed: int | None
 
 
@@ -36,10 +38,12 @@ def cache_hints(nests: Sequence[Tiled]) -> list[Hints]:
             if operand.buffer not in served:
                 ahead[position][number] = _distance(tiled, operand, in_group=len(nests) > 1)
         served |= {operand.buffer for operand in leading.values()}
+    # The second level keeps more misses in flight, and has room for a group's next tile.
+    level = 2 if len(nests) > 1 or moved >= target.l3_bytes else 1
     streams = moved >= target.l3_bytes and target.name != "generic"
     read = {operand.buffer for tiled in nests for operand in tiled.choice.nest.read()}
     return [
-        Hints(distances, _streamable(tiled, read) if streams else None)
+        Hints(distances, level, _streamable(tiled, read) if streams else None)
         for tiled, distances in zip(nests, ahead, strict=True)
     ]
 
@@ -70,7 +74,14 @@ def _distance(tiled: Tiled, operand: Operand, in_group: bool) -> int:
     if in_group:
         (cut,) = tiled.cuts
         return operand.strides[cut.loop] * cut.size  # the next tile
-    return AHEAD_BYTES_ACROSS if any(choice.nest.serial) and not choice.along else AHEAD_BYTES
+    rows = [
+        stride for stride, flag in zip(operand.strides, choice.nest.serial, strict=True) if flag
+    ]
+    if choice.along or not rows:
+        return AHEAD_BYTES
+    if 0 < rows[-1] < STREAM_BYTES:
+        return max(BLOCK_TERMS * rows[-1], AHEAD_BYTES)  # the next block of rows
+    return AHEAD_BYTES_ACROSS
 
 
 def _streamable(tiled: Tiled, read: set[Buffer | None]) -> int | None:

@@ -17,7 +17,7 @@ from weavepy.compiler.kernels.spec import (
     WordNeed,
 )
 from weavepy.compiler.llvm.target import current_target
-from weavepy.compiler.plan.caching import Hints
+from weavepy.compiler.plan.caching import STREAM_BYTES, Hints
 from weavepy.compiler.plan.tiling import Tiled, round_up
 from weavepy.compiler.program import Buffer, Call, Storage, Word
 
@@ -25,10 +25,9 @@ from weavepy.compiler.program import Buffer, Call, Storage, Word
 GENERAL_EXTENT = 256
 MAX_LANES = 64
 MAX_UNROLL = 4
+MAX_SPAN = 12
 MAX_UNROLLED_COST = 260
-# Rows further apart than this are separate streams, and a prefetcher follows only so many.
-STREAM_BYTES = 2048
-STREAMS = 8
+STREAMS = 8  # as many as a prefetcher follows
 
 
 def emit(tiled: Tiled, hints: Hints) -> Call:
@@ -64,7 +63,7 @@ class _Emitter:
                 tuple(operand.strides[loop] != 0 for loop in outer),
                 (0, 0) if choice.along and number in reduced else choice.pattern(operand),
                 operand.buffer is None,
-                number in self.hints.ahead,
+                self.hints.level if number in self.hints.ahead else 0,
             )
             for number, operand in enumerate(nest.operands)
         )
@@ -104,24 +103,41 @@ class _Emitter:
         unroll = self._unroll(lanes, accesses)
         if size >= GENERAL_EXTENT:
             return lanes._replace(unroll=unroll, tail=True)
-        if size % lanes.rows == 0 and last % lanes.rows == 0:
-            return lanes._replace(unroll=math.gcd(size // lanes.rows, last // lanes.rows, unroll))
+        is_exact = size % lanes.rows == 0 and last % lanes.rows == 0
         # A masked loop can take everything, unless masks would turn shuffles into gathers.
         plain = ((0, 0), (0, 1), (choice.fold, int(choice.fold > 1)), None)
-        masks_are_cheap = current_target().name == "avx512"
-        if size < lanes.rows or (masks_are_cheap and all(a.pattern in plain for a in accesses)):
-            return lanes._replace(unroll=0, tail=True)
-        return lanes._replace(tail=True)
+        masks_are_cheap = current_target().name == "avx512" and all(
+            access.pattern in plain for access in accesses
+        )
+        span = -(-size // lanes.rows)
+        if not last and (is_exact or masks_are_cheap) and self._takes_whole_rows(span):
+            return Lanes(choice.width, int(is_exact), not is_exact, span=span)
+        if is_exact:
+            return lanes._replace(unroll=math.gcd(size // lanes.rows, last // lanes.rows, unroll))
+        return lanes._replace(unroll=int(size >= lanes.rows and not masks_are_cheap), tail=True)
+
+    def _takes_whole_rows(self, span: int) -> bool:
+        """Across the lanes, a reduction follows memory order only if a row is a single step."""
+        choice = self.choice
+        return (
+            self.nest.kind is Kind.REDUCE
+            and not choice.along
+            and choice.fold == 1
+            and span * self._totals() <= min(MAX_SPAN, current_target().registers // 2)
+            and span * choice.vector_cost <= MAX_UNROLLED_COST // 2
+        )
+
+    def _totals(self) -> int:
+        return max(sum(result.kind is Kind.REDUCE for result in self.nest.results), 1)
 
     def _unroll(self, lanes: Lanes, accesses: tuple[Access, ...]) -> int:
         gathers = any(step.op == GATHER for step in self.nest.body)
         if gathers or any(a.pattern is None and not a.is_index for a in accesses):
             return 1
-        totals = max(sum(result.kind is Kind.REDUCE for result in self.nest.results), 1)
         most = min(
             MAX_UNROLL // lanes.parts,
             MAX_LANES // lanes.width,
-            current_target().registers // (2 * totals),
+            current_target().registers // (2 * self._totals()),
             int(MAX_UNROLLED_COST / self.choice.vector_cost),
         )
         return 1 << (max(most, 1).bit_length() - 1)
