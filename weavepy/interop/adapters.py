@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import types
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -65,7 +66,9 @@ def is_array(value: object) -> bool:
     kind = type(value)
     if any(hasattr(kind, name) for name in _PROTOCOLS) or _is_buffer(value):
         return True
-    return "__array_interface__" in getattr(value, "__dict__", ())
+    # An alias such as NDArray[Any] shows the `__dict__` of its class.
+    is_alias = isinstance(value, types.GenericAlias)
+    return not is_alias and "__array_interface__" in getattr(value, "__dict__", ())
 
 
 def adapter_for(value: Any, label: str) -> Adapter:
