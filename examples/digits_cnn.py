@@ -72,7 +72,9 @@ def main():
         for batch in order.reshape(-1, BATCH):
             step += 1
             losses.append(train_step(params, moments, images[batch], labels[batch], step, rate))
-        print(f"epoch {epoch + 1:2}: loss {np.mean(losses):.3f}, {time.perf_counter() - start:.2f} s")
+        print(
+            f"epoch {epoch + 1:2}: loss {np.mean(losses):.3f}, {time.perf_counter() - start:.2f} s"
+        )
 
     accuracy = np.mean(predict(params, held_out).argmax(axis=1) == answers)
     print(f"accuracy on {len(answers)} held-out images: {accuracy:.1%}")

@@ -25,7 +25,9 @@ def add_peers(
     """All three functions take the inputs and give the same results. None writes to an input."""
 
     def eager(*inputs: Array) -> Call:
-        calls = (partial(peers.with_torch(f), *peers.as_tensors(inputs)) for f in (by_hand, in_torch))
+        calls = (
+            partial(peers.with_torch(f), *peers.as_tensors(inputs)) for f in (by_hand, in_torch)
+        )
         return peers.quickest(*calls)
 
     def compiled(*inputs: Array) -> Call:

@@ -101,7 +101,10 @@ class Fused(Dispatcher):
         self._quiet = quiet or str(self.__module__).startswith("weavepy.nn")
         self._history = History()
         self._locks: dict[int, threading.RLock] = {}
-        current = _active_trace()
+        # A module may be imported during a trace, as `wp.nn` is. Its functions hold no stand-ins.
+        is_of_module = type(getattr(function, "__globals__", None)) is dict
+        is_imported = is_of_module and "<locals>" not in function.__qualname__
+        current = None if is_imported else _active_trace()
         self._made_in = None if current is None else weakref.ref(current)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
