@@ -6,7 +6,7 @@ import mmap
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
-from numpy.lib.stride_tricks import as_strided
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from weavepy.compiler.contract.plan import plan_contraction
 from weavepy.compiler.graph import Contraction
@@ -39,6 +39,10 @@ def fenced(array, at_end):
     return copy
 
 
+def view_of(array, storage=Storage.PARAMETER):
+    return Strided(Buffer(storage, 0), 0, array.shape, array.strides, array.dtype)
+
+
 def run(left, right, batch, summed, order=None, scale_and_shift=(), at_end=True):
     """Returns the result, with its axes in memory in `order`, and the steps."""
     shape = left.shape[: left.ndim - summed] + right.shape[batch : right.ndim - summed]
@@ -48,17 +52,22 @@ def run(left, right, batch, summed, order=None, scale_and_shift=(), at_end=True)
     )
     extras = [np.broadcast_to(extra, shape) for extra in scale_and_shift]
     arrays = [fenced(array, at_end) for array in (left, right, out, *extras)]
-    views = [
-        Strided(Buffer(Storage.PARAMETER, 0), 0, array.shape, array.strides, array.dtype)
-        for array in arrays
-    ]
+    views = [view_of(array) for array in arrays]
+    if right is left:
+        views[1], arrays[1] = views[0], arrays[0]
     epilogue = None
     if extras:
         loads = [Instruction(LOAD, (), left.dtype, access) for access in range(3)]
         ops = [Instruction("multiply", (0, 1), left.dtype), Instruction("add", (3, 2), left.dtype)]
         epilogue = Epilogue((*loads, *ops), tuple(views[3:]))
-    steps = plan_contraction(Contraction(batch, summed), *views[:3], epilogue)
     memory = {view.buffer: array for view, array in zip(views, arrays, strict=True)}
+
+    def add_literal(table):
+        view = view_of(table, Storage.LITERAL)
+        memory[view.buffer] = fenced(table, at_end)
+        return view
+
+    steps = plan_contraction(Contraction(batch, summed), *views[:3], epilogue, add_literal)
 
     def value(word, tile):
         total = word.value + sum(at * step for at, step in zip(tile, word.steps, strict=False))
@@ -102,6 +111,20 @@ def random_view(rng, shape, dtype):
     return as_strided(values[first:], shape, [stride * values.itemsize for stride in strides])
 
 
+def check_problem(rng, left, right, batch, summed):
+    """With a random layout of the result, and sometimes an epilogue. Returns what was done."""
+    want = expected(left, right, batch, summed)
+    order = list(rng.permutation(want.ndim)) if rng.random() < 0.5 else None
+    extras = [random_view(rng, want.shape, left.dtype) for _ in range(2 * (rng.random() < 0.3))]
+    if extras:
+        want = want * extras[0] + extras[1]
+    got, steps = run(left, right, batch, summed, order, extras, rng.random() < 0.5)
+    done = "\n".join(step.description for step in steps)
+    details = left.shape, left.strides, right.shape, right.strides, order, done
+    assert np.array_equal(got, want), details
+    return done
+
+
 def check_random_problems(seed, count, dtype, largest=(6, 150, 150, 300)):
     rng = np.random.default_rng(seed)
     for _ in range(count):
@@ -112,12 +135,40 @@ def check_random_problems(seed, count, dtype, largest=(6, 150, 150, 300)):
         batch, rows, columns, depth = groups
         left = random_view(rng, batch + rows + depth, dtype)
         right = random_view(rng, batch + columns + depth, dtype)
-        shape = batch + rows + columns
-        order = list(rng.permutation(len(shape))) if rng.random() < 0.5 else None
-        want = expected(left, right, len(batch), len(depth))
-        extras = [random_view(rng, shape, dtype) for _ in range(2 * (rng.random() < 0.3))]
-        if extras:
-            want = want * extras[0] + extras[1]
-        got, steps = run(left, right, len(batch), len(depth), order, extras, rng.random() < 0.5)
-        details = groups, left.strides, right.strides, order, [step.description for step in steps]
-        assert np.array_equal(got, want), details
+        check_problem(rng, left, right, len(batch), len(depth))
+
+
+def check_random_windows(seed, count, dtype):
+    """Both contractions of a convolution: over the taps, and over the positions."""
+    rng, done = np.random.default_rng(seed), ""
+    for _ in range(count):
+        groups, images = rng.integers(1, 4, 2)
+        filters, channels = rng.choice([1, 1, 2, 3, 5, 17, 40], 2)
+        taps, sides = rng.integers(1, 4, 2), rng.integers(4, (20, 70))
+        x = rng.integers(-3, 4, (groups, images, channels, *sides)).astype(dtype)
+        down, across = rng.choice([1, 1, 1, 2, 2, 3], 2)
+        windows = sliding_window_view(x, taps, (3, 4))[:, :, :, ::down, ::across]
+        windows = windows.transpose(0, 1, 3, 4, 2, 5, 6)
+        if rng.random() < 0.4:
+            windows = windows.transpose(0, 4, 5, 6, 1, 2, 3)
+        other = rng.integers(-3, 4, (groups, filters, *windows.shape[4:])).astype(dtype)
+        done += check_problem(rng, other, windows, 1, 3)
+    assert "over lines" in done and "dot products" in done
+
+
+def check_random_gram_matrices(seed, count, dtype):
+    rng = np.random.default_rng(seed)
+    for _ in range(count):
+        batch = [2] * rng.integers(2)
+        factor = random_view(rng, [*batch, *rng.integers((128, 64), (260, 1200))], dtype)
+        assert "mirror" in check_problem(rng, factor, factor, len(batch), 1)
+
+
+def check_random_sweeps(seed, count, dtype):
+    """A few rows times a matrix that outgrows the caches."""
+    rng, done = np.random.default_rng(seed), ""
+    for _ in range(count):
+        rows, depth = rng.integers((1, 100), (7, 900))
+        matrix = rng.integers(-3, 4, (depth, 700_000 // depth)).astype(dtype)
+        done += check_problem(rng, random_view(rng, [rows, depth], dtype), matrix.T, 0, 1)
+    assert "sweeping" in done

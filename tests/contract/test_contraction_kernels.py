@@ -4,26 +4,26 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from contraction_rig import expected, run
+from contraction_rig import expected, run, view_of
 from numpy.lib.stride_tricks import sliding_window_view
 from support import run_child
 
 from weavepy.compiler.contract.plan import plan_contraction
 from weavepy.compiler.graph import Contraction
 from weavepy.compiler.llvm.target import host_levels
-from weavepy.compiler.program import Buffer, Storage, Strided
+from weavepy.compiler.plan.memory import LiteralPool
 
 TARGETS = host_levels() or [""]
 
 
-def check_in_child(target, calls):
+def check_in_child(target, calls, check="check_random_problems"):
     """A stray access hits an unreadable page, and so would end the process."""
     code = f"""
         import sys
         sys.path.insert(0, {str(Path(__file__).parent)!r})
-        from contraction_rig import check_random_problems
+        from contraction_rig import {check}
         for arguments in {calls!r}:
-            check_random_problems(*arguments)
+            {check}(*arguments)
     """
     run_child(code, env={"WEAVEPY_TARGET": target})
 
@@ -31,6 +31,19 @@ def check_in_child(target, calls):
 @pytest.mark.parametrize("target", TARGETS)
 def test_any_strides_give_exact_sums_without_stray_accesses(target):
     check_in_child(target, [(1, 50, "float32"), (2, 12, "float64", (2, 30, 30, 9000))])
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("kind", "count"), [("windows", 24), ("gram_matrices", 3), ("sweeps", 3)])
+def test_the_special_forms_give_exact_sums_without_stray_accesses(target, kind, count):
+    check_in_child(target, [(1, count, "float32")], f"check_random_{kind}")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("kind", "count"), [("windows", 60), ("gram_matrices", 6), ("sweeps", 6)])
+def test_many_more_of_the_special_forms(target, kind, count):
+    check_in_child(target, [(2, count, "float32"), (3, count, "float64")], f"check_random_{kind}")
 
 
 @pytest.mark.slow
@@ -60,7 +73,7 @@ def test_strides_that_are_no_multiple_of_the_element():
 @pytest.mark.parametrize("order", [None, (1, 0)])
 def test_a_long_tile_is_cut_into_steps(monkeypatch, order):
     monkeypatch.setattr("weavepy.compiler.contract.plan._LONGEST_TILE_NS", 1e4)
-    monkeypatch.setattr("weavepy.compiler.contract.tiling._LARGEST_TEMPORARY", 0)
+    monkeypatch.setattr("weavepy.compiler.contract.tiling.LARGEST_TEMPORARY", 0)
     left, right = integers(300, 2500), integers(2500, 290).T
     got, steps = run(left, right, 0, 1, order, (np.float32(2), integers(290)))
     assert sum(step.description.startswith("contract") for step in steps) > 1
@@ -83,11 +96,8 @@ def test_infinities_stay_in_their_own_row_and_column():
 def plan(left, right, summed):
     """Arrays that were never touched take no memory."""
     out = np.empty(left.shape[:-summed] + right.shape[:-summed], left.dtype)
-    views = [
-        Strided(Buffer(Storage.PARAMETER, 0), 0, x.shape, x.strides, x.dtype)
-        for x in (left, right, out)
-    ]
-    return plan_contraction(Contraction(0, summed), *views, None)
+    views = map(view_of, (left, right, out))
+    return plan_contraction(Contraction(0, summed), *views, None, LiteralPool().add)
 
 
 def working_bytes(steps):

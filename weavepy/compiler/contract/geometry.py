@@ -153,22 +153,16 @@ def loops_over(spans: Sequence[Span], arrays: Sequence[Array], grid: Sequence[in
     """The fewest loops that visit the spans in order in all of the arrays."""
     loops: list[Loop] = []
     for span in spans:
-        count = _count(span, grid)
+        count = count_of(span, grid)
         if span.size == 1 and not count.steps:
             continue
         strides = tuple(array.stride(span.axis) for array in arrays)
         outer = loops[-1] if loops and not count.steps else None
         if outer and (outer.size == 1 or outer.strides == tuple(s * span.size for s in strides)):
-            loops[-1] = Loop(_scaled(outer.trips, span.size), outer.size * span.size, strides)
+            loops[-1] = Loop(scaled(outer.trips, span.size), outer.size * span.size, strides)
         else:
             loops.append(Loop(count, span.size, strides))
     return loops
-
-
-def single_loop(spans: Sequence[Span], arrays: Sequence[Array], grid: Sequence[int]) -> Loop:
-    """The spans as one loop, which the caller has made sure that they are."""
-    (loop,) = loops_over(spans, arrays, grid) or [Loop(Word(1), 1, (0,) * len(arrays))]
-    return loop
 
 
 def run_stride(spans: Sequence[Span], array: Array) -> int | None:
@@ -207,7 +201,8 @@ def whole(group: Group) -> list[Span]:
     return [Span(axis, 0, axis.extent) for axis in group]
 
 
-def _count(span: Span, grid: Sequence[int]) -> Word:
+def count_of(span: Span, grid: Sequence[int]) -> Word:
+    """The indices that the span has in each tile."""
     left = span.axis.extent - span.start
     if span.grid_axis is None or left - (grid[span.grid_axis] - 1) * span.step >= span.size:
         return Word(span.size)
@@ -215,6 +210,6 @@ def _count(span: Span, grid: Sequence[int]) -> Word:
     return Word(left, None, steps, span.size)
 
 
-def _scaled(count: Word, factor: int) -> Word:
+def scaled(count: Word, factor: int) -> Word:
     limit = None if count.limit is None else count.limit * factor
     return Word(count.value * factor, None, tuple(step * factor for step in count.steps), limit)

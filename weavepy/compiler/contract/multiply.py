@@ -1,71 +1,69 @@
 """The register-blocked kernels: c (+)= a @ b on one block of a batch of matrices.
 
-A patch of `c` stays in registers while the depth runs. There are two forms.
+A patch of `c` stays in registers while the depth runs; `patches.Form` describes the ways.
 
-- Outer products. Each step loads one row of `b` as vectors and broadcasts one element from each
-  row of `a`. So `a` may have any strides, and `b` and `c` need dense rows.
-- Dot products, for results too narrow to fill a vector. Each sum has a vector of its own, whose
-  lanes are added at the end. Both operands must be dense along the depth; `c` has any strides.
-
-Past the last row (and, for dot products, column), a patch repeats that row. The repeats store equal
-values in one place, so edges need no code of their own.
+Past the last row or line (and, for dot products, column), a patch repeats it. The repeats store
+equal values in one place, so these edges need no code of their own.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from weavepy.compiler.contract.geometry import Loop
+from weavepy.compiler.contract.geometry import ceil_div
+from weavepy.compiler.contract.patches import SWEEP_DEPTH, Form, Patch
 from weavepy.compiler.contract.vectors import (
+    add_lanes,
     advance,
-    clamped_rows,
     first_lanes,
     float_type,
     has_free_masks,
     lanes_of,
-    transposition_round,
+    load_alternate,
 )
+from weavepy.compiler.contract.walks import Walk
 from weavepy.compiler.llvm import Builder, Target, Value
 from weavepy.compiler.program import Call, Word
 
-_A, _B, _C, _ACCUMULATE = range(4)
-_BATCH, _A_BATCH, _B_BATCH, _C_BATCH = range(4, 8)
-_ROWS, _A_ROW, _C_ROW = range(8, 11)
-_DEPTH, _A_DEPTH, _B_DEPTH = range(11, 14)
-_COLUMNS, _B_COLUMN, _C_COLUMN = range(14, 17)
-# No patch is taller, and no cache line holds fewer elements.
+_A, _B, _C, _ACCUMULATE, _BAND = range(5)
+_BATCH, _A_BATCH, _B_BATCH, _C_BATCH = range(5, 9)
+_ROWS, _A_ROW, _C_ROW = range(9, 12)
+_DEPTH, _A_DEPTH, _B_DEPTH = range(12, 15)
+_COLUMNS, _B_COLUMN, _C_COLUMN = range(15, 18)
+# Only for operands in lines. The other array is `a` for dot products, and otherwise `c`.
+_LINES, _OTHER_LINE, _B_LINE = range(18, 21)
+# No patch of outer products is taller, and no cache line holds fewer elements.
 _MOST_ROWS = 8
+# How far ahead in its rows a window is prefetched, in bytes.
+_WINDOW_LEAD = 96
 
 
-class Patch(NamedTuple):
-    rows: int
-    columns: int
-    dots: bool = False
+class Walks(NamedTuple):
+    """The loops of a call. With `lines`, the vectorised loop runs along one line."""
+
+    batch: Walk  # in a, b and c
+    rows: Walk  # in a and c
+    depth: Walk  # in a and b
+    columns: Walk  # in b and c
+    lines: Walk | None
 
 
 class _Variant(NamedTuple):
     target: Target
     dtype: np.dtype[Any]
     patch: Patch
-    ragged: bool  # the vectorised loop may end inside a patch, or for dot products inside a vector
+    whole: bool  # the vectorised loop may have whole steps
+    tails: tuple[int, ...]  # the vectors that its last step may have, if that is not whole
+    lined: bool
+    tables: frozenset[int]  # the words that point to offsets, in place of a stride
+    alternate: frozenset[int]  # the operands whose vectors are every second element
     dense_a: bool  # the elements of a row of `a` are adjacent
-    streams_a: bool  # `a` comes from beyond L2, so the next rows are prefetched
-
-
-def patches_for(target: Target, dtype: np.dtype[Any]) -> list[Patch]:
-    """The shapes that fit the registers, with room for the operands of one step."""
-    if target.registers >= 32:
-        outer, dots = [(6, 4), (4, 4), (8, 3), (8, 2), (8, 1)], [(4, 4), (8, 2)]
-    elif target.has_fma:
-        outer, dots = [(6, 2), (4, 2), (4, 3), (8, 1)], [(4, 2)]
-    else:
-        outer, dots = [(4, 2), (8, 1)], [(4, 2)]
-    patches = [Patch(rows, vectors * lanes_of(dtype, target)) for rows, vectors in outer]
-    return patches + [Patch(rows, columns, dots=True) for rows, columns in dots]
+    streams_a: bool  # `a` comes from beyond L2, so it is prefetched
 
 
 def multiply_call(
@@ -73,116 +71,244 @@ def multiply_call(
     dtype: np.dtype[Any],
     patch: Patch,
     addresses: tuple[Word, Word, Word],
-    loops: tuple[Loop, Loop, Loop, Loop],
+    walks: Walks,
+    *,
     accumulate: bool,
     streams_a: bool,
+    band: Word | None = None,
 ) -> Call:
-    """`loops` are the batch (strides in a, b, c), rows (a, c), depth (a, b) and columns (b, c)."""
-    _, _, depth, columns = loops
-    vectorised, unit = (depth, lanes_of(dtype, target)) if patch.dots else (columns, patch.columns)
-    dense_a = patch.dots or depth.strides[0] == dtype.itemsize
-    words = [*addresses, Word(int(accumulate))]
-    for loop in loops:
-        words += [loop.trips, *map(Word, loop.strides)]
-    ragged = not vectorised.is_multiple_of(unit)
-    variant = _Variant(target, dtype, patch, ragged, dense_a, streams_a and dense_a)
+    """With a `band`, a patch may be left out if column - row >= band all over it."""
+    words = [*addresses, Word(int(accumulate)), band or Word(walks.columns.size)]
+    for walk in filter(None, walks):
+        words += [walk.trips, *walk.moves]
+    is_dots, lanes = patch.form is Form.DOTS, lanes_of(dtype, target)
+    vectorised = walks.depth if is_dots else walks.columns
+    unit = lanes if is_dots or patch.form is Form.LINES else lanes * patch.width
+    strides = {_A: _A_DEPTH, _B: _B_DEPTH} if is_dots else {_B: _B_COLUMN}
+    variant = _Variant(
+        target,
+        dtype,
+        patch,
+        whole=vectorised.size >= unit,
+        tails=tuple(sorted({ceil_div(left, lanes) for left in vectorised.remainders(unit)})),
+        lined=walks.lines is not None,
+        tables=frozenset(at for at, word in enumerate(words) if word.buffer and at > _C),
+        alternate=frozenset(x for x, at in strides.items() if words[at].value != dtype.itemsize),
+        dense_a=words[_A_DEPTH] == Word(dtype.itemsize),
+        streams_a=streams_a,
+    )
     return Call(_source(variant), tuple(words))
 
 
-@cache
+@lru_cache(maxsize=512)
 def _source(variant: _Variant) -> str:
     b = Builder(variant.target)
-    with b.loop(0, b.word(_BATCH)) as item, b.loop(0, b.word(_ROWS), variant.patch.rows) as row:
-        strip = _Strip(b, variant, item, row)
-        if variant.patch.dots:
-            with b.loop(0, b.word(_COLUMNS), variant.patch.columns) as column:
-                strip.dot_products(column)
+    with (
+        b.loop(0, b.word(_BATCH)) as item,
+        _sweeps(b, variant.patch.form) as depth,
+        b.loop(0, b.word(_ROWS), variant.patch.rows) as row,
+    ):
+        strip = _Strip(b, variant, item, row, depth)
+        if variant.patch.form is Form.DOTS:
+            strip.dot_products()
+        elif variant.patch.form is Form.LINES:
+            strip.products_over_lines()
         else:
-            strip.vector_loop(b.word(_COLUMNS), variant.patch.columns, strip.outer_products)
+            strip.outer_products()
     return b.finish()
+
+
+@contextmanager
+def _sweeps(b: Builder, form: Form) -> Iterator[tuple[Value, Value]]:
+    """The part of the depth that a patch sums before it is stored."""
+    if form is not Form.SWEEP:
+        yield b.constant(0, "i64"), b.word(_DEPTH)
+        return
+    with b.loop(0, b.word(_DEPTH), SWEEP_DEPTH) as start:
+        yield start, b.intrinsic("smin", b.binary("add", start, SWEEP_DEPTH), b.word(_DEPTH))
+
+
+class _Vector(NamedTuple):
+    """A vector of columns: its place in `b`, its offset in a row of `c`, and how many exist."""
+
+    in_b: Value
+    in_c: Value
+    left: Value | None
 
 
 class _Strip:
     """Writes the code for one row of patches. Sums are stack slots, which become registers."""
 
-    def __init__(self, b: Builder, variant: _Variant, item: Value, row: Value) -> None:
-        self.b, self.variant, self.item, self.row = b, variant, item, row
+    def __init__(
+        self, b: Builder, variant: _Variant, item: Value, row: Value, depth: tuple[Value, Value]
+    ) -> None:
+        self.b, self.variant, self.item, self.row, self.depth = b, variant, item, row, depth
         self.type, self.lanes = float_type(variant.dtype), lanes_of(variant.dtype, variant.target)
-        self.size = variant.dtype.itemsize
+        self.size, self.width = variant.dtype.itemsize, variant.patch.width
         self.a_rows = self._rows(_A, _A_BATCH, _A_ROW)
         self.b_matrix = advance(b, b.pointer(_B), item, b.word(_B_BATCH))
 
-    def vector_loop(
-        self, count: Value, step: int, body: Callable[[Value, Value | None], None]
-    ) -> None:
-        """Calls `body(index, left)`, where `left` is None if the step is sure to be whole."""
-        b, variant = self.b, self.variant
-        if not variant.ragged or (has_free_masks(variant.target) and not variant.patch.dots):
-            with b.loop(0, count, step) as index:
-                body(index, b.binary("sub", count, index) if variant.ragged else None)
-            return
-        left = b.binary("srem", count, step)
-        full = b.binary("sub", count, left)
-        with b.loop(0, full, step) as index:
-            body(index, None)
-        with b.when(b.compare("sgt", left, 0)):
-            body(full, left)
+    def outer_products(self) -> None:
+        b = self.b
 
-    def outer_products(self, column: Value, left: Value | None) -> None:
-        b, lanes = self.b, self.lanes
-        starts = range(0, self.variant.patch.columns, lanes)
-        masks = [left and first_lanes(b, b.binary("sub", left, at), lanes) for at in starts]
-        sums = self._new_sums(len(starts))
-        panel = advance(b, self.b_matrix, column, self.size)
-        with b.loop(0, b.word(_DEPTH)) as k:
-            b_row = advance(b, panel, k, b.word(_B_DEPTH))
-            vectors = [
-                b.load(b.offset(b_row, at * self.size), self.type, lanes, mask)
-                for at, mask in zip(starts, masks, strict=True)
-            ]
-            along = b.binary("mul", k, self.size if self.variant.dense_a else b.word(_A_DEPTH))
-            if self.variant.streams_a:  # One line a step, from each of the next rows in turn.
-                self._prefetch(b.binary("and", k, _MOST_ROWS - 1), along)
+        def patch(column: Value, vectors: int, lefts: Sequence[Value | None]) -> None:
+            first = self._along(_B, self.b_matrix, column)
+            in_c = b.binary("mul", column, self.size)
+            starts = range(0, vectors * self.lanes, self.lanes)
+            self._outer_patch(
+                [
+                    _Vector(self._along(_B, first, at), b.binary("add", in_c, at * self.size), left)
+                    for at, left in zip(starts, lefts, strict=True)
+                ]
+            )
+
+        self._vector_loop(b.word(_COLUMNS), self.width, patch, self._band_end())
+
+    def products_over_lines(self) -> None:
+        b = self.b
+
+        def patch(lines: Sequence[Value], column: Value, _: int, lefts: Sequence[Any]) -> None:
+            first = self._along(_B, self.b_matrix, column)
+            in_c = b.binary("mul", column, self.size)
+            self._outer_patch(
+                [
+                    _Vector(
+                        b.offset(first, self._offset(line, _B_LINE)),
+                        b.binary("add", in_c, self._offset(line, _OTHER_LINE)),
+                        lefts[0],
+                    )
+                    for line in lines
+                ]
+            )
+
+        with b.loop(0, b.word(_LINES), self.width) as line:
+            lines = self._clamped(line, _LINES, self.width)
+            self._vector_loop(b.word(_COLUMNS), 1, partial(patch, lines))
+
+    def dot_products(self) -> None:
+        b = self.b
+        with b.loop(0, b.intrinsic("smin", b.word(_COLUMNS), self._band_end()), self.width) as at:
+            columns = self._clamped(at, _COLUMNS, self.width)
+            b_columns = [b.offset(self.b_matrix, self._offset(x, _B_COLUMN)) for x in columns]
+            sums = self._new_sums(self.width)
+            if self.variant.lined:
+                with b.loop(0, b.word(_LINES)) as line:
+                    in_a, in_b = self._offset(line, _OTHER_LINE), self._offset(line, _B_LINE)
+                    a_lines = [b.offset(row, in_a) for row in self.a_rows]
+                    self._dot_line(sums, a_lines, [b.offset(x, in_b) for x in b_columns])
+            else:
+                self._dot_line(sums, self.a_rows, b_columns)
+            totals = add_lanes(b, self._values(sums))
+            in_c = [self._offset(column, _C_COLUMN) for column in columns]
+            c_rows = self._rows(_C, _C_BATCH, _C_ROW)
+            self._store([(b.offset(row, x), None) for row in c_rows for x in in_c], totals)
+
+    def _dot_line(
+        self, sums: Sequence[Sequence[Value]], a_rows: Sequence[Value], b_columns: Sequence[Value]
+    ) -> None:
+        b = self.b
+
+        def step(k: Value, _: int, lefts: Sequence[Value | None]) -> None:
+            vectors = [self._load(_B, self._along(_B, column, k), *lefts) for column in b_columns]
+            for row, (a_row, slots) in enumerate(zip(a_rows, sums, strict=True)):
+                if self.variant.streams_a and not self.variant.lined:
+                    self._prefetch(b.constant(row, "i64"), b.binary("mul", k, self.size))
+                self._multiply_add(
+                    slots, self._load(_A, self._along(_A, a_row, k), *lefts), vectors
+                )
+
+        self._vector_loop(b.word(_DEPTH), 1, step)
+
+    def _outer_patch(self, vectors: Sequence[_Vector]) -> None:
+        b, variant = self.b, self.variant
+        sums = self._new_sums(len(vectors))
+        with b.loop(*self.depth) as k:
+            in_b = self._offset(k, _B_DEPTH)
+            loaded = [self._load(_B, b.offset(x.in_b, in_b), x.left) for x in vectors]
+            in_a = b.binary("mul", k, self.size) if variant.dense_a else self._offset(k, _A_DEPTH)
+            if variant.streams_a and _A_DEPTH in variant.tables:
+                b.prefetch(b.offset(b.offset(self.a_rows[-1], in_a), _WINDOW_LEAD), locality=2)
+            elif variant.streams_a and variant.dense_a:
+                # One line a step, from each of the next rows in turn.
+                self._prefetch(b.binary("and", k, _MOST_ROWS - 1), in_a)
             for a_row, slots in zip(self.a_rows, sums, strict=True):
-                element = b.splat(b.load(b.offset(a_row, along), self.type), lanes)
-                self._multiply_add(slots, element, vectors)
+                element = b.splat(b.load(b.offset(a_row, in_a), self.type), self.lanes)
+                self._multiply_add(slots, element, loaded)
+        masks = [x.left and first_lanes(b, x.left, self.lanes) for x in vectors]
         places = [
-            (b.offset(advance(b, c_row, column, self.size), at * self.size), mask)
+            (b.offset(c_row, vector.in_c), mask)
             for c_row in self._rows(_C, _C_BATCH, _C_ROW)
-            for at, mask in zip(starts, masks, strict=True)
+            for vector, mask in zip(vectors, masks, strict=True)
         ]
         self._store(places, self._values(sums))
 
-    def dot_products(self, column: Value) -> None:
-        b, lanes, width = self.b, self.lanes, self.variant.patch.columns
-        columns_left = b.binary("sub", b.word(_COLUMNS), column)
+    def _vector_loop(
+        self,
+        count: Value,
+        vectors: int,
+        body: Callable[[Value, int, Sequence[Value | None]], None],
+        enough: Value | None = None,
+    ) -> None:
+        """Calls `body(index, vectors, lefts)` for steps that begin before `count` and `enough`.
 
-        def columns(base: Value, stride: int) -> list[Value]:
-            first = advance(b, base, column, b.word(stride))
-            return clamped_rows(b, first, b.word(stride), columns_left, width)
+        `lefts` has, for each vector, the number of elements left, or None if it is surely whole.
+        """
+        b, variant, step = self.b, self.variant, vectors * self.lanes
+        stop = count if enough is None else b.intrinsic("smin", count, enough)
+        is_dots = variant.patch.form is Form.DOTS
+        if variant.tails == (vectors,) and has_free_masks(variant.target) and not is_dots:
+            with b.loop(0, stop, step) as index:
+                left = b.binary("sub", count, index)
+                lefts = [b.binary("sub", left, at) for at in range(0, step, self.lanes)]
+                body(index, vectors, lefts)
+            return
+        left = b.binary("urem", b.intrinsic("smax", count, 0), step)
+        full = b.binary("sub", count, left)
+        if variant.whole:
+            with b.loop(0, b.intrinsic("smin", full, stop), step) as index:
+                body(index, vectors, [None] * vectors)
+        for tail in variant.tails:
+            last = b.binary("sub", left, (tail - 1) * self.lanes)
+            fits = b.compare("ult", b.binary("sub", last, 1), self.lanes)
+            with b.when(b.binary("and", fits, b.compare("slt", full, stop))):
+                body(full, tail, [*[None] * (tail - 1), last])
 
-        b_columns, sums = columns(self.b_matrix, _B_COLUMN), self._new_sums(width)
+    def _band_end(self) -> Value:
+        """The first column that no row of the strip needs."""
+        last_row = self.b.binary("add", self.row, self.variant.patch.rows - 1)
+        return self.b.binary("add", last_row, self.b.word(_BAND))
 
-        def step(k: Value, left: Value | None) -> None:
-            mask, along = left and first_lanes(b, left, lanes), b.binary("mul", k, self.size)
-            vectors = [b.load(b.offset(p, along), self.type, lanes, mask) for p in b_columns]
-            for row, (a_row, slots) in enumerate(zip(self.a_rows, sums, strict=True)):
-                if self.variant.streams_a:
-                    self._prefetch(b.constant(row, "i64"), along)
-                vector = b.load(b.offset(a_row, along), self.type, lanes, mask)
-                self._multiply_add(slots, vector, vectors)
-
-        self.vector_loop(b.word(_DEPTH), lanes, step)
-        totals = _add_lanes(b, self._values(sums))
-        c_rows = self._rows(_C, _C_BATCH, _C_ROW)
-        self._store([(p, None) for c_row in c_rows for p in columns(c_row, _C_COLUMN)], totals)
-
-    def _rows(self, base: int, batch_stride: int, row_stride: int) -> list[Value]:
+    def _offset(self, index: Value, move: int) -> Value:
         b = self.b
-        matrix = advance(b, b.pointer(base), self.item, b.word(batch_stride))
-        first = advance(b, matrix, self.row, b.word(row_stride))
-        left = b.binary("sub", b.word(_ROWS), self.row)
-        return clamped_rows(b, first, b.word(row_stride), left, self.variant.patch.rows)
+        if move in self.variant.tables:
+            return b.load(advance(b, b.pointer(move), index, 8), "i64")
+        return b.binary("mul", index, b.word(move))
+
+    def _clamped(self, first: Value, count: int, number: int) -> list[Value]:
+        """`number` indices from `first`. Those past the word `count` repeat the last one."""
+        b = self.b
+        last = b.binary("sub", b.word(count), 1)
+        rest = (b.intrinsic("smin", b.binary("add", first, at), last) for at in range(1, number))
+        return [first, *rest]
+
+    def _rows(self, base: int, batch_move: int, row_move: int) -> list[Value]:
+        b = self.b
+        matrix = advance(b, b.pointer(base), self.item, b.word(batch_move))
+        rows = self._clamped(self.row, _ROWS, self.variant.patch.rows)
+        return [b.offset(matrix, self._offset(row, row_move)) for row in rows]
+
+    def _along(self, operand: int, pointer: Value, index: Value | int) -> Value:
+        """Moves along the vectorised axis."""
+        stride = self.size * (2 if operand in self.variant.alternate else 1)
+        if isinstance(index, int):
+            return self.b.offset(pointer, index * stride)
+        return advance(self.b, pointer, index, stride)
+
+    def _load(self, operand: int, pointer: Value, left: Value | None) -> Value:
+        b, lanes = self.b, self.lanes
+        if operand in self.variant.alternate:
+            return load_alternate(b, pointer, self.type, lanes, left)
+        return b.load(pointer, self.type, lanes, left and first_lanes(b, left, lanes))
 
     def _new_sums(self, width: int) -> list[list[Value]]:
         sums = [[self.b.alloca(self.type, self.lanes) for _ in range(width)] for _ in self.a_rows]
@@ -201,9 +327,9 @@ class _Strip:
 
     def _prefetch(self, row: Value, along: Value) -> None:
         """A line from a row of the next strip, into L2."""
-        b = self.b
-        row = b.binary("add", row, self.variant.patch.rows)
-        b.prefetch(b.offset(advance(b, self.a_rows[0], row, b.word(_A_ROW)), along), locality=2)
+        if _A_ROW not in self.variant.tables:
+            b, row = self.b, self.b.binary("add", row, self.variant.patch.rows)
+            b.prefetch(b.offset(advance(b, self.a_rows[0], row, b.word(_A_ROW)), along), locality=2)
 
     def _store(self, places: Sequence[tuple[Value, Value | None]], values: Sequence[Value]) -> None:
         """Every load comes before any store, because places repeat at the edges."""
@@ -211,19 +337,8 @@ class _Strip:
         slots = [b.alloca(self.type, lanes) for _ in values]
         for slot, value in zip(slots, values, strict=True):
             b.store(slot, value)
-        with b.when(b.compare("ne", b.word(_ACCUMULATE), 0)):
+        with b.when(b.compare("ne", b.binary("or", b.word(_ACCUMULATE), self.depth[0]), 0)):
             for slot, value, (pointer, mask) in zip(slots, values, places, strict=True):
                 b.store(slot, b.binary("fadd", value, b.load(pointer, self.type, lanes, mask)))
         for slot, (pointer, mask) in zip(slots, places, strict=True):
             b.store(pointer, b.load(slot, self.type, lanes), mask)
-
-
-def _add_lanes(b: Builder, vectors: list[Value]) -> list[Value]:
-    """The sum of the lanes of each of a power of two of vectors. Pairs share each addition."""
-    count, lanes = len(vectors), vectors[0].lanes
-    bit = 1
-    while bit < lanes:
-        pairs = zip(vectors[::2], vectors[1::2] or vectors, strict=True)
-        vectors = [b.binary("fadd", *transposition_round(b, *pair, bit)) for pair in pairs]
-        bit *= 2
-    return [b.extract(vectors[at // lanes], at % lanes) for at in range(count)]

@@ -6,26 +6,30 @@ import math
 from collections.abc import Sequence
 from typing import TypeVar
 
+from weavepy.compiler.contract.costs import CYCLES_PER_NS, Packing, Tiling
 from weavepy.compiler.contract.geometry import (
     Array,
     Group,
     Span,
     address,
     box_of,
+    by_name,
+    ceil_div,
     dense_array,
     extent_of,
-    single_loop,
     whole,
 )
-from weavepy.compiler.contract.multiply import multiply_call
+from weavepy.compiler.contract.multiply import Walks, multiply_call
+from weavepy.compiler.contract.patches import Form
 from weavepy.compiler.contract.problem import describe_problem
-from weavepy.compiler.contract.tiling import CYCLES_PER_NS, Packing, Tiling, choose_tiling
+from weavepy.compiler.contract.tiling import choose_tiling
 from weavepy.compiler.contract.transfer import Parts, copy_call, is_transposition, map_call
 from weavepy.compiler.contract.vectors import lanes_of
-from weavepy.compiler.graph import Contraction, Node
+from weavepy.compiler.contract.walks import AddLiteral, Walk, into_lines, walk_over
+from weavepy.compiler.graph import Contraction
 from weavepy.compiler.kernels.body import Body, Epilogue, body_cost
 from weavepy.compiler.llvm import Target, current_target
-from weavepy.compiler.program import Call, Step, Storage, Strided
+from weavepy.compiler.program import Call, Step, Storage, Strided, Word
 
 # A tile that would run for longer is cut into several steps, so that Ctrl-C is seen soon.
 _LONGEST_TILE_NS = 4e6
@@ -35,35 +39,29 @@ _MOVE_TILE = 8192
 _Part = TypeVar("_Part")
 
 
-def prefers_reduction(node: Node) -> bool:
-    """Whether a contraction is better run as a multiplication and a sum, fused with neighbours."""
-    if node.dtype.kind != "f" or node.dtype.itemsize not in (4, 8):
-        return True
-    left, right = node.inputs
-    batch, summed = node.attr
-    rows = math.prod(left.shape[batch : left.ndim - summed])
-    columns = math.prod(right.shape[batch : right.ndim - summed])
-    depth = math.prod(left.shape[left.ndim - summed :])
-    # Each bound is about where the two ways take equally long.
-    is_thin = min(rows, columns) == 1 or rows * columns <= 4
-    is_shallow = depth <= 2 or (depth <= 4 and min(rows, columns) <= 3)
-    is_tiny = rows * columns * depth <= 64 or node.size * depth <= 512
-    return is_thin or is_shallow or is_tiny
-
-
 def plan_contraction(
-    spec: Contraction, left: Strided, right: Strided, out: Strided, epilogue: Epilogue | None
+    spec: Contraction,
+    left: Strided,
+    right: Strided,
+    out: Strided,
+    epilogue: Epilogue | None,
+    add_literal: AddLiteral,
 ) -> list[Step]:
     """Steps that write the contraction of non-empty float32 or float64 operands to `out`."""
     target = current_target()
     problem = describe_problem(spec, left, right, out, epilogue.operands if epilogue else ())
-    return _Planner(choose_tiling(problem, target), target, epilogue).steps()
+    return _Planner(choose_tiling(problem, target), target, epilogue, add_literal).steps()
 
 
 class _Planner:
-    def __init__(self, tiling: Tiling, target: Target, epilogue: Epilogue | None) -> None:
+    def __init__(
+        self, tiling: Tiling, target: Target, epilogue: Epilogue | None, add_literal: AddLiteral
+    ) -> None:
         self.tiling, self.target, self.problem = tiling, target, tiling.problem
-        self.body: Body | None = epilogue.body if epilogue else None
+        self.add_literal = add_literal
+        self.epilogue = epilogue.body if epilogue else None
+        # The epilogue need not be symmetric, so it has to wait for the other triangle.
+        self.body = None if self.problem.symmetric else self.epilogue
         self.dtype = self.problem.out.dtype
         self.lanes = lanes_of(self.dtype, target)
         self.grid: list[int] = []
@@ -88,8 +86,14 @@ class _Planner:
             parts = Parts(tiling.split.number, sums.buffer.nbytes)
             sums.buffer.nbytes *= parts.number
             steps += self._products(a, b, sums, parts.stride)
-            return [*steps, self._sum_parts(sums, parts)]
-        return steps + self._products(a, b, sums, 0)
+            steps.append(self._sum_parts(sums, parts))
+        else:
+            steps += self._products(a, b, sums, 0)
+        if problem.symmetric:
+            steps.append(self._mirror())
+            if self.epilogue:
+                steps.append(self._late_epilogue(self.epilogue))
+        return steps
 
     def _products(self, a: Array, b: Array, result: Array, part_stride: int) -> list[Step]:
         """Each tile runs through its chunks of the depth, in as many steps as its time needs."""
@@ -121,12 +125,12 @@ class _Planner:
             steps.append(Step(tuple(self.grid), calls, step_ns, self._description()))
         if not part_stride:
             steps[-1].calls += self._finish(sums, self.block, self.grid)
-            steps[-1].tile_ns += self._epilogue_ns(math.prod(span.size for span in self.block))
+            steps[-1].tile_ns += self._map_ns(self.body, math.prod(x.size for x in self.block))
         return steps
 
     def _b_layout(self, depth: _Part, columns: _Part) -> tuple[_Part, _Part]:
         """The outer and the inner axes of a packed `b`."""
-        return (columns, depth) if self.tiling.patch.dots else (depth, columns)
+        return (columns, depth) if self.tiling.patch.form is Form.DOTS else (depth, columns)
 
     def _scratch(self, outer: Sequence[Span], inner: Sequence[Span]) -> Array:
         return dense_array(Storage.SCRATCH, self.dtype, [*self.batch, *outer], inner)
@@ -141,17 +145,59 @@ class _Planner:
             steps = [part_stride * math.prod(splits[axis + 1 :]) for axis in range(len(splits))]
             rest = (c_address.steps or [0] * len(grid))[self.split_rank :]
             c_address = c_address._replace(steps=(*steps, *rest))
-        loops = (
-            single_loop(self.batch, [a, b, c], grid),
-            single_loop(self.rows, [a, c], grid),
-            single_loop(chunk, [a, b], grid),
-            single_loop(self.columns, [b, c], grid),
-        )
-        addresses = address(a, spans, grid), address(b, spans, grid), c_address
-        patch, streams_a = self.tiling.patch, self.tiling.streams_a
         return multiply_call(
-            self.target, self.dtype, patch, addresses, loops, accumulate, streams_a
+            self.target,
+            self.dtype,
+            self.tiling.patch,
+            (address(a, spans, grid), address(b, spans, grid), c_address),
+            self._walks(a, b, c, chunk),
+            accumulate=accumulate,
+            streams_a=self.tiling.streams_a,
+            band=self._band() if self.problem.symmetric else None,
         )
+
+    def _walks(self, a: Array, b: Array, c: Array, depth: Sequence[Span]) -> Walks:
+        def walk(spans: Sequence[Span], *arrays: Array) -> Walk:
+            return walk_over(spans, arrays, self.grid, self.add_literal)
+
+        columns: Sequence[Span] = self.columns
+        form, lines = self.tiling.patch.form, None
+        if form is Form.LINES:
+            outer, columns = into_lines(columns, b, c)
+            lines = walk(outer, c, b)
+        elif form is Form.DOTS:
+            outer, depth = into_lines(depth, a, b)
+            lines = walk(outer, a, b) if outer else None
+        batch, rows = walk(self.batch, a, b, c), walk(self.rows, a, c)
+        return Walks(batch, rows, walk(depth, a, b), walk(columns, b, c), lines)
+
+    def _band(self) -> Word:
+        """The lower triangle, and enough beyond it to fill the squares on the diagonal."""
+        steps = [0] * len(self.grid)
+        for (span,), sign in (self.rows, 1), (self.columns, -1):
+            if span.grid_axis is not None:
+                steps[span.grid_axis] = sign * span.step
+        return Word(self.lanes, None, tuple(steps))
+
+    def _mirror(self) -> Step:
+        """Each tile copies what lies below one square of the diagonal to the right of it."""
+        out, (rows,), (columns,) = self.problem.out, self.problem.rows, self.problem.columns
+        swapped = {rows.name: out.stride(columns), columns.name: out.stride(rows)}
+        mirror = out._replace(strides=by_name(dict(enumerate(out.strides)) | swapped))
+        grid: list[int] = []
+        spans = box_of(self.problem.batch, 1).spread(grid)
+        side, below = self.lanes, rows.extent - self.lanes
+        spans += [Span(rows, side, below, len(grid), side), Span(columns, 0, side, len(grid), side)]
+        grid.append(ceil_div(below, side))
+        call = copy_call(self.target, spans, grid, mirror, out)
+        return Step(tuple(grid), [call], side * below / 10, "mirror a symmetric contraction")
+
+    def _late_epilogue(self, body: Body) -> Step:
+        problem = self.problem
+        outer, inner = sorted(problem[1:3], key=lambda group: -abs(problem.out.stride(group[0])))
+        grid, spans, elements = self._cut_for_moving(problem.batch + outer, inner, _MOVE_TILE)
+        call = map_call(self.target, spans, grid, [problem.out, problem.out, *problem.extras], body)
+        return Step(tuple(grid), [call], self._map_ns(body, elements), "apply its epilogue")
 
     def _finish(self, sums: Array, spans: Sequence[Span], grid: Sequence[int]) -> list[Call]:
         """Brings a tile's sums into the result, through the epilogue."""
@@ -186,9 +232,9 @@ class _Planner:
             calls = [map_call(self.target, spans, grid, [total, sums], None, parts)]
             calls += self._finish(total, spans, grid)
         else:
-            arrays = [problem.out, sums, *problem.extras]
+            arrays = [problem.out, sums, *(problem.extras if self.body else ())]
             calls = [map_call(self.target, spans, grid, arrays, self.body, parts)]
-        tile_ns = elements * parts.number / 10 + self._epilogue_ns(elements)
+        tile_ns = elements * parts.number / 10 + self._map_ns(self.body, elements)
         return Step(tuple(grid), calls, tile_ns, f"add {parts.number} partial contractions")
 
     def _cut_for_moving(
@@ -201,8 +247,8 @@ class _Planner:
         spans = outer_box.spread(grid) + inner_box.spread(grid)
         return grid, spans, outer_box.size * inner_box.size
 
-    def _epilogue_ns(self, elements: int) -> float:
-        cycles = 2 + body_cost(self.body) / 2 if self.body else 0
+    def _map_ns(self, body: Body | None, elements: int) -> float:
+        cycles = 2 + body_cost(body) / 2 if body else 0
         return elements / self.lanes * cycles / CYCLES_PER_NS
 
     def _description(self) -> str:
@@ -213,6 +259,6 @@ class _Planner:
             f"{' with an epilogue' if self.body else ''}\n"
             f"tiles of {tiling.batch.size} x {tiling.rows.size} x {tiling.columns.size}, "
             f"depth {tiling.split.size} in chunks of {tiling.chunk.size}, "
-            f"{'dot' if patch.dots else 'outer'} products {patch.rows} x {patch.columns}; "
+            f"{patch.form.value} {patch.rows} x {patch.width}; "
             f"first factor {tiling.a.value}, second {tiling.b.value}"
         )

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from weavepy.compiler.contract.geometry import Array, Axis, Group, by_name
+from weavepy.compiler.contract.geometry import Array, Axis, Group, by_name, extent_of
 from weavepy.compiler.graph import Contraction
 from weavepy.compiler.program import Strided
+
+# From these sizes on, computing half of a symmetric result and mirroring it is quicker.
+_SYMMETRIC_SIDE, _SYMMETRIC_DEPTH = 128, 64
 
 
 class Problem(NamedTuple):
@@ -24,6 +27,7 @@ class Problem(NamedTuple):
     b: Array
     out: Array
     extras: tuple[Array, ...]
+    symmetric: bool = False  # a Gram matrix, of which only the lower triangle is to be computed
 
     def transposed(self) -> Problem:
         """The same sums, with the operands' parts exchanged."""
@@ -58,7 +62,20 @@ def describe_problem(
         return group(names, result if is_innermost else operand)
 
     groups = group(batch, result), free_group(rows, a), free_group(columns, b), group(depth, a, b)
-    return Problem(*groups, a, b, result, tuple(others))
+    problem = Problem(*groups, a, b, result, tuple(others))
+    return problem._replace(symmetric=_is_large_gram_matrix(problem))
+
+
+def _is_large_gram_matrix(problem: Problem) -> bool:
+    batch, rows, columns, depth, a, b = problem[:6]
+    if len(rows) != 1 or len(columns) != 1 or (a.buffer, a.offset) != (b.buffer, b.offset):
+        return False
+    return (
+        rows[0].extent == columns[0].extent >= _SYMMETRIC_SIDE
+        and extent_of(depth) >= _SYMMETRIC_DEPTH
+        and a.stride(rows[0]) == b.stride(columns[0])
+        and all(a.stride(axis) == b.stride(axis) for axis in batch + depth)
+    )
 
 
 def _in_memory_order(axes: Sequence[Axis], array: Array) -> list[Axis]:

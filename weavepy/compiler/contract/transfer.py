@@ -22,6 +22,7 @@ from weavepy.compiler.contract.vectors import (
     float_type,
     has_free_masks,
     lanes_of,
+    load_alternate,
     transposition_round,
 )
 from weavepy.compiler.kernels.body import Body, emit_epilogue
@@ -241,21 +242,8 @@ class _Place(NamedTuple):
         if self.along is _Along.UNIFORM:
             return b.splat(b.load(self.pointer, type), lanes)
         if self.along is _Along.ALTERNATE and self.dtype.itemsize >= 4:
-            return self._load_alternate(b, type, lanes)
+            return load_alternate(b, self.pointer, type, lanes, self.left)
         return b.load(self.pointers(b, lanes), type, lanes, self.mask(b, lanes))
-
-    def _load_alternate(self, b: Builder, type: str, lanes: int) -> Value:
-        """Two loads that overlap by one element, so that the second ends on the last one wanted."""
-        halves = []
-        for start in (0, lanes - 1):
-            mask = None
-            if self.left is not None:
-                reach = b.binary("sub", b.binary("mul", self.left, 2), start + 1)
-                mask = first_lanes(b, reach, lanes)
-            pointer = b.offset(self.pointer, start * self.dtype.itemsize)
-            halves.append(b.load(pointer, type, lanes, mask))
-        picks = [at if at < lanes else at + 1 for at in range(0, 2 * lanes, 2)]
-        return b.shuffle(halves[0], halves[1], picks)
 
 
 def _first_extra_word(variant: _Variant) -> int:

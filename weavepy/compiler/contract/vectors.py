@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler.llvm import Builder, Target, Value
+from weavepy.compiler.llvm.builder import BITS
 
 
 def float_type(dtype: np.dtype[Any]) -> str:
@@ -46,3 +47,28 @@ def transposition_round(b: Builder, first: Value, second: Value, bit: int) -> tu
     low = [lanes + lane - bit if lane & bit else lane for lane in range(lanes)]
     high = [lanes + lane if lane & bit else lane + bit for lane in range(lanes)]
     return b.shuffle(first, second, low), b.shuffle(first, second, high)
+
+
+def add_lanes(b: Builder, vectors: list[Value]) -> list[Value]:
+    """The sum of the lanes of each vector. Pairs of vectors share each addition."""
+    count, lanes = len(vectors), vectors[0].lanes
+    bit = 1
+    while bit < lanes:
+        padded = vectors + vectors[-1:] * (len(vectors) % 2)
+        pairs = zip(padded[::2], padded[1::2], strict=True)
+        vectors = [b.binary("fadd", *transposition_round(b, *pair, bit)) for pair in pairs]
+        bit *= 2
+    return [b.extract(vectors[at // lanes], at % lanes) for at in range(count)]
+
+
+def load_alternate(b: Builder, pointer: Value, type: str, lanes: int, left: Value | None) -> Value:
+    """Every second element, or the first `left` of them.
+
+    The two loads overlap by one element, so that the second ends on the last one wanted.
+    """
+    halves = []
+    for start in (0, lanes - 1):
+        mask = left and first_lanes(b, b.binary("sub", b.binary("mul", left, 2), start + 1), lanes)
+        halves.append(b.load(b.offset(pointer, start * BITS[type] // 8), type, lanes, mask))
+    picks = [at if at < lanes else at + 1 for at in range(0, 2 * lanes, 2)]
+    return b.shuffle(halves[0], halves[1], picks)

@@ -268,7 +268,7 @@ class Lowering:
 
     def _contract(self, node: Node, out: Strided, epilogue: Epilogue | None) -> Strided:
         left, right = (self._in_memory(source) for source in node.inputs)
-        self.passes += plan_contraction(node.attr, left, right, out, epilogue)
+        self.passes += plan_contraction(node.attr, left, right, out, epilogue, self.literals.add)
         return out
 
 

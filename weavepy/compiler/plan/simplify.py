@@ -6,7 +6,7 @@ import math
 from collections.abc import Hashable
 
 from weavepy.compiler import graph as g
-from weavepy.compiler.contract.plan import prefers_reduction
+from weavepy.compiler.contract.routing import prefers_reduction
 from weavepy.compiler.graph import Graph, Node, Op
 from weavepy.compiler.graph.build import identity_of
 

@@ -1,0 +1,327 @@
+"""What one way to cut a contraction into tiles costs, with the best packing for it.
+
+Only shapes, strides and the CPU enter the model. Costs are in cycles of one core.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from weavepy.compiler.contract.geometry import (
+    Array,
+    Box,
+    Group,
+    Span,
+    box_of,
+    ceil_div,
+    dense_array,
+    extent_of,
+    round_up,
+    run_stride,
+)
+from weavepy.compiler.contract.patches import SWEEP_DEPTH, Form, Patch, patch_cycles
+from weavepy.compiler.contract.problem import Problem
+from weavepy.compiler.contract.transfer import copy_cycles
+from weavepy.compiler.contract.vectors import lanes_of
+from weavepy.compiler.contract.walks import can_walk, into_lines
+from weavepy.compiler.llvm import Target
+from weavepy.compiler.program import Storage
+
+CYCLES_PER_NS = 3.0
+# The most terms that are added one after another. It bounds the rounding error.
+LONGEST_CHUNK = 1024
+LARGEST_TEMPORARY = 32 << 20
+# Below this, a second thread costs more than it saves.
+PARALLEL_CYCLES = 12_000
+_CALL_CYCLES = 40
+_TILE_CYCLES = 200
+_STEP_CYCLES = 2500
+# For data that comes from beyond L2.
+_FAR_BYTES_PER_CYCLE = 12
+# The share of that time which prefetching fails to hide behind arithmetic.
+_UNHIDDEN = 1 / 8
+# Taps of a window that are this many elements apart still share cache lines.
+_NEAR_ELEMENTS = 4
+
+
+class Packing(enum.Enum):
+    NONE = "in place"
+    TILE = "packed by each tile"
+    SHARED = "packed once"
+
+
+class Tiling(NamedTuple):
+    problem: Problem
+    patch: Patch
+    batch: Box
+    rows: Box
+    columns: Box
+    split: Box  # the depth that one tile sums
+    chunk: Box  # the depth that one call sums
+    a: Packing
+    b: Packing
+    staged: bool  # sums are collected in scratch, not in the result
+    streams_a: bool
+    cycles: float
+
+    @property
+    def tiles(self) -> int:
+        return self.batch.number * self.rows.number * self.columns.number * self.split.number
+
+    @property
+    def score(self) -> float:
+        """The work, and a charge for the time that cores stand idle while the last tile runs."""
+        if self.cycles < PARALLEL_CYCLES:
+            return 2 * self.cycles
+        idle = 1.0 if self.tiles % 2 or self.problem.symmetric else 0.4
+        return self.cycles * (1 + idle / self.tiles) + PARALLEL_CYCLES / 2
+
+
+_Option = tuple[Packing, float]
+
+
+class Model:
+    """The costs of one orientation of a problem."""
+
+    def __init__(self, problem: Problem, target: Target) -> None:
+        self.problem, self.target, self.dtype = problem, target, problem.out.dtype
+        self.size = self.dtype.itemsize
+        self.lanes = lanes_of(self.dtype, target)
+        self.batch, self.rows, self.columns, self.depth = map(extent_of, problem[:4])
+        self.room = target.l2_bytes // 2
+        self.out_bytes = self.batch * self.rows * self.columns * self.size
+        self.a_bytes = _footprint(problem.a, problem.batch, problem.rows, problem.depth)
+        self.b_bytes = _footprint(problem.b, problem.batch, problem.columns, problem.depth)
+        self._copies: dict[tuple[Array, Box, Box, bool], float] = {}
+
+    def suits(self, form: Form) -> bool:
+        """Whether a form of kernel can run the problem, and is worth a thought."""
+        if form is Form.SWEEP:
+            is_dense = any(self.problem.b.stride(x) == self.size for x in self.problem.columns[-1:])
+            return is_dense and self.b_bytes > self.room // 2 and self.depth > SWEEP_DEPTH
+        if form is Form.LINES:
+            return self.column_line() < self.columns
+        return True
+
+    def column_line(self) -> int:
+        """The columns in a line that can be read in place, or all of them if there is none."""
+        problem = self.problem
+        line = self._line(box_of(problem.columns, self.columns).first(), problem.b)
+        return self.columns if line is None else line
+
+    def patch_columns(self, patch: Patch) -> int:
+        if patch.form is Form.LINES:
+            return patch.width * self.column_line()
+        return patch.width * (1 if patch.form is Form.DOTS else self.lanes)
+
+    def longest_chunk(self, patch: Patch, columns: int) -> int:
+        """A chunk of `b` that is read again takes a quarter of L2 at most."""
+        if patch.form is Form.SWEEP:
+            return LONGEST_CHUNK * SWEEP_DEPTH
+        if patch.form is Form.LINES:
+            return LONGEST_CHUNK
+        accurate = LONGEST_CHUNK * (self.lanes if patch.form is Form.DOTS else 1)
+        return max(min(accurate, self.room // 2 // (columns * self.size)), self.lanes)
+
+    def arithmetic(self, patch: Patch, rows: Box, columns: Box, chunks: int) -> float:
+        """The cycles of all the patches, with their operands at hand."""
+        depth, unit = ceil_div(self.depth, chunks), self.patch_columns(patch)
+        if patch.form is Form.LINES:
+            # Loads straddle cache lines, and every second element takes two of them.
+            load_cost = 2 * self.problem.b.stride(columns.group[-1]) // self.size
+            line = min(self.column_line(), columns.size)
+            panels = _pieces(columns, unit) * ceil_div(line, self.lanes)
+            strip = panels * patch_cycles(self.target, self.dtype, patch, depth, load_cost)
+        elif patch.form is Form.DOTS:
+            strip = _pieces(columns, unit) * patch_cycles(self.target, self.dtype, patch, depth, 2)
+        else:
+            strip = 0
+            for number, length in _lengths(columns):
+                full, left = divmod(length, unit)
+                strip += number * full * patch_cycles(self.target, self.dtype, patch, depth)
+                if left:
+                    tail = patch._replace(width=ceil_div(left, self.lanes))
+                    strip += number * patch_cycles(self.target, self.dtype, tail, depth)
+        share = min(0.5 + (unit / 2 + self.lanes) / self.rows, 1) if self.problem.symmetric else 1
+        return self.batch * _pieces(rows, patch.rows) * chunks * strip * share
+
+    def evaluate(self, patch: Patch, sizes: Sequence[int]) -> Tiling:
+        """`sizes` are those wanted for a tile's batch, rows, columns and depth."""
+        problem = self.problem
+        batch = box_of(problem.batch, sizes[0])
+        rows = box_of(problem.rows, sizes[1], patch.rows)
+        columns = box_of(problem.columns, sizes[2], self.patch_columns(patch))
+        split = box_of(problem.depth, sizes[3], self.lanes)
+        longest = self.longest_chunk(patch, columns.size)
+        chunk = split if split.size <= longest else box_of(problem.depth, longest, self.lanes)
+        chunks = split.number * math.prod(map(ceil_div, split.sizes, chunk.sizes))
+
+        cycles = self.arithmetic(patch, rows, columns, chunks)
+        if patch.form is Form.DOTS:
+            a_options = self._dot_factor(problem.a, rows, chunk, columns.number, cycles)
+            b_options = self._dot_factor(problem.b, columns, chunk, rows.number, cycles)
+        else:
+            panels = _pieces(columns, patch.width * self.lanes)
+            a_options = self._broadcast_factor(rows, chunk, columns.number, panels)
+            b_options = self._vector_factor(patch, rows, columns, chunk)
+        (a, a_cycles), (b, b_cycles) = (
+            min(options, key=lambda option: option[1], default=(Packing.TILE, math.inf))
+            for options in (a_options, b_options)
+        )
+        staged, out_cycles = self._staging(rows, columns, split.number, chunks, patch)
+        calls = chunks * (1 + (a is Packing.TILE) + (b is Packing.TILE)) + staged
+        blocks = batch.number * rows.number * columns.number
+        cycles += blocks * (split.number * _TILE_CYCLES + calls * _CALL_CYCLES)
+        cycles += a_cycles + b_cycles + out_cycles
+        streams_a = a is not Packing.TILE and self.a_bytes > self.room // 2
+        boxes = batch, rows, columns, split, chunk
+        return Tiling(problem, patch, *boxes, a, b, staged, streams_a, cycles)
+
+    def _packed_along_depth(
+        self, array: Array, free: Box, chunk: Box, tiles: int
+    ) -> Iterator[_Option]:
+        """For an operand that `tiles` tiles each need."""
+        elements = self.batch * extent_of(free.group) * self.depth
+        nbytes = _footprint(array, self.problem.batch, free.group, self.problem.depth)
+        fetch = self._far(nbytes)
+        copy = elements * self._copy(array, free, chunk)
+        spill = elements * self._spill(free.size * chunk.size)
+        yield Packing.TILE, tiles * (copy + fetch + spill)
+        if elements * self.size <= min(LARGEST_TEMPORARY, max(2 * nbytes, self.room)):
+            stream = tiles * self._far(elements * self.size) * _UNHIDDEN
+            yield Packing.SHARED, _STEP_CYCLES + copy + 2 * fetch + stream
+
+    def _dot_factor(
+        self, array: Array, free: Box, chunk: Box, tiles: int, arithmetic: float
+    ) -> Iterator[_Option]:
+        yield from self._packed_along_depth(array, free, chunk, tiles)
+        line = self._line(chunk.first(), array)
+        if line is not None and can_walk(free.first(), array):
+            nbytes = _footprint(array, self.problem.batch, free.group, self.problem.depth)
+            slowing = (round_up(line, self.lanes) + 4) / line if line < chunk.size else 1
+            if self.depth > 1 and array.stride(chunk.group[-1]) != self.size:
+                slowing *= 2
+            yield Packing.NONE, tiles * self._far(nbytes) * _UNHIDDEN + arithmetic * (slowing - 1)
+
+    def _broadcast_factor(
+        self, rows: Box, chunk: Box, tiles: int, passes: int
+    ) -> Iterator[_Option]:
+        """For `a`, which `tiles` tiles each need, and which patches read `passes` times."""
+        a, elements = self.problem.a, self.batch * self.rows * self.depth
+        yield from self._packed_along_depth(a, rows, chunk, tiles)
+        if not (can_walk(chunk.first(), a) and can_walk(rows.first(), a)):
+            return
+        fetch = self._far(self.a_bytes)
+        along = abs(a.stride(chunk.group[-1])) if chunk.group else 0
+        is_one_run = run_stride(chunk.first(), a) is not None
+        if not is_one_run and along <= _NEAR_ELEMENTS * self.size:
+            yield Packing.NONE, tiles * fetch * 2 * _UNHIDDEN + passes * elements / 32
+        elif is_one_run and (along <= self.size or along * chunk.size <= self.target.l1_bytes):
+            yield Packing.NONE, tiles * fetch * _UNHIDDEN
+        else:
+            yield Packing.NONE, passes * (elements / 2 + 3 * fetch)
+
+    def _vector_factor(
+        self, patch: Patch, rows: Box, columns: Box, chunk: Box
+    ) -> Iterator[_Option]:
+        """For `b`, when it is loaded along the columns."""
+        b, elements = self.problem.b, self.batch * self.columns * self.depth
+        fetch = rows.number * self._far(self.b_bytes)
+        if patch.form is Form.OUTER:
+            copy = elements * self._copy(b, chunk, columns)
+            yield Packing.TILE, rows.number * copy + fetch
+            if elements * self.size <= self.room:
+                yield Packing.SHARED, _STEP_CYCLES + 2 * copy
+        if not can_walk(chunk.first(), b):
+            return
+        loads = _pieces(rows, patch.rows) * elements / self.lanes
+        if patch.form is Form.LINES:
+            if self._line(columns.first(), b) is not None:
+                reach = _footprint(b, _axes_of(columns), _axes_of(chunk))
+                yield Packing.NONE, fetch + loads * (0.1 if reach <= self.room else 1)
+        elif run_stride(columns.first(), b) != self.size:
+            return
+        elif patch.form is Form.SWEEP:
+            # Short runs defeat the hardware's prefetching.
+            yield Packing.NONE, fetch * (0.5 + 1024 / (columns.size * self.size)) + loads * 0.1
+        else:
+            # Rows that lie far apart crowd into a few sets of the cache, and are fetched again.
+            reach = sum((x.size - 1) * abs(b.stride(x.axis)) for x in chunk.first())
+            yield Packing.NONE, fetch + loads * (0.1 if reach <= self.room else 4)
+
+    def _line(self, spans: Sequence[Span], array: Array) -> int | None:
+        """The length of the lines in which vectors can be loaded from an array, if they can."""
+        outer, inner = into_lines(spans, array)
+        if run_stride(inner, array) in (self.size, 2 * self.size) and can_walk(outer, array):
+            return math.prod(span.size for span in inner)
+        return None
+
+    def _staging(
+        self, rows: Box, columns: Box, splits: int, chunks: int, patch: Patch
+    ) -> tuple[bool, float]:
+        out, elements = self.problem.out, self.batch * self.rows * self.columns
+        spill = elements * self._spill(rows.size * columns.size)
+        cycles = (chunks - splits) * spill
+        # Short runs of a large result defeat the hardware's prefetching.
+        cycles += self._far(self.out_bytes) * 256 / max(columns.size * self.size, 256)
+        if splits > 1:
+            # The parts come from other cores' caches.
+            cycles += _STEP_CYCLES + 2 * splits * self.out_bytes / _FAR_BYTES_PER_CYCLE
+        elif self._can_store(patch.form, rows.first(), columns.first()):
+            return False, cycles
+        return splits == 1, cycles + spill + elements * self._copy(out, rows, columns, packs=False)
+
+    def _can_store(self, form: Form, rows: Sequence[Span], columns: Sequence[Span]) -> bool:
+        out = self.problem.out
+        if form is Form.DOTS:
+            return can_walk(rows, out) and can_walk(columns, out)
+        outer, line = into_lines(columns, self.problem.b) if form is Form.LINES else ((), columns)
+        return run_stride(line, out) == self.size and can_walk(rows, out) and can_walk(outer, out)
+
+    def _copy(self, array: Array, outer: Box, inner: Box, packs: bool = True) -> float:
+        """Cycles an element to copy a block into dense rows, or out of them."""
+        key = array, outer, inner, packs
+        if key not in self._copies:
+            rows, columns = outer.first(), inner.first()
+            dense = dense_array(Storage.SCRATCH, array.dtype, rows, columns)
+            to, source = (dense, array) if packs else (array, dense)
+            self._copies[key] = copy_cycles(self.target, rows + columns, to, source)
+        return self._copies[key]
+
+    def _far(self, nbytes: int) -> float:
+        return nbytes / _FAR_BYTES_PER_CYCLE if nbytes > self.room else 0
+
+    def _spill(self, elements: int) -> float:
+        """Cycles an element for a tile's block to leave L2 and come back."""
+        return self._far(elements * self.size) / elements
+
+
+def _footprint(array: Array, *groups: Group) -> int:
+    """About how many distinct bytes an array has. Windows and broadcasts repeat theirs."""
+    size = count = array.dtype.itemsize
+    axes = [axis for group in groups for axis in group]
+    for axis in sorted(axes, key=lambda axis: abs(array.stride(axis))):
+        size += (axis.extent - 1) * abs(array.stride(axis))
+        count = min(count * axis.extent, size)
+    return count
+
+
+def _axes_of(box: Box) -> Group:
+    return tuple(span.axis._replace(extent=span.size) for span in box.first())
+
+
+def _lengths(box: Box) -> list[tuple[int, int]]:
+    """How many boxes there are of each size."""
+    if not box.group:
+        return [(1, 1)]
+    outer = extent_of(box.group[: box.cut])
+    full, rest = divmod(box.group[box.cut].extent, box.block)
+    return [(outer * full, box.size), (outer, rest * (box.size // box.block))]
+
+
+def _pieces(box: Box, size: int) -> int:
+    """How many runs of `size` it takes to cover all of the boxes, each on its own."""
+    return sum(number * ceil_div(length, size) for number, length in _lengths(box))

@@ -1,0 +1,72 @@
+"""The patches of a result that a kernel keeps in registers, and what each costs to compute."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from weavepy.compiler.contract.geometry import ceil_div
+from weavepy.compiler.contract.vectors import lanes_of
+from weavepy.compiler.llvm import Target
+
+# Rows of `b` that a sweep reads side by side: few enough for the hardware to prefetch them all.
+SWEEP_DEPTH = 8
+
+
+class Form(enum.Enum):
+    """How the sums of c = a @ b are laid over the lanes."""
+
+    # Each step loads part of a row of `b` as vectors and broadcasts one element from each row of
+    # `a`. So `a` may lie anywhere, and the rows of `b` and `c` are dense.
+    OUTER = "outer products"
+    # The same, but a few rows of `b` at a time from end to end, which reads a large `b` in place.
+    SWEEP = "sweeping outer products"
+    # The same, where the columns are dense only in short lines, such as the rows of an image.
+    # Each vector of the patch comes from a line of its own.
+    LINES = "outer products over lines"
+    # Each sum has a vector of its own, whose lanes are added at the end. Both operands are dense
+    # along the depth, or along lines of it, and `c` may lie anywhere.
+    DOTS = "dot products"
+
+
+class Patch(NamedTuple):
+    form: Form
+    rows: int
+    width: int  # the sums in a row: vectors of columns, or single columns for dot products
+
+
+def patches_for(target: Target, form: Form) -> list[Patch]:
+    """The shapes that fit the registers, with room for the operands of one step and a mask."""
+    if form is Form.DOTS:
+        shapes = [(4, 4), (8, 2)] if target.registers >= 32 else [(4, 2)]
+        shapes += [(8, 1), (9, 1)]  # 9 for the taps of a 3 x 3 filter
+    elif target.registers >= 32:
+        shapes = [(6, 4), (4, 4), (8, 3), (8, 2), (8, 1), (3, 4), (2, 4), (1, 8)]
+    else:
+        shapes = [(6, 2), (4, 2), (3, 3)] if target.has_fma else [(4, 2)]
+        shapes += [(8, 1), (2, 4), (1, 8)]
+    return [Patch(form, *shape) for shape in shapes]
+
+
+def patch_cycles(
+    target: Target, dtype: np.dtype[Any], patch: Patch, depth: int, load_cost: float = 1
+) -> float:
+    """Two loads a cycle, and four cycles from one term of a sum to the next.
+
+    `load_cost` is the number of plain loads that a load of a vector is worth.
+    """
+    sums = patch.rows * patch.width
+    loads = patch.width * load_cost + patch.rows * (load_cost if patch.form is Form.DOTS else 1)
+    step = max(sums / _multiply_adds_per_cycle(target), loads / 2, 4) + loads / 16
+    if patch.form is Form.DOTS:
+        return ceil_div(depth, lanes_of(dtype, target)) * step + 25 + 4 * sums
+    if patch.form is Form.SWEEP:
+        return depth * step + ceil_div(depth, SWEEP_DEPTH) * (6 + 2 * sums)
+    return depth * step + 25 + 2 * sums
+
+
+def _multiply_adds_per_cycle(target: Target) -> int:
+    """Zen 4 runs a 512-bit instruction as two halves."""
+    return 1 if target.cpu == "znver4" or not target.has_fma else 2

@@ -1,0 +1,46 @@
+"""Decides whether a contraction gets the kernels of this package, or becomes a fused reduction."""
+
+from __future__ import annotations
+
+import math
+
+from weavepy.compiler.graph import Node, Op
+
+# Each bound in this file is about where the two ways take equally long.
+_LEAST_MATRIX = 1 << 16
+_LEAST_SIDE = 32
+_LEAST_WINDOW_TERMS = 1 << 12
+
+
+def prefers_reduction(node: Node) -> bool:
+    """Whether a contraction is better run as a multiplication and a sum, fused with neighbours."""
+    if node.dtype.kind != "f" or node.dtype.itemsize not in (4, 8):
+        return True
+    left, right = node.inputs
+    batch, summed = node.attr
+    rows = math.prod(left.shape[batch : left.ndim - summed])
+    columns = math.prod(right.shape[batch : right.ndim - summed])
+    depth = math.prod(left.shape[left.ndim - summed :])
+    if rows * columns * depth <= 64 or node.size * depth <= 512:
+        return True
+    larger, length = (left, rows) if rows > columns else (right, columns)
+    if _is_window(larger) and length > 1 and larger.size >= _LEAST_WINDOW_TERMS:
+        return False
+    if min(rows, columns) == 1:
+        # A reduction can compute the matrix as it goes, but reads a stored one more slowly.
+        is_large = min(length, depth) >= _LEAST_SIDE and length * depth >= _LEAST_MATRIX
+        return not (is_large and _is_stored(larger))
+    return rows * columns <= 4 or depth <= 2 or (depth <= 4 and min(rows, columns) <= 3)
+
+
+def _is_window(node: Node) -> bool:
+    """Whether a view moves along one axis of its source in two ways, and so repeats elements."""
+    if node.op is not Op.VIEW:
+        return False
+    return any(sum(map(bool, steps)) > 1 for steps in zip(*node.attr.moves, strict=True))
+
+
+def _is_stored(node: Node) -> bool:
+    while node.op in (Op.VIEW, Op.RESHAPE) and node.size <= node.inputs[0].size:
+        (node,) = node.inputs
+    return node.op in (Op.PARAMETER, Op.LITERAL, Op.CONTRACT)
