@@ -82,7 +82,7 @@ def _find_roots(wanted: Collection[Node]) -> dict[Node, _Cone]:
         for source in node.inputs:
             users[source].add(node)
     uses, repeats = _count_uses(order, users)
-    forced = set(wanted)
+    forced = {*wanted, *_computed_factors(order)}
     roots: dict[Node, _Cone] = {}
     seen: dict[Node, _Cone] = {}
     for node in order:
@@ -92,6 +92,16 @@ def _find_roots(wanted: Collection[Node]) -> dict[Node, _Cone]:
             cone = _in_memory(node)
         seen[node] = cone
     return roots
+
+
+def _computed_factors(order: list[Node]) -> Iterator[Node]:
+    """A contraction reads memory. As roots, its factors can be the epilogues of earlier ones."""
+    for node in order:
+        for factor in node.inputs if node.op is Op.CONTRACT else ():
+            while factor.op in (Op.VIEW, Op.RESHAPE) and factor.inputs[0].size <= factor.size:
+                factor = factor.inputs[0]
+            if factor.op is Op.MAP:
+                yield factor
 
 
 def _count_uses(

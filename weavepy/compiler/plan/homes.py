@@ -37,7 +37,10 @@ class Destinations:
                 source, regrouped = _before_reshaping(node)
                 owned = self._own(source)
                 self._outputs[owned] = _Output(position, regrouped or owned is not source)
-        self.checks = [check._replace(failed=self._own(check.failed)) for check in graph.checks]
+        self.checks = [
+            check._replace(failed=self._own(_before_reshaping(check.failed)[0]))
+            for check in graph.checks
+        ]
         flags = [check.failed for check in self.checks]
         self.wanted = dict.fromkeys([*flags, *self._outputs, *self.updates.values()])
 

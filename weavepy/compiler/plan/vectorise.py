@@ -25,6 +25,8 @@ LANE_BY_LANE_COST = 4
 EXTRA_PASS_COST = 600
 TRANSPOSE_COST = 8
 REPACK_REUSE = 4
+WIDEN_REUSE = 16
+MAX_WIDENED_ELEMENTS = 1 << 15
 
 # A reduction whose innermost run is this short, and that also runs over this many outer rows, is
 # faster with the rows first.
@@ -71,6 +73,8 @@ def vectorise(nest: Nest) -> list[Vectorised]:
         nest = replace(nest, results=results, kind=Kind.STORE)
     if _wants_rows_first(nest):
         return [part for stage in _rows_first(nest) for part in vectorise(stage)]
+    if widened := _widened(nest):
+        return [part for stage in widened for part in vectorise(stage)]
     return _repack(_best(nest))
 
 
@@ -97,6 +101,8 @@ def memory_order(nest: Nest) -> list[int]:
 def fastest_order(nest: Nest) -> list[int]:
     """The order in which to lay out what a nest is about to write: the vector loop innermost."""
     runs = _merged_loops(nest)
+    if _widened(nest.with_loops(runs)):
+        return memory_order(nest)
     best = _best(nest.with_loops(runs))
     inner = [best.vector] if best.folded is None else [best.vector, best.folded]
     order = [*(run for run in range(len(runs)) if run not in inner), *inner]
@@ -146,15 +152,47 @@ def _rows_first(nest: Nest) -> tuple[Nest, Nest]:
     return replace(nest.with_operands(partials), serial=serial), second
 
 
+def _widened(nest: Nest) -> list[Nest] | None:
+    """Copies of small operands, repeated so that a short last loop merges with the one before it.
+
+    The nest that reads them comes last. None if that is impossible or does not pay.
+    """
+    inner = len(nest.extents) - 1
+    if inner < 2 or nest.extents[inner] > SHORT_RUN or nest.keeps_serial_order:
+        return None
+    if nest.serial[inner] != nest.serial[inner - 1] or nest.size < LARGE_ELEMENTS:
+        return None
+    copies, changed, readable = [], {}, nest.read()
+    for number, operand in enumerate(nest.operands):
+        if operand.strides[inner - 1] == operand.strides[inner] * nest.extents[inner]:
+            continue
+        loops = [*(loop for loop in range(inner - 1) if operand.strides[loop]), inner - 1, inner]
+        count = math.prod(nest.extents[loop] for loop in loops)
+        is_small = count * WIDEN_REUSE <= nest.size and count <= MAX_WIDENED_ELEMENTS
+        if not is_small or operand.indexed or operand not in readable:
+            return None
+        copy, changed[number] = _copy(nest, operand, loops)
+        copies.append(copy)
+    wide = nest.with_operands(changed)
+    wide = wide.with_loops([*([loop] for loop in range(inner - 1)), [inner - 1, inner]])
+    cost = _best(wide).cost + sum(_best(copy).cost + EXTRA_PASS_COST for copy in copies)
+    return [*copies, wide] if cost < _best(nest).cost else None
+
+
+def _copy(nest: Nest, operand: Operand, loops: list[int]) -> tuple[Nest, Operand]:
+    """A nest that lays `operand` out densely over `loops`, and the copy as `nest` sees it."""
+    target = as_operand(temporary(nest.extents, loops, operand.dtype))
+    copy = transfer(nest.extents, [False] * len(nest.extents), [("", operand, target)])
+    return copy.with_loops([[loop] for loop in loops]), target
+
+
 def _repack(choice: Vectorised) -> list[Vectorised]:
     nest, copies, changed = choice.nest, [], {}
     for number in choice.repacked:
-        operand = nest.operands[number]
-        loops = [loop for loop, stride in enumerate(operand.strides) if stride]
+        loops = [loop for loop, stride in enumerate(nest.operands[number].strides) if stride]
         loops.sort(key=lambda loop: loop == choice.vector)
-        changed[number] = as_operand(temporary(nest.extents, loops, operand.dtype))
-        copy = transfer(nest.extents, [False] * len(nest.extents), [("", operand, changed[number])])
-        copies += vectorise(copy.with_loops([[loop] for loop in loops]))
+        copy, changed[number] = _copy(nest, nest.operands[number], loops)
+        copies += vectorise(copy)
     return [*copies, choice._replace(nest=nest.with_operands(changed))]
 
 
