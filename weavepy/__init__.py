@@ -23,7 +23,16 @@ _LAZY = {
     "nn": "weavepy.nn",
     "openmp": "weavepy.openmp",
 }
-for _name in "parallel_for parallel_reduce parallel_for_staged spawn scope Event Future profile".split():
+for _name in [
+    "parallel_for",
+    "parallel_reduce",
+    "parallel_for_staged",
+    "spawn",
+    "scope",
+    "Event",
+    "Future",
+    "profile",
+]:
     _LAZY[_name] = "weavepy.runtime"
 
 

@@ -118,6 +118,8 @@ WEAVE_API int weave_private_profile_stop(const char *path);
  * say that what follows also depends on a chain of `path_ns`. */
 WEAVE_API int64_t weave_private_path(void);
 WEAVE_API void weave_private_follow_path(int64_t path_ns);
+/* Puts the thread on another chain, and returns the one that it was on. */
+WEAVE_API int64_t weave_private_swap_path(int64_t path_ns);
 
 static inline bool weave_profiling(void) {
     return WEAVE_UNLIKELY(

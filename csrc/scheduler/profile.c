@@ -245,7 +245,7 @@ static int64_t move_path(int64_t path_ns, bool only_forward) {
     return previous;
 }
 
-int64_t weave_profile_swap_path(int64_t path_ns) {
+int64_t weave_private_swap_path(int64_t path_ns) {
     return move_path(path_ns, false);
 }
 

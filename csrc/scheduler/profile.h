@@ -11,8 +11,9 @@
  * the thread's own chain back to where the chunk began. */
 int64_t weave_profile_end_piece(weave_span *span, int64_t parts);
 
-/* Puts the thread on another chain, and returns the one that it was on. */
-int64_t weave_profile_swap_path(int64_t path_ns);
+static inline int64_t weave_profile_swap_path(int64_t path_ns) {
+    return weave_private_swap_path(path_ns);
+}
 
 static inline void weave_raise(_Atomic int64_t *longest, int64_t path_ns) {
     if (WEAVE_LIKELY(path_ns == 0))

@@ -2,6 +2,16 @@
 
 from weavepy.runtime import forking as forking
 from weavepy.runtime.limits import get_num_threads, set_num_threads, threads
+from weavepy.runtime.loops import parallel_for, parallel_for_staged, parallel_reduce
 from weavepy.runtime.native import get_include, get_library_dir
 
-__all__ = ["get_include", "get_library_dir", "get_num_threads", "set_num_threads", "threads"]
+__all__ = [
+    "get_include",
+    "get_library_dir",
+    "get_num_threads",
+    "parallel_for",
+    "parallel_for_staged",
+    "parallel_reduce",
+    "set_num_threads",
+    "threads",
+]

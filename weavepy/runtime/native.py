@@ -1,11 +1,14 @@
-"""The compiled module, and where the files for C users are."""
+"""The compiled modules, and where the files for C users are."""
 
+import functools
+import threading
 import warnings
 from pathlib import Path
 
+from weavepy.runtime import _bridge as bridge
 from weavepy.runtime._native import ffi, lib
 
-__all__ = ["address_of", "ffi", "get_include", "get_library_dir", "lib"]
+__all__ = ["bridge", "ffi", "get_include", "get_library_dir", "lib", "name_of", "unwrapped"]
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 
@@ -20,14 +23,28 @@ def get_library_dir() -> str:
     return str(_PACKAGE / "lib")
 
 
-def address_of(value: object) -> object:
-    """A borrowed `PyObject *`: keep `value` alive for as long as C uses it."""
-    return ffi.cast("void *", id(value))
+def unwrapped(function: object) -> object:
+    """The function inside any partials."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    return function
+
+
+def name_of(function: object) -> str:
+    """What to call the user's function in a profile, a progress bar or a message."""
+    function = unwrapped(function)
+    name = getattr(function, "__name__", None)
+    return name if isinstance(name, str) else type(function).__name__
+
+
+def _profile_name(function: object) -> bytes | None:
+    """None for a C function, which is named after its symbol."""
+    return None if function is None else name_of(function).encode(errors="replace")
 
 
 def _warn(message: bytes) -> None:
     warnings.warn(f"weavepy: {message.decode(errors='replace')}", RuntimeWarning, stacklevel=2)
 
 
-lib.weavepy_on_warning(address_of(_warn))
+bridge.connect_interpreter(threading.main_thread().ident or 0, _warn, _profile_name)
 lib.weave_private_process_threads()  # reads the environment, and warns of it, at import

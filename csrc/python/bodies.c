@@ -1,0 +1,240 @@
+/* Calling each kind of body on a chunk of cells. */
+#include "python/loop.h"
+
+#define STACK_ARGUMENTS 16
+
+/* Returns function(*leading, *rest). */
+static PyObject *call_with(PyObject *function, PyObject *const *leading, int count,
+                           PyObject *rest) {
+    Py_ssize_t total = count + PyTuple_GET_SIZE(rest);
+    PyObject *stack[STACK_ARGUMENTS] = {0};
+    PyObject **all = total <= STACK_ARGUMENTS ? stack : PyMem_New(PyObject *, (size_t)total);
+    if (!all)
+        return PyErr_NoMemory();
+    for (Py_ssize_t i = 0; i < total; i++)
+        all[i] = i < count ? leading[i] : PyTuple_GET_ITEM(rest, i - count);
+    PyObject *result = PyObject_Vectorcall(function, all, (size_t)total, NULL);
+    if (all != stack)
+        PyMem_Free(all);
+    return result;
+}
+
+/* ---- Python callables ---- */
+
+/* Calls the body on one piece. `state` is NULL unless the loop is staged. */
+static bool call_on_piece(loop *self, const piece *part, PyObject *state) {
+    PyObject *leading[MOST_BOUNDS + 1], *result = NULL;
+    int count = space_box_bounds(&self->space, part, leading);
+    leading[count] = state;
+    if (leading[0] && leading[1] && leading[count - 1])
+        result = call_with(self->body, leading, count + (state != NULL), self->arguments);
+    for (int i = 0; i < count; i++)
+        Py_XDECREF(leading[i]);
+    if (result && self->sink) {
+        Py_SETREF(result, PyObject_CallFunction(self->sink, "LO", (long long)part->cell, result));
+    } else if (result && (PyGen_Check(result) || PyCoro_CheckExact(result) ||
+                          PyAsyncGen_CheckExact(result))) {
+        PyErr_Format(PyExc_TypeError, "the body returned a %s, which nothing would run",
+                     Py_TYPE(result)->tp_name);
+        Py_CLEAR(result);
+    }
+    Py_XDECREF(result);
+    return result != NULL;
+}
+
+static bool has_failed(loop *self) {
+    return atomic_load_explicit(&self->error, memory_order_relaxed) ||
+           atomic_load_explicit(&self->interrupt, memory_order_relaxed);
+}
+
+/* With the GIL held. */
+static int call_on_cells(loop *self, int64_t first, int64_t end, PyObject *context,
+                         PyObject *state) {
+    if (!context || PyContext_Enter(context) < 0)
+        return loop_keep_error(self);
+    int status = 0;
+    for (piece part; first < end && status == 0;) {
+        first = space_piece(&self->space, first, end, &part);
+        if (has_failed(self))
+            status = LOOP_FAILED;
+        else if (call_on_piece(self, &part, state))
+            loop_count(self, part.elements);
+        else
+            status = loop_keep_error(self);
+    }
+    return PyContext_Exit(context) < 0 ? loop_keep_error(self) : status;
+}
+
+int run_python_chunk(int64_t first, int64_t end, void *pointer) {
+    loop *self = pointer;
+    PyGILState_STATE gil;
+    if (!enter_python(&gil))
+        return WEAVE_CANCELLED;
+    /* A context can be current in only one thread. */
+    PyObject *context = PyContext_Copy(self->context);
+    int status = call_on_cells(self, first, end, context, NULL);
+    Py_XDECREF(context);
+    PyGILState_Release(gil);
+    return status;
+}
+
+/* ---- numba functions ---- */
+
+PyObject *call_driver(PyObject *driver, receiver *to, int64_t leaves, PyObject *arguments) {
+    PyObject *leading[] = {PyLong_FromVoidPtr(to), PyLong_FromLongLong(leaves)};
+    PyObject *result = leading[0] && leading[1] ? call_with(driver, leading, 2, arguments) : NULL;
+    Py_XDECREF(leading[0]);
+    Py_XDECREF(leading[1]);
+    return result;
+}
+
+static int call_compiled(loop *self, const compiled_body *body, int64_t first, int64_t end) {
+    if (!adopt_thread()) /* an exception needs a state to wait in */
+        return WEAVE_CANCELLED;
+    for (piece part; first < end; loop_count(self, part.elements)) {
+        first = space_piece(&self->space, first, end, &part);
+        part.cell -= self->job.start;
+        if (WEAVE_UNLIKELY(body->call(&part, body->frame) != 0)) {
+            PyGILState_STATE gil = PyGILState_Ensure();
+            loop_keep_error(self);
+            PyGILState_Release(gil);
+            return LOOP_FAILED;
+        }
+    }
+    return 0;
+}
+
+int run_compiled_chunk(int64_t first, int64_t end, void *context) {
+    loop *self = context;
+    return call_compiled(self, &self->compiled, first, end);
+}
+
+/* ---- C function pointers ---- */
+
+int run_pointer_chunk(int64_t first, int64_t end, void *context) {
+    loop *self = context;
+    int status = self->pointer(first, end, self->pointer_context), none = 0;
+    if (WEAVE_LIKELY(status == 0)) {
+        loop_count(self, end - first);
+        return 0;
+    }
+    atomic_compare_exchange_strong_explicit(&self->pointer_status, &none, status,
+                                            memory_order_relaxed, memory_order_relaxed);
+    return LOOP_FAILED;
+}
+
+/* ---- Stages ---- */
+
+/* One thread's part in a staged loop. */
+typedef struct visitor {
+    receiver receiver; /* first, so that it leads back to the visitor */
+    PyObject *context, *state;
+    PyObject *arguments;    /* of a numba body: what its frame points into */
+    compiled_body compiled; /* its frame is NULL until the first chunk */
+} visitor;
+
+static int keep_frame(receiver *to, const compiled_body *body) {
+    visitor *self = (visitor *)to;
+    void *frame = malloc(body->frame_bytes + 1);
+    if (!frame) {
+        body->release(body->frame);
+        return LOOP_FAILED;
+    }
+    self->compiled = *body;
+    self->compiled.frame = memcpy(frame, body->frame, body->frame_bytes);
+    return 0;
+}
+
+static int bind_state(loop *self, visitor *own) {
+    PyGILState_STATE gil;
+    if (!enter_python(&gil))
+        return WEAVE_CANCELLED;
+    PyObject *state = PyTuple_Pack(1, own->state), *result = NULL;
+    if (state && (own->arguments = PySequence_Concat(state, self->arguments)))
+        result = call_driver(self->body, &own->receiver, 0, own->arguments);
+    if (result && !own->compiled.frame)
+        PyErr_NoMemory();
+    int status = PyErr_Occurred() ? loop_keep_error(self) : 0;
+    Py_XDECREF(state);
+    Py_XDECREF(result);
+    PyGILState_Release(gil);
+    return status;
+}
+
+/* Calls a stage in the visitor's context, with the state if there is one yet. */
+static PyObject *call_stage(loop *self, visitor *own, PyObject *stage) {
+    if (!own->context || PyContext_Enter(own->context) < 0)
+        return NULL;
+    PyObject *result = call_with(stage, &own->state, own->state != NULL, self->arguments);
+    if (PyContext_Exit(own->context) < 0)
+        Py_CLEAR(result);
+    return result;
+}
+
+static void free_visitor(visitor *own) {
+    if (own->compiled.frame) {
+        own->compiled.release(own->compiled.frame);
+        free(own->compiled.frame);
+    }
+    Py_XDECREF(own->arguments);
+    Py_XDECREF(own->state);
+    Py_XDECREF(own->context);
+    free(own);
+}
+
+static int run_before(void **state, void *context) {
+    loop *self = context;
+    visitor *own = *state = calloc(1, sizeof *own);
+    PyGILState_STATE gil;
+    if (!own)
+        return WEAVE_NO_MEMORY;
+    if (!enter_python(&gil)) {
+        free(own);
+        return WEAVE_CANCELLED;
+    }
+    own->receiver.receive = keep_frame;
+    own->context = PyContext_Copy(self->context);
+    own->state = call_stage(self, own, self->before);
+    int status = own->state ? 0 : loop_keep_error(self);
+    if (status != 0)
+        free_visitor(own);
+    PyGILState_Release(gil);
+    return status;
+}
+
+static int run_staged_chunk(int64_t first, int64_t end, void *state, void *context) {
+    loop *self = context;
+    visitor *own = state;
+    if (self->body_is_driver) {
+        int status = own->compiled.frame ? 0 : bind_state(self, own);
+        return status ? status : call_compiled(self, &own->compiled, first, end);
+    }
+    PyGILState_STATE gil;
+    if (!enter_python(&gil))
+        return WEAVE_CANCELLED;
+    int status = call_on_cells(self, first, end, own->context, own->state);
+    PyGILState_Release(gil);
+    return status;
+}
+
+static int run_after(void *state, void *context) {
+    loop *self = context;
+    if (pthread_mutex_trylock(&self->after_lock) != 0) {
+        weave_private_block_begin();
+        pthread_mutex_lock(&self->after_lock);
+        weave_private_block_end();
+    }
+    PyGILState_STATE gil;
+    int status = WEAVE_CANCELLED;
+    if (enter_python(&gil)) {
+        PyObject *result = call_stage(self, state, self->after);
+        status = result ? 0 : loop_keep_error(self);
+        Py_XDECREF(result);
+        free_visitor(state);
+        PyGILState_Release(gil);
+    }
+    pthread_mutex_unlock(&self->after_lock);
+    return status;
+}
+
+const weave_stages python_stages = {run_before, run_staged_chunk, run_after};

@@ -1,0 +1,39 @@
+/* weavepy.runtime._bridge: the part of the binding that calls Python from the pool.
+ *
+ * It uses Python's C API where the rest uses cffi, for two reasons. A KeyboardInterrupt can arrive
+ * before a cffi callback has entered its `try`, and would be lost. And every cffi call gives up the
+ * GIL, which would cost a thread switch for each task. */
+#ifndef WEAVEPY_BRIDGE_H
+#define WEAVEPY_BRIDGE_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "scheduler/private.h"
+
+#if PY_VERSION_HEX < 0x030d0000
+#define Py_IsFinalizing _Py_IsFinalizing
+#endif
+
+#define FAST_FUNCTION(name) {#name, (PyCFunction)(void (*)(void))name, METH_FASTCALL, NULL}
+
+/* The functions that each file adds to the module. _bridge.pyi describes them. */
+extern PyMethodDef interpreter_functions[], loop_functions[], task_functions[];
+
+/* Gives this thread a Python thread state for the rest of its life, without taking the GIL. Fails
+ * on a worker once the interpreter is shutting down. */
+bool adopt_thread(void);
+/* Takes the GIL, or fails as adopt_thread does. */
+bool enter_python(PyGILState_STATE *gil);
+/* Only the main thread runs Python's signal handlers. */
+bool on_main_thread(void);
+
+/* Takes over the exception that is being raised, with its traceback. */
+PyObject *fetch_error(void);
+/* Raises `error`, and takes over the reference. Returns NULL. */
+PyObject *restore_error(PyObject *error);
+
+/* What a profile calls `function`, or NULL. The caller releases `*owner`, which holds the text. */
+const char *profile_name(PyObject *function, PyObject **owner);
+
+#endif

@@ -1,0 +1,106 @@
+/* What weavepy/runtime/tasks.py needs from the pool: a worker, and a task's surroundings. */
+#include "python/bridge.h"
+
+#include <pthread.h>
+
+static PyObject *serve_function;
+/* Whether a request for a worker is in the pool, and not yet taken. */
+static _Atomic bool requested;
+
+static int python_tasks(void *unused) {
+    (void)unused;
+    PyGILState_STATE gil;
+    if (!enter_python(&gil))
+        return 0;
+    /* Pairs with the exchange in request_worker: who finds the flag set has queued a task that
+     * this worker will see. */
+    atomic_exchange_explicit(&requested, false, memory_order_acq_rel);
+    PyObject *result = PyObject_CallNoArgs(serve_function);
+    if (!result)
+        PyErr_WriteUnraisable(serve_function);
+    Py_XDECREF(result);
+    PyGILState_Release(gil);
+    return 0;
+}
+
+static PyObject *request_worker(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored)) {
+    /* Pairs with the exchange in python_tasks. */
+    if (atomic_exchange_explicit(&requested, true, memory_order_acq_rel))
+        Py_RETURN_NONE;
+    weave_task *task = weave_spawn(python_tasks, NULL);
+    if (!task) {
+        atomic_store_explicit(&requested, false, memory_order_relaxed);
+        return PyErr_NoMemory();
+    }
+    weave_release(task);
+    Py_RETURN_NONE;
+}
+
+static void after_fork_in_child(void) {
+    atomic_store_explicit(&requested, false, memory_order_relaxed);
+}
+
+static PyObject *connect_tasks(PyObject *Py_UNUSED(module), PyObject *serve) {
+    serve_function = Py_NewRef(serve);
+    pthread_atfork(NULL, NULL, after_fork_in_child);
+    Py_RETURN_NONE;
+}
+
+/* ---- Surroundings: the thread cap, and below it the floating-point mode ---- */
+
+static uint64_t swap_surroundings(uint64_t wanted) {
+    uint32_t mode = weave_float_mode();
+    if (mode != (uint32_t)wanted)
+        weave_set_float_mode((uint32_t)wanted);
+    int cap = weave_set_thread_cap((int)(wanted >> 32));
+    return (uint64_t)(cap > 0 ? cap : 0) << 32 | mode;
+}
+
+static PyObject *surroundings(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored)) {
+    uint64_t own = swap_surroundings(weave_float_mode());
+    swap_surroundings(own);
+    return PyLong_FromUnsignedLongLong(own);
+}
+
+static PyObject *path(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored)) {
+    return PyLong_FromLongLong(weave_profiling() ? weave_private_path() : 0);
+}
+
+static PyObject *call_task(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *function, *positional, *context, *name = NULL;
+    unsigned long long wanted;
+    long long path_ns;
+    if (!PyArg_ParseTuple(arguments, "OO!OKL", &function, &PyTuple_Type, &positional, &context,
+                          &wanted, &path_ns) ||
+        PyContext_Enter(context) < 0)
+        return NULL;
+    uint64_t own = swap_surroundings(wanted);
+    weave_span span = {0};
+    int64_t own_path_ns = 0;
+    if (weave_profiling()) {
+        own_path_ns = weave_private_swap_path(path_ns);
+        weave_span_begin(&span, WEAVE_SPAN_TASK, profile_name(function, &name), NULL);
+    }
+    PyObject *result = PyObject_Call(function, positional, NULL);
+    bool failed = !result;
+    if (failed)
+        result = fetch_error();
+    if (span.session) {
+        weave_span_end(&span);
+        path_ns = weave_private_swap_path(own_path_ns);
+    }
+    Py_XDECREF(name);
+    swap_surroundings(own);
+    if (PyContext_Exit(context) < 0)
+        Py_CLEAR(result);
+    return result ? Py_BuildValue("ONL", failed ? Py_True : Py_False, result, path_ns) : NULL;
+}
+
+PyMethodDef task_functions[] = {
+    {"connect_tasks", connect_tasks, METH_O, NULL},
+    {"request_worker", request_worker, METH_NOARGS, NULL},
+    {"surroundings", surroundings, METH_NOARGS, NULL},
+    {"path", path, METH_NOARGS, NULL},
+    {"call_task", call_task, METH_VARARGS, NULL},
+    {0},
+};

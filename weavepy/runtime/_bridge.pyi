@@ -1,0 +1,84 @@
+from collections.abc import Callable
+from contextvars import Context
+from typing import Any, TypeAlias
+
+_Function: TypeAlias = Callable[..., Any]
+_Report: TypeAlias = Callable[[int], object] | None
+_Arguments: TypeAlias = tuple[Any, ...]
+
+def connect_interpreter(
+    main_thread: int, warn: Callable[[bytes], None], name: Callable[[object], bytes | None], /
+) -> None: ...
+def is_worker() -> bool: ...
+
+# Loops. `label` is the user's own function, which names the loop and keeps its timings.
+
+def measure(space: object, grain: object, /) -> tuple[int, int]:
+    """How many indices the space has, and how many leaves a reduction over it has."""
+
+def run_python(
+    space: object,
+    grain: object,
+    report: _Report,
+    label: object,
+    body: _Function,
+    args: _Arguments,
+    sink: Callable[[int, Any], None] = ...,
+    /,
+) -> None:
+    """With a sink, calls sink(leaf, body(...)) for each leaf."""
+
+def run_driver(
+    space: object,
+    grain: object,
+    report: _Report,
+    label: object,
+    driver: _Function,
+    args: _Arguments,
+    first_leaf: int = ...,
+    end_leaf: int = ...,
+    /,
+) -> Any:
+    """Runs a numba body, on the given leaves if any, and returns what its driver does."""
+
+def run_pointer(
+    space: object,
+    grain: object,
+    report: _Report,
+    label: object,
+    address: int,
+    args: _Arguments,
+    context: object,
+    /,
+) -> None:
+    """`context` is an address or a buffer."""
+
+def run_staged(
+    space: object,
+    grain: object,
+    report: _Report,
+    label: object,
+    body: _Function,
+    args: _Arguments,
+    before: _Function,
+    after: _Function,
+    body_is_driver: bool,
+    /,
+) -> None: ...
+
+# Tasks.
+
+def connect_tasks(serve: Callable[[], None], /) -> None: ...
+def request_worker() -> None:
+    """Has a worker call `serve`, unless one is on its way already."""
+
+def surroundings() -> int:
+    """This thread's cap and floating-point mode."""
+
+def path() -> int:
+    """The longest chain of work that leads here, or 0 if no profile is being recorded."""
+
+def call_task(
+    function: _Function, args: _Arguments, context: Context, surroundings: int, path: int, /
+) -> tuple[bool, Any, int]:
+    """Returns whether it raised, its result or exception, and the chain of work to its end."""

@@ -1,0 +1,166 @@
+"""parallel_for, parallel_reduce and parallel_for_staged: each picks the path for its kind of body.
+
+csrc/python reads the space and the grain, and runs the loop.
+"""
+
+import importlib
+import sys
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, Final, SupportsIndex
+
+from weavepy.runtime import pointers
+from weavepy.runtime.native import bridge, name_of, unwrapped
+from weavepy.runtime.progress import Report, progress_bar
+from weavepy.runtime.tree import Combine, Tree, fold
+
+Space = SupportsIndex | range | tuple[SupportsIndex, ...]
+Grain = SupportsIndex | tuple[SupportsIndex, ...] | None
+Function = Callable[..., Any]
+Arguments = tuple[Any, ...]
+
+# A numba body's partials are kept for this many leaves at a time. As a power of two, it is a whole
+# subtree.
+_ROUND_LEAVES: Final = 4096
+# Where a numba function keeps its drivers. weavepy.interop.numba_bodies fills it.
+_DRIVERS: Final = "_weavepy_drivers"
+
+
+def parallel_for(
+    space: Space, body: Any, *args: Any, grain: Grain = None, progress: bool = False
+) -> None:
+    """Calls `body` on disjoint chunks that cover `space`, on the pool's threads.
+
+    - an int: `body(start, stop, *args)`
+    - a range: `body(start, stop, step, *args)`
+    - a shape: `body(starts, stops, *args)`, with two tuples
+
+    `body` is a Python callable, a `numba.njit` function or a C function pointer. `grain` fixes the
+    size of a chunk: a number of indices or, for a shape, a tile's extents. The first exception
+    stops the loop, and is raised here once no chunk is running.
+    """
+    if progress:
+        with progress_bar(bridge.measure(space, grain)[0], name_of(body)) as report:
+            _run(space, body, args, grain, report)
+    else:
+        _run(space, body, args, grain, None)
+
+
+def _run(space: Space, body: Any, args: Arguments, grain: Grain, report: Report | None) -> None:
+    if type(body) is FunctionType:
+        bridge.run_python(space, grain, report, body, body, args)
+    elif driver := _numba_driver(body, space, None):
+        bridge.run_driver(space, grain, report, body, driver, args)
+    elif address := pointers.address_of(body):
+        label = body if hasattr(body, "__name__") else None
+        bridge.run_pointer(space, grain, report, label, address, (), pointers.context_of(args))
+    else:
+        bridge.run_python(space, grain, report, unwrapped(body), _python_body(body), args)
+
+
+def parallel_reduce(
+    space: Space,
+    body: Function,
+    combine: Combine,
+    *args: Any,
+    initial: Any = ...,
+    grain: Grain = None,
+    progress: bool = False,
+) -> Any:
+    """Calls `body` once for each leaf of `space`, as `parallel_for` would, and combines the
+    partials that it returns with `combine(left, right)`.
+
+    The leaves depend on `space` and `grain` alone, and combine in index order in a fixed tree, so
+    the result is the same at every thread count. `initial` enters once, leftmost. Without it, an
+    empty space raises ValueError.
+    """
+    _require_callable(combine, "combine")
+    indices, leaves = bridge.measure(space, grain)
+    if not leaves:
+        _python_body(body)
+        if initial is ...:
+            raise ValueError("cannot reduce an empty space without `initial`")
+        return initial
+    if progress:
+        with progress_bar(indices, name_of(body)) as report:
+            result = _reduce(space, body, combine, args, grain, leaves, report)
+    else:
+        result = _reduce(space, body, combine, args, grain, leaves, None)
+    return result if initial is ... else combine(initial, result)
+
+
+def _reduce(
+    space: Space,
+    body: Function,
+    combine: Combine,
+    args: Arguments,
+    grain: Grain,
+    leaves: int,
+    report: Report | None,
+) -> Any:
+    driver = _numba_driver(body, space, combine if _is_numba(combine) else "python")
+    if driver is None:
+        tree = Tree(leaves, combine)
+        bridge.run_python(space, grain, report, unwrapped(body), _python_body(body), args, tree.add)
+        return tree.root
+    rounds = range(0, leaves, _ROUND_LEAVES)
+    tree = Tree(len(rounds), combine)
+    for number, first in enumerate(rounds):
+        end = first + _ROUND_LEAVES
+        partials = bridge.run_driver(space, grain, report, body, driver, args, first, end)
+        tree.add(number, fold(partials, combine))
+    return tree.root
+
+
+def parallel_for_staged(
+    space: Space, before: Function, body: Function, after: Function, *args: Any, grain: Grain = None
+) -> None:
+    """A `parallel_for` with a state for each thread that takes part.
+
+    Such a thread calls `state = before(*args)`, then `body(start, stop, state, *args)` on its
+    chunks, and last `after(state, *args)`, even if the loop failed. One `after` runs at a time.
+    """
+    _require_callable(before, "before")
+    _require_callable(after, "after")
+    driver = _numba_driver(body, space, None)
+    runs = driver or _python_body(body)
+    bridge.run_staged(space, grain, None, unwrapped(body), runs, args, before, after, bool(driver))
+
+
+def _require_callable(value: object, role: str) -> None:
+    if not callable(value):
+        raise TypeError(f"{role} must be callable, not {type(value).__name__}")
+
+
+def _is_numba(function: Any) -> bool:
+    """Whether it is compiled in nopython mode. If numba is not loaded, nothing is."""
+    dispatcher = getattr(sys.modules.get("numba.core.registry"), "CPUDispatcher", ())
+    return isinstance(function, dispatcher) and not function.targetoptions.get("forceobj")
+
+
+def _numba_driver(body: Any, space: Space, combine: object) -> Function | None:
+    """What runs `body` natively, or None. `combine` is None unless the loop is a reduction."""
+    form = len(space) if isinstance(space, tuple) else "range" if type(space) is range else "int"
+    drivers = getattr(body, _DRIVERS, None)
+    # functools.wraps copies attributes, so the key names the body too.
+    if type(drivers) is dict and (driver := drivers.get((id(body), form, combine))):
+        return driver  # type: ignore[no-any-return]
+    if not _is_numba(body):
+        return None
+    driver = importlib.import_module("weavepy.interop.numba_bodies").driver(body, form, combine)
+    vars(body).setdefault(_DRIVERS, {})[id(body), form, combine] = driver
+    return driver  # type: ignore[no-any-return]
+
+
+def _python_body(body: Any) -> Function:
+    """What to call from Python for each chunk of a body that has no native path."""
+    if type(body) is FunctionType:
+        return body
+    if _is_numba(body):
+        from weavepy.interop.numba_bodies import without_gil
+
+        return without_gil(body)
+    if pointers.address_of(body):
+        raise TypeError("a C function can only be the body of parallel_for over an int")
+    _require_callable(body, "the body")
+    return body  # type: ignore[no-any-return]
