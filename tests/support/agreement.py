@@ -22,7 +22,7 @@ def define(source, names):
 def clone(value):
     """A copy with the same strides."""
     if not isinstance(value, np.ndarray) or value.size == 0:
-        return copy.deepcopy(value)
+        return copy.deepcopy(value) if isinstance(value, list | dict | np.ndarray) else value
     low, high = np.lib.array_utils.byte_bounds(value)
     offset = value.ctypes.data - low
     result = np.ndarray(value.shape, value.dtype, np.zeros(high - low, "u1"), offset, value.strides)
@@ -32,17 +32,21 @@ def clone(value):
 
 def assert_same(actual, expected, ulps=0):
     """Equal in kind, dtype and shape; floats within `ulps` of the largest finite element."""
+    if isinstance(expected, dict):
+        assert list(actual) == list(expected)
+        actual, expected = list(actual.values()), list(expected.values())
     if isinstance(expected, list | tuple):
         assert isinstance(actual, list | tuple) and len(actual) == len(expected)
         for pair in zip(actual, expected, strict=True):
             assert_same(*pair, ulps)
         return
-    assert type(actual) is type(expected)
+    assert type(actual) is type(expected), (actual, expected)
     if not isinstance(expected, np.ndarray | np.generic | float):
         assert actual == expected
         return
     actual, expected = np.asarray(actual), np.asarray(expected)
-    assert (actual.shape, actual.dtype.name) == (expected.shape, expected.dtype.name)
+    assert actual.shape == expected.shape, (actual.shape, expected.shape)
+    assert actual.dtype.name == expected.dtype.name, (actual.dtype, expected.dtype)
     if expected.dtype.kind != "f" or ulps == 0:
         np.testing.assert_array_equal(actual, expected)
         return
