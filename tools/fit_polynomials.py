@@ -24,6 +24,8 @@ OUTPUT = Path(__file__).parents[1] / "weavepy/compiler/ops/coefficients.py"
 PRECISION = {32: 24, 64: 53}
 ERF_STEP = {32: 1 / 8, 64: 25 / 64}
 ERF_LIMIT = {32: 3.93, 64: 6.0}
+ERFC_CENTRE = {32: 2.0, 64: 4.0}
+ERFC_LIMIT = {32: 10.1, 64: 27.3}
 
 
 def rounded(value: Any, bits: int, rounding: str = "n") -> float:
@@ -152,6 +154,17 @@ def erf_pieces(width: int, pieces: int, count: int) -> tuple[list[tuple[float, .
     return list(zip(*columns, strict=True)), worst
 
 
+def erfc_excess(width: int, count: int) -> tuple[tuple[float, ...], float]:
+    centre, limit = ERFC_CENTRE[width], ERFC_LIMIT[width]
+
+    def factor(q: Any) -> Any:
+        x = centre * (1 + q) / (1 - q)
+        return mp.erfc(x) * mp.exp(x * x) * (1 + 2 * x)
+
+    high = mp.mpf(limit - centre) / (limit + centre)
+    return fit(*series(factor, lambda q: 1, lambda q: 1), -1, high, count, PRECISION[width])
+
+
 def entry(name: str, comment: str, value: Any, type: str = "") -> str:
     text = pprint.pformat(value, width=96, compact=True).replace("\n", "\n    ")
     return f"# {comment}\n{name}{type and ': ' + type} = (\n    {text}\n)\n"
@@ -204,6 +217,14 @@ def main() -> None:
         entry("ERF_LIMIT", "erf rounds to 1 from here on.", ERF_LIMIT),
         entry("ERF_STEP", "The distance between the centres of ERF_PIECES", ERF_STEP),
         fitted("ERF_PIECES", "Row k multiplies (x - centre)**k", pieces, f"list[{row}]"),
+        entry("ERFC_LIMIT", "erfc rounds to 0 from here on.", ERFC_LIMIT),
+        entry("ERFC_CENTRE", "The c of ERFC_EXCESS", ERFC_CENTRE),
+        fitted(
+            "ERFC_EXCESS",
+            "(1 + 2x) e**(x * x) erfc x = 1 + P((x - c) / (x + c))",
+            {32: erfc_excess(32, 10), 64: erfc_excess(64, 23)},
+            row,
+        ),
     ]
     OUTPUT.write_text("\n".join(sections))
 

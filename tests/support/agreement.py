@@ -1,12 +1,15 @@
 """Compares a traced or fused function with the same function run by NumPy."""
 
 import copy
+import math
 import textwrap
 import warnings
 
 import numpy as np
 import pytest
+import scipy.special
 
+import weavepy as wp
 from weavepy.compiler.trace import TraceError
 
 
@@ -14,7 +17,7 @@ def define(source, names):
     """A function from statements separated by `; ` or lines. It returns the last one's value."""
     lines = textwrap.dedent(source).strip().replace("; ", "\n").splitlines()
     body = textwrap.indent("\n".join([*lines[:-1], f"return {lines[-1]}"]), "    ")
-    scope = {"np": np}
+    scope = {"np": np, "math": math, "special": scipy.special}
     exec(f"def function({', '.join(names)}):\n{body}", scope)
     return scope["function"]
 
@@ -30,15 +33,18 @@ def clone(value):
     return result
 
 
-def assert_same(actual, expected, ulps=0):
-    """Equal in kind, dtype and shape; floats within `ulps` of the largest finite element."""
+def assert_same(actual, expected, ulps=0, precision=None):
+    """Equal in kind, dtype and shape; floats within `ulps` of the largest finite element.
+
+    `precision` is the dtype that those are counted in, if it is not the result's own.
+    """
     if isinstance(expected, dict):
         assert list(actual) == list(expected)
         actual, expected = list(actual.values()), list(expected.values())
     if isinstance(expected, list | tuple):
         assert isinstance(actual, list | tuple) and len(actual) == len(expected)
         for pair in zip(actual, expected, strict=True):
-            assert_same(*pair, ulps)
+            assert_same(*pair, ulps, precision)
         return
     assert type(actual) is type(expected), (actual, expected)
     if not isinstance(expected, np.ndarray | np.generic | float):
@@ -51,11 +57,15 @@ def assert_same(actual, expected, ulps=0):
         np.testing.assert_array_equal(actual, expected)
         return
     scale = float(np.max(abs(expected), where=np.isfinite(expected), initial=1))
-    tolerance = ulps * float(np.finfo(expected.dtype).eps) * scale
+    tolerance = ulps * float(np.finfo(precision or expected.dtype).eps) * scale
     np.testing.assert_allclose(actual.astype(float), expected.astype(float), 0, tolerance)
 
 
-def assert_agrees(run, function, *args, ulps=0):
+def fused(function, *args):
+    return wp.fuse(function)(*args)
+
+
+def assert_agrees(run, function, *args, ulps=0, precision=None):
     """`run(function, *args)` gives NumPy's results and writes, or its kind of error."""
     ours, theirs = [clone(arg) for arg in args], [clone(arg) for arg in args]
     try:
@@ -67,6 +77,6 @@ def assert_agrees(run, function, *args, ulps=0):
             run(function, *ours)
         assert kind is TypeError or not isinstance(raised.value, TraceError)
         return error
-    assert_same(run(function, *ours), expected, ulps)
-    assert_same(ours, theirs, ulps)
+    assert_same(run(function, *ours), expected, ulps, precision)
+    assert_same(ours, theirs, ulps, precision)
     return None

@@ -4,7 +4,6 @@
 import re
 
 import numpy as np
-
 from support.agreement import define
 
 _rng = np.random.default_rng(0)
@@ -62,7 +61,7 @@ i**2, i**5, u**3, m**2, m**3, i**0, i**abs(i), i**2.0, q**2, 2**q, abs(a)**t, h*
 a * t, i * t, h + t, a * (1 - t), a / t**2, t * g, np.sqrt(t) * a, a * -t, t // 0.5, t % 0.5
 t + 1, t > 0, abs(t), 2**t, t**0.5, np.where(t > 1, a, b), (t > 0) + (t > 0), divmod(t, 2)
 a * g, i * g, u * q, g * 2, g + z, z * 2, z * a, -z, np.exp(z), z[()], z[...], z[None]
-a + [1, 2, 3, 4, 5], (1.5,) * a[0], np.add([g, t], 1), np.maximum(t, 0), a == None, a * True
+a + [1, 2, 3, 4, 5], (1.5,) * a[0], np.add([g, t], 1), np.maximum(t, 0), a == None, a != "x", a * True
 a += b; a *= 2; a -= v; a /= 3; a **= 2; i //= 2; i %= 3; i <<= 1; m |= a > 1; m ^= True; a
 x = g; x += 1; y = a.sum(); old = y; y *= 2; z += 1; x, g, y, old
 x = a[0, 0]; x += 1; y = a[0, 0, ...]; y += 1; x
@@ -125,6 +124,7 @@ np.flip(c), np.flip(c, 1), np.flipud(a), np.fliplr(a), np.rot90(a), np.rot90(c, 
 view = np.lib.stride_tricks.sliding_window_view; view(w, 7), view(a, (2, 3)), view(c, 2, -1).sum(-1)
 a.diagonal(), a.diagonal(2), np.diagonal(c, -1, 2, 0), np.linalg.diagonal(c), a.diagonal(9)
 np.split(a, 2), np.split(w, [3, 9, 50]), np.array_split(a, 3, 1), np.hsplit(s, 2), np.vsplit(a, [1])
+view = np.lib.stride_tricks.as_strided; view(w, (5, 3), (56, 8)), view(f, (3, 2), (8, 32)), view(v, (2, 5), (0, 8))
 np.dsplit(c, 5), np.hsplit(v, np.array([1, 2])), np.array_split(v, 7)
 np.shape(a), np.ndim(t), np.size(c, 1), a.size, a.nbytes, a.itemsize, f.strides, a[::2].T.strides
 np.isscalar(t), np.isscalar(g), np.isscalar(z), np.iterable(v), np.iscomplexobj(a), np.isrealobj(a)
@@ -154,7 +154,8 @@ np.zeros(3) + g, np.ones((2, 3), int) * q, np.full((2, 5), v), np.full(2, t), np
 np.zeros_like(a), np.ones_like(i, float), np.full_like(i, 2.7), np.zeros_like(a, shape=3), np.ones_like(t)
 x = np.empty((4, 5), 'f4'); x[:2] = a[:2]; x[2:] = 1; y = np.empty_like(f); y.fill(t); x, y
 np.array([g, t]), np.array([[g, 0], [1, g]], 'f4'), np.array([a, b]), np.array(v, ndmin=2), np.array(t)
-np.asarray(a) is a, np.asarray(i, float), np.asanyarray([q, 1]), np.array([1, 2]) * g, np.asarray(g)
+x = np.asarray(a); x is a
+np.asarray(i, float), np.asanyarray([q, 1]), np.array([1, 2]) * g, np.asarray(g)
 np.ascontiguousarray(f), np.asfortranarray(a).strides, np.copy(f).strides, f.copy().strides, g.copy()
 a.astype(int), i.astype('f2'), a.astype(bool), m.astype('u1'), np.astype(f, 'f4'), g.astype(int)
 a.astype('f4', copy=False) is a, f.astype('f4').strides, a.view('i4'), m.view('u1'), g.view('u4')
@@ -209,14 +210,14 @@ np.unravel_index(c.argmax(), c.shape), np.unravel_index(k, (2, 3), 'F'), np.rave
 
 MASKS = _lines("""
 a[m] = 0; b[b < 0] = t; f[r] = v; c[:, m] = 1; i[i > 2] = 2.5; z[z < 0] = 3; c[0, r, 1:] = 2; a
-a[m] = np.log(abs(b[m])); f[f > 0] = f[f > 0] ** 2 + a[f > 0]; i[m] += 1; b[~m] *= b[~m]; a
+a[m] = np.log(abs(b[m])); f[f > 0] = f[f > 0] ** 2 + i[f > 0]; i[m] += 1; b[~m] *= b[~m]; a
 a[r] = b[r] * v; f[:, v > 0] = a[:, v > 0] - k[:, None]; c[1, :, v > 0] = b.T[v > 0]; c[:, m] += 1; a
 x = a[m]; x += 1; x[x > 1] = 0; np.exp(x, out=x); b[m] = x; y = f[r]; y[:, 0] = 1; f[r] = y; b
 a[r] = b[:3]; f[:, v > -9] = b; k[r] = [7, 8, 9]; s[np.eye(4, dtype=bool)] = k; a
 a[m].sum(), a[m].mean(), a[m].std(), a[m].min(), f[m].max(), u[m].prod(), i[m].var(ddof=1), (a[m] > 0).all()
 a[r].mean(0), a[r].max(), a[r].sum(0, keepdims=True), c[:, m].min(1), a[r].sum(1).max(), c[:, m].sum(keepdims=True)
 a[a > 9].sum(), a[a > 9].mean(), a[a > 9].max(initial=0), np.ptp(a[m]), np.count_nonzero(i[m]), np.add.reduce(a[m])
-a[m].size + q, a[r].shape[0] + q, a[r].shape[1], a[r].ndim, np.size(a[r]) + q, np.ndim(a[m]), np.shape(a[r])[1]
+a[m].size, a[r].shape, a[m].sum() / a[m].size, len(a[r]), a[r].ndim, np.size(a[r]), np.take(v, np.where(m)[1]).sum(), np.ndim(a[m]), np.shape(a[r])[1]
 np.nanmax(n[n != 1]), np.nanmean(n[n != 0]), n[np.isfinite(n)].mean(), np.nanmin(n[n != n])
 a[m].argmax(), f[m].argmin(), a[r].argmax(), a[r].argmin(1).sum(), a[m].cumsum().max(), a[r].ravel().cumprod().sum()
 (a[m] - a[m].mean()).max(), (a[m] * np.log(abs(b[m]))).sum(), np.where(a[m] > 0, b[m], 0).sum(), a[m].clip(0, 1).sum()
@@ -237,7 +238,7 @@ np.clip(a, -1, 1, out=a), np.clip(t, 0, 0.5), np.clip(2, a, 3), h.clip(max=g)
 a.round(), np.round(f, 2), np.around(a * 99, -1), i.round(), np.round(u, -1), round(g, 1), np.fix(a)
 np.nan_to_num(n), np.nan_to_num(n, nan=t, posinf=9, neginf=-9), np.nan_to_num(i), np.nan_to_num(n, False)
 np.isclose(a, b, 1), np.isclose(n, n), np.isclose(n, n, equal_nan=True), np.isclose(i, 1), np.isclose(t, 0.75)
-np.allclose(a, a + 1e-9) & r, np.array_equal(a, b) & r, np.array_equal(n, n, True) & r, np.array_equal(a, v)
+np.allclose(a, a + 1e-9), np.array_equal(a, b), np.array_equal(n, n, True) & r, np.array_equal(a, v)
 np.isposinf(n), np.isneginf(n), np.real(a), a.imag, a.conj(), np.isreal(a), np.iscomplex(a), np.sinc(i / 2), np.sinc(a)
 np.polyval([1, -2, 3], a), np.polyval(v, t), np.isin(i, [1, 2]), np.isin(j, k, invert=True), np.vander(v, 3)
 np.diff(a), np.diff(u, 2, 0), np.diff(m), np.diff(v, prepend=0, append=v[:2]), np.ediff1d(a, to_begin=g)
@@ -249,6 +250,37 @@ np.trapezoid(w), np.trapezoid(w, up), np.trapezoid(a, dx=t, axis=0), np.trapezoi
 np.outer(a, v), np.linalg.outer(j, k), np.kron(a, s), np.kron(v, i), np.trace(s), c.trace(1, 1, 2), np.linalg.trace(c)
 np.cross(p, p[::-1]), np.cross(p[0], [0, 0, 1]), np.cross(p.T, p.T**2, axis=0), np.linalg.cross(p, p[1])
 np.unwrap(w * 3), np.unwrap(c * 9, axis=1, period=4), np.apply_along_axis(lambda x: x[:2] * x.sum(), 1, c)
+""")
+
+PYTHON = _lines("""
+float(a.sum()), int(a.max() * 9), bool(m.any()), a[0, 0].item(), i.item(3), i.item(1, 2), m.item((0, 0)), z.item()
+float(t), int(t * 4), bool(t), float(g), int(q), float(z), int(u[0, 0]) * 300, v.tolist(), i[:2, :2].tolist()
+x = int(i.sum()); x + 1, x * x, x // 4, x % -4, x / 3, -x, abs(x), x**2, x**-1, 2.0**x, x & 6, ~x, divmod(x, 5), x < 0.5
+x = int(m.sum()); a * x, u + x, i // x, u < x * 99, np.where(m, u, x), v[x % 5], np.full(2, x), a**x, np.clip(u, 0, x)
+x = bool(m.any()); y = float(a.max()) < 0; x & y, x ^ y, x + y, x * 2.5, x == y, a * x, isinstance(x, bool)
+x = float(a.max()); h * x, abs(a) ** x, x**2, 1 / x, i + x, np.array([x, 1]), isinstance(x, float), type(x)(2)
+round(a.sum()), round(float(f.sum())), round(float(f.sum()), 3), round(int(u.sum()), -2), round(t, 1), round(f.sum(), 2)
+max(a.sum(), a.max()), min(float(a.max()), 1.0), min(t, 0.5), max(t, 0), max(x.sum() for x in a), min([i.max(), i.min()])
+a / max(a.std(), 1e-8), max(int(m.sum()), 1), min(u.max(), 300) == u.max(), max(a.shape)
+max(v), min(i[0]), max(n[0]), min(n[0, 1:]), max(n[0, 1], 0), max(g, n[0, 1]), min(a[m]), max(n[n != 1])
+sum(w), sum(u.ravel()), sum(m.ravel()), sum(w.reshape(20, 2), 1), sum(a[m]), sum(a[r]), sum([[1], [2]], [])
+any(v > 9), all(r), any(x.sum() > 0 for x in a), all([True, m.any()]), any([m.all(), 1]), all(a[m] > 0), any([])
+x = abs(f).sum(); math.sqrt(x), math.log(x), math.log(x, 3), math.exp(-x), math.atan2(x, t), math.pow(x, 0.3), math.erf(t)
+math.floor(a.sum()), math.ceil(f.sum()), math.trunc(f.min()), math.isnan(n.sum()), math.isfinite(g), math.floor(t)
+a * math.sqrt(t), math.cos(t), math.hypot(t, 2), math.log10(q), math.gamma(t), math.sqrt(n[0, 1]), math.prod(v), math.pi
+a.astype(float).dtype == float, np.zeros(2, int) + q, isinstance(t, int | float), list(map(float, [1, 2])), int('7')
+""")
+
+SCIPY = _lines("""
+special.erf(a), special.erfc(f), special.expit(a), special.erf(i), special.expit(t), special.ndtr(a), special.ndtr(n)
+special.expm1(a), special.log1p(abs(f)), special.cbrt(a), special.exp2(f), special.log_expit(n), special.log_expit(f * 99)
+special.logit(special.expit(a)), special.logit(n), special.entr(f), special.entr(n), special.softplus(a)
+special.xlogy(n, n[::-1]), special.xlogy(i, abs(f)), special.xlog1py(n, n[::-1]), special.xlogy(0, n), special.xlogy(a[m], 2).sum()
+special.rel_entr(abs(a), abs(b)), special.rel_entr(n.ravel()[:, None], n.ravel()), special.rel_entr(f, v)
+special.softmax(a), special.softmax(c, 1), special.softmax(i, axis=0), special.log_softmax(a, -1), special.log_softmax(n, 0)
+special.logsumexp(a), special.logsumexp(c, (0, 2), keepdims=True), special.logsumexp(n, 0), special.logsumexp(i, 1), special.logsumexp(t)
+special.logsumexp(f, 1, abs(v)), special.logsumexp(f, 0, b=f, return_sign=True), special.logsumexp([g, g]), special.logsumexp(e, 0)
+np.polynomial.polynomial.polyval(a, [1, 2, 3]), np.polynomial.polynomial.polyval(v, p), np.polynomial.polynomial.polyval(t, v)
 """)
 
 # NumPy raises for each of these, and so must we.
@@ -318,10 +350,22 @@ np.digitize(a, w)
 np.unravel_index(j, (2, 2))
 len(z)
 list(g)
+float(v)
+a.item()
+int(n[0, 1])
+int(n[0, 2])
+1 / int((a > 9).sum())
+u + int(u.sum())
+math.sqrt(a.min())
+math.log(t - 0.75)
+math.exp(abs(a).sum() * 99)
+math.pow(t - 0.75, -1)
+math.sin(n[0, 2])
+max(a[a > 9])
 """)
 
 if hasattr(np, "unstack"):
     SHAPES.append("np.unstack(c, axis=1), np.reshape(a, -1, copy=True)")
     REDUCTIONS.append("np.cumulative_sum(a, axis=1, include_initial=True), np.cumulative_prod(j)")
 
-CASES = [*OPERATORS, *REDUCTIONS, *SHAPES, *CREATION, *INDEXING, *MASKS, *NUMERICS]
+CASES = [*OPERATORS, *REDUCTIONS, *SHAPES, *CREATION, *INDEXING, *MASKS, *NUMERICS, *PYTHON, *SCIPY]

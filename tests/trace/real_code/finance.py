@@ -123,7 +123,7 @@ def income_tax(income):
     return np.round(tax, 2)
 
 
-@case("unit[n]", "bool[n]")
+@case("unit[n]", "bool[n]", precision="f4")
 def score_card(probability, defaulted):
     points = 600 - 20 / np.log(2) * special.logit(probability)
     return points[defaulted].mean(), len(points[~defaulted]), points[defaulted].size / len(points)

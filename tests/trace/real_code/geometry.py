@@ -15,7 +15,7 @@ class Hit(NamedTuple):
     distance: np.ndarray
 
 
-@case("f4[n]", "f4[n]", 48.85, 2.35)
+@case("f4[n]", "f4[n]", 48.85, 2.35, precision="f4")
 def haversine(lat, lon, lat0, lon0):
     lat, lon, lat0, lon0 = map(radians, (lat, lon, lat0, lon0))
     a = sin((lat - lat0) / 2) ** 2 + cos(lat) * cos(lat0) * sin((lon - lon0) / 2) ** 2
@@ -147,7 +147,7 @@ def arc_length(curve):
     return travelled / travelled[-1]
 
 
-@case("f8[4, 2]", "unit[n]")
+@case("f8[4, 2]", "unit[n]", precision="f4")
 def bezier(control, t):
     import math
 

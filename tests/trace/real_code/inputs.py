@@ -6,6 +6,7 @@ import re
 import numpy as np
 
 RECIPES = {}
+PRECISIONS = {}
 
 _KINDS = {
     "f4": lambda rng, shape: rng.standard_normal(shape, np.float32),
@@ -21,16 +22,18 @@ _KINDS = {
 }
 
 
-def case(*recipes):
+def case(*recipes, precision=None):
     """Registers a function with a recipe for each argument.
 
     "kind[shape]" makes an array, and "<k[shape]" one of integers below k. In both, `n` stands for
     about the size of the problem, `r` for n / 16, `m` for its square root and `c` for its cube
-    root. Other values are passed as they are.
+    root. Other values are passed as they are. `precision` is the narrowest float type in the
+    function, if its results are wider.
     """
 
     def register(function):
         RECIPES[function] = recipes
+        PRECISIONS[function] = precision
         return function
 
     return register

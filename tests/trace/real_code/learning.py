@@ -22,7 +22,7 @@ def softmax(x, axis=-1):
     return e
 
 
-@case("f4[r, 16]", "<16[r]")
+@case("f4[r, 16]", "<16[r]", precision="f4")
 def cross_entropy_and_gradient(scores, labels):
     count = scores.shape[0]
     p = softmax(scores)

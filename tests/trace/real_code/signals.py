@@ -41,7 +41,7 @@ def decibels(power, top):
     return np.maximum(level, level.max() - top)
 
 
-@case("i2[n, 2]")
+@case("i2[n, 2]", precision="f4")
 def mu_law(pcm):
     x = pcm.mean(axis=1, dtype=np.float32) / np.iinfo(pcm.dtype).max
     return np.sign(x) * np.log1p(255 * np.abs(x)) / np.log1p(255)

@@ -54,7 +54,7 @@ class Globals(dict[str, Any]):
             source = script.item(script.constant(self.real), name)
             self._bound[name] = self._binder.bind(value, Place(source, name, Role.CAPTURED))
         if self._bound[name] is ABSENT:
-            raise KeyError(name)
+            return library.builtin_at_point_of_use(name, frame)
         return library.at_point_of_use(self._bound[name], frame)
 
     def assignments(self) -> Iterator[tuple[str, Any]]:

@@ -75,6 +75,15 @@ class ScalarType(NumpyCallable):
     __ror__ = __or__
 
 
+class PythonCallable(StandIn):
+    """A built-in function, or one of `math`."""
+
+    __slots__ = ()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return trace.call_python(self._real, *args, **kwargs)
+
+
 class Grid(StandIn):
     """np.mgrid and np.ogrid."""
 
@@ -111,7 +120,7 @@ def unwrap(value: Any) -> Any:
 
 
 def is_numpy_callable(value: Any) -> bool:
-    if isinstance(value, np.ufunc | _ARRAY_FUNCTION):
+    if isinstance(value, np.ufunc | _ARRAY_FUNCTION) or trace.is_from_scipy(value):
         return True
     if isinstance(value, type) or not callable(value):
         return False
@@ -132,7 +141,11 @@ def stand_in(value: Any) -> Any:
     if kinds.impurity(value) is not None:
         return Refused(value)
     if isinstance(value, type):
+        if value is np.broadcast:
+            return NumpyCallable(value)
         return ScalarType(value) if value in _CONCRETE_SCALAR_TYPES else value
+    if trace.is_python_function(value):
+        return PythonCallable(value)
     if is_numpy_callable(value):
         return NumpyCallable(value)
     if isinstance(value, types.FunctionType) and kinds.module_of(value).startswith("weavepy.nn"):
@@ -149,9 +162,20 @@ def _index_trick(value: Any) -> Any:
     return Grid(value) if value is np.mgrid or value is np.ogrid else value
 
 
+def builtin_at_point_of_use(name: str, frame: types.FrameType) -> Any:
+    """`float` and its kin get a stand-in only to be called: they also serve as types and dtypes."""
+    value = vars(builtins).get(name)
+    opcode, flags = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
+    is_called = dis.opname[opcode] == "LOAD_GLOBAL" and flags & 1
+    if is_called and trace.is_python_function(value):
+        return at_point_of_use(PythonCallable(value), frame)
+    raise KeyError(name)
+
+
 def at_point_of_use(value: Any, frame: types.FrameType) -> Any:
     """No stand-in can pass `x.dtype.type is np.float32`, so a line with `is` gets the real one."""
-    if issubclass(type(value), NumpyCallable) and frame.f_lineno in _lines_with_is(frame.f_code):
+    is_callable = issubclass(type(value), NumpyCallable | PythonCallable)
+    if is_callable and frame.f_lineno in _lines_with_is(frame.f_code):
         return value._real
     return value
 

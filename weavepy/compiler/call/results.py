@@ -97,6 +97,8 @@ class Results:
         if tracer.weak:
             return self._script.call({"b": bool, "f": float}.get(tracer.dtype.kind, int), source)
         slots = [slot for slot in self._binder.slots if slot.adapter is not None]
+        if not (tracer.shape or tracer.scalar or slots):
+            return self._script.call(np.asarray, source)
         if any(slot.adapter and slot.adapter.runner for slot in slots):
             return source
         for slot in slots:

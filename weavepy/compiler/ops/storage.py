@@ -49,7 +49,7 @@ def to_memory(b: Builder, value: Value, dtype: DType) -> Value:
     if dtype != FLOAT16:
         return value
     if b.target.has("f16c"):
-        return b.convert("bitcast", b.convert("fptrunc", value, "half"), "i16")
+        return b.convert("bitcast", _to_half(b, value), "i16")
     return _encode_half(round_to_half(Vector(b, value, FLOAT32))).resize(UINT16).value
 
 
@@ -57,13 +57,19 @@ def round_to_half(x: Vector) -> Vector:
     """The float16 nearest to a float32 or a float64, rounded once, in a float32 register."""
     b = x.b
     if b.target.has("f16c") and not x.is_double:
-        return x.wrap(b.convert("fpext", b.convert("fptrunc", x.value, "half"), "float"), FLOAT16)
+        return x.wrap(b.convert("fpext", _to_half(b, x.value), "float"), FLOAT16)
     size = abs(x)
     binade = x.from_bits(size.bits & x.like(math.inf).bits).at_least(_HALF_TINY).at_most(2.0**16)
     # Adding a number whose last place is float16's makes the hardware do the rounding.
     shift = binade * 2.0 ** (x.mantissa_bits - 10)
     rounded = (size + shift) - shift
     return select(rounded > _HALF_MAX, math.inf, rounded).with_sign_of(x).resize(FLOAT16)
+
+
+def _to_half(b: Builder, value: Value) -> Value:
+    # Without the fence LLVM merges this with a truncation from double, into a call of a routine
+    # that is slow and that the process may lack.
+    return b.convert("fptrunc", b.intrinsic("arithmetic.fence", value), "half")
 
 
 def _decode_half(bits: Vector) -> Vector:

@@ -15,9 +15,12 @@ from weavepy.compiler.trace.dispatching import dispatch, operate
 from weavepy.compiler.trace.errors import NeedsValue, TraceError, unsupported, user_line
 from weavepy.compiler.trace.joining import INDEX_TRICKS
 from weavepy.compiler.trace.protocols import Traced
+from weavepy.compiler.trace.python import call_python, is_python_function
 from weavepy.compiler.trace.registry import IMPLEMENTATIONS, implements
+from weavepy.compiler.trace.scipy import is_from_scipy
 from weavepy.compiler.trace.tessellation import tessellate, tessellate_backward
 from weavepy.compiler.trace.tracer import Tracer, lift, wrap
+from weavepy.compiler.trace.weak import python_number
 
 __all__ = [
     "IMPLEMENTATIONS",
@@ -29,6 +32,7 @@ __all__ = [
     "Traced",
     "Tracer",
     "active_trace",
+    "call_python",
     "check",
     "concrete",
     "current_trace",
@@ -36,8 +40,11 @@ __all__ = [
     "dispatch",
     "implements",
     "is_constant",
+    "is_from_scipy",
+    "is_python_function",
     "lift",
     "operate",
+    "python_number",
     "tessellate",
     "tessellate_backward",
     "tracing",

@@ -87,7 +87,7 @@ def promotion_key(value: Any) -> Any:
     if type(value) in (bool, int, float):
         return value
     tracer = lift(value)
-    return 0.0 if tracer.weak and tracer.dtype.kind == "f" else tracer.dtype
+    return tracer.__class__(0) if tracer.weak else tracer.dtype
 
 
 def result_type(*values: Any) -> np.dtype[Any]:

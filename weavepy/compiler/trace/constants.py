@@ -31,6 +31,20 @@ def is_constant(root: Node) -> bool:
     return not varies[root]
 
 
+def depends_on_arrays(root: Node) -> bool:
+    """Whether it would still vary with every scalar argument made static."""
+    trace = current_trace()
+    pending, seen = [root], {root}
+    while pending:
+        node = pending.pop()
+        if node.op is Op.PARAMETER and node.attr not in trace.scalar_slots:
+            return True
+        fresh = [x for x in node.inputs if x not in seen and trace.varies.get(x, True)]
+        seen.update(fresh)
+        pending += fresh
+    return False
+
+
 def concrete(node: Node, what: str, advice: str = "") -> NDArray[Any]:
     """The read-only value of a constant. `what` names the operation that needs it."""
     trace = current_trace()

@@ -14,8 +14,16 @@ from weavepy.compiler.trace.constants import concrete
 from weavepy.compiler.trace.context import active_trace, current_trace
 from weavepy.compiler.trace.protocols import Traced
 from weavepy.compiler.trace.registry import CREATORS, IMPLEMENTATIONS
+from weavepy.compiler.trace.scipy import loaded, scipy_implementation
 from weavepy.compiler.trace.selection import holds_selection
-from weavepy.compiler.trace.tracer import Tracer, as_dtype, holds_arrays, is_supported, lift
+from weavepy.compiler.trace.tracer import (
+    Tracer,
+    as_dtype,
+    converted,
+    holds_arrays,
+    is_supported,
+    lift,
+)
 from weavepy.compiler.trace.ufuncs import call_ufunc, is_elementwise
 from weavepy.compiler.trace.weak import is_python_number, python_operator
 
@@ -53,7 +61,11 @@ def operate(ufunc: np.ufunc, *operands: Any, in_place: bool = False) -> Tracer:
             result = python_operator(ufunc.__name__, operands)
             return result  # type: ignore[no-any-return]
         call: Any = call_ufunc if ufunc.signature is None else dispatch
-    elif any(x is None or isinstance(x, str) for x in operands) or _opts_out(operands):
+    elif any(x is None or isinstance(x, str) for x in operands):
+        if ufunc not in (np.equal, np.not_equal) or operands[0].scalar:
+            return NotImplemented  # type: ignore[no-any-return]
+        return dispatch(np.full_like, operands[0], ufunc is np.not_equal, bool)  # type: ignore[no-any-return]
+    elif _opts_out(operands):
         return NotImplemented  # type: ignore[no-any-return]
     else:
         call = dispatch
@@ -86,11 +98,11 @@ def _implementation(function: Any) -> Callable[..., Any] | None:
         return method and functools.partial(method, owner)
     if isinstance(function, type) and issubclass(function, np.number | np.bool_):
         return functools.partial(_convert_scalar, function)
-    return None
+    return scipy_implementation(function)
 
 
 def _convert_scalar(scalar_type: type, value: Any) -> Tracer:
-    node = graph.cast(lift(value).node, as_dtype(scalar_type))
+    node = converted(lift(value), as_dtype(scalar_type))
     return Tracer(node, scalar=not node.shape)
 
 
@@ -99,6 +111,8 @@ def _call_on_constants(function: Any, args: tuple[Any, ...], kwargs: dict[str, A
     name = getattr(function, "__name__", type(function).__name__)
     owner = getattr(function, "__self__", None)
     prefix = owner.__name__ if isinstance(owner, np.ufunc) else getattr(function, "__module__", "")
+    if isinstance(function, np.ufunc) and not prefix:
+        prefix = "scipy.special" if function is loaded("scipy.special", name) else ""
     what = f"{prefix}.{name}" if prefix else name
 
     def value_of(argument: Any) -> Any:

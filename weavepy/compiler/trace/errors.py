@@ -7,10 +7,8 @@ import os
 import sys
 from types import FrameType
 
-import numpy as np
-
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
-_LIBRARIES = (_PACKAGE + os.sep, os.path.dirname(np.__file__) + os.sep)
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+_LIBRARIES = frozenset({"numpy", "scipy", "sklearn", "pandas", "xarray", "torch", "jax", "numba"})
 
 
 class TraceError(TypeError):
@@ -28,11 +26,31 @@ class NeedsValue(BaseException):
         self.slots = slots
 
 
-def user_line() -> str:
-    """The innermost line being run outside weavepy and NumPy, to end a message with."""
+def _frames_to_user() -> tuple[FrameType | None, FrameType | None]:
+    """The innermost frame of the user's code, and that of the library function that it called."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_code.co_filename.startswith(_LIBRARIES):
+    called = None
+    while frame is not None:
+        if str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES:
+            called = frame
+        elif not frame.f_code.co_filename.startswith(_PACKAGE):
+            break
         frame = frame.f_back
+    return frame, called
+
+
+def library_call() -> str | None:
+    """The name of the library function that the user's code is calling, if it is Python code."""
+    frame = _frames_to_user()[1]
+    if frame is None:
+        return None
+    public = (x for x in frame.f_globals["__name__"].split(".") if not x.startswith("_"))
+    return ".".join([*public, frame.f_code.co_qualname])
+
+
+def user_line() -> str:
+    """The innermost line being run outside weavepy and the libraries, to end a message with."""
+    frame = _frames_to_user()[0]
     if frame is None:
         return ""
     path = frame.f_code.co_filename

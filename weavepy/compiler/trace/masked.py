@@ -10,13 +10,14 @@ import numpy as np
 
 from weavepy.compiler import graph
 from weavepy.compiler.graph.build import identity_of
-from weavepy.compiler.trace.arguments import MISSING, as_axes, deliver
+from weavepy.compiler.trace.arguments import MISSING, as_axes, as_axis, deliver
 from weavepy.compiler.trace.constants import check
 from weavepy.compiler.trace.errors import unsupported
 from weavepy.compiler.trace.lookup import count_bins
 from weavepy.compiler.trace.positions import first_extreme
 from weavepy.compiler.trace.selection import Selection, first_selection
-from weavepy.compiler.trace.tracer import Tracer, holds_arrays, lift, wrap
+from weavepy.compiler.trace.shapes import along
+from weavepy.compiler.trace.tracer import Tracer, holds_arrays, lift
 
 _ELEMENTWISE: set[Any] = {
     *(np.where, np.select, np.clip, np.round, np.around, np.fix, np.nan_to_num, np.isclose),
@@ -223,14 +224,22 @@ def _count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     return (a != 0).sum(axis, keepdims=keepdims)
 
 
+def _take(a: Any, indices: Any, axis: Any = None) -> Any:
+    if type(indices) is not Selection or type(a) is Selection:
+        raise unsupported("np.take from a selection `a[mask]`", "Index the whole array.")
+    a = lift(a)
+    return a.ravel()[indices] if axis is None else a[along(as_axis(axis, a.ndim), indices)]
+
+
 def _size(a: Any, axis: Any = None) -> Any:
-    return wrap(a.size.node) if axis is None else a.shape[axis]
+    return a.size if axis is None else a.shape[axis]
 
 
 _SPECIAL: dict[Any, Callable[..., Any]] = {
     np.ndim: lambda a: a.ndim,
     np.shape: lambda a: a.shape,
     np.size: _size,
+    np.take: _take,
     np.ravel: _flat,
     np.ndarray.flatten: lambda a: _flat(a).copy(),
     np.argmin: _position(largest=False),

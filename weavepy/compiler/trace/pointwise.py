@@ -22,6 +22,7 @@ from weavepy.compiler.trace.keys import nonzero
 from weavepy.compiler.trace.registry import implements
 from weavepy.compiler.trace.tracer import Tracer, as_dtype, holds_arrays, lift, wrap
 from weavepy.compiler.trace.ufuncs import call_ufunc, select
+from weavepy.compiler.trace.weak import python_number
 
 # The ufunc behind np.clip, which has no public name.
 _CLIP: np.ufunc = np._core.umath.clip  # type: ignore[attr-defined]
@@ -155,7 +156,7 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any
 
 @implements(np.allclose)
 def allclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any = False) -> Any:
-    return np.isclose(_traced(a), _traced(b), rtol, atol, equal_nan).all()
+    return python_number(np.isclose(_traced(a), _traced(b), rtol, atol, equal_nan).all().node)
 
 
 def _traced(value: Any) -> Any:
@@ -167,7 +168,8 @@ def array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
     a, b = as_array(a1), as_array(a2)
     if a.shape != b.shape:
         return False
-    return ((a == b) | (np.isnan(a) & np.isnan(b)) if equal_nan else a == b).all()
+    same = (a == b) | (np.isnan(a) & np.isnan(b)) if equal_nan else a == b
+    return python_number(same.all().node)
 
 
 @implements(np.isposinf)
@@ -215,6 +217,19 @@ def polyval(p: Any, x: Any) -> Any:
     result: Any = full_like(x, 0)
     for coefficient in as_array(p):
         result = result * x + coefficient
+    return result
+
+
+@implements(np.polynomial.polynomial.polyval)
+def polyval_lowest_first(x: Any, c: Any, tensor: Any = True) -> Any:
+    terms: Any = np.atleast_1d(as_array(c))
+    terms = terms if terms.dtype.kind == "f" else terms.astype(np.float64)
+    x = lift(x)
+    if tensor:
+        terms = terms[(..., *[None] * x.ndim)]
+    result = terms[-1] + x * 0
+    for term in terms[-2::-1]:
+        result = term + result * x
     return result
 
 

@@ -133,4 +133,8 @@ def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any
 
 @implements(np.count_nonzero)
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Tracer:
-    return reduce(np.add, lift(a, bool), axis, np.intp, keepdims=keepdims)
+    count = reduce(np.add, lift(a, bool), axis, np.intp, keepdims=keepdims)
+    is_python_int = (
+        axis is None and not keepdims and type(np.count_nonzero(0)) is int
+    )  # NumPy < 2.3
+    return Tracer(count.node, weak=True) if is_python_int else count

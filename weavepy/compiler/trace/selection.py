@@ -12,7 +12,7 @@ from weavepy.compiler.graph import Node
 from weavepy.compiler.trace.constants import same_value
 from weavepy.compiler.trace.errors import TraceError, unsupported
 from weavepy.compiler.trace.protocols import Traced
-from weavepy.compiler.trace.tracer import Tracer, lift, wrap
+from weavepy.compiler.trace.tracer import Tracer, lift
 from weavepy.compiler.trace.ufuncs import select
 
 
@@ -49,7 +49,7 @@ class Selection(Traced):
     @property
     def count(self) -> Tracer:
         total = graph.reduce("add", graph.cast(self.mask, np.int64), range(self.mask.ndim))
-        return wrap(graph.reshape(total, ()))
+        return Tracer(graph.reshape(total, ()), weak=True)
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -58,10 +58,8 @@ class Selection(Traced):
 
     @property
     def size(self) -> Any:
-        total: Any = 1
-        for extent in self.shape:
-            total = total * extent
-        return total
+        others = graph.constant(self.values.size // max(self.mask.size, 1), np.int64)
+        return Tracer(graph.elementwise("multiply", self.count.node, others), weak=True)
 
     @property
     def where(self) -> Tracer:
@@ -120,6 +118,11 @@ class Selection(Traced):
 
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
         return lift(self)
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_") and hasattr(np.ndarray, name):
+            raise _unknown_length(f"ndarray.{name}", "Write np.where(mask, a, fill).")
+        raise AttributeError(f"'ndarray' object has no attribute '{name}'")
 
     def __repr__(self) -> str:
         return f"<traced selection from {self.dtype}{list(self.values.shape)}>"

@@ -23,6 +23,7 @@ from weavepy.compiler.trace.arguments import (
     shadow,
     static,
 )
+from weavepy.compiler.trace.errors import unsupported
 from weavepy.compiler.trace.registry import implements, implements_if_present
 from weavepy.compiler.trace.tracer import Tracer, holds_arrays, lift
 
@@ -192,6 +193,30 @@ def sliding_window_view(
     return array.alias(lambda node: graph.view(node, shape, [0] * rank, moves), reason)
 
 
+@implements(np.lib.stride_tricks.as_strided)
+def as_strided(
+    x: Any, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True
+) -> Tracer:
+    array = as_array(x)
+    shape = array.shape if shape is None else as_shape(shape)
+    if strides is None:
+        strides = layout.dense_strides(shape, array.itemsize)
+    steps = [divmod(stride, array.itemsize) for stride in as_ints(strides, "A stride")]
+    if len(steps) != len(shape):
+        raise ValueError("mismatch in length of strides and shape")
+    memory = transpose(array, axis_order(array, "K"))
+    reaches = [(extent - 1) * step for extent, (step, _) in zip(shape, steps, strict=True)]
+    inside = 0 in shape or (min(reaches, default=0) >= 0 and sum(reaches) < array.size)
+    if not (memory.flags.c_contiguous and inside) or any(rest for _, rest in steps):
+        raise unsupported(
+            "This np.lib.stride_tricks.as_strided",
+            "It must step by whole elements of a contiguous array, and stay within that array.",
+        )
+    moves = [(step,) for step, _ in steps]
+    reason = "it was made by as_strided"
+    return ravel(memory).alias(lambda node: graph.view(node, shape, [0], moves), reason)
+
+
 @implements(np.diagonal)
 def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Tracer:
     array = as_array(a)
@@ -253,7 +278,7 @@ def _stand_in(value: Any) -> Any:
         return value
     array = lift(value)
     if array.weak:
-        return array.dtype.type(0).item()
+        return array.__class__(0)
     return array.dtype.type(0) if array.scalar else shadow(array.shape, array.dtype)
 
 

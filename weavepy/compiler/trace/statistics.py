@@ -209,7 +209,7 @@ def cov(
     data: Any = np.concatenate(rows, dtype=dtype or np.float64)
     data = data - data.mean(axis=1, keepdims=True)
     freedom = max(data.shape[1] - (int(not bias) if ddof is None else ddof), 0)
-    return ((data[:, None] * data).sum(axis=-1) / freedom).squeeze()
+    return (data @ data.T / freedom).squeeze()
 
 
 @implements(np.corrcoef)

@@ -10,32 +10,32 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from weavepy.compiler import graph
+from weavepy.compiler import graph, trace
 from weavepy.compiler.graph import Node, Op, Shape
 from weavepy.compiler.trace import layout
 from weavepy.compiler.trace.aliasing import Storage, reinterpret
-from weavepy.compiler.trace.constants import concrete, is_constant
+from weavepy.compiler.trace.constants import check, concrete, depends_on_arrays, is_constant
 from weavepy.compiler.trace.context import active_trace, current_trace, leak_error
-from weavepy.compiler.trace.errors import unsupported, user_line
+from weavepy.compiler.trace.errors import library_call, unsupported, user_line
 from weavepy.compiler.trace.layout import Strides
 from weavepy.compiler.trace.protocols import Traced
 
 _KEEP_AS_ARRAY = (
-    "Its value is not known while tracing: keep it as an array, and use NumPy's functions rather "
-    "than those of `math`. Pass sizes and counts as Python ints."
+    "Its value is not known while tracing: keep it as an array, and use NumPy's functions on it. "
+    "Pass sizes and counts as Python ints."
 )
 _USE_WHERE = (
-    "Its value is not known while tracing. Write np.where(condition, a, b) for `if`, `&` and `|` "
-    "for `and` and `or`, and np.maximum and np.minimum for max() and min()."
+    "Its value is not known while tracing. Write np.where(condition, a, b) for `if`, and `&`, `|` "
+    "and `~` for `and`, `or` and `not`. Check inputs outside the fused function."
 )
 
 
 class Tracer(Traced):
     """An array whose value is a node.
 
-    A `scalar` is immutable, like np.float32. A `weak` one is a Python float (or the bool from
-    comparing two), which takes on the dtype of the array it meets. `read_only` gives the reason
-    why writes are refused. `strides` are those of the array that the tracer stands for.
+    A `scalar` is immutable, like np.float32. A `weak` one is a Python float, int or bool, which
+    takes on the dtype of the array it meets. `read_only` gives the reason why writes are refused.
+    `strides` are those of the array that the tracer stands for.
     """
 
     __slots__ = ("_node", "_path", "_seen", "_storage", "_trace", "read_only", "scalar", "weak")
@@ -165,7 +165,7 @@ class Tracer(Traced):
     def __class__(self) -> type:
         """Makes `isinstance(x, np.ndarray)` take the branch that it takes without tracing."""
         if self.weak:
-            return float if self.dtype.kind == "f" else bool
+            return {"f": float, "b": bool}.get(self.dtype.kind, int)
         return self.dtype.type if self.scalar else np.ndarray
 
     def __len__(self) -> int:
@@ -194,6 +194,9 @@ class Tracer(Traced):
     def __int__(self) -> int:
         return int(self._python_value("int()", "Write `.astype(int)`. " + _KEEP_AS_ARRAY))
 
+    def __complex__(self) -> complex:
+        return complex(self._python_value("complex()", "Keep the two parts in separate arrays."))
+
     def __index__(self) -> int:
         if self.dtype.kind not in "iu" or self.shape:
             raise TypeError(f"{self!r} cannot be interpreted as an integer")
@@ -216,17 +219,26 @@ class Tracer(Traced):
         return float(self).is_integer()
 
     def item(self, *index: Any) -> Any:
-        return self._python_value("item()").item(*index)
+        if not depends_on_arrays(self.node):
+            return self._python_value("item()").item(*index)
+        if not index and self.size != 1:
+            raise ValueError("can only convert an array of size 1 to a Python scalar")
+        key = index[0] if len(index) == 1 else index or 0
+        return trace.python_number(
+            lift(self[key] if isinstance(key, tuple) else self.flat[key]).node
+        )
 
     def tolist(self) -> Any:
-        return self._python_value("tolist()").tolist()
+        if not depends_on_arrays(self.node):
+            return self._python_value("tolist()").tolist()
+        return [lift(row).tolist() for row in self] if self.shape else self.item()
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         value = concrete(
             self.node,
-            "Converting a traced array to a concrete one",
-            "It was handed to code that tracing does not reach, such as another library or an "
-            "array that is no argument. Pass that array in, or make the call outside.",
+            library_call() or "Converting a traced array to a concrete one",
+            "The array was handed to code that tracing does not reach, such as another library or "
+            "an array that is no argument. Pass that array in, or make the call outside.",
         )
         return np.array(value, dtype, copy=copy)
 
@@ -307,7 +319,20 @@ def lift(value: Any, dtype: DTypeLike | None = None) -> Tracer:
     tracer: Tracer = value
     if dtype is None or (tracer.dtype == dtype and not tracer.weak):
         return tracer
-    return Tracer(graph.cast(tracer.node, as_dtype(dtype)), scalar=tracer.scalar)
+    return Tracer(converted(tracer, as_dtype(dtype)), scalar=tracer.scalar)
+
+
+def converted(tracer: Tracer, dtype: np.dtype[Any]) -> Node:
+    """Its value in another dtype. Arrays wrap around, but a Python int has to fit."""
+    node = tracer.node
+    if tracer.weak and node.dtype.kind == "i" and dtype.kind in "iu" and dtype != node.dtype:
+        limits, widest = np.iinfo(dtype), np.iinfo(node.dtype).max
+        bounds = (graph.constant(x, node.dtype) for x in (limits.min, min(limits.max, widest)))
+        failed = graph.elementwise(
+            "not_equal", graph.elementwise("clip", node, *bounds), node, dtype=bool
+        )
+        check(failed, OverflowError, f"a Python integer is out of bounds for {dtype}")
+    return graph.cast(node, dtype)
 
 
 def _lift_other(value: Any, dtype: DTypeLike | None) -> Tracer:

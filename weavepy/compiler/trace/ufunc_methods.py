@@ -36,7 +36,16 @@ _ON_BOOLS = {
 }
 # Associative and commutative, but no combiner of the graph: these take log n elementwise steps.
 _REORDERABLE = frozenset(
-    "bitwise_and bitwise_or bitwise_xor logical_xor logaddexp logaddexp2 hypot gcd".split()
+    [
+        "bitwise_and",
+        "bitwise_or",
+        "bitwise_xor",
+        "logical_xor",
+        "logaddexp",
+        "logaddexp2",
+        "hypot",
+        "gcd",
+    ]
 )
 
 

@@ -12,9 +12,10 @@ import numpy as np
 from weavepy.compiler import graph
 from weavepy.compiler.graph import Node
 from weavepy.compiler.trace.arguments import as_target, broadcast_shapes, result_like
+from weavepy.compiler.trace.constants import depends_on_arrays
 from weavepy.compiler.trace.errors import unsupported, user_line
 from weavepy.compiler.trace.power import power
-from weavepy.compiler.trace.tracer import Tracer, as_dtype, lift
+from weavepy.compiler.trace.tracer import Tracer, as_dtype, converted, lift
 
 COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "less": operator.lt,
@@ -24,7 +25,8 @@ COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "equal": operator.eq,
     "not_equal": operator.ne,
 }
-SCIPY_UFUNCS = ("erf", "erfc", "expit")
+# The ufuncs of scipy.special by name, as functions of tracers that have the dtypes of the loop.
+SCIPY_FORMULAS: dict[str, Callable[..., Any]] = {}
 
 _TWO_RESULTS = {
     "divmod": ("floor_divide", "remainder"),
@@ -37,9 +39,14 @@ _BOOL = np.dtype(bool)
 def is_elementwise(ufunc: np.ufunc) -> bool:
     """Whether this is one of the ufuncs that we compile, rather than a namesake."""
     name = ufunc.__name__
-    if name in SCIPY_UFUNCS:
-        return getattr(sys.modules.get("scipy.special"), name, None) is ufunc
-    return vars(np).get(name) is ufunc and ufunc.signature is None and name != "isnat"
+    if vars(np).get(name) is ufunc:
+        return ufunc.signature is None and name != "isnat"
+    return _is_from_scipy(ufunc)
+
+
+def _is_from_scipy(ufunc: np.ufunc) -> bool:
+    name = ufunc.__name__
+    return name in SCIPY_FORMULAS and getattr(sys.modules.get("scipy.special"), name, None) is ufunc
 
 
 def call_ufunc(
@@ -120,14 +127,17 @@ def _compute(
         return [graph.constant(known, _BOOL)]
     loop = _resolve(ufunc, operands, targets, signature, casting)
     inputs = [
-        graph.cast(x.node, dtype) if isinstance(x, Tracer) else graph.constant(x, dtype)
+        converted(x, dtype) if isinstance(x, Tracer) else graph.constant(x, dtype)
         for x, dtype in zip(operands, loop, strict=False)
     ]
+    if _is_from_scipy(ufunc):
+        return [graph.cast(SCIPY_FORMULAS[name](*map(Tracer, inputs)).node, loop[-1])]
     if name in ("power", "float_power"):
         exponent = operands[1]
+        is_argument = isinstance(exponent, Tracer) and exponent.weak
         if mask is not None and loop[1].kind == "i":
             inputs[1] = select(mask.node, inputs[1], 0)
-        return [power(inputs[0], inputs[1], isinstance(exponent, Tracer) and exponent.weak)]
+        return [power(inputs[0], inputs[1], is_argument and not depends_on_arrays(inputs[1]))]
     if name in COMPARISONS and loop[0] != loop[1]:
         return [_compare_mixed_signs(name, *inputs)]
     names = _TWO_RESULTS.get(name, (name,))
@@ -145,9 +155,12 @@ def _resolve(
     casting: Any,
 ) -> list[np.dtype[Any]]:
     kinds: list[Any] = [
-        type(x) if not isinstance(x, Tracer) else float if x.weak and x.dtype != bool else x.dtype
+        x.dtype if isinstance(x, Tracer) and (not x.weak or x.dtype == bool) else x.__class__
         for x in operands
     ]
+    if ufunc.__name__ in COMPARISONS and all(np.dtype(kind).kind in "biu" for kind in kinds):
+        # Comparing in int64 spares a run-time Python int from fitting the other's dtype.
+        kinds = [x.dtype if isinstance(x, Tracer) else int for x in operands]
     if ufunc.__name__ in COMPARISONS and int in map(type, operands):
         # NumPy has loops of its own for Python ints, which no dtype describes.
         integers = [x.dtype for x in operands if isinstance(x, Tracer) and x.dtype.kind in "iu"]

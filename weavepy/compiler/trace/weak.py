@@ -1,4 +1,4 @@
-"""Python's own arithmetic on run-time Python floats."""
+"""Python's own arithmetic on Python numbers whose values are known only at run time."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ import numpy as np
 
 from weavepy.compiler import graph
 from weavepy.compiler.graph import Node, elementwise
-from weavepy.compiler.trace.constants import check, is_constant, uniform_value
+from weavepy.compiler.trace.constants import check, depends_on_arrays, is_constant, uniform_value
 from weavepy.compiler.trace.power import power
 from weavepy.compiler.trace.tracer import Tracer
 from weavepy.compiler.trace.ufuncs import COMPARISONS, compare
 
-_ON_FLOATS: dict[str, Callable[..., Any]] = {
+_ARITHMETIC: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
@@ -28,66 +28,113 @@ _ON_FLOATS: dict[str, Callable[..., Any]] = {
     "absolute": operator.abs,
     **COMPARISONS,
 }
-_ON_VALUES: dict[str, Callable[..., Any]] = {
-    **_ON_FLOATS,
-    "divmod": divmod,
-    "matmul": operator.matmul,
+_BITWISE: dict[str, Callable[..., Any]] = {
     "bitwise_and": operator.and_,
     "bitwise_or": operator.or_,
     "bitwise_xor": operator.xor,
-    "left_shift": operator.lshift,
-    "right_shift": operator.rshift,
     "invert": operator.invert,
 }
+_ON_VALUES: dict[str, Callable[..., Any]] = {
+    **_ARITHMETIC,
+    **_BITWISE,
+    "matmul": operator.matmul,
+    "left_shift": operator.lshift,
+    "right_shift": operator.rshift,
+}
+_MAY_GROW = ("add", "subtract", "multiply", "power", "negative", "absolute", "floor_divide")
+_WIDEST = {"b": np.bool_, "i": np.int64, "u": np.int64, "f": np.float64}
 
 
 def is_python_number(value: Any) -> bool:
     return value.weak if type(value) is Tracer else type(value) in (bool, int, float)
 
 
+def python_number(node: Node) -> Tracer:
+    """The bool, int or float that `item()` makes of one element."""
+    node = graph.reshape(node, ())
+    if node.dtype == np.uint64:
+        _require_int64(compare("greater", node, np.iinfo(np.int64).max))
+    return Tracer(graph.cast(node, _WIDEST[node.dtype.kind]), weak=True)
+
+
+def python_int(node: Node, rounding: str = "trunc") -> Tracer:
+    """What int() makes of one element; or math.floor, math.ceil or round, by their op."""
+    if node.dtype.kind == "f":
+        node = elementwise(rounding, graph.cast(node, np.float64))
+        check(holds("isnan", node), ValueError, "cannot convert float NaN to integer")
+        _require_int64(_is_huge(node))
+    return python_number(node if node.dtype.kind == "u" else graph.cast(node, np.int64))
+
+
 def python_operator(name: str, operands: Sequence[Any]) -> Any:
     """An operator whose operands are all Python numbers, some of them traced."""
+    if name == "divmod":
+        return tuple(python_operator(part, operands) for part in ("floor_divide", "remainder"))
     traced = [x for x in operands if isinstance(x, Tracer)]
-    on_floats = name in _ON_FLOATS and all(x.dtype.kind == "f" for x in traced)
-    if not on_floats or all(is_constant(x.node) for x in traced):
+    kinds = {x.dtype.kind if isinstance(x, Tracer) else np.dtype(type(x)).kind for x in operands}
+    if all(x.dtype.kind == "f" for x in traced):
+        at_run_time = not all(is_constant(x.node) for x in traced)
+    else:  # Ints tend to become sizes, so they are real ones wherever that is possible.
+        at_run_time = any(depends_on_arrays(x.node) for x in traced)
+    is_inverse = name == "power" and type(operands[1]) is int and operands[1] < 0
+    dtype: Any = np.float64 if "f" in kinds or name == "divide" or is_inverse else np.int64
+    if not at_run_time or not (name in _ARITHMETIC or (name in _BITWISE and "f" not in kinds)):
         return _ON_VALUES[name](*map(_value, operands))
-    nodes = [x.node if isinstance(x, Tracer) else graph.constant(x, np.float64) for x in operands]
+    if kinds == {"b"} and name.startswith("bitwise"):
+        dtype = np.bool_
+    nodes = [
+        graph.cast(x.node, dtype) if isinstance(x, Tracer) else graph.constant(x, dtype)
+        for x in operands
+    ]
+    return Tracer(_compute(name, nodes), weak=True)
+
+
+def _compute(name: str, nodes: list[Node]) -> Node:
     if name in COMPARISONS:
-        return Tracer(compare(name, *nodes), weak=True)
-    if name == "power":
-        return Tracer(_power(*nodes), weak=True)
+        return compare(name, *nodes)
     if name in ("divide", "floor_divide", "remainder"):
-        check(compare("equal", nodes[1], 0), ZeroDivisionError, "float division by zero")
-    return Tracer(elementwise(name, *nodes), weak=True)
+        check(compare("equal", nodes[1], 0), ZeroDivisionError, "division by zero")
+    if nodes[0].dtype.kind == "i" and name in _MAY_GROW:
+        _require_int64(_is_huge(elementwise(name, *(graph.cast(x, np.float64) for x in nodes))))
+    if name == "power":
+        return _float_power(*nodes) if nodes[0].dtype.kind == "f" else power(nodes[0], nodes[1])
+    return elementwise(name, *nodes)
+
+
+def _is_huge(node: Node) -> Node:
+    # A little below 2**63, because `node` may be a rounded estimate.
+    return compare("greater", elementwise("absolute", node), 2.0**63 - 2.0**14)
+
+
+def _require_int64(failed: Node) -> None:
+    check(failed, OverflowError, "a Python int that is computed from arrays must fit in 64 bits")
 
 
 def _value(number: Any) -> Any:
-    if not isinstance(number, Tracer):
-        return number
-    return float(number) if number.dtype.kind == "f" else bool(number)
+    return number.__class__(number) if isinstance(number, Tracer) else number
 
 
-def _power(base: Node, exponent: Node) -> Node:
+def _float_power(base: Node, exponent: Node) -> Node:
     """Where NumPy gives inf or NaN for finite operands, Python raises or turns complex."""
     result = power(base, exponent)
     known = uniform_value(exponent)
-    finite = _both(_test("isfinite", base), _test("isfinite", exponent))
+    finite = both(holds("isfinite", base), holds("isfinite", exponent))
     zero = compare("equal", base, 0)
     if known is None or known < 0:
-        failed = _both(finite, _both(zero, compare("less", exponent, 0)))
+        failed = both(finite, both(zero, compare("less", exponent, 0)))
         check(failed, ZeroDivisionError, "0.0 cannot be raised to a negative power")
     if known is None or not known.is_integer():
         message = "a negative Python float to a fractional power is complex, which cannot be fused"
-        check(_both(finite, _test("isnan", result)), ValueError, message)
+        check(both(finite, holds("isnan", result)), ValueError, message)
     if known is None or not 0 <= known <= 1:
-        failed = _both(_both(finite, _test("logical_not", zero)), _test("isinf", result))
+        failed = both(both(finite, holds("logical_not", zero)), holds("isinf", result))
         check(failed, OverflowError, "the power of a Python float is out of range")
     return result
 
 
-def _test(name: str, node: Node) -> Node:
-    return elementwise(name, node, dtype=bool)
+def holds(test: str, node: Node) -> Node:
+    return elementwise(test, node, dtype=bool)
 
 
-def _both(first: Node, second: Node) -> Node:
+def both(first: Node, second: Node) -> Node:
     return elementwise("logical_and", first, second)

@@ -1,0 +1,162 @@
+"""SciPy's special functions and its normal distribution. SciPy itself is never imported."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable
+from types import FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from weavepy.compiler import graph
+from weavepy.compiler.trace.arguments import as_array, as_axes
+from weavepy.compiler.trace.tracer import Tracer, lift
+from weavepy.compiler.trace.ufuncs import SCIPY_FORMULAS
+
+
+def _apply(op: str, x: Any) -> Any:
+    return Tracer(graph.elementwise(op, x.node), scalar=x.scalar)
+
+
+def _ndtr(x: Any) -> Any:
+    # The tail magnifies the rounding error of the scaled argument, so that is always float64.
+    return 0.5 * _apply("erfc", lift(x, np.float64) * -math.sqrt(0.5))
+
+
+def _logit(p: Any) -> Any:
+    # Around a half, the odds are too close to 1 for log.
+    return np.where(p < 0.25, np.log(p / (1 - p)), np.log1p((2 * p - 1) / (1 - p)))
+
+
+def _times(logarithm: np.ufunc) -> Callable[[Any, Any], Any]:
+    def times(x: Any, y: Any) -> Any:
+        vanishes = (x == 0) & (y == y)
+        return np.where(vanishes, 0, x * logarithm(np.where(vanishes, 1, y)))
+
+    return times
+
+
+def _entr(x: Any) -> Any:
+    return np.where(x < 0, -np.inf, _times(np.log)(-x, x))
+
+
+def _rel_entr(x: Any, y: Any) -> Any:
+    ratio = x / y
+    close = np.log1p((x - y) / y)
+    in_range = (ratio > np.finfo(x.dtype).tiny) & (ratio < np.inf)
+    far = np.log(np.where(in_range, ratio, x)) - np.log(np.where(in_range, 1, y))
+    value = x * np.where((ratio > 0.5) & (ratio < 2), close, far)
+    edge = np.where((x == 0) & (y >= 0), 0, np.full_like(x, np.inf))
+    return np.where(np.isnan(x) | np.isnan(y), np.nan, np.where((x > 0) & (y > 0), value, edge))
+
+
+SCIPY_FORMULAS.update(
+    erf=lambda x: _apply("erf", x),
+    erfc=lambda x: _apply("erfc", x),
+    expit=lambda x: _apply("expit", x),
+    expm1=np.expm1,
+    log1p=np.log1p,
+    cbrt=np.cbrt,
+    exp2=np.exp2,
+    ndtr=_ndtr,
+    logit=_logit,
+    log_expit=lambda x: -np.logaddexp(0, -x),
+    xlogy=_times(np.log),
+    xlog1py=_times(np.log1p),
+    entr=_entr,
+    rel_entr=_rel_entr,
+)
+
+
+def _as_float(x: Any) -> Any:
+    x = as_array(x)
+    return x if x.dtype.kind == "f" else x.astype(np.float64)
+
+
+def _finite_peak(x: Any, axis: Any) -> Any:
+    peak = x.max(axis, keepdims=True, initial=-np.inf)
+    return np.where(np.isfinite(peak), peak, 0)
+
+
+def softmax(x: Any, axis: Any = None) -> Any:
+    x = as_array(x)
+    weights = np.exp(x - x.max(axis, keepdims=True))
+    return weights / weights.sum(axis, keepdims=True)
+
+
+def log_softmax(x: Any, axis: Any = None) -> Any:
+    x = as_array(x)
+    shifted = x - (_finite_peak(x, axis) if x.dtype.kind == "f" else x.max(axis, keepdims=True))
+    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+
+
+def logsumexp(
+    a: Any, axis: Any = None, b: Any = None, keepdims: Any = False, return_sign: Any = False
+) -> Any:
+    if b is None:
+        a = np.atleast_1d(_as_float(a))
+    else:
+        dtype = np.result_type(lift(a), lift(b), 0.0)
+        a, b = np.broadcast_arrays(np.atleast_1d(lift(a, dtype)), lift(b, dtype))
+        a = np.where(b == 0, -np.inf, a)
+    axes = as_axes(axis, a.ndim)
+    peak = _finite_peak(a, axes)
+    terms = np.exp(a - peak)
+    total = (terms if b is None else b * terms).sum(axes, keepdims=keepdims)
+    peak = peak if keepdims else peak.squeeze(axes)
+    return (np.log(abs(total)) + peak, np.sign(total)) if return_sign else np.log(total) + peak
+
+
+def softplus(x: Any) -> Any:
+    return np.logaddexp(0, x)
+
+
+def _normal(formula: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    """A method of `scipy.stats.norm`, from a formula of the standard score and the scale."""
+
+    def method(x: Any, loc: Any = 0, scale: Any = 1) -> Any:
+        x, loc, scale = map(as_array, (x, loc, scale))
+        score = lift((x - loc) / scale, np.float64)
+        return np.where(scale > 0, formula(score, scale), np.nan)[()]
+
+    return method
+
+
+_ROOT_TWO_PI = math.sqrt(2 * math.pi)
+SPECIAL_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "softmax": softmax,
+    "log_softmax": log_softmax,
+    "logsumexp": logsumexp,
+    "softplus": softplus,
+}
+NORMAL_METHODS: dict[str, Callable[..., Any]] = {
+    "cdf": _normal(lambda z, scale: _ndtr(z)),
+    "sf": _normal(lambda z, scale: _ndtr(-z)),
+    "pdf": _normal(lambda z, scale: np.exp(-z * z / 2) / _ROOT_TWO_PI / scale),
+    "logpdf": _normal(lambda z, scale: -z * z / 2 - math.log(_ROOT_TWO_PI) - np.log(scale)),
+}
+
+
+def is_from_scipy(value: Any) -> bool:
+    """Whether it is a function that we trace and that is no ufunc, or holds such functions."""
+    return _is_normal_distribution(value) or scipy_implementation(value) is not None
+
+
+def _is_normal_distribution(value: Any) -> bool:
+    return type(value).__name__ == "norm_gen" and value is loaded("scipy.stats", "norm")
+
+
+def scipy_implementation(function: Any) -> Callable[..., Any] | None:
+    """The traced version of one of SciPy's functions that is no ufunc."""
+    name = function.__name__ if type(function) in (FunctionType, MethodType) else ""
+    if name in SPECIAL_FUNCTIONS and function is loaded("scipy.special", name):
+        return SPECIAL_FUNCTIONS[name]
+    if name in NORMAL_METHODS and _is_normal_distribution(getattr(function, "__self__", None)):
+        return NORMAL_METHODS[name]
+    return None
+
+
+def loaded(module: str, name: str) -> Any:
+    return getattr(sys.modules.get(module), name, None)
