@@ -11,7 +11,7 @@ import math
 from typing import NamedTuple
 
 from weavepy.compiler import graph
-from weavepy.compiler.graph import Node, Shape
+from weavepy.compiler.graph import Node, Op, Shape
 from weavepy.compiler.graph.views import unit_move
 
 
@@ -56,7 +56,7 @@ def transpose_view(node: Node, g: Node) -> Patch:
     """The cotangent of the source of the VIEW `node`."""
     origin, moves = node.attr
     still = [axis for axis, move in enumerate(moves) if not any(move)]
-    g = graph.squeeze(graph.reduce("add", g, still), still)
+    g = graph.squeeze(_sum(g, still), still)
     g, walks = _split_diagonals(g, [move for move in moves if any(move)])
 
     starts = list(origin)
@@ -76,6 +76,27 @@ def transpose_view(node: Node, g: Node) -> Patch:
     steps = {walk.axis: walk.step for walk in walks}
     g = graph.expand_dims(g, [axis for axis in range(len(starts)) if axis not in steps])
     return Patch(g, tuple(starts), tuple(steps.get(axis, 1) for axis in range(len(starts))))
+
+
+def _sum(g: Node, axes: list[int]) -> Node:
+    """A sign, a factor or a divisor that all terms share is applied once, after the sum."""
+    shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(g.shape))
+
+    def is_shared(node: Node) -> bool:
+        return node.op is Op.VIEW and not any(any(node.attr.moves[axis]) for axis in axes)
+
+    postponed = []
+    # In float16, the sum might overflow without its factor.
+    while g.op is Op.MAP and g.shape != shape and g.dtype.itemsize > 2:
+        terms, *others = sorted(g.inputs, key=is_shared) if g.attr == "multiply" else g.inputs
+        if g.attr not in ("negative", "multiply", "divide") or not all(map(is_shared, others)):
+            break
+        postponed.append((g.attr, [graph.strided_slice(x, [0] * g.ndim, shape) for x in others]))
+        g = terms
+    total = graph.reduce("add", g, axes)
+    for name, others in reversed(postponed):
+        total = graph.elementwise(name, total, *others)
+    return total
 
 
 def _split_diagonals(g: Node, moves: list[tuple[int, ...]]) -> tuple[Node, list[_Walk]]:

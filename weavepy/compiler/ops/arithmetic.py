@@ -24,7 +24,7 @@ def multiply(a: Vector, b: Vector) -> Vector:
     return a & b if a.is_bool else a * b
 
 
-@op("divide", 6, lambda g, y, a, b: g / b, lambda g, y, a, b: -(g / b) * y)
+@op("divide", 6, lambda g, y, a, b: g / b, lambda g, y, a, b: -(g * y) / b)
 def divide(a: Vector, b: Vector) -> Vector:
     return a / b
 
