@@ -23,6 +23,7 @@ EAGER = {
     "MIN_RUN_BYTES": 1,
     "TRANSPOSED_BYTES": 64,
     "EXTRA_PASS_COST": 1,
+    "HUGE_ELEMENTS": 64,
     "MANY_ROWS": 2,
     "WIDEN_REUSE": 2,
     "RECOMPUTE_COST": 3,

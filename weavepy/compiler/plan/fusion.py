@@ -7,6 +7,7 @@ that only its own cluster reads stays in registers.
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ LOAD_COST = 2
 RESHAPE_COST = 4  # free at run time; the charge bounds how deep views can nest
 GATHER_COST = 16
 RECOMPUTE_COST = 9  # up to here, computing twice beats storing
+MEMORY_COST = 40  # the same, where storing means main memory
 BROADCAST_COST = 4  # up to here, computing once per repeat beats storing
 MAX_ROOT_COST = 250  # LLVM's time grows faster than a kernel's length
 MAX_CLUSTER_COST = 500
@@ -31,6 +33,7 @@ SINGLE_USE = 1.3
 # What is this many times larger than its inputs is recomputed rather than stored.
 EXPANSION_RATIO = 8
 LARGE_ELEMENTS = 1 << 16
+HUGE_ELEMENTS = 1 << 21
 TINY_ELEMENTS = 256
 # Reading through a PLACE cuts the reader into boxes with a kernel each. That pays when it is large.
 INLINE_PLACE_ELEMENTS = 1 << 14
@@ -83,11 +86,15 @@ def _find_roots(wanted: Collection[Node]) -> dict[Node, _Cone]:
             users[source].add(node)
     uses, repeats = _count_uses(order, users)
     forced = {*wanted, *_computed_factors(order)}
+    across_rows = _reduced_across_rows(order)
     roots: dict[Node, _Cone] = {}
     seen: dict[Node, _Cone] = {}
     for node in order:
         cone = _cone(node, [seen[source] for source in dict.fromkeys(node.inputs)])
-        if node in forced or _is_worth_storing(node, cone, users[node], uses[node], repeats[node]):
+        cheaper_than_memory = node in across_rows and cone.cost <= MEMORY_COST
+        if node in forced or _is_worth_storing(
+            node, cone, users[node], 1 if cheaper_than_memory else uses[node], repeats[node]
+        ):
             roots[node] = cone
             cone = _in_memory(node)
         seen[node] = cone
@@ -102,6 +109,18 @@ def _computed_factors(order: list[Node]) -> Iterator[Node]:
                 factor = factor.inputs[0]
             if factor.op is Op.MAP:
                 yield factor
+
+
+def _reduced_across_rows(order: list[Node]) -> set[Node]:
+    """Huge nodes that feed a reduction over the first axis. No tile can keep them in cache."""
+    found: set[Node] = set()
+    for node in reversed(order):
+        if node.op is Op.REDUCE:
+            feeds = math.prod(node.shape[: node.attr[1][0]]) == 1
+        else:
+            feeds = node in found and node.op in (Op.MAP, Op.VIEW, Op.RESHAPE)
+        found.update(source for source in node.inputs if feeds and source.size >= HUGE_ELEMENTS)
+    return found
 
 
 def _count_uses(

@@ -1,0 +1,93 @@
+"""What the planner promises beside values: few passes, and nothing large stored on the way."""
+
+import re
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+import weavepy as wp
+
+UNITS = {"byte": 1, "bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
+
+
+def blank(*shape, dtype=np.float32):
+    """Planning looks at no values, and untouched pages cost nothing."""
+    return np.zeros(shape, dtype)
+
+
+def sizes(pattern, text):
+    found = re.findall(pattern + r" ([\d.,]+) (bytes?|[KMG]iB)", text)
+    return [float(number.replace(",", "")) * UNITS[unit] for number, unit in found]
+
+
+def softmax(x):
+    e = np.exp(x - x.max(-1, keepdims=True))
+    return e / e.sum(-1, keepdims=True)
+
+
+def demodulate(weight, styles):
+    modulated = weight * styles[:, None, None]
+    return modulated / np.sqrt((modulated**2).sum((1, 2, 3), keepdims=True))
+
+
+def nearest(points, centres):
+    return ((points[:, None] - centres) ** 2).sum(-1).argmin(1)
+
+
+def halves(x):
+    left, right = np.split(np.tanh(x), 2, axis=1)
+    return left * right
+
+
+# The function, its arguments, and how many times it may read them.
+CASES = {
+    "siblings": (lambda x: (x.min(), x.max(), x.mean()), [blank(2**22)], 1),
+    "softmax": (softmax, [blank(4096, 1024)], 1),
+    "flat softmax": (softmax, [blank(2**22)], 3),
+    "variance of rows": (lambda x: x.var(1), [blank(4096, 1000)], 1),
+    "demodulation": (demodulate, [blank(512, 512, 3, 3), blank(512)], 1),
+    "nearest centroid": (nearest, [blank(2**19, 8), blank(10, 8)], 1),
+    "argmax": (lambda x: x.argmax(), [blank(2**22 + 3)], 1),
+    "stencil": (lambda u: u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:], [blank(2048, 2048)], 1),
+    "windows": (lambda x: sliding_window_view(x, 20).mean(1), [blank(2**22)], 1),
+    "halves": (halves, [blank(2048, 2048)], 1),
+    "transposed": (lambda x: np.exp(x).T.sum(1), [blank(2048, 2048)], 1),
+    "squares": (lambda x: (x.astype(np.int64) ** 2).sum(), [blank(10**7, dtype=np.uint8)], 1),
+    "tessellation": (lambda g: wp.tessellate_backward(g, (512, 1, 1)), [blank(2**18, 3, 3)], 1),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_memory_is_read_few_times_and_little_is_stored(name):
+    function, arguments, times = CASES[name]
+    text, nbytes = wp.fuse(function).explain(*arguments), arguments[0].nbytes
+    assert 0.9 * nbytes < sum(sizes("reads", text)) < (times + 0.15) * nbytes, text
+    assert sum(sizes("temporaries:", text) + sizes("and", text)) < nbytes / 10, text
+
+
+def test_a_broadcast_is_never_stored():
+    text = wp.fuse(lambda a, b: np.exp(np.outer(a, b)).sum()).explain(blank(10**5), blank(10**5))
+    assert "10,000,000,000 elements" in text
+    assert sum(sizes("temporaries:", text)) < 2**20, text
+
+
+def test_work_between_two_products_is_an_epilogue_of_the_first():
+    layers = wp.fuse(lambda x, w, b: np.tanh(x @ w + b) @ w)
+    text = layers.explain(blank(256, 256), blank(256, 256), blank(256))
+    assert text.count("with an epilogue") == 1 and "tanh over" not in text, text
+
+
+@pytest.mark.parametrize("columns", [17, 48, 100, 190])
+@pytest.mark.parametrize("dtype", [np.int16, np.float32, np.float64])
+def test_short_rows_reduced_whole_give_each_column_its_own_total(columns, dtype):
+    x = np.random.default_rng(0).integers(-9, 9, (3, 1001, columns)).astype(dtype)
+    total, least = wp.fuse(lambda x: (x.sum(1), x.min(1)))(x)
+    np.testing.assert_array_equal(total, x.sum(1))
+    np.testing.assert_array_equal(least, x.min(1))
+
+
+def test_a_repeated_operand_gives_the_same_values():
+    rng = np.random.default_rng(0)
+    weight, styles = rng.random((64, 37, 3, 3)), rng.random(37)
+    np.testing.assert_allclose(wp.fuse(demodulate)(weight, styles), demodulate(weight, styles))
