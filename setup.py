@@ -11,7 +11,6 @@ from setuptools.command.build_ext import build_ext
 
 # In link order: the rest link to the scheduler.
 PARTS = ["scheduler", "python", "program", "openmp"]
-LIBRARY_PACKAGE = "weavepy.lib."
 C_FLAGS = ["-std=c11", "-O2", "-pthread", "-fvisibility=hidden", "-D_GNU_SOURCE"]
 
 
@@ -30,7 +29,7 @@ class BuildNative(build_ext):
     def get_ext_filename(self, fullname: str) -> str:
         # setuptools asks both by the dotted name and by its last part.
         for extension in self.extensions:
-            short_name = extension.name.removeprefix(LIBRARY_PACKAGE)
+            short_name = extension.name.rpartition(".")[2]
             if hasattr(extension, "file_name") and fullname in (extension.name, short_name):
                 return str(Path(*fullname.split(".")[:-1], extension.file_name))
         return str(super().get_ext_filename(fullname))
@@ -52,7 +51,7 @@ class BuildNative(build_ext):
         package = Path("weavepy") if self.inplace else Path(self.build_lib, "weavepy")
         for extension in self.extensions:
             if self.inplace and hasattr(extension, "file_name"):
-                (package / "lib" / extension.file_name).parent.mkdir(parents=True, exist_ok=True)
+                Path(*extension.name.split(".")[:-1]).mkdir(parents=True, exist_ok=True)
         super().run()
         shutil.copytree("csrc/include", package / "include", dirs_exist_ok=True)
         # Wheels hold no symbolic links, so a linker script makes -lweave work.

@@ -1,0 +1,45 @@
+/* Warnings, fatal errors and allocation that cannot fail. */
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "openmp/settings.h"
+
+static void report(const char *format, va_list arguments) {
+    char message[512];
+    vsnprintf(message, sizeof message, format, arguments);
+    fprintf(stderr, "weavepy: %s\n", message);
+}
+
+void warn(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    report(format, arguments);
+    va_end(arguments);
+}
+
+void fail(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    report(format, arguments);
+    va_end(arguments);
+    abort();
+}
+
+static void *checked(void *memory) {
+    if (!memory)
+        fail("the OpenMP runtime is out of memory");
+    return memory;
+}
+
+void *allocate(size_t count, size_t size) {
+    return checked(calloc(count ? count : 1, size));
+}
+
+void *allocate_aligned(size_t alignment, size_t size) {
+    return checked(aligned_alloc(alignment, divide_up(size ? size : 1, alignment) * alignment));
+}
+
+void *reallocate(void *memory, size_t count, size_t size) {
+    return checked(reallocarray(memory, count, size));
+}

@@ -1,0 +1,94 @@
+/* Task reductions. The compiler initialises and combines the private copies; the runtime only
+ * provides a block of them for each member, and finds the right one for a task. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "openmp/team.h"
+
+/* The words of the array in which the compiler describes a construct's reductions. */
+enum {
+    VARIABLES,
+    BLOCK_BYTES,
+    COPIES,         /* comes in as their alignment */
+    COPIES_END = 6, /* left to the runtime */
+    FIRST_VARIABLE,
+};
+enum { ORIGINAL, OFFSET, WORDS_PER_VARIABLE = 3 };
+
+void *reduction_allocate(const uintptr_t *reductions, int size) {
+    size_t bytes = reductions[BLOCK_BYTES] * (size_t)size;
+    return memset(allocate_aligned(reductions[COPIES], bytes), 0, bytes);
+}
+
+void reduction_attach(uintptr_t *reductions, void *copies, int size) {
+    reductions[COPIES] = (uintptr_t)copies;
+    reductions[COPIES_END] = (uintptr_t)copies + reductions[BLOCK_BYTES] * (size_t)size;
+}
+
+void reduction_register(member *self, uintptr_t *reductions) {
+    reduction_attach(reductions, reduction_allocate(reductions, self->size), self->size);
+    self->task->group->reductions = reductions;
+}
+
+ENTRY void GOMP_taskgroup_reduction_register(uintptr_t *reductions) {
+    reduction_register(current_member(), reductions);
+}
+
+ENTRY void GOMP_taskgroup_reduction_unregister(uintptr_t *reductions) {
+    free((void *)reductions[COPIES]);
+}
+
+/* The description is the first field of `data`. Returns the number of blocks to combine. */
+ENTRY unsigned GOMP_parallel_reductions(outlined_fn function, void *data, unsigned threads,
+                                        unsigned flags) {
+    (void)flags;
+    uintptr_t *reductions = *(uintptr_t **)data;
+    team *team = team_prepare(threads);
+    int size = team->members[0]->size;
+    reduction_attach(reductions, reduction_allocate(reductions, size), size);
+    team_run(team, function, data, reductions);
+    return (unsigned)size;
+}
+
+/* The copies go with the workshare. The barrier holds the team until member 0 has combined them. */
+ENTRY void GOMP_workshare_task_reduction_unregister(bool cancelled) {
+    member *self = current_member();
+    taskgroup_close(self);
+    if (!cancelled)
+        team_barrier(self);
+}
+
+/* `*address` is a variable or some member's copy of it. If these reductions have it, points it at
+ * this member's copy, and gives the variable's own address to `original` unless that is NULL. */
+static bool remap(member *self, const uintptr_t *reductions, void **address, void **original) {
+    if (!reductions)
+        return false;
+    uintptr_t given = (uintptr_t)*address, copies = reductions[COPIES];
+    bool is_copy = given >= copies && given < reductions[COPIES_END];
+    uintptr_t own_block = copies + (uintptr_t)self->number * reductions[BLOCK_BYTES];
+    uintptr_t offset = is_copy ? (given - copies) % reductions[BLOCK_BYTES] : 0;
+    for (size_t i = 0; i < reductions[VARIABLES]; i++) {
+        const uintptr_t *variable = &reductions[FIRST_VARIABLE + i * WORDS_PER_VARIABLE];
+        if (is_copy ? variable[OFFSET] == offset : variable[ORIGINAL] == given) {
+            *address = (void *)(own_block + variable[OFFSET]);
+            if (original)
+                *original = (void *)variable[ORIGINAL];
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The first `with_originals` variables also want their own addresses, after the `count` copies. */
+ENTRY void GOMP_task_reduction_remap(size_t count, size_t with_originals, void **addresses) {
+    member *self = current_member();
+    for (size_t i = 0; i < count; i++) {
+        void **original = i < with_originals ? &addresses[count + i] : NULL;
+        taskgroup *group = self->task->group;
+        while (group && !remap(self, group->reductions, &addresses[i], original))
+            group = group->outer;
+        if (!group && !remap(self, self->team->setting.reductions, &addresses[i], original))
+            fail("an in_reduction clause names %p, which no enclosing construct reduces",
+                 addresses[i]);
+    }
+}

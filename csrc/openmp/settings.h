@@ -1,0 +1,61 @@
+/* What the environment asks for. It is read at the first OpenMP call rather than at load time,
+ * since scripts set OMP_* variables just before they import the library that uses them. */
+#ifndef WEAVE_OPENMP_SETTINGS_H
+#define WEAVE_OPENMP_SETTINGS_H
+
+#include "scheduler/private.h"
+
+/* Marks an entry of libgomp's ABI. libgomp.map gives it its version. */
+#define ENTRY WEAVE_API
+
+#define SUPPORTED_LEVELS 255
+#define LISTED_LEVELS 16
+
+/* The values of omp_sched_t. The compiler also passes 0 and AUTO to mean schedule(runtime). */
+enum { SCHEDULE_RUNTIME, SCHEDULE_STATIC, SCHEDULE_DYNAMIC, SCHEDULE_GUIDED, SCHEDULE_AUTO };
+#define SCHEDULE_MONOTONIC 0x80000000u
+
+/* The specification's internal control variables, of which each task has a copy. */
+typedef struct task_controls {
+    int threads;
+    unsigned schedule;
+    int chunk;
+    int default_device;
+    uint16_t max_active_levels;
+    uint16_t dynamic;
+} task_controls;
+
+typedef enum { WAIT_ADAPTIVE, WAIT_ACTIVE, WAIT_PASSIVE } wait_policy;
+typedef enum { MODE_AUTO, MODE_STRICT, MODE_CLAIMING } team_mode;
+
+typedef struct process_settings {
+    task_controls initial;
+    int threads_at_level[LISTED_LEVELS]; /* from OMP_NUM_THREADS; 0 where it names none */
+    int cores, thread_limit, max_task_priority;
+    size_t stack_bytes;
+    wait_policy waiting;
+    team_mode mode;
+    bool cancellation, statistics;
+} process_settings;
+
+/* Valid once settings_read has returned on this thread, or on one that started it. */
+extern process_settings settings;
+void settings_read(void);
+
+void warn(const char *format, ...) __attribute__((format(printf, 1, 2)));
+_Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* The ABI has no way to report a lack of memory, so these end the process. */
+void *allocate(size_t count, size_t size); /* zeroed */
+void *allocate_aligned(size_t alignment, size_t size);
+void *reallocate(void *memory, size_t count, size_t size);
+
+static inline uint64_t smaller(uint64_t a, uint64_t b) {
+    return a < b ? a : b;
+}
+
+static inline uint64_t divide_up(uint64_t total, uint64_t size) {
+    return total ? (total - 1) / size + 1 : 0;
+}
+
+#endif

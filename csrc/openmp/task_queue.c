@@ -1,0 +1,94 @@
+/* Queues of tasks that are ready to run.
+ *
+ * They are locked lists rather than lock-free deques, because a waiter has to look at a task's
+ * ancestry before it takes it, and may need one from the middle. Most tasks of a fine-grained
+ * program run at once and never come here. */
+#include "openmp/team.h"
+
+/* A more distant descendant is left to others. What a waiter needs is always nearer. */
+#define MOST_GENERATIONS 64
+
+static void change_length(task_queue *queue, int change) {
+    uint32_t length = atomic_load_explicit(&queue->length, memory_order_relaxed);
+    atomic_store_explicit(&queue->length, length + change, memory_order_relaxed);
+}
+
+void task_enqueue(member *self, task *task) {
+    task_queue *queue = &self->queue;
+    mutex_lock(&queue->lock);
+    task->newer = NULL;
+    task->older = queue->newest;
+    *(queue->newest ? &queue->newest->newer : &queue->oldest) = task;
+    queue->newest = task;
+    change_length(queue, 1);
+    mutex_unlock(&queue->lock);
+    /* Pairs with count_pushes. */
+    atomic_fetch_add_explicit(&queue->pushes, 1, memory_order_seq_cst);
+    bell_ring(&self->team->bell);
+}
+
+static bool may_run(const task *candidate, const task_search *search) {
+    const task *ancestor = search->ancestor;
+    if (!ancestor || (search->group && candidate->group == search->group))
+        return true;
+    uint32_t generations = candidate->depth - ancestor->depth;
+    if (generations > MOST_GENERATIONS)
+        return false;
+    while (generations--)
+        candidate = candidate->parent;
+    return candidate == ancestor;
+}
+
+static task *take(task_queue *queue, const task_search *search, bool newest_first) {
+    if (!atomic_load_explicit(&queue->length, memory_order_relaxed))
+        return NULL;
+    mutex_lock(&queue->lock);
+    task *found = newest_first ? queue->newest : queue->oldest;
+    while (found && !may_run(found, search))
+        found = newest_first ? found->older : found->newer;
+    if (found) {
+        *(found->newer ? &found->newer->older : &queue->newest) = found->older;
+        *(found->older ? &found->older->newer : &queue->oldest) = found->newer;
+        change_length(queue, -1);
+    }
+    mutex_unlock(&queue->lock);
+    return found;
+}
+
+static uint64_t count_pushes(member *self) {
+    uint64_t total = 0;
+    for (int number = 0; number < self->size; number++)
+        /* Pairs with task_enqueue. */
+        total +=
+            atomic_load_explicit(&self->team->members[number]->queue.pushes, memory_order_seq_cst);
+    return total;
+}
+
+static task *find_task(member *self, task_search *search) {
+    /* Only this member adds to its queue, so one look is enough until it has run a task. */
+    task *found = search->pushes_seen ? NULL : take(&self->queue, search, true);
+    if (found)
+        return found;
+    uint64_t pushes = count_pushes(self) + 1;
+    if (pushes == search->pushes_seen)
+        return NULL;
+    search->pushes_seen = pushes;
+    for (int step = 1; !found && step < self->size; step++) {
+        member *victim = self->team->members[(self->number + step) % self->size];
+        found = take(&victim->queue, search, false);
+    }
+    return found;
+}
+
+void task_help_or_wait(member *self, task_search *search) {
+    /* Pairs with team_begin_tasking. */
+    bool tasking = atomic_load_explicit(&self->team->tasking, memory_order_seq_cst);
+    task *found = tasking ? find_task(self, search) : NULL;
+    if (!found) {
+        team_wait(self, &search->patience);
+        return;
+    }
+    task_run_deferred(self, found);
+    search->patience = (patience){0};
+    search->pushes_seen = 0;
+}

@@ -1,0 +1,73 @@
+#include "openmp/waiting.h"
+
+#include <limits.h>
+#include <sched.h>
+
+/* Serial code between two regions often takes this long, and a sleeper is slow to come back. Such
+ * a spin is harmless only because it keeps offering its core to others. */
+#define SPIN_NS 2000000
+#define ACTIVE_SPIN_NS 200000000
+#define CROWDED_SPIN_NS 200000
+#define CONTENDED_SPIN_NS 2000
+#define YIELD_EVERY_NS 20000
+/* A yield that takes longer has run something other than the kernel's housekeeping. */
+#define DISPLACED_NS 200000
+#define ROUNDS_PER_CLOCK 16
+
+bool core_is_wanted(uint64_t now_ns) {
+    sched_yield();
+    if (weave_private_now_ns() - now_ns < DISPLACED_NS)
+        return false;
+    weave_private_note_contention();
+    return true;
+}
+
+static uint64_t spin_budget(bool crowded) {
+    if (settings.waiting == WAIT_ACTIVE && !crowded)
+        return ACTIVE_SPIN_NS;
+    return weave_private_contended() ? CONTENDED_SPIN_NS : crowded ? CROWDED_SPIN_NS : SPIN_NS;
+}
+
+bool keep_spinning(patience *patience, bool crowded) {
+    if (settings.waiting == WAIT_PASSIVE)
+        return false;
+    weave_cpu_relax();
+    if (++patience->rounds % ROUNDS_PER_CLOCK != 0 && !crowded)
+        return true;
+    uint64_t now = weave_private_now_ns();
+    if (!patience->began_ns)
+        patience->began_ns = patience->yielded_ns = now;
+    if (now - patience->began_ns >= spin_budget(crowded))
+        return false;
+    if (!crowded && now - patience->yielded_ns < YIELD_EVERY_NS)
+        return true;
+    patience->yielded_ns = now;
+    patience->displaced = core_is_wanted(now);
+    return !patience->displaced;
+}
+
+void bell_wait(bell *bell, patience *patience, bool crowded) {
+    if (patience->ticket) {
+        weave_private_futex_wait(bell, patience->ticket, WEAVE_FOREVER);
+        *patience = (struct patience){0};
+    } else if (!keep_spinning(patience, crowded)) {
+        /* See `bell`. The caller checks its condition once more before we sleep. */
+        patience->ticket = atomic_fetch_or_explicit(bell, 1, memory_order_seq_cst) | 1;
+    }
+}
+
+void bell_wake(bell *bell, uint32_t seen) {
+    /* See `bell`. If this fails, another ringer has moved the count on and wakes the sleepers. */
+    if (atomic_compare_exchange_strong_explicit(bell, &seen, seen + 1, memory_order_seq_cst,
+                                                memory_order_seq_cst))
+        weave_private_futex_wake(bell, INT_MAX);
+}
+
+void mutex_lock_slowly(mutex *mutex) {
+    for (patience patience = {0}; keep_spinning(&patience, false);)
+        if (atomic_load_explicit(mutex, memory_order_relaxed) == UNLOCKED && mutex_try(mutex))
+            return;
+    /* Pairs with mutex_unlock. */
+    while (atomic_exchange_explicit(mutex, LOCKED_WITH_SLEEPERS, memory_order_acquire) != UNLOCKED)
+        weave_private_futex_wait(mutex, LOCKED_WITH_SLEEPERS, WEAVE_FOREVER);
+}

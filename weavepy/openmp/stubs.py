@@ -1,0 +1,39 @@
+"""Empty libraries that answer to the other names under which wheels ask for libgomp.
+
+The loader does not look for a library whose soname is already loaded. A stub has such a soname
+and depends on our runtime, so the wheel's own copy stays on disk.
+"""
+
+import contextlib
+import os
+import re
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+FOLDER = Path(__file__).resolve().parents[1] / "lib" / "openmp"
+RUNTIME = FOLDER / "libgomp.so.1"
+# Such as libgomp.so.1.0.0 and libgomp-e985bcbb.so.1.0.0, but no offloading plugin.
+LIBGOMP_NAME = re.compile(r"libgomp(-[0-9a-f]+)*\.so(\.\d+)*")
+
+_PLACEHOLDER = b"@" * 255
+# numba asks for this name, and bundles no library that would show it.
+_ALWAYS = {"libgomp.so.1.0.0"}
+# Where auditwheel and PyTorch put the libraries that they bundle.
+_BUNDLES = ["*.libs/libgomp*", "*/.libs/libgomp*", "*/lib/libgomp*"]
+
+
+def wanted_sonames(more_folders: Iterable[Path] = ()) -> list[str]:
+    """The names of the copies of libgomp that installed packages bundle."""
+    names = set(_ALWAYS)
+    for folder in {*map(Path, sys.path), *more_folders}:
+        for pattern in _BUNDLES:
+            with contextlib.suppress(OSError):
+                names.update(path.name for path in folder.glob(pattern))
+    return sorted(name for name in names - {RUNTIME.name} if LIBGOMP_NAME.fullmatch(name))
+
+
+def stub_image(soname: str) -> bytes:
+    """The contents of a library with this soname."""
+    template = (FOLDER / "stub.so").read_bytes()
+    return template.replace(_PLACEHOLDER, os.fsencode(soname).ljust(len(_PLACEHOLDER), b"\0"))
