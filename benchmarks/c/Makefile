@@ -16,7 +16,7 @@ all: $(addprefix $(OUT)/,$(RUNTIMES))
 $(OUT):
 	mkdir -p $@
 
-$(OUT)/driver.o: driver.c bench.h | $(OUT)
+$(OUT)/driver.o: driver.c bench.h sampling.h | $(OUT)
 	$(CC) $(FLAGS) -c $< -o $@
 
 # Aligned, so that the same code runs at the same speed wherever each program puts it.

@@ -22,13 +22,13 @@ WITH_LOOPS = [*WITH_TASKS, "pthreadpool"]
 SLEEP_AT_ONCE = {"libgomp": {"OMP_WAIT_POLICY": "passive"}, "libomp": {"KMP_BLOCKTIME": "0"}}
 
 
-def built_program(runtime: str, job: str, size: Size) -> Program:
+def built_program(runtime: str, job: str, size: Size, folder: Path = FOLDER) -> Program:
     if not shutil.which("make"):
         raise Unavailable("make is not installed")
     OUT.mkdir(parents=True, exist_ok=True)
     with (OUT / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # two copies prepare at once under --contend
-        command = ["make", "--silent", "-C", str(FOLDER), f"OUT={OUT}", str(OUT / runtime)]
+        command = ["make", "--silent", "-C", str(folder), f"OUT={OUT}", str(OUT / runtime)]
         done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode != 0:
         error = RuntimeError if runtime == "weavepy" else Unavailable

@@ -3,16 +3,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "bench.h"
+#include "sampling.h"
 
 #define EXIT_USAGE 2
 #define EXIT_UNSUPPORTED 3
-#define MOST_SAMPLES 100000
-/* Shorter calls are timed in batches, so that reading the clock is a small part of a sample. */
-#define SHORTEST_SAMPLE 20e-6
-#define WARM_UP_SHARE 0.5
 /* Serial work between isolated loops, long enough for the workers to fall asleep. */
 #define PAUSE 1e-3
 #define PAGE 4096
@@ -64,12 +60,6 @@ static const workload workloads[] = {
     {"tree", run_unbalanced, INT32_MAX, false, 0},
 };
 
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
-}
-
 static void make_vectors(void) {
     /* Half a page apart, or loads from y would wait on stores to x with the same low bits. */
     size_t bytes = ((size_t)size * sizeof(float) / PAGE + 1) * PAGE;
@@ -93,30 +83,6 @@ static int64_t checksum(void) {
     return sum;
 }
 
-static double time_batch(const workload *chosen, long calls) {
-    double began = now();
-    for (double until = began + chosen->pause; began < until;)
-        began = now();
-    for (long call = 0; call < calls; call++)
-        chosen->run();
-    return (now() - began) / (double)calls;
-}
-
-static int measure(const workload *chosen, double seconds, double *samples) {
-    double quickest = 1;
-    for (double until = now() + seconds * WARM_UP_SHARE; now() < until;) {
-        double one = time_batch(chosen, 1);
-        quickest = one < quickest ? one : quickest;
-    }
-    long calls = chosen->pause > 0 ? 1 : (long)(SHORTEST_SAMPLE / (quickest + 1e-9)) + 1;
-    int count = 0;
-    double until = now() + seconds;
-    do
-        samples[count++] = time_batch(chosen, calls);
-    while (count < MOST_SAMPLES && now() < until);
-    return count;
-}
-
 static const workload *find_workload(const char *name) {
     for (size_t i = 0; i < sizeof workloads / sizeof *workloads; i++)
         if (strcmp(name, workloads[i].name) == 0)
@@ -138,12 +104,6 @@ int main(int count, char **words) {
     if (check == UNSUPPORTED)
         return EXIT_UNSUPPORTED;
     check += checksum();
-
-    static double samples[MOST_SAMPLES];
-    int taken = measure(chosen, atof(words[4]), samples);
-    printf("{\"check\": %lld, \"seconds\": [", (long long)check);
-    for (int i = 0; i < taken; i++)
-        printf("%s%.4e", i ? ", " : "", samples[i]);
-    puts("]}");
+    print_samples(&(timed_call){chosen->run, chosen->pause}, atof(words[4]), check);
     return 0;
 }

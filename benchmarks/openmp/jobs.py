@@ -1,0 +1,74 @@
+"""Ordinary training jobs. Each takes the data, and returns the function that is timed."""
+
+import numpy as np
+
+FEATURES = 32
+ROUNDS = 10
+
+
+def dataset(rows, rng):
+    """Features, and a smooth noisy target."""
+    x = rng.standard_normal((rows, FEATURES), np.float32)
+    y = np.sin(x[:, 0]) + x[:, 1] * x[:, 2] + 0.1 * rng.standard_normal(rows, np.float32)
+    return x, y
+
+
+def mlp(x, y):
+    import torch
+
+    batches = list(zip(*(torch.from_numpy(a).chunk(16) for a in (x, y[:, None])), strict=True))
+    hidden = 256
+
+    def train():
+        torch.manual_seed(0)
+        model = torch.nn.Sequential(
+            torch.nn.Linear(FEATURES, hidden),
+            torch.nn.ReLU(),
+            torch.nn.Linear(hidden, hidden),
+            torch.nn.ReLU(),
+            torch.nn.Linear(hidden, 1),
+        )
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+        for features, targets in batches:
+            optimizer.zero_grad()
+            loss = torch.nn.functional.mse_loss(model(features), targets)
+            loss.backward()
+            optimizer.step()
+        return loss.item()
+
+    return train
+
+
+def lightgbm(x, y):
+    import lightgbm
+
+    def fit():
+        options = {"objective": "regression", "verbose": -1, "force_col_wise": True}
+        return lightgbm.train(options, lightgbm.Dataset(x, y), ROUNDS).predict(x[:100])
+
+    return fit
+
+
+def xgboost(x, y):
+    import xgboost
+
+    def fit():
+        model = xgboost.train({"max_depth": 5}, xgboost.QuantileDMatrix(x, y), ROUNDS)
+        return model.inplace_predict(x[:100])
+
+    return fit
+
+
+def histogram_boosting(x, y):
+    from sklearn.ensemble import HistGradientBoostingRegressor
+
+    model = HistGradientBoostingRegressor(max_iter=ROUNDS, early_stopping=False, random_state=0)
+    return lambda: model.fit(x, y).predict(x[:100])
+
+
+def kmeans(x, y):
+    from sklearn.cluster import KMeans
+
+    clusters = 32
+    model = KMeans(clusters, init=x[:clusters], max_iter=5 * ROUNDS, tol=0)
+    return lambda: model.fit(x).inertia_
