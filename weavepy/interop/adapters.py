@@ -2,19 +2,35 @@
 
 from __future__ import annotations
 
-import importlib
-import types
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from weavepy.compiler.call.loading import load
+
+if TYPE_CHECKING:
+    from weavepy.compiler.call.binder import Slot
+    from weavepy.compiler.graph import Graph
+
+# From the parameters, by slot, to the finished outputs.
 Runner = Callable[..., Sequence[Any]]
 
 
-@dataclass(frozen=True)
-class Adapter:
+class Delegate(NamedTuple):
+    """A library that takes over the running of a graph."""
+
+    what: str  # the arguments that it does this for
+    # Called at the end of the trace with the function's name, its graph and its parameters.
+    make_runner: Callable[[str, Graph, Sequence[Slot]], Runner]
+    # Whether the runner takes this argument as it is, rather than as a NumPy array or scalar.
+    takes: Callable[[Any], bool]
+    # Entered while the function is traced.
+    context: Callable[[], AbstractContextManager[object]] | None = None
+
+
+class Adapter(NamedTuple):
     # A view of the object's memory. It runs on every call, and raises if the adapter does not fit.
     to_array: Callable[[Any], np.ndarray]
     # Why the function may not write to the object.
@@ -23,15 +39,13 @@ class Adapter:
     after_write: Callable[[Any, np.ndarray], object] | None = None
     # Whether the array is a copy that `after_write` copies back.
     copies: bool = False
-    # Gives a result the object's type; called with the result and the object.
-    wrap: Callable[[Any, Any], Any] | None = None
-    # Whether only results of the object's own shape are wrapped.
+    # Gives a result the object's type; called with the result and the objects that lend it.
+    wrap: Callable[..., Any] | None = None
+    # Whether a result takes its type only from objects of its own shape.
     labelled: bool = False
     # Raises unless all the objects of this kind in one call go together.
     agree: Callable[..., object] | None = None
-    # Takes over the running of a graph. It is given the graph, the function's name and the
-    # parameters' labels, and returns a function from the parameters to the finished outputs.
-    runner: Callable[[Any, str, list[str]], Runner] | None = None
+    delegate: Delegate | None = None
     # Whether the array has the object's shape and dtype, but not its data.
     lazy: bool = False
 
@@ -41,9 +55,10 @@ _MODULES = {
     ("torch", "Tensor"): "torch_tensors",
     ("pandas", "NDFrame"): "pandas_objects",
     ("pandas", "Index"): "pandas_objects",
+    ("pandas", "ExtensionArray"): "pandas_objects",
     ("dask", "Array"): "dask_arrays",
 }
-_PROTOCOLS = ("__dlpack__", "__array_interface__", "__array_struct__", "__array__")
+_MEMORY_PROTOCOLS = ("__array_interface__", "__array_struct__")
 _DLPACK_CPU = 1
 
 
@@ -52,31 +67,28 @@ def _module_for(value: object) -> str | None:
     return next((_MODULES[key] for key in keys if key in _MODULES), None)
 
 
-def _is_buffer(value: Any) -> bool:
+def _exposes_memory(value: Any) -> bool:
+    attributes = getattr(value, "__dict__", ())
+    if any(hasattr(type(value), name) or name in attributes for name in _MEMORY_PROTOCOLS):
+        return True
     try:
         memoryview(value).release()
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, BufferError):
         return False
     return True
 
 
 def is_array(value: object) -> bool:
+    kind = type(value)
     if isinstance(value, type):
         return False
-    kind = type(value)
-    if any(hasattr(kind, name) for name in _PROTOCOLS) or _is_buffer(value):
-        return True
-    # An alias such as NDArray[Any] shows the `__dict__` of its class.
-    is_alias = isinstance(value, types.GenericAlias)
-    return not is_alias and "__array_interface__" in getattr(value, "__dict__", ())
+    return hasattr(kind, "__dlpack__") or hasattr(kind, "__array__") or _exposes_memory(value)
 
 
 def adapter_for(value: Any, label: str) -> Adapter:
     kind = type(value)
     if (module := _module_for(value)) is not None:
-        adapter: Adapter = importlib.import_module(f"weavepy.interop.{module}").adapter(
-            value, label
-        )
+        adapter: Adapter = load(f"interop.{module}").adapter(value, label)
         return adapter
     if kind.__module__.startswith("xarray."):
         raise TypeError(
@@ -87,23 +99,24 @@ def adapter_for(value: Any, label: str) -> Adapter:
         if value.__dlpack_device__()[0] != _DLPACK_CPU:
             raise TypeError(f"`{label}` is not in the CPU's memory")
         return Adapter(np.from_dlpack)
-    if (
-        _is_buffer(value)
-        or hasattr(value, "__array_interface__")
-        or hasattr(kind, "__array_struct__")
-    ):
-        if not np.asarray(value).dtype.isnative:
-            return Adapter(_native_copy, read_only="its byte order is not the CPU's")
-        return Adapter(np.asarray)
     if getattr(kind, "__array_ufunc__", None) is not None:
         raise TypeError(
             f"`{label}` is a {kind.__name__}, whose own arithmetic would be lost. "
             "Pass a plain array."
         )
-    return Adapter(_native_copy, read_only="it does not expose its memory")
+    if not _exposes_memory(value):
+        return Adapter(native_array, read_only="it does not expose its memory")
+    if not np.asarray(value).dtype.isnative:
+        return Adapter(native_array, read_only="its byte order is not the CPU's")
+    return Adapter(np.asarray)
 
 
-def _native_copy(value: Any) -> np.ndarray:
+def native_array(value: Any) -> np.ndarray:
     """Copies only if it must."""
-    array = np.asarray(value)
-    return array.astype(array.dtype.newbyteorder("="), copy=False)
+    array = np.asanyarray(value)
+    if type(array) not in (np.ndarray, np.memmap):
+        raise TypeError(
+            f"a {type(value).__name__} holds a {type(array).__name__}, whose own arithmetic would "
+            "be lost. Pass a plain array."
+        )
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))

@@ -5,8 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import types
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,24 +18,24 @@ from weavepy.compiler.call.fused import Fused, FusedMethod
 from weavepy.compiler.call.kinds import Place, Role
 from weavepy.compiler.call.script import Op, Script, Source
 from weavepy.compiler.trace import Tracer
-from weavepy.interop.adapters import Adapter
+from weavepy.interop.adapters import Adapter, Delegate
 
 MAX_VALUES = 50_000
 _CAPTURED = "it is `{}`, a global or closure variable. Pass it as an argument to update it"
 
 
-@dataclass
 class Choices:
     """What earlier attempts at this trace found out, by label."""
 
-    static: set[str] = field(default_factory=set)  # Python needs the value
-    as_array: set[str] = field(default_factory=set)  # a list that is used as an array
-    counters: set[str] = field(default_factory=set)  # an int that is tried as a run-time value
-    merged: set[str] = field(default_factory=set)  # an array that is passed more than once
+    def __init__(self, counters: set[str]) -> None:
+        self.static: set[str] = set()  # Python needs the value
+        self.as_array: set[str] = set()  # a list that is used as an array
+        self.counters = counters  # an int that is tried as a run-time value
+        self.merged: set[str] = set()  # an array that is passed more than once
+        self.delegate: Delegate | None = None
 
 
-@dataclass
-class Slot:
+class Slot(NamedTuple):
     """One parameter of the graph."""
 
     place: Place
@@ -49,8 +48,7 @@ class Slot:
     adapter: Adapter | None = None
 
 
-@dataclass
-class Container:
+class Container(NamedTuple):
     """A list or a dict, its copy, and what that held before the function ran."""
 
     place: Place
@@ -76,6 +74,13 @@ class Binder:
         self._stand_ins: dict[int, tuple[object, Any, Source]] = {}
         self._origins: dict[int, tuple[object, Source]] = {}
         self._count = 0
+
+    def close(self) -> None:
+        """Lets go of the call's objects now. Stand-ins form cycles, which may live much longer."""
+        for proxy in self.proxies:
+            objects.subject_of(proxy).real = None
+        vars(self.copier).clear()
+        vars(self).clear()
 
     def remember(self, real: object, stand_in: object, place: Place) -> None:
         self._stand_ins[id(real)] = (real, stand_in, place.source)
@@ -120,15 +125,12 @@ class Binder:
 
     # ---- Parameters ----
 
-    def _parameter(self, value: Any, place: Place, shape: graph.Shape, dtype: Any) -> Slot:
-        self.slots.append(Slot(place, value, graph.parameter(len(self.slots), shape, dtype)))
-        return self.slots[-1]
-
     def _scalar_node(self, op: Op, value: Any, place: Place, dtype: Any) -> graph.Node:
         self.script.test(op, place.source, type(value), len(self.slots))
         trace.current_trace().scalar_slots.add(len(self.slots))
         self.facts[place.label] = ("type", type(value))
-        return self._parameter(value, place, (), dtype).node
+        self.slots.append(Slot(place, value, graph.parameter(len(self.slots), (), dtype)))
+        return self.slots[-1].node
 
     def _bind_scalar(self, value: Any, place: Place) -> Any:
         stand_in: Any
@@ -156,7 +158,9 @@ class Binder:
             array, source = adapter.to_array(value), script.convert(adapter.to_array, source)
         read_only = _why_read_only(array, adapter, place)
         could_be_static = place.role is not Role.ARGUMENT and array.nbytes <= MAX_FROZEN_BYTES
-        if could_be_static and not (adapter and adapter.runner):
+        if adapter and adapter.delegate:
+            self._choose(adapter.delegate)
+        elif could_be_static:
             if label in self.choices.static or not arrays.is_supported(array.dtype):
                 return self._bind_contents(array, source, place)
             trace.current_trace().scalar_slots.add(len(self.slots))
@@ -164,14 +168,20 @@ class Binder:
 
         script.array(source, array, len(self.slots))
         self.facts[label] = ("shape, strides or dtype", (array.shape, array.strides, array.dtype))
-        slot = self._parameter(value, place, array.shape, array.dtype)
-        slot.array, slot.array_source, slot.adapter = array, source, adapter
+        node = graph.parameter(len(self.slots), array.shape, array.dtype)
         strides = None if array.flags.c_contiguous or (adapter and adapter.lazy) else array.strides
-        tracer = slot.tracer = Tracer(slot.node, read_only=read_only, strides=strides)
+        tracer = Tracer(node, read_only=read_only, strides=strides)
+        self.slots.append(Slot(place, value, node, tracer, array, source, adapter))
         if label in self.choices.merged:
             self.remember(value, tracer, place)
         self._origins[id(tracer)] = (tracer, source if isinstance(value, list) else place.source)
         return tracer
+
+    def _choose(self, delegate: Delegate) -> None:
+        chosen = self.choices.delegate
+        if chosen is not None and chosen is not delegate:
+            raise trace.unsupported(f"A call with both {chosen.what} and {delegate.what}")
+        self.choices.delegate = delegate
 
     def _bind_contents(self, array: np.ndarray, source: Source, place: Place) -> Any:
         """A captured array whose elements Python needs. A change to any of them retraces."""

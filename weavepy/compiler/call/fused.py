@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib
 import inspect
 import os
 import sys
@@ -17,24 +16,14 @@ from typing import Any, NamedTuple
 
 from weavepy.compiler.call._entry import ABSENT, Dispatcher, Specialization, trim_memory
 from weavepy.compiler.call.history import History
-from weavepy.runtime.forking import hold_across_fork
+from weavepy.compiler.call.loading import compiler_lock, load
 
 MAX_SPECIALIZATIONS = 256
 _MAX_STALE_TRACES = 3
-_SPECIALIZE = "weavepy.compiler.call.specialize"
 
 Function = Callable[..., Any]
 
-# Held while the compiler is imported or plans, never while users' code runs. A child of `fork`
-# must not inherit a module that another thread has half imported.
-_compiler_lock = threading.RLock()
-hold_across_fork(_compiler_lock)
-
-
-@functools.cache
-def _compiler() -> Any:
-    with _compiler_lock:
-        return importlib.import_module(_SPECIALIZE)
+_compiler = functools.partial(load, "compiler.call.specialize")
 
 
 def _active_trace() -> object:
@@ -99,6 +88,7 @@ class Fused(Dispatcher):
         self._transform = transform
         self._runtime_ints = frozenset(runtime_ints)
         self._quiet = quiet or str(self.__module__).startswith("weavepy.nn")
+        self._signature = Signature.of(function)
         self._history = History()
         self._locks: dict[int, threading.RLock] = {}
         # A module may be imported during a trace, as `wp.nn` is. Its functions hold no stand-ins.
@@ -109,8 +99,7 @@ class Fused(Dispatcher):
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """Describes the passes that a call with these arguments makes, without making it."""
-        call = _compiler().trace_call(self, args, kwargs)
-        with _compiler_lock:
+        with _compiler().traced_call(self, args, kwargs) as call, compiler_lock:
             return str(call.explain())
 
     def clear_cache(self) -> None:
@@ -126,10 +115,6 @@ class Fused(Dispatcher):
         return self if instance is None else FusedMethod(self, instance)
 
     # ---- Calls that no specialization fits ----
-
-    @functools.cached_property
-    def _signature(self) -> Signature:
-        return Signature.of(self.__wrapped__)
 
     def _inlined(self) -> Function:
         """What traced code calls, so that no trace runs a specialization."""
@@ -168,15 +153,14 @@ class Fused(Dispatcher):
     def _specialize(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Specialization, str | None]:
-        call = _compiler().trace_call(self, args, kwargs)
-        with _compiler_lock:
+        with _compiler().traced_call(self, args, kwargs) as call, compiler_lock:
             specialization: Specialization = call.compile()
+            warning = self._history.record(self.__name__, call.binder.facts)
         kept = self._specializations
         if len(kept) >= MAX_SPECIALIZATIONS:
             oldest = min(kept, key=lambda each: each.last_use)
             kept = tuple(each for each in kept if each is not oldest)
         self._specializations = (*kept, specialization)
-        warning = self._history.record(self.__name__, call.binder.facts)
         return specialization, None if self._quiet else warning
 
     # ---- Pickling ----

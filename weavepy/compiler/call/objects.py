@@ -6,7 +6,6 @@ import functools
 import sys
 import types
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from weavepy.compiler import trace
@@ -29,15 +28,13 @@ _SPECIAL_METHODS = [
 ]
 
 
-@dataclass
 class Subject:
     """What a proxy stands for, and what the trace has done to it."""
 
-    binder: Binder
-    real: Any
-    place: Place
-    read: dict[str, Any] = field(default_factory=dict)
-    assigned: dict[str, Any] = field(default_factory=dict)  # ABSENT for a deletion
+    def __init__(self, binder: Binder, real: Any, place: Place) -> None:
+        self.binder, self.real, self.place = binder, real, place
+        self.read: dict[str, Any] = {}
+        self.assigned: dict[str, Any] = {}  # ABSENT for a deletion
 
     def attribute(self, name: str) -> Any:
         if name in self.assigned:

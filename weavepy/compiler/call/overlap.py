@@ -7,7 +7,7 @@ that overlaps `out=` is copied first, and any other overlap is refused.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -17,8 +17,7 @@ from numpy.lib.stride_tricks import as_strided
 _MAX_WORK = 100_000
 
 
-@dataclass(frozen=True)
-class Writes:
+class Writes(NamedTuple):
     written: frozenset[int]
     destinations: frozenset[int]  # the slots of `out=`
 

@@ -9,15 +9,11 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler.call.fused import Fused
+from weavepy.compiler.call.loading import load
 
 _REDUCTIONS = ("sum", "prod", "min", "max", "mean", "any", "all")
 _fuse_quietly = functools.partial(Fused, quiet=True)
-
-
-def _tracer() -> Any:
-    from weavepy.compiler import trace
-
-    return trace
+_tracer = functools.partial(load, "compiler.trace")
 
 
 @Fused

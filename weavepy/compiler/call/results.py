@@ -96,19 +96,18 @@ class Results:
         source = self._output(tracer.node)
         if tracer.weak:
             return self._script.call({"b": bool, "f": float}.get(tracer.dtype.kind, int), source)
-        slots = [slot for slot in self._binder.slots if slot.adapter is not None]
-        if not (tracer.shape or tracer.scalar or slots):
-            return self._script.call(np.asarray, source)
-        if any(slot.adapter and slot.adapter.runner for slot in slots):
+        if self._binder.choices.delegate is not None:
             return source
-        for slot in slots:
-            assert slot.adapter is not None
-            wrap = slot.adapter.wrap
-            if wrap is None or slot.place.role is not Role.ARGUMENT:
-                continue
-            if not slot.adapter.labelled or slot.node.shape == tracer.shape:
-                return self._script.call(wrap, source, slot.place.source)
-        return source
+        lenders = [
+            (slot.adapter.wrap, slot.place.source)
+            for slot in self._binder.slots
+            if slot.adapter and slot.adapter.wrap and slot.place.role is Role.ARGUMENT
+            if not slot.adapter.labelled or slot.node.shape == tracer.shape
+        ]
+        if not lenders:
+            return source if tracer.shape or tracer.scalar else self._script.call(np.asarray, source)
+        wrap = lenders[0][0]
+        return self._script.call(wrap, source, *(at for other, at in lenders if other is wrap))
 
     # ---- Updates ----
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -20,10 +21,11 @@ from weavepy.compiler.call.kinds import Place, Role
 from weavepy.compiler.call.link import link
 from weavepy.compiler.call.lists import NeedsArray
 from weavepy.compiler.call.results import Results
-from weavepy.compiler.call.script import Script
+from weavepy.compiler.call.script import Script, Source
 from weavepy.compiler.plan import explain, plan
 from weavepy.compiler.program import Program
 from weavepy.compiler.trace.layout import dense_strides
+from weavepy.interop.adapters import Delegate, Runner
 
 _current: ContextVar[tuple[object, Binder] | None] = ContextVar("weavepy_binder", default=None)
 
@@ -114,34 +116,47 @@ class TracedCall:
 
     def run(self, fused: Fused, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         binder = self.binder
-        with trace.tracing(_lift_concrete) as current:
-            token = _current.set((current, binder))
-            try:
-                labels = [*fused._signature.labels(len(args)), *kwargs]
-                bound = [
-                    binder.bind(value, Place(source, labels[source], Role.ARGUMENT))
-                    for source, value in enumerate((*args, *kwargs.values()))
-                ]
-                keywords = dict(zip(kwargs, bound[len(args) :], strict=True))
-                out = None if fused._signature.declares_out else keywords.get("out")
+        with trace.tracing(_lift_concrete) as current, contextlib.ExitStack() as cleanup:
+            cleanup.callback(_current.reset, _current.set((current, binder)))
+            # Before the arguments, among which may be functions whose attributes it reads.
+            if code := getattr(fused.__wrapped__, "__code__", None):
+                binder.frozen.note_names(code)
+            labels = [*fused._signature.labels(len(args)), *kwargs]
+            bound = [
+                binder.bind(value, Place(source, labels[source], Role.ARGUMENT))
+                for source, value in enumerate((*args, *kwargs.values()))
+            ]
+            keywords = dict(zip(kwargs, bound[len(args) :], strict=True))
+            out = None if fused._signature.declares_out else keywords.get("out")
+            delegate = binder.choices.delegate
+            with delegate.context() if delegate and delegate.context else contextlib.nullcontext():
                 result = inline(fused, tuple(bound[: len(args)]), keywords)
-                results = Results(binder)
-                self._result = results.source_of(result)
-                results.replay_updates()
-                updates = {
-                    slot.node.attr: slot.tracer.node
-                    for slot in binder.slots
-                    if slot.tracer is not None and slot.tracer.node is not slot.node
-                }
-            finally:
-                _current.reset(token)
-        self.graph = graph.Graph(results.outputs, updates, current.checks)
+            if binder.choices.delegate is not delegate:
+                raise Retry  # A global or an attribute brought it in.
+            results = Results(binder)
+            self._result = results.source_of(result)
+            results.replay_updates()
+            updates = {
+                slot.node.attr: slot.tracer.node
+                for slot in binder.slots
+                if slot.tracer is not None and slot.tracer.node is not slot.node
+            }
+            self.graph = graph.Graph(results.outputs, updates, list(current.checks))
+            self._runner = delegate and self._make_runner(delegate)
         targets = {id(target) for target in (out if type(out) is tuple else (out,))}
         destinations = (
             s.node.attr for s in binder.slots if s.tracer is not None and id(s.tracer) in targets
         )
         self._writes = overlap.Writes(frozenset(updates), frozenset(destinations))
         self._check_writes()
+
+    def _make_runner(self, delegate: Delegate) -> Runner:
+        for slot in self.graph.updates:
+            raise trace.unsupported(
+                f"Writing to `{self.binder.slots[slot].place.label}` in a call with {delegate.what}",
+                "Return the new values instead.",
+            )
+        return delegate.make_runner(self._name, self.graph, self.binder.slots)
 
     def _check_writes(self) -> None:
         slots, merged = self.binder.slots, self.binder.choices.merged
@@ -181,8 +196,11 @@ class TracedCall:
             if len(group) > 1:
                 agree(*(slot.original for slot in group))
                 script.convert(agree, *(slot.place.source for slot in group))
-        if runners := {adapter.runner for _, adapter in adapted if adapter.runner}:
-            return self._delegate(runners)
+        if self._runner and (delegate := self.binder.choices.delegate):
+            sources = [self._source_for(delegate, slot) for slot in slots]
+            return script.assemble_delegated(
+                self._result, self._runner, sources, len(self.graph.outputs)
+            )
         self._guard_copies()
         for slot, adapter in adapted:
             if adapter.after_write and slot.node.attr in self.graph.updates:
@@ -200,20 +218,10 @@ class TracedCall:
             test = functools.partial(self._writes.require_harmless, [s.node.attr for s in slots])
             self._script.convert(test, *(slot.place.source for slot in slots))
 
-    def _delegate(self, runners: set[Any]) -> Specialization:
-        slots = self.binder.slots
-        if len(runners) > 1:
-            raise trace.unsupported("A call with both Dask arrays and tensors that need gradients")
-        runner = runners.pop()(self.graph, self._name, [slot.place.label for slot in slots])
-        parameters = [
-            slot.array_source
-            if slot.adapter and not slot.adapter.wrap and not slot.adapter.runner
-            else slot.place.source
-            for slot in slots
-        ]
-        return self._script.assemble_delegated(
-            self._result, runner, parameters, len(self.graph.outputs)
-        )
+    def _source_for(self, delegate: Delegate, slot: Slot) -> Source:
+        if slot.array is None:
+            return self._script.convert(slot.node.dtype.type, slot.place.source)
+        return slot.place.source if delegate.takes(slot.original) else slot.array_source
 
 
 def _strides(slot: Slot) -> tuple[int, ...]:
@@ -222,33 +230,44 @@ def _strides(slot: Slot) -> tuple[int, ...]:
     return slot.array.strides
 
 
-def trace_call(fused: Fused, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TracedCall:
+@contextlib.contextmanager
+def traced_call(
+    fused: Fused, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Iterator[TracedCall]:
     """Traces again for as long as an attempt finds that some argument needs other treatment."""
-    history = fused._history
-    choices = Choices(counters={*fused._runtime_ints, *history.counters})
+    choices = Choices(counters={*fused._runtime_ints, *fused._history.counters})
     while True:
         call = TracedCall(fused.__name__, Script(len(args), list(kwargs)), choices)
-        try:
-            call.run(fused, args, kwargs)
-        except trace.NeedsValue as need:
-            labels = {call.binder.slots[slot].place.label for slot in need.slots}
-            if labels <= choices.static:
-                raise trace.leak_error() from None
-            choices.static |= labels
-            history.demote(labels & choices.counters)
-        except NeedsArray as need:
-            choices.as_array.add(need.label)
-        except Retry:
-            continue
-        except Exception:
-            # A counter is not quite an int. If that is not the cause, the error comes again.
-            tried = (choices.counters & history.counters) - choices.static
-            if not tried:
-                raise
-            choices.static |= tried
-        else:
-            history.demote(choices.static & choices.counters)
-            promoted = history.promote(call.binder.ints) if call.binder.wants_counters else None
-            if not promoted:
-                return call
-            choices.counters |= promoted
+        with contextlib.closing(call.binder):
+            if _attempt(call, fused, args, kwargs):
+                yield call
+                return
+
+
+def _attempt(call: TracedCall, fused: Fused, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Returns False, having changed the choices, if the call must be traced again."""
+    history, choices = fused._history, call.binder.choices
+    try:
+        call.run(fused, args, kwargs)
+    except trace.NeedsValue as need:
+        labels = {call.binder.slots[slot].place.label for slot in need.slots}
+        if labels <= choices.static:
+            raise trace.leak_error() from None
+        choices.static |= labels
+        history.demote(labels & choices.counters)
+    except NeedsArray as need:
+        choices.as_array.add(need.label)
+    except Retry:
+        pass
+    except Exception:
+        # A counter is not quite an int. If that is not the cause, the error comes again.
+        tried = (choices.counters & history.counters) - choices.static
+        if not tried:
+            raise
+        choices.static |= tried
+    else:
+        history.demote(choices.static & choices.counters)
+        promoted = history.promote(call.binder.ints) if call.binder.wants_counters else set()
+        choices.counters |= promoted
+        return not promoted
+    return False

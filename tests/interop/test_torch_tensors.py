@@ -1,0 +1,194 @@
+"""PyTorch's tensors as arguments, and fused functions inside its autograd."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import weavepy as wp
+
+torch = pytest.importorskip("torch")
+
+
+def normal(*shape, grad=False, dtype=torch.float64):
+    generator = torch.Generator().manual_seed(sum(shape) + len(shape))
+    return torch.randn(shape, generator=generator, dtype=dtype).requires_grad_(grad)
+
+
+@wp.fuse
+def affine(x, y):
+    return x * y + 1
+
+
+@wp.fuse
+def decay(weights, rate):
+    weights -= rate * weights
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.int64, torch.uint8])
+def test_tensors_give_tensors(dtype):
+    x = torch.arange(12).reshape(3, 4).to(dtype)
+    for view in (x, x.T, x[:, ::2], x[:1].expand(5, 4), x[1, 1]):
+        torch.testing.assert_close(affine(view, view), view * view + 1)
+
+
+def test_one_tensor_among_arrays_makes_every_result_a_tensor():
+    function = wp.fuse(lambda a, t: {"sum": (a * t).sum(), "mask": a > 0})
+    result = function(np.float64([1, -1]), torch.tensor([3.0, 1.0]))
+    torch.testing.assert_close(
+        result, {"sum": torch.tensor(2.0, dtype=torch.float64), "mask": torch.tensor([True, False])}
+    )
+
+
+def test_tensors_are_not_copied():
+    x, total = torch.ones(1 << 20), wp.fuse(lambda x: x.sum())
+    total(x)
+    tracemalloc.start()
+    assert total(x) == 1 << 20
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 1 << 16
+    address = x.data_ptr()
+    decay(x, 0.5)
+    assert x.data_ptr() == address and x[-1] == 0.5
+
+
+def test_out_may_be_a_tensor_and_an_input():
+    x = torch.arange(4.0)
+    assert affine(x, x, out=x) is x
+    assert x.tolist() == [1, 2, 5, 10]
+
+
+def test_autograd_notices_a_write_to_a_tensor_that_it_saved():
+    x, factor = normal(3, grad=True), normal(3)
+    product = (x * factor).sum()
+    decay(factor, 0.5)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        product.backward()
+
+
+@pytest.mark.parametrize(
+    ("tensor", "message"),
+    [
+        (lambda: torch.ones(2, dtype=torch.bfloat16), "`x`.*BFloat16"),
+        (lambda: torch.ones(2, device="meta"), "`x` is on the device meta"),
+        (lambda: torch.ones(2).to_sparse(), "`x`.*[Ss]parse"),
+        (lambda: torch.ones(2, dtype=torch.complex64), "`x`, of dtype complex64"),
+    ],
+)
+def test_other_tensors_are_refused(tensor, message):
+    affine(torch.ones(2), 1.0)
+    with pytest.raises(TypeError, match=message):
+        affine(tensor(), 1.0)
+
+
+# ---- Autograd ----
+
+
+@wp.fuse
+def layer(x, params, scale):
+    return np.tanh(x @ params["w"] + params["b"]) * scale
+
+
+def test_first_and_second_derivatives_match_finite_differences():
+    def function(x, w, b):
+        return layer(x, {"w": w, "b": b}, 0.5)
+
+    inputs = normal(3, 2, grad=True), normal(2, 4, grad=True), normal(4, grad=True)
+    assert torch.autograd.gradcheck(function, inputs, check_batched_grad=False)
+    assert torch.autograd.gradgradcheck(function, inputs, check_batched_grad=False)
+
+
+def test_tracking_follows_the_grad_mode_and_each_tensor():
+    x, y = normal(3, grad=True), normal(3)
+    for _ in range(2):
+        assert affine(x, y).requires_grad and affine(y, x).requires_grad
+        assert not affine(y, y).requires_grad
+        with torch.no_grad():
+            assert not affine(x, y).requires_grad
+        with torch.inference_mode():
+            assert not affine(x, y).requires_grad
+
+
+def test_an_unused_result_adds_nothing_and_constant_results_need_no_gradient():
+    function = wp.fuse(lambda x, y: (x * 2, np.sqrt(x), x * x, y + 1, x > 0))
+    x = torch.tensor([0.0, 4.0], requires_grad=True)
+    results = function(x, torch.ones(2))
+    assert [result.requires_grad for result in results] == [True, True, True, False, False]
+    for used, expected in [([0], [2, 2]), ([0, 2], [2, 10]), ([0, 1, 2], [np.inf, 10.25])]:
+        total = sum(results[index].sum() for index in used)
+        assert torch.autograd.grad(total, x, retain_graph=True)[0].tolist() == expected
+
+
+def test_an_unused_argument_gets_no_gradient_and_a_repeated_one_gets_both():
+    x, unused = normal(3, grad=True), normal(3, grad=True)
+    wp.fuse(lambda a, b, c: (a * b).sum())(x, x, unused).backward()
+    assert unused.grad is None
+    torch.testing.assert_close(x.grad, 2 * x.detach())
+
+
+def test_writes_between_the_passes_are_harmless_or_noticed():
+    x, array, tensor = normal(2, grad=True), np.float64([2, 3]), normal(2)
+    total = affine(x, array).sum()
+    array[:] = 0
+    total.backward()
+    assert x.grad.tolist() == [2, 3]
+    total = affine(x, tensor).sum()
+    tensor.zero_()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        total.backward()
+
+
+def test_a_module_trains_with_a_fused_forward():
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.zeros(3, dtype=torch.float64))
+
+        @wp.fuse
+        def forward(self, x, y):
+            return np.mean((x @ self.weight - y) ** 2)
+
+    model, x, truth = Model(), normal(32, 3), normal(3)
+    optimiser = torch.optim.SGD(model.parameters(), lr=0.3)
+    for _ in range(100):
+        optimiser.zero_grad()
+        model(x, x @ truth).backward()
+        optimiser.step()
+    torch.testing.assert_close(model.weight.detach(), truth)
+
+
+def test_a_custom_derivative_is_used_also_for_a_captured_tensor():
+    rounded = wp.custom_vjp(lambda x: np.round(x))
+    rounded.defvjp(lambda x: (rounded(x), None), lambda _, g: (g,))
+    x = torch.tensor([0.75, 2.25], requires_grad=True)
+    function = wp.fuse(lambda: (rounded(x) ** 2).sum())
+    assert torch.autograd.grad(function(), x)[0].tolist() == [2, 4]
+    with pytest.raises(TypeError, match="create_graph=True cannot go through"):
+        torch.autograd.grad(function(), x, create_graph=True)
+
+
+def test_pytorch_differentiates_a_fused_gradient():
+    x = normal(4, grad=True)
+    wp.grad(lambda x: np.sum(np.sin(x) * wp.stop_gradient(x)))(x).sum().backward()
+    torch.testing.assert_close(x.grad, (-x * x.sin()).detach())
+
+
+def test_run_time_errors_reach_the_caller():
+    lookup = wp.fuse(lambda table, index: table[index].sum())
+    table = normal(4, grad=True)
+    lookup(table, torch.tensor([1, 1])).backward()
+    assert table.grad.tolist() == [0, 2, 0, 0]
+    with pytest.raises(IndexError):
+        lookup(table, torch.tensor([1, 4]))
+
+
+def test_updates_need_no_grad():
+    weights, out = torch.ones(2, requires_grad=True), torch.zeros(2)
+    with torch.no_grad():
+        decay(weights, 0.5)
+    with pytest.raises(ValueError, match=r"`weights`.*torch.no_grad"):
+        decay(weights, 0.5)
+    with pytest.raises(TypeError, match="Writing to `out`"):
+        affine(weights, 2.0, out=out)
+    assert weights.tolist() == [0.5, 0.5] and not out.any()

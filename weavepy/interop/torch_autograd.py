@@ -1,0 +1,147 @@
+"""Makes the call of a fused function one node of PyTorch's autograd graph.
+
+The forward pass saves only its inputs. The backward pass is one more fused function, which works
+out again whatever it needs. It is called with tensors, so it can be differentiated in its turn.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+
+import numpy as np
+import torch
+
+from weavepy.compiler import graph, trace
+from weavepy.compiler.autodiff.backward import gradients
+from weavepy.compiler.autodiff.marks import CustomCall
+from weavepy.compiler.autodiff.nesting import deeper
+from weavepy.compiler.graph import Check, Graph, Node, Op
+from weavepy.interop.recipes import Part, Recipe
+from weavepy.interop.torch_tensors import as_tensor
+
+if TYPE_CHECKING:
+    from weavepy.compiler.call.binder import Slot
+
+# In this context, functions with a rule of their own record it.
+differentiating = functools.partial(deeper, 1)
+# The gradient of output i is the parameter in slot `_FIRST_SEED + i`.
+_FIRST_SEED = 1 << 32
+
+
+class _Pass:
+    """A fused graph, which picks its own parameters by slot."""
+
+    def __init__(self, name: str, outputs: Sequence[Node], checks: Sequence[Check]) -> None:
+        recipe, places = Recipe(name), dict[Node, int]()
+        self.slots: list[int] = []
+        for node in graph.topological_order([*outputs, *(check.failed for check in checks)]):
+            attr = node.attr
+            if node.op is Op.PARAMETER:
+                self.slots.append(attr)
+                attr = len(self.slots) - 1
+            elif isinstance(attr, CustomCall):
+                attr = attr._replace(pull_back=functools.partial(_refuse_second_order, attr.name))
+            inputs = tuple(places[source] for source in node.inputs)
+            places[node] = recipe.add(Part(node.op, inputs, node.shape, node.dtype, attr))
+        recipe.outputs = [places[node] for node in outputs]
+        recipe.checks = [(places[failed], *rest) for failed, *rest in checks]  # type: ignore[misc]
+        self._function = recipe.fused()
+
+    def __call__(self, values: Mapping[int, Any] | Sequence[Any]) -> list[Any]:
+        results = self._function((), *[values[slot] for slot in self.slots])
+        return [result if torch.is_tensor(result) else as_tensor(result) for result in results]
+
+
+def _refuse_second_order(name: str, *_: object) -> NoReturn:
+    raise TypeError(
+        f"create_graph=True cannot go through {name}, which has its own derivative. Take the first "
+        "derivative with wp.grad, and let PyTorch take the second."
+    )
+
+
+class _Backward(NamedTuple):
+    run: _Pass
+    targets: list[int]  # the slots whose gradients it returns
+
+
+class Differentiable:
+    """Made while the trace is live, since custom derivatives run the user's code."""
+
+    def __init__(self, name: str, traced: Graph, slots: Sequence[Slot]) -> None:
+        self._name = f"grad({name})"
+        self.forward = _Pass(name, traced.outputs, traced.checks)
+        sources = [slot.node for slot in slots if slot.adapter and slot.adapter.delegate]
+        floats = {i: node for i, node in enumerate(traced.outputs) if node.dtype.kind == "f"}
+        # An output that the caller ignores must not enter as zeros, since 0 * inf is NaN.
+        singles = {i: self._backward({i: node}, sources) for i, node in floats.items()}
+        self.singles = {i: backward for i, backward in singles.items() if backward.targets}
+        live = {i: floats[i] for i in self.singles}
+        self.together = self._backward(live, sources) if len(live) > 1 else None
+        used = {slot for backward in self.singles.values() for slot in backward.run.slots}
+        self.saved_slots = sorted(slot for slot in used if slot < _FIRST_SEED)
+
+    def _backward(self, outputs: dict[int, Node], sources: list[Node]) -> _Backward:
+        checks = trace.current_trace().checks
+        known = len(checks)
+        terms = [_weighted_sum(node, _FIRST_SEED + index) for index, node in outputs.items()]
+        total = functools.reduce(functools.partial(graph.elementwise, "add"), terms)
+        found = gradients(total, sources)
+        seeded = _seeded(found)
+        reached = {s.attr: node for s, node in zip(sources, found, strict=True) if node in seeded}
+        return _Backward(_Pass(self._name, [*reached.values()], checks[known:]), [*reached])
+
+    def __call__(self, *parameters: Any) -> Sequence[Any]:
+        outputs: Sequence[Any] = FusedFunction.apply(self, *parameters)
+        return outputs
+
+
+def _weighted_sum(output: Node, slot: int) -> Node:
+    product = graph.elementwise(
+        "multiply", output, graph.parameter(slot, output.shape, output.dtype)
+    )
+    total = graph.reshape(graph.reduce("add", product, range(product.ndim)), ())
+    return graph.cast(total, np.float64)
+
+
+def _seeded(roots: Iterable[Node]) -> set[Node]:
+    """The nodes that depend on the gradient of an output."""
+    found: set[Node] = set()
+    for node in graph.topological_order(roots):
+        is_seed = node.op is Op.PARAMETER and node.attr >= _FIRST_SEED
+        if is_seed or not found.isdisjoint(node.inputs):
+            found.add(node)
+    return found
+
+
+class FusedFunction(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(context: Any, function: Differentiable, *parameters: Any) -> tuple[Any, ...]:
+        outputs = function.forward(parameters)
+        saved = {slot: parameters[slot] for slot in function.saved_slots}
+        tensors = {slot: value for slot, value in saved.items() if torch.is_tensor(value)}
+        context.save_for_backward(*tensors.values())
+        # PyTorch notices a write to a saved tensor. Nothing would notice one to an array.
+        context.others = {slot: x.copy() for slot, x in saved.items() if slot not in tensors}
+        context.function, context.tensor_slots = function, list(tensors)
+        context.set_materialize_grads(False)
+        context.mark_non_differentiable(
+            *(output for index, output in enumerate(outputs) if index not in function.singles)
+        )
+        return tuple(outputs)
+
+    @staticmethod
+    def backward(context: Any, *seeds: Any) -> tuple[Any, ...]:
+        function: Differentiable = context.function
+        given = [index for index in function.singles if seeds[index] is not None]
+        values = dict(zip(context.tensor_slots, context.saved_tensors, strict=True))
+        values |= context.others | {_FIRST_SEED + index: seeds[index] for index in given}
+        passes = [function.singles[index] for index in given]
+        if function.together is not None and len(given) == len(function.singles):
+            passes = [function.together]
+        totals: dict[int, Any] = {}
+        for run, targets in passes:
+            for slot, gradient in zip(targets, run(values), strict=True):
+                totals[slot] = totals[slot] + gradient if slot in totals else gradient
+        return None, *map(totals.get, range(len(context.needs_input_grad) - 1))

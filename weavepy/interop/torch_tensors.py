@@ -1,0 +1,63 @@
+"""PyTorch's CPU tensors, which kernels read and write in place."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+import torch
+
+from weavepy.compiler.call.loading import load
+from weavepy.interop.adapters import Adapter, Delegate
+
+
+def adapter(tensor: Any, label: str) -> Adapter:
+    if tensor.device.type != "cpu":
+        raise TypeError(
+            f"`{label}` is on the device {tensor.device}. Only CPU tensors can be fused."
+        )
+    try:
+        tensor.detach().numpy()
+    except (TypeError, RuntimeError) as error:
+        raise TypeError(f"`{label}` is a tensor that NumPy cannot view: {error}") from None
+    return _tracked() if _is_tracked(tensor) else _PLAIN
+
+
+def as_tensor(result: Any, *_: object) -> Any:
+    return torch.from_numpy(result if type(result) is np.ndarray else np.asarray(result))
+
+
+def _is_tracked(tensor: Any) -> bool:
+    return bool(tensor.requires_grad and torch.is_grad_enabled())
+
+
+def _view_tracked(tensor: Any) -> np.ndarray:
+    if not _is_tracked(tensor):
+        raise TypeError("the tensor needs no gradient")
+    view: np.ndarray = tensor.detach().numpy()
+    return view
+
+
+def _note_write(tensor: Any, _: np.ndarray) -> None:
+    """So that autograd notices if it had saved the old values."""
+    torch.autograd.graph.increment_version(tensor)
+
+
+# `numpy` itself refuses a tensor that autograd is tracking.
+_PLAIN = Adapter(torch.Tensor.numpy, after_write=_note_write, wrap=as_tensor)
+
+
+@functools.cache
+def _tracked() -> Adapter:
+    autograd = load("interop.torch_autograd")
+    return Adapter(
+        _view_tracked,
+        read_only="it requires a gradient. Update it under torch.no_grad()",
+        delegate=Delegate(
+            "tensors that require gradients",
+            autograd.Differentiable,
+            torch.is_tensor,
+            autograd.differentiating,
+        ),
+    )
