@@ -1,14 +1,52 @@
 """Parallel loops, tasks and fused NumPy functions on one work-stealing pool."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+import importlib as _importlib
+import typing as _typing
 
-from weavepy.runtime import get_include, get_library_dir, get_num_threads, set_num_threads, threads
-
-if TYPE_CHECKING:
-    pass
+from weavepy.interop import threadpoolctl_support as _threadpoolctl_support
+from weavepy.runtime import (
+    Event,
+    Future,
+    get_include,
+    get_library_dir,
+    get_num_threads,
+    parallel_for,
+    parallel_for_staged,
+    parallel_reduce,
+    profile,
+    scope,
+    set_num_threads,
+    spawn,
+    threads,
+)
 
 __version__ = "0.1.0"
+
+__all__ = [
+    "Event",
+    "Future",
+    "custom_vjp",
+    "fuse",
+    "get_include",
+    "get_library_dir",
+    "get_num_threads",
+    "grad",
+    "map_reduce",
+    "nn",
+    "openmp",
+    "parallel_for",
+    "parallel_for_staged",
+    "parallel_reduce",
+    "profile",
+    "scope",
+    "set_num_threads",
+    "spawn",
+    "stop_gradient",
+    "tessellate",
+    "tessellate_backward",
+    "threads",
+    "value_and_grad",
+]
 
 # Imported on first use, so that a program of loops and tasks never pays for the compiler.
 _LAZY = {
@@ -16,29 +54,30 @@ _LAZY = {
     "map_reduce": "weavepy.compiler.call",
     "tessellate": "weavepy.compiler.call",
     "tessellate_backward": "weavepy.compiler.call",
-    "grad": "weavepy.compiler.autodiff",
-    "value_and_grad": "weavepy.compiler.autodiff",
-    "stop_gradient": "weavepy.compiler.autodiff",
     "custom_vjp": "weavepy.compiler.autodiff",
+    "grad": "weavepy.compiler.autodiff",
+    "stop_gradient": "weavepy.compiler.autodiff",
+    "value_and_grad": "weavepy.compiler.autodiff",
     "nn": "weavepy.nn",
     "openmp": "weavepy.openmp",
 }
-for _name in [
-    "parallel_for",
-    "parallel_reduce",
-    "parallel_for_staged",
-    "spawn",
-    "scope",
-    "Event",
-    "Future",
-    "profile",
-]:
-    _LAZY[_name] = "weavepy.runtime"
+
+if _typing.TYPE_CHECKING:
+    from weavepy import nn, openmp
+    from weavepy.compiler.autodiff import custom_vjp, grad, stop_gradient, value_and_grad
+    from weavepy.compiler.call import fuse, map_reduce, tessellate, tessellate_backward
+else:
+    # Hidden from type checkers, which would then accept any misspelt name.
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'weavepy' has no attribute {name!r}")
+        module = _importlib.import_module(_LAZY[name])
+        globals()[name] = module if _LAZY[name] == f"weavepy.{name}" else getattr(module, name)
+        return globals()[name]
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module 'weavepy' has no attribute {name!r}")
-    module = importlib.import_module(_LAZY[name])
-    globals()[name] = module if module.__name__ == f"weavepy.{name}" else getattr(module, name)
-    return globals()[name]
+def __dir__() -> list[str]:
+    return [*__all__, *(name for name in globals() if name.startswith("__"))]
+
+
+_threadpoolctl_support.connect(__version__)

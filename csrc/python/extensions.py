@@ -17,17 +17,19 @@ int weave_set_thread_cap(int cap);
 int weave_private_process_threads(void);
 const char *weave_private_threads_reason(void);
 
-void weave_private_block_begin(void);
-void weave_private_block_end(void);
-bool weave_private_short_of_threads(void);
 bool weave_private_run_stranded(void);
 
-typedef enum { WEAVE_SPAN_WAIT, ... } weave_span_kind;
-typedef struct { ...; } weave_span;
-void weave_span_begin(weave_span *span, weave_span_kind kind, const char *name, const void *code);
-void weave_span_end(weave_span *span);
+#define WEAVE_SUMMARY_BYTES ...
+typedef struct weave_summary {
+    int64_t wall_ns, work_ns, path_ns;
+    int64_t events, dropped_events;
+    int threads;
+    double utilisation, bound_16, bound_64;
+} weave_summary;
+bool weave_profiling(void);
 int weave_private_profile_start(void);
-int weave_private_profile_stop(const char *path);
+int weave_private_profile_stop(const char *path, weave_summary *summary);
+void weave_private_describe_profile(const weave_summary *summary, char *text);
 void weave_private_follow_path(int64_t path_ns);
 """
 

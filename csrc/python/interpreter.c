@@ -115,8 +115,13 @@ static PyObject *is_worker(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(igno
     return PyBool_FromLong(weave_private_is_worker());
 }
 
+static PyObject *is_main_thread(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored)) {
+    return PyBool_FromLong(on_main_thread());
+}
+
 PyMethodDef interpreter_functions[] = {
     {"connect_interpreter", connect_interpreter, METH_VARARGS, NULL},
     {"is_worker", is_worker, METH_NOARGS, NULL},
+    {"on_main_thread", is_main_thread, METH_NOARGS, NULL},
     {0},
 };

@@ -1,4 +1,4 @@
-/* What weavepy/runtime/tasks.py needs from the pool: a worker, and a task's surroundings. */
+/* What weavepy/runtime/tasks needs from the pool: workers, spares, and a task's surroundings. */
 #include "python/bridge.h"
 
 #include <pthread.h>
@@ -44,6 +44,24 @@ static PyObject *connect_tasks(PyObject *Py_UNUSED(module), PyObject *serve) {
     serve_function = Py_NewRef(serve);
     pthread_atfork(NULL, NULL, after_fork_in_child);
     Py_RETURN_NONE;
+}
+
+/* ---- Waiting ---- */
+
+static PyObject *block(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
+    if (count < 1)
+        return PyErr_Format(PyExc_TypeError, "block needs a function");
+    weave_span span;
+    weave_span_begin(&span, WEAVE_SPAN_WAIT, "wait", NULL);
+    weave_private_block_begin();
+    PyObject *result = PyObject_Vectorcall(arguments[0], arguments + 1, (size_t)count - 1, NULL);
+    weave_private_block_end();
+    weave_span_end(&span);
+    return result;
+}
+
+static PyObject *short_of_threads(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored)) {
+    return PyBool_FromLong(weave_private_short_of_threads());
 }
 
 /* ---- Surroundings: the thread cap, and below it the floating-point mode ---- */
@@ -99,6 +117,8 @@ static PyObject *call_task(PyObject *Py_UNUSED(module), PyObject *arguments) {
 PyMethodDef task_functions[] = {
     {"connect_tasks", connect_tasks, METH_O, NULL},
     {"request_worker", request_worker, METH_NOARGS, NULL},
+    FAST_FUNCTION(block),
+    {"short_of_threads", short_of_threads, METH_NOARGS, NULL},
     {"surroundings", surroundings, METH_NOARGS, NULL},
     {"path", path, METH_NOARGS, NULL},
     {"call_task", call_task, METH_VARARGS, NULL},

@@ -110,10 +110,22 @@ WEAVE_API void weave_private_span_begin(weave_span *span, weave_span_kind kind, 
                                         const void *code);
 WEAVE_API void weave_private_span_end(weave_span *span);
 
+typedef struct weave_summary {
+    int64_t wall_ns, work_ns, path_ns;
+    int64_t events, dropped_events;
+    int threads;
+    double utilisation, bound_16, bound_64;
+} weave_summary;
+
+#define WEAVE_SUMMARY_BYTES 320
+
 /* Starts recording, unless it is under way: WEAVE_INVALID. */
 WEAVE_API int weave_private_profile_start(void);
 /* Stops, and writes the trace to `path`. Returns 0 or an errno value. */
-WEAVE_API int weave_private_profile_stop(const char *path);
+WEAVE_API int weave_private_profile_stop(const char *path, weave_summary *summary);
+/* Three lines for people to read. */
+WEAVE_API void weave_private_describe_profile(const weave_summary *summary,
+                                              char text[WEAVE_SUMMARY_BYTES]);
 /* The length of the longest chain of work that leads to this point on this thread, and a way to
  * say that what follows also depends on a chain of `path_ns`. */
 WEAVE_API int64_t weave_private_path(void);

@@ -1,12 +1,8 @@
 #include "scheduler/profile.h"
 
-#include <errno.h>
-#include <limits.h>
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 /* Past this many records (about 110 MB), spans still count in the summary but are not kept. */
 #define MOST_RECORDS 2000000
@@ -24,6 +20,7 @@ typedef struct lane {
     weave_lane_log *log;
     uint8_t activity;
     int64_t since_ns, path_ns;
+    bool asleep; /* since `since_ns`: a sleep holds no other spans */
 } lane;
 
 _Atomic uint32_t weave_private_profile_session;
@@ -34,9 +31,6 @@ static uint32_t sessions;
 static _Atomic int64_t began_ns;
 static _Atomic int64_t records_left;
 static pthread_key_t lane_key;
-
-static char exit_path[PATH_MAX];
-static pid_t exit_process;
 
 static uint32_t current_session(void) {
     /* Pairs with the store in weave_private_profile_start. */
@@ -97,6 +91,7 @@ static lane *open_lane(void) {
         pthread_mutex_unlock(&own->mutex);
         return NULL;
     }
+    own->asleep = false;
     account(own, (int64_t)weave_private_now_ns());
     return own;
 }
@@ -167,7 +162,7 @@ static void record(lane *own, const weave_span *span) {
     };
 }
 
-static void free_logs(weave_lane_log *log) {
+void weave_free_logs(weave_lane_log *log) {
     for (weave_lane_log *next; log; log = next) {
         next = log->next;
         for (size_t i = 0; i < log->name_capacity; i++)
@@ -204,6 +199,7 @@ void weave_private_span_begin(weave_span *span, weave_span_kind kind, const char
     span->outer_activity = own->activity;
     span->outer_path_ns = own->path_ns;
     own->activity = activity_in(kind, own->activity);
+    own->asleep = kind == WEAVE_SPAN_SLEEP;
     close_lane(own);
 }
 
@@ -289,8 +285,11 @@ static weave_lane_log *collect(weave_summary *summary, int64_t now) {
         pthread_mutex_lock(&each->mutex);
         weave_lane_log *log = each->log;
         if (log) {
+            weave_span sleep = {.kind = WEAVE_SPAN_SLEEP, .began_ns = (uint64_t)each->since_ns};
             if (!each->abandoned)
-                account(each, now);
+                account(each, weave_max(now, each->since_ns));
+            if (each->asleep)
+                record(each, &sleep);
             summary->work_ns += log->work_ns;
             int64_t longest = weave_max(log->longest_path_ns, each->path_ns) - origin();
             summary->path_ns = weave_max(summary->path_ns, longest);
@@ -310,39 +309,34 @@ static weave_lane_log *collect(weave_summary *summary, int64_t now) {
     return logs;
 }
 
-static int stop(const char *path, weave_summary *summary) {
+/* No schedule beats an even split of the work, nor the critical path. */
+static double speedup_bound(const weave_summary *summary, int cores) {
+    double parallelism = (double)summary->work_ns / (double)weave_max(summary->path_ns, 1);
+    return parallelism < 1 ? 1 : parallelism < cores ? parallelism : cores;
+}
+
+weave_lane_log *weave_profile_collect(weave_summary *summary) {
     pthread_mutex_lock(&control);
-    bool recording = current_session() != 0;
     /* Each lane's mutex orders this before its thread's next look. */
     atomic_store_explicit(&weave_private_profile_session, 0, memory_order_relaxed);
     int64_t now = (int64_t)weave_private_now_ns();
-    *summary = (weave_summary){.wall_ns = now - origin()};
+    *summary = (weave_summary){.wall_ns = weave_max(now - origin(), 1)};
     weave_lane_log *logs = collect(summary, now);
     pthread_mutex_unlock(&control);
 
     int working = 0;
-    for (weave_lane_log *log = logs; log; log = log->next)
+    for (weave_lane_log *log = logs; log; log = log->next) {
         working += log->work_ns > 0;
-    summary->threads = (int)weave_max(weave_private_process_threads(), working);
-    int error = recording ? weave_write_trace(path, logs, summary) : EINVAL;
-    free_logs(logs);
-    return error;
-}
-
-int weave_private_profile_stop(const char *path) {
-    weave_summary summary;
-    return stop(path, &summary);
-}
-
-static void write_at_exit(void) {
-    if (getpid() != exit_process || !current_session())
-        return;
-    weave_summary summary;
-    int error = stop(exit_path, &summary);
-    if (error)
-        fprintf(stderr, "weavepy: cannot write the profile %s: %s\n", exit_path, strerror(error));
-    else
-        weave_print_summary(exit_path, &summary);
+        summary->events += (int64_t)log->count;
+        summary->dropped_events += (int64_t)log->dropped;
+    }
+    /* A program that starts tasks and waits for them is not one more thread of the pool. */
+    int64_t busy = weave_pieces(weave_max(summary->work_ns, 1), summary->wall_ns);
+    summary->threads = (int)weave_max(weave_private_process_threads(), weave_min(busy, working));
+    summary->utilisation = (double)summary->work_ns / (double)summary->wall_ns / summary->threads;
+    summary->bound_16 = speedup_bound(summary, 16);
+    summary->bound_64 = speedup_bound(summary, 64);
+    return logs;
 }
 
 /* The child records nothing, and leaves its copy of the lanes alone: their locks may be held. */
@@ -353,22 +347,8 @@ static void after_fork_in_child(void) {
     lanes = NULL;
 }
 
-__attribute__((constructor)) static void set_up(void) {
+/* Before report.c's, which may start a profile. */
+__attribute__((constructor(101))) static void set_up(void) {
     pthread_key_create(&lane_key, abandon_lane);
     pthread_atfork(NULL, NULL, after_fork_in_child);
-
-    const char *path = getenv("WEAVEPY_PROFILE");
-    if (!path || !*path)
-        return;
-    /* The path is fixed now, since the program may change its directory. */
-    char folder[PATH_MAX] = "";
-    if (*path != '/' && getcwd(folder, sizeof folder - 1))
-        strcat(folder, "/");
-    if (snprintf(exit_path, sizeof exit_path, "%s%s", folder, path) >= (int)sizeof exit_path) {
-        weave_warn("ignoring WEAVEPY_PROFILE: the path is too long");
-        return;
-    }
-    exit_process = getpid();
-    if (weave_private_profile_start() == WEAVE_OK)
-        atexit(write_at_exit);
 }

@@ -5,6 +5,8 @@
 #ifndef WEAVE_PROFILE_H
 #define WEAVE_PROFILE_H
 
+#include <stdio.h>
+
 #include "scheduler/config.h"
 
 /* Ends a chunk that could have been cut into `parts`. Returns the chain through one part, and puts
@@ -25,7 +27,7 @@ static inline void weave_raise(_Atomic int64_t *longest, int64_t path_ns) {
     }
 }
 
-/* ---- Between profile.c, which records, and trace.c, which writes ---- */
+/* ---- Between profile.c, which records, and the files that write ---- */
 
 typedef struct weave_record {
     int64_t began_ns, length_ns; /* from the start of the profile */
@@ -45,13 +47,11 @@ typedef struct weave_lane_log {
     int64_t work_ns, longest_path_ns;
 } weave_lane_log;
 
-typedef struct weave_summary {
-    int64_t wall_ns, work_ns, path_ns;
-    int threads;
-} weave_summary;
+/* Stops recording. Returns the logs, oldest lane first, for the caller to free. */
+weave_lane_log *weave_profile_collect(weave_summary *summary);
+void weave_free_logs(weave_lane_log *logs);
 
-/* Returns 0 or an errno value. */
-int weave_write_trace(const char *path, const weave_lane_log *lanes, const weave_summary *summary);
-void weave_print_summary(const char *path, const weave_summary *summary);
+/* Writes and closes `file`. Returns 0 or an errno value. */
+int weave_write_trace(FILE *file, const weave_lane_log *lanes, const weave_summary *summary);
 
 #endif

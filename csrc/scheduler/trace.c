@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "scheduler/profile.h"
@@ -87,37 +86,22 @@ static void write_record(FILE *file, const weave_record *record, int lane, symbo
     }
 }
 
-static double utilisation(const weave_summary *summary) {
-    return (double)summary->work_ns / (double)weave_max(summary->wall_ns, 1) / summary->threads;
-}
-
-/* No schedule beats an even split of the work, nor the critical path. */
-static double speedup_bound(const weave_summary *summary, int cores) {
-    double parallelism = (double)summary->work_ns / (double)weave_max(summary->path_ns, 1);
-    return parallelism < 1 ? 1 : parallelism < cores ? parallelism : cores;
-}
-
-static void write_summary(FILE *file, const weave_summary *summary, size_t dropped) {
-    fprintf(file, "\"summary\":{\"threads\":%d,\"dropped_events\":%zu", summary->threads, dropped);
+static void write_summary(FILE *file, const weave_summary *summary) {
+    fprintf(file, "\"summary\":{\"threads\":%d,\"dropped_events\":%" PRId64, summary->threads,
+            summary->dropped_events);
     write_number(file, "wall_us", summary->wall_ns);
     write_number(file, "work_us", summary->work_ns);
     write_number(file, "critical_path_us", summary->path_ns);
-    write_number(file, "utilisation", (int64_t)(utilisation(summary) * 1000));
-    write_number(file, "speedup_bound_16", (int64_t)(speedup_bound(summary, 16) * 1000));
-    write_number(file, "speedup_bound_64", (int64_t)(speedup_bound(summary, 64) * 1000));
+    write_number(file, "utilisation", (int64_t)(summary->utilisation * 1000));
+    write_number(file, "speedup_bound_16", (int64_t)(summary->bound_16 * 1000));
+    write_number(file, "speedup_bound_64", (int64_t)(summary->bound_64 * 1000));
     fputc('}', file);
 }
 
-int weave_write_trace(const char *path, const weave_lane_log *lanes, const weave_summary *summary) {
-    FILE *file = fopen(path, "we");
-    if (!file)
-        return errno;
-    size_t dropped = 0;
-    for (const weave_lane_log *log = lanes; log; log = log->next)
-        dropped += log->dropped;
+int weave_write_trace(FILE *file, const weave_lane_log *lanes, const weave_summary *summary) {
     /* The summary has the first line to itself, so it can be read without the events. */
     fputc('{', file);
-    write_summary(file, summary, dropped);
+    write_summary(file, summary);
     fprintf(file,
             ",\n\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n"
             "{\"ph\":\"M\",\"pid\":1,\"tid\":0,\"name\":\"process_name\","
@@ -138,15 +122,4 @@ int weave_write_trace(const char *path, const weave_lane_log *lanes, const weave
     fputs("\n]}\n", file);
     bool failed = ferror(file);
     return fclose(file) != 0 ? errno : failed ? EIO : 0;
-}
-
-void weave_print_summary(const char *path, const weave_summary *summary) {
-    fprintf(stderr,
-            "weavepy: profile written to %s\n"
-            "  wall %.3f ms, work %.3f ms, critical path %.3f ms\n"
-            "  utilisation %.0f%% of %d threads\n"
-            "  upper bound on the speed-up over one core: %.1fx at 16 cores, %.1fx at 64\n",
-            path, (double)summary->wall_ns / 1e6, (double)summary->work_ns / 1e6,
-            (double)summary->path_ns / 1e6, 100 * utilisation(summary), summary->threads,
-            speedup_bound(summary, 16), speedup_bound(summary, 64));
 }

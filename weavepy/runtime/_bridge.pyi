@@ -10,6 +10,7 @@ def connect_interpreter(
     main_thread: int, warn: Callable[[bytes], None], name: Callable[[object], bytes | None], /
 ) -> None: ...
 def is_worker() -> bool: ...
+def on_main_thread() -> bool: ...
 
 # Loops. `label` is the user's own function, which names the loop and keeps its timings.
 
@@ -72,6 +73,10 @@ def connect_tasks(serve: Callable[[], None], /) -> None: ...
 def request_worker() -> None:
     """Has a worker call `serve`, unless one is on its way already."""
 
+def block(function: _Function, /, *args: object) -> Any:
+    """Calls a function that sleeps. Meanwhile a spare takes this thread's place in the pool."""
+
+def short_of_threads() -> bool: ...
 def surroundings() -> int:
     """This thread's cap and floating-point mode."""
 

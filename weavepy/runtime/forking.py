@@ -1,6 +1,7 @@
-"""Holds the compilers' locks across `os.fork`, so that the child never inherits one half used.
+"""Holds locks across `os.fork`, so that the child never inherits one half used.
 
-They are taken in the order in which they nest: numba's, then weavepy's own, then llvmlite's.
+They are taken in the order in which they nest: numba's, weavepy's compiler's, llvmlite's, and last
+those that a finaliser may take anywhere.
 """
 
 import os
@@ -12,15 +13,16 @@ from typing import Any
 Lock = AbstractContextManager[Any]
 
 _registered: list[Lock] = []
+_innermost: list[Lock] = []
 _forker = threading.local()
 
 
-def hold_across_fork(lock: Lock) -> None:
+def hold_across_fork(lock: Lock, *, innermost: bool = False) -> None:
     """Has every fork wait for `lock`, and release it on both sides. Register outer locks first.
 
     The lock must be re-entrant if a thread can fork while it holds it.
     """
-    _registered.append(lock)
+    (_innermost if innermost else _registered).append(lock)
 
 
 def _loaded(module: str, *path: str) -> list[Lock]:
@@ -36,6 +38,7 @@ def _take_locks() -> None:
         *_loaded("numba.core.compiler_lock", "global_compiler_lock"),
         *_registered,
         *_loaded("llvmlite.binding.ffi", "lib", "_lock"),
+        *_innermost,
     ):
         _forker.held.enter_context(lock)
 

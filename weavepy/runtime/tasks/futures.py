@@ -1,0 +1,223 @@
+"""A task and its future, which are one object, and the queue of tasks that are ready."""
+
+import concurrent.futures
+import contextvars
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from concurrent.futures import _base
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+from weavepy.runtime.native import bridge, name_of
+from weavepy.runtime.tasks.failures import Access, Failure
+from weavepy.runtime.tasks.waiting import Signal, follow, here, lock, may_help, wait
+
+if TYPE_CHECKING:
+    from weavepy.runtime.tasks.scopes import Scope
+
+T = TypeVar("T")
+Call = tuple[Callable[..., Any], tuple[Any, ...], contextvars.Context, int]
+
+PENDING, RUNNING, FINISHED = _base.PENDING, _base.RUNNING, _base.FINISHED
+CANCELLED = _base.CANCELLED_AND_NOTIFIED
+
+# A worker runs tasks for this long without giving up the GIL. Then the pool decides again whether
+# it is needed, for a loop or at all.
+_TURN_SECONDS = 0.001
+
+unfinished: "set[Future[Any]]" = set()
+_ready: "OrderedDict[Future[Any], None]" = OrderedDict()
+
+
+class Future(concurrent.futures.Future[T], Signal):
+    """The outcome of `spawn`. It works with `concurrent.futures.wait` and `asyncio.wrap_future`."""
+
+    # The base class's fields. Sharing one lock makes a future cheap, and safe across fork.
+    _condition: Any = lock
+    _state: str = PENDING
+    _result: Any = None
+    _exception: BaseException | None = None
+
+    _access: Access | None = None
+    _unmet = 1  # dependencies, and one more until all of them are counted
+    _awaited: tuple[Signal, ...] = ()  # what the running task waits for, with no time limit
+
+    def __init__(self, call: Call, scope: "Scope | None", daemon: bool) -> None:
+        self._waiters = []
+        self._done_callbacks: list[Callable[[Any], object]] = []
+        self._call: Call | None = call
+        self._scope = scope
+        self._daemon = daemon
+        self._path = bridge.path()
+
+    def result(self, timeout: float | None = None) -> T:
+        """Waits, and returns what the task returned or raises what it raised."""
+        if (error := self.exception(timeout)) is None:
+            return self._result  # type: ignore[no-any-return]
+        try:
+            raise error
+        finally:
+            del self, error  # the traceback holds this frame
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        """Waits, and returns what the task raised, or None."""
+        if not self._fired:
+            self._await(timeout)
+        if self._state == CANCELLED:
+            raise concurrent.futures.CancelledError
+        follow(self)
+        if self._access:
+            self._access.failure.seen = True
+        return self._exception
+
+    def cancel(self) -> bool:
+        """Keeps the task and its dependents from running, unless it has started."""
+        with lock:
+            settled = self._settle(CANCELLED) if self._state == PENDING else []
+        retire(settled)
+        return self._state == CANCELLED
+
+    def set_result(self, result: object = None) -> NoReturn:
+        raise concurrent.futures.InvalidStateError("only its task can finish this future")
+
+    set_exception = set_running_or_notify_cancel = set_result  # type: ignore[assignment]
+
+    def _await(self, timeout: float | None) -> None:
+        if timeout is None:
+            if here.task is self:
+                raise RuntimeError("a task cannot wait for itself")
+            if may_help() and self._claim():
+                self._run()
+                return
+        wait(self, timeout=timeout)
+        if not self._fired:
+            raise TimeoutError
+
+    # ---- With the lock held ----
+
+    def _depend_on(self, signal: Signal) -> None:
+        if signal._fired:
+            self._path = max(self._path, signal._path)
+        else:
+            self._unmet += 1
+            if signal._dependents is None:
+                signal._dependents = []
+            signal._dependents.append(self)
+
+    def _meet(self, path: int) -> None:
+        """Counts one dependency as met. The last one queues the task."""
+        self._path = max(self._path, path)
+        self._unmet -= 1
+        if self._unmet == 0 and self._state == PENDING:
+            _ready[self] = None
+            if self._scope:
+                self._scope.note_ready(self)
+            bridge.request_worker()
+
+    def _leave_queue(self, state: str) -> None:
+        self._state = state
+        _ready.pop(self, None)
+        if self._scope:
+            self._scope.note_taken(self)
+
+    def _settle(self, state: str, access: Access | None = None) -> "list[Future[Any]]":
+        """Ends this future, and with a failure or a cancellation all that depend on it, however
+        long the chain. The caller retires them once it has let go of the lock."""
+        settled: list[Future[Any]] = [self]
+        self._end(state, access)
+        for future in settled:
+            dependents, future._dependents = future._dependents, None
+            for dependent in dependents or ():
+                if state == FINISHED and not access:
+                    dependent._meet(future._path)
+                elif dependent._state == PENDING:
+                    dependent._end(state, access)
+                    settled.append(dependent)
+        return settled
+
+    def _end(self, state: str, access: Access | None) -> None:
+        if access:
+            self._access, self._exception = access, access.failure.error
+            if self._scope:
+                self._scope.note_failure(access.failure)
+        self._leave_queue(state)
+        self._fire()
+        for waiter in self._waiters:
+            if state == CANCELLED:
+                waiter.add_cancelled(self)
+            elif access:
+                waiter.add_exception(self)
+            else:
+                waiter.add_result(self)
+
+    # ---- Running ----
+
+    def _claim(self) -> bool:
+        with lock:
+            if self._state != PENDING or self._unmet:
+                return False
+            self._leave_queue(RUNNING)
+            return True
+
+    def _run(self) -> None:
+        assert self._call
+        helper, here.task = here.task, self
+        if helper:
+            helper._awaited = (self,)
+        failed, value, path = bridge.call_task(*self._call, self._path)
+        access = Access(Failure(value, name_of(self._call[0]))) if failed else None
+        self._call = None
+        settled = []
+        with lock:
+            if self._state == RUNNING:  # it is not, in the child, if the task has forked
+                self._path, self._result = path, None if failed else value
+                settled = self._settle(FINISHED, access)
+        try:
+            retire(settled)
+            if failed and isinstance(value, KeyboardInterrupt) and bridge.on_main_thread():
+                self.result()
+        finally:
+            here.task = helper
+            if helper:
+                helper._awaited = ()
+            del self, access, settled, helper  # an exception's traceback leads back to this frame
+
+
+def retire(settled: "list[Future[Any]]") -> None:
+    """Runs the callbacks of futures that have ended. Then nothing waits for them any more."""
+    try:
+        for future in settled:
+            future._call = None
+            if future._done_callbacks:
+                future._invoke_callbacks()  # type: ignore[attr-defined]
+    finally:
+        with lock:
+            for future in settled:
+                unfinished.discard(future)
+                if future._scope:
+                    future._scope.note_retired(future)
+                    future._scope = None
+
+
+def _claim_oldest() -> "Future[Any] | None":
+    with lock:
+        while _ready:
+            future = _ready.popitem(last=False)[0]
+            if future._claim():
+                if _ready:
+                    bridge.request_worker()
+                return future
+    return None
+
+
+def _serve() -> None:
+    """A worker's turn."""
+    deadline = time.monotonic() + _TURN_SECONDS
+    while future := _claim_oldest():
+        future._run()
+        del future  # an exception's traceback leads back to this frame
+        if time.monotonic() > deadline:
+            return
+
+
+bridge.connect_tasks(_serve)

@@ -1,0 +1,123 @@
+"""`spawn`, and what becomes of unfinished tasks at a fork and at exit."""
+
+import atexit
+import contextvars
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar, TypeVarTuple
+
+from weavepy.runtime.native import bridge, lib
+from weavepy.runtime.tasks.events import Event
+from weavepy.runtime.tasks.failures import Access, Failure, readable_failures
+from weavepy.runtime.tasks.futures import CANCELLED, FINISHED, PENDING, Future, retire, unfinished
+from weavepy.runtime.tasks.scopes import current_scope
+from weavepy.runtime.tasks.waiting import Signal, here, lock, wait
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+Dependency = Future[Any] | Event
+
+_EXIT_POLL_SECONDS = 0.002
+
+
+def spawn(
+    fn: Callable[[*Arguments], T],
+    /,
+    *args: *Arguments,
+    after: Dependency | Iterable[Dependency] = (),
+) -> Future[T]:
+    """Has the pool call `fn(*args)`, once all the futures and events in `after` have succeeded.
+
+    The task never runs inside this call. It inherits context variables, the thread cap and the
+    floating-point mode. If a dependency fails or is cancelled, so is the task.
+    """
+    if not callable(fn):
+        raise TypeError(f"a task must be callable, not {type(fn).__name__}")
+    needs = () if type(after) is tuple and not after else _checked(after)
+    if sys.is_finalizing():
+        raise RuntimeError("cannot spawn a task while the interpreter is shutting down")
+    call = fn, args, contextvars.copy_context(), bridge.surroundings()
+    daemon = _in_daemon()
+    with lock:
+        scope = current_scope()
+        future: Future[T] = Future(call, scope, daemon)
+        if scope:
+            scope.note_spawned(future)
+        unfinished.add(future)
+        for need in needs:
+            if isinstance(need, Future) and (need._access or need._state == CANCELLED):
+                settled = future._settle(need._state, need._access)
+                break
+            future._depend_on(need)
+        else:
+            if not (scope and scope.cancelled._fired):
+                future._meet(0)
+                return future
+            settled = future._settle(CANCELLED)
+    retire(settled)
+    return future
+
+
+def _checked(after: object) -> tuple[Signal, ...]:
+    needs = tuple(after) if isinstance(after, Iterable) else (after,)
+    for need in needs:
+        if not isinstance(need, Future | Event):
+            kind = f"{type(need).__module__}.{type(need).__name__}".removeprefix("builtins.")
+            raise TypeError(f"`after` takes weavepy's futures and events, not {kind}")
+    return needs
+
+
+def _in_daemon() -> bool:
+    """A task is a daemon's if whatever spawned it is."""
+    if here.task:
+        return here.task._daemon
+    return not bridge.is_worker() and threading.current_thread().daemon
+
+
+# ---- Exit ----
+
+
+def _can_progress(future: Future[Any]) -> bool:
+    if future._state == PENDING:
+        return not future._unmet
+    return not future._awaited or any(signal._fired for signal in future._awaited)
+
+
+def _finish_at_exit() -> None:
+    """Waits for tasks as Python waits for threads, but not for those that nothing will release."""
+    while True:
+        with lock:
+            if not any(_can_progress(future) for future in unfinished if not future._daemon):
+                failures = readable_failures()
+                break
+            bridge.request_worker()  # Ctrl-C may have cut a spawn short
+        if not (bridge.short_of_threads() and lib.weave_private_run_stranded()):
+            wait(Signal(), timeout=_EXIT_POLL_SECONDS)
+    for failure in failures:
+        failure.log()
+
+
+# ---- Fork ----
+
+
+def _fail_in_child() -> None:
+    """The parent's tasks, with their errors and callbacks, stay the parent's."""
+    for failure in readable_failures():
+        failure.seen = True
+    if not unfinished:
+        return
+    error = RuntimeError("the task was left behind in the parent process")
+    access, left = Access(Failure(error, "of the parent")), list(unfinished)
+    with lock:
+        for future in left:
+            future._done_callbacks, future._waiters = [], []
+            if not future._fired:
+                future._settle(FINISHED, access)
+    access.failure.seen = not access.failure.scopes
+    retire(left)
+
+
+atexit.register(_finish_at_exit)
+os.register_at_fork(after_in_child=_fail_in_child)
