@@ -91,3 +91,15 @@ def test_a_repeated_operand_gives_the_same_values():
     rng = np.random.default_rng(0)
     weight, styles = rng.random((64, 37, 3, 3)), rng.random(37)
     np.testing.assert_allclose(wp.fuse(demodulate)(weight, styles), demodulate(weight, styles))
+
+
+@pytest.mark.parametrize("shape", [(1001, 130), (5003, 7), (1290, 700)])
+def test_sums_over_the_rows_share_the_pass_that_works_along_them(shape):
+    def function(x):
+        y = softmax(x)
+        return y, (y * x).sum(0), (y * y).sum(), (y - x).max(0)
+
+    x, fused = np.random.default_rng(0).normal(size=shape), wp.fuse(function)
+    for actual, expected in zip(fused(x), function(x), strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=1e-10, atol=1e-12)
+    assert sum(sizes("reads", fused.explain(x))) < 1.3 * x.nbytes

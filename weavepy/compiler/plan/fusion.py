@@ -112,7 +112,7 @@ def _computed_factors(order: list[Node]) -> Iterator[Node]:
 
 
 def _reduced_across_rows(order: list[Node]) -> set[Node]:
-    """Huge nodes that feed a reduction over the first axis. No tile can keep them in cache."""
+    """Huge nodes that feed a reduction over the first axis. Tiles rarely keep those in cache."""
     found: set[Node] = set()
     for node in reversed(order):
         if node.op is Op.REDUCE:

@@ -1,7 +1,8 @@
 """Runs consecutive nests a few rows at a time, so that each finds the last one's data in cache.
 
 Softmax is three nests over the same rows. As a group it reads memory once, and what the nests pass
-to one another shrinks from a full temporary to a tile's worth of each thread's scratch.
+to one another shrinks from a full temporary to a tile's worth of each thread's scratch. A nest that
+reduces over the rows, such as a weight's gradient, can join too: it leaves a partial for each tile.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from weavepy.compiler.kernels.spec import Kind
 from weavepy.compiler.plan.nest import Nest, Operand
 from weavepy.compiler.plan.tiling import (
     ENOUGH_TILES,
@@ -30,6 +32,7 @@ MAX_NESTS = 64
 MAX_POSTPONED = 8  # nests that a group may overtake
 MINOR_SHARE = 0.1  # a nest with less of the group's time than this may run on part-filled vectors
 MIN_RUN_BYTES = 1024
+PARTIAL_RATIO = 32  # a tile touches this many times the bytes of its partial results
 
 
 class _Member(NamedTuple):
@@ -41,6 +44,12 @@ class _Member(NamedTuple):
 
     def row_stride(self, operand: Operand) -> int:
         return operand.strides[self.loop] * self.per_row
+
+    @property
+    def partial_bytes(self) -> int:
+        nest = self.choice.nest
+        totals = [nest.operands[r.access] for r in nest.results if r.kind is Kind.REDUCE]
+        return sum(total.footprint(nest.extents) for total in totals) * nest.serial[self.loop]
 
 
 class _Touch(NamedTuple):
@@ -85,7 +94,11 @@ def find_group(choices: Sequence[Vectorised], users: Counter[Buffer]) -> Group |
         for n, serial in zip(later.nest.extents, later.nest.serial, strict=True)
         if not serial and any(extent % n == 0 for extent in counts)
     }
-    groups = [_grow(choices, rows, users) for rows in sorted(counts, reverse=True)]
+    groups = [
+        _grow(choices, rows, users, may_reduce_rows)
+        for may_reduce_rows in (False, True)
+        for rows in sorted(counts, reverse=True)
+    ]
     return min(filter(None, groups), key=lambda group: len(group.after), default=None)
 
 
@@ -93,7 +106,9 @@ def buffers_of(nest: Nest) -> set[Buffer]:
     return {operand.buffer for operand in nest.operands if operand.buffer}
 
 
-def _grow(choices: Sequence[Vectorised], rows: int, users: Counter[Buffer]) -> Group | None:
+def _grow(
+    choices: Sequence[Vectorised], rows: int, users: Counter[Buffer], may_reduce_rows: bool
+) -> Group | None:
     if rows < 2:
         return None
     members: dict[int, _Member] = {}
@@ -105,7 +120,7 @@ def _grow(choices: Sequence[Vectorised], rows: int, users: Counter[Buffer]) -> G
         is_free = postponed.commutes_with(nest)
         shared = grouped.used & buffers_of(nest)
         if is_free and (not at or any(buffer.storage is not Storage.LITERAL for buffer in shared)):
-            member = _join(choice, rows, touches, grouped.written)
+            member = _join(choice, rows, touches, grouped.written, may_reduce_rows and at > 0)
         if member:
             members[at] = member
             grouped.add(nest)
@@ -137,16 +152,20 @@ def _join(
     rows: int,
     touches: dict[Buffer, list[_Touch | None]],
     written: set[Buffer | None],
+    may_reduce_rows: bool,
 ) -> _Member | None:
     """Adds a nest's touches if some loop of it keeps every row's data to that row."""
     nest = choice.nest
     if choice.leaves_lanes:
         return None
     shared = written | {operand.buffer for operand in nest.written()}
-    for loop, extent in enumerate(nest.extents):
-        if nest.serial[loop] or loop == choice.folded or extent % rows:
+    loops = [loop for loop, serial in enumerate(nest.serial) if not serial]
+    if may_reduce_rows and nest.kind is Kind.REDUCE and nest.serial[0]:
+        loops.append(0)
+    for loop in loops:
+        if loop == choice.folded or nest.extents[loop] % rows:
             continue
-        member = _Member(choice, loop, extent // rows)
+        member = _Member(choice, loop, nest.extents[loop] // rows)
         added = {buffer: list(touches.get(buffer, ())) for buffer in buffers_of(nest)}
         for operand in nest.operands:
             if operand.buffer:
@@ -202,6 +221,8 @@ def _tile_rows(members: list[_Member], rows: int) -> int | None:
                 if is_major and not is_ours and max(map(abs, operand.strides)) > stride:
                     floor = max(floor, MIN_RUN_BYTES // stride)
     row_bytes = max(sum(bytes_by_buffer.values()) / rows, 1)
+    partials = sum(member.partial_bytes for member in members)
+    floor = max(floor, int(PARTIAL_RATIO * partials / row_bytes))
     size = round_up(max(min(-(-rows // wanted), int(TILE_BYTES / row_bytes)), floor), multiple)
     if size * row_bytes > MAX_TILE_BYTES or -(-rows // size) < min(wanted, ENOUGH_TILES):
         return None

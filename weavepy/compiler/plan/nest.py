@@ -102,11 +102,15 @@ class Nest:
 
 
 def traffic(nests: Sequence[Nest]) -> tuple[int, int]:
-    """The bytes that one pass reads and writes outside scratch. An array counts once."""
+    """The bytes that one pass reads and writes outside scratch.
+
+    An array counts once, and reading back what the pass has just written is free.
+    """
     read: dict[Buffer, int] = {}
     written: dict[Buffer, int] = {}
     for nest in nests:
-        for sizes, operands in ((read, nest.read()), (written, nest.written())):
+        fetched = [operand for operand in nest.read() if operand.buffer not in written]
+        for sizes, operands in ((read, fetched), (written, nest.written())):
             for buffer in {operand.buffer for operand in operands}:
                 if buffer and buffer.storage is not Storage.SCRATCH:
                     views = [operand for operand in operands if operand.buffer is buffer]

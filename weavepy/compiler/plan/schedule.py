@@ -12,7 +12,7 @@ from weavepy.compiler.plan.emit import emit
 from weavepy.compiler.plan.explain import describe_pass
 from weavepy.compiler.plan.groups import MAX_NESTS, buffers_of, find_group
 from weavepy.compiler.plan.nest import Nest
-from weavepy.compiler.plan.tiling import Tiled, duration_ns, tile
+from weavepy.compiler.plan.tiling import Tiled, duration_ns, tile, with_partials
 from weavepy.compiler.plan.transposing import transpose_first
 from weavepy.compiler.plan.vectorise import Vectorised, vectorise
 from weavepy.compiler.program import Buffer, Call, Guard, Step
@@ -50,8 +50,10 @@ def _steps(choices: list[Vectorised], users: Counter[Buffer]) -> Iterator[Step]:
             continue
         for choice in group.before:
             yield from _alone(choice)
-        yield _step(group.tiled)
-        choices[:MAX_NESTS] = group.after
+        stages = [with_partials(tiled) for tiled in group.tiled]
+        yield _step([tiled for tiled, _ in stages])
+        combining = [choice for _, nest in stages if nest for choice in vectorise(nest)]
+        choices[:MAX_NESTS] = [*combining, *group.after]
 
 
 def _alone(choice: Vectorised) -> Iterator[Step]:

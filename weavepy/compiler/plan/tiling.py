@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from weavepy.compiler.kernels.spec import Kind, Lanes, wide_dtype
+from weavepy.compiler.kernels.spec import BLOCK_TERMS, Kind, Lanes, wide_dtype
 from weavepy.compiler.plan.nest import Nest, Operand, temporary, transfer
 from weavepy.compiler.plan.vectorise import Vectorised
 from weavepy.compiler.program import Word
@@ -83,10 +83,7 @@ def tile(choice: Vectorised) -> tuple[Tiled, Nest | None]:
     nest = choice.nest
     sizes = _Tiler(choice).run()
     cuts = tuple(Cut(loop, size) for loop, size in enumerate(sizes) if size < nest.extents[loop])
-    tiled = Tiled(choice, cuts, {})
-    if choice.leaves_lanes or any(nest.serial[loop] for loop, _ in cuts):
-        return _with_partials(tiled)
-    return tiled, None
+    return with_partials(Tiled(choice, cuts, {}))
 
 
 class _Tiler:
@@ -177,13 +174,15 @@ class _Tiler:
         self.sizes[loop] = min(self.sizes[loop], size)
 
 
-def _with_partials(tiled: Tiled) -> tuple[Tiled, Nest]:
+def with_partials(tiled: Tiled) -> tuple[Tiled, Nest | None]:
     """Gives each tile, and each lane that is left over, its own place to put a total.
 
-    The second nest has the first one's loops, with a cut serial loop running over its tiles, and
-    one more loop for the left-over lanes.
+    The nest that combines them, if any is needed, has the first one's loops, with a cut serial
+    loop running over its tiles, and one more loop for the left-over lanes.
     """
     choice, nest = tiled.choice, tiled.choice.nest
+    if not choice.leaves_lanes and not any(nest.serial[loop] for loop, _ in tiled.cuts):
+        return tiled, None
     tiles = dict(zip((cut.loop for cut in tiled.cuts), tiled.grid, strict=True))
     loops = range(len(nest.extents))
     extents = [tiles.get(loop, 1) if nest.serial[loop] else nest.extents[loop] for loop in loops]
@@ -198,11 +197,13 @@ def _with_partials(tiled: Tiled) -> tuple[Tiled, Nest]:
     extents.append(lane_rows)
     order = sorted(set(loops) - set(inner), key=lambda loop: (not nest.serial[loop], loop)) + inner
 
-    changed, steps, moves = {}, {}, []
+    terms = math.prod(tiled.size(loop) for loop in loops if nest.serial[loop])
+    changed, steps, moves = {}, dict(tiled.steps), []
     for result in nest.results:
         if result.kind is not Kind.REDUCE:
             continue
-        dtype = wide_dtype(result.combiner, nest.body[result.value].dtype)
+        dtype = nest.body[result.value].dtype
+        dtype = dtype if terms <= BLOCK_TERMS else wide_dtype(result.combiner, dtype)
         partial = temporary(tuple(extents), order, dtype)
         strides = tuple(0 if nest.serial[loop] else partial.strides[loop] for loop in loops)
         changed[result.access] = Operand(partial.buffer, 0, strides, dtype)
