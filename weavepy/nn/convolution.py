@@ -159,8 +159,19 @@ def _backward_to_images(axes: Axes, gradient: Array, kernels: Array) -> Any:
         return _frame(padded, [(-x.before, x.before + x.size - x.positions * x.taps) for x in axes])
     shape = (*gradient.shape[:2], kernels.shape[2], *(axis.size for axis in axes))
     result = np.zeros_like(gradient, np.result_type(gradient, kernels), "C", shape=shape)
-    for down, across in itertools.product(*map(_phases, axes)):
-        windows = _windows((down.axis, across.axis), gradient)[..., ::-1, ::-1]
+    phases = [_phases(axis) for axis in axes]
+    # One frame that is wide enough for all the phases, each of which crops it.
+    margins = [
+        (max([0, *(x.axis.before for x in each)]), max([0, *(x.axis.after for x in each)]))
+        for each in phases
+    ]
+    framed = _frame(gradient, margins)
+    for down, across in itertools.product(*phases):
+        inner = tuple(
+            x.axis._replace(before=x.axis.before - before, after=x.axis.after - after)
+            for x, (before, after) in zip((down, across), margins, strict=True)
+        )
+        windows = _windows(inner, framed)[..., ::-1, ::-1]
         taps = kernels[..., down.taps, across.taps]
         result[..., down.pixels, across.pixels] = np.einsum("gocij,ngohwij->ngchw", taps, windows)
     return result

@@ -35,10 +35,14 @@ CYCLES_PER_NS = 3.0
 LONGEST_CHUNK = 1024
 LARGEST_TEMPORARY = 32 << 20
 # Below this, a second thread costs more than it saves.
-PARALLEL_CYCLES = 12_000
+PARALLEL_CYCLES = 8000
 _CALL_CYCLES = 40
-_TILE_CYCLES = 200
+_TILE_CYCLES = 400
 _STEP_CYCLES = 2500
+# What a vector from L2 costs beyond one from L1.
+_L2_LOAD_CYCLES = 0.2
+# A core is slow to get the first lines of what another has just written.
+_HANDOVER_BYTES, _HANDOVER_BYTES_PER_CYCLE = 128 << 10, 2
 # For data that comes from beyond L2.
 _FAR_BYTES_PER_CYCLE = 12
 # The share of that time which prefetching fails to hide behind arithmetic.
@@ -64,7 +68,7 @@ class Tiling(NamedTuple):
     a: Packing
     b: Packing
     staged: bool  # sums are collected in scratch, not in the result
-    streams_a: bool
+    prefetches: bool  # `b` in a sweep, and otherwise `a`
     cycles: float
 
     @property
@@ -176,9 +180,22 @@ class Model:
         blocks = batch.number * rows.number * columns.number
         cycles += blocks * (split.number * _TILE_CYCLES + calls * _CALL_CYCLES)
         cycles += a_cycles + b_cycles + out_cycles
-        streams_a = a is not Packing.TILE and self.a_bytes > self.room // 2
+        if columns.size * chunk.size * self.size > self.target.l1_bytes:
+            cycles += self._loads_of_b(patch, rows) * _L2_LOAD_CYCLES
+        prefetches = self._prefetches(patch, a)
         boxes = batch, rows, columns, split, chunk
-        return Tiling(problem, patch, *boxes, a, b, staged, streams_a, cycles)
+        return Tiling(problem, patch, *boxes, a, b, staged, prefetches, cycles)
+
+    def _prefetches(self, patch: Patch, a: Packing) -> bool:
+        """Thin products are bound by their loads, so they gain only when L3 is too small."""
+        if patch.form is Form.SWEEP:
+            return self.b_bytes > self.target.l3_bytes // 4
+        is_thin = patch.form is Form.DOTS and patch.width == 1
+        near = self.target.l3_bytes // 4 if is_thin else self.room // 2
+        return a is not Packing.TILE and self.a_bytes > near
+
+    def _loads_of_b(self, patch: Patch, rows: Box) -> float:
+        return _pieces(rows, patch.rows) * self.batch * self.columns * self.depth / self.lanes
 
     def _packed_along_depth(
         self, array: Array, free: Box, chunk: Box, tiles: int
@@ -192,7 +209,7 @@ class Model:
         yield Packing.TILE, tiles * (copy + fetch + spill)
         if elements * self.size <= min(LARGEST_TEMPORARY, max(2 * nbytes, self.room)):
             stream = tiles * self._far(elements * self.size) * _UNHIDDEN
-            yield Packing.SHARED, _STEP_CYCLES + copy + 2 * fetch + stream
+            yield Packing.SHARED, _handover(elements * self.size) + copy + 2 * fetch + stream
 
     def _dot_factor(
         self, array: Array, free: Box, chunk: Box, tiles: int, arithmetic: float
@@ -221,6 +238,8 @@ class Model:
             yield Packing.NONE, tiles * fetch * 2 * _UNHIDDEN + passes * elements / 32
         elif is_one_run and (along <= self.size or along * chunk.size <= self.target.l1_bytes):
             yield Packing.NONE, tiles * fetch * _UNHIDDEN
+        elif is_one_run and along * chunk.size <= self.room // 2:
+            yield Packing.NONE, tiles * fetch + passes * elements / 8
         else:
             yield Packing.NONE, passes * (elements / 2 + 3 * fetch)
 
@@ -230,14 +249,18 @@ class Model:
         """For `b`, when it is loaded along the columns."""
         b, elements = self.problem.b, self.batch * self.columns * self.depth
         fetch = rows.number * self._far(self.b_bytes)
+        # Short runs defeat the hardware's prefetching.
+        scatter = (
+            256 / (columns.size * self.size) if run_stride(columns.first(), b) == self.size else 0
+        )
         if patch.form is Form.OUTER:
             copy = elements * self._copy(b, chunk, columns)
-            yield Packing.TILE, rows.number * copy + fetch
+            yield Packing.TILE, rows.number * copy + fetch * (1 + scatter)
             if elements * self.size <= self.room:
-                yield Packing.SHARED, _STEP_CYCLES + 2 * copy
+                yield Packing.SHARED, _handover(elements * self.size) + 2 * copy
         if not can_walk(chunk.first(), b):
             return
-        loads = _pieces(rows, patch.rows) * elements / self.lanes
+        loads = self._loads_of_b(patch, rows)
         if patch.form is Form.LINES:
             if self._line(columns.first(), b) is not None:
                 reach = _footprint(b, _axes_of(columns), _axes_of(chunk))
@@ -245,8 +268,7 @@ class Model:
         elif run_stride(columns.first(), b) != self.size:
             return
         elif patch.form is Form.SWEEP:
-            # Short runs defeat the hardware's prefetching.
-            yield Packing.NONE, fetch * (0.5 + 1024 / (columns.size * self.size)) + loads * 0.1
+            yield Packing.NONE, fetch * (0.5 + 2 * scatter) + loads * 0.1
         else:
             # Rows that lie far apart crowd into a few sets of the cache, and are fetched again.
             reach = sum((x.size - 1) * abs(b.stride(x.axis)) for x in chunk.first())
@@ -268,8 +290,8 @@ class Model:
         # Short runs of a large result defeat the hardware's prefetching.
         cycles += self._far(self.out_bytes) * 256 / max(columns.size * self.size, 256)
         if splits > 1:
-            # The parts come from other cores' caches.
-            cycles += _STEP_CYCLES + 2 * splits * self.out_bytes / _FAR_BYTES_PER_CYCLE
+            parts = splits * self.out_bytes
+            cycles += _handover(parts // 2) + 4 * parts / _FAR_BYTES_PER_CYCLE
         elif self._can_store(patch.form, rows.first(), columns.first()):
             return False, cycles
         return splits == 1, cycles + spill + elements * self._copy(out, rows, columns, packs=False)
@@ -297,6 +319,11 @@ class Model:
     def _spill(self, elements: int) -> float:
         """Cycles an element for a tile's block to leave L2 and come back."""
         return self._far(elements * self.size) / elements
+
+
+def _handover(nbytes: int) -> float:
+    """The cost of a step of its own whose results all cores then read."""
+    return _STEP_CYCLES + min(nbytes, _HANDOVER_BYTES) / _HANDOVER_BYTES_PER_CYCLE
 
 
 def _footprint(array: Array, *groups: Group) -> int:

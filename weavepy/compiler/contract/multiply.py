@@ -39,6 +39,7 @@ _COLUMNS, _B_COLUMN, _C_COLUMN = range(15, 18)
 _LINES, _OTHER_LINE, _B_LINE = range(18, 21)
 # No patch of outer products is taller, and no cache line holds fewer elements.
 _MOST_ROWS = 8
+_LINE_BYTES = 64
 # How far ahead in its rows a window is prefetched, in bytes.
 _WINDOW_LEAD = 96
 
@@ -63,7 +64,7 @@ class _Variant(NamedTuple):
     tables: frozenset[int]  # the words that point to offsets, in place of a stride
     alternate: frozenset[int]  # the operands whose vectors are every second element
     dense_a: bool  # the elements of a row of `a` are adjacent
-    streams_a: bool  # `a` comes from beyond L2, so it is prefetched
+    prefetches: bool  # `b` in a sweep, and otherwise `a`, comes from beyond L2
 
 
 def multiply_call(
@@ -74,7 +75,7 @@ def multiply_call(
     walks: Walks,
     *,
     accumulate: bool,
-    streams_a: bool,
+    prefetches: bool,
     band: Word | None = None,
 ) -> Call:
     """With a `band`, a patch may be left out if column - row >= band all over it."""
@@ -95,7 +96,7 @@ def multiply_call(
         tables=frozenset(at for at, word in enumerate(words) if word.buffer and at > _C),
         alternate=frozenset(x for x, at in strides.items() if words[at].value != dtype.itemsize),
         dense_a=words[_A_DEPTH] == Word(dtype.itemsize),
-        streams_a=streams_a,
+        prefetches=prefetches,
     )
     return Call(_source(variant), tuple(words))
 
@@ -211,8 +212,8 @@ class _Strip:
         def step(k: Value, _: int, lefts: Sequence[Value | None]) -> None:
             vectors = [self._load(_B, self._along(_B, column, k), *lefts) for column in b_columns]
             for row, (a_row, slots) in enumerate(zip(a_rows, sums, strict=True)):
-                if self.variant.streams_a and not self.variant.lined:
-                    self._prefetch(b.constant(row, "i64"), b.binary("mul", k, self.size))
+                if self.variant.prefetches and not self.variant.lined:
+                    self._prefetch_row(b.constant(row, "i64"), b.binary("mul", k, self.size))
                 self._multiply_add(
                     slots, self._load(_A, self._along(_A, a_row, k), *lefts), vectors
                 )
@@ -226,11 +227,8 @@ class _Strip:
             in_b = self._offset(k, _B_DEPTH)
             loaded = [self._load(_B, b.offset(x.in_b, in_b), x.left) for x in vectors]
             in_a = b.binary("mul", k, self.size) if variant.dense_a else self._offset(k, _A_DEPTH)
-            if variant.streams_a and _A_DEPTH in variant.tables:
-                b.prefetch(b.offset(b.offset(self.a_rows[-1], in_a), _WINDOW_LEAD), locality=2)
-            elif variant.streams_a and variant.dense_a:
-                # One line a step, from each of the next rows in turn.
-                self._prefetch(b.binary("and", k, _MOST_ROWS - 1), in_a)
+            if variant.prefetches:
+                self._prefetch_for_step(k, in_a, [b.offset(x.in_b, in_b) for x in vectors])
             for a_row, slots in zip(self.a_rows, sums, strict=True):
                 element = b.splat(b.load(b.offset(a_row, in_a), self.type), self.lanes)
                 self._multiply_add(slots, element, loaded)
@@ -325,7 +323,19 @@ class _Strip:
         for slot, other in zip(slots, others, strict=True):
             b.store(slot, b.multiply_add(factor, other, b.load(slot, self.type, self.lanes)))
 
-    def _prefetch(self, row: Value, along: Value) -> None:
+    def _prefetch_for_step(self, k: Value, in_a: Value, in_b: Sequence[Value]) -> None:
+        b, variant = self.b, self.variant
+        if variant.patch.form is Form.SWEEP:
+            if _B_DEPTH not in variant.tables:
+                ahead = b.binary("mul", b.word(_B_DEPTH), SWEEP_DEPTH)
+                for pointer in in_b[:: _LINE_BYTES // variant.target.vector_bytes]:
+                    b.prefetch(b.offset(pointer, ahead), locality=2)
+        elif _A_DEPTH in variant.tables:
+            b.prefetch(b.offset(b.offset(self.a_rows[-1], in_a), _WINDOW_LEAD), locality=2)
+        elif variant.dense_a:  # One line a step, from each of the next rows in turn.
+            self._prefetch_row(b.binary("and", k, _MOST_ROWS - 1), in_a)
+
+    def _prefetch_row(self, row: Value, along: Value) -> None:
         """A line from a row of the next strip, into L2."""
         if _A_ROW not in self.variant.tables:
             b, row = self.b, self.b.binary("add", row, self.variant.patch.rows)

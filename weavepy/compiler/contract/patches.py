@@ -38,15 +38,14 @@ class Patch(NamedTuple):
 
 
 def patches_for(target: Target, form: Form) -> list[Patch]:
-    """The shapes that fit the registers, with room for the operands of one step and a mask."""
+    """The shapes that fit the registers, with room for the operands of one step. Narrowest first."""
     if form is Form.DOTS:
-        shapes = [(4, 4), (8, 2)] if target.registers >= 32 else [(4, 2)]
-        shapes += [(8, 1), (9, 1)]  # 9 for the taps of a 3 x 3 filter
+        shapes = [(5, 1), (8, 2), (4, 4), (6, 4)] if target.registers >= 32 else [(5, 1), (4, 2)]
     elif target.registers >= 32:
-        shapes = [(6, 4), (4, 4), (8, 3), (8, 2), (8, 1), (3, 4), (2, 4), (1, 8)]
+        shapes = [(8, 1), (8, 2), (8, 3), (6, 4), (4, 4), (3, 4), (2, 4), (1, 8)]
     else:
-        shapes = [(6, 2), (4, 2), (3, 3)] if target.has_fma else [(4, 2)]
-        shapes += [(8, 1), (2, 4), (1, 8)]
+        fused_only = [(6, 2), (3, 3)] if target.has_fma else []
+        shapes = [(8, 1), (4, 2), *fused_only, (2, 4), (1, 8)]
     return [Patch(form, *shape) for shape in shapes]
 
 
@@ -61,7 +60,8 @@ def patch_cycles(
     loads = patch.width * load_cost + patch.rows * (load_cost if patch.form is Form.DOTS else 1)
     step = max(sums / _multiply_adds_per_cycle(target), loads / 2, 4) + loads / 16
     if patch.form is Form.DOTS:
-        return ceil_div(depth, lanes_of(dtype, target)) * step + 25 + 4 * sums
+        # Both operands pass through L1 at the full width of a vector.
+        return ceil_div(depth, lanes_of(dtype, target)) * (step + loads / 12) + 25 + 4 * sums
     if patch.form is Form.SWEEP:
         return depth * step + ceil_div(depth, SWEEP_DEPTH) * (6 + 2 * sums)
     return depth * step + 25 + 2 * sums

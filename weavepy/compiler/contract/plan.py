@@ -152,7 +152,7 @@ class _Planner:
             (address(a, spans, grid), address(b, spans, grid), c_address),
             self._walks(a, b, c, chunk),
             accumulate=accumulate,
-            streams_a=self.tiling.streams_a,
+            prefetches=self.tiling.prefetches,
             band=self._band() if self.problem.symmetric else None,
         )
 

@@ -8,7 +8,7 @@ from weavepy.compiler.graph import Node, Op
 
 # Each bound in this file is about where the two ways take equally long.
 _LEAST_MATRIX = 1 << 16
-_LEAST_SIDE = 32
+_LEAST_SIDE = 8
 _LEAST_WINDOW_TERMS = 1 << 12
 
 

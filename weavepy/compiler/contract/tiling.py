@@ -58,7 +58,7 @@ def _likely_patches(model: Model) -> Iterator[tuple[float, Patch]]:
     for form in filter(model.suits, Form):
         patches = patches_for(model.target, form)
         costs = [(model.arithmetic(patch, rows, columns, chunks), patch) for patch in patches]
-        yield from sorted(costs, key=lambda cost: cost[0])[: 2 if form is Form.OUTER else 1]
+        yield from sorted(costs, key=lambda cost: cost[0])[: 3 if form is Form.OUTER else 1]
 
 
 def _descend(model: Model, patch: Patch) -> Tiling:
@@ -85,8 +85,10 @@ def _largest_sizes(model: Model, patch: Patch) -> _Sizes:
     splits = max(min(splits, LARGEST_TEMPORARY // model.out_bytes), 1)
     chunk = min(model.depth, LONGEST_CHUNK // 4)
     columns = min(model.room // 2 // (chunk * model.size), _LONGEST_SIDE)
-    if patch.form in (Form.SWEEP, Form.LINES):
+    if patch.form is Form.SWEEP:
         columns = 2 * _LONGEST_SIDE
+    elif patch.form is Form.LINES:
+        columns = min(2 * model.room // (model.depth * model.size), 2 * _LONGEST_SIDE)
     columns = min(model.columns, max(columns, model.patch_columns(patch)))
     rows = min(model.rows, max(_LONGEST_SIDE, _LARGEST_BLOCK // (columns * chunk)))
     item = rows * columns + (rows + columns) * min(model.depth, LONGEST_CHUNK)
@@ -97,6 +99,8 @@ def _largest_sizes(model: Model, patch: Patch) -> _Sizes:
 
 def _halvings(model: Model, sizes: _Sizes, least: Sequence[int]) -> Iterator[_Sizes]:
     partial_bytes = 2 * ceil_div(model.depth, sizes[3]) * model.out_bytes
+    # Partial sums that only make more tiles must stay small beside the operands.
+    allowed = min(max((model.a_bytes + model.b_bytes) // 4, model.room), LARGEST_TEMPORARY)
     for at, size in enumerate(sizes):
-        if size > least[at] and (at < 3 or partial_bytes <= LARGEST_TEMPORARY):
+        if size > least[at] and (at < 3 or partial_bytes <= allowed):
             yield (*sizes[:at], round_up(ceil_div(size, 2), least[at]), *sizes[at + 1 :])
