@@ -122,8 +122,10 @@ static void take_part(weave_thread *self, weave_loop *loop, uint32_t gate, weave
         .watched = watched ? &watched->range : NULL,
         .now = weave_rough_ns(),
     };
+    self->entered_loops |= bit_of(loop);
     bool drained = weave_run_chunks(&pass);
     weave_range_fail(&loop->range, weave_visit_end(&visit));
+    self->entered_loops &= ~bit_of(loop);
     if (weave_profiling()) {
         weave_raise(&loop->path_ns, visit.path_ns);
         weave_profile_swap_path(own_path);
@@ -328,6 +330,7 @@ bool weave_board_run(weave_thread *self, weave_request *request, weave_visit *vi
         .watched = &loop->range,
     };
     self->context = loop->terms.context;
+    self->entered_loops |= bit_of(loop);
     int64_t began = pass.now = weave_rough_ns();
     weave_run_chunks(&pass);
     request->own_ns = pass.now - began;
@@ -340,6 +343,7 @@ bool weave_board_run(weave_thread *self, weave_request *request, weave_visit *vi
     request->status = weave_range_status(&loop->range);
     visit->path_ns =
         weave_max(visit->path_ns, atomic_load_explicit(&loop->path_ns, memory_order_relaxed));
+    self->entered_loops &= ~bit_of(loop);
     self->context = own_context;
     return_descriptor(loop);
     return true;

@@ -8,12 +8,10 @@
 
 #include "scheduler/pool.h"
 
-#define TEXT_BYTES 160
-
 weave_settings weave_config = {.fixed_spin_ns = -1};
 
 static int default_threads;
-static char default_reason[TEXT_BYTES];
+static char default_reason[WEAVE_TEXT_BYTES];
 static _Atomic(void (*)(const char *)) warning_handler;
 
 void weave_private_on_warning(void (*handler)(const char *message)) {
@@ -41,7 +39,7 @@ static const char *skip_spaces(const char *text) {
 }
 
 /* Takes the count from a variable if it holds one. OpenMP allows a list, one entry per level. */
-static bool read_variable(const char *name, char warning[TEXT_BYTES]) {
+static bool read_variable(const char *name, char warning[WEAVE_TEXT_BYTES]) {
     const char *text = getenv(name);
     if (!text || !*skip_spaces(text))
         return false;
@@ -49,38 +47,37 @@ static bool read_variable(const char *name, char warning[TEXT_BYTES]) {
     long count = strtol(text, &end, 10);
     char next = *skip_spaces(end);
     if (count < 1 || (next != '\0' && next != ',')) {
-        snprintf(warning, TEXT_BYTES, "ignoring %s='%.40s': it is not a positive integer", name,
-                 text);
+        snprintf(warning, WEAVE_TEXT_BYTES, "ignoring %s='%.40s': it is not a positive integer",
+                 name, text);
         weave_warn(warning);
         return false;
     }
     default_threads = (int)weave_min(count, WEAVE_MAX_THREADS);
     if (count > WEAVE_MAX_THREADS) {
-        snprintf(warning, TEXT_BYTES, "%s=%ld is over the limit: using %d threads", name, count,
-                 WEAVE_MAX_THREADS);
+        snprintf(warning, WEAVE_TEXT_BYTES, "%s=%ld is over the limit: using %d threads", name,
+                 count, WEAVE_MAX_THREADS);
         weave_warn(warning);
     }
-    snprintf(default_reason, TEXT_BYTES, "%s=%ld", name, count);
+    snprintf(default_reason, WEAVE_TEXT_BYTES, "%s=%ld", name, count);
     return true;
 }
 
-static int count_cores(void) {
-    int cores = (int)weave_min(weave_max(weave_os_affinity(), 1), WEAVE_MAX_THREADS);
-    double quota = weave_os_quota("");
+int weave_count_cores(int affinity, double quota, char reason[WEAVE_TEXT_BYTES]) {
+    int cores = (int)weave_min(weave_max(affinity, 1), WEAVE_MAX_THREADS);
     if (quota > 0 && quota <= cores - 1) {
-        snprintf(default_reason, TEXT_BYTES,
-                 "a cgroup quota of %g CPUs, of %d in the affinity mask", quota, cores);
+        snprintf(reason, WEAVE_TEXT_BYTES, "a cgroup quota of %g CPUs, of %d in the affinity mask",
+                 quota, cores);
         return (int)quota + ((int)quota < quota);
     }
-    snprintf(default_reason, TEXT_BYTES, "%d CPU%s in the affinity mask", cores,
+    snprintf(reason, WEAVE_TEXT_BYTES, "%d CPU%s in the affinity mask", cores,
              cores == 1 ? "" : "s");
     return cores;
 }
 
 static void configure(void) {
-    static char warnings[2][TEXT_BYTES];
+    static char warnings[2][WEAVE_TEXT_BYTES];
     weave_calibrate_ticks();
-    default_threads = count_cores();
+    default_threads = weave_count_cores(weave_os_affinity(), weave_os_quota(""), default_reason);
     atomic_store_explicit(&weave_config.cores, default_threads, memory_order_relaxed);
     if (!read_variable("WEAVEPY_NUM_THREADS", warnings[0]))
         read_variable("OMP_NUM_THREADS", warnings[1]);

@@ -13,6 +13,10 @@ typedef struct weave_settings {
 
 extern weave_settings weave_config;
 
+#define WEAVE_TEXT_BYTES 160
+
+/* How many threads can run at once, and why. `quota` is in CPUs, or 0. */
+int weave_count_cores(int affinity, double quota, char reason[WEAVE_TEXT_BYTES]);
 void weave_configure(void);
 void weave_warn(const char *message);
 void weave_warn_of_thread_failure(void);

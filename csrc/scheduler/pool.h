@@ -41,7 +41,8 @@ void weave_pool_after_fork(void);
 
 /* A delay this long means that a thread was off its core. spin.c turns these into a back-off. */
 #define WEAVE_STALL_NS 300000
-void weave_note_stall(int64_t stall_ns);
+void weave_note_stall(int64_t now, int64_t stall_ns);
+bool weave_contended_at(int64_t now);
 
 /* The sentinel (sentinel.c) brings in threads beyond the number of cores, for work that lasts. */
 void weave_sentinel_alert(void);

@@ -22,15 +22,14 @@ static struct {
     _Atomic int64_t length;
 } back_off;
 
-static bool contended_at(int64_t now) {
+bool weave_contended_at(int64_t now) {
     /* The upper bound is for a clock that steps back, as it can after a suspend. */
     int64_t left = atomic_load_explicit(&back_off.until, memory_order_relaxed) - now;
     return left > 0 && left <= 2 * LONGEST_BACK_OFF_NS;
 }
 
-void weave_note_stall(int64_t stall_ns) {
-    int64_t now = weave_rough_ns();
-    if (contended_at(now))
+void weave_note_stall(int64_t now, int64_t stall_ns) {
+    if (weave_contended_at(now))
         return;
     int64_t until = atomic_load_explicit(&back_off.until, memory_order_relaxed);
     int64_t length = atomic_load_explicit(&back_off.length, memory_order_relaxed);
@@ -43,11 +42,11 @@ void weave_note_stall(int64_t stall_ns) {
 }
 
 void weave_private_note_contention(void) {
-    weave_note_stall(REPORTED_STALL_NS);
+    weave_note_stall(weave_rough_ns(), REPORTED_STALL_NS);
 }
 
 bool weave_private_contended(void) {
-    return contended_at(weave_rough_ns());
+    return weave_contended_at(weave_rough_ns());
 }
 
 bool weave_private_spin(weave_spin *spin) {
@@ -58,11 +57,11 @@ bool weave_private_spin(weave_spin *spin) {
     if (spin->rounds == 1)
         spin->began = now;
     else if (now - spin->last > WEAVE_STALL_NS)
-        weave_note_stall(now - spin->last);
+        weave_note_stall(now, now - spin->last);
     spin->last = now;
     int64_t budget = atomic_load_explicit(&weave_config.fixed_spin_ns, memory_order_relaxed);
     if (budget < 0)
-        budget = contended_at(now) ? CONTENDED_SPIN_NS : SPIN_NS;
+        budget = weave_contended_at(now) ? CONTENDED_SPIN_NS : SPIN_NS;
     if ((uint64_t)(now - spin->began) < (uint64_t)budget)
         return true;
     *spin = (weave_spin){0};

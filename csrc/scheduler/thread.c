@@ -57,6 +57,7 @@ weave_thread *weave_enrol(void) {
     if (!self && !(self = add_record()))
         return NULL;
     self->context = (weave_context){0};
+    self->entered_loops = 0;
     self->slot = -1;
     self->running = self->gave_up_place = false;
     self->stack_floor = weave_os_stack_floor();
@@ -86,7 +87,7 @@ static void after_fork_in_child(void) {
             atomic_store_explicit(&record->taken, false, memory_order_relaxed);
         }
     }
-    weave_board_after_fork(weave_current ? weave_current->context.loops : 0);
+    weave_board_after_fork(weave_current ? weave_current->entered_loops : 0);
     weave_pool_after_fork();
 }
 

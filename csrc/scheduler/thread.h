@@ -37,6 +37,7 @@ typedef struct weave_thread {
     int slot;     /* in the pool, or -1 */
     bool running; /* whether it holds one of the pool's places */
     bool gave_up_place;
+    uint64_t entered_loops; /* unlike context.loops, this does not start afresh in a task */
     int spare_count;
     weave_task *spare_tasks;
     uintptr_t stack_floor;

@@ -1,0 +1,62 @@
+# The scheduler's tests. ONLY=word picks tests by name, and VERBOSE=1 lists every run.
+
+ROOT := $(abspath ../..)
+OUT ?= $(ROOT)/build/tests-c
+ONLY ?=
+CROSS_CC ?= aarch64-linux-gnu-gcc
+QEMU ?= qemu-aarch64
+
+LIBRARY := $(wildcard $(ROOT)/csrc/platform/*.c $(ROOT)/csrc/scheduler/*.c)
+TESTS := $(wildcard *.c)
+vpath %.c $(ROOT)/csrc/platform $(ROOT)/csrc/scheduler
+
+FLAGS := -std=c11 -g -pthread -D_GNU_SOURCE -Wall -Wextra -Werror -I$(ROOT)/csrc \
+	-I$(ROOT)/csrc/include -MMD
+WRAPPED := pthread_create malloc calloc aligned_alloc
+
+# Each build is the library and all the tests, in one program.
+BUILDS := plain portable thread address aarch64
+plain_FLAGS := -O2
+portable_FLAGS := -O1 -DWEAVE_PORTABLE_PARKING -DSLOWNESS=2
+thread_FLAGS := -O1 -fsanitize=thread -DSLOWNESS=6
+address_FLAGS := -O1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all \
+	-DSLOWNESS=4
+aarch64_FLAGS := -O2 -static -DEMULATED -DSLOWNESS=8
+compiler = $(if $(filter aarch64,$(1)),$(CROSS_CC),$(CC))
+
+define build
+$(OUT)/$(1)/%.o: %.c Makefile
+	@mkdir -p $$(@D)
+	@$(call compiler,$(1)) $(FLAGS) $($(1)_FLAGS) $$(if $$(filter $(TESTS),$$<),$(TEST_FLAGS)) \
+		-c $$< -o $$@
+
+$(OUT)/$(1)/tests: $(patsubst %.c,$(OUT)/$(1)/%.o,$(notdir $(LIBRARY)) $(TESTS))
+	@$(call compiler,$(1)) $(FLAGS) $($(1)_FLAGS) $(WRAPPED:%=-Wl,--wrap=%) $$^ -o $$@ -ldl -lm
+endef
+TEST_FLAGS := -O1 -Wno-unused-parameter
+$(foreach name,$(BUILDS),$(eval $(call build,$(name))))
+-include $(wildcard $(OUT)/*/*.d)
+
+.DEFAULT_GOAL := check
+.PHONY: check sanitizers models $(BUILDS)
+
+check: plain portable
+sanitizers: thread address
+
+plain portable: %: $(OUT)/%/tests
+	$< $(ONLY)
+
+# These sanitizers cannot start under the widest address randomization of recent kernels.
+FIXED_ADDRESSES := $(shell setarch -R true 2>/dev/null && echo setarch -R)
+
+thread: $(OUT)/thread/tests
+	TSAN_OPTIONS=halt_on_error=1 $(FIXED_ADDRESSES) $< $(ONLY)
+
+address: $(OUT)/address/tests
+	CHECK_LEAKS=1 ASAN_OPTIONS=detect_stack_use_after_return=1 $(FIXED_ADDRESSES) $< $(ONLY)
+
+aarch64: $(OUT)/aarch64/tests
+	$(QEMU) $< $(ONLY)
+
+models:
+	models/check $(OUT)/models

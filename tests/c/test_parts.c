@@ -1,0 +1,151 @@
+/* The parts beneath weave.h: deque, futex, back-off, placement and profiler. */
+#include <limits.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include "harness.h"
+#include "scheduler/placement.h"
+#include "scheduler/pool.h"
+
+/* ---- The deque ---- */
+
+#define ITEMS 200000
+
+static weave_deque deque;
+static unsigned char takings[ITEMS];
+static counter pushed_all;
+
+static void take_item(weave_task *item) {
+    if (item)
+        ++*(unsigned char *)item;
+}
+
+static void own_or_steal(int thread) {
+    while (thread > 0 && !get(&pushed_all))
+        take_item(weave_deque_steal(&deque));
+    if (thread > 0)
+        return;
+    uint64_t seed = 10;
+    for (int next = 0; next < rounds(ITEMS - 1);) {
+        /* Mostly the last item is fought over, but now and then the ring must grow. */
+        for (int64_t burst = draw(&seed, 500) ? 1 : 1500; burst-- && next < rounds(ITEMS - 1);) {
+            CHECK(weave_deque_reserve(&deque));
+            weave_deque_push(&deque, (weave_task *)&takings[next++]);
+        }
+        for (int64_t pops = draw(&seed, 4); pops--;)
+            take_item(weave_deque_pop(&deque));
+    }
+    while (!weave_deque_empty(&deque))
+        take_item(weave_deque_pop(&deque));
+    add(&pushed_all, 1);
+}
+
+TEST_ONCE(each_item_of_a_deque_is_taken_once) {
+    on_threads(3, own_or_steal);
+    for (int i = 0; i < rounds(ITEMS - 1); i++)
+        CHECK_EQUAL(takings[i], 1);
+}
+
+/* ---- Sleeping on a word ---- */
+
+static _Atomic uint32_t turn;
+
+static void take_turns(int thread) {
+    for (uint32_t mine = (uint32_t)thread; mine < (uint32_t)rounds(1000) * 3; mine += 3) {
+        for (uint32_t seen; (seen = atomic_load_explicit(&turn, memory_order_relaxed)) != mine;)
+            weave_private_futex_wait(&turn, seen, WEAVE_FOREVER);
+        atomic_store_explicit(&turn, mine + 1, memory_order_relaxed);
+        weave_private_futex_wake(&turn, INT_MAX);
+    }
+}
+
+TEST_ONCE(a_futex_loses_no_wake_and_times_out) {
+    weave_private_futex_wait(&turn, 1, WEAVE_FOREVER);
+    weave_private_futex_wait(&turn, 0, 1000000);
+    on_threads(3, take_turns);
+    CHECK_EQUAL(atomic_load_explicit(&turn, memory_order_relaxed), rounds(1000) * 3);
+}
+
+/* ---- Backing off, on a made-up clock ---- */
+
+#define MS 1000000
+
+static int64_t contended_for(int64_t now) {
+    int64_t length = 0;
+    while (weave_contended_at(now + length))
+        length += MS / 100;
+    return length;
+}
+
+TEST_ONCE(stalls_that_are_rare_cost_little_and_those_that_recur_stop_the_sharing) {
+    int64_t now = 1000 * MS;
+    for (int stall = 0; stall < 10; stall++) {
+        weave_note_stall(now += 40 * MS, 4 * MS);
+        CHECK(contended_for(now) > 0 && contended_for(now) < MS);
+    }
+    for (int stall = 0; stall < 10; stall++)
+        weave_note_stall(now += contended_for(now) + 8 * MS, 4 * MS);
+    CHECK(contended_for(now) > 40 * MS && contended_for(now) < 200 * MS);
+    CHECK(!weave_contended_at(0));
+
+    /* As when the process was stopped for a second. */
+    weave_note_stall(now += contended_for(now) + 1040 * MS, 1000 * MS);
+    CHECK(contended_for(now) < MS);
+}
+
+/* ---- Placement ---- */
+
+static int count_allowed_cpus(void) {
+    cpu_set_t cpus;
+    CHECK_EQUAL(sched_getaffinity(0, sizeof cpus, &cpus), 0);
+    return CPU_COUNT(&cpus);
+}
+
+/* This thread plays both parts, so it starts out on its waker's CPU. */
+TEST_ONCE(a_worker_that_met_its_waker_is_steered_away_for_a_while) {
+    int all = count_allowed_cpus(), steered = 0;
+    weave_placement placement = {.thread = weave_os_thread()};
+    for (int attempt = 0; attempt < 100 && !placement.shunned; attempt++) {
+        weave_place_before_wake(&placement, true);
+        CHECK_EQUAL(count_allowed_cpus(), all);
+        weave_place_after_wake(&placement);
+    }
+    CHECK_EQUAL(placement.shunned, all > 1);
+    for (; placement.wakes_to_steer > 0; steered++) {
+        weave_place_before_wake(&placement, true);
+        CHECK(count_allowed_cpus() == all - 1 && weave_os_cpu() != placement.waker_cpu);
+        weave_place_after_wake(&placement);
+        CHECK_EQUAL(count_allowed_cpus(), all);
+    }
+    CHECK_EQUAL(steered, all > 1 ? WEAVE_STEERED_WAKES : 0);
+}
+
+/* ---- Profiles. tests/runtime checks what they say. ---- */
+
+static void profile_or_work(int thread) {
+    static counter finished;
+    if (thread > 0) {
+        while (!get(&finished)) {
+            check_each_index_once(0, 50, ONE_BY_ONE);
+            CHECK_EQUAL(fibonacci(6), 8);
+            sleep_us(100);
+        }
+        return;
+    }
+    char path[] = "/tmp/weave-profile-XXXXXX", *text = NULL;
+    FILE *file = fdopen(mkstemp(path), "r");
+    FOR_ROUNDS (6) {
+        CHECK_EQUAL(weave_private_profile_start(), WEAVE_OK);
+        check_each_index_once(0, 9, &(weave_options){.grain = 1, .name = "a \"name\""});
+        CHECK_EQUAL(weave_private_profile_stop(path), 0);
+    }
+    add(&finished, 1);
+    unlink(path);
+    CHECK(getdelim(&text, &(size_t){0}, '\0', file) > 0 && strstr(text, "a \\u0022name\\u0022"));
+    free(text);
+    fclose(file);
+}
+
+TEST(a_profile_may_start_and_stop_while_work_runs) {
+    on_threads(3, profile_or_work);
+}
