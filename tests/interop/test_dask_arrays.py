@@ -156,6 +156,13 @@ def test_a_cluster_reduces_more_data_than_fits_in_its_workers():
     run_child(
         """
         import os
+        import sys
+
+        def stay_on_loopback(event, args):
+            if event in ("socket.bind", "socket.connect") and type(args[1]) is tuple:
+                assert args[1][0] in ("127.0.0.1", "::1"), args[1]
+
+        sys.addaudithook(stay_on_loopback)
 
         import dask.array as da
         import numpy as np

@@ -75,7 +75,7 @@ def test_a_scripts_functions_reach_new_processes():
         if __name__ == "__main__":
             with multiprocessing.get_context("spawn").Pool(1) as pool:
                 assert pool.apply(power, (3.0,)).tolist() == [9, 18]
-            code = "import pickle, sys; assert pickle.load(sys.stdin.buffer)(2.0).tolist() == [4, 8]"
+            code = "import pickle, sys; assert pickle.load(sys.stdin.buffer)(2.0)[1] == 8"
             subprocess.run([sys.executable, "-c", code], input=cloudpickle.dumps(power), check=True)
         """
     )

@@ -87,6 +87,9 @@ static PyObject *create(PyTypeObject *type, PyObject *Py_UNUSED(args),
     if (type->tp_call == PyVectorcall_Call)
         type->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
 #endif
+    /* Its __get__ only binds the first argument, so `instance.method(x)` may skip that. */
+    if (!(type->tp_flags & Py_TPFLAGS_METHOD_DESCRIPTOR))
+        type->tp_flags |= Py_TPFLAGS_METHOD_DESCRIPTOR;
     Dispatcher *self = (Dispatcher *)type->tp_alloc(type, 0);
     if (self)
         self->vectorcall = vectorcall;

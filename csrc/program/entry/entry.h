@@ -82,6 +82,8 @@ int executable_run(Executable *self, int64_t *addresses);
 /* The instructions are described in weavepy/compiler/call/script.py, in this order. */
 typedef enum opcode {
     OP_ARRAY,
+    OP_TWIN,
+    OP_ALIAS,
     OP_FLOAT,
     OP_INT,
     OP_SCALAR,

@@ -163,7 +163,7 @@ static int parse_instruction(instruction *self, PyObject *description) {
         self->operands[index] = (int)PyLong_AsLong(PyTuple_GET_ITEM(operands, index));
     if (PyErr_Occurred())
         return -1;
-    return self->op == OP_ARRAY ? layout_parse(&self->layout, layout) : 0;
+    return layout == Py_None ? 0 : layout_parse(&self->layout, layout);
 }
 
 static int parse_script(script *self, PyObject *instructions) {

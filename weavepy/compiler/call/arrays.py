@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler import trace
+from weavepy.compiler.call import kinds
 from weavepy.interop import adapters
 from weavepy.interop.adapters import Adapter
 
@@ -14,7 +15,12 @@ _ARITHMETIC = (
     *("__array_ufunc__", "__array_function__", "__getitem__", "__setitem__", "sum", "mean"),
     *("__add__", "__sub__", "__mul__", "__truediv__", "__pow__", "__matmul__"),
 )
-_LIST = Adapter(np.array, read_only="it is a list, which is copied: pass an array")
+
+
+def _from_list(values: list[Any]) -> np.ndarray:
+    if not kinds.is_number_list(values):
+        raise TypeError("the list holds more than numbers")
+    return np.array(values)
 
 
 def _to_native(array: np.ndarray) -> np.ndarray:
@@ -25,6 +31,7 @@ def _to_native(array: np.ndarray) -> np.ndarray:
     return copy
 
 
+_LIST = Adapter(_from_list, read_only="it is a list, which is copied: pass an array")
 _SWAPPED = Adapter(_to_native, after_write=np.copyto, copies=True)
 
 

@@ -67,6 +67,7 @@ class Binder:
         self.proxies: list[objects.ObjectProxy] = []
         # What this trace depends on, by label, to explain why the next one is needed.
         self.facts: dict[str, tuple[str, object]] = {}
+        self.callees: list[int] = []  # the functions among the arguments
         # The int arguments, and whether any function wanted an int as a run-time value.
         self.ints: dict[str, int] = {}
         self.wants_counters = False
@@ -157,12 +158,13 @@ class Binder:
             script.test(Op.TYPE, source, type(value))
             array, source = adapter.to_array(value), script.convert(adapter.to_array, source)
         read_only = _why_read_only(array, adapter, place)
-        could_be_static = place.role is not Role.ARGUMENT and array.nbytes <= MAX_FROZEN_BYTES
+        is_data = place.role is Role.ARGUMENT and not isinstance(value, list)
+        could_be_static = not is_data and array.nbytes <= MAX_FROZEN_BYTES
         if adapter and adapter.delegate:
             self._choose(adapter.delegate)
         elif could_be_static:
             if label in self.choices.static or not arrays.is_supported(array.dtype):
-                return self._bind_contents(array, source, place)
+                return self._bind_contents(array, source, place, read_only)
             trace.current_trace().scalar_slots.add(len(self.slots))
         arrays.require_supported(array.dtype, label)
 
@@ -183,14 +185,16 @@ class Binder:
             raise trace.unsupported(f"A call with both {chosen.what} and {delegate.what}")
         self.choices.delegate = delegate
 
-    def _bind_contents(self, array: np.ndarray, source: Source, place: Place) -> Any:
-        """A captured array whose elements Python needs. A change to any of them retraces."""
+    def _bind_contents(
+        self, array: np.ndarray, source: Source, place: Place, read_only: str | None
+    ) -> Any:
+        """A list or a captured array whose elements Python needs. A change to any of them retraces."""
         if array.dtype.hasobject:
             arrays.require_supported(array.dtype, place.label)
         guard_contents(self.script, array, source)
-        self.facts[place.label] = ("contents", array.tobytes())
+        self.facts[place.label] = ("contents", hash(array.tobytes()))
         if arrays.is_supported(array.dtype):
-            return Tracer(graph.literal(array), read_only=_CAPTURED.format(place.label))
+            return Tracer(graph.literal(array), read_only=read_only)
         frozen = array.copy()
         frozen.flags.writeable = False
         return frozen
@@ -225,6 +229,7 @@ class Binder:
             stand_in.extend(before)
         else:
             sources = self.script.mapping(place.source, value)
+            self._freeze_keys(value, place)
             before = {
                 key: self.bind(item, place.part(source, f"[{key!r}]"))
                 for (key, item), source in zip(list(value.items()), sources, strict=True)
@@ -241,6 +246,12 @@ class Binder:
             for index, (item, source) in enumerate(zip(tuple(sequence), sources, strict=True))
         ]
 
+    def _freeze_keys(self, keys: Any, place: Place) -> None:
+        """Keys reach traced code as they are, since no stand-in would hash like them."""
+        for key in keys:
+            if not kinds.is_static(key):
+                self.frozen.freeze(key, self.script.constant(key), f"a key of {place.label}")
+
     def _admit_subclass(self, value: Any, place: Place) -> None:
         attributes = getattr(value, "__dict__", None)
         if attributes and attributes is not value:
@@ -256,7 +267,11 @@ class Binder:
 
     def _bind_other(self, value: Any, place: Place) -> Any:
         script, kind = self.script, type(value)
-        self.facts[place.label] = ("identity", id(getattr(value, "__code__", value)))
+        self.facts[place.label] = ("identity", id(value))
+        if place.role is Role.ARGUMENT and callable(value):
+            self.callees.append(id(getattr(value, "__code__", value)))
+        if kind is types.FunctionType:
+            self.facts[place.label] = ("code", id(value.__code__))
         if kind is types.FunctionType and not kinds.is_library(value):
             return self.copier.copy(value, place)
         if kind is types.FunctionType and not kinds.is_library(vars(value).get("__wrapped__")):
@@ -269,8 +284,11 @@ class Binder:
             return functools.partial(function, *args, **keywords)
         if kind in (types.MethodType, types.BuiltinMethodType) and _has_state(value):
             return self._bind_method(value, place)
-        if kind is set:
-            script.test(Op.EQUAL, place.source, set(value))
+        if kind is functools._lru_cache_wrapper:
+            return self.copier.copy_cached(value, place)
+        if kind in (set, frozenset):
+            script.test(Op.EQUAL, place.source, kind(value))
+            self._freeze_keys(value, place)
             return frozenset(value)
         if isinstance(value, type) and not kinds.is_library(value):
             self.frozen.freeze(value, place.source, place.label)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import builtins
+import contextvars
 import dis
 import functools
 import importlib
+import itertools
 import operator
 import sys
 import types
@@ -45,17 +47,27 @@ class Globals(dict[str, Any]):
         self._bound: dict[str, Any] = {}
 
     def __missing__(self, name: str) -> Any:
-        frame = sys._getframe(1)
-        if name not in self._bound:
-            value = self.real.get(name, ABSENT)
-            if type(value) is list and name in _only_appended_to(frame.f_code):
-                return Log(value, name)
-            script = self._binder.script
-            source = script.item(script.constant(self.real), name)
-            self._bound[name] = self._binder.bind(value, Place(source, name, Role.CAPTURED))
-        if self._bound[name] is ABSENT:
+        frame, value = sys._getframe(1), self.real.get(name)
+        if type(value) is list and name in _only_appended_to(frame.f_code):
+            return Log(value, name)
+        if (bound := self._read(name)) is ABSENT:
             return library.builtin_at_point_of_use(name, frame)
-        return library.at_point_of_use(self._bound[name], frame)
+        return library.at_point_of_use(bound, frame)
+
+    # For code that looks in `globals()`.
+    def __contains__(self, name: object) -> bool:
+        return self.get(str(name), ABSENT) is not ABSENT
+
+    def get(self, name: str, default: Any = None, /) -> Any:
+        value = self[name] if super().__contains__(name) else self._read(name)
+        return default if value is ABSENT else value
+
+    def _read(self, name: str) -> Any:
+        if name not in self._bound:
+            script = self._binder.script
+            place = Place(script.item(script.constant(self.real), name), name, Role.CAPTURED)
+            self._bound[name] = self._binder.bind(self.real.get(name, ABSENT), place)
+        return self._bound[name]
 
     def assignments(self) -> Iterator[tuple[str, Any]]:
         return ((name, value) for name, value in self.items() if not name.startswith("__"))
@@ -80,7 +92,7 @@ def _only_appended_to(code: types.CodeType) -> frozenset[str]:
     appended, other = set(), set()
     for part in kinds.code_objects(code):
         instructions = list(dis.get_instructions(part))
-        for this, following in zip(instructions, instructions[1:], strict=False):
+        for this, following in itertools.pairwise(instructions):
             if this.opname in _LOADS and following.argval == "append":
                 appended.add(this.argval)
             elif this.opname in (*_LOADS, "STORE_DEREF", "STORE_GLOBAL"):
@@ -113,6 +125,8 @@ class Copier:
         self.builtins = {
             **builtins.__dict__,
             "__import__": self._import,
+            "input": library.Refused(input),
+            "open": library.Refused(open),
             "super": objects.traced_super,
             "type": _TypeOf("type", (type,), {"binder": binder}),
         }
@@ -183,6 +197,31 @@ class Copier:
         inner = types.CellType(self.binder.bind_constant(wrapped, place.label))
         cells = tuple(inner if cell_content(cell) is wrapped else cell for cell in cells)
         return library.copy_function(wrapper, wrapper.__globals__, cells)
+
+    def copy_cached(self, function: Callable[..., Any], place: Place) -> Callable[..., Any]:
+        """For `functools.cache`. Each call asks the cache, whose answer is a captured value."""
+        binder, script = self.binder, self.binder.script
+        script.pin(place.source, function)
+
+        def resolve(value: Any) -> tuple[Any, Source]:
+            if isinstance(value, objects.ObjectProxy):
+                subject = objects.subject_of(value)
+                return subject.real, subject.place.source
+            real = objects.real_key(value)
+            return real, script.constant(real)
+
+        @functools.wraps(function, updated=())
+        def cached(*args: Any, **kwargs: Any) -> Any:
+            call = functools.partial(
+                function, **{k: objects.real_key(x) for k, x in kwargs.items()}
+            )
+            pairs = [resolve(arg) for arg in args]
+            # Outside the trace, so that the cache never holds a stand-in.
+            value = contextvars.Context().run(call, *(real for real, _ in pairs))
+            source = script.convert(operator.call, script.constant(call), *(at for _, at in pairs))
+            return binder.bind(value, Place(source, f"{place.label}(...)", Role.CAPTURED))
+
+        return cached
 
     def replay_assignments(self, results: Results) -> None:
         """Makes each call repeat what the trace assigned with `global` and `nonlocal`."""

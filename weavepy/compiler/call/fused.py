@@ -155,7 +155,7 @@ class Fused(Dispatcher):
     ) -> tuple[Specialization, str | None]:
         with _compiler().traced_call(self, args, kwargs) as call, compiler_lock:
             specialization: Specialization = call.compile()
-            warning = self._history.record(self.__name__, call.binder.facts)
+            warning = self._history.record(self.__name__, call.binder.facts, call.binder.callees)
         kept = self._specializations
         if len(kept) >= MAX_SPECIALIZATIONS:
             oldest = min(kept, key=lambda each: each.last_use)
@@ -206,7 +206,15 @@ class Fused(Dispatcher):
 
 
 class FusedMethod(functools.partial[Any]):
-    """A fused function bound to an instance, which `explain` must be given too."""
+    # A fused function bound to an instance, which `explain` must be given too.
+
+    @property
+    def __doc__(self) -> str | None:  # type: ignore[override]
+        return self.func.__doc__
+
+    @property
+    def __wrapped__(self) -> Function:
+        return types.MethodType(self.func, self.args[0])
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         return str(self.func.explain(*self.args, *args, **kwargs))  # type: ignore[attr-defined]

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import collections
 from typing import Any
 
-# How often one cause may lead to a new trace before that is pointed out.
-_RETRACES_BEFORE_WARNING = 10
+# How many different values of one argument may be traced before that is pointed out.
+_VALUES_BEFORE_WARNING = 10
 _SHAPES_BEFORE_WARNING = 40
+_MAX_SERIES = 256
 
 Facts = dict[str, tuple[str, Any]]
 
@@ -20,14 +20,11 @@ _ADVICE = {
 
 class History:
     def __init__(self) -> None:
-        self.traces = 0
         # The labels of int arguments that are run-time values, and of those that cannot be.
         self.counters: set[str] = set()
         self._static_ints: set[str] = set()
         self._ints: dict[str, int] = {}
-        self._facts: Facts = {}
-        self._causes: collections.Counter[tuple[str, str]] = collections.Counter()
-        self._warned = False
+        self._series: dict[tuple[int, ...], _Series] = {}
 
     def promote(self, ints: dict[str, int]) -> set[str]:
         """The ints that have changed since the last trace, and are worth trying as counters."""
@@ -41,19 +38,37 @@ class History:
         self.counters -= labels
         self._static_ints |= labels
 
+    def record(self, name: str, facts: Facts, callees: list[int]) -> str | None:
+        """Notes a trace. Returns a warning, once, when there have been many for one cause.
+
+        With other functions as its arguments, a function counts as another one.
+        """
+        series = self._series[tuple(callees)] = self._series.pop(tuple(callees), None) or _Series()
+        if len(self._series) > _MAX_SERIES:
+            del self._series[next(iter(self._series))]
+        return series.record(name, facts)
+
+
+class _Series:
+    def __init__(self) -> None:
+        self._traces = 0
+        # The different values of each fact. None once the warning has been given.
+        self._seen: dict[tuple[str, str], list[object]] | None = {}
+
     def record(self, name: str, facts: Facts) -> str | None:
-        """Notes a trace. Returns a warning, once, when there have been many for one cause."""
-        self.traces += 1
-        previous, self._facts = self._facts, facts
+        self._traces += 1
+        if self._seen is None:
+            return None
         for label, (aspect, value) in facts.items():
-            if self._warned or label not in previous or _same(previous[label][1], value):
-                continue
-            self._causes[label, aspect] += 1
-            limit = _SHAPES_BEFORE_WARNING if "shape" in aspect else _RETRACES_BEFORE_WARNING
-            if self._causes[label, aspect] == limit:
-                self._warned = True
+            seen = self._seen.setdefault((label, aspect), [])
+            if not any(_same(old, value) for old in seen):
+                seen.append(value)
+            if len(seen) > (
+                _SHAPES_BEFORE_WARNING if "shape" in aspect else _VALUES_BEFORE_WARNING
+            ):
+                self._seen = None
                 return (
-                    f"{name} has been traced {self.traces} times, because the {aspect} of "
+                    f"{name} has been traced {self._traces} times, because the {aspect} of "
                     f"`{label}` keeps changing. {_ADVICE.get(aspect, '')}"
                 ).rstrip()
         return None

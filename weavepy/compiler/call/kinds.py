@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import io
 import os
 import sys
 import types
@@ -36,18 +37,20 @@ _PACKAGES = frozenset(
 )
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _VALUE_TYPES = frozenset(
-    {type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes}
-    | {range, frozenset}
+    {type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes} | {range}
 )
 _VALUE_MODULES = frozenset({"datetime", "decimal", "fractions", "pathlib", "re"})
 # Their objects report or synchronise, and hold nothing that a result depends on.
-_SERVICE_MODULES = frozenset(
-    {"logging", "threading", "_thread", "io", "_io", "typing", "__future__", "weavepy"}
-)
+_SERVICE_MODULES = frozenset({"logging", "_thread", "typing", "__future__", "weavepy"})
 _SERVICE_TYPES = (np.finfo, np.iinfo, np.errstate, enum.Enum, types.GenericAlias, types.UnionType)
 _RANDOM_MODULES = ("numpy.random", "random", "_random", "secrets", "uuid")
+_SAMPLERS = ("rvs", "rand", "randn", "randint", "randperm", "normal", "bernoulli", "multinomial")
+_READS_OUTSIDE = "It would run only while tracing: use it outside and pass the result in."
 _OUTSIDE_READERS = {
     "time": {"time", "time_ns", "monotonic", "monotonic_ns", "perf_counter", "perf_counter_ns"},
+    "builtins": {"input"},
+    "io": {"open"},
+    "_io": {"open"},
     "os": {"getenv"},
     "posix": {"urandom"},
     "numpy": {"load", "loadtxt", "genfromtxt", "fromfile"},
@@ -88,7 +91,7 @@ def is_static(value: Any, floats: bool = True) -> bool:
         return floats
     if kind in _VALUE_TYPES or issubclass(kind, np.dtype | str):
         return True
-    if kind is tuple:
+    if kind in (tuple, frozenset):
         return all(is_static(item, floats) for item in value)
     if kind is slice:
         return is_static((value.start, value.stop, value.step))
@@ -100,8 +103,8 @@ def is_service(value: Any) -> bool:
     kind = type(value)
     if kind is object or issubclass(kind, _SERVICE_TYPES):
         return True
-    if kind is functools._lru_cache_wrapper:
-        return True
+    if issubclass(kind, io.IOBase):
+        return bool(value.closed or not value.readable())
     is_local = kind.__name__ == "_local"
     return (
         kind.__module__.partition(".")[0] in _SERVICE_MODULES and not is_local and is_library(kind)
@@ -115,21 +118,29 @@ def impurity(value: Any) -> str | None:
         modules = [module_of(part), *(base.__module__ for base in type(part).__mro__)]
         if callable(part):
             modules.append(str(getattr(part, "__module__", "")))
-        if any(f"{module}.".startswith(f"{x}.") for module in modules for x in _RANDOM_MODULES):
+        if part is os.environ:
+            return _READS_OUTSIDE
+        if _draws(part) or any(
+            f"{module}.".startswith(f"{x}.") for module in modules for x in _RANDOM_MODULES
+        ):
             return (
                 "It would give the same numbers on every call: draw them outside and pass them in."
             )
     readers = _OUTSIDE_READERS.get(str(getattr(value, "__module__", "")), ())
     if callable(value) and getattr(value, "__name__", "") in readers:
-        return "It would run only while tracing: call it outside and pass the result in."
+        return _READS_OUTSIDE
     return None
+
+
+def _draws(value: Any) -> bool:
+    """Whether it is one of SciPy's or PyTorch's samplers, which lie among their other functions."""
+    is_function = callable(value) and getattr(value, "__name__", "") in _SAMPLERS
+    return is_function and str(getattr(value, "__module__", "")).startswith(("scipy.", "torch"))
 
 
 def is_number_list(value: list[Any]) -> bool:
     """Whether it is a list of Python or NumPy numbers, or a rectangular nest of such lists."""
-    if not value:
-        return False
-    if type(value[0]) is not list:
+    if not value or type(value[0]) is not list:
         kinds = set(map(type, value))
         return all(kind in (bool, int, float) or issubclass(kind, np.number) for kind in kinds)
     length = len(value[0])

@@ -9,6 +9,7 @@ from __future__ import annotations
 import builtins
 import dis
 import functools
+import itertools
 import sys
 import types
 from collections.abc import Callable
@@ -103,6 +104,8 @@ class Refused(StandIn):
         what = f"{module}.{name.rpartition('.')[2]}"
         raise trace.unsupported(what, kinds.impurity(self._real) or "")
 
+    __getitem__ = __contains__ = __call__  # for os.environ
+
 
 class TrustedGlobals(dict[str, Any]):
     """The globals of a copy of one of `weavepy.nn`'s functions. They never change."""
@@ -187,7 +190,7 @@ def _lines_with_is(code: types.CodeType) -> frozenset[int | None]:
     instructions = list(dis.get_instructions(code))
     return frozenset(
         this.positions.lineno
-        for before, this in zip(instructions, instructions[1:], strict=False)
+        for before, this in itertools.pairwise(instructions)
         if this.opname == "IS_OP" and before.opname != "LOAD_CONST" and this.positions
     )
 

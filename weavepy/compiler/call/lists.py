@@ -78,4 +78,4 @@ _define_operators()
 
 def count_numbers(value: Any) -> int:
     """For a rectangular list."""
-    return len(value) * count_numbers(value[0]) if type(value) is list else 1
+    return len(value) and len(value) * count_numbers(value[0]) if type(value) is list else 1

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from weavepy.compiler import trace
-from weavepy.compiler.call import kinds
+from weavepy.compiler.call import kinds, library
 from weavepy.compiler.call._entry import ABSENT
 from weavepy.compiler.call.kinds import Place, Role
 from weavepy.compiler.call.script import Op
@@ -121,6 +121,16 @@ def _identity(proxy: ObjectProxy) -> object:
     return subject.real
 
 
+def real_key(key: Any) -> Any:
+    """What a hashable value is outside the trace. Each call gets the same."""
+    if isinstance(key, ObjectProxy):
+        return _identity(key)
+    if isinstance(key, trace.Tracer):
+        hash(key)  # Refuses arrays.
+        return key.item() if key.weak else key.dtype.type(key.item())
+    return tuple(map(real_key, key)) if type(key) is tuple else library.unwrap(key)
+
+
 def _special_method(name: str) -> Callable[..., Any]:
     def forward(self: ObjectProxy, /, *args: Any, **kwargs: Any) -> Any:
         subject = subject_of(self)
@@ -162,7 +172,14 @@ class _Super:
         kind, proxy = object.__getattribute__(self, "pair")
         subject = subject_of(proxy)
         classes = type(subject.real).__mro__
-        found = _find(classes[classes.index(kind) + 1 :], name)
+        bases = classes[classes.index(kind) + 1 :]
+        found = _find(bases, name)
+        script = subject.binder.script
+        for base in bases:
+            source = script.attribute(script.constant(base), name)
+            script.test(Op.EQUAL, source, getattr(base, name, ABSENT))
+            if name in vars(base):
+                break
         if isinstance(found, property):
             return subject.method(found.fget, name)(proxy)
         if isinstance(found, types.FunctionType | type(None)) or hasattr(found, "_inlined"):

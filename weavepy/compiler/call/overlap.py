@@ -1,7 +1,8 @@
 """Arrays that share memory with one that the function writes to.
 
-A graph treats its parameters as separate. So the same array passed twice is traced as one, an input
-that overlaps `out=` is copied first, and any other overlap is refused.
+A graph treats its parameters as separate. So an array that is passed twice, or with a twin view of
+itself, is traced as one. An input that overlaps `out=` is copied first, and any other overlap is
+refused.
 """
 
 from __future__ import annotations
@@ -40,11 +41,22 @@ class Writes(NamedTuple):
     def resolve(self, arrays: dict[int, np.ndarray]) -> bool:
         """Called from C when bounds overlap. Returns False if the call needs another trace."""
         pairs = list(self.pairs(arrays))
-        if any(arrays[a] is arrays[b] or not self.copy_helps(a, b) for a, b in pairs):
+        if any(are_twins(arrays[a], arrays[b]) or not self.copy_helps(a, b) for a, b in pairs):
             return False
         for other in {other for _, other in pairs}:
             arrays[other] = _copy_with_strides(arrays[other])
         return True
+
+
+def are_twins(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether both are writeable, and have each element at the same address."""
+    if (first.shape, first.strides, first.dtype) != (second.shape, second.strides, second.dtype):
+        return False
+    return first.flags.writeable and second.flags.writeable and _address(first) == _address(second)
+
+
+def _address(array: np.ndarray) -> int:
+    return int(array.__array_interface__["data"][0])
 
 
 def overlaps_itself(array: np.ndarray) -> bool:
@@ -66,7 +78,7 @@ def _share_memory(first: np.ndarray, second: np.ndarray) -> bool:
 
 def _copy_with_strides(array: np.ndarray) -> np.ndarray:
     low, high = byte_bounds(array)
-    offset = array.__array_interface__["data"][0] - low
+    offset = _address(array) - low
     first = np.empty(high - low, np.uint8)[offset : offset + array.itemsize].view(array.dtype)
     copy: np.ndarray = as_strided(first, array.shape, array.strides)
     copy[...] = array

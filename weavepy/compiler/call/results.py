@@ -90,7 +90,7 @@ class Results:
 
     def _build_dict(self, items: dict[Any, Any]) -> Source:
         values = [self.source_of(item) for item in items.values()]
-        return self._script.build(Op.NEW_DICT, values, tuple(map(_real_key, items)))
+        return self._script.build(Op.NEW_DICT, values, tuple(map(objects.real_key, items)))
 
     def _build_array(self, tracer: trace.Tracer) -> Source:
         source = self._output(tracer.node)
@@ -105,7 +105,9 @@ class Results:
             if not slot.adapter.labelled or slot.node.shape == tracer.shape
         ]
         if not lenders:
-            return source if tracer.shape or tracer.scalar else self._script.call(np.asarray, source)
+            return (
+                source if tracer.shape or tracer.scalar else self._script.call(np.asarray, source)
+            )
         wrap = lenders[0][0]
         return self._script.call(wrap, source, *(at for other, at in lenders if other is wrap))
 
@@ -158,7 +160,7 @@ class Results:
         unmoved = set(kept)
         for key, value in now.items():
             if key not in unmoved or value is not before[key]:
-                self._update(operator.setitem, place, _real_key(key), value)
+                self._update(operator.setitem, place, objects.real_key(key), value)
 
     def _update_object(self, subject: objects.Subject) -> None:
         for name, value in subject.assigned.items():
@@ -167,14 +169,6 @@ class Results:
                     self._update(delattr, subject.place, name)
             elif value is not subject.read.get(name, ABSENT):
                 self._update(setattr, subject.place, name, value)
-
-
-def _real_key(key: Any) -> Any:
-    if isinstance(key, objects.ObjectProxy):
-        return objects.subject_of(key).real
-    if isinstance(key, trace.Tracer):
-        return float(key) if key.weak else key.dtype.type(key.item())
-    return tuple(map(_real_key, key)) if type(key) is tuple else library.unwrap(key)
 
 
 def _fields(instance: object) -> dict[str, Any]:

@@ -28,6 +28,7 @@ class Op(enum.IntEnum):
     """In the order of `opcode` in entry.h."""
 
     ARRAY = 0  # an array of type `value` and this layout, for slot `number`
+    ALIAS = enum.auto()  # the same, but a writeable view of what is in slot `number` already
     FLOAT = enum.auto()  # a Python float, for slot `number`
     INT = enum.auto()  # a Python int that fits in 64 bits, for slot `number`
     SCALAR = enum.auto()  # a NumPy scalar of type `value`, for slot `number`
@@ -85,9 +86,9 @@ class Script:
         if others:
             self._tests.append(Instruction(Op.DISTINCT, source, operands=tuple(others)))
 
-    def array(self, source: Source, array: np.ndarray, slot: int) -> None:
+    def array(self, source: Source, array: np.ndarray, slot: int, op: Op = Op.ARRAY) -> None:
         layout = (array.shape, array.strides, array.dtype)
-        self._tests.append(Instruction(Op.ARRAY, source, type(array), slot, layout=layout))
+        self._tests.append(Instruction(op, source, type(array), slot, layout=layout))
 
     def item(self, source: Source, key: str) -> Source:
         return self._yield(Instruction(Op.ITEM, source, key), 1)[0]

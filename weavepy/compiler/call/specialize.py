@@ -152,8 +152,9 @@ class TracedCall:
 
     def _make_runner(self, delegate: Delegate) -> Runner:
         for slot in self.graph.updates:
+            label = self.binder.slots[slot].place.label
             raise trace.unsupported(
-                f"Writing to `{self.binder.slots[slot].place.label}` in a call with {delegate.what}",
+                f"Writing to `{label}` in a call with {delegate.what}",
                 "Return the new values instead.",
             )
         return delegate.make_runner(self._name, self.graph, self.binder.slots)
