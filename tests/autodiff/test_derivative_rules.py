@@ -89,7 +89,9 @@ def test_kinks_as_in_pytorch(name):
     values = [-1.0, 0, 1, 2] + [np.nan] * name.endswith(("imum", "max", "min"))
     arrays = [x.ravel() for x in np.meshgrid(*[values] * arity(ours))]
     sources = [graph.parameter(slot, x.shape, x.dtype) for slot, x in enumerate(arrays)]
-    actual = evaluate(gradients(graph.elementwise(ours, *sources), sources), dict(enumerate(arrays)))
+    actual = evaluate(
+        gradients(graph.elementwise(ours, *sources), sources), dict(enumerate(arrays))
+    )
     tensors = [torch.tensor(x, requires_grad=True) for x in arrays]
     getattr(torch, name)(*tensors).sum().backward()
     for found, tensor in zip(actual, tensors, strict=True):

@@ -101,7 +101,9 @@ def test_ties_and_kinks():
     assert_array_equal(wp.grad(lambda x: np.maximum.accumulate(x).sum())(x), [1, 1, 2, 0])
     assert_array_equal(wp.grad(np.linalg.norm)(np.zeros(3)), [0, 0, 0])
     assert_array_equal(wp.grad(np.std)(np.ones(3)), [0, 0, 0])
-    assert wp.grad(lambda x, y: -y * x + np.maximum(x, 0) + np.log1p(np.exp(-abs(x))))(0.0, 1) == -0.5
+    assert (
+        wp.grad(lambda x, y: -y * x + np.maximum(x, 0) + np.log1p(np.exp(-abs(x))))(0.0, 1) == -0.5
+    )
 
 
 def test_nan_in_what_is_not_selected():
@@ -109,6 +111,29 @@ def test_nan_in_what_is_not_selected():
     assert_array_equal(wp.grad(lambda x: np.where(x > 0, np.sqrt(x), 0).sum())(x), [0.25, np.nan])
     assert_array_equal(wp.grad(lambda x: np.sqrt(x[x > 0]).sum())(x), [0.25, 0])
     assert_array_equal(wp.grad(np.nansum)(np.array([1, np.nan])), [1, 0])
+
+
+def test_what_a_function_leaves_out_gets_no_gradient():
+    x, holes = np.array([4.0, -1, 0]), np.array([1, np.nan, 3, 8])
+    root = wp.grad(lambda x: np.sqrt(x, out=np.zeros(3), where=x > 0).sum())
+    assert_array_equal(root(x), [0.25, 0, 0])
+    inverse = wp.grad(lambda x: np.divide(1, x, out=np.zeros(3), where=x != 0).sum())
+    assert_array_equal(inverse(x), [-1 / 16, -1, 0])
+    assert_array_equal(wp.grad(lambda x: np.interp(x, [0, 1], [1, 3]).sum())(x), [0, 0, 2])
+    for name in ("mean", "var", "std", "max", "prod"):
+        expected = np.insert(wp.grad(getattr(np, name))(holes[[0, 2, 3]]), 1, 0)
+        assert_allclose(wp.grad(getattr(np, f"nan{name}"))(holes), expected, err_msg=name)
+
+
+def test_python_functions_of_a_float_are_differentiated():
+    assert_allclose(wp.grad(lambda x: math.sin(x) * float(x))(2.0), 2 * np.cos(2) + np.sin(2))
+
+
+def test_a_differentiated_argument_keeps_its_layout():
+    def second_in_memory(x):
+        return x.ravel("K")[1]
+
+    assert_array_equal(wp.grad(second_in_memory)(np.ones((2, 2), order="F")), [[0, 0], [1, 0]])
 
 
 def test_gradients_have_the_nesting_shapes_and_dtypes_of_the_arguments():
@@ -207,7 +232,7 @@ def write_to_argument(x):
         (lambda: wp.grad(np.argmax)(X), TypeError, "not int64"),
         (lambda: wp.grad(lambda x: (x.sum(), x))(X), TypeError, "has_aux"),
         (lambda: wp.grad(cubes, has_aux=True)(X), TypeError, "a pair"),
-        (lambda: wp.grad(lambda x: math.sin(x))(1.0), TypeError, "float"),
+        (lambda: wp.grad(lambda x: x if x > 0 else -x)(1.0), TypeError, "Branching"),
         (lambda: wp.grad(write_to_argument)(X.copy()), ValueError, "being differentiated"),
     ],
 )

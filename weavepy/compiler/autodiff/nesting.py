@@ -37,7 +37,9 @@ def children(tree: Any) -> dict[Any, Any] | None:
     if isinstance(tree, dict):
         return dict(tree)
     if dataclasses.is_dataclass(tree.__class__):
-        return {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree.__class__)}
+        return {
+            field.name: getattr(tree, field.name) for field in dataclasses.fields(tree.__class__)
+        }
     return None
 
 
@@ -71,5 +73,9 @@ def is_traced_float(leaf: Any) -> bool:
 
 
 def standing_for(model: Tracer, node: Node, read_only: str | None = None) -> Tracer:
-    """A tracer of `node` that is an array, a NumPy scalar or a Python float as `model` is."""
-    return Tracer(node, scalar=model.scalar, weak=model.weak, read_only=read_only)
+    """A tracer of `node` that is an array, a NumPy scalar or a Python float as `model` is.
+
+    It has the same strides too, because orders "A" and "K" depend on them.
+    """
+    strides = None if model.plainly_c_ordered else model.strides
+    return Tracer(node, scalar=model.scalar, weak=model.weak, read_only=read_only, strides=strides)

@@ -21,7 +21,9 @@ from weavepy.compiler.graph import Node
 from weavepy.compiler.trace import Tracer, active_trace, is_constant, lift, user_line
 
 Function = Callable[..., Any]
-_DIFFERENTIATED = "it is being differentiated. Work on a copy, or update it after taking the gradient"
+_DIFFERENTIATED = (
+    "it is being differentiated. Work on a copy, or update it after taking the gradient"
+)
 
 
 def grad(fn: Function, argnums: int | Sequence[int] = 0, *, has_aux: bool = False) -> Fused:
@@ -102,7 +104,9 @@ def _differentiate(request: _Request, function: Function, /, *args: Any, **kwarg
     found = dict(zip(sources, gradients(value.node, sources), strict=True))
 
     def gradient_of(source: Tracer | None, path: str) -> Tracer | None:
-        return None if source is None else standing_for(source, found[source.node])
+        if source is None:
+            return None
+        return Tracer(found[source.node], scalar=source.scalar, weak=source.weak)
 
     trees = tuple(map_leaves(gradient_of, tree) for tree in chosen.values())
     gradient = trees if request.several else trees[0]
@@ -126,7 +130,10 @@ def _checked_positions(request: _Request, count: int) -> list[int]:
 
 def _float_argument(request: _Request, leaf: Any, path: str) -> Tracer:
     if not is_numeric(leaf):
-        found, advice = leaf.__class__.__name__, "Nest arrays in tuples, lists, dicts or dataclasses"
+        found, advice = (
+            leaf.__class__.__name__,
+            "Nest arrays in tuples, lists, dicts or dataclasses",
+        )
     elif (tracer := lift(leaf)).dtype.kind != "f":
         found, advice = str(tracer.dtype), "Convert it to float, or pass it as another argument"
     else:

@@ -218,11 +218,11 @@ def interp(
         raise ValueError("xp and fp must be 1-D, non-empty and of the same length" + user_line())
     index = searchsorted(xp, x, "right") - 1
     x0, x1, y0, y1 = (_entry(table, i) for table in (xp, fp) for i in (index, index + 1))
-    slope = (y1 - y0) / (x1 - x0)
+    slope = (y1 - y0) / np.where(x1 == x0, 1, x1 - x0)  # Beyond the ends, the two are one point.
     result = slope * (x - x0) + y0
     # With an infinite end, the other end may still give a number.
-    result = np.where(np.isnan(result), slope * (x - x1) + y1, result)
-    result = np.where((x == x0) | (np.isnan(result) & (y0 == y1)), y0, result)
+    result = np.where(np.isnan(result), np.where(x == x0, y0, slope * (x - x1) + y1), result)
+    result = np.where(np.isnan(result) & (y0 == y1), y0, result)
     result = np.where(x < xp[0], fp[0] if left is None else left, result)
     result = np.where(x > xp[-1], fp[-1] if right is None else right, result)
     return wrap(lift(np.where(np.isnan(x) & (xp.size > 1), x, result)).node)

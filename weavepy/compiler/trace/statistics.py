@@ -70,6 +70,12 @@ def _mean(skip_nans: bool) -> Callable[..., Tracer]:
     return mean
 
 
+def _root(total: Any, order: float) -> Any:
+    """The root of a sum of powers. Where that is 0, its gradient is 0 rather than NaN."""
+    total = np.where(total == 0, np.zeros_like(total), total)[()]
+    return np.sqrt(total) if order == 2 else total ** (1 / order)
+
+
 def _spread(root: bool, skip_nans: bool) -> Callable[..., Tracer]:
     def spread(
         a: Any,
@@ -92,10 +98,13 @@ def _spread(root: bool, skip_nans: bool) -> Callable[..., Tracer]:
             mean = sample.average(sample.array, sample.count)
         freedom = sample.count - ddof
         divisor = np.maximum(freedom, 0) if isinstance(freedom, Tracer) else max(freedom, 0)
-        variance = sample.average(np.square(sample.array - mean), divisor)
+        deviations = sample.array - mean
+        if sample.where is not True:  # The NaNs that are left out must stay out of gradients too.
+            deviations = np.where(sample.where, deviations, 0)
+        variance = sample.average(np.square(deviations), divisor)
         if skip_nans and sample.array.dtype.kind == "f":
             variance = np.where(freedom > 0, variance, np.nan)
-        return sample.result(np.sqrt(variance) if root else variance, keepdims, out)
+        return sample.result(_root(variance, 2) if root else variance, keepdims, out)
 
     return spread
 
@@ -178,14 +187,14 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any 
     if isinstance(ord, str):
         raise ValueError(f"Invalid norm order '{ord}' for vectors")
     if ord == 2:
-        return np.sqrt((x * x).sum(axis, keepdims=keepdims))
+        return _root((x * x).sum(axis, keepdims=keepdims), 2)
     if ord == np.inf:
         return abs(x).max(axis, keepdims=keepdims, initial=0)
     if ord == -np.inf:
         return abs(x).min(axis, keepdims=keepdims)
     if ord == 0:
         return (x != 0).sum(axis, x.dtype, keepdims=keepdims)
-    return (abs(x) ** float(ord)).sum(axis, keepdims=keepdims) ** (1 / float(ord))
+    return _root((abs(x) ** float(ord)).sum(axis, keepdims=keepdims), float(ord))
 
 
 @implements(np.cov)
