@@ -14,12 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 
 from weavepy.compiler.autodiff import custom_vjp
 from weavepy.compiler.call import fuse
-
-Array = NDArray[Any]
+from weavepy.nn.common import Array, pair
 
 
 class _Axis(NamedTuple):
@@ -90,9 +88,12 @@ def _check_shapes(x: Array, weight: Array, bias: Array | None, groups: int) -> N
 def _axes(
     sizes: Sequence[int], taps: Sequence[int], stride: Any, padding: Any, dilation: Any
 ) -> Axes:
-    strides, dilations = _pair("stride", stride, 1), _pair("dilation", dilation, 1)
+    strides, dilations = (
+        pair("conv2d", "stride", stride, 1),
+        pair("conv2d", "dilation", dilation, 1),
+    )
     if not isinstance(padding, str):
-        totals = [2 * side for side in _pair("padding", padding, 0)]
+        totals = [2 * side for side in pair("conv2d", "padding", padding, 0)]
     elif padding == "valid":
         totals = [0, 0]
     elif padding != "same":
@@ -110,16 +111,6 @@ def _axes(
         padded = tuple(axis.before + axis.size + axis.after for axis in axes)
         raise ValueError(f"conv2d: the kernel spans {reach}, more than the padded input, {padded}")
     return axes
-
-
-def _pair(name: str, value: Any, least: int) -> list[int]:
-    items = list(value) if isinstance(value, list | tuple) else [value]
-    if not all(isinstance(item, int | np.integer) for item in items):
-        raise TypeError(f"conv2d: {name} must be an int or a pair of ints, not {value!r}")
-    numbers = [operator.index(item) for item in items]
-    if len(numbers) not in (1, 2) or min(numbers) < least:
-        raise ValueError(f"conv2d: {name} must be one or two ints of at least {least}, not {value}")
-    return numbers * (2 // len(numbers))
 
 
 # From here on, images are (n, g, c, h, w) and kernels are (g, o, c, i, j), where g is the group.

@@ -77,8 +77,27 @@ def adam_update(
         param[...] = value - rate.astype(value.dtype) * mean / spread
 
 
-def _leaves(function: str, nests: dict[str, Any], path: str = "") -> Iterator[list[Array]]:
-    """The arrays at each place of nests that must be alike. A gradient of None skips its place."""
+def _leaves(function: str, nests: dict[str, Any]) -> Iterator[list[Array]]:
+    """The arrays at each place of nests that must be alike. All but the gradient get updated."""
+    updated: dict[int, str] = {}
+    for path, leaves in _places(function, nests, ""):
+        for name, leaf in leaves.items():
+            label = name + path
+            if name != "grads":
+                if not isinstance(leaf, np.ndarray) or leaf.dtype.kind != "f":
+                    raise TypeError(f"{function}: {label} must be a float array, to be updated")
+                if (first := updated.setdefault(id(leaf), label)) != label:
+                    raise ValueError(f"{function}: {first} and {label} are the same array")
+            if np.shape(leaf) != leaves["params"].shape:
+                raise ValueError(
+                    f"{function}: {label} has shape {np.shape(leaf)}, but params{path} has "
+                    f"{leaves['params'].shape}"
+                )
+        yield list(leaves.values())
+
+
+def _places(function: str, nests: dict[str, Any], path: str) -> Iterator[tuple[str, Any]]:
+    """Walks the nests together. A gradient of None skips all that is beneath it."""
     if nests["grads"] is None:
         return
     items = {name: children(nest) for name, nest in nests.items()}
@@ -86,17 +105,8 @@ def _leaves(function: str, nests: dict[str, Any], path: str = "") -> Iterator[li
     for name, own in items.items():
         if (own is None) != (keys is None) or set(own or ()) != set(keys or ()):
             raise ValueError(f"{function}: {name}{path} is not nested as params{path} is")
-    if keys is not None:
-        for key in keys:
-            parts = {name: own[key] for name, own in items.items() if own}
-            yield from _leaves(function, parts, f"{path}[{key!r}]")
-        return
-    for name, leaf in nests.items():
-        if name != "grads" and not (isinstance(leaf, np.ndarray) and leaf.dtype.kind == "f"):
-            raise TypeError(f"{function}: {name}{path} must be a float array, to update in place")
-        if np.shape(leaf) != nests["params"].shape:
-            raise ValueError(
-                f"{function}: {name}{path} has shape {np.shape(leaf)}, but params{path} has "
-                f"{nests['params'].shape}"
-            )
-    yield list(nests.values())
+    if keys is None:
+        yield path, nests
+    for key in keys or ():
+        parts = {name: own[key] for name, own in items.items() if own}
+        yield from _places(function, parts, f"{path}[{key!r}]")

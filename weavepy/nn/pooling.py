@@ -95,8 +95,9 @@ def _axes(
         raise ValueError(f"{function}: the input must be (N, C, H, W) or (C, H, W), not {x.shape}")
     taps = pair(function, "kernel_size", size, 1)
     strides = taps if stride is None else pair(function, "stride", stride, 1)
-    settings = strides, pair(function, "padding", padding, 0), pair(function, "dilation", gap, 1)
-    axes = tuple(_Axis(*(s[i] for s in (x.shape[-2:], taps, *settings)), ceil) for i in (0, 1))  # type: ignore[call-arg,arg-type]
+    margins, gaps = pair(function, "padding", padding, 0), pair(function, "dilation", gap, 1)
+    settings = zip(x.shape[-2:], taps, strides, margins, gaps, strict=True)
+    axes = tuple(_Axis(*fields, ceil) for fields in settings)
     if any(2 * axis.padding > axis.taps for axis in axes):
         raise ValueError(f"{function}: padding {padding} is more than half of kernel_size {size}")
     if any(axis.positions < 1 for axis in axes):

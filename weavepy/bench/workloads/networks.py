@@ -219,7 +219,7 @@ def minilm_onnx(ids: Array) -> Call:
 
 minilm = Workload(
     "minilm",
-    description="float32 all-MiniLM-L6-v2 embedding of one sentence of `size` tokens (downloads it)",
+    description="float32 all-MiniLM-L6-v2 (downloaded) on one sentence of `size` tokens",
     sizes=[32],
     max_size=512,
     inputs=lambda n, rng: (rng.integers(1000, 30000, (1, n)),),
