@@ -8,6 +8,7 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from weavepy.compiler.contract.geometry import (
@@ -19,6 +20,7 @@ from weavepy.compiler.contract.geometry import (
     ceil_div,
     dense_array,
     extent_of,
+    footprint,
     round_up,
     run_stride,
 )
@@ -40,7 +42,7 @@ _CALL_CYCLES = 40
 _TILE_CYCLES = 400
 _STEP_CYCLES = 2500
 # What a vector from L2 costs beyond one from L1.
-_L2_LOAD_CYCLES = 0.2
+_L2_LOAD_CYCLES = 0.3
 # A core is slow to get the first lines of what another has just written.
 _HANDOVER_BYTES, _HANDOVER_BYTES_PER_CYCLE = 128 << 10, 2
 # For data that comes from beyond L2.
@@ -70,18 +72,8 @@ class Tiling(NamedTuple):
     staged: bool  # sums are collected in scratch, not in the result
     prefetches: bool  # `b` in a sweep, and otherwise `a`
     cycles: float
-
-    @property
-    def tiles(self) -> int:
-        return self.batch.number * self.rows.number * self.columns.number * self.split.number
-
-    @property
-    def score(self) -> float:
-        """The work, and a charge for the time that cores stand idle while the last tile runs."""
-        if self.cycles < PARALLEL_CYCLES:
-            return 2 * self.cycles
-        idle = 1.0 if self.tiles % 2 or self.problem.symmetric else 0.4
-        return self.cycles * (1 + idle / self.tiles) + PARALLEL_CYCLES / 2
+    tiles: int
+    score: float  # the cycles, and a charge for those that cores stand idle
 
 
 _Option = tuple[Packing, float]
@@ -95,10 +87,11 @@ class Model:
         self.size = self.dtype.itemsize
         self.lanes = lanes_of(self.dtype, target)
         self.batch, self.rows, self.columns, self.depth = map(extent_of, problem[:4])
+        self.terms = self.batch * self.rows * self.columns * self.depth
         self.room = target.l2_bytes // 2
         self.out_bytes = self.batch * self.rows * self.columns * self.size
-        self.a_bytes = _footprint(problem.a, problem.batch, problem.rows, problem.depth)
-        self.b_bytes = _footprint(problem.b, problem.batch, problem.columns, problem.depth)
+        self.a_bytes = footprint(problem.a, problem.batch, problem.rows, problem.depth)
+        self.b_bytes = footprint(problem.b, problem.batch, problem.columns, problem.depth)
         self._copies: dict[tuple[Array, Box, Box, bool], float] = {}
 
     def suits(self, form: Form) -> bool:
@@ -107,9 +100,10 @@ class Model:
             is_dense = any(self.problem.b.stride(x) == self.size for x in self.problem.columns[-1:])
             return is_dense and self.b_bytes > self.room // 2 and self.depth > SWEEP_DEPTH
         if form is Form.LINES:
-            return self.column_line() < self.columns
+            return self.column_line < self.columns
         return True
 
+    @cached_property
     def column_line(self) -> int:
         """The columns in a line that can be read in place, or all of them if there is none."""
         problem = self.problem
@@ -118,7 +112,7 @@ class Model:
 
     def patch_columns(self, patch: Patch) -> int:
         if patch.form is Form.LINES:
-            return patch.width * self.column_line()
+            return patch.width * self.column_line
         return patch.width * (1 if patch.form is Form.DOTS else self.lanes)
 
     def longest_chunk(self, patch: Patch, columns: int) -> int:
@@ -136,7 +130,7 @@ class Model:
         if patch.form is Form.LINES:
             # Loads straddle cache lines, and every second element takes two of them.
             load_cost = 2 * self.problem.b.stride(columns.group[-1]) // self.size
-            line = min(self.column_line(), columns.size)
+            line = min(self.column_line, columns.size)
             panels = _pieces(columns, unit) * ceil_div(line, self.lanes)
             strip = panels * patch_cycles(self.target, self.dtype, patch, depth, load_cost)
         elif patch.form is Form.DOTS:
@@ -184,7 +178,17 @@ class Model:
             cycles += self._loads_of_b(patch, rows) * _L2_LOAD_CYCLES
         prefetches = self._prefetches(patch, a)
         boxes = batch, rows, columns, split, chunk
-        return Tiling(problem, patch, *boxes, a, b, staged, prefetches, cycles)
+        tiles = blocks * split.number
+        share = batch.size * rows.size * columns.size * split.size / self.terms
+        score = self._score(cycles, tiles, share)
+        return Tiling(problem, patch, *boxes, a, b, staged, prefetches, cycles, tiles, score)
+
+    def _score(self, cycles: float, tiles: int, share: float) -> float:
+        """Cores wait while the last tile runs, and a whole one has `share` of the work."""
+        if cycles < PARALLEL_CYCLES:
+            return 2 * cycles
+        idle = 1.0 if tiles % 2 or self.problem.symmetric else 0.4
+        return cycles * (1 + idle * share) + PARALLEL_CYCLES / 2
 
     def _prefetches(self, patch: Patch, a: Packing) -> bool:
         """Thin products are bound by their loads, so they gain only when L3 is too small."""
@@ -202,7 +206,7 @@ class Model:
     ) -> Iterator[_Option]:
         """For an operand that `tiles` tiles each need."""
         elements = self.batch * extent_of(free.group) * self.depth
-        nbytes = _footprint(array, self.problem.batch, free.group, self.problem.depth)
+        nbytes = footprint(array, self.problem.batch, free.group, self.problem.depth)
         fetch = self._far(nbytes)
         copy = elements * self._copy(array, free, chunk)
         spill = elements * self._spill(free.size * chunk.size)
@@ -217,7 +221,7 @@ class Model:
         yield from self._packed_along_depth(array, free, chunk, tiles)
         line = self._line(chunk.first(), array)
         if line is not None and can_walk(free.first(), array):
-            nbytes = _footprint(array, self.problem.batch, free.group, self.problem.depth)
+            nbytes = footprint(array, self.problem.batch, free.group, self.problem.depth)
             slowing = (round_up(line, self.lanes) + 4) / line if line < chunk.size else 1
             if self.depth > 1 and array.stride(chunk.group[-1]) != self.size:
                 slowing *= 2
@@ -235,7 +239,7 @@ class Model:
         along = abs(a.stride(chunk.group[-1])) if chunk.group else 0
         is_one_run = run_stride(chunk.first(), a) is not None
         if not is_one_run and along <= _NEAR_ELEMENTS * self.size:
-            yield Packing.NONE, tiles * fetch * 2 * _UNHIDDEN + passes * elements / 32
+            yield Packing.NONE, tiles * fetch * 2 * _UNHIDDEN + passes * elements / 12
         elif is_one_run and (along <= self.size or along * chunk.size <= self.target.l1_bytes):
             yield Packing.NONE, tiles * fetch * _UNHIDDEN
         elif is_one_run and along * chunk.size <= self.room // 2:
@@ -263,7 +267,7 @@ class Model:
         loads = self._loads_of_b(patch, rows)
         if patch.form is Form.LINES:
             if self._line(columns.first(), b) is not None:
-                reach = _footprint(b, _axes_of(columns), _axes_of(chunk))
+                reach = footprint(b, _axes_of(columns), _axes_of(chunk))
                 yield Packing.NONE, fetch + loads * (0.1 if reach <= self.room else 1)
         elif run_stride(columns.first(), b) != self.size:
             return
@@ -324,16 +328,6 @@ class Model:
 def _handover(nbytes: int) -> float:
     """The cost of a step of its own whose results all cores then read."""
     return _STEP_CYCLES + min(nbytes, _HANDOVER_BYTES) / _HANDOVER_BYTES_PER_CYCLE
-
-
-def _footprint(array: Array, *groups: Group) -> int:
-    """About how many distinct bytes an array has. Windows and broadcasts repeat theirs."""
-    size = count = array.dtype.itemsize
-    axes = [axis for group in groups for axis in group]
-    for axis in sorted(axes, key=lambda axis: abs(array.stride(axis))):
-        size += (axis.extent - 1) * abs(array.stride(axis))
-        count = min(count * axis.extent, size)
-    return count
 
 
 def _axes_of(box: Box) -> Group:

@@ -121,6 +121,16 @@ def extent_of(group: Group) -> int:
     return math.prod(axis.extent for axis in group)
 
 
+def footprint(array: Array, *groups: Group) -> int:
+    """About how many distinct bytes an array has. Windows and broadcasts repeat theirs."""
+    size = count = array.dtype.itemsize
+    axes = [axis for group in groups for axis in group]
+    for axis in sorted(axes, key=lambda axis: abs(array.stride(axis))):
+        size += (axis.extent - 1) * abs(array.stride(axis))
+        count = min(count * axis.extent, size)
+    return count
+
+
 def box_of(group: Group, size: int, multiple: int = 1) -> Box:
     """Even boxes of about `size` indices, a multiple of `multiple` where that is within reach."""
     inner = 1
@@ -130,7 +140,8 @@ def box_of(group: Group, size: int, multiple: int = 1) -> Box:
             most = max(size // inner, 1)
             block = ceil_div(extent, ceil_div(extent, most))
             unit = multiple // math.gcd(multiple, inner)
-            if unit <= 2 * most:
+            # In a large box, a ragged end costs less than making the boxes uneven would.
+            if unit <= (2 * most if inner * block < 8 * multiple else block // 8):
                 block = min(round_up(block, unit), extent)
             return Box(group, cut, block)
         inner *= extent

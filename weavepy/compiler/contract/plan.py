@@ -17,6 +17,7 @@ from weavepy.compiler.contract.geometry import (
     ceil_div,
     dense_array,
     extent_of,
+    footprint,
     whole,
 )
 from weavepy.compiler.contract.multiply import Walks, multiply_call
@@ -51,6 +52,16 @@ def plan_contraction(
     target = current_target()
     problem = describe_problem(spec, left, right, out, epilogue.operands if epilogue else ())
     return _Planner(choose_tiling(problem, target), target, epilogue, add_literal).steps()
+
+
+def _in_order(step: Step, axes: Sequence[int]) -> Step:
+    """The same tiles, numbered with the grid's axes in another order."""
+
+    def moved(word: Word) -> Word:
+        return word._replace(steps=word.steps and tuple(word.steps[axis] for axis in axes))
+
+    calls = [call._replace(words=tuple(map(moved, call.words))) for call in step.calls]
+    return Step(tuple(step.grid[axis] for axis in axes), calls, step.tile_ns, step.description)
 
 
 class _Planner:
@@ -126,7 +137,21 @@ class _Planner:
         if not part_stride:
             steps[-1].calls += self._finish(sums, self.block, self.grid)
             steps[-1].tile_ns += self._map_ns(self.body, math.prod(x.size for x in self.block))
-        return steps
+        return [_in_order(step, self._tile_order()) for step in steps]
+
+    def _tile_order(self) -> list[int]:
+        """Follows the memory of an operand that is much the larger.
+
+        A thread then tends to read the part that it wrote itself in the step before.
+        """
+        problem, axes = self.problem, list(range(len(self.grid)))
+        sides = (problem.a, problem.rows), (problem.b, problem.columns)
+        sizes = [footprint(x, problem.batch, free, problem.depth) for x, free in sides]
+        if max(sizes) < 4 * min(sizes):
+            return axes
+        larger, _ = sides[sizes.index(max(sizes))]
+        steps = address(larger, [*self.block, *self.split], self.grid).steps
+        return sorted(axes, key=lambda axis: -abs(steps[axis])) if steps else axes
 
     def _b_layout(self, depth: _Part, columns: _Part) -> tuple[_Part, _Part]:
         """The outer and the inner axes of a packed `b`."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
@@ -24,6 +25,8 @@ _MOST_CHUNKS = 64
 # Multiply-adds in one call, for blocks that are thin in all but their rows.
 _LARGEST_BLOCK = 1 << 21
 _LONGEST_SIDE = 2048
+# How many of the patches that do best in large tiles are also tried in smaller ones.
+_FINALISTS = 4
 # Stands for every buffer, so that equal layouts share a choice.
 _NOWHERE = Buffer(Storage.PARAMETER, 0)
 
@@ -39,33 +42,34 @@ def choose_tiling(problem: Problem, target: Target) -> Tiling:
 
 @lru_cache(maxsize=256)
 def _choose(problem: Problem, target: Target) -> tuple[bool, Tiling]:
-    """Tries patches in order of their arithmetic, until that alone exceeds the best total."""
     models = Model(problem, target), Model(problem.transposed(), target)
-    candidates = [(*likely, model) for model in models for likely in _likely_patches(model)]
-    (_, patch, model), *others = sorted(candidates, key=lambda candidate: candidate[0])
-    best = _descend(model, patch)
-    for cycles, patch, model in others:
-        if cycles < best.cycles:
-            best = min(best, _descend(model, patch), key=lambda tiling: tiling.score)
+    starts = [
+        (model, model.evaluate(patch, _largest_sizes(model, patch)))
+        for model in models
+        for patch in _likely_patches(model)
+    ]
+    starts.sort(key=lambda start: start[1].cycles)
+    best = min((_descend(*start) for start in starts[:_FINALISTS]), key=lambda x: x.score)
     return best.problem is not problem, best
 
 
-def _likely_patches(model: Model) -> Iterator[tuple[float, Patch]]:
-    """Those of each form with the least arithmetic, and its cycles."""
+def _likely_patches(model: Model) -> Iterator[Patch]:
+    """Those of each form with the least arithmetic."""
     rows = box_of(model.problem.rows, model.rows)
     columns = box_of(model.problem.columns, model.columns)
     chunks = ceil_div(model.depth, LONGEST_CHUNK)
     for form in filter(model.suits, Form):
         patches = patches_for(model.target, form)
-        costs = [(model.arithmetic(patch, rows, columns, chunks), patch) for patch in patches]
-        yield from sorted(costs, key=lambda cost: cost[0])[: 3 if form is Form.OUTER else 1]
+        patches.sort(key=lambda patch: model.arithmetic(patch, rows, columns, chunks))
+        yield from patches[: 3 if form is Form.OUTER else 1]
 
 
-def _descend(model: Model, patch: Patch) -> Tiling:
+def _descend(model: Model, start: Tiling) -> Tiling:
     """Halves the tiles for as long as that pays."""
+    patch = start.patch
     sizes = _largest_sizes(model, patch)
     least = (1, patch.rows, model.patch_columns(patch), 128)
-    best = current = model.evaluate(patch, sizes)
+    best = current = start
     # One step uphill is allowed: an odd number of tiles can lie between two good choices.
     while current.cycles > PARALLEL_CYCLES and current.score < 1.1 * best.score:
         options = [(model.evaluate(patch, x), x) for x in _halvings(model, sizes, least)]
@@ -89,12 +93,21 @@ def _largest_sizes(model: Model, patch: Patch) -> _Sizes:
         columns = 2 * _LONGEST_SIDE
     elif patch.form is Form.LINES:
         columns = min(2 * model.room // (model.depth * model.size), 2 * _LONGEST_SIDE)
+        columns = min(columns, _columns_within_an_item(model.problem))
     columns = min(model.columns, max(columns, model.patch_columns(patch)))
     rows = min(model.rows, max(_LONGEST_SIDE, _LARGEST_BLOCK // (columns * chunk)))
     item = rows * columns + (rows + columns) * min(model.depth, LONGEST_CHUNK)
+    if patch.form is Form.LINES:  # Windows overlap.
+        item = (rows + ceil_div(model.depth, 4)) * columns
     innermost = model.problem.batch[-1].extent if model.problem.batch else 1
     batch = max(min(innermost, model.room // 4 // (item * model.size)), 1)
     return batch, rows, columns, ceil_div(model.depth, splits)
+
+
+def _columns_within_an_item(problem: Problem) -> int:
+    """Those before the batch comes between, in the memory of `b`: one image's, if grouped."""
+    between = min((abs(problem.b.stride(axis)) for axis in problem.batch), default=0) or math.inf
+    return math.prod(x.extent for x in problem.columns if abs(problem.b.stride(x)) < between)
 
 
 def _halvings(model: Model, sizes: _Sizes, least: Sequence[int]) -> Iterator[_Sizes]:

@@ -121,7 +121,9 @@ def copy_cycles(target: Target, spans: Sequence[Span], to: Array, source: Array)
         blocks = vectors * ceil_div(loops[-2].size, lanes)
         return blocks * (4 * lanes + 10) / (inner.size * loops[-2].size)
     is_strided = _Along.STRIDED in (_along(stride, to.dtype) for stride in inner.strides)
-    return (vectors * (3 * lanes if is_strided else 2) + 2) / inner.size
+    # Ragged runs end in a mask, and put the vectors after them across cache lines.
+    each = 3 * lanes if is_strided else 5 if inner.size % lanes else 2.5
+    return (vectors * each + 4) / inner.size
 
 
 def _along(stride: int, dtype: np.dtype[Any]) -> _Along:
