@@ -38,7 +38,7 @@ class Patch(NamedTuple):
 
 
 def patches_for(target: Target, form: Form) -> list[Patch]:
-    """The shapes that fit the registers, with room for the operands of one step. Narrowest first."""
+    """The shapes that fit the registers, beside the operands of one step. Narrowest first."""
     if form is Form.DOTS:
         shapes = [(5, 1), (8, 2), (4, 4), (6, 4)] if target.registers >= 32 else [(5, 1), (4, 2)]
     elif target.registers >= 32:
