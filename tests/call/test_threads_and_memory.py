@@ -185,6 +185,7 @@ def test_no_temporary_has_the_size_of_the_data():
         function(*(arg[:3000] for arg in args))
         before = getrusage(RUSAGE_SELF).ru_maxrss
         assert function(*args)[1:] == (255**2 << 25, 36e6)
+        assert wp.fuse(lambda x: x * x)(args[0][:], out=args[0][:])[-1] == 0.25
         assert getrusage(RUSAGE_SELF).ru_maxrss - before < 24 << 10
         """
     )

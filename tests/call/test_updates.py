@@ -119,7 +119,7 @@ def test_an_error_in_the_trace_comes_before_any_write(last, error):
 # ---- Overlap ----
 
 
-def test_an_array_passed_twice_is_one_array():
+def test_an_array_passed_twice_or_with_its_twin_is_one_array():
     @wp.fuse
     def function(x, y):
         x += 1
@@ -129,6 +129,7 @@ def test_an_array_passed_twice_is_one_array():
         same(function(X.copy(), X), X)
         x = X.copy()
         same(function(x, x), X + 1)
+        same(function(x, x[:]), X + 2)
 
 
 @pytest.mark.parametrize("other", [lambda a: a[1:], lambda a: a[3::-1], lambda a: a[:4].view("i8")])

@@ -83,7 +83,6 @@ int executable_run(Executable *self, int64_t *addresses);
 typedef enum opcode {
     OP_ARRAY,
     OP_TWIN,
-    OP_ALIAS,
     OP_FLOAT,
     OP_INT,
     OP_SCALAR,

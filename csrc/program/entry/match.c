@@ -47,22 +47,22 @@ static outcome pass_scalar(frame *state, int slot, int64_t bits) {
     return OUTCOME_OK;
 }
 
-static inline bool is_array_like(const instruction *test, PyObject *object) {
+static inline bool has_layout(const instruction *test, PyObject *object) {
     return (PyObject *)Py_TYPE(object) == test->value &&
            layout_matches(&test->layout, (PyArrayObject *)object);
 }
 
 static outcome match_array(const instruction *test, PyObject *object, frame *state) {
     PyArrayObject *array = (PyArrayObject *)object;
-    if (!is_array_like(test, object))
+    if (!has_layout(test, object))
         return OUTCOME_MISMATCH;
     state->addresses[BASE_OPERANDS + test->number] = (intptr_t)PyArray_DATA(array);
     return verdict(!test->written || PyArray_ISWRITEABLE(array));
 }
 
-static outcome match_alias(const instruction *test, PyObject *object, const frame *state) {
+static outcome match_twin(const instruction *test, PyObject *object, const frame *state) {
     PyArrayObject *array = (PyArrayObject *)object;
-    return verdict(is_array_like(test, object) && PyArray_ISWRITEABLE(array) &&
+    return verdict(has_layout(test, object) && PyArray_ISWRITEABLE(array) &&
                    (intptr_t)PyArray_DATA(array) == state->addresses[BASE_OPERANDS + test->number]);
 }
 
@@ -166,8 +166,8 @@ static inline outcome match_one(const instruction *test, frame *state) {
     switch (test->op) {
     case OP_ARRAY:
         return match_array(test, object, state);
-    case OP_ALIAS:
-        return match_alias(test, object, state);
+    case OP_TWIN:
+        return match_twin(test, object, state);
     case OP_FLOAT:
         return PyFloat_CheckExact(object) ? pass_scalar(state, test->number, float_bits(object))
                                           : OUTCOME_MISMATCH;

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from weavepy.compiler import graph, trace
-from weavepy.compiler.call import arrays, counters, kinds, library, lists, objects
+from weavepy.compiler.call import arrays, counters, kinds, library, lists, objects, overlap
 from weavepy.compiler.call._entry import ABSENT
 from weavepy.compiler.call.frozen import MAX_FROZEN_BYTES, Frozen, guard_contents
 from weavepy.compiler.call.functions import Copier, Globals
@@ -31,7 +31,7 @@ class Choices:
         self.static: set[str] = set()  # Python needs the value
         self.as_array: set[str] = set()  # a list that is used as an array
         self.counters = counters  # an int that is tried as a run-time value
-        self.merged: set[str] = set()  # an array that is passed more than once
+        self.merged: set[str] = set()  # an array that is passed more than once, or has a twin
         self.delegate: Delegate | None = None
 
 
@@ -63,6 +63,7 @@ class Binder:
         self.frozen = Frozen(script)
         self.copier = Copier(self)
         self.slots: list[Slot] = []
+        self.slot_of: dict[int, int] = {}  # by the id of an array's stand-in
         self.containers: list[Container] = []
         self.proxies: list[objects.ObjectProxy] = []
         # What this trace depends on, by label, to explain why the next one is needed.
@@ -158,6 +159,10 @@ class Binder:
             script.test(Op.TYPE, source, type(value))
             array, source = adapter.to_array(value), script.convert(adapter.to_array, source)
         read_only = _why_read_only(array, adapter, place)
+        if label in self.choices.merged and (twin := self._bind_twin(array, source)) is not None:
+            twin.read_only = read_only
+            self.remember(value, twin, place)
+            return twin
         is_data = place.role is Role.ARGUMENT and not isinstance(value, list)
         could_be_static = not is_data and array.nbytes <= MAX_FROZEN_BYTES
         if adapter and adapter.delegate:
@@ -173,11 +178,23 @@ class Binder:
         node = graph.parameter(len(self.slots), array.shape, array.dtype)
         strides = None if array.flags.c_contiguous or (adapter and adapter.lazy) else array.strides
         tracer = Tracer(node, read_only=read_only, strides=strides)
+        self.slot_of[id(tracer)] = len(self.slots)
         self.slots.append(Slot(place, value, node, tracer, array, source, adapter))
         if label in self.choices.merged:
             self.remember(value, tracer, place)
         self._origins[id(tracer)] = (tracer, source if isinstance(value, list) else place.source)
         return tracer
+
+    def _bind_twin(self, array: np.ndarray, source: Source) -> Tracer | None:
+        """A view of an earlier parameter, if this array is its twin."""
+        for number, slot in enumerate(self.slots):
+            tracer, earlier = slot.tracer, slot.array
+            if tracer is not None and earlier is not None and overlap.are_twins(earlier, array):
+                self.script.array(source, array, number, Op.TWIN)
+                twin = tracer.alias(lambda node: node)
+                self.slot_of[id(twin)] = number
+                return twin
+        return None
 
     def _choose(self, delegate: Delegate) -> None:
         chosen = self.choices.delegate
@@ -188,7 +205,7 @@ class Binder:
     def _bind_contents(
         self, array: np.ndarray, source: Source, place: Place, read_only: str | None
     ) -> Any:
-        """A list or a captured array whose elements Python needs. A change to any of them retraces."""
+        """A list or a captured array whose elements Python needs. Any change retraces."""
         if array.dtype.hasobject:
             arrays.require_supported(array.dtype, place.label)
         guard_contents(self.script, array, source)

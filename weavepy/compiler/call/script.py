@@ -28,7 +28,7 @@ class Op(enum.IntEnum):
     """In the order of `opcode` in entry.h."""
 
     ARRAY = 0  # an array of type `value` and this layout, for slot `number`
-    ALIAS = enum.auto()  # the same, but a writeable view of what is in slot `number` already
+    TWIN = enum.auto()  # the same, but a writeable view of what is in that slot already
     FLOAT = enum.auto()  # a Python float, for slot `number`
     INT = enum.auto()  # a Python int that fits in 64 bits, for slot `number`
     SCALAR = enum.auto()  # a NumPy scalar of type `value`, for slot `number`

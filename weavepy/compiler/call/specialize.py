@@ -143,10 +143,8 @@ class TracedCall:
             }
             self.graph = graph.Graph(results.outputs, updates, list(current.checks))
             self._runner = delegate and self._make_runner(delegate)
-        targets = {id(target) for target in (out if type(out) is tuple else (out,))}
-        destinations = (
-            s.node.attr for s in binder.slots if s.tracer is not None and id(s.tracer) in targets
-        )
+        targets = out if type(out) is tuple else (out,)
+        destinations = (binder.slot_of[id(x)] for x in targets if id(x) in binder.slot_of)
         self._writes = overlap.Writes(frozenset(updates), frozenset(destinations))
         self._check_writes()
 
@@ -171,7 +169,7 @@ class TracedCall:
                 label = slots[index].place.label
                 raise ValueError(f"cannot write to `{label}`: its elements overlap in memory")
         pairs = list(self._writes.pairs(memory))
-        twins = [(a, b) for a, b in pairs if slots[a].original is slots[b].original]
+        twins = [(a, b) for a, b in pairs if _are_one(slots[a], slots[b])]
         if labels := {slots[index].place.label for pair in twins for index in pair} - merged:
             merged |= labels
             raise Retry
@@ -223,6 +221,11 @@ class TracedCall:
         if slot.array is None:
             return self._script.convert(slot.node.dtype.type, slot.place.source)
         return slot.place.source if delegate.takes(slot.original) else slot.array_source
+
+
+def _are_one(first: Slot, second: Slot) -> bool:
+    assert first.array is not None and second.array is not None
+    return first.original is second.original or overlap.are_twins(first.array, second.array)
 
 
 def _strides(slot: Slot) -> tuple[int, ...]:
