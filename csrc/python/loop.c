@@ -2,10 +2,9 @@
  * of all but the space and the grain. */
 #include "python/loop.h"
 
-enum { SPACE, GRAIN, REPORT, LABEL, BODY, ARGUMENTS, EXTRA };
+#include "python/sharing.h"
 
-/* Handing over the GIL costs tens of microseconds, so Python chunks are long. */
-#define PYTHON_CHUNK_NS 250000
+enum { SPACE, GRAIN, REPORT, LABEL, BODY, ARGUMENTS, EXTRA };
 
 int loop_keep_error(loop *self) {
     PyObject *error = fetch_error(), *none = NULL;
@@ -134,9 +133,13 @@ static PyObject *run_and_finish(loop *self) {
 
 /* For a loop that calls Python. */
 static PyObject *run_in_context(loop *self) {
-    self->job.min_chunk_ns = self->body_is_driver ? 0 : PYTHON_CHUNK_NS;
-    self->context = PyContext_CopyCurrent();
-    return self->context ? run_and_finish(self) : finish(self, NULL);
+    if (!(self->context = PyContext_CopyCurrent()))
+        return finish(self, NULL);
+    sharing_trial trial = sharing_begin(&self->job);
+    PyObject *result = run_and_finish(self);
+    if (result)
+        sharing_end(&trial, &self->job);
+    return result;
 }
 
 /* ---- One function for each kind of body ---- */

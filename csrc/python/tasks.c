@@ -7,11 +7,42 @@ static PyObject *serve_function;
 /* Whether a request for a worker is in the pool, and not yet taken. */
 static _Atomic bool requested;
 
+/* A thread that asks for a held GIL sleeps, and waking it takes longer than a short task. So when a
+ * task is awaited at once, each side spins for a moment until the other has let go. Both counts are
+ * only hints. */
+static _Atomic int waiters, servers;
+#define SPIN_FOR_WAITER_NS 15000
+
+static bool may_spin(void) {
+    return weave_private_cores() > 1 && !weave_private_contended();
+}
+
+static void spin_for_waiter(void) {
+#ifndef Py_GIL_DISABLED
+    uint64_t until = may_spin() ? weave_private_now_ns() + SPIN_FOR_WAITER_NS : 0;
+    while (!atomic_load_explicit(&waiters, memory_order_relaxed) && weave_private_now_ns() < until)
+        weave_cpu_relax();
+#endif
+}
+
+static void spin_for_server(void) {
+    PyThreadState *saved = PyEval_SaveThread();
+    atomic_fetch_add_explicit(&waiters, 1, memory_order_relaxed);
+    for (weave_spin spin = {0}; atomic_load_explicit(&requested, memory_order_relaxed) ||
+                                atomic_load_explicit(&servers, memory_order_relaxed);)
+        if (!weave_private_spin(&spin))
+            break;
+    atomic_fetch_sub_explicit(&waiters, 1, memory_order_relaxed);
+    PyEval_RestoreThread(saved);
+}
+
 static int python_tasks(void *unused) {
     (void)unused;
+    spin_for_waiter();
     PyGILState_STATE gil;
     if (!enter_python(&gil))
         return 0;
+    atomic_fetch_add_explicit(&servers, 1, memory_order_relaxed);
     /* Pairs with the exchange in request_worker: who finds the flag set has queued a task that
      * this worker will see. */
     atomic_exchange_explicit(&requested, false, memory_order_acq_rel);
@@ -20,6 +51,7 @@ static int python_tasks(void *unused) {
         PyErr_WriteUnraisable(serve_function);
     Py_XDECREF(result);
     PyGILState_Release(gil);
+    atomic_fetch_sub_explicit(&servers, 1, memory_order_relaxed);
     return 0;
 }
 
@@ -37,6 +69,8 @@ static PyObject *request_worker(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED
 }
 
 static void after_fork_in_child(void) {
+    atomic_store_explicit(&waiters, 0, memory_order_relaxed);
+    atomic_store_explicit(&servers, 0, memory_order_relaxed);
     atomic_store_explicit(&requested, false, memory_order_relaxed);
 }
 
@@ -53,6 +87,8 @@ static PyObject *block(PyObject *Py_UNUSED(module), PyObject *const *arguments, 
         return PyErr_Format(PyExc_TypeError, "block needs a function");
     weave_span span;
     weave_span_begin(&span, WEAVE_SPAN_WAIT, "wait", NULL);
+    if (!weave_private_is_worker() && may_spin())
+        spin_for_server();
     weave_private_block_begin();
     PyObject *result = PyObject_Vectorcall(arguments[0], arguments + 1, (size_t)count - 1, NULL);
     weave_private_block_end();

@@ -23,6 +23,7 @@ _RELEASE = ir.FunctionType(ir.VoidType(), [_POINTER])
 _RECEIVE = ir.FunctionType(_INT, [_POINTER, _POINTER])
 # Positions in a `piece`.
 _CELL, _BOUNDS = 0, 2
+_SCALARS = (types.Number, types.Boolean, types.NoneType)
 
 
 def make_driver(body: Any, form: str | int, combine: object) -> Callable[..., Any]:
@@ -94,13 +95,29 @@ def _compile(function: Any, *parameters: Any) -> Any:
     return function.overloads[parameters]
 
 
-def _refuse_copied_containers(kind: Any) -> None:
+def _members(kind: Any) -> list[Any]:
+    """The types in a nest of tuples."""
+    if isinstance(kind, types.BaseTuple):
+        return [member for part in kind for member in _members(part)]
+    return [kind]
+
+
+def _borrowed(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    """`value` with arrays that own nothing, so that counting their references does nothing."""
+    if isinstance(kind, types.BaseTuple):
+        parts = zip(kind, cgutils.unpack_tuple(builder, value), strict=True)
+        return context.make_tuple(builder, kind, [_borrowed(context, builder, *p) for p in parts])
+    if not isinstance(kind, types.Array):
+        return value
+    array = context.make_array(kind)(context, builder, value)
+    array.meminfo = cgutils.get_null_value(array.meminfo.type)
+    return array._getvalue()
+
+
+def _refuse_copied_containers(args: Any) -> None:
     """numba copies a list or a set in, and back out when it returns: too soon in a staged loop,
     and unsafely with many writers."""
-    if isinstance(kind, types.BaseTuple):
-        for member in kind:
-            _refuse_copied_containers(member)
-    elif getattr(kind, "reflected", False):
+    if any(getattr(kind, "reflected", False) for kind in _members(args)):
         advice = "pass an array or a numba.typed.List"
         raise _Refusal(TypeError(f"a numba body cannot take a Python list or set: {advice}"))
 
@@ -152,6 +169,8 @@ class _Launch:
             partials = ListInstance.allocate(context, builder, self.table, leaves)  # zeroed
             partials.size = leaves
             table = partials.value
+        if self._may_borrow():
+            args = _borrowed(context, builder, self.args, args)
         frame = context.make_tuple(builder, self.frame, [args, table])
         context.nrt.incref(builder, self.frame, frame)  # the receiver releases it
         fields = [
@@ -173,6 +192,16 @@ class _Launch:
             context.nrt.decref(builder, self.table, table)
             builder.store(ListInstance.allocate(context, builder, self.table, 0).value, result)
         return builder.load(result)
+
+    def _may_borrow(self) -> bool:
+        """Whether no view of an argument can outlive the loop: in a partial, in a container or as
+        a Python object. If so, threads need not fight over the arrays' reference counts."""
+        partial = self.table.dtype if self.reducing else types.none
+        return (
+            all(isinstance(kind, (types.Array, _SCALARS)) for kind in _members(self.args))
+            and all(isinstance(kind, _SCALARS) for kind in _members(partial))
+            and "NRT_adapt_ndarray_to_python" not in self.compiled.library.get_llvm_str()
+        )
 
     def _begin(self, context: Any, module: Any, kind: Any, name: str) -> tuple[Any, Any]:
         """Starts a function whose last parameter is the frame. Returns a builder and the frame."""

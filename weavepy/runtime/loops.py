@@ -3,7 +3,6 @@
 csrc/python reads the space and the grain, and runs the loop.
 """
 
-import importlib
 import sys
 from collections.abc import Callable
 from types import FunctionType
@@ -22,8 +21,9 @@ Arguments = tuple[Any, ...]
 # A numba body's partials are kept for this many leaves at a time. As a power of two, it is a whole
 # subtree.
 _ROUND_LEAVES: Final = 4096
-# Where a numba function keeps its drivers. weavepy.interop.numba_bodies fills it.
+# Where a numba function keeps its drivers.
 _DRIVERS: Final = "_weavepy_drivers"
+_FORMS: Final[dict[type, str]] = {int: "int", range: "range"}
 
 
 def parallel_for(
@@ -49,11 +49,10 @@ def parallel_for(
 def _run(space: Space, body: Any, args: Arguments, grain: Grain, report: Report | None) -> None:
     if type(body) is FunctionType:
         bridge.run_python(space, grain, report, body, body, args)
-    elif driver := _numba_driver(body, space, None):
+    elif hasattr(body, "py_func") and (driver := _numba_driver(body, space, None)):
         bridge.run_driver(space, grain, report, body, driver, args)
     elif address := pointers.address_of(body):
-        label = body if hasattr(body, "__name__") else None
-        bridge.run_pointer(space, grain, report, label, address, (), pointers.context_of(args))
+        bridge.run_pointer(space, grain, report, body, address, (), pointers.context_of(args))
     else:
         bridge.run_python(space, grain, report, unwrapped(body), _python_body(body), args)
 
@@ -140,16 +139,18 @@ def _is_numba(function: Any) -> bool:
 
 def _numba_driver(body: Any, space: Space, combine: object) -> Function | None:
     """What runs `body` natively, or None. `combine` is None unless the loop is a reduction."""
-    form = len(space) if isinstance(space, tuple) else "range" if type(space) is range else "int"
+    form = _FORMS.get(type(space)) or (len(space) if isinstance(space, tuple) else "int")
     drivers = getattr(body, _DRIVERS, None)
     # functools.wraps copies attributes, so the key names the body too.
     if type(drivers) is dict and (driver := drivers.get((id(body), form, combine))):
         return driver  # type: ignore[no-any-return]
     if not _is_numba(body):
         return None
-    driver = importlib.import_module("weavepy.interop.numba_bodies").driver(body, form, combine)
+    from weavepy.interop import numba_bodies
+
+    driver = numba_bodies.driver(body, form, combine)
     vars(body).setdefault(_DRIVERS, {})[id(body), form, combine] = driver
-    return driver  # type: ignore[no-any-return]
+    return driver
 
 
 def _python_body(body: Any) -> Function:

@@ -38,8 +38,11 @@ def name_of(function: object) -> str:
 
 
 def _profile_name(function: object) -> bytes | None:
-    """None for a C function, which is named after its symbol."""
-    return None if function is None else name_of(function).encode(errors="replace")
+    """None for a bare C pointer, which is named after its symbol."""
+    bare = isinstance(function, ffi.CData) or hasattr(function, "argtypes")
+    if bare and not hasattr(function, "__name__"):
+        return None
+    return name_of(function).encode(errors="replace")
 
 
 def _warn(message: bytes) -> None:

@@ -1,7 +1,6 @@
 """C function pointers as loop bodies: from cffi, from ctypes and from `numba.cfunc`."""
 
 import ctypes
-import functools
 import sys
 from typing import Any
 
@@ -10,12 +9,27 @@ from weavepy.runtime.native import ffi, lib
 _SIGNATURE = "int (int64_t start, int64_t stop, void *context)"
 _CTYPES_FUNCTION: Any = ctypes._CFuncPtr  # type: ignore[attr-defined]
 _CTYPES_POINTERS = (ctypes.c_void_p, ctypes.c_char_p, ctypes._Pointer)
-_CTYPES_REFERENCE = type(ctypes.byref(ctypes.c_int()))
+_CTYPES_ADDRESSES = (*_CTYPES_POINTERS, type(ctypes.byref(ctypes.c_int())))
 _NEEDS_THE_GIL = ctypes.PyDLL._func_flags_ & ~ctypes.CDLL._func_flags_
+_MOST_REMEMBERED = 64
+
+# Checking a function costs several times what a short loop does. Each entry holds its function, so
+# that the id stays its own.
+_checked: dict[int, tuple[object, int]] = {}
 
 
 def address_of(body: Any) -> int | None:
     """The address of a C function with a body's signature, or None if `body` is not C."""
+    if known := _checked.get(id(body)):
+        return known[1]
+    if address := _checked_address(body):
+        if len(_checked) >= _MOST_REMEMBERED:
+            _checked.clear()
+        _checked[id(body)] = body, address
+    return address
+
+
+def _checked_address(body: Any) -> int | None:
     cfunc = getattr(sys.modules.get("numba.core.ccallback"), "CFunc", ())
     if isinstance(body, cfunc):
         _check_ctypes(body.ctypes)
@@ -40,10 +54,12 @@ def context_of(args: tuple[Any, ...]) -> object:
     value = args[0] if args else None
     if value is None:
         return 0
+    if type(value).__name__ == "ndarray":  # the usual case; NumPy refuses one with gaps
+        return value
     if isinstance(value, ffi.CData):
         if ffi.typeof(value).kind in ("pointer", "array"):
             return int(ffi.cast("uintptr_t", value))
-    elif isinstance(value, (*_CTYPES_POINTERS, _CTYPES_REFERENCE)):
+    elif isinstance(value, _CTYPES_ADDRESSES):
         return ctypes.cast(value, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
     elif (view := _view_of(value)) is not None:
         if not view.contiguous:
@@ -66,7 +82,6 @@ def _wrong_signature(found: str) -> TypeError:
     return TypeError(f"a C body must have the type {_SIGNATURE}, not {found}")
 
 
-@functools.cache
 def _check_cffi(ctype: Any) -> None:
     if not (
         ctype.kind == "function"

@@ -1,5 +1,6 @@
-"""The pool as Python sees it: uneven loops, and sharing the cores with NumPy's BLAS threads."""
+"""The pool as Python sees it: short and uneven loops, tasks, and sharing cores with BLAS."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -72,6 +73,63 @@ skewed = Workload(
 skewed.add("weavepy", prepare=prepare_parallel_for, requires="numba")
 peers.add_numba(skewed, harmonic_loop)
 skewed.add("balanced", prepare=prepare_balanced, role="yardstick", requires="numba")
+
+
+def blend_chunk(start: int, stop: int, x: Array, y: Array, out: Array) -> None:
+    # Slices spare numba the test for negative indices, which keeps it from vectorising.
+    x, y, out = x[start:stop], y[start:stop], out[start:stop]
+    for i in range(stop - start):
+        out[i] = x[i] * np.float32(0.5) + y[i]
+
+
+def blend_loop(x: Array, y: Array, out: Array) -> Array:
+    for i in prange(x.size):
+        out[i] = x[i] * np.float32(0.5) + y[i]
+    return out
+
+
+def prepare_blend(x: Array, y: Array, out: Array) -> Call:
+    body, size, parallel_for = (
+        peers.numba_kernel(blend_chunk, parallel=False),
+        x.size,
+        wp.parallel_for,
+    )
+    return lambda: parallel_for(size, body, x, y, out) or out  # type: ignore[func-returns-value]
+
+
+blend = Workload(
+    "numba-loop",
+    description="parallel_for with a numba body, out = x * 0.5 + y: from the cost of a call up",
+    sizes=[96, 16 * Ki, 256 * Ki, 4 * Mi],
+    max_size=256 * Mi,
+    inputs=lambda n, rng: (peers.normal(rng, n), peers.normal(rng, n), np.zeros(n, np.float32)),
+    reference=lambda x, y, _: x * 0.5 + y,
+    nbytes=lambda n: 12 * n,
+)
+blend.add("weavepy", prepare=prepare_blend, requires="numba")
+peers.add_numba(blend, blend_loop)
+
+
+def spawn_all(numbers: range) -> list[int]:
+    return [future.result() for future in [wp.spawn(abs, number) for number in numbers]]
+
+
+def prepare_executor(numbers: range) -> Call:
+    submit = ThreadPoolExecutor(wp.get_num_threads()).submit
+    return lambda: [future.result() for future in [submit(abs, number) for number in numbers]]
+
+
+tasks = Workload(
+    "python-tasks",
+    description="spawn that many trivial Python tasks, and collect their results",
+    sizes=[1, Ki],
+    max_size=Mi,
+    inputs=lambda n, _: (range(n),),
+    reference=list,
+    nbytes=lambda n: 0,
+)
+tasks.add("weavepy", spawn_all)
+tasks.add("concurrent.futures", prepare=prepare_executor)
 
 
 def prepare_alternating(x: Array, y: Array, matrix: Array) -> Call:
