@@ -21,9 +21,10 @@ Arguments = tuple[Any, ...]
 # A numba body's partials are kept for this many leaves at a time. As a power of two, it is a whole
 # subtree.
 _ROUND_LEAVES: Final = 4096
-# Where a numba function keeps its drivers.
-_DRIVERS: Final = "_weavepy_drivers"
-_FORMS: Final[dict[type, str]] = {int: "int", range: "range"}
+
+# By the id of the body, which the driver keeps alive: numba never frees compiled code in any case.
+_drivers: dict[tuple[int, str | int, object], Function] = {}
+_count_drivers: dict[int, Function] = {}  # those of parallel_for over an int, for speed
 
 
 def parallel_for(
@@ -42,6 +43,8 @@ def parallel_for(
     if progress:
         with progress_bar(bridge.measure(space, grain)[0], name_of(body)) as report:
             _run(space, body, args, grain, report)
+    elif type(space) is int and (driver := _count_drivers.get(id(body))):
+        bridge.run_driver(space, grain, None, body, driver, args)
     else:
         _run(space, body, args, grain, None)
 
@@ -139,17 +142,16 @@ def _is_numba(function: Any) -> bool:
 
 def _numba_driver(body: Any, space: Space, combine: object) -> Function | None:
     """What runs `body` natively, or None. `combine` is None unless the loop is a reduction."""
-    form = _FORMS.get(type(space)) or (len(space) if isinstance(space, tuple) else "int")
-    drivers = getattr(body, _DRIVERS, None)
-    # functools.wraps copies attributes, so the key names the body too.
-    if type(drivers) is dict and (driver := drivers.get((id(body), form, combine))):
-        return driver  # type: ignore[no-any-return]
-    if not _is_numba(body):
-        return None
+    form = len(space) if isinstance(space, tuple) else "range" if type(space) is range else "int"
+    driver = _drivers.get((id(body), form, combine))
+    if driver or not _is_numba(body):
+        return driver
     from weavepy.interop import numba_bodies
 
-    driver = numba_bodies.driver(body, form, combine)
-    vars(body).setdefault(_DRIVERS, {})[id(body), form, combine] = driver
+    if driver := numba_bodies.driver(body, form, combine):
+        _drivers[id(body), form, combine] = driver
+        if form == "int" and combine is None:
+            _count_drivers[id(body)] = driver
     return driver
 
 
