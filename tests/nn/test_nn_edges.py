@@ -60,6 +60,7 @@ def test_integers_lists_and_scalars():
     assert_array_equal(nn.max_pool2d(-np.ones((1, 2, 2), np.int8), 3, 2, 1), [[[-1]]])
     assert_array_equal(nn.embedding([1], np.eye(2)), [[0, 1]])
     assert (nn.relu(-2.0), nn.sigmoid(0), nn.mse_loss(1.0, 3.0)) == (0, 0.5, 4)
+    assert nn.mse_loss(np.float32(1), 3.0).dtype == np.float32
 
 
 def test_empty_batches():
@@ -169,6 +170,7 @@ attend = nn.scaled_dot_product_attention
         (lambda: nn.embedding(X, X), TypeError, "must be integers"),
         (lambda: nn.embedding(LABELS, X[0]), ValueError, "rows, width"),
         (lambda: nn.embedding(LABELS, X, 2), IndexError, "padding_idx"),
+        (lambda: nn.sigmoid(None), TypeError, "not None"),
         (lambda: nn.gelu(X, "erf"), ValueError, "approximate"),
         (lambda: nn.softmax(X, 2), ValueError, "axis 2"),
         (lambda: nn.layer_norm(X, 2), ValueError, "must end in"),

@@ -10,7 +10,7 @@ from weavepy import nn
 
 
 def traces(function):
-    return function._history.traces
+    return len(function._specializations)
 
 
 def splitmix64(state):
@@ -38,12 +38,14 @@ def test_masks_have_the_right_share_and_are_independent():
     assert_allclose(np.corrcoef(shifted), np.eye(12), atol=five_sigma)
 
 
+@pytest.mark.filterwarnings("error")
 def test_dropout_at_its_limits_and_its_gradient():
     x = normal(50, dtype=np.float32)
     for same in (nn.dropout(x, 0.0, seed=1), nn.dropout(x, 0), nn.dropout(x, training=False)):
         assert_array_equal(same, x, strict=True)
         assert not np.shares_memory(same, x)
-    assert_array_equal(nn.dropout(x, 1.0, seed=1), 0 * x, strict=True)
+    for everything in (1, 1.0):
+        assert_array_equal(nn.dropout(x, everything, seed=1), 0 * x, strict=True)
     gradient = wp.grad(lambda x: nn.dropout(x, seed=3).sum())(x)
     assert_array_equal(gradient, nn.dropout(np.ones_like(x), seed=3), strict=True)
 

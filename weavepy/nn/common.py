@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from weavepy.compiler import graph, trace
-from weavepy.compiler.call import Fused
+from weavepy.compiler.call import Fused, fuse
 
 Array = NDArray[Any]
 
@@ -21,11 +21,13 @@ def fuse_with_counter(name: str) -> Callable[[Callable[..., Any]], Fused]:
     return functools.partial(Fused, runtime_ints=[name])
 
 
+@fuse
 def special(name: str, x: Array) -> Any:
     """`scipy.special.<name>(x)`, without needing SciPy."""
     return trace.wrap(graph.elementwise(name, trace.lift(x).node))
 
 
+@fuse
 def require(condition: Any, error: type[Exception], message: str) -> None:
     """Fails the call, before it writes anything, unless `condition` holds everywhere."""
     trace.check(trace.lift(np.logical_not(condition)).node, error, message)
@@ -62,12 +64,16 @@ def pair(function: str, name: str, value: Any, least: int) -> list[int]:
 
 def float_type(*arrays: Any) -> np.dtype[Any]:
     """The dtype of a result: that of the floats among `arrays`, or else float64."""
-    types = [np.asarray(array).dtype for array in arrays if array is not None]
+    # As in NumPy, a Python float takes on the dtype of the others.
+    typed = [x for x in arrays if x is not None and x.__class__ is not float]
+    types = [np.asarray(x).dtype for x in typed]
     return np.result_type(*([dtype for dtype in types if dtype.kind == "f"] or [np.float64]))
 
 
 def widened(x: Any, dtype: np.dtype[Any]) -> Any:
     """`x` as it is computed with for a result of `dtype`. Squares and sums overflow float16."""
+    if x is None or isinstance(x, str | bytes):  # NumPy would convert these too.
+        raise TypeError(f"wp.nn needs an array or a number here, not {x!r}")
     return np.asarray(x, np.promote_types(dtype, np.float32))
 
 

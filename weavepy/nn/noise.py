@@ -30,7 +30,7 @@ def drop(function: str, x: Array, p: float, seed: Any, training: bool = True) ->
         return x.copy()
     if seed is None:
         raise TypeError(f"{function}: dropping elements needs seed=, a new integer for each mask")
-    share = np.float64(p)
+    share = np.asarray(p, np.float64)
     bits = _random_bits(counter(function, "seed", seed), x.size).reshape(x.shape)
     kept = bits >> 11 >= (share * 2.0**53).astype(np.uint64)
     return x * np.where(kept, (1 / (1 - share)).astype(x.dtype), 0)
