@@ -241,6 +241,11 @@ def test_errors_name_the_cause(call, error, message):
         call()
 
 
+def test_an_error_about_the_result_points_at_the_call():
+    with pytest.raises(TypeError, match=r"test_grad\.py:\d+: wp\.grad\(np\.sin\)\(X\)"):
+        wp.grad(np.sin)(X)
+
+
 @functools.partial(wp.custom_vjp, nondiff_argnums=(0,))
 def clip_gradient(limit, x):
     return x

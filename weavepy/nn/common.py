@@ -67,7 +67,7 @@ def float_type(*arrays: Any) -> np.dtype[Any]:
     # As in NumPy, a Python float takes on the dtype of the others.
     typed = [x for x in arrays if x is not None and x.__class__ is not float]
     types = [np.asarray(x).dtype for x in typed]
-    return np.result_type(*([dtype for dtype in types if dtype.kind == "f"] or [np.float64]))
+    return np.result_type(*([dtype for dtype in types if dtype.kind == "f"] or [np.dtype(float)]))
 
 
 def widened(x: Any, dtype: np.dtype[Any]) -> Any:

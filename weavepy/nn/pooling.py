@@ -112,8 +112,8 @@ def _windows(x: Array, axes: tuple[_Axis, ...], fill: float) -> Any:
     if any(map(any, margins)):
         x = np.pad(x, [(0, 0)] * (x.ndim - 2) + margins, constant_values=fill)
     windows = sliding_window_view(x, tuple(axis.reach for axis in axes), axis=_WINDOW)
-    starts = (slice(0, axis.positions * axis.stride, axis.stride) for axis in axes)
-    return windows[..., *starts, :: axes[0].dilation, :: axes[1].dilation]
+    rows, columns = (slice(0, axis.positions * axis.stride, axis.stride) for axis in axes)
+    return windows[..., rows, columns, :: axes[0].dilation, :: axes[1].dilation]
 
 
 def _counts(axis: _Axis, include_padding: bool) -> Any:

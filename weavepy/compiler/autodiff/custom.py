@@ -66,7 +66,8 @@ class custom_vjp:
         if self._rules is None:
             raise self._error("has no derivative: call its defvjp(fwd, bwd)")
         self._rules_are_compiled = True
-        return self._call_with_rules(*map(in_trace, self._rules), self._positional(args, kwargs))
+        fwd, bwd = map(in_trace, self._rules)
+        return self._call_with_rules(fwd, bwd, self._positional(args, kwargs))
 
     def __reduce__(self) -> str:
         return str(getattr(self, "__qualname__", self.__name__))

@@ -69,7 +69,7 @@ def is_numeric(leaf: Any) -> bool:
 
 
 def is_traced_float(leaf: Any) -> bool:
-    return isinstance(leaf, Traced) and leaf.dtype.kind == "f"
+    return issubclass(type(leaf), Traced) and leaf.dtype.kind == "f"
 
 
 def standing_for(model: Tracer, node: Node, read_only: str | None = None) -> Tracer:

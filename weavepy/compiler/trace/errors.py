@@ -31,9 +31,10 @@ def _frames_to_user() -> tuple[FrameType | None, FrameType | None]:
     frame: FrameType | None = sys._getframe(1)
     called = None
     while frame is not None:
-        if str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package in _LIBRARIES:
             called = frame
-        elif not frame.f_code.co_filename.startswith(_PACKAGE):
+        elif package != "contextlib" and not frame.f_code.co_filename.startswith(_PACKAGE):
             break
         frame = frame.f_back
     return frame, called
