@@ -10,11 +10,13 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
+from numpy.typing import NDArray
 
 import weavepy as wp
 
 X = np.array([0.5, -1.0, 2.0])
 SCALE = 2.0
+Array = NDArray[np.float64]
 Pair = collections.namedtuple("Pair", "first second")
 
 
@@ -186,6 +188,17 @@ def test_a_training_step_in_one_fused_call():
     w = X.copy()
     assert step(w, 0.5) == cubes(X) + 6
     assert_array_equal(w, X - 1.5 * X**2)
+
+
+def test_an_inner_function_may_be_annotated_with_an_array_alias():
+    @wp.fuse
+    def step(x):
+        def loss(x: Array):
+            return cubes(x)
+
+        return wp.grad(loss)(x)
+
+    assert_array_equal(step(X), 3 * X**2)
 
 
 def test_a_changed_global_is_seen(monkeypatch):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import types
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -80,7 +81,7 @@ def _exposes_memory(value: Any) -> bool:
 
 def is_array(value: object) -> bool:
     kind = type(value)
-    if isinstance(value, type):
+    if isinstance(value, type | types.GenericAlias):  # NDArray[Any] has its class's attributes.
         return False
     return hasattr(kind, "__dlpack__") or hasattr(kind, "__array__") or _exposes_memory(value)
 
