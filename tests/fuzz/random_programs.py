@@ -12,11 +12,50 @@ import numpy as np
 from random_arrays import DTYPES, moved, ordinary_bytes, random_array, random_shape
 from support.agreement import assert_same, define, fused
 
-UNARY = """negative absolute square sqrt sign floor ceil rint trunc isnan isfinite invert
-    logical_not nan_to_num bitwise_count copy""".split()
-BINARY = """add add add subtract subtract multiply multiply divide floor_divide remainder fmod less
-    greater_equal equal not_equal bitwise_and bitwise_or bitwise_xor left_shift right_shift
-    logical_and logical_xor heaviside gcd""".split()
+UNARY = [
+    "negative",
+    "absolute",
+    "square",
+    "sqrt",
+    "sign",
+    "floor",
+    "ceil",
+    "rint",
+    "trunc",
+    "isnan",
+    "isfinite",
+    "invert",
+    "logical_not",
+    "nan_to_num",
+    "bitwise_count",
+    "copy",
+]
+BINARY = [
+    "add",
+    "add",
+    "add",
+    "subtract",
+    "subtract",
+    "multiply",
+    "multiply",
+    "divide",
+    "floor_divide",
+    "remainder",
+    "fmod",
+    "less",
+    "greater_equal",
+    "equal",
+    "not_equal",
+    "bitwise_and",
+    "bitwise_or",
+    "bitwise_xor",
+    "left_shift",
+    "right_shift",
+    "logical_and",
+    "logical_xor",
+    "heaviside",
+    "gcd",
+]
 NUMBERS = ["0", "1", "2", "-3", "7", "0.5", "-1.25", "True", "np.float32(3)", "np.int8(-2)"]
 
 

@@ -34,7 +34,6 @@ REFUSED = [
     (lambda x: np.zeros(x.argmax()), "shape"),
     (lambda x: math.gamma(x[0]), "float()"),
     (lambda x: f"{x[0]:.1f}", "Formatting"),
-    (lambda x: str(x[0]), "Formatting"),
     (lambda x: np.concatenate([x[x > 0], x]), "np.concatenate of a selection"),
     (lambda x: x[x > 0] + x[x < 0], "different masks"),
     (lambda x: x[x > 0][0], "selected axis"),

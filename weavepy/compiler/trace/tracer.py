@@ -14,7 +14,7 @@ from weavepy.compiler import graph, trace
 from weavepy.compiler.graph import Node, Op, Shape
 from weavepy.compiler.trace import layout
 from weavepy.compiler.trace.aliasing import Storage, reinterpret
-from weavepy.compiler.trace.constants import check, concrete, depends_on_arrays, is_constant
+from weavepy.compiler.trace.constants import check, concrete, depends_on_arrays
 from weavepy.compiler.trace.context import active_trace, current_trace, leak_error
 from weavepy.compiler.trace.errors import library_call, unsupported, user_line
 from weavepy.compiler.trace.layout import Strides
@@ -250,9 +250,13 @@ class Tracer(Traced):
     def __repr__(self) -> str:
         return f"<traced {self.dtype}{list(self.shape)}>"
 
+    def __str__(self) -> str:
+        return format(self)
+
     def __format__(self, spec: str) -> str:
-        known = self.scalar and active_trace() is self._trace and is_constant(self.node)
-        if spec or known:
+        """An array prints as a placeholder, so that `print` still helps with debugging."""
+        is_live = active_trace() is self._trace
+        if spec or (self.scalar and is_live and not depends_on_arrays(self.node)):
             return format(self._python_value("Formatting the value"), spec)
         return repr(self)
 
