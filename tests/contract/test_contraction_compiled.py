@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import weavepy as wp
+from weavepy.compiler.contract import plan
 
 
 def normal(*shape):
@@ -34,6 +35,54 @@ def test_the_bits_do_not_depend_on_threads_or_alignment(sizes):
             assert product(a, b).tobytes() == product(shifted, b).tobytes() == want.tobytes()
     finally:
         wp.set_num_threads(before)
+
+
+def convolution_and_gradients(x, weight):
+    def loss(x, weight):
+        return np.sum(wp.nn.conv2d(x, weight, padding=1, groups=x.shape[1] // weight.shape[1]) ** 2)
+
+    return np.concatenate([part.ravel() for part in wp.grad(loss, (0, 1))(x, weight)])
+
+
+@pytest.mark.parametrize(
+    ("function", "left", "right"),
+    [
+        (np.matmul, (300, 2100), (2100, 500)),
+        (np.matmul, (2000,), (2000, 1500)),
+        (np.inner, (20, 3000), (700, 3000)),
+        (lambda a, b: a.T @ a, (1100, 300), ()),
+        (convolution_and_gradients, (4, 48, 20, 20), (64, 48, 3, 3)),
+        (convolution_and_gradients, (4, 24, 30, 30), (24, 1, 5, 5)),
+    ],
+)
+def test_more_cores_get_more_tiles_and_the_same_bits(monkeypatch, function, left, right):
+    arguments, results, plans = (normal(*left), normal(*right)), set(), set()
+    for cores in (1, 96):
+        monkeypatch.setattr(plan, "_cores", lambda cores=cores: cores)
+        fused = wp.fuse(lambda a, b: function(a, b))
+        results.add(fused(*arguments).tobytes())
+        plans.add(str(fused.explain(*arguments)))
+    assert (len(results), len(plans)) == (1, 2)
+
+
+def test_a_gram_matrix_is_half_computed_and_takes_any_epilogue():
+    x, shift = normal(100, 150).round(), normal(150).round()
+    fused = wp.fuse(lambda x, shift: x.T @ x + shift)
+    assert np.array_equal(fused(x, shift), x.T @ x + shift)
+    assert "mirror" in str(fused.explain(x, shift))
+
+
+def test_different_parts_of_one_array_are_not_taken_for_a_gram_matrix():
+    def products(x):
+        return x[1:] @ x[:-1].T, x @ x, x[:, :90] @ x[:, ::2].T, x[:140] @ x.T
+
+    x = normal(180, 180).round()
+    assert all(map(np.array_equal, wp.fuse(products)(x), products(x)))
+
+
+def test_a_matrix_that_is_computed_for_one_vector_is_never_stored():
+    fused = wp.fuse(lambda a, v: np.exp(a) @ v)
+    assert "contract" not in str(fused.explain(normal(600, 600), normal(600)))
 
 
 @pytest.mark.parametrize("rows", [3, 32, 200])

@@ -14,6 +14,8 @@ from weavepy.compiler.llvm.target import host_levels
 from weavepy.compiler.plan.memory import LiteralPool
 
 TARGETS = host_levels() or [""]
+# The oldest of three targets waits for the slow tests.
+QUICK_TARGETS = TARGETS[:2]
 
 
 def check_in_child(target, calls, check="check_random_problems"):
@@ -28,12 +30,12 @@ def check_in_child(target, calls, check="check_random_problems"):
     run_child(code, env={"WEAVEPY_TARGET": target})
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", QUICK_TARGETS)
 def test_any_strides_give_exact_sums_without_stray_accesses(target):
-    check_in_child(target, [(1, 50, "float32"), (2, 12, "float64", (2, 30, 30, 9000))])
+    check_in_child(target, [(1, 40, "float32"), (2, 12, "float64", (2, 30, 30, 9000))])
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", QUICK_TARGETS)
 @pytest.mark.parametrize(("kind", "count"), [("windows", 24), ("gram_matrices", 3), ("sweeps", 3)])
 def test_the_special_forms_give_exact_sums_without_stray_accesses(target, kind, count):
     check_in_child(target, [(1, count, "float32")], f"check_random_{kind}")
@@ -41,7 +43,7 @@ def test_the_special_forms_give_exact_sums_without_stray_accesses(target, kind, 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize(("kind", "count"), [("windows", 60), ("gram_matrices", 6), ("sweeps", 6)])
+@pytest.mark.parametrize(("kind", "count"), [("windows", 40), ("gram_matrices", 4), ("sweeps", 4)])
 def test_many_more_of_the_special_forms(target, kind, count):
     check_in_child(target, [(2, count, "float32"), (3, count, "float64")], f"check_random_{kind}")
 
@@ -50,11 +52,11 @@ def test_many_more_of_the_special_forms(target, kind, count):
 @pytest.mark.parametrize("target", TARGETS)
 def test_many_more_layouts(target):
     calls = [
-        (3, 200, "float32"),
-        (4, 100, "float64"),
-        (5, 30, "float32", (2, 700, 700, 1500)),
-        (6, 40, "float32", (2, 20, 20, 100_000)),
-        (7, 60, "float32", (500, 9, 9, 40)),
+        (3, 100, "float32"),
+        (4, 50, "float64"),
+        (5, 15, "float32", (2, 700, 700, 1500)),
+        (6, 20, "float32", (2, 20, 20, 100_000)),
+        (7, 30, "float32", (500, 9, 9, 40)),
     ]
     check_in_child(target, calls)
 

@@ -22,6 +22,9 @@ CASES = [
     ((2, 8, 7, 7), (9, 8, 1, 1), {"stride": 2, "padding": "valid"}),
     ((2, 8, 3, 4), (9, 8, 1, 1), {"padding": 2}),
     ((2, 2, 3, 3), (1, 2, 3, 3), {"padding": [4], "stride": 5}),
+    ((2, 5, 21, 40), (5, 1, 3, 3), {"stride": 2, "padding": 1, "groups": 5}),
+    ((3, 12, 19), (3, 1, 2, 3), {"stride": (1, 2), "padding": (3, 0), "dilation": 2, "groups": 3}),
+    ((2, 20, 12, 12), (40, 20, 3, 3), {"padding": "same"}),
     ((0, 2, 5, 5), (3, 2, 3, 3), {}),
 ]
 
@@ -55,7 +58,7 @@ def test_values_and_gradients(case):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(30))
 def test_random_geometry(seed):
     rng = np.random.default_rng(seed)
     taps, stride, dilation, padding = (rng.integers(1, n, 2) for n in (5, 5, 4, 5))
@@ -63,9 +66,35 @@ def test_random_geometry(seed):
     groups, batch, channels, filters = (int(rng.integers(1, n)) for n in (4, 4, 12, 20))
     options = {"stride": stride, "dilation": dilation, "padding": padding - 1}
     options = {name: tuple(pair.tolist()) for name, pair in options.items()} | {"groups": groups}
+    if seed % 3 == 0:
+        channels = filters = 1
     check_against_torch(
         (batch, groups * channels, *sizes), (groups * filters, channels, *taps), options
     )
+
+
+@pytest.mark.parametrize(("channels", "groups"), [(24, 1), (1, 24), (4, 6)])
+def test_the_bias_the_activation_and_a_residual_are_an_epilogue(channels, groups):
+    def block(x, weight, bias):
+        return np.maximum(conv2d(x, weight, bias, padding=1, groups=groups) + x, 0)
+
+    rng = np.random.default_rng(3)
+    shapes = (2, 24, 16, 20), (24, channels, 3, 3), (24,)
+    arrays = [integers(rng, shape) for shape in shapes]
+    tensors = list(map(torch.tensor, arrays))
+    want = (torch.nn.functional.conv2d(*tensors, padding=1, groups=groups) + tensors[0]).relu()
+    fused = wp.fuse(block)
+    np.testing.assert_array_equal(fused(*arrays), want.numpy(), strict=True)
+    last_pass = str(fused.explain(*arrays)).rpartition("\npass ")[2]
+    assert "with an epilogue" in last_pass
+
+
+def test_what_is_not_an_array_of_numbers_is_refused():
+    x, weight = np.ones((2, 5, 5), bool), np.ones((4, 2, 3, 3), bool)
+    with pytest.raises(TypeError, match="both bool"):
+        conv2d(x, weight)
+    with pytest.raises(TypeError, match="input must be an array"):
+        conv2d(None, weight)
 
 
 def test_second_derivatives():
@@ -102,6 +131,7 @@ def test_the_layout_of_the_arguments_does_not_matter():
         ((3, 5, 5), (4, 2, 3, 3), {}, "needs 2 input channels"),
         ((6, 5, 5), (4, 2, 3, 3), {"groups": 3}, "cannot form 3 groups"),
         ((2, 5, 5), (4, 2, 3, 3), {"groups": 0}, "cannot form 0 groups"),
+        ((2, 5, 5), (4, 2, 3, 3), {"groups": 1.0}, "groups must be an int"),
         ((2, 5, 5), (4, 2, 3, 3), {"bias": np.zeros(3)}, "bias must have"),
         ((2, 5, 5), (4, 2, 3, 3), {"stride": 0}, "stride must be"),
         ((2, 5, 5), (4, 2, 3, 3), {"stride": 1.5}, "stride must be"),

@@ -17,7 +17,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from weavepy.compiler.autodiff import custom_vjp
 from weavepy.compiler.call import fuse
-from weavepy.nn.common import Array, pair
+from weavepy.nn.common import Array, pair, require_shape
 
 
 class _Axis(NamedTuple):
@@ -57,7 +57,10 @@ def conv2d(
     `weight` has shape (O, C // groups, KH, KW) and `bias` has shape (O,). `stride`, `padding` and
     `dilation` are an int or a pair; `padding` may also be "valid", or "same" if the stride is 1.
     """
-    _check_shapes(x, weight, bias, operator.index(groups))
+    if not isinstance(groups, int | np.integer):
+        raise TypeError(f"conv2d: groups must be an int, not {groups.__class__.__name__}")
+    groups = operator.index(groups)
+    _check_operands(x, weight, bias, groups)
     axes = _axes(x.shape[-2:], weight.shape[2:], stride, padding, dilation)
     filters, channels = weight.shape[:2]
     images = x.reshape(math.prod(x.shape[:-3]), groups, channels, *x.shape[-2:])
@@ -68,7 +71,12 @@ def conv2d(
     return result
 
 
-def _check_shapes(x: Array, weight: Array, bias: Array | None, groups: int) -> None:
+def _check_operands(x: Array, weight: Array, bias: Array | None, groups: int) -> None:
+    for name, array in ("input", x), ("weight", weight):
+        if np.ndim(array) == 0:
+            raise TypeError(f"conv2d: the {name} must be an array")
+    if x.dtype == weight.dtype == bool:
+        raise TypeError("conv2d: the input and the weight are both bool; cast one to a number type")
     if x.ndim not in (3, 4):
         raise ValueError(f"conv2d: the input must be (N, C, H, W) or (C, H, W), not {x.shape}")
     if weight.ndim != 4 or 0 in weight.shape[2:]:
@@ -81,8 +89,7 @@ def _check_shapes(x: Array, weight: Array, bias: Array | None, groups: int) -> N
             f"conv2d: a weight of shape {weight.shape} with groups={groups} needs "
             f"{channels * groups} input channels, but the input has shape {x.shape}"
         )
-    if bias is not None and bias.shape != (filters,):
-        raise ValueError(f"conv2d: the bias must have shape ({filters},), not {bias.shape}")
+    require_shape("conv2d", (filters,), bias=bias)
 
 
 def _axes(
@@ -103,8 +110,10 @@ def _axes(
     else:
         totals = [(count - 1) * gap for count, gap in zip(taps, dilations, strict=True)]
     axes = tuple(
-        _Axis(*fields, total // 2, total - total // 2)
-        for *fields, total in zip(sizes, taps, strides, dilations, totals, strict=True)
+        _Axis(size, count, step, gap, total // 2, total - total // 2)
+        for size, count, step, gap, total in zip(
+            sizes, taps, strides, dilations, totals, strict=True
+        )
     )
     if any(axis.positions < 1 for axis in axes):
         reach = tuple(axis.reach for axis in axes)
@@ -148,6 +157,8 @@ def _backward_to_images(axes: Axes, gradient: Array, kernels: Array) -> Any:
         tiles = np.einsum("ngohw,gocij->ngchiwj", gradient, kernels)
         padded = tiles.reshape(*tiles.shape[:3], *(x.positions * x.taps for x in axes))
         return _frame(padded, [(-x.before, x.before + x.size - x.positions * x.taps) for x in axes])
+    if kernels.shape[1:3] == (1, 1) and max(axis.stride for axis in axes) == 2:
+        return _backward_through_zeros(axes, gradient, kernels)
     shape = (*gradient.shape[:2], kernels.shape[2], *(axis.size for axis in axes))
     result = np.zeros_like(gradient, np.result_type(gradient, kernels), "C", shape=shape)
     phases = [_phases(axis) for axis in axes]
@@ -166,6 +177,19 @@ def _backward_to_images(axes: Axes, gradient: Array, kernels: Array) -> Any:
         taps = kernels[..., down.taps, across.taps]
         result[..., down.pixels, across.pixels] = np.einsum("gocij,ngohwij->ngchw", taps, windows)
     return result
+
+
+def _backward_through_zeros(axes: Axes, gradient: Array, kernels: Array) -> Any:
+    """Spreads the gradient out among zeros, and convolves that with a stride of 1.
+
+    With one channel in a group, the wasted terms cost less than interleaving the phases would.
+    """
+    sides = [x.before + x.size + x.after + x.reach - 1 for x in axes]
+    spread = np.zeros_like(gradient, order="C", shape=(*gradient.shape[:3], *sides))
+    rows, columns = (slice(x.reach - 1, x.before + x.size + x.after, x.stride) for x in axes)
+    spread[..., rows, columns] = gradient
+    inner = tuple(x._replace(stride=1, before=-x.before, after=-x.after) for x in axes)
+    return np.einsum("gocij,ngohwij->ngchw", kernels, _windows(inner, spread)[..., ::-1, ::-1])
 
 
 class _Phase(NamedTuple):

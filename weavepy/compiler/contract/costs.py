@@ -146,15 +146,16 @@ class Model:
         share = min(0.5 + (unit / 2 + self.lanes) / self.rows, 1) if self.problem.symmetric else 1
         return self.batch * _pieces(rows, patch.rows) * chunks * strip * share
 
-    def evaluate(self, patch: Patch, sizes: Sequence[int]) -> Tiling:
+    def evaluate(self, patch: Patch, sizes: Sequence[int], chunk: Box | None = None) -> Tiling:
         """`sizes` are those wanted for a tile's batch, rows, columns and depth."""
         problem = self.problem
         batch = box_of(problem.batch, sizes[0])
         rows = box_of(problem.rows, sizes[1], patch.rows)
         columns = box_of(problem.columns, sizes[2], self.patch_columns(patch))
         split = box_of(problem.depth, sizes[3], self.lanes)
-        longest = self.longest_chunk(patch, columns.size)
-        chunk = split if split.size <= longest else box_of(problem.depth, longest, self.lanes)
+        if chunk is None:
+            longest = self.longest_chunk(patch, columns.size)
+            chunk = split if split.size <= longest else box_of(problem.depth, longest, self.lanes)
         chunks = split.number * math.prod(map(ceil_div, split.sizes, chunk.sizes))
 
         cycles = self.arithmetic(patch, rows, columns, chunks)
@@ -187,7 +188,7 @@ class Model:
         """Cores wait while the last tile runs, and a whole one has `share` of the work."""
         if cycles < PARALLEL_CYCLES:
             return 2 * cycles
-        idle = 1.0 if tiles % 2 or self.problem.symmetric else 0.4
+        idle = 1.0 if tiles % 2 or self.problem.symmetric else 0.3
         return cycles * (1 + idle * share) + PARALLEL_CYCLES / 2
 
     def _prefetches(self, patch: Patch, a: Packing) -> bool:

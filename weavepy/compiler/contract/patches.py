@@ -62,6 +62,7 @@ def patch_cycles(
     if patch.form is Form.DOTS:
         # Both operands pass through L1 at the full width of a vector.
         return ceil_div(depth, lanes_of(dtype, target)) * (step + loads / 12) + 25 + 4 * sums
+    step += patch.rows / 8  # Each row of `a` is a stream of its own.
     if patch.form is Form.SWEEP:
         return depth * step + ceil_div(depth, SWEEP_DEPTH) * (6 + 2 * sums)
     return depth * step + 25 + 2 * sums

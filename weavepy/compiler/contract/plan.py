@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -31,6 +32,7 @@ from weavepy.compiler.graph import Contraction
 from weavepy.compiler.kernels.body import Body, Epilogue, body_cost
 from weavepy.compiler.llvm import Target, current_target
 from weavepy.compiler.program import Call, Step, Storage, Strided, Word
+from weavepy.runtime.limits import get_num_threads
 
 # A tile that would run for longer is cut into several steps, so that Ctrl-C is seen soon.
 _LONGEST_TILE_NS = 4e6
@@ -51,7 +53,12 @@ def plan_contraction(
     """Steps that write the contraction of non-empty float32 or float64 operands to `out`."""
     target = current_target()
     problem = describe_problem(spec, left, right, out, epilogue.operands if epilogue else ())
-    return _Planner(choose_tiling(problem, target), target, epilogue, add_literal).steps()
+    tiling = choose_tiling(problem, target, _cores())
+    return _Planner(tiling, target, epilogue, add_literal).steps()
+
+
+def _cores() -> int:
+    return min(get_num_threads(), os.cpu_count() or 1)
 
 
 def _in_order(step: Step, axes: Sequence[int]) -> Step:

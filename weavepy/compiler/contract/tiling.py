@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import lru_cache
 
 from weavepy.compiler.contract.costs import (
@@ -33,15 +33,18 @@ _NOWHERE = Buffer(Storage.PARAMETER, 0)
 _Sizes = tuple[int, ...]  # of a tile's batch, rows, columns and depth
 
 
-def choose_tiling(problem: Problem, target: Target) -> Tiling:
-    """The tiling's `problem` is the one given, or its transpose."""
+def choose_tiling(problem: Problem, target: Target, cores: int) -> Tiling:
+    """The tiling's `problem` is the one given, or its transpose.
+
+    `cores` can make the tiles smaller, but never changes the order in which a sum is taken.
+    """
     a, b, out = (x._replace(buffer=_NOWHERE, offset=0) for x in (problem.a, problem.b, problem.out))
-    transposed, tiling = _choose(problem._replace(a=a, b=b, out=out, extras=()), target)
+    transposed, tiling = _choose(problem._replace(a=a, b=b, out=out, extras=()), target, cores)
     return tiling._replace(problem=problem.transposed() if transposed else problem)
 
 
 @lru_cache(maxsize=256)
-def _choose(problem: Problem, target: Target) -> tuple[bool, Tiling]:
+def _choose(problem: Problem, target: Target, cores: int) -> tuple[bool, Tiling]:
     models = Model(problem, target), Model(problem.transposed(), target)
     starts = [
         (model, model.evaluate(patch, _largest_sizes(model, patch)))
@@ -49,8 +52,9 @@ def _choose(problem: Problem, target: Target) -> tuple[bool, Tiling]:
         for patch in _likely_patches(model)
     ]
     starts.sort(key=lambda start: start[1].cycles)
-    best = min((_descend(*start) for start in starts[:_FINALISTS]), key=lambda x: x.score)
-    return best.problem is not problem, best
+    finalists = [(model, *_descend(model, start)) for model, start in starts[:_FINALISTS]]
+    model, best, sizes = min(finalists, key=lambda finalist: finalist[1].score)
+    return model.problem is not problem, _for_many_cores(model, best, sizes, cores)
 
 
 def _likely_patches(model: Model) -> Iterator[Patch]:
@@ -64,21 +68,41 @@ def _likely_patches(model: Model) -> Iterator[Patch]:
         yield from patches[: 3 if form is Form.OUTER else 1]
 
 
-def _descend(model: Model, start: Tiling) -> Tiling:
+def _descend(model: Model, start: Tiling) -> tuple[Tiling, _Sizes]:
     """Halves the tiles for as long as that pays."""
     patch = start.patch
-    sizes = _largest_sizes(model, patch)
-    least = (1, patch.rows, model.patch_columns(patch), 128)
-    best = current = start
+    best, best_sizes = current, sizes = start, _largest_sizes(model, patch)
     # One step uphill is allowed: an odd number of tiles can lie between two good choices.
     while current.cycles > PARALLEL_CYCLES and current.score < 1.1 * best.score:
-        options = [(model.evaluate(patch, x), x) for x in _halvings(model, sizes, least)]
+        options = [(model.evaluate(patch, x), x) for x in _halvings(model, patch, sizes)]
         if not options:
             break
         current, sizes = min(options, key=lambda option: option[0].score)
-        best = min(best, current, key=lambda tiling: tiling.score)
+        if current.score < best.score:
+            best, best_sizes = current, sizes
         if current.tiles > 4 * best.tiles:
             break
+    return best, best_sizes
+
+
+def _for_many_cores(model: Model, tiling: Tiling, sizes: _Sizes, cores: int) -> Tiling:
+    """Cuts the result further, so that every core has work. The depth stays cut as it is."""
+
+    def span(x: Tiling) -> float:
+        return x.cycles / x.tiles * ceil_div(x.tiles, cores)
+
+    def sums_alike(x: Tiling) -> bool:
+        # Packing joins the lines of a dot product, which moves terms to other lanes.
+        return x.patch.form is not Form.DOTS or (x.a, x.b) == (tiling.a, tiling.b)
+
+    best = tiling
+    while cores > 2 and tiling.tiles < 4 * cores and tiling.cycles > PARALLEL_CYCLES * tiling.tiles:
+        halved = [x for x in _halvings(model, tiling.patch, sizes) if x[3] == sizes[3]]
+        options = [(model.evaluate(tiling.patch, x, tiling.chunk), x) for x in halved]
+        if not (options := [option for option in options if sums_alike(option[0])]):
+            break
+        tiling, sizes = min(options, key=lambda option: option[0].cycles)
+        best = min(best, tiling, key=span)
     return best
 
 
@@ -110,7 +134,8 @@ def _columns_within_an_item(problem: Problem) -> int:
     return math.prod(x.extent for x in problem.columns if abs(problem.b.stride(x)) < between)
 
 
-def _halvings(model: Model, sizes: _Sizes, least: Sequence[int]) -> Iterator[_Sizes]:
+def _halvings(model: Model, patch: Patch, sizes: _Sizes) -> Iterator[_Sizes]:
+    least = (1, patch.rows, model.patch_columns(patch), 128)
     partial_bytes = 2 * ceil_div(model.depth, sizes[3]) * model.out_bytes
     # Partial sums that only make more tiles must stay small beside the operands.
     allowed = min(max((model.a_bytes + model.b_bytes) // 4, model.room), LARGEST_TEMPORARY)
