@@ -251,16 +251,17 @@ class Frame:
                 # What does not move with the vector loop is there for masked lanes too.
                 offsets = self._lane_elements(access.pattern, part)
                 loaded = load_lanes(b, pointer, type, offsets, mask if access.pattern[0] else None)
-                if access.prefetch_level and (mask is None or not self.spec.lanes.unroll):
+                if access.prefetched and (mask is None or not self.spec.lanes.unroll):
                     self._prefetch(number, pointer, offsets)
             values.append(ops.from_memory(b, loaded, access.dtype))
         return values
 
     def _prefetch(self, number: int, pointer: Value, offsets: Sequence[int]) -> None:
-        b, access = self.b, self.spec.accesses[number]
-        size, ahead = access.dtype.itemsize, b.offset(pointer, self.word(Need.AHEAD, number))
+        """Into the second level, which keeps more misses in flight and has room for a tile."""
+        b, size = self.b, self.spec.accesses[number].dtype.itemsize
+        ahead = b.offset(pointer, self.word(Need.AHEAD, number))
         for distance in range(min(offsets) * size, max(offsets) * size + 1, CACHE_LINE):
-            b.prefetch(b.offset(ahead, distance), locality=4 - access.prefetch_level)
+            b.prefetch(b.offset(ahead, distance), locality=2)
 
     def _write(
         self, number: int, pointer: Value, values: Sequence[Value], dtype: np.dtype[Any]

@@ -49,7 +49,7 @@ class Access(NamedTuple):
     # Elements per step of the vector loop and of the folded loop, or None if they are words.
     pattern: tuple[int, int] | None
     is_index: bool = False  # no memory: the offset is itself the value
-    prefetch_level: int = 0  # the cache that it is prefetched into, if any
+    prefetched: bool = False
     streamed: bool = False  # written past the caches; at most one access, in a nest of stores
 
 

@@ -15,12 +15,12 @@ AHEAD_BYTES = 4096
 AHEAD_BYTES_ACROSS = 1024  # several rows are in flight at once
 STREAM_BYTES = 2048  # rows further apart than this are separate streams
 MIN_STREAMED_RUN = 2048  # bytes; the ends of each run are written in the ordinary way
+MAIN_STAGE_SHARE = 0.9
 FOLLOWER_BYTES = 1 << 18  # a read this far behind another of the same array finds it cached
 
 
 class Hints(NamedTuple):
     ahead: dict[int, int]  # by operand, how many bytes ahead to prefetch
-    level: int  # the cache to prefetch into
     streamed: int | None
 
 
@@ -28,22 +28,24 @@ def cache_hints(nests: Sequence[Tiled]) -> list[Hints]:
     """For the nests of one pass."""
     target = current_target()
     moved = sum(traffic([tiled.choice.nest for tiled in nests]))
+    # The hardware keeps up with one stream from the last cache, but it idles between stages.
+    costs = [tiled.choice.cost for tiled in nests]
+    in_stages = max(costs) < MAIN_STAGE_SHARE * sum(costs)
+    prefetches = moved > (2 * target.l2_bytes if in_stages else target.l3_bytes)
     ahead: list[dict[int, int]] = [{} for _ in nests]
     served: set[Buffer | None] = set()
     # The nest with the most arithmetic has the most time in which to wait for memory.
-    for position in sorted(range(len(nests)), key=lambda n: -nests[n].choice.cost):
+    for position in sorted(range(len(nests)), key=lambda n: -costs[n]):
         tiled = nests[position]
-        leading = _leading_reads(tiled) if moved > 2 * target.l2_bytes else {}
+        leading = _leading_reads(tiled) if prefetches else {}
         for number, operand in leading.items():
             if operand.buffer not in served:
-                ahead[position][number] = _distance(tiled, operand, in_group=len(nests) > 1)
+                ahead[position][number] = _distance(tiled, operand, in_stages)
         served |= {operand.buffer for operand in leading.values()}
-    # The second level keeps more misses in flight, and has room for a group's next tile.
-    level = 2 if len(nests) > 1 or moved >= target.l3_bytes else 1
     streams = moved >= target.l3_bytes and target.name != "generic"
     read = {operand.buffer for tiled in nests for operand in tiled.choice.nest.read()}
     return [
-        Hints(distances, level, _streamable(tiled, read) if streams else None)
+        Hints(distances, _streamable(tiled, read) if streams else None)
         for tiled, distances in zip(nests, ahead, strict=True)
     ]
 
@@ -69,9 +71,9 @@ def _follows(operand: Operand, other: Operand) -> bool:
     return alike and 0 < other.offset - operand.offset <= FOLLOWER_BYTES
 
 
-def _distance(tiled: Tiled, operand: Operand, in_group: bool) -> int:
+def _distance(tiled: Tiled, operand: Operand, in_stages: bool) -> int:
     choice = tiled.choice
-    if in_group:
+    if in_stages:
         (cut,) = tiled.cuts
         return operand.strides[cut.loop] * cut.size  # the next tile
     rows = [

@@ -63,7 +63,7 @@ class _Emitter:
                 tuple(operand.strides[loop] != 0 for loop in outer),
                 (0, 0) if choice.along and number in reduced else choice.pattern(operand),
                 operand.buffer is None,
-                self.hints.level if number in self.hints.ahead else 0,
+                number in self.hints.ahead,
             )
             for number, operand in enumerate(nest.operands)
         )
