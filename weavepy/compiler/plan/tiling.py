@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from weavepy.compiler.kernels.spec import BLOCK_TERMS, Kind, Lanes, wide_dtype
+from weavepy.compiler.kernels.spec import Kind, Lanes, wide_dtype
 from weavepy.compiler.plan.nest import Nest, Operand, temporary, transfer
 from weavepy.compiler.plan.vectorise import Vectorised
 from weavepy.compiler.program import Word
@@ -20,7 +20,8 @@ TILE_GROWTH_NS = 100
 STEP_ELEMENTS = 64  # a cut of the vector loop leaves whole unrolled steps and whole cache lines
 RUN_ELEMENTS = 1024  # prefetchers need runs about this long
 MAX_TOTALS = 4096  # running totals across the lanes stay in the first-level cache
-MIN_SPLIT_TERMS = 64  # keeps the partial results far smaller than the input
+MIN_SPLIT_TERMS = 128  # keeps the partial results far smaller than the input
+NARROW_PARTIAL_TERMS = 1024  # up to here a partial is rounded to the dtype of its terms
 ENOUGH_TILES = 8
 # When operands disagree on the layout, a tile is a patch in which each uses whole cache lines.
 TRANSPOSED_BYTES = 1 << 16
@@ -203,7 +204,7 @@ def with_partials(tiled: Tiled) -> tuple[Tiled, Nest | None]:
         if result.kind is not Kind.REDUCE:
             continue
         dtype = nest.body[result.value].dtype
-        dtype = dtype if terms <= BLOCK_TERMS else wide_dtype(result.combiner, dtype)
+        dtype = dtype if terms <= NARROW_PARTIAL_TERMS else wide_dtype(result.combiner, dtype)
         partial = temporary(tuple(extents), order, dtype)
         strides = tuple(0 if nest.serial[loop] else partial.strides[loop] for loop in loops)
         changed[result.access] = Operand(partial.buffer, 0, strides, dtype)
