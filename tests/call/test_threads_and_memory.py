@@ -151,6 +151,21 @@ def test_ctrl_c_stops_a_call_and_a_trace():
     )
 
 
+def test_a_first_call_loads_only_what_it_needs():
+    run_child(
+        PRELUDE
+        + """
+        loss = wp.fuse(lambda x, y: np.mean(-y * x + np.log1p(np.exp(-np.abs(x)))))
+        assert "llvmlite" not in sys.modules and "weavepy.compiler.trace" not in sys.modules
+        before = set(sys.modules)
+        loss(np.ones(9), np.ones(9))
+        unwanted = ("numpy.polynomial", "numpy.random", "numpy.ma", "scipy", "torch", "dask")
+        unwanted += ("weavepy.nn", "weavepy.compiler.autodiff", "weavepy.compiler.contract.plan")
+        assert not (set(sys.modules) - before) & set(unwanted)
+        """
+    )
+
+
 def test_exit_while_a_daemon_thread_is_in_a_call():
     run_child(
         PRELUDE

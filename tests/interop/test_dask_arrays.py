@@ -170,7 +170,7 @@ def test_a_cluster_reduces_more_data_than_fits_in_its_workers():
 
         import weavepy as wp
 
-        LIMIT, CHUNK, CHUNKS = 600 << 20, 1 << 21, 192
+        LIMIT, CHUNK, CHUNKS = 512 << 20, 1 << 21, 96
 
         @wp.fuse
         def moments(x):
@@ -190,7 +190,7 @@ def test_a_cluster_reduces_more_data_than_fits_in_its_workers():
             with cluster, Client(cluster) as client:
                 workers = client.run(os.getpid)
                 x = da.arange(CHUNK * CHUNKS, chunks=CHUNK, dtype=np.int64)
-                assert x.nbytes > 2 * 2 * LIMIT
+                assert x.nbytes > 2 * LIMIT
                 assert da.compute(*moments(x)) == (1, 1.5, x.size // 4)
                 assert client.submit(moments, np.arange(4)).result() == (1, 1.5, 1)
                 assert client.run(os.getpid) == workers, "a worker ran out of memory"

@@ -79,3 +79,9 @@ def test_xarray_applies_fused_functions(mode):
     xr.testing.assert_allclose(result, expected)
     with pytest.raises(TypeError, match=r"xarray\.apply_ufunc"):
         blend(x, y)
+
+
+def test_a_frames_columns_go_by_name_in_a_dict():
+    frame = pd.DataFrame({"a": [1.0, 4.0], "b": [3, 2]}, index=[5, 6])
+    result = wp.fuse(lambda columns: columns["a"] * columns["b"])(dict(frame))
+    pd.testing.assert_series_equal(result, frame.a * frame.b)

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler import graph as g
-from weavepy.compiler.contract.plan import plan_contraction
 from weavepy.compiler.graph import Node, Op
 from weavepy.compiler.graph.views import unit_move
 from weavepy.compiler.kernels.body import LOAD, Epilogue
@@ -267,6 +266,9 @@ class Lowering:
         return match is not None
 
     def _contract(self, node: Node, out: Strided, epilogue: Epilogue | None) -> Strided:
+        # Here, so that a first call without products does not wait for their code to load.
+        from weavepy.compiler.contract.plan import plan_contraction
+
         left, right = (self._in_memory(source) for source in node.inputs)
         self.passes += plan_contraction(node.attr, left, right, out, epilogue, self.literals.add)
         return out

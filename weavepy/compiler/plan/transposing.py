@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from weavepy.compiler.contract.transfer import transpose_source
 from weavepy.compiler.kernels.body import LOAD
 from weavepy.compiler.kernels.spec import Kind
 from weavepy.compiler.llvm.target import current_target
@@ -59,5 +58,8 @@ def _call(tiled: Tiled, number: int, to: Operand, start: Word) -> Call:
     ragged = any(
         n % lanes for loop in inner for n in (tiled.size(loop), tiled.choice.nest.extents[loop])
     )
+    # Here, so that a first call without transposes does not wait for their code to load.
+    from weavepy.compiler.contract.transfer import transpose_source
+
     code = transpose_source(target, np.dtype(f"f{size}"), len(outer) + 2, ragged)
     return Call(code, tuple(words))

@@ -12,6 +12,7 @@ from weavepy.compiler import graph
 from weavepy.compiler.trace import masked, ufunc_methods
 from weavepy.compiler.trace.constants import concrete
 from weavepy.compiler.trace.context import active_trace, current_trace
+from weavepy.compiler.trace.pointwise import polyval_lowest_first
 from weavepy.compiler.trace.protocols import Traced
 from weavepy.compiler.trace.registry import CREATORS, IMPLEMENTATIONS
 from weavepy.compiler.trace.scipy import loaded, scipy_implementation
@@ -98,6 +99,9 @@ def _implementation(function: Any) -> Callable[..., Any] | None:
         return method and functools.partial(method, owner)
     if isinstance(function, type) and issubclass(function, np.number | np.bool_):
         return functools.partial(_convert_scalar, function)
+    # Not registered, because NumPy imports that package only on demand, and it takes long.
+    if function is loaded("numpy.polynomial.polynomial", "polyval"):
+        return polyval_lowest_first
     return scipy_implementation(function)
 
 

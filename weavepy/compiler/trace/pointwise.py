@@ -220,7 +220,6 @@ def polyval(p: Any, x: Any) -> Any:
     return result
 
 
-@implements(np.polynomial.polynomial.polyval)
 def polyval_lowest_first(x: Any, c: Any, tensor: Any = True) -> Any:
     terms: Any = np.atleast_1d(as_array(c))
     terms = terms if terms.dtype.kind == "f" else terms.astype(np.float64)
