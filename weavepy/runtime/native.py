@@ -39,8 +39,8 @@ def name_of(function: object) -> str:
 
 def _profile_name(function: object) -> bytes | None:
     """None for a bare C pointer, which is named after its symbol."""
-    bare = isinstance(function, ffi.CData) or hasattr(function, "argtypes")
-    if bare and not hasattr(function, "__name__"):
+    from_ctypes = hasattr(function, "argtypes") and not hasattr(function, "__name__")
+    if from_ctypes or isinstance(function, ffi.CData):
         return None
     return name_of(function).encode(errors="replace")
 
