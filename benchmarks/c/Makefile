@@ -44,3 +44,11 @@ $(OUT)/onetbb: on_onetbb.cpp $(COMMON)
 
 $(OUT)/pthreadpool: on_pthreadpool.c $(COMMON)
 	$(CC) $(FLAGS) $^ -o $@ -lpthreadpool
+
+counts: $(OUT)/counts
+	$<
+
+$(OUT)/counts: counts.c counting.h $(SCHEDULER) | $(OUT)
+	$(CC) $(FLAGS) -O1 -I$(ROOT)/csrc -I$(ROOT)/csrc/include -include counting.h \
+		$(filter %.c,$^) -o $@ -ldl -lm \
+		-Wl,--wrap=syscall,--wrap=sched_getaffinity,--wrap=sched_setaffinity

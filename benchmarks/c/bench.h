@@ -51,7 +51,7 @@ typedef enum loop_kind {
 } loop_kind;
 
 /* The chunks that an uneven loop is cut into, for peers that must be told. */
-#define UNEVEN_CHUNKS 512
+#define UNEVEN_CHUNKS 256
 
 #define UNSUPPORTED ((int64_t)-1)
 
@@ -61,9 +61,9 @@ void runtime_for(int64_t count, body_fn body, void *context, loop_kind kind);
 int64_t runtime_fib(int n);
 int64_t runtime_search(const tree *tree, const node *root);
 
-/* One thread's share of an even loop, in whole cache lines of floats. */
-static inline int64_t even_share(int64_t count, int threads) {
-    return ((count + threads - 1) / threads + 15) / 16 * 16;
+/* One of `parts` equal shares of a loop, in whole cache lines of floats. */
+static inline int64_t even_share(int64_t count, int parts) {
+    return ((count + parts - 1) / parts + 15) / 16 * 16;
 }
 
 static inline int run_piece(body_fn body, void *context, int64_t start, int64_t size,

@@ -10,7 +10,7 @@ from pathlib import Path
 from weavepy.bench import Workload
 from weavepy.bench.errors import Unavailable
 from weavepy.bench.program import Program
-from weavepy.bench.workload import Size
+from weavepy.bench.workload import Role, Size
 
 FOLDER = Path(__file__).resolve().parent
 OUT = FOLDER.parents[1] / "build" / "benchmarks-c"
@@ -48,7 +48,9 @@ def declare(
     )
     for runtime in runtimes:
         env = SLEEP_AT_ONCE.get(runtime) if job == "asleep" else None
-        workload.add(runtime, prepare=partial(built_program, runtime, job), env=env)
+        # Without tasks, the compiler turns Fibonacci into another algorithm.
+        role: Role | None = "yardstick" if (job, runtime) == ("fib", "serial") else None
+        workload.add(runtime, role=role, prepare=partial(built_program, runtime, job), env=env)
     return workload
 
 

@@ -12,7 +12,7 @@ void runtime_for(int64_t count, body_fn body, void *context, loop_kind kind) {
     using range = tbb::blocked_range<int64_t>;
     auto run = [=](const range &part) { body(part.begin(), part.end(), context); };
     if (kind == LOOP_UNEVEN)
-        tbb::parallel_for(range(0, count, count / UNEVEN_CHUNKS + 1), run,
+        tbb::parallel_for(range(0, count, even_share(count, UNEVEN_CHUNKS)), run,
                           tbb::simple_partitioner());
     else
         tbb::parallel_for(range(0, count), run, tbb::static_partitioner());

@@ -9,7 +9,7 @@ void runtime_start(int threads) {
 
 void runtime_for(int64_t count, body_fn body, void *context, loop_kind kind) {
     if (kind == LOOP_UNEVEN) {
-        int64_t size = count / UNEVEN_CHUNKS + 1;
+        int64_t size = even_share(count, UNEVEN_CHUNKS);
 #pragma omp parallel for schedule(dynamic)
         for (int64_t start = 0; start < count; start += size)
             run_piece(body, context, start, size, count);

@@ -22,7 +22,7 @@ static void run_tile(void *context, size_t start, size_t size) {
 
 void runtime_for(int64_t count, body_fn body, void *context, loop_kind kind) {
     int64_t tile =
-        kind == LOOP_UNEVEN ? count / UNEVEN_CHUNKS + 1 : even_share(count, pool_threads);
+        kind == LOOP_UNEVEN ? even_share(count, UNEVEN_CHUNKS) : even_share(count, pool_threads);
     pthreadpool_parallelize_1d_tile_1d(pool, run_tile, &(callee){body, context}, (size_t)count,
                                        (size_t)tile,
                                        kind == LOOP_ISOLATED ? PTHREADPOOL_FLAG_YIELD_WORKERS : 0);

@@ -21,8 +21,8 @@ WEAVE_API void weave_private_futex_wait(_Atomic uint32_t *word, uint32_t expecte
 /* Wakes at least `count` sleepers (INT_MAX for all). `word` is not read, and may be freed. */
 WEAVE_API void weave_private_futex_wake(_Atomic uint32_t *word, int count);
 
-/* Starts a detached thread with asynchronous signals blocked, on a stack of `stack_bytes` (0: at
- * least 8 MiB). Returns 0 or an errno value. */
+/* Starts a detached thread on a stack of `stack_bytes` (0: at least 8 MiB). Returns 0 or an errno
+ * value. It blocks no more signals than its creator: a program that it starts inherits its mask. */
 WEAVE_API int weave_private_thread_start(void *(*function)(void *), void *argument,
                                          size_t stack_bytes);
 
@@ -85,8 +85,12 @@ static inline uint64_t weave_ticks(void) {
 #endif
 }
 
+static inline int64_t weave_ticks_to_ns(uint64_t ticks) {
+    return (int64_t)((unsigned __int128)ticks * weave_tick_scale >> 24);
+}
+
 static inline int64_t weave_rough_ns(void) {
-    return (int64_t)((unsigned __int128)weave_ticks() * weave_tick_scale >> 24);
+    return weave_ticks_to_ns(weave_ticks());
 }
 
 /* The CPUs that the process may run on. */

@@ -1,6 +1,5 @@
 /* Threads and clocks. */
 #include <pthread.h>
-#include <signal.h>
 #include <sys/resource.h>
 #include <time.h>
 
@@ -28,18 +27,9 @@ int weave_thread_start_apart(void *(*function)(void *), void *argument, size_t s
     *shunned = weave_os_shun_cpu_from_start(&attributes, cpu);
     error =
         pthread_attr_setstacksize(&attributes, stack_bytes ? stack_bytes : default_stack_bytes());
-    if (!error) {
-        /* Faults must still reach their handlers, and profilers must still sample. */
-        static const int kept[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS, SIGPROF};
-        sigset_t blocked, previous;
-        sigfillset(&blocked);
-        for (size_t i = 0; i < sizeof kept / sizeof *kept; i++)
-            sigdelset(&blocked, kept[i]);
-        pthread_t thread;
-        pthread_sigmask(SIG_SETMASK, &blocked, &previous);
+    pthread_t thread;
+    if (!error)
         error = pthread_create(&thread, &attributes, function, argument);
-        pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    }
     pthread_attr_destroy(&attributes);
     if (error && *shunned) /* a sandbox may forbid setting an affinity */
         return weave_thread_start_apart(function, argument, stack_bytes, WEAVE_NO_CPU, shunned);

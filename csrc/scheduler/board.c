@@ -295,7 +295,7 @@ static void sleep_at_gate(weave_thread *self, weave_loop *loop, bool helping, in
 static void wait_for_helpers(weave_thread *self, weave_loop *loop, weave_watch *watch) {
     weave_span span;
     weave_span_begin(&span, WEAVE_SPAN_WAIT, "join", NULL);
-    weave_spin spin = {0};
+    weave_spin spin = {.patient = true}; /* the last chunks of a loop are short */
     while (read_gate(loop) & GATE_HELPERS) {
         bool failed = weave_range_status(&loop->range) != 0;
         bool helping = !failed && weave_has_headroom(self);
@@ -303,7 +303,7 @@ static void wait_for_helpers(weave_thread *self, weave_loop *loop, weave_watch *
         weave_loop *nested = helping ? find_nested(loop, &gate) : NULL;
         if (nested && enter(nested, gate)) {
             take_part(self, nested, gate, watch, loop);
-            spin = (weave_spin){0};
+            spin = (weave_spin){.patient = true};
         } else if (!weave_private_spin(&spin)) {
             bool polling = watch->poll && !failed;
             sleep_at_gate(self, loop, helping, polling ? WEAVE_POLL_NS : WEAVE_FOREVER);

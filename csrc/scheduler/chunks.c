@@ -4,9 +4,10 @@
 
 #define END_BITS 24
 #define MOST_UNITS (((int64_t)1 << END_BITS) - 1)
-/* Long ranges are cut at multiples of this, to keep vectors and cache lines whole. */
-#define ALIGNED_UNIT 64
-#define ALIGN_FROM_UNITS 256
+/* To keep vectors and cache lines whole, a unit is the largest power of two that leaves a slice
+ * enough units to balance. */
+#define LARGEST_ALIGNED_UNIT 64
+#define UNITS_PER_SLICE 256
 /* A chunk is at most this part of a slice, so that a dear stretch of indices can be shared... */
 #define CHUNKS_PER_SLICE 64
 /* ...and this much smaller still at the end of a slice, or while its cost is unknown. */
@@ -40,9 +41,9 @@ int weave_visit_call_slowly(weave_visit *visit, int64_t start, int64_t stop, boo
 
 weave_cut weave_cut_range(int64_t start, int64_t stop, int64_t grain, int slices,
                           int64_t min_chunk_ns) {
-    int64_t count = stop - start, unit = grain;
-    if (!grain)
-        unit = count >= (int64_t)slices * ALIGN_FROM_UNITS * ALIGNED_UNIT ? ALIGNED_UNIT : 1;
+    int64_t count = stop - start, unit = grain ? grain : LARGEST_ALIGNED_UNIT;
+    while (!grain && unit > 1 && count < unit * slices * UNITS_PER_SLICE)
+        unit /= 2;
     int64_t units = weave_pieces(count, unit);
     if (units > MOST_UNITS) {
         unit *= weave_pieces(units, MOST_UNITS);
@@ -57,6 +58,7 @@ typedef struct pace {
     int64_t usual, tail; /* fixed for the loop */
     int64_t limit;       /* grows as chunks prove quick */
     int64_t least;       /* enough to be worth a call */
+    int64_t most_least;  /* cheap indices may be followed by dear ones, so `least` has a bound */
     int64_t last_size, last_ns;
 } pace;
 
@@ -69,8 +71,9 @@ static pace first_pace(const weave_cut *cut, float index_ns) {
     pace p = {.usual = cut->count / (cut->slices * CHUNKS_PER_SLICE) + 1, .least = 1};
     p.tail = p.usual / TAIL_DIVISOR + 1;
     p.limit = weave_min(p.tail, MOST_UNTIMED_INDICES);
+    p.most_least = p.usual;
     if (index_ns > 0) {
-        p.least = indices_in((double)cut->min_chunk_ns, index_ns, cut->count);
+        p.least = p.most_least = indices_in((double)cut->min_chunk_ns, index_ns, cut->count);
         p.limit = weave_max(p.least, indices_in(LONG_CHUNK_NS, index_ns, p.usual));
     }
     return p;
@@ -85,7 +88,7 @@ static int64_t next_size(const pace *p, int64_t left_in_slice) {
 
 static void learn(pace *p, const weave_cut *cut, int64_t size, int64_t ns) {
     ns = weave_max(ns, 1);
-    p->least = indices_in((double)cut->min_chunk_ns, (double)ns / (double)size, cut->count);
+    p->least = indices_in((double)cut->min_chunk_ns, (double)ns / (double)size, p->most_least);
     /* If the time does not follow the size, it is a cost per call, and small chunks multiply it. */
     bool per_call = p->last_size == 0 || (size > p->last_size && ns < 2 * p->last_ns);
     if (ns < LONG_CHUNK_NS || per_call)

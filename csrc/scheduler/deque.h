@@ -30,8 +30,12 @@ static inline int64_t weave_deque_bottom(weave_deque *deque) {
     return atomic_load_explicit(&deque->bottom, memory_order_relaxed);
 }
 
+static inline bool weave_deque_has_room(weave_deque *deque) {
+    return weave_deque_bottom(deque) < deque->full_at;
+}
+
 static inline bool weave_deque_reserve(weave_deque *deque) {
-    return WEAVE_LIKELY(weave_deque_bottom(deque) < deque->full_at) || weave_deque_grow(deque);
+    return WEAVE_LIKELY(weave_deque_has_room(deque)) || weave_deque_grow(deque);
 }
 
 /* Owner only, after weave_deque_reserve or a pop. Returns true if the deque was empty. */
@@ -45,31 +49,29 @@ static inline bool weave_deque_push(weave_deque *deque, weave_task *task) {
     return atomic_load_explicit(&deque->top, memory_order_seq_cst) >= bottom;
 }
 
-/* Owner only. What a pop would return if no thief has it. Compare it; do not follow it. */
-static inline weave_task *weave_deque_newest(weave_deque *deque) {
-    weave_ring *ring = atomic_load_explicit(&deque->ring, memory_order_relaxed);
-    if (WEAVE_UNLIKELY(!ring))
-        return NULL;
-    int64_t newest = weave_deque_bottom(deque) - 1;
-    return atomic_load_explicit(&ring->tasks[newest & ring->mask], memory_order_relaxed);
+/* Owner only. Takes back the task at `position`, the newest, unless a thief has it. */
+static inline bool weave_deque_retract(weave_deque *deque, int64_t position) {
+    atomic_store_explicit(&deque->bottom, position, memory_order_seq_cst);
+    int64_t top = atomic_load_explicit(&deque->top, memory_order_seq_cst);
+    if (WEAVE_LIKELY(top < position))
+        return true;
+    /* The last task goes to whoever advances `top`. */
+    bool won = top == position &&
+               atomic_compare_exchange_strong_explicit(&deque->top, &top, position + 1,
+                                                       memory_order_seq_cst, memory_order_seq_cst);
+    atomic_store_explicit(&deque->bottom, position + 1, memory_order_seq_cst);
+    return won;
 }
 
 /* Owner only. Returns NULL if the deque is empty. */
 static inline weave_task *weave_deque_pop(weave_deque *deque) {
-    int64_t bottom = weave_deque_bottom(deque);
-    if (atomic_load_explicit(&deque->top, memory_order_relaxed) >= bottom)
-        return NULL; /* `top` only grows, so a stale value never says this wrongly */
-    weave_task *task = weave_deque_newest(deque);
-    atomic_store_explicit(&deque->bottom, bottom - 1, memory_order_seq_cst);
-    int64_t top = atomic_load_explicit(&deque->top, memory_order_seq_cst);
-    if (WEAVE_LIKELY(top < bottom - 1))
-        return task;
-    /* The last task goes to whoever advances `top`. */
-    bool won = top == bottom - 1 &&
-               atomic_compare_exchange_strong_explicit(&deque->top, &top, bottom,
-                                                       memory_order_seq_cst, memory_order_seq_cst);
-    atomic_store_explicit(&deque->bottom, bottom, memory_order_seq_cst);
-    return won ? task : NULL;
+    int64_t newest = weave_deque_bottom(deque) - 1;
+    /* `top` only grows, so a stale value never says wrongly that the deque is empty. */
+    if (atomic_load_explicit(&deque->top, memory_order_relaxed) > newest ||
+        !weave_deque_retract(deque, newest))
+        return NULL;
+    weave_ring *ring = atomic_load_explicit(&deque->ring, memory_order_relaxed);
+    return atomic_load_explicit(&ring->tasks[newest & ring->mask], memory_order_relaxed);
 }
 
 /* Any thread. The oldest task and its position, or NULL. It may be followed only once

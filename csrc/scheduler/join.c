@@ -86,7 +86,7 @@ static bool pending(weave_task *task) {
 static void wait_and_help(weave_thread *self, weave_task *task, bool descendants) {
     bool guest = !self->running;
     if (guest)
-        weave_pool_take_place(self);
+        weave_pool_guest_arrives(self);
     weave_spin spin = {0};
     while (pending(task)) {
         if (help(self, task, descendants))
@@ -95,7 +95,7 @@ static void wait_and_help(weave_thread *self, weave_task *task, bool descendants
             sleep_on_task(task, WEAVE_FOREVER);
     }
     if (guest)
-        weave_pool_leave_place(self);
+        weave_pool_guest_leaves(self);
 }
 
 static int wait_for(weave_task *task, int64_t timeout_ns, bool descendants) {
@@ -107,6 +107,7 @@ static int wait_for(weave_task *task, int64_t timeout_ns, bool descendants) {
     if (timeout_ns < 0 && self) {
         wait_and_help(self, task, descendants);
     } else {
+        weave_pool_expect_no_guest();
         uint64_t began = weave_private_now_ns();
         for (int64_t spent = 0; pending(task) && (timeout_ns < 0 || spent < timeout_ns);) {
             sleep_on_task(task, timeout_ns < 0 ? WEAVE_FOREVER : timeout_ns - spent);
@@ -129,22 +130,41 @@ __attribute__((noinline)) static int join_slowly(weave_task *task) {
     return status;
 }
 
-int weave_join(weave_task *task) {
-    weave_thread *self = weave_current;
-    /* The usual case: the task is our newest, and nothing depends on it. Once it is popped we hold
-     * both its entry and its handle, so nobody else can see it and its state need not be kept. */
-    if (WEAVE_UNLIKELY(!self || !task || weave_deque_newest(&self->spawned) != task ||
-                       !self->running || weave_profiling() || !weave_has_headroom(self) ||
-                       atomic_load_explicit(&task->state, memory_order_relaxed) != TASK_QUEUED ||
-                       atomic_load_explicit(&task->dependents, memory_order_relaxed) ||
-                       !weave_deque_pop(&self->spawned)))
-        return join_slowly(task);
+/* Whether a task may be called like a function: it is our newest, nothing depends on it, and our
+ * surroundings are still those that it was spawned in. */
+static inline bool can_call_directly(weave_thread *self, weave_task *task) {
+    return task->spawner == self && task->position == weave_deque_bottom(&self->spawned) - 1 &&
+           !weave_task_left_behind(task) && self->running && !weave_profiling() &&
+           weave_has_headroom(self) &&
+           atomic_load_explicit(&task->state, memory_order_relaxed) == TASK_QUEUED &&
+           !atomic_load_explicit(&task->dependents, memory_order_relaxed) &&
+           task->scope == self->context.scope && task->cap == self->context.cap &&
+           task->float_mode == weave_mode_for_tasks(self);
+}
+
+__attribute__((noinline)) static int call_in_scope(weave_thread *self, weave_task *task) {
     int status = weave_task_call(self, task, false);
-    if (task->scope && !weave_task_left_behind(task)) {
+    if (!weave_task_left_behind(task)) {
         if (status != WEAVE_CANCELLED)
             weave_scope_fail(task->scope, status);
         weave_scope_finish_task(task->scope, 0);
     }
+    return status;
+}
+
+int weave_join(weave_task *task) {
+    weave_thread *self = weave_current;
+    if (WEAVE_UNLIKELY(!self || !task || !can_call_directly(self, task) ||
+                       !weave_deque_retract(&self->spawned, task->position)))
+        return join_slowly(task);
+    /* We now hold both its entry and its handle. Nobody else can see it, so its state is not kept.
+     */
+    bool mode_known = self->context.mode_known;
+    self->context.mode_known = true;
+    self->context.known_mode = task->float_mode;
+    int status = task->scope ? call_in_scope(self, task) : task->function(task->context);
+    self->context.mode_known = mode_known;
+    self->context.cap = task->cap;
     weave_task_recycle(self, task);
     return status;
 }
@@ -197,7 +217,7 @@ static bool run_newest_in_scope(weave_thread *self, weave_deque *deque, weave_sc
 static void wait_for_scope(weave_thread *self, weave_scope_state *scope, uint32_t generation) {
     bool guest = !self->running, own_tasks = weave_has_headroom(self);
     if (guest)
-        weave_pool_take_place(self);
+        weave_pool_guest_arrives(self);
     weave_spin spin = {0};
     /* Pairs with weave_scope_finish_task. */
     while (atomic_load_explicit(&scope->state, memory_order_acquire) >= SCOPE_TASK &&
@@ -212,7 +232,7 @@ static void wait_for_scope(weave_thread *self, weave_scope_state *scope, uint32_
             block(&scope->state, state | SCOPE_SLEEPER, WEAVE_FOREVER);
     }
     if (guest)
-        weave_pool_leave_place(self);
+        weave_pool_guest_leaves(self);
 }
 
 int weave_scope(weave_task_fn function, void *context) {

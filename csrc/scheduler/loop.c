@@ -11,10 +11,13 @@
 #define CONTENDED_SHARE_FROM_NS 1000000
 /* Loops this close together would keep a worker spinning. */
 #define STREAM_GAP_NS 30000
+/* Between these, SHARE_FROM_NS is only a first guess: see contest.h. */
+#define CONTEST_FROM_NS 1000
+#define CONTEST_UP_TO_NS 8000
 #define SERIAL_CHUNK_NS 4000000
 /* An inline loop times this part of itself, and its whole self once in so many calls. */
 #define PROBE_DIVISOR 8
-#define CALLS_PER_TIMING 8
+#define CALLS_PER_TIMING 16
 
 typedef struct loop_run {
     weave_thread *self;
@@ -110,26 +113,51 @@ static bool worth_sharing(loop_run *run, const weave_request *request, double to
            worth_waking(run, total_ns);
 }
 
+/* The first part of a loop, in whole vectors if it is long enough. */
+static inline int64_t probe_size(int64_t count) {
+    int64_t probe = (int64_t)((uint64_t)count / PROBE_DIVISOR);
+    return probe >= 64  ? probe & ~(int64_t)63
+           : probe >= 8 ? (probe + 15) & ~(int64_t)15
+                        : weave_max(probe, 1);
+}
+
+/* Runs the rest of a loop whose first indices took far longer than was expected. */
+static int run_after_slow_probe(loop_run *run, weave_request *request, int64_t probe_ns) {
+    int64_t probe = probe_size(run->count);
+    request->start += probe;
+    request->index_ns = (double)probe_ns / (double)probe;
+    remember(run, request->index_ns * (double)run->count, false);
+    if (request->threads > 1 && request->stop - request->start > 1)
+        return run_shared(run, request);
+    return run_alone(run, request->start, request->stop);
+}
+
 /* Runs a loop that should be short. If its first part is not, the rest is shared after all. */
 static int run_inline(loop_run *run, weave_request *request, double allowed_ns, bool timed) {
-    int64_t probe = run->count / PROBE_DIVISOR;
-    probe = probe >= 64 ? probe & ~(int64_t)63 : probe >= 8 ? (probe + 15) & ~(int64_t)15 : probe;
-    probe = weave_max(probe, 1);
-    int status = weave_visit_call(&run->visit, request->start, request->start + probe, false);
+    int64_t split = request->start + probe_size(run->count);
+    int status = weave_visit_call(&run->visit, request->start, split, false);
     if (status != 0)
         return status;
-    request->start += probe;
-    double probe_ns = (double)(weave_rough_ns() - run->began);
-    if (WEAVE_UNLIKELY(probe_ns > allowed_ns)) {
-        request->index_ns = probe_ns / (double)probe;
-        remember(run, request->index_ns * (double)run->count, false);
-        if (request->threads > 1 && request->stop - request->start > 1)
-            return run_shared(run, request);
-        return run_alone(run, request->start, request->stop);
-    }
-    status = weave_visit_call(&run->visit, request->start, request->stop, false);
+    int64_t probe_ns = weave_rough_ns() - run->began;
+    if (WEAVE_UNLIKELY((double)probe_ns > allowed_ns))
+        return run_after_slow_probe(run, request, probe_ns);
+    status = weave_visit_call(&run->visit, split, request->stop, false);
     if (timed && status == 0)
         remember(run, (double)(weave_rough_ns() - run->began), false);
+    return status;
+}
+
+static int run_contested(loop_run *run, weave_request *request, weave_timing *timing, bool timed) {
+    double total_ns = request->index_ns * (double)run->count;
+    bool shared = weave_contest_choose(&timing->contest, total_ns >= SHARE_FROM_NS);
+    bool possible = !shared || worth_sharing(run, request, total_ns);
+    bool scored = possible && weave_contest_wants_times(&timing->contest);
+    int status = shared && possible ? run_shared(run, request)
+                                    : run_inline(run, request, CONTEST_UP_TO_NS, timed);
+    if (scored && status == 0)
+        weave_contest_record(&timing_of(run)->contest,
+                             (float)(weave_rough_ns() - run->began) / (float)run->weight,
+                             run->visit.indices < run->count);
     return status;
 }
 
@@ -144,8 +172,8 @@ static int choose_and_run(loop_run *run, weave_request *request) {
 
     double share_from_ns = (double)weave_max(SHARE_FROM_NS, request->min_chunk_ns);
     bool timed = false;
-    if (run->learning) {
-        weave_timing *timing = timing_of(run);
+    weave_timing *timing = run->learning ? timing_of(run) : NULL;
+    if (timing) {
         request->index_ns = timing->index_ns;
         if (run->weight != run->count)
             request->index_ns *= (double)run->weight / (double)run->count;
@@ -154,6 +182,9 @@ static int choose_and_run(loop_run *run, weave_request *request) {
             share_from_ns *= 0.75;
     }
     double total_ns = request->index_ns * (double)run->count;
+    if (timing && total_ns >= CONTEST_FROM_NS && total_ns < CONTEST_UP_TO_NS &&
+        request->threads > 1 && request->min_chunk_ns == MIN_CHUNK_NS)
+        return run_contested(run, request, timing, timed);
     if (total_ns > 0 && total_ns < share_from_ns)
         return run_inline(run, request, share_from_ns, timed);
     if (request->threads == 1) {
@@ -169,7 +200,8 @@ static int choose_and_run(loop_run *run, weave_request *request) {
     return run_shared(run, request);
 }
 
-int weave_private_run(const weave_job *job) {
+/* With a `probe_ns`, the first part has been run already, and took that long. */
+static int run_job(const weave_job *job, int64_t probe_ns) {
     static const weave_options defaults;
     const weave_options *options = job->options ? job->options : &defaults;
     if (options->grain < 0 || !(options->cost_ns >= 0))
@@ -204,7 +236,8 @@ int weave_private_run(const weave_job *job) {
         .min_chunk_ns = weave_max(job->min_chunk_ns, MIN_CHUNK_NS),
         .threads = weave_allowed_threads(self),
     };
-    int status = choose_and_run(&run, &request);
+    int status =
+        probe_ns ? run_after_slow_probe(&run, &request, probe_ns) : choose_and_run(&run, &request);
     int after = weave_visit_end(&run.visit);
     if (WEAVE_UNLIKELY(span.session != 0)) {
         span.start = job->start;
@@ -215,14 +248,44 @@ int weave_private_run(const weave_job *job) {
     return status ? status : after;
 }
 
+int weave_private_run(const weave_job *job) {
+    return run_job(job, 0);
+}
+
+/* Whether the history says that a loop is far too short to share, and is not due to be timed. */
+static inline bool known_to_be_brief(int64_t start, int64_t stop, weave_body_fn body) {
+    weave_thread *self = weave_current;
+    int64_t count;
+    if (!self || __builtin_sub_overflow(stop, start, &count) || count < 2 || weave_profiling())
+        return false;
+    weave_timing *timing = weave_recall(&self->history, (uintptr_t)body, count);
+    float total_ns = timing->index_ns * (float)count;
+    if (!(total_ns > 0 && total_ns < CONTEST_FROM_NS) || timing->calls % CALLS_PER_TIMING == 0)
+        return false;
+    timing->calls++;
+    return true;
+}
+
 int weave_for(int64_t start, int64_t stop, weave_body_fn body, void *context,
               const weave_options *options) {
     if (!body)
         return WEAVE_INVALID;
-    return weave_private_run(&(weave_job){.start = start,
-                                          .stop = stop,
-                                          .body = body,
-                                          .context = context,
-                                          .options = options,
-                                          .identity = (uintptr_t)body});
+    int64_t probe_ns = 0;
+    /* As run_inline, without the set-up, which would be much of such a loop's time. */
+    if ((!options || (!options->grain && options->cost_ns == 0)) &&
+        known_to_be_brief(start, stop, body)) {
+        int64_t split = start + probe_size(stop - start);
+        uint64_t began = weave_ticks();
+        int status = body(start, split, context);
+        probe_ns = weave_ticks_to_ns(weave_ticks() - began);
+        if (status != 0 || WEAVE_LIKELY(probe_ns <= SHARE_FROM_NS))
+            return status ? status : body(split, stop, context);
+    }
+    return run_job(&(weave_job){.start = start,
+                                .stop = stop,
+                                .body = body,
+                                .context = context,
+                                .options = options,
+                                .identity = (uintptr_t)body},
+                   probe_ns);
 }

@@ -26,6 +26,7 @@ static struct {
     _Atomic int blocked;
     _Atomic int lost_slots; /* at the end of the table, after a thread failed to start */
     _Atomic bool surplus;
+    _Atomic bool guest_expected; /* only a hint, since the sentinel ends it */
     _Alignas(WEAVE_LINE) slot_state slots[SLOTS];
 } pool;
 
@@ -149,6 +150,31 @@ void weave_pool_leave_place(weave_thread *self) {
     offer_tasks(false);
 }
 
+static bool guest_expected(void) {
+    return atomic_load_explicit(&pool.guest_expected, memory_order_relaxed);
+}
+
+static void expect_guest(bool expected) {
+    atomic_store_explicit(&pool.guest_expected, expected, memory_order_relaxed);
+}
+
+void weave_pool_guest_arrives(weave_thread *self) {
+    weave_pool_take_place(self);
+    expect_guest(false);
+}
+
+void weave_pool_guest_leaves(weave_thread *self) {
+    expect_guest(true);
+    weave_pool_leave_place(self);
+}
+
+void weave_pool_expect_no_guest(void) {
+    if (guest_expected() && !(weave_current && weave_current->running)) {
+        expect_guest(false);
+        weave_pool_offer_tasks();
+    }
+}
+
 /* ---- Waking ---- */
 
 int weave_pool_wake(int first, int count, int most) {
@@ -166,8 +192,10 @@ int weave_pool_wake(int first, int count, int most) {
 
 static void offer_tasks(bool staying) {
     while (atomic_load_explicit(&weave_offered.tasks, memory_order_seq_cst)) {
-        if (places_taken() >= places()) {
-            if (places() < weave_threads())
+        int taken = places_taken(), all = places();
+        bool kept = taken > 0 && taken == all - 1 && guest_expected();
+        if (taken >= all || kept) {
+            if (all < weave_threads() || kept)
                 weave_sentinel_alert();
             return;
         }
@@ -197,8 +225,10 @@ void weave_pool_announce_task(void) {
 void weave_pool_allow_surplus(bool allowed) {
     if (atomic_load_explicit(&pool.surplus, memory_order_relaxed) != allowed)
         atomic_store_explicit(&pool.surplus, allowed, memory_order_relaxed);
-    if (allowed)
+    if (allowed) {
+        expect_guest(false);
         weave_pool_offer_tasks();
+    }
 }
 
 /* ---- Waiting ---- */
@@ -306,17 +336,20 @@ static void *work(void *argument) {
     self->running = true;
 
     weave_spin spin = {0};
-    /* If a body forks and returns, the child's copy of this thread has no slot, and ends. */
+    bool patient = false; /* whether a longer spin would have saved the last sleep */
     while (self->slot >= 0) {
         if (weave_board_help(self) || (!weave_pool_crowded() && weave_run_any_task(self))) {
-            spin = (weave_spin){0};
+            spin = (weave_spin){.patient = patient};
         } else if (weave_pool_crowded() || !weave_private_spin(&spin)) {
+            uint64_t parked = weave_private_now_ns();
             if (!park(self))
-                break;
-            spin = (weave_spin){0};
+                return NULL;
+            patient = weave_private_now_ns() - parked < WEAVE_PATIENT_SPIN_NS;
+            spin = (weave_spin){.patient = patient};
         }
     }
-    return NULL;
+    /* A body has forked, and the child has returned from it. This is the child's main thread. */
+    exit(EXIT_SUCCESS);
 }
 
 void weave_pool_after_fork(void) {

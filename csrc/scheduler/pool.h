@@ -32,12 +32,20 @@ void weave_pool_allow_surplus(bool allowed);
 void weave_pool_take_place(weave_thread *self);
 void weave_pool_leave_place(weave_thread *self);
 bool weave_pool_crowded(void);
+/* A thread from outside that has helped in a wait tends to go on spawning and joining. While it is
+ * expected, the last place is kept for it, until the sentinel finds tasks waiting. */
+void weave_pool_guest_arrives(weave_thread *self);
+void weave_pool_guest_leaves(weave_thread *self);
+/* For a thread that shows that it will not help. */
+void weave_pool_expect_no_guest(void);
 
 /* Sleeps on a word, and meanwhile leaves this thread's place, if it has one, to another. */
 void weave_pool_sleep(weave_thread *self, _Atomic uint32_t *word, uint32_t expected,
                       int64_t timeout_ns);
 
 void weave_pool_after_fork(void);
+
+#define WEAVE_PATIENT_SPIN_NS 250000
 
 /* A delay this long means that a thread was off its core. spin.c turns these into a back-off. */
 #define WEAVE_STALL_NS 300000

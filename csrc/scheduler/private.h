@@ -59,6 +59,7 @@ WEAVE_API bool weave_private_run_stranded(void);
 typedef struct weave_spin {
     int64_t began, last;
     uint32_t rounds;
+    bool patient; /* spin for longer, since the wait is likely to end soon */
 } weave_spin;
 
 /* Pauses once. Returns false when the budget, which shrinks under contention, is spent. */

@@ -1,6 +1,6 @@
 /* Threads beyond the number of cores only slow short work down, yet bodies that block need them.
- * So work starts with one thread per core, and this thread, which exists only if more were asked
- * for, brings in the rest for work that is still waiting a whole tick later. */
+ * So work starts with one thread per core, and this thread, which exists only if some were held
+ * back, brings in the rest for work that is still waiting a whole tick later. */
 #include "scheduler/board.h"
 #include "scheduler/pool.h"
 #include "scheduler/task.h"

@@ -61,7 +61,9 @@ bool weave_private_spin(weave_spin *spin) {
     spin->last = now;
     int64_t budget = atomic_load_explicit(&weave_config.fixed_spin_ns, memory_order_relaxed);
     if (budget < 0)
-        budget = weave_contended_at(now) ? CONTENDED_SPIN_NS : SPIN_NS;
+        budget = weave_contended_at(now) ? CONTENDED_SPIN_NS
+                 : spin->patient         ? WEAVE_PATIENT_SPIN_NS
+                                         : SPIN_NS;
     if ((uint64_t)(now - spin->began) < (uint64_t)budget)
         return true;
     *spin = (weave_spin){0};

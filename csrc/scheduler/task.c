@@ -10,28 +10,57 @@ static weave_edge no_more_dependents;
 
 /* ---- Memory ---- */
 
-static inline weave_task *new_task(weave_thread *self, weave_task_fn function, void *context,
-                                   uint32_t phase) {
+/* Sets the fields that are the same in every task from weave_spawn. */
+static weave_task *blank_task(weave_task *task) {
+    atomic_init(&task->state, TASK_QUEUED);
+    atomic_init(&task->references, 2);
+    atomic_init(&task->dependents, NULL);
+    atomic_init(&task->runner, NULL);
+    atomic_init(&task->path_ns, 0);
+    task->needs = NULL;
+    return task;
+}
+
+static bool stock_a_task(weave_thread *self) {
+    weave_task *task = self->spare_tasks ? NULL : malloc(sizeof *task);
+    if (task)
+        weave_task_recycle(self, blank_task(task));
+    return self->spare_tasks;
+}
+
+/* Takes a task from this thread's stock, which must have one. */
+static inline weave_task *new_task(weave_thread *self, weave_task_fn function, void *context) {
     weave_task *task = self->spare_tasks;
-    if (WEAVE_LIKELY(task)) {
-        self->spare_tasks = task->next;
-        self->spare_count--;
-    } else if (!(task = malloc(sizeof *task))) {
-        return NULL;
-    }
-    atomic_init(&task->state, phase);
-    atomic_init(&task->references, function ? 2 : 1);
+    self->spare_tasks = task->next;
+    self->spare_count--;
     task->function = function;
     task->context = context;
-    task->scope = function ? self->context.scope : NULL;
-    atomic_init(&task->dependents, NULL);
-    task->needs = NULL;
-    task->float_mode = weave_float_mode();
+    task->float_mode = weave_mode_for_tasks(self);
     task->cap = self->context.cap;
     task->fork_generation = (uint16_t)weave_config.fork_generation;
-    atomic_init(&task->runner, NULL);
-    atomic_init(&task->path_ns, weave_profiling() ? weave_private_path() : 0);
+    task->scope = self->context.scope;
     return task;
+}
+
+static void start_path(weave_task *task) {
+    if (weave_profiling())
+        atomic_init(&task->path_ns, weave_private_path());
+}
+
+static weave_task *new_blocked_task(weave_task_fn function, void *context) {
+    weave_thread *self = weave_self();
+    if (!self || !stock_a_task(self))
+        return NULL;
+    weave_task *task = new_task(self, function, context);
+    atomic_init(&task->state, TASK_BLOCKED);
+    task->spawner = NULL;
+    start_path(task);
+    return task;
+}
+
+static void discard(weave_task *task) {
+    free(task->needs);
+    weave_task_recycle(weave_current, blank_task(task));
 }
 
 static void retain(weave_task *task) {
@@ -40,10 +69,8 @@ static void retain(weave_task *task) {
 
 void weave_task_drop(weave_task *task) {
     /* Pairs with itself: all other uses come before the last holder's free. */
-    if (atomic_fetch_sub_explicit(&task->references, 1, memory_order_acq_rel) != 1)
-        return;
-    free(task->needs);
-    weave_task_recycle(weave_current, task);
+    if (atomic_fetch_sub_explicit(&task->references, 1, memory_order_acq_rel) == 1)
+        discard(task);
 }
 
 void weave_release(weave_task *task) {
@@ -51,6 +78,7 @@ void weave_release(weave_task *task) {
         return;
     if (!task->function)
         weave_event_set(task, WEAVE_CANCELLED); /* nobody can set it now */
+    weave_pool_expect_no_guest();
     weave_task_drop(task);
 }
 
@@ -249,29 +277,45 @@ static void count_in_scope(weave_task *task) {
         atomic_fetch_add_explicit(&task->scope->state, SCOPE_TASK, memory_order_relaxed);
 }
 
-weave_task *weave_spawn(weave_task_fn function, void *context) {
-    weave_thread *self = weave_self();
-    if (WEAVE_UNLIKELY(!function || !self || !weave_deque_reserve(&self->spawned)))
-        return NULL;
-    weave_task *task = new_task(self, function, context, TASK_QUEUED);
-    if (WEAVE_UNLIKELY(!task))
-        return NULL;
-    count_in_scope(task);
-    if (weave_deque_push(&self->spawned, task))
+static inline weave_task *queue(weave_thread *self, weave_task *task) {
+    task->spawner = self;
+    task->position = weave_deque_bottom(&self->spawned);
+    if (WEAVE_UNLIKELY(weave_deque_push(&self->spawned, task)))
         weave_pool_announce_task();
     return task;
 }
 
-weave_task *weave_event(void) {
+__attribute__((noinline)) static weave_task *spawn_slowly(weave_task_fn function, void *context) {
     weave_thread *self = weave_self();
-    return self ? new_task(self, NULL, NULL, TASK_BLOCKED) : NULL;
+    if (!function || !self || !weave_deque_reserve(&self->spawned) || !stock_a_task(self))
+        return NULL;
+    weave_task *task = new_task(self, function, context);
+    start_path(task);
+    count_in_scope(task);
+    return queue(self, task);
+}
+
+weave_task *weave_spawn(weave_task_fn function, void *context) {
+    weave_thread *self = weave_current;
+    if (WEAVE_UNLIKELY(!function || !self || !self->spare_tasks || self->context.scope ||
+                       !weave_deque_has_room(&self->spawned) || weave_profiling()))
+        return spawn_slowly(function, context);
+    return queue(self, new_task(self, function, context));
+}
+
+weave_task *weave_event(void) {
+    weave_task *event = new_blocked_task(NULL, NULL);
+    if (event) {
+        atomic_init(&event->references, 1); /* it is never queued */
+        event->scope = NULL;
+    }
+    return event;
 }
 
 /* A task that nobody else knows of yet, with room for `count` dependencies. */
 static weave_task *new_dependent(weave_task_fn function, void *context, size_t count) {
-    weave_thread *self = weave_self();
-    weave_needs *needs = self ? malloc(sizeof *needs + count * sizeof needs->edges[0]) : NULL;
-    weave_task *task = needs ? new_task(self, function, context, TASK_BLOCKED) : NULL;
+    weave_needs *needs = malloc(sizeof *needs + count * sizeof needs->edges[0]);
+    weave_task *task = needs ? new_blocked_task(function, context) : NULL;
     if (!task) {
         free(needs);
         return NULL;
@@ -366,10 +410,8 @@ int weave_spawn_each(int64_t count, weave_body_fn body, void *context, const wea
     for (int64_t i = 0; i < count; i++) {
         tasks[i] = new_dependent(run_iteration, NULL, window_part(&window, i, &part));
         if (!tasks[i]) {
-            while (i--) {
-                free(tasks[i]->needs);
-                weave_task_recycle(weave_current, tasks[i]);
-            }
+            while (i--)
+                discard(tasks[i]);
             return WEAVE_NO_MEMORY;
         }
         weave_needs *needs = tasks[i]->context = tasks[i]->needs;

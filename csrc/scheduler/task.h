@@ -36,6 +36,8 @@ struct weave_task {
     struct weave_scope_state *scope;
     _Atomic(weave_edge *) dependents;
     weave_needs *needs;
+    weave_thread *spawner; /* if it was pushed on spawner->spawned, at `position` */
+    int64_t position;
     uint32_t float_mode;
     uint16_t cap;
     uint16_t fork_generation;
@@ -71,7 +73,8 @@ static inline bool weave_task_left_behind(const weave_task *task) {
     return task->fork_generation != (uint16_t)weave_config.fork_generation;
 }
 
-/* For a task that nobody else can reach, and that has no `needs`. */
+/* For a task that nobody else can reach, and that is as blank_task left it. Being spawned and then
+ * called directly by weave_join keeps it so. */
 static inline void weave_task_recycle(weave_thread *self, weave_task *task) {
     if (WEAVE_LIKELY(self && self->spare_count < MOST_SPARE_TASKS)) {
         task->next = self->spare_tasks;

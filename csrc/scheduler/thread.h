@@ -19,6 +19,10 @@ typedef struct weave_context {
     struct weave_scope_state *scope;
     weave_crew crew;
     uint16_t cap;
+    /* Reading the floating-point mode costs as much as the rest of a spawn and a join. So a task
+     * that weave_join calls directly is taken to keep the mode that it started in. */
+    bool mode_known;
+    uint32_t known_mode;
 } weave_context;
 
 /* Records are never freed. That of a thread that has exited goes to the next new thread, and
@@ -65,6 +69,10 @@ static inline int weave_allowed_threads(const weave_thread *self) {
 /* Whether there is enough stack left to run other work on top of a wait. */
 static inline bool weave_has_headroom(const weave_thread *self) {
     return (uintptr_t)__builtin_frame_address(0) - self->stack_floor > ((uintptr_t)1 << 20);
+}
+
+static inline uint32_t weave_mode_for_tasks(const weave_thread *self) {
+    return WEAVE_LIKELY(self->context.mode_known) ? self->context.known_mode : weave_float_mode();
 }
 
 /* Switches to `mode`, and returns the mode to switch back to. */

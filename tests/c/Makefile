@@ -50,7 +50,7 @@ plain portable: %: $(OUT)/%/tests
 FIXED_ADDRESSES := $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
 thread: $(OUT)/thread/tests
-	TSAN_OPTIONS=halt_on_error=1 $(FIXED_ADDRESSES) $< $(ONLY)
+	TSAN_OPTIONS=halt_on_error=1:atexit_sleep_ms=0 $(FIXED_ADDRESSES) $< $(ONLY)
 
 address: $(OUT)/address/tests
 	CHECK_LEAKS=1 ASAN_OPTIONS=detect_stack_use_after_return=1 $(FIXED_ADDRESSES) $< $(ONLY)

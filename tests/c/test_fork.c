@@ -138,4 +138,9 @@ TEST_ONCE(a_child_that_returns_through_a_task_into_a_loop_is_told_so) {
         weave_for(0, 2, hold_until_forked, &(meeting){.expected = 2}, ONE_BY_ONE));
 }
 
+TEST_ONCE(a_child_that_returns_into_a_worker_exits) {
+    use_pool(2, 2, 0);
+    check_only_the_child_is_stopped(weave_wait(weave_spawn(fork_and_return, NULL), INT64_MAX));
+}
+
 #endif

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "harness.h"
+#include "scheduler/contest.h"
 #include "scheduler/placement.h"
 #include "scheduler/pool.h"
 
@@ -93,6 +94,28 @@ TEST_ONCE(stalls_that_are_rare_cost_little_and_those_that_recur_stop_the_sharing
     CHECK(contended_for(now) < MS);
 }
 
+/* ---- The contest between sharing and not, on made-up times ---- */
+
+/* How many of 20000 calls are shared. The first call after a change of sides is slow. */
+static int calls_shared(weave_contest *contest, float alone_ns, float shared_ns, bool helped) {
+    int total = 0;
+    for (int call = 0, last = false; call < 20000; call++) {
+        bool shared = weave_contest_choose(contest, true);
+        weave_contest_record(contest, (shared ? shared_ns : alone_ns) * (shared == last ? 1 : 9),
+                             helped);
+        total += last = shared;
+    }
+    return total;
+}
+
+TEST_ONCE(the_quicker_way_wins_the_contest_and_the_other_is_seldom_tried) {
+    weave_contest contest = {0};
+    CHECK(calls_shared(&contest, 1, 1.2f, true) < 200);
+    CHECK(calls_shared(&contest, 1, 0.8f, true) > 15000);
+    CHECK(calls_shared(&contest, 1, 0.8f, true) > 19900);
+    CHECK(calls_shared(&contest, 1, 1.1f, false) < 6000);
+}
+
 /* ---- Placement ---- */
 
 static int count_allowed_cpus(void) {
@@ -137,7 +160,7 @@ static void profile_or_work(int thread) {
     FOR_ROUNDS (6) {
         CHECK_EQUAL(weave_private_profile_start(), WEAVE_OK);
         check_each_index_once(0, 9, &(weave_options){.grain = 1, .name = "a \"name\""});
-        CHECK_EQUAL(weave_private_profile_stop(path), 0);
+        CHECK_EQUAL(weave_private_profile_stop(path, &(weave_summary){0}), 0);
     }
     add(&finished, 1);
     unlink(path);

@@ -198,12 +198,16 @@ static int check_worker(int64_t start, int64_t stop, void *all) {
     CHECK_EQUAL(sched_getaffinity(0, sizeof cpus, &cpus), 0);
     CHECK(CPU_EQUAL(&cpus, &process_cpus));
     pthread_sigmask(SIG_BLOCK, NULL, &blocked);
-    CHECK_EQUAL(sigismember(&blocked, SIGINT), weave_private_is_worker());
-    CHECK(!sigismember(&blocked, SIGSEGV));
+    CHECK(sigismember(&blocked, SIGUSR1) && !sigismember(&blocked, SIGTERM));
     return 0;
 }
 
-TEST(workers_are_not_pinned_and_leave_interrupts_to_the_program) {
+/* Any program that a body starts inherits both. */
+TEST(workers_have_the_affinity_and_the_signal_mask_of_the_program) {
+    sigset_t blocked;
+    sigemptyset(&blocked);
+    sigaddset(&blocked, SIGUSR1);
+    pthread_sigmask(SIG_SETMASK, &blocked, NULL);
     CHECK_EQUAL(sched_getaffinity(0, sizeof process_cpus, &process_cpus), 0);
     FOR_ROUNDS (cores < threads ? 2 : 40)
         CHECK_EQUAL(
