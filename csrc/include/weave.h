@@ -2,7 +2,8 @@
  *
  * There is nothing to initialise, and any thread may call any function, also from inside a body
  * or a task. Callbacks return 0 to go on. Any other value stops the work and is handed to the
- * caller. They must not throw or longjmp. */
+ * caller. They must not throw or longjmp. They run in the floating-point mode of the code that
+ * started them; one that changes it must put it back before it spawns, joins or returns. */
 #ifndef WEAVE_H
 #define WEAVE_H
 

@@ -1,4 +1,4 @@
-/* Making tasks, running them, and passing their results on to those that depend on them. */
+/* Running tasks, and passing their results on to those that depend on them. */
 #include "scheduler/task.h"
 
 #include <limits.h>
@@ -8,78 +8,8 @@
 /* Ends the list of dependents of a finished task. */
 static weave_edge no_more_dependents;
 
-/* ---- Memory ---- */
-
-/* Sets the fields that are the same in every task from weave_spawn. */
-static weave_task *blank_task(weave_task *task) {
-    atomic_init(&task->state, TASK_QUEUED);
-    atomic_init(&task->references, 2);
-    atomic_init(&task->dependents, NULL);
-    atomic_init(&task->runner, NULL);
-    atomic_init(&task->path_ns, 0);
-    task->needs = NULL;
-    return task;
-}
-
-static bool stock_a_task(weave_thread *self) {
-    weave_task *task = self->spare_tasks ? NULL : malloc(sizeof *task);
-    if (task)
-        weave_task_recycle(self, blank_task(task));
-    return self->spare_tasks;
-}
-
-/* Takes a task from this thread's stock, which must have one. */
-static inline weave_task *new_task(weave_thread *self, weave_task_fn function, void *context) {
-    weave_task *task = self->spare_tasks;
-    self->spare_tasks = task->next;
-    self->spare_count--;
-    task->function = function;
-    task->context = context;
-    task->float_mode = weave_mode_for_tasks(self);
-    task->cap = self->context.cap;
-    task->fork_generation = (uint16_t)weave_config.fork_generation;
-    task->scope = self->context.scope;
-    return task;
-}
-
-static void start_path(weave_task *task) {
-    if (weave_profiling())
-        atomic_init(&task->path_ns, weave_private_path());
-}
-
-static weave_task *new_blocked_task(weave_task_fn function, void *context) {
-    weave_thread *self = weave_self();
-    if (!self || !stock_a_task(self))
-        return NULL;
-    weave_task *task = new_task(self, function, context);
-    atomic_init(&task->state, TASK_BLOCKED);
-    task->spawner = NULL;
-    start_path(task);
-    return task;
-}
-
-static void discard(weave_task *task) {
-    free(task->needs);
-    weave_task_recycle(weave_current, blank_task(task));
-}
-
 static void retain(weave_task *task) {
     atomic_fetch_add_explicit(&task->references, 1, memory_order_relaxed);
-}
-
-void weave_task_drop(weave_task *task) {
-    /* Pairs with itself: all other uses come before the last holder's free. */
-    if (atomic_fetch_sub_explicit(&task->references, 1, memory_order_acq_rel) == 1)
-        discard(task);
-}
-
-void weave_release(weave_task *task) {
-    if (!task)
-        return;
-    if (!task->function)
-        weave_event_set(task, WEAVE_CANCELLED); /* nobody can set it now */
-    weave_pool_expect_no_guest();
-    weave_task_drop(task);
 }
 
 /* ---- Finishing ---- */
@@ -269,62 +199,7 @@ bool weave_run_any_task(weave_thread *self) {
     return true;
 }
 
-/* ---- Spawning ---- */
-
-static void count_in_scope(weave_task *task) {
-    /* The spawner is itself waited for by the scope, so the count cannot be seen at zero. */
-    if (task->scope)
-        atomic_fetch_add_explicit(&task->scope->state, SCOPE_TASK, memory_order_relaxed);
-}
-
-static inline weave_task *queue(weave_thread *self, weave_task *task) {
-    task->spawner = self;
-    task->position = weave_deque_bottom(&self->spawned);
-    if (WEAVE_UNLIKELY(weave_deque_push(&self->spawned, task)))
-        weave_pool_announce_task();
-    return task;
-}
-
-__attribute__((noinline)) static weave_task *spawn_slowly(weave_task_fn function, void *context) {
-    weave_thread *self = weave_self();
-    if (!function || !self || !weave_deque_reserve(&self->spawned) || !stock_a_task(self))
-        return NULL;
-    weave_task *task = new_task(self, function, context);
-    start_path(task);
-    count_in_scope(task);
-    return queue(self, task);
-}
-
-weave_task *weave_spawn(weave_task_fn function, void *context) {
-    weave_thread *self = weave_current;
-    if (WEAVE_UNLIKELY(!function || !self || !self->spare_tasks || self->context.scope ||
-                       !weave_deque_has_room(&self->spawned) || weave_profiling()))
-        return spawn_slowly(function, context);
-    return queue(self, new_task(self, function, context));
-}
-
-weave_task *weave_event(void) {
-    weave_task *event = new_blocked_task(NULL, NULL);
-    if (event) {
-        atomic_init(&event->references, 1); /* it is never queued */
-        event->scope = NULL;
-    }
-    return event;
-}
-
-/* A task that nobody else knows of yet, with room for `count` dependencies. */
-static weave_task *new_dependent(weave_task_fn function, void *context, size_t count) {
-    weave_needs *needs = malloc(sizeof *needs + count * sizeof needs->edges[0]);
-    weave_task *task = needs ? new_blocked_task(function, context) : NULL;
-    if (!task) {
-        free(needs);
-        return NULL;
-    }
-    atomic_init(&needs->unfinished, count + 1); /* one more until every edge is in place */
-    needs->body = NULL;
-    task->needs = needs;
-    return task;
-}
+/* ---- Dependencies ---- */
 
 /* Returns false if `needed` has finished. */
 static bool add_edge(weave_task *needed, weave_edge *edge) {
@@ -350,9 +225,8 @@ static void list_in_scope(weave_task *task, weave_task **failed) {
         fail_later(task, WEAVE_CANCELLED, failed);
 }
 
-static void link_dependent(weave_task *task, weave_task *const *after, size_t count) {
+void weave_task_link(weave_task *task, weave_task *const *after, size_t count) {
     weave_task *failed = NULL;
-    count_in_scope(task);
     if (task->scope && count)
         list_in_scope(task, &failed);
     for (size_t i = 0; i < count; i++) {
@@ -368,60 +242,4 @@ static void link_dependent(weave_task *task, weave_task *const *after, size_t co
     }
     satisfy(task, 0, 0, &failed);
     finish_all(failed);
-}
-
-static bool all_present(weave_task *const *tasks, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        if (!tasks || !tasks[i])
-            return false;
-    return true;
-}
-
-weave_task *weave_spawn_after(weave_task_fn function, void *context, weave_task *const *after,
-                              size_t count) {
-    if (!function || !all_present(after, count))
-        return NULL;
-    weave_task *task = new_dependent(function, context, count);
-    if (task)
-        link_dependent(task, after, count);
-    return task;
-}
-
-static int run_iteration(void *context) {
-    weave_needs *needs = context;
-    return needs->body(needs->index, needs->index + 1, needs->context);
-}
-
-/* The part of `window` that iteration i needs. */
-static size_t window_part(const weave_window *window, int64_t i, weave_task *const **part) {
-    int64_t first = weave_max(i - window->behind, 0);
-    int64_t last = window->ahead < window->count - i ? i + window->ahead : window->count - 1;
-    *part = first <= last ? window->tasks + first : NULL;
-    return first <= last ? (size_t)(last - first + 1) : 0;
-}
-
-int weave_spawn_each(int64_t count, weave_body_fn body, void *context, const weave_window *after,
-                     weave_task **tasks) {
-    const weave_window window = after ? *after : (weave_window){0};
-    if (count < 0 || !body || (count && !tasks) || window.count < 0 || window.behind < 0 ||
-        window.ahead < 0 || !all_present(window.tasks, (size_t)window.count))
-        return WEAVE_INVALID;
-    weave_task *const *part;
-    for (int64_t i = 0; i < count; i++) {
-        tasks[i] = new_dependent(run_iteration, NULL, window_part(&window, i, &part));
-        if (!tasks[i]) {
-            while (i--)
-                discard(tasks[i]);
-            return WEAVE_NO_MEMORY;
-        }
-        weave_needs *needs = tasks[i]->context = tasks[i]->needs;
-        needs->body = body;
-        needs->context = context;
-        needs->index = i;
-    }
-    for (int64_t i = 0; i < count; i++) {
-        size_t needed = window_part(&window, i, &part);
-        link_dependent(tasks[i], part, needed);
-    }
-    return WEAVE_OK;
 }

@@ -1,4 +1,4 @@
-/* Tasks, events and scopes: their states, shared by task.c (running) and join.c (waiting). */
+/* Tasks, events and scopes: their states, shared by spawn.c, task.c and join.c. */
 #ifndef WEAVE_TASK_H
 #define WEAVE_TASK_H
 
@@ -86,6 +86,8 @@ static inline void weave_task_recycle(weave_thread *self, weave_task *task) {
 }
 
 void weave_task_drop(weave_task *task);
+/* Lists a new task in those that it needs, and queues it if they have all succeeded. */
+void weave_task_link(weave_task *task, weave_task *const *after, size_t count);
 /* Moves a task from `phase` to RUNNING, if it is still there. */
 bool weave_task_claim(weave_task *task, uint32_t phase);
 /* Calls the function of a task, in the surroundings that it was spawned in. */
