@@ -24,7 +24,7 @@ from weavepy.compiler.contract.vectors import (
     float_type,
     has_free_masks,
     lanes_of,
-    load_alternate,
+    loader,
 )
 from weavepy.compiler.contract.walks import Walk
 from weavepy.compiler.llvm import Builder, Target, Value
@@ -210,25 +210,26 @@ class _Strip:
         b = self.b
 
         def step(k: Value, _: int, lefts: Sequence[Value | None]) -> None:
-            vectors = [self._load(_B, self._along(_B, column, k), *lefts) for column in b_columns]
+            load_a, load_b = self._loader(_A, *lefts), self._loader(_B, *lefts)
+            vectors = [load_b(self._along(_B, column, k)) for column in b_columns]
             for row, (a_row, slots) in enumerate(zip(a_rows, sums, strict=True)):
                 if self.variant.prefetches and not self.variant.lined:
                     self._prefetch_row(b.constant(row, "i64"), b.binary("mul", k, self.size))
-                self._multiply_add(
-                    slots, self._load(_A, self._along(_A, a_row, k), *lefts), vectors
-                )
+                self._multiply_add(slots, load_a(self._along(_A, a_row, k)), vectors)
 
         self._vector_loop(b.word(_DEPTH), 1, step)
 
     def _outer_patch(self, vectors: Sequence[_Vector]) -> None:
         b, variant = self.b, self.variant
         sums = self._new_sums(len(vectors))
+        loaders = {x.left: self._loader(_B, x.left) for x in vectors}
         with b.loop(*self.depth) as k:
             in_b = self._offset(k, _B_DEPTH)
-            loaded = [self._load(_B, b.offset(x.in_b, in_b), x.left) for x in vectors]
+            pointers = [b.offset(x.in_b, in_b) for x in vectors]
+            loaded = [loaders[x.left](p) for x, p in zip(vectors, pointers, strict=True)]
             in_a = b.binary("mul", k, self.size) if variant.dense_a else self._offset(k, _A_DEPTH)
             if variant.prefetches:
-                self._prefetch_for_step(k, in_a, [b.offset(x.in_b, in_b) for x in vectors])
+                self._prefetch_for_step(k, in_a, pointers)
             for a_row, slots in zip(self.a_rows, sums, strict=True):
                 element = b.splat(b.load(b.offset(a_row, in_a), self.type), self.lanes)
                 self._multiply_add(slots, element, loaded)
@@ -302,11 +303,8 @@ class _Strip:
             return self.b.offset(pointer, index * stride)
         return advance(self.b, pointer, index, stride)
 
-    def _load(self, operand: int, pointer: Value, left: Value | None) -> Value:
-        b, lanes = self.b, self.lanes
-        if operand in self.variant.alternate:
-            return load_alternate(b, pointer, self.type, lanes, left)
-        return b.load(pointer, self.type, lanes, left and first_lanes(b, left, lanes))
+    def _loader(self, operand: int, left: Value | None) -> Callable[[Value], Value]:
+        return loader(self.b, self.type, self.lanes, left, operand in self.variant.alternate)
 
     def _new_sums(self, width: int) -> list[list[Value]]:
         sums = [[self.b.alloca(self.type, self.lanes) for _ in range(width)] for _ in self.a_rows]

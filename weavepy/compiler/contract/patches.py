@@ -43,6 +43,8 @@ def patches_for(target: Target, form: Form) -> list[Patch]:
         shapes = [(5, 1), (8, 2), (4, 4), (6, 4)] if target.registers >= 32 else [(5, 1), (4, 2)]
     elif target.registers >= 32:
         shapes = [(8, 1), (8, 2), (8, 3), (6, 4), (4, 4), (3, 4), (2, 4), (1, 8)]
+        if form is Form.LINES:  # Its lines take pointers too, and there are too few registers.
+            shapes.remove((8, 3))
     else:
         fused_only = [(6, 2), (3, 3)] if target.has_fma else []
         shapes = [(8, 1), (4, 2), *fused_only, (2, 4), (1, 8)]

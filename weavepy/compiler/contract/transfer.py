@@ -22,7 +22,7 @@ from weavepy.compiler.contract.vectors import (
     float_type,
     has_free_masks,
     lanes_of,
-    load_alternate,
+    loader,
     transposition_round,
 )
 from weavepy.compiler.kernels.body import Body, emit_epilogue
@@ -244,7 +244,7 @@ class _Place(NamedTuple):
         if self.along is _Along.UNIFORM:
             return b.splat(b.load(self.pointer, type), lanes)
         if self.along is _Along.ALTERNATE and self.dtype.itemsize >= 4:
-            return load_alternate(b, self.pointer, type, lanes, self.left)
+            return loader(b, type, lanes, self.left, alternate=True)(self.pointer)
         return b.load(self.pointers(b, lanes), type, lanes, self.mask(b, lanes))
 
 

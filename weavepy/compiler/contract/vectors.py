@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -61,14 +62,25 @@ def add_lanes(b: Builder, vectors: list[Value]) -> list[Value]:
     return [b.extract(vectors[at // lanes], at % lanes) for at in range(count)]
 
 
-def load_alternate(b: Builder, pointer: Value, type: str, lanes: int, left: Value | None) -> Value:
-    """Every second element, or the first `left` of them.
+def loader(
+    b: Builder, type: str, lanes: int, left: Value | None, alternate: bool
+) -> Callable[[Value], Value]:
+    """Loads vectors of adjacent or alternate elements, or of the first `left` of them.
 
-    The two loads overlap by one element, so that the second ends on the last one wanted.
+    The masks are computed here and now, because LLVM would not move them out of a loop.
     """
-    halves = []
-    for start in (0, lanes - 1):
-        mask = left and first_lanes(b, b.binary("sub", b.binary("mul", left, 2), start + 1), lanes)
-        halves.append(b.load(b.offset(pointer, start * BITS[type] // 8), type, lanes, mask))
+    if not alternate:
+        mask = left and first_lanes(b, left, lanes)
+        return lambda pointer: b.load(pointer, type, lanes, mask)
+    # Two loads overlap by one element, so that the second ends on the last one wanted.
+    reach = left and b.binary("mul", left, 2)
+    low, high = (reach and first_lanes(b, b.binary("sub", reach, n), lanes) for n in (1, lanes))
     picks = [at if at < lanes else at + 1 for at in range(0, 2 * lanes, 2)]
-    return b.shuffle(halves[0], halves[1], picks)
+
+    def load(pointer: Value) -> Value:
+        second = b.offset(pointer, (lanes - 1) * BITS[type] // 8)
+        return b.shuffle(
+            b.load(pointer, type, lanes, low), b.load(second, type, lanes, high), picks
+        )
+
+    return load
