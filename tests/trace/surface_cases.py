@@ -142,6 +142,8 @@ np.delete(a, 1, 0), np.delete(w, slice(0, None, 3)), np.delete(a, [0, 7]), np.in
 np.insert(a, 1, k, 1), np.insert(a, [1, 3], 0, 0), np.insert(v, 2, [1, 2]), np.insert(v, [4, 0], [7, 8])
 np.tile(v, 3), np.tile(a, (2, 1, 3)), np.tile(c, 2), np.tile(g, 2), np.tile(a, 0), np.resize(a, (3, 9))
 np.repeat(a, 2), a.repeat(3, 0), np.repeat(v, [1, 0, 2, 3, 1]), np.repeat(t, 3), a.repeat(0, 1)
+np.roll(v, -v.argmax()), np.roll(a, k[0] + 9, 1), np.roll(a, i.sum())
+[x.ravel('K') for x in (np.concatenate([f, f]), np.stack([f, f]), np.roll(f, 1, 0), np.pad(f, 1), np.diff(f), a[:, j], c.T[k])]
 np.roll(a, 3), np.roll(c, -1, 1), np.roll(a, (1, 7), (0, 1)), np.roll(a, 1, (0, 0)), np.roll(e, 1)
 np.pad(a, 1), np.pad(i, ((0, 1), (2, 0)), constant_values=7), np.pad(v, (1, 2), constant_values=(t, 2))
 [np.pad(a, ((1, 2), (3, 0)), mode) for mode in ('edge', 'wrap', 'reflect', 'symmetric')]
@@ -159,6 +161,7 @@ np.asarray(i, float), np.asanyarray([q, 1]), np.array([1, 2]) * g, np.asarray(g)
 np.ascontiguousarray(f), np.asfortranarray(a).strides, np.copy(f).strides, f.copy().strides, g.copy()
 a.astype(int), i.astype('f2'), a.astype(bool), m.astype('u1'), np.astype(f, 'f4'), g.astype(int)
 a.astype('f4', copy=False) is a, f.astype('f4').strides, a.view('i4'), m.view('u1'), g.view('u4')
+np.zeros(3, like=a), np.empty_like(prototype=a).shape, np.fromiter((x * 2 for x in v), float), np.asarray_chkfinite(a)
 np.arange(5) * v, np.arange(2, 20, 3) + q, np.arange(0, 1, 0.1) * t, np.arange(5, 0, -1, 'f4') * g
 np.arange(0.3, 7, 0.7, 'f4'), np.arange(q), np.arange(3, 1), np.arange(t, 5), np.arange(4, dtype='u1')
 np.linspace(0, 1, 5) * v, np.linspace(t, g, 7), np.linspace(v, 2, 4, False, axis=1), np.linspace(0, t, 1)
@@ -193,11 +196,12 @@ x, y = np.split(a, 2); x += y; np.flip(b)[0] = 1; np.atleast_2d(v)[0, 1] = 3; np
 a[1:] = a[:-1]; v[:] = v[::-1]; s[...] = s.T; b[0], b[1] = b[1], b[0]; f[[0, 1]] = f[[1, 0]]; a
 bits = a.view('u4'); bits &= 0x7FFFFFFF; x = b.view(); x += 1; f.real[0] = 1; a
 a.flat[3], a.flat[::6], list(v.flat), np.sum(b.flat)
-s.flat[::5] = 1; f.flat[j] = [1, 2]; s
+a.flat = 1; s.flat[::5] = 1; f.flat[j] = [1, 2]; s
 np.take(a, j), a.take(j, 1), np.take(v, i, mode='wrap'), np.take(a, i, 0, mode='clip'), a.take(2), a.take(q, 0)
 np.take_along_axis(a, k[:, None], 1), np.take_along_axis(c, c.argmax(0)[None], 0), np.take_along_axis(a, j, None)
 np.put_along_axis(a, k[:, None], 0, 1), np.put(f, j, [1, 2]), b.put(40, t, 'clip'), np.put_along_axis(s, k, 1, None)
 np.putmask(a, m, b), np.putmask(f, m, [1, 2, 3]), np.copyto(b, v, where=m), np.copyto(u, 3), np.copyto(h, t)
+x = s * 2; np.fill_diagonal(x, t); x
 np.fill_diagonal(s, np.inf), np.fill_diagonal(a, [1, 2]), np.fill_diagonal(p, 0, wrap=True)
 np.bincount(k, minlength=6), np.bincount(k, a[:, 0], 4), np.bincount(u.ravel(), minlength=256)
 np.bincount([0, 3, 3, 1, 0], v), np.bincount(abs(i[m]), a[m], minlength=10), np.bincount(r, minlength=2)
@@ -225,6 +229,14 @@ np.average(a[m], weights=u[m]), np.average(a[r], 0, k[r] + 1), np.linalg.norm(a[
 np.dot(a[m], b[m]), a[m] @ b[m], a[m].astype(int).sum(), np.polyval(v, a[m]).sum(), np.allclose(a[m], a[m]) & r
 a[r][:, 1].sum(), (a[r] / a[r].sum(1)[:, None]).sum(0), a[m][a[m] > 0].sum(), (2 ** i[i >= 0]).sum()
 v[i[(i >= 0) & (i < 5)]].sum(), a[k[r], 1:].sum(0), a[np.where(r)[0], k[r]].sum(), np.asarray(a[m]).sum()
+a[m].T.sum(), a[m].reshape(-1).max(), a[m].reshape(-1, 1).sum(0), a[r].T.sum(1), a[r].reshape(1, -1).cumsum().max()
+a[r].T @ b[r], np.dot(a[r].T, k[r]), k[r] @ a[r], c[:, m] @ f[m], np.outer(a[m], v).sum(0), np.expand_dims(a[r], 1).max(0)
+np.stack([a[m], b[m]], -1).sum(0), np.column_stack([k[r], b[r]]).mean(0), np.vstack([a[m], i[m]]).max(1), np.argwhere(m).mean(0)
+f[r] = np.hstack([a[r][:, 3:], b[r][:, :3]]); x = a[r]; x.T[0] = 1; x.ravel()[...] *= 2; b[r] = x; f
+np.histogram(a[m], 4, (-1, 1)), np.histogram(f[m], weights=f[m]), np.histogram(i[i > 99], 2), np.histogram(n[np.isfinite(n)], 3)
+np.corrcoef(a[m], b[m]), np.cov(a[r], rowvar=False), np.cov(f[m], bias=True)
+np.where(r)[0][0], np.flatnonzero(m)[-1], a[m][0], a[m][3], a[r][-2], np.argwhere(m)[1]
+np.place(a, m, 0), np.place(b, m, [1, 2]), np.place(f, f > 9, [])
 at = np.where(m); a[at] = b[at] + 1; f[np.nonzero(r)] = 0; rows, cols = m.nonzero(); b[rows, 4 - cols] = 1; rows.mean()
 np.flatnonzero(m).max(), np.compress(r, a, 0).sum(0), np.extract(m, a).sum(), a.compress([0, 1], 1), np.where(i)[1].sum()
 """)
@@ -254,6 +266,7 @@ np.unwrap(w * 3), np.unwrap(c * 9, axis=1, period=4), np.apply_along_axis(lambda
 
 PYTHON = _lines("""
 float(a.sum()), int(a.max() * 9), bool(m.any()), a[0, 0].item(), i.item(3), i.item(1, 2), m.item((0, 0)), z.item()
+str(t), f'{g}', t.hex(), q.bit_count(), [1, 2] * q
 float(t), int(t * 4), bool(t), float(g), int(q), float(z), int(u[0, 0]) * 300, v.tolist(), i[:2, :2].tolist()
 x = int(i.sum()); x + 1, x * x, x // 4, x % -4, x / 3, -x, abs(x), x**2, x**-1, 2.0**x, x & 6, ~x, divmod(x, 5), x < 0.5
 x = int(m.sum()); a * x, u + x, i // x, u < x * 99, np.where(m, u, x), v[x % 5], np.full(2, x), a**x, np.clip(u, 0, x)
@@ -351,6 +364,9 @@ np.unravel_index(j, (2, 2))
 len(z)
 list(g)
 float(v)
+a[m][20]
+a[a > 9][-1]
+np.asarray_chkfinite(n)
 a.item()
 int(n[0, 1])
 int(n[0, 2])

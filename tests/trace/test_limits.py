@@ -36,7 +36,7 @@ REFUSED = [
     (lambda x: f"{x[0]:.1f}", "Formatting"),
     (lambda x: np.concatenate([x[x > 0], x]), "np.concatenate of a selection"),
     (lambda x: x[x > 0] + x[x < 0], "different masks"),
-    (lambda x: x[x > 0][0], "selected axis"),
+    (lambda x: x[x > 0][1:], "selected axis"),
     (lambda x: x[x > 0].tolist(), "ndarray.tolist"),
     (lambda x: np.bincount(x.astype(int)), "minlength"),
     (lambda x: np.pad(x, 1, "linear_ramp"), "linear_ramp"),

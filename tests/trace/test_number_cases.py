@@ -129,6 +129,20 @@ def test_integer_division_by_constants_and_scalars():
     assert assert_agrees(fused, divide, edge_values("i"), np.int32(-1), np.int32(0)) is None
 
 
+@pytest.mark.parametrize("dtypes", ["hb", "ll", "fd", "lL"])
+def test_membership_in_many(dtypes):
+    rng = np.random.default_rng(0)
+    x, members = (
+        np.append(rng.integers(-500, 500, count).astype(dtype), edge_values(dtype))
+        for count, dtype in zip((50_000, 100), dtypes, strict=True)
+    )
+
+    def function(x, members):
+        return np.isin(x, members), np.isin(x, np.arange(0, 900, 3), invert=True)
+
+    assert assert_agrees(fused, function, x, members) is None
+
+
 def test_python_rounding_of_run_time_floats():
     function = wp.fuse(lambda x: [round(float(x[0]), digits) for digits in (0, 1, 2, 7, 15)])
     rng = np.random.default_rng(0)

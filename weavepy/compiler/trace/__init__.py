@@ -1,7 +1,7 @@
 """Tracing: runs a NumPy function on stand-ins for its arrays, and so builds its graph."""
 
 # Importing these modules registers NumPy's functions.
-from weavepy.compiler.trace import numerics, pointwise, reductions, statistics  # noqa: F401
+from weavepy.compiler.trace import membership, numerics, pointwise, reductions, statistics  # noqa: F401
 from weavepy.compiler.trace.arguments import deliver
 from weavepy.compiler.trace.constants import check, concrete, is_constant
 from weavepy.compiler.trace.context import (

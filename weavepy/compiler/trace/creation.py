@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Callable
@@ -20,6 +21,7 @@ from weavepy.compiler.trace.arguments import (
     result_type,
     static,
 )
+from weavepy.compiler.trace.constants import check
 from weavepy.compiler.trace.errors import unsupported
 from weavepy.compiler.trace.keys import positions
 from weavepy.compiler.trace.registry import implements
@@ -71,7 +73,10 @@ def _filled_with(value: int) -> Callable[..., Tracer]:
 
 
 def _like_filled_with(value: int) -> Callable[..., Tracer]:
-    return lambda a, *args, **kwargs: full_like(a, value, *args, **kwargs)
+    def create(a: Any = None, *args: Any, prototype: Any = None, **kwargs: Any) -> Tracer:
+        return full_like(prototype if a is None else a, value, *args, **kwargs)
+
+    return create
 
 
 implements(np.zeros, np.empty, creates=True)(_filled_with(0))
@@ -124,6 +129,21 @@ def asfortranarray(a: Any, dtype: Any = None) -> Any:
     return array(a, dtype, copy=None, order="F", ndmin=1)
 
 
+@implements(np.asarray_chkfinite, creates=True)
+def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
+    result = asarray(a, dtype, order)
+    check((~np.isfinite(result)).node, ValueError, "array must not contain infs or NaNs")
+    return result
+
+
+@implements(np.fromiter, creates=True)
+def fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
+    items = list(iter if count < 0 else itertools.islice(iter, count))
+    if len(items) < count:
+        raise ValueError(f"iterator too short: Expected {count} but had only {len(items)} items.")
+    return array(items, dtype)
+
+
 @implements(np.copy, creates=True)
 def copy(a: Any, order: Any = "K", subok: bool = False) -> Any:
     return array(a, order=order)
@@ -157,7 +177,7 @@ def view(a: Any, dtype: Any = None) -> Any:
     if dtype is None or dtype is np.ndarray or np.dtype(dtype) == a.dtype:
         return a if a.scalar else a[...]
     target = as_dtype(dtype)
-    if target.itemsize != a.itemsize or target == bool or not np.dtype(dtype).isnative:
+    if target.itemsize != a.itemsize or target.kind == "b" or not np.dtype(dtype).isnative:
         raise unsupported(
             f"Viewing {a.dtype} as {np.dtype(dtype)}", "Only views of equal width can be."
         )

@@ -33,7 +33,7 @@ _SHAPE_VARIES = "The shape of its result depends on the data: call it outside th
 _ADVICE = {
     **dict.fromkeys(("sort", "argsort", "partition", "argpartition", "lexsort"), _SORTING),
     **dict.fromkeys(("median", "percentile", "quantile", "nanmedian"), _SORTING),
-    **dict.fromkeys(("unique", "argwhere", "trim_zeros", "setdiff1d"), _SHAPE_VARIES),
+    **dict.fromkeys(("unique", "trim_zeros", "setdiff1d"), _SHAPE_VARIES),
     "vectorize": "Write the function on whole arrays, with np.where for its branches.",
 }
 _DEFAULT_ADVICE = "Call it outside the fused function, and pass the result in."
@@ -49,6 +49,8 @@ def dispatch(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     traced = _implementation(function)
     if traced is None or not (has_arrays or function in CREATORS):
         return _call_on_constants(function, args, kwargs)
+    if "like" in kwargs:
+        return dispatch(function, *args, **{k: x for k, x in kwargs.items() if k != "like"})
     if holds_selection(values):
         return masked.call_on_selections(function, traced, args, kwargs)
     return traced(*args, **kwargs)
@@ -66,20 +68,26 @@ def operate(ufunc: np.ufunc, *operands: Any, in_place: bool = False) -> Tracer:
         if ufunc not in (np.equal, np.not_equal) or operands[0].scalar:
             return NotImplemented  # type: ignore[no-any-return]
         return dispatch(np.full_like, operands[0], ufunc is np.not_equal, bool)  # type: ignore[no-any-return]
-    elif _opts_out(operands):
+    elif _opts_out(operands) or _repeats_sequence(ufunc, operands):
         return NotImplemented  # type: ignore[no-any-return]
     else:
         call = dispatch
-    if ufunc is np.power and type(operands[1]) is int and operands[1] == 2:
+    is_square = ufunc is np.power and type(operands[1]) is int and operands[1] == 2
+    if is_square and not operands[0].scalar:
         # NumPy's own short cut, which shows in the dtype of bool ** 2.
-        if not operands[0].scalar:
-            ufunc, operands = np.square, operands[:1]
+        ufunc, operands = np.square, operands[:1]
     result = call(ufunc, *operands, out=operands[0]) if in_place else call(ufunc, *operands)
     return result  # type: ignore[no-any-return]
 
 
 def _opts_out(operands: tuple[Any, ...]) -> bool:
     return any(getattr(type(x), "__array_ufunc__", True) is None for x in operands)
+
+
+def _repeats_sequence(ufunc: np.ufunc, operands: tuple[Any, ...]) -> bool:
+    """As in `[0] * n`, which Python itself has to do."""
+    has_scalar = any(type(x) is Tracer and x.scalar for x in operands)
+    return ufunc is np.multiply and has_scalar and any(type(x) in (list, tuple) for x in operands)
 
 
 def _holds_traced(value: Any) -> bool:

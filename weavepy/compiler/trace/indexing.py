@@ -10,7 +10,8 @@ import numpy as np
 
 from weavepy.compiler import graph
 from weavepy.compiler.graph import Node, Op
-from weavepy.compiler.trace.arguments import fit
+from weavepy.compiler.trace import layout
+from weavepy.compiler.trace.arguments import fit, laid_out
 from weavepy.compiler.trace.constants import check, concrete, is_constant
 from weavepy.compiler.trace.errors import unsupported
 from weavepy.compiler.trace.keys import Key, parse_key
@@ -46,7 +47,9 @@ def getitem(array: Any, item: Any) -> Any:
     rank = indices[0].ndim
     values = _to_position(graph.gather(key.view(array.node), indices), rank, key.position)
     if selection is None:
-        return wrap(values)
+        if values.ndim < 2:
+            return wrap(values)
+        return laid_out(values, _gathered_order(array.alias(key.view), key, len(indices), rank))
     leading = rank - selection.trailing - selection.mask.ndim
     return _selected(values, selection.mask, key.position + leading)
 
@@ -118,6 +121,13 @@ def _spread(values: Tracer, axis: int, selection: Selection) -> Selection:
     return Selection(Tracer(_to_position(rows, mask.ndim, axis)), mask, axis)
 
 
+def _gathered_order(view: Tracer, key: Key, count: int, rank: int) -> layout.AxisOrder:
+    """In memory NumPy puts the `rank` axes of the indices first, and then the sliced ones."""
+    sliced = layout.memory_order(view.strides[count:])
+    moved = (axis if axis < key.position else axis + rank for axis in sliced)
+    return (*range(key.position, key.position + rank), *moved)
+
+
 def _selected(values: Node, mask: Node, axis: int) -> Selection:
     selection = Selection(Tracer(values), mask, axis)
     # Replacing what is not selected keeps its infinities and NaNs out of gradients.
@@ -147,10 +157,22 @@ def _index_selection(selection: Selection, item: Any) -> Any:
         same_rows = Selection(Tracer(selection.mask), selection.mask, 0)
         mask = graph.elementwise("logical_and", selection.mask, same_rows.align(item).node)
         return _selected(selection.values.node, mask, 0)
+    if type(item) is int and selection.axis == 0:
+        return _entry(selection, item)
     key, axis = _physical_key(selection, item)
-    part = Selection(selection.values, selection.mask, selection.axis)
-    part.values, part.axis = selection.values[key], axis  # A view, as in NumPy.
-    return part
+    return selection.view_of(selection.values[key], axis)
+
+
+def _entry(selection: Selection, number: int) -> Tracer:
+    """One of the selected entries, counted from either end."""
+    mask: Any = Tracer(selection.mask).ravel()
+    mask, skipped = (mask, number) if number >= 0 else (mask[::-1], ~number)
+    message = f"index {number} is out of bounds for what the mask selects"
+    check((mask.sum() <= skipped).node, IndexError, message)
+    found = (mask.cumsum() > skipped if skipped else mask).argmax()
+    rows = selection.values.reshape(mask.size, *selection.values.shape[selection.mask.ndim :])
+    entry = graph.gather(rows.node, [(found if number >= 0 else mask.size - 1 - found).node])
+    return Tracer(entry, scalar=not entry.shape, read_only="it is one row of `a[mask]`")
 
 
 def _physical_key(selection: Selection, item: Any) -> tuple[tuple[Any, ...], int]:
@@ -168,7 +190,7 @@ def _physical_key(selection: Selection, item: Any) -> tuple[tuple[Any, ...], int
     if not basic or type(items[place]) is not slice or items[place] != slice(None):
         raise unsupported(
             "Indexing along the selected axis of `a[mask]`",
-            "For the first match, write a[np.argmax(mask)].",
+            "Index before selecting, or write np.where(mask, a, fill).",
         )
     axis = sum(not isinstance(x, int) for x in items[:place])
     items[place : place + 1] = [slice(None)] * selection.mask.ndim

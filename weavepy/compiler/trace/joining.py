@@ -15,13 +15,16 @@ from weavepy.compiler.trace.arguments import (
     as_ints,
     as_shape,
     deliver,
+    laid_out,
     require_cast,
+    result_like,
     result_type,
     static,
 )
+from weavepy.compiler.trace.constants import depends_on_arrays
 from weavepy.compiler.trace.errors import unsupported, user_line
 from weavepy.compiler.trace.registry import implements
-from weavepy.compiler.trace.shapes import along
+from weavepy.compiler.trace.shapes import along, axis_order
 from weavepy.compiler.trace.tessellation import tessellate
 from weavepy.compiler.trace.tracer import Tracer, as_dtype, holds_arrays, lift
 
@@ -48,7 +51,8 @@ def concatenate(
     if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in nodes}) > 1:
         shapes = ", ".join(str(node.shape) for node in nodes)
         raise ValueError(f"shapes {shapes} differ on other axes than {axis}{user_line()}")
-    return deliver(Tracer(graph.concatenate(nodes, axis)), out)
+    joined = graph.concatenate(nodes, axis)
+    return deliver(result_like(joined, parts) if joined.ndim > 1 else Tracer(joined), out)
 
 
 @implements(np.stack)
@@ -179,13 +183,18 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     a = as_array(a)
     if axis is None:
         return roll(a.ravel(), shift, 0).reshape(a.shape)
+    order = axis_order(a, "K")
+    if type(shift) is Tracer and not shift.shape and depends_on_arrays(shift.node):
+        extent = a.shape[axis := as_axis(axis, a.ndim)]
+        index = np.subtract(Tracer(graph.iota(extent)), lift(shift, np.int64) % max(extent, 1))
+        return laid_out(a[along(axis, index)].node, order)
     shifts = [0] * a.ndim
     for amount, along_axis in np.broadcast(as_ints(shift, "A shift"), as_ints(axis, "An axis")):
         shifts[as_axis(along_axis, a.ndim)] += int(amount)
     for axis, amount in enumerate(shifts):
         if a.size and (cut := -amount % a.shape[axis]):
             a = concatenate([a[along(axis, slice(cut, None))], a[along(axis, slice(cut))]], axis)
-    return Tracer(a.node)
+    return laid_out(a.node, order)
 
 
 _PAD_STATISTICS = {"maximum": np.max, "minimum": np.min, "mean": np.mean}
@@ -195,7 +204,8 @@ _PAD_OPTIONS |= {"symmetric": "reflect_type", **dict.fromkeys(_PAD_STATISTICS, "
 
 @implements(np.pad)
 def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Any:
-    result: Any = Tracer(as_array(array).node)
+    result: Any = as_array(array)
+    order = axis_order(result, "A")
     if extra := set(kwargs) - {_PAD_OPTIONS.get(mode)}:
         raise ValueError(f"unsupported keyword arguments for mode '{mode}': {extra}")
     known = mode in (*_PAD_OPTIONS, "edge", "wrap", "empty")
@@ -223,7 +233,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> An
             for side, n in zip(sides, (before, after), strict=True)
         )
         result = concatenate([left, result, right], axis, dtype=result.dtype, casting="unsafe")
-    return result
+    return laid_out(result.node, order)
 
 
 def _pad_widths(pad_width: Any, ndim: int) -> Any:

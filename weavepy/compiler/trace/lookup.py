@@ -97,6 +97,19 @@ def putmask(a: Any, /, mask: Any, values: Any) -> None:
     target.write(select(condition.node, repeated.node, target.node))
 
 
+@implements(np.place)
+def place(arr: Any, mask: Any, vals: Any) -> None:
+    target = as_target(arr, "np.place")
+    chosen: Any = lift(mask, bool).reshape(target.shape)
+    values: Any = lift(vals, target.dtype).ravel()
+    if values.size == 0:
+        check(chosen.node, ValueError, "Cannot insert from an empty array!")
+        return
+    if values.size > 1:
+        values = entry(values, (chosen.cumsum() - 1) % values.size).reshape(target.shape)
+    target.write(select(chosen.node, fit(values.node, target.shape), target.node))
+
+
 @implements(np.copyto)
 def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     target = as_target(dst, "np.copyto")
@@ -116,6 +129,11 @@ def nonzero_of(a: Any) -> Any:
 @implements(np.flatnonzero)
 def flatnonzero(a: Any) -> Any:
     return nonzero(as_array(a).ravel())[0]
+
+
+@implements(np.argwhere)
+def argwhere(a: Any) -> Any:
+    return np.stack(nonzero(as_array(a)), axis=1)
 
 
 @implements(np.compress)
@@ -165,7 +183,7 @@ def count_bins(index: Any, weights: Any, minlength: Any, where: Any = None) -> A
     return Tracer(graph.scatter("add", bins, [index.node], values.node))
 
 
-def _entry(table: Any, index: Any) -> Any:
+def entry(table: Any, index: Any) -> Any:
     """table[index], with the index clamped and unchecked."""
     return wrap(graph.gather(table.node, [index.node]))
 
@@ -178,22 +196,22 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
         raise ValueError("np.searchsorted takes a 1-D array, and side 'left' or 'right'")
     table = table if sorter is None else table[sorter]
 
-    def precedes(entry: Any) -> Any:  # NaNs sort last.
+    def precedes(bound: Any) -> Any:  # NaNs sort last.
         if side == "left":
-            return (entry < values) | ((values != values) & (entry == entry))
-        return (entry <= values) | (values != values)
+            return (bound < values) | ((values != values) & (bound == bound))
+        return (bound <= values) | (values != values)
 
     found: Any = full(values.shape, 0)
     if len(table) <= _LINEAR_SEARCH:
-        for entry in table:
-            found = found + precedes(entry)
+        for bound in table:
+            found = found + precedes(bound)
         return wrap(found.node)
     remaining = len(table)
     while remaining > 1:
         half = remaining // 2
-        found = np.where(precedes(_entry(table, found + (half - 1))), found + half, found)
+        found = np.where(precedes(entry(table, found + (half - 1))), found + half, found)
         remaining -= half
-    return found + precedes(_entry(table, found))
+    return found + precedes(entry(table, found))
 
 
 @implements(np.digitize)
@@ -217,7 +235,7 @@ def interp(
     if xp.ndim != 1 or xp.shape != fp.shape or xp.size == 0:
         raise ValueError("xp and fp must be 1-D, non-empty and of the same length" + user_line())
     index = searchsorted(xp, x, "right") - 1
-    x0, x1, y0, y1 = (_entry(table, i) for table in (xp, fp) for i in (index, index + 1))
+    x0, x1, y0, y1 = (entry(table, i) for table in (xp, fp) for i in (index, index + 1))
     slope = (y1 - y0) / np.where(x1 == x0, 1, x1 - x0)  # Beyond the ends, the two are one point.
     result = slope * (x - x0) + y0
     # With an infinite end, the other end may still give a number.
@@ -232,17 +250,22 @@ def interp(
 def histogram(
     a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
-    data: Any = as_array(a)
+    return histogram_where(as_array(a), True, bins, range, density, weights)
+
+
+def histogram_where(
+    data: Any, where: Any, bins: Any, bounds: Any, density: Any, weights: Any
+) -> Any:
     if isinstance(bins, str):
         raise unsupported(f"np.histogram with bins={bins!r}", "Give a number of bins, or edges.")
     if lift(bins).ndim:
         edges: Any = as_array(bins)
         check((edges[:-1] > edges[1:]).node, ValueError, "`bins` must increase monotonically")
     else:
-        edges = _even_edges(data, operator.index(bins), range)
+        edges = _even_edges(data, where, operator.index(bins), bounds)
     count = len(edges) - 1
     index = np.minimum(searchsorted(edges, data, "right") - 1, count - 1)
-    totals = count_bins(index, weights, count, (data >= edges[0]) & (data <= edges[-1]))
+    totals = count_bins(index, weights, count, where & (data >= edges[0]) & (data <= edges[-1]))
     if weights is not None:
         totals = totals.astype(as_array(weights).dtype)
     if density:
@@ -250,10 +273,14 @@ def histogram(
     return totals, edges
 
 
-def _even_edges(data: Any, count: int, bounds: Any) -> Any:
+def _even_edges(data: Any, where: Any, count: int, bounds: Any) -> Any:
     if count < 1:
         raise ValueError("`bins` must be positive, when an integer")
-    if bounds is None:
+    if bounds is None and where is not True:
+        some, filler = where.any(), data.ravel()[where.argmax()]
+        chosen = np.where(where, data, filler)
+        bounds = np.where(some, chosen.min(), 0)[()], np.where(some, chosen.max(), 1)[()]
+    elif bounds is None:
         bounds = (data.min(), data.max()) if data.size else (0, 1)
     low, high = (lift(float(x) if type(x) is int else x) for x in bounds)
     failed = ~(np.isfinite(low) & np.isfinite(high)) | (low > high)
@@ -299,7 +326,8 @@ def fill_diagonal(a: Any, val: Any, wrap: Any = False) -> None:
     values = lift(val, target.dtype)
     if static(wrap, "`wrap`") and target.ndim == 2:
         target.flat[:: target.shape[1] + 1] = values
-    elif values.size == 1 and target.ndim == 2:
+    elif values.size == 1 and target.ndim == 2 and target.node.op is not graph.Op.PARAMETER:
+        # Unlike a scatter, this fuses with what computes the array.
         rows, columns = (Tracer(positions(target.shape, axis)) for axis in (0, 1))
         target[rows == columns] = values.reshape(())
     else:

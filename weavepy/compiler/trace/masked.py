@@ -13,10 +13,12 @@ from weavepy.compiler.graph.build import identity_of
 from weavepy.compiler.trace.arguments import MISSING, as_axes, as_axis, deliver
 from weavepy.compiler.trace.constants import check
 from weavepy.compiler.trace.errors import unsupported
-from weavepy.compiler.trace.lookup import count_bins
+from weavepy.compiler.trace.lookup import count_bins, histogram_where
+from weavepy.compiler.trace.masked_shapes import SHAPE_FUNCTIONS, flatten
 from weavepy.compiler.trace.positions import first_extreme
 from weavepy.compiler.trace.selection import Selection, first_selection
 from weavepy.compiler.trace.shapes import along
+from weavepy.compiler.trace.statistics import correlation
 from weavepy.compiler.trace.tracer import Tracer, holds_arrays, lift
 
 _ELEMENTWISE: set[Any] = {
@@ -53,7 +55,9 @@ def call_on_selections(
     selection = first_selection((*args, *kwargs.values()))
     assert selection is not None
     if function in _SPECIAL:
-        return _SPECIAL[function](*args, **kwargs)
+        if _accepts(_SPECIAL[function], args, kwargs):
+            return _SPECIAL[function](*args, **kwargs)
+        raise unsupported(f"np.{function.__name__} of a selection `a[mask]`, with these options,")
     is_ufunc = isinstance(function, np.ufunc) and function.signature is None
     is_dtype = isinstance(function, type) and issubclass(function, np.generic)
     if function is np.where and len(args) == 1:
@@ -72,9 +76,17 @@ def call_on_selections(
     if function is np.allclose or function.__name__ == "at":
         return traced(*args, **kwargs)
     raise unsupported(
-        f"np.{function.__name__} of a selection `a[mask]`, whose length depends on the data,",
+        f"{function.__name__} of a selection `a[mask]`, whose length depends on the data,",
         "Apply it before selecting, or write np.where(mask, a, fill) to keep the full shape.",
     )
+
+
+def _accepts(function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
 
 
 def _elementwise(
@@ -138,19 +150,10 @@ def _require_any(selection: Selection, message: str) -> None:
     check((~Tracer(selection.mask).any()).node, ValueError, f"{message}: the mask selects nothing")
 
 
-def _flat(a: Any) -> Selection:
-    """The selection's elements in C order, along one axis."""
-    if type(a) is not Selection:
-        raise unsupported("Combining a selection `a[mask]` with a whole array", "Select from both.")
-    if a.ndim == 1:
-        return a
-    return Selection(a.values, graph.broadcast_to(a.where.node, a.values.shape), 0)
-
-
 def _vector(a: Any, what: str) -> Selection:
     if np.ndim(a) != 1:
         raise unsupported(f"{what} of a selection with {np.ndim(a)} axes", "Ravel it first.")
-    return _flat(a)
+    return flatten(a)
 
 
 def _position(largest: bool) -> Callable[..., Any]:
@@ -158,7 +161,7 @@ def _position(largest: bool) -> Callable[..., Any]:
         if axis is not None and (axes := as_axes(axis, a.ndim)) != (a.axis,):
             found = (np.argmax if largest else np.argmin)(a.values, *a.physical_axes(axes))
             return Selection(lift(found), a.mask, a.axis - (axes[0] < a.axis))
-        a = _flat(a) if axis is None else _vector(a, "An argmin or argmax along the mask")
+        a = flatten(a) if axis is None else _vector(a, "An argmin or argmax along the mask")
         _require_any(a, "attempt to get argmin or argmax of an empty sequence")
         found = first_extreme(a.values, tuple(range(a.values.ndim)), largest, a.where)
         index = Tracer(graph.reshape(graph.iota(a.mask.size), a.mask.shape))
@@ -169,7 +172,7 @@ def _position(largest: bool) -> Callable[..., Any]:
 
 def _running(function: Any, identity: int) -> Callable[..., Any]:
     def running(a: Selection, axis: Any = None, dtype: Any = None) -> Any:
-        a = _flat(a) if axis is None else _vector(a, f"np.{function.__name__} along an axis")
+        a = flatten(a) if axis is None else _vector(a, f"np.{function.__name__} along an axis")
         return a.like(function(a.filled(identity), dtype=dtype).reshape(a.mask.shape))
 
     return running
@@ -207,6 +210,10 @@ def _dot(a: Any, b: Any) -> Any:
         return products.sum(dtype=products.dtype)
     if type(a) is Selection and type(b) is not Selection and a.trailing and np.ndim(b) in (1, 2):
         return Selection(a.values @ b, a.mask, a.axis)
+    if type(a) is type(b) is Selection and max(a.ndim, b.ndim) == 2 and not (a.trailing or b.axis):
+        a.require_same_mask(b)
+        left = a.filled(0).reshape(*a.values.shape[: a.axis], a.mask.size)
+        return left @ b.filled(0).reshape(b.mask.size, *b.values.shape[b.mask.ndim :])
     raise unsupported("This product of a selection `a[mask]`", "Zero the other rows with np.where.")
 
 
@@ -231,17 +238,33 @@ def _take(a: Any, indices: Any, axis: Any = None) -> Any:
     return a.ravel()[indices] if axis is None else a[along(as_axis(axis, a.ndim), indices)]
 
 
-def _size(a: Any, axis: Any = None) -> Any:
-    return a.size if axis is None else a.shape[axis]
+def _outer(a: Any, b: Any) -> Any:
+    return np.ravel(a)[:, None] * np.ravel(b)
+
+
+def _histogram(
+    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> Any:
+    a = flatten(a)
+    weights = None if weights is None else a.align(flatten(weights))
+    return histogram_where(a.values, a.where, bins, range, density, weights)
+
+
+def _cov(m: Any, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: Any = None) -> Any:
+    parts = [x if rowvar or x.ndim < 2 else x.T for x in (m, y) if x is not None]
+    data: Any = np.vstack(parts).astype(np.float64)
+    data = data - data.mean(axis=1, keepdims=True)
+    freedom = data.shape[1] - (int(not bias) if ddof is None else ddof)
+    return ((data @ data.T) / np.maximum(freedom, 0)).squeeze()
 
 
 _SPECIAL: dict[Any, Callable[..., Any]] = {
-    np.ndim: lambda a: a.ndim,
-    np.shape: lambda a: a.shape,
-    np.size: _size,
+    **SHAPE_FUNCTIONS,
     np.take: _take,
-    np.ravel: _flat,
-    np.ndarray.flatten: lambda a: _flat(a).copy(),
+    np.outer: _outer,
+    np.histogram: _histogram,
+    np.cov: _cov,
+    np.corrcoef: lambda x, y=None, rowvar=True: correlation(_cov(x, y, rowvar)),
     np.argmin: _position(largest=False),
     np.argmax: _position(largest=True),
     np.cumsum: _running(np.cumsum, 0),

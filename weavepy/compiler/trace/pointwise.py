@@ -230,11 +230,3 @@ def polyval_lowest_first(x: Any, c: Any, tensor: Any = True) -> Any:
     for term in terms[-2::-1]:
         result = term + result * x
     return result
-
-
-@implements(np.isin)
-def isin(
-    element: Any, test_elements: Any, assume_unique: Any = False, invert: Any = False, **_: Any
-) -> Any:
-    found = (as_array(element)[..., None] == as_array(test_elements).ravel()).any(axis=-1)
-    return Tracer((~found if invert else found).node)

@@ -214,20 +214,10 @@ def _log(x: Any, *base: Any) -> Any:
 
 
 _TESTS = ("isnan", "isinf", "isfinite")
-_TOTAL = [
-    "tanh",
-    "arctan",
-    "arcsinh",
-    "arctan2",
-    "hypot",
-    "erf",
-    "erfc",
-    "fabs",
-    "copysign",
-    "cbrt",
-    "degrees",
-    "radians",
-]
+_TOTAL = (
+    *("tanh", "arctan", "arcsinh", "arctan2", "hypot", "erf", "erfc"),
+    *("fabs", "copysign", "cbrt", "degrees", "radians"),
+)
 _WITH_POLES = ("log", "log2", "log10", "log1p", "arctanh")
 _GROWING = ("exp", "exp2", "expm1", "sinh", "cosh", "power")
 _PARTIAL = ("sqrt", "sin", "cos", "tan", "arcsin", "arccos", "arccosh", "fmod")

@@ -73,14 +73,26 @@ class Selection(Traced):
         """The same selection from other values, which may have gained leading axes."""
         return Selection(values, self.mask, values.ndim - self.trailing - self.mask.ndim)
 
+    def view_of(self, values: Tracer, axis: int) -> Selection:
+        """The same selection from a view of `values`. As in NumPy, writes show in both."""
+        view = Selection(values, self.mask, axis)
+        view.values = values
+        self.coordinate = None
+        return view
+
+    def require_same_mask(self, other: Selection) -> None:
+        if not same_value(other.mask, self.mask):
+            raise unsupported(
+                "Combining selections made with different masks",
+                "Select with one mask, or write np.where(mask, a, b).",
+            )
+
     def align(self, operand: Any) -> Any:
         """An operand that NumPy would broadcast with this, ready to broadcast with `values`."""
         if isinstance(operand, Selection):
-            if operand.trailing != self.trailing or not same_value(operand.mask, self.mask):
-                raise unsupported(
-                    "Combining selections made with different masks",
-                    "Select with one mask, or write np.where(mask, a, b).",
-                )
+            self.require_same_mask(operand)
+            if operand.trailing != self.trailing:
+                raise unsupported("Broadcasting one selection `a[mask]` across another")
             return operand.values
         if isinstance(operand, int | float):
             return operand

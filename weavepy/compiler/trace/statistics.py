@@ -223,7 +223,10 @@ def cov(
 
 @implements(np.corrcoef)
 def corrcoef(x: Any, y: Any = None, rowvar: Any = True, *, dtype: Any = None) -> Any:
-    covariance = cov(x, y, rowvar, dtype=dtype)
+    return correlation(cov(x, y, rowvar, dtype=dtype))
+
+
+def correlation(covariance: Any) -> Any:
     if covariance.ndim == 0:
         return covariance / covariance
     deviation = np.sqrt(covariance.diagonal())

@@ -161,6 +161,10 @@ class Tracer(Traced):
     def flat(self) -> Any:
         return _Flat(self)
 
+    @flat.setter
+    def flat(self, value: Any) -> None:
+        _Flat(self)[:] = value
+
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """Makes `isinstance(x, np.ndarray)` take the branch that it takes without tracing."""
@@ -224,9 +228,8 @@ class Tracer(Traced):
         if not index and self.size != 1:
             raise ValueError("can only convert an array of size 1 to a Python scalar")
         key = index[0] if len(index) == 1 else index or 0
-        return trace.python_number(
-            lift(self[key] if isinstance(key, tuple) else self.flat[key]).node
-        )
+        element = self[key] if isinstance(key, tuple) else self.flat[key]
+        return trace.python_number(lift(element).node)
 
     def tolist(self) -> Any:
         if not depends_on_arrays(self.node):
@@ -245,6 +248,8 @@ class Tracer(Traced):
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("_") and hasattr(np.ndarray, name):
             raise unsupported(f"ndarray.{name}", "Use it outside the fused function.")
+        if not name.startswith("_") and hasattr(self.__class__, name):
+            return getattr(self._python_value(f"{self.__class__.__name__}.{name}"), name)
         raise AttributeError(f"'{self.__class__.__name__}' object has no attribute '{name}'")
 
     def __repr__(self) -> str:
@@ -262,6 +267,9 @@ class Tracer(Traced):
 
 
 class _Flags(SimpleNamespace):
+    def __getattr__(self, name: str) -> Any:
+        raise unsupported(f"ndarray.flags.{name}", "Use it outside the fused function.")
+
     def __getitem__(self, name: str) -> Any:
         short = {"C": "c_contiguous", "F": "f_contiguous", "W": "writeable"}
         return getattr(self, short.get(name, name.lower()))

@@ -35,18 +35,10 @@ _ON_BOOLS = {
     **dict.fromkeys(("multiply", "minimum", "fmin", "logical_and", "bitwise_and"), "minimum"),
 }
 # Associative and commutative, but no combiner of the graph: these take log n elementwise steps.
-_REORDERABLE = frozenset(
-    [
-        "bitwise_and",
-        "bitwise_or",
-        "bitwise_xor",
-        "logical_xor",
-        "logaddexp",
-        "logaddexp2",
-        "hypot",
-        "gcd",
-    ]
-)
+_REORDERABLE = {
+    *("bitwise_and", "bitwise_or", "bitwise_xor", "logical_xor"),
+    *("logaddexp", "logaddexp2", "hypot", "gcd"),
+}
 
 
 def _combiner(ufunc: np.ufunc, dtype: np.dtype[Any]) -> str | None:
@@ -189,7 +181,14 @@ def accumulate(
     extent = node.shape[axis]
     if combiner := _combiner(ufunc, node.dtype):
         node = graph.scan(combiner, node, axis)
-    elif ufunc.__name__ in (*_REORDERABLE, "fmin", "fmax"):
+    elif ufunc.__name__ in ("fmin", "fmax"):
+        combiner = _ON_INTEGERS[ufunc.__name__]
+        counted = graph.elementwise("equal", node, node, dtype=bool)
+        extremes = graph.scan(
+            combiner, select(counted, node, identity_of(combiner, node.dtype)), axis
+        )
+        node = select(graph.scan("maximum", counted, axis), extremes, np.nan)
+    elif ufunc.__name__ in _REORDERABLE:
         reach = 1
         while reach < extent:
             earlier, later = (
