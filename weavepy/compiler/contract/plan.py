@@ -86,8 +86,9 @@ class _Planner:
         self.split = tiling.split.spread(self.grid)
         self.split_rank = len(self.grid)
         self.batch = tiling.batch.spread(self.grid)
-        self.columns = tiling.columns.spread(self.grid)
+        # Threads start on runs of tiles. With rows first, they share few cache lines of the result.
         self.rows = tiling.rows.spread(self.grid)
+        self.columns = tiling.columns.spread(self.grid)
         self.block = [*self.batch, *self.rows, *self.columns]
 
     def steps(self) -> list[Step]:
