@@ -56,6 +56,22 @@ def test_results_are_new_unless_they_are_arguments():
     assert first[6] is not second[6]
 
 
+@pytest.mark.parametrize("make", [X.copy, dict, lambda: Box(1)])
+def test_is_tells_one_object_from_two(make):
+    function, one = wp.fuse(lambda a, b: a is b), make()
+    assert [function(one, b) for b in (make(), one, make(), one)] == [False, True] * 2
+
+
+def test_dataclass_helpers_and_subclasses_of_numbers():
+    class Rate(float):
+        pass
+
+    function = wp.fuse(lambda b, rate: dataclasses.asdict(b) | {"x": b.content * rate})
+    np.testing.assert_equal(function(Box(X), Rate(2)), {"content": X, "label": "box", "x": X * 2})
+    renamed = wp.fuse(lambda box: dataclasses.replace(box, label="new"))(Box(X))
+    assert renamed.content is X and renamed.label == "new"
+
+
 def test_keywords_defaults_and_variadics():
     @wp.fuse
     def function(x, y=2, *rest, self=1, **named):

@@ -248,6 +248,25 @@ def test_classes_modules_and_function_attributes_are_followed(assign, monkeypatc
     follows(function, lambda: setattr(helper, "factor", 3), args=(helper, X))
 
 
+def test_assignments_to_functions_are_repeated_and_those_to_classes_refused():
+    helper = wp.fuse(lambda x: x)
+    helper.calls = 0
+
+    @wp.fuse
+    def counted(x):
+        helper.calls += 1
+        return x * helper.calls
+
+    assert [counted(X)[0] for _ in range(3)] == [1, 2, 3] and helper.calls == 3
+
+    def remember(x):
+        Base.gain, Base.last = x * 2, x.sum()
+
+    with pytest.raises(TypeError, match=r"class attribute `Base\.gain`"):
+        wp.fuse(remember)(X)
+    assert Base.gain == 1 and not hasattr(Base, "last")
+
+
 def test_objects_that_are_keys_or_members_are_followed():
     model = Model()
     rates, members = {model: 2}, frozenset([model])

@@ -126,10 +126,15 @@ def test_ctrl_c_stops_a_call_and_a_trace():
         def endless(out, row):
             out[:] = np.sin(np.arange(out.size)[:, None] * row).sum(1)
 
+        def interrupt_once_running():
+            deadline = time.monotonic() + 10
+            while not out[:4].any() and time.monotonic() < deadline:
+                time.sleep(0.005)
+            os.kill(os.getpid(), signal.SIGINT)
+
         signal.signal(signal.SIGINT, signal.default_int_handler)
         out, row = np.zeros(1 << 22), np.ones(1 << 18)
-        endless.explain(out, row)
-        threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
+        threading.Thread(target=interrupt_once_running).start()
         try:
             endless(out, row)
         except KeyboardInterrupt:
@@ -271,12 +276,16 @@ def test_no_path_through_a_call_leaks():
     gc.collect()
     before = counts()
     tracemalloc.start()
-    for _ in range(1000):
-        calls()
-    gc.collect()
-    grown, _ = tracemalloc.get_traced_memory()
+    sizes = []
+    for _ in range(6):
+        for _ in range(400):
+            calls()
+        gc.collect()
+        sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
-    assert counts() == before and grown < 16_000
+    assert counts() == before
+    # A leak shows in every round. The interpreter's own tables grow only now and then.
+    assert min(np.diff(sizes)) < 400 * 16
 
 
 def test_large_results_do_not_fault_their_pages_in_again():
@@ -298,7 +307,6 @@ def test_functions_and_traces_that_come_and_go_leave_nothing():
 
     tracemalloc.start()
     try:
-        churn()
-        assert -churn() + churn() < 20_000
+        assert min(np.diff([churn() for _ in range(4)])) < 100 * 100
     finally:
         tracemalloc.stop()

@@ -42,6 +42,21 @@ def test_arrays_containers_and_attributes_are_updated_on_every_call():
     assert traces(function) == 2
 
 
+def test_attributes_and_vars_agree():
+    def step(state):
+        state.a = state.a + 1
+        for name, value in vars(state).items():
+            setattr(state, name, value * 2)
+        vars(state)["b"] = state.a + state.b
+        state.c = 0
+        del state.c
+        return state.b * 1, hasattr(state, "c")
+
+    function, (ours, theirs) = wp.fuse(step), (types.SimpleNamespace(a=X, b=-X) for _ in "12")
+    for _ in range(2):
+        np.testing.assert_equal((function(ours), vars(ours)), (step(theirs), vars(theirs)))
+
+
 def test_arrays_may_swap_their_contents():
     @wp.fuse
     def swap(x, y):

@@ -183,6 +183,16 @@ def test_run_time_errors_reach_the_caller():
         lookup(table, torch.tensor([1, 4]))
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_other_kinds_of_differentiation_are_refused():
+    x, forward_ad = normal(3), torch.autograd.forward_ad
+    affine(x, 2.0)
+    with forward_ad.dual_level(), pytest.raises(TypeError, match="forward-mode tangent"):
+        affine(forward_ad.make_dual(x, x), 2.0)
+    with pytest.raises(TypeError, match="`x` is a tensor that NumPy cannot view"):
+        torch.func.vmap(affine)(x, x)
+
+
 def test_updates_need_no_grad():
     weights, out = torch.ones(2, requires_grad=True), torch.zeros(2)
     with torch.no_grad():

@@ -114,7 +114,7 @@ def adapter_for(value: Any, label: str) -> Adapter:
 
 def native_array(value: Any) -> np.ndarray:
     """Copies only if it must."""
-    array = np.asanyarray(value)
+    array: np.ndarray = np.asanyarray(value)
     if type(array) not in (np.ndarray, np.memmap):
         raise TypeError(
             f"a {type(value).__name__} holds a {type(array).__name__}, whose own arithmetic would "

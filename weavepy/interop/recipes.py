@@ -7,7 +7,7 @@ derivatives. It is a flat list, which pickles however deep the graph is.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,11 +46,8 @@ class Recipe:
         for op, inputs, pattern, dtype, attr in self.parts:
             shape = tuple(extents[~n] if n < 0 else n for n in pattern)
             node = Node(op, tuple(nodes[index] for index in inputs), shape, dtype, attr)
-            if op is Op.PARAMETER:
-                node = self._argument(arguments[attr], node)
-            elif op in _CONSTRUCTORS:
-                node = _CONSTRUCTORS[op](node, *node.inputs)
-            nodes.append(node)
+            is_parameter = op is Op.PARAMETER
+            nodes.append(self._argument(arguments[attr], node) if is_parameter else _normal(node))
         for index, error, message in self.checks:
             failed = graph.reduce("maximum", nodes[index], range(nodes[index].ndim))
             trace.current_trace().checks.append(Check(graph.reshape(failed, ()), error, message))
@@ -66,14 +63,24 @@ class Recipe:
         return node
 
 
-# With other extents a node may not be in its normal form, which the constructors restore.
-_CONSTRUCTORS: dict[Op, Callable[..., Node]] = {
-    Op.MAP: lambda node, *operands: graph.elementwise(node.attr, *operands, dtype=node.dtype),
-    Op.VIEW: lambda node, source: graph.view(source, node.shape, *node.attr),
-    Op.RESHAPE: lambda node, source: graph.reshape(source, node.shape),
-    Op.PLACE: lambda node, base, value: graph.place(base, value, *node.attr),
-    Op.REDUCE: lambda node, source: graph.reduce(node.attr[0], source, node.attr[1]),
-    Op.GATHER: lambda node, source, *indices: graph.gather(source, indices),
-    Op.SCATTER: lambda node, base, values, *at: graph.scatter(node.attr, base, at, values),
-    Op.CONTRACT: lambda node, left, right: graph.contract(left, right, *node.attr),
-}
+def _normal(node: Node) -> Node:
+    """With other extents a node may not be in its normal form, which the constructors restore."""
+    inputs, attr = node.inputs, node.attr
+    match node.op:
+        case Op.VIEW:
+            return graph.view(inputs[0], node.shape, *attr)
+        case Op.RESHAPE:
+            return graph.reshape(inputs[0], node.shape)
+        case Op.MAP:
+            return graph.elementwise(attr, *inputs, dtype=node.dtype)
+        case Op.PLACE:
+            return graph.place(inputs[0], inputs[1], *attr)
+        case Op.REDUCE:
+            return graph.reduce(attr[0], inputs[0], attr[1])
+        case Op.GATHER:
+            return graph.gather(inputs[0], inputs[1:])
+        case Op.SCATTER:
+            return graph.scatter(attr, inputs[0], inputs[2:], inputs[1])
+        case Op.CONTRACT:
+            return graph.contract(inputs[0], inputs[1], *attr)
+    return node

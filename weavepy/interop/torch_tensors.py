@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.autograd import forward_ad
 
 from weavepy.compiler.call.loading import load
 from weavepy.interop.adapters import Adapter, Delegate
@@ -17,6 +18,8 @@ def adapter(tensor: Any, label: str) -> Adapter:
         raise TypeError(
             f"`{label}` is on the device {tensor.device}. Only CPU tensors can be fused."
         )
+    if _has_tangent(tensor):
+        raise TypeError(f"`{label}` has a forward-mode tangent, which cannot be fused")
     try:
         tensor.detach().numpy()
     except (TypeError, RuntimeError) as error:
@@ -32,11 +35,24 @@ def _is_tracked(tensor: Any) -> bool:
     return bool(tensor.requires_grad and torch.is_grad_enabled())
 
 
-def _view_tracked(tensor: Any) -> np.ndarray:
-    if not _is_tracked(tensor):
-        raise TypeError("the tensor needs no gradient")
-    view: np.ndarray = tensor.detach().numpy()
+def _has_tangent(tensor: Any) -> bool:
+    # The level only spares calls outside forward mode the slower question.
+    in_forward_mode = getattr(forward_ad, "_current_level", 0) >= 0
+    return in_forward_mode and forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def _view(tensor: Any) -> np.ndarray:
+    """`numpy` itself refuses a tensor that autograd is tracking, but would drop a tangent."""
+    if _has_tangent(tensor):
+        raise TypeError("the tensor has a tangent")
+    view: np.ndarray = tensor.numpy()
     return view
+
+
+def _view_tracked(tensor: Any) -> np.ndarray:
+    if not _is_tracked(tensor) or _has_tangent(tensor):
+        raise TypeError("the tensor needs no gradient, or has a tangent")
+    return _view(tensor.detach())
 
 
 def _note_write(tensor: Any, _: np.ndarray) -> None:
@@ -44,8 +60,7 @@ def _note_write(tensor: Any, _: np.ndarray) -> None:
     torch.autograd.graph.increment_version(tensor)
 
 
-# `numpy` itself refuses a tensor that autograd is tracking.
-_PLAIN = Adapter(torch.Tensor.numpy, after_write=_note_write, wrap=as_tensor)
+_PLAIN = Adapter(_view, after_write=_note_write, wrap=as_tensor)
 
 
 @functools.cache

@@ -295,7 +295,7 @@ class Binder:
             return self.copier.copy_wrapper(value, place)
         if kind is Fused:
             script.pin(place.source, value)
-            return value._inlined()
+            return self.copier.copy_attributes(value, value._inlined(), place)
         if kind in (functools.partial, FusedMethod):
             function, args, keywords = self._bind_parts(value, place, "func", "args", "keywords")
             return functools.partial(function, *args, **keywords)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler import trace
-from weavepy.compiler.call import functions, kinds
+from weavepy.compiler.call import functions, kinds, library
 from weavepy.compiler.call._entry import ABSENT, Dispatcher
 from weavepy.compiler.call.script import Op, Script, Source
 
@@ -36,6 +36,9 @@ class Frozen:
         self._script = script
         # Every identifier and string in the code met so far.
         self.names: set[str] = set()
+        self.compares_identities = False  # whether that code uses `is` on two variables
+        # Each class with its label and what it held when it was met.
+        self._classes: list[tuple[type, str, dict[str, Any]]] = []
         # Classes, modules and objects, each with its label and the names already looked up in it.
         self._owners: dict[int, tuple[Any, str, set[str]]] = {}
         self._visited: dict[int, tuple[object, Source]] = {}
@@ -43,7 +46,24 @@ class Frozen:
     def note_names(self, code: types.CodeType) -> None:
         for part in kinds.code_objects(code):
             self.names.update(part.co_names, (x for x in part.co_consts if type(x) is str))
+            self.compares_identities |= bool(library.lines_with_is(part))
         self._look_up_names()
+
+    def refuse_assignments(self) -> None:
+        """Takes back the traced arrays that were stored in classes. They hold no data."""
+        changed = []
+        for kind, label, before in self._classes:
+            for name, value in list(vars(kind).items()):
+                if issubclass(type(value), trace.Traced):
+                    changed.append(f"{label}.{name}")
+                    delattr(kind, name)
+                    if name in before:
+                        setattr(kind, name, before[name])
+        if changed:
+            raise trace.unsupported(
+                f"Storing an array in the class attribute `{changed[0]}`",
+                "Return the value, or store it in an object that is an argument.",
+            )
 
     def freeze(self, value: Any, source: Source, label: str) -> None:
         script = self._script
@@ -95,6 +115,8 @@ class Frozen:
                 kinds.is_library(value) or kinds.is_service(value)
             ):
                 self._owners[id(value)] = (value, label, set())
+                if isinstance(value, type):
+                    self._classes.append((value, label, dict(vars(value))))
                 self._look_up_names()
         for part in parts:
             if part is not None:
@@ -129,7 +151,7 @@ class Frozen:
     def _names_in(self, owner: Any) -> set[str]:
         """The attributes that code may use, by name or through an operator."""
         kind = owner if isinstance(owner, type) else type(owner)
-        namespaces = [vars(base) for base in kind.__mro__ if not kinds.is_library(base)]
+        namespaces: list[Any] = [vars(base) for base in kind.__mro__ if not kinds.is_library(base)]
         if not isinstance(owner, type):
             namespaces.append(getattr(owner, "__dict__", {}))
         found = set()

@@ -12,7 +12,7 @@ import operator
 import sys
 import types
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from weavepy.compiler import trace
 from weavepy.compiler.call import kinds, library, objects
@@ -133,6 +133,7 @@ class Copier:
         self._namespaces: dict[int, Globals] = {}
         # By the id of the real cell: that cell, its copy, what was put there, and where from.
         self._cells: dict[int, tuple[types.CellType, types.CellType, Any, Place]] = {}
+        self._copies: list[tuple[Any, dict[str, Any], Place]] = []  # with their first attributes
         self._cell_owners: dict[int, tuple[Source, int]] = {}
 
     def copy(self, function: types.FunctionType, place: Place) -> Callable[..., Any]:
@@ -171,12 +172,17 @@ class Copier:
         copy.__kwdefaults__ = binder.bind(
             function.__kwdefaults__, Place(keyword_defaults, f"the keyword{label[3:]}", role)
         )
+        return self.copy_attributes(function, copy, place._replace(role=role))
+
+    def copy_attributes(self, function: Any, copy: Any, place: Place) -> Callable[..., Any]:
+        """Those that the code met so far names."""
         for name, value in vars(function).items():
-            if not name.startswith("__") and name in binder.frozen.names:
-                source = binder.script.attribute(place.source, name)
-                found = Place(source, f"{function.__name__}.{name}", role)
-                setattr(copy, name, binder.bind(value, found))
-        return copy
+            if not name.startswith("__") and name in self.binder.frozen.names:
+                source = self.binder.script.attribute(place.source, name)
+                found = Place(source, f"{function.__name__}.{name}", place.role)
+                setattr(copy, name, self.binder.bind(value, found))
+        self._copies.append((copy, dict(vars(copy)), place))
+        return cast(Callable[..., Any], copy)
 
     def _fill(self, cell: types.CellType) -> None:
         _, copy, _, place = self._cells[id(cell)]
@@ -224,8 +230,13 @@ class Copier:
         return cached
 
     def replay_assignments(self, results: Results) -> None:
-        """Makes each call repeat what the trace assigned with `global` and `nonlocal`."""
+        """Makes each call repeat what the trace assigned to variables and functions."""
         script = self.binder.script
+        for function, before, place in self._copies:
+            for name, value in vars(function).items():
+                if before.get(name, ABSENT) is not value:
+                    stored = results.stored(value, f"{place.label}.{name}", Role.CAPTURED)
+                    script.call(setattr, place.source, script.constant(name), stored)
         for namespace in self._namespaces.values():
             for name, value in namespace.assignments():
                 stored = results.stored(value, name, Role.CAPTURED)

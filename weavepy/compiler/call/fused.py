@@ -34,7 +34,7 @@ def _active_trace() -> object:
 
 def in_trace(function: Function) -> Function:
     """The copy of a user's function that the current trace should call, if there is a trace."""
-    return function if _active_trace() is None else _compiler().traced_copy(function)  # type: ignore[no-any-return]
+    return function if _active_trace() is None else _compiler().traced_copy(function)
 
 
 class Signature(NamedTuple):
@@ -171,7 +171,7 @@ class Fused(Dispatcher):
         with contextlib.suppress(AttributeError):
             found = functools.reduce(getattr, self.__qualname__.split("."), found)
         if found is self and self.__module__ != "__main__":
-            return self.__qualname__
+            return str(self.__qualname__)
         function = self._portable if found is self else self.__wrapped__
         options = {
             "transform": self._transform,

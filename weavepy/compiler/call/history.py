@@ -43,7 +43,7 @@ class History:
 
         With other functions as its arguments, a function counts as another one.
         """
-        series = self._series[tuple(callees)] = self._series.pop(tuple(callees), None) or _Series()
+        series = self._series[tuple(callees)] = self._series.pop(tuple(callees), _Series())
         if len(self._series) > _MAX_SERIES:
             del self._series[next(iter(self._series))]
         return series.record(name, facts)

@@ -89,7 +89,7 @@ def is_static(value: Any, floats: bool = True) -> bool:
     kind = type(value)
     if kind is float or issubclass(kind, np.number | np.bool_):
         return floats
-    if kind in _VALUE_TYPES or issubclass(kind, np.dtype | str):
+    if kind in _VALUE_TYPES or issubclass(kind, np.dtype | str | int | float):
         return True
     if kind in (tuple, frozenset):
         return all(is_static(item, floats) for item in value)

@@ -62,7 +62,8 @@ class ScalarType(NumpyCallable):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(self._real)
+        dtype: np.dtype[Any] = np.dtype(self._real)
+        return dtype
 
     def __instancecheck__(self, value: object) -> bool:
         return isinstance(value, self._real)
@@ -178,13 +179,13 @@ def builtin_at_point_of_use(name: str, frame: types.FrameType) -> Any:
 def at_point_of_use(value: Any, frame: types.FrameType) -> Any:
     """No stand-in can pass `x.dtype.type is np.float32`, so a line with `is` gets the real one."""
     is_callable = issubclass(type(value), NumpyCallable | PythonCallable)
-    if is_callable and frame.f_lineno in _lines_with_is(frame.f_code):
+    if is_callable and frame.f_lineno in lines_with_is(frame.f_code):
         return value._real
     return value
 
 
 @functools.lru_cache(maxsize=256)
-def _lines_with_is(code: types.CodeType) -> frozenset[int | None]:
+def lines_with_is(code: types.CodeType) -> frozenset[int | None]:
     if dis.opmap["IS_OP"] not in code.co_code[::2]:
         return frozenset()
     instructions = list(dis.get_instructions(code))

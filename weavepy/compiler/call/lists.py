@@ -27,7 +27,7 @@ class NumberList(list[Any]):
     label: str
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         return list
 
     def need_array(self, *_: object) -> Any:
@@ -39,7 +39,12 @@ class NumberList(list[Any]):
         raise AttributeError(f"'list' object has no attribute {name!r}")
 
     def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, tuple | list) or getattr(key, "ndim", 0) or key is None or key is ...:
+        if (
+            isinstance(key, tuple | list)
+            or getattr(key, "shape", None)
+            or key is None
+            or key is ...
+        ):
             self.need_array()
         item = super().__getitem__(key)
         if isinstance(key, slice):

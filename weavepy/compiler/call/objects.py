@@ -39,11 +39,36 @@ class Subject:
     def attribute(self, name: str) -> Any:
         if name in self.assigned:
             return self.assigned[name]
+        if (
+            isinstance(namespace := self.read.get("__dict__"), dict)
+            and name in namespace
+            and self._is_plain(name)
+        ):
+            return namespace[name]
         if name not in self.read:
             source = self.binder.script.attribute(self.place.source, name)
             value = getattr(self.real, name, ABSENT)
             self.read[name] = self.binder.bind(value, self.place.part(source, f".{name}"))
+            if name == "__dict__" and value is not ABSENT:
+                pending, self.assigned = self.assigned, {}
+                for pair in pending.items():
+                    self.assign(*pair)
         return self.read[name]
+
+    def assign(self, name: str, value: Any) -> None:
+        """Once `__dict__` has been read, its copy holds the attributes, so that both agree."""
+        namespace = self.read.get("__dict__", ABSENT)
+        if namespace is ABSENT or not self._is_plain(name):
+            self.assigned[name] = value
+        elif value is ABSENT:
+            namespace.pop(name, None)
+            self.assigned[name] = ABSENT
+        else:
+            self.assigned.pop(name, None)
+            namespace[name] = value
+
+    def _is_plain(self, name: str) -> bool:
+        return not hasattr(type(self.class_attribute(name)), "__set__")
 
     def method(self, function: Any, name: str) -> Any:
         """The traced version of something that was found in the class."""
@@ -82,6 +107,8 @@ class ObjectProxy:
                 subject.binder.bind_constant(kind, kind.__name__)
             return kind
         found = subject.class_attribute(name)
+        if name.startswith("__dataclass_") and found is not ABSENT:
+            return found
         if isinstance(found, property) and not kinds.is_library(found.fget):
             return subject.method(subject.class_attribute(name, guarded=True).fget, name)(self)
         value = subject.attribute(name)
@@ -99,11 +126,11 @@ class ObjectProxy:
         has_room = hasattr(subject.real, "__dict__") or hasattr(found, "__set__")
         if isinstance(found, property) or not has_room or (options and options.frozen):
             raise AttributeError(f"cannot assign to {subject.place.label}.{name}")
-        subject.assigned[name] = value
+        subject.assign(name, value)
 
     def __delattr__(self, name: str) -> None:
         getattr(self, name)
-        subject_of(self).assigned[name] = ABSENT
+        subject_of(self).assign(name, ABSENT)
 
     def __eq__(self, other: object) -> bool:
         return _identity(self) is (_identity(other) if isinstance(other, ObjectProxy) else other)
@@ -157,7 +184,8 @@ def make_proxy(binder: Binder, real: Any, place: Place) -> ObjectProxy:
     binder.script.test(Op.TYPE, place.source, type(real))
     if isinstance(real, types.ModuleType):
         place = place._replace(role=Role.CAPTURED)
-    proxy: ObjectProxy = object.__new__(_proxy_class(type(real)))
+    kind: type = type(real)
+    proxy: ObjectProxy = object.__new__(_proxy_class(kind))
     object.__setattr__(proxy, "subject", Subject(binder, real, place))
     return proxy
 

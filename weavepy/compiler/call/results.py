@@ -126,11 +126,12 @@ class Results:
             self._update_object(subject)
         binder.copier.replay_assignments(self)
 
-        # The trace saw separate objects. Were one of them another, it would have seen its updates.
+        # The trace saw separate objects. Were one of them another, it would have seen its updates,
+        # or found so with `is`.
         holders = [(type(c.before), c.place.source) for c in binder.containers]
         holders += [(type(subject.real), subject.place.source) for subject in subjects]
         for kind, source in holders:
-            if source in self._changed:
+            if source in self._changed or binder.frozen.compares_identities:
                 others = [s for other, s in holders if other is kind and s != source]
                 self._script.distinct(source, others)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import types
@@ -24,6 +25,7 @@ from weavepy.compiler.call.results import Results
 from weavepy.compiler.call.script import Script, Source
 from weavepy.compiler.plan import explain, plan
 from weavepy.compiler.program import Program
+from weavepy.compiler.trace.context import leak_error
 from weavepy.compiler.trace.layout import dense_strides
 from weavepy.interop.adapters import Delegate, Runner
 
@@ -130,7 +132,10 @@ class TracedCall:
             out = None if fused._signature.declares_out else keywords.get("out")
             delegate = binder.choices.delegate
             with delegate.context() if delegate and delegate.context else contextlib.nullcontext():
-                result = inline(fused, tuple(bound[: len(args)]), keywords)
+                try:
+                    result = inline(fused, tuple(bound[: len(args)]), keywords)
+                finally:
+                    binder.frozen.refuse_assignments()
             if binder.choices.delegate is not delegate:
                 raise Retry  # A global or an attribute brought it in.
             results = Results(binder)
@@ -147,6 +152,8 @@ class TracedCall:
         destinations = (binder.slot_of[id(x)] for x in targets if id(x) in binder.slot_of)
         self._writes = overlap.Writes(frozenset(updates), frozenset(destinations))
         self._check_writes()
+        if binder.frozen.compares_identities:
+            self._guard_identities()
 
     def _make_runner(self, delegate: Delegate) -> Runner:
         for slot in self.graph.updates:
@@ -158,7 +165,7 @@ class TracedCall:
         return delegate.make_runner(self._name, self.graph, self.binder.slots)
 
     def _check_writes(self) -> None:
-        slots, merged = self.binder.slots, self.binder.choices.merged
+        slots = self.binder.slots
         memory = {
             index: slot.original if isinstance(slot.original, np.ndarray) else slot.array
             for index, slot in enumerate(slots)
@@ -169,10 +176,7 @@ class TracedCall:
                 label = slots[index].place.label
                 raise ValueError(f"cannot write to `{label}`: its elements overlap in memory")
         pairs = list(self._writes.pairs(memory))
-        twins = [(a, b) for a, b in pairs if _are_one(slots[a], slots[b])]
-        if labels := {slots[index].place.label for pair in twins for index in pair} - merged:
-            merged |= labels
-            raise Retry
+        self._merge([slots[at] for a, b in pairs if _are_one(slots[a], slots[b]) for at in (a, b)])
         for written, other in pairs:
             if not self._writes.copy_helps(written, other):
                 raise ValueError(
@@ -180,6 +184,23 @@ class TracedCall:
                     f"with `{slots[other].place.label}`. Pass a copy of one, or pass the whole "
                     "array and slice it inside the function."
                 )
+
+    def _guard_identities(self) -> None:
+        """For `a is b`: arrays are one stand-in if they are one object, and only then."""
+        alike = collections.defaultdict[object, list[Slot]](list)
+        for slot in self.binder.slots:
+            if slot.tracer is not None:
+                others = alike[slot.node.shape, slot.node.dtype]
+                if same := [other for other in others if other.original is slot.original]:
+                    self._merge([slot, *same])
+                self._script.distinct(slot.place.source, [x.place.source for x in others])
+                others.append(slot)
+
+    def _merge(self, slots: list[Slot]) -> None:
+        merged = self.binder.choices.merged
+        if labels := {slot.place.label for slot in slots} - merged:
+            merged |= labels
+            raise Retry
 
     def _plan(self) -> Program:
         return plan(self.graph, [_strides(slot) for slot in self.binder.slots])
@@ -256,7 +277,7 @@ def _attempt(call: TracedCall, fused: Fused, args: tuple[Any, ...], kwargs: dict
     except trace.NeedsValue as need:
         labels = {call.binder.slots[slot].place.label for slot in need.slots}
         if labels <= choices.static:
-            raise trace.leak_error() from None
+            raise leak_error() from None
         choices.static |= labels
         history.demote(labels & choices.counters)
     except NeedsArray as need:
