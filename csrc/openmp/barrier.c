@@ -7,16 +7,27 @@ enum { CANCEL_PARALLEL = 1, CANCEL_LOOP = 2, CANCEL_SECTIONS = 4, CANCEL_TASKGRO
 void team_wait(member *self, patience *patience) {
     team *team = self->team;
     /* The member that we wait for may not have a thread yet. */
-    if (WEAVE_UNLIKELY(!atomic_load_explicit(&team->everyone, memory_order_relaxed))) {
+    if (team->setting.takes_turns) {
+        if (turns_give_way(team)) {
+            *patience = (struct patience){0};
+            return;
+        }
+    } else if (WEAVE_UNLIKELY(!atomic_load_explicit(&team->everyone, memory_order_relaxed))) {
         site_note_stall(atomic_load_explicit(&team->site, memory_order_relaxed));
         crew_call_everyone(team);
     }
-    bell_wait(&team->bell, patience, team_is_crowded(self));
+    bell_wait(&team->bell, patience, team_is_crowded(team));
 }
 
 static bool region_is_cancelled(team *team) {
     /* Pairs with GOMP_cancel: see `bell`. */
     return atomic_load_explicit(&team->cancelled, memory_order_seq_cst);
+}
+
+bool team_barrier_is_open(const member *self) {
+    return atomic_load_explicit(&self->team->arrivals, memory_order_seq_cst) >=
+               self->barriers * (uint64_t)self->size ||
+           region_is_cancelled(self->team);
 }
 
 /* Arrivals are counted through the whole region, so the last one in opens the barrier with the
@@ -34,9 +45,7 @@ bool team_barrier(member *self) {
     }
     weave_span span;
     weave_span_begin(&span, WEAVE_SPAN_WAIT, "barrier", NULL);
-    task_search search = {0};
-    while (atomic_load_explicit(&team->arrivals, memory_order_seq_cst) < all_in &&
-           !region_is_cancelled(team))
+    for (task_search search = {0}; !team_barrier_is_open(self);)
         task_help_or_wait(self, &search);
     weave_span_end(&span);
     return region_is_cancelled(team);

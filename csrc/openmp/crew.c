@@ -16,6 +16,7 @@
 #define WAKE_FAN_OUT 2
 /* A thread that is kept busy never spins for long, so it also looks around between members. */
 #define LOOK_AROUND_NS 500000
+#define PLACEMENT_ROUNDS 64
 #define SHORTEST_REST_NS 500000
 #define LONGEST_REST_NS 64000000
 
@@ -65,7 +66,7 @@ int crew_count_open(team *team) {
     return count;
 }
 
-int crew_claim_any(team *team) {
+int crew_claim_open(team *team) {
     for (int word = 0; 64 * word < size_of(team); word++)
         /* From the top, as the low members are the likeliest to be taken by their own threads. */
         for (uint64_t open; (open = read_bits(&team->seats[word].open));) {
@@ -73,7 +74,17 @@ int crew_claim_any(team *team) {
             if (take_bit(&team->seats[word].open, number))
                 return number;
         }
-    return 0;
+    return NOBODY;
+}
+
+int crew_claim(team *team, int thread) {
+    seats *seats = &team->seats[thread / 64];
+    if (take_bit(&seats->reserved, thread))
+        return thread;
+    if (thread >= claimers(team))
+        return NOBODY;
+    /* Its own member first, whose data is likely to be in this core's cache. */
+    return take_bit(&seats->open, thread) ? thread : crew_claim_open(team);
 }
 
 /* ---- Waking ---- */
@@ -126,6 +137,7 @@ static _Atomic uint64_t *offers(team *team, int word) {
 
 void crew_offer_all(team *team) {
     int size = team->setting.size;
+    placement_note(team->members[0]);
     uint64_t asleep = 0, resting = 0;
     for (int word = 0; 64 * word < size; word++) {
         atomic_store_explicit(offers(team, word), bits_below(size, word), memory_order_seq_cst);
@@ -148,20 +160,11 @@ typedef struct hand {
     team *team;
     seats *seats;
     int number;
-    uint64_t looked_ns, rest_ns, rest_until_ns;
+    uint64_t moved_ns, looked_ns, rest_ns, rest_until_ns;
 } hand;
 
 static bool is_disbanded(team *team) {
     return atomic_load_explicit(&team->disbanded, memory_order_seq_cst);
-}
-
-static int claim(hand *self) {
-    if (take_bit(&self->seats->reserved, self->number))
-        return self->number;
-    if (self->number >= claimers(self->team))
-        return 0;
-    /* Its own member first, whose data is likely to be in this core's cache. */
-    return take_bit(&self->seats->open, self->number) ? self->number : crew_claim_any(self->team);
 }
 
 /* A thread that shares its core holds its team up whenever it is preempted with a member in hand.
@@ -226,9 +229,13 @@ static void *serve(void *argument) {
     pthread_setname_np(pthread_self(), name);
 
     for (patience patience = {0}; !is_disbanded(team);) {
-        int number = claim(&self);
-        if (number) {
+        /* At each start, and then now and again: this is too dear for every turn of a spin. */
+        if (patience.rounds % PLACEMENT_ROUNDS == 0)
+            placement_adjust(team, self.number, &self.moved_ns);
+        int number = crew_claim(team, self.number);
+        if (number != NOBODY) {
             team_run_member(team, number);
+            turns_finish(team);
             patience = (struct patience){.displaced = look_around(&self)};
             if (!patience.displaced)
                 continue;
@@ -242,6 +249,7 @@ static void *serve(void *argument) {
         go_to_sleep(&self);
         patience = (struct patience){0};
     }
+    turns_free_stacks();
     roster_drop_team(team);
     return NULL;
 }

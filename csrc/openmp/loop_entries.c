@@ -71,7 +71,7 @@ static team *prepare_loop(unsigned threads, loop_recipe recipe) {
     STARTS(prefix##_ordered, family##_ORDERED)                                                     \
     NEXTS(prefix##_ordered)                                                                        \
     STARTS(prefix##_doacross, DOACROSS)                                                            \
-    START(prefix##_nonmonotonic_dynamic, family, SCHEDULE_DYNAMIC)                                 \
+    START(prefix##_nonmonotonic_dynamic, family, SCHEDULE_DYNAMIC | SCHEDULE_ANY_ORDER)            \
     START(prefix##_nonmonotonic_guided, family, SCHEDULE_GUIDED)                                   \
     START_RUNTIME(prefix##_nonmonotonic_runtime, family)                                           \
     START_RUNTIME(prefix##_maybe_nonmonotonic_runtime, family)                                     \
@@ -102,7 +102,7 @@ LOOPS(GOMP_loop_ull, UNSIGNED)
 PARALLEL(static, team_run, SCHEDULE_STATIC)
 PARALLEL(dynamic, team_run, SCHEDULE_DYNAMIC)
 PARALLEL(guided, team_run, SCHEDULE_GUIDED)
-PARALLEL(nonmonotonic_dynamic, team_run, SCHEDULE_DYNAMIC)
+PARALLEL(nonmonotonic_dynamic, team_run, SCHEDULE_DYNAMIC | SCHEDULE_ANY_ORDER)
 PARALLEL(nonmonotonic_guided, team_run, SCHEDULE_GUIDED)
 PARALLEL_RUNTIME(runtime, team_run)
 PARALLEL_RUNTIME(nonmonotonic_runtime, team_run)

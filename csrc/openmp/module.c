@@ -9,10 +9,16 @@
 
 #include "openmp/site.h"
 
-/* These have thread-local data, but none that belongs to a member. tests/openmp runs each. */
-static const char *const tested_libraries[] = {
-    "*/libtorch_cpu.so", "*/lib_lightgbm.so", "*/libxgboost.so",     "*/libfaiss*.so",
-    "*/_swigfaiss*.so",  "*/sklearn/*.so",    "*/numba/*/omppool.*",
+/* Libraries with no thread-local data that belongs to a member. tests/openmp runs each. Nearly all
+ * of scikit-learn's regions hold a barrier, and none waits in any way of its own. */
+static const struct {
+    const char *pattern;
+    team_mode mode;
+} tested_libraries[] = {
+    {"*/libtorch_cpu.so", MODE_CLAIMING},     {"*/lib_lightgbm.so", MODE_CLAIMING},
+    {"*/libxgboost.so", MODE_CLAIMING},       {"*/libfaiss*.so", MODE_CLAIMING},
+    {"*/_swigfaiss*.so", MODE_CLAIMING},      {"*/numba/*/omppool.*", MODE_CLAIMING},
+    {"*/sklearn/*.cpython-*.so", MODE_TURNS},
 };
 
 static const char *const thread_bound_calls[] = {
@@ -73,28 +79,25 @@ static bool imports_thread_state(const struct dl_phdr_info *object, ElfW(Sxword)
     return false;
 }
 
-static bool is_tested(const char *path) {
+static team_mode tested_mode(const char *path) {
     for (size_t i = 0; i < COUNT(tested_libraries); i++)
-        if (fnmatch(tested_libraries[i], path, 0) == 0)
-            return true;
-    return false;
+        if (fnmatch(tested_libraries[i].pattern, path, 0) == 0)
+            return tested_libraries[i].mode;
+    return MODE_AUTO;
 }
 
-static void choose_mode(module *module, const struct dl_phdr_info *object) {
-    if (settings.mode != MODE_AUTO) {
-        module->claiming = settings.mode == MODE_CLAIMING;
-        module->reason = "as asked";
-    } else if (!object) {
-        module->reason = "unknown code";
-    } else if (is_tested(object->dlpi_name)) {
-        module->claiming = true;
-        module->reason = "a tested library";
-    } else {
-        module->claiming = !segment(object, PT_TLS) &&
-                           !imports_thread_state(object, DT_RELA, DT_RELASZ) &&
-                           !imports_thread_state(object, DT_JMPREL, DT_PLTRELSZ);
-        module->reason = module->claiming ? "no per-thread state" : "has per-thread state";
-    }
+/* Returns the reason. `object` is NULL for code that is in no file. */
+static const char *choose_mode(team_mode *mode, const struct dl_phdr_info *object) {
+    if ((*mode = settings.mode) != MODE_AUTO)
+        return "as asked";
+    if (object && (*mode = tested_mode(object->dlpi_name)) != MODE_AUTO)
+        return "a tested library";
+    *mode = MODE_STRICT;
+    if (!object || segment(object, PT_TLS) || imports_thread_state(object, DT_RELA, DT_RELASZ) ||
+        imports_thread_state(object, DT_JMPREL, DT_PLTRELSZ))
+        return "may have per-thread state";
+    *mode = MODE_CLAIMING;
+    return "no per-thread state";
 }
 
 typedef struct search {
@@ -128,7 +131,7 @@ module *module_of(outlined_fn function) {
     module *added = allocate(1, sizeof *added);
     added->base = search.found.dlpi_addr;
     added->name = strcpy(allocate(strlen(name) + 1, 1), name);
-    choose_mode(added, found ? &search.found : NULL);
+    added->reason = choose_mode(&added->mode, found ? &search.found : NULL);
     /* Pairs with newest_module. */
     while (!atomic_compare_exchange_weak_explicit(&modules, &added->next, added,
                                                   memory_order_release, memory_order_relaxed)) {

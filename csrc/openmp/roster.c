@@ -100,6 +100,7 @@ static void at_thread_exit(void *unused) {
      * running that may still look at the teams above them. */
     if (initial_team && running_member == initial_team->members[0])
         roster_drop_team(initial_team);
+    turns_free_stacks();
     initial_team = NULL;
     running_member = NULL;
 }

@@ -1,10 +1,9 @@
-/* Which iterations each member gets. Every schedule hands chunks out in increasing order, so all
- * are monotonic. */
+/* Which iterations each member gets. Without batches, its chunks come in increasing order. */
 #include "openmp/workshare.h"
 
 void schedule_plan(workshare *share, const loop_recipe *recipe, const task_controls *controls,
                    int size) {
-    unsigned schedule = recipe->schedule & ~SCHEDULE_MONOTONIC;
+    unsigned schedule = recipe->schedule & ~(SCHEDULE_MONOTONIC | SCHEDULE_ANY_ORDER);
     uint64_t chunk = recipe->chunk, count = recipe->space.count;
     if (schedule == SCHEDULE_RUNTIME || schedule == SCHEDULE_AUTO) {
         schedule = controls->schedule & ~SCHEDULE_MONOTONIC;
@@ -25,6 +24,8 @@ void schedule_plan(workshare *share, const loop_recipe *recipe, const task_contr
     /* Each member overshoots the end once, by a chunk. */
     share->just_add = schedule == SCHEDULE_DYNAMIC && !share->ordered &&
                       count < UINT64_MAX / (WEAVE_MAX_THREADS + 2);
+    bool any_order = share->just_add && (recipe->schedule & SCHEDULE_ANY_ORDER);
+    share->batches = any_order ? batches_create(share, size) : NULL;
 }
 
 static bool take_static(member *self, const workshare *share, uint64_t *start, uint64_t *stop) {
@@ -55,7 +56,7 @@ static __attribute__((noinline)) bool next_in_general(member *self, ull *start, 
     workshare *share = self->share;
     if (share->ordered)
         ordered_leave_chunk(self);
-    uint64_t first, stop;
+    uint64_t first = 0, stop = 0;
     if (!(share->schedule == SCHEDULE_STATIC ? take_static(self, share, &first, &stop)
                                              : take_shared(self, share, &first, &stop)))
         return false;
@@ -70,15 +71,19 @@ static __attribute__((noinline)) bool next_in_general(member *self, ull *start, 
 }
 
 bool schedule_next(ull *start, ull *end) {
-    workshare *share = running_member->share;
+    member *self = running_member;
+    workshare *share = self->share;
     if (!share->just_add)
-        return next_in_general(running_member, start, end);
-    iterations space = share->space;
-    uint64_t chunk = share->chunk;
-    uint64_t first = atomic_fetch_add_explicit(&share->taken, chunk, memory_order_relaxed);
-    if (first >= space.count)
+        return next_in_general(self, start, end);
+    uint64_t first;
+    if (!share->batches)
+        first = atomic_fetch_add_explicit(&share->taken, share->chunk, memory_order_relaxed);
+    else if (!batches_take(self, &first))
         return false;
-    *start = space.first + first * space.step;
-    *end = iteration_value(&space, smaller(first + chunk, space.count));
+    const iterations *space = &share->space;
+    if (first >= space->count)
+        return false;
+    *start = space->first + first * space->step;
+    *end = iteration_value(space, smaller(first + share->chunk, space->count));
     return true;
 }

@@ -12,6 +12,7 @@
 #define SMALLEST_STACK ((size_t)128 << 10)
 
 process_settings settings;
+const char *const mode_names[] = {"auto", "strict", "claiming", "turns", NULL};
 
 /* ---- Scanning. Each `take` moves past what it matched and any spaces that follow. ---- */
 
@@ -163,9 +164,7 @@ static void read_all(void) {
     settings.waiting =
         1 + read_choice("OMP_WAIT_POLICY", (const char *[]){"active", "passive", NULL},
                         "active or passive");
-    int mode =
-        read_choice("WEAVEPY_OPENMP_MODE", (const char *[]){"auto", "strict", "claiming", NULL},
-                    "auto, strict or claiming");
+    int mode = read_choice("WEAVEPY_OPENMP_MODE", mode_names, "auto, strict, claiming or turns");
     settings.mode = mode < 0 ? MODE_AUTO : (team_mode)mode;
     settings.statistics = variable("WEAVEPY_OPENMP_STATS") != NULL;
     errno = saved_errno;

@@ -26,7 +26,9 @@ typedef struct task_controls {
 } task_controls;
 
 typedef enum { WAIT_ADAPTIVE, WAIT_ACTIVE, WAIT_PASSIVE } wait_policy;
-typedef enum { MODE_AUTO, MODE_STRICT, MODE_CLAIMING } team_mode;
+/* Strict: member i runs on thread i. Claiming: on any thread. Turns: likewise, and members that
+ * wait may share a thread. */
+typedef enum { MODE_AUTO, MODE_STRICT, MODE_CLAIMING, MODE_TURNS } team_mode;
 
 typedef struct process_settings {
     task_controls initial;
@@ -41,6 +43,7 @@ typedef struct process_settings {
 /* Valid once settings_read has returned on this thread, or on one that started it. */
 extern process_settings settings;
 void settings_read(void);
+extern const char *const mode_names[];
 
 void warn(const char *format, ...) __attribute__((format(printf, 1, 2)));
 _Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));

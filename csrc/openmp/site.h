@@ -11,8 +11,8 @@ typedef struct module {
     struct module *next;
     uintptr_t base;
     char *name;
-    bool claiming;      /* whether any thread may run any member of its teams */
-    const char *reason; /* why, or why not */
+    team_mode mode; /* never MODE_AUTO */
+    const char *reason;
     /* Counted only for --stats: all regions, those of one member, and those of several members
      * that the calling thread ran alone. */
     _Atomic uint64_t regions, serial, alone;

@@ -45,5 +45,5 @@ __attribute__((destructor)) static void print_statistics(void) {
         if (read_count(&each->regions))
             fprintf(stderr, "%10" PRIu64 " %10" PRIu64 " %12" PRIu64 "  %s: %s (%s)\n",
                     read_count(&each->regions), read_count(&each->serial), read_count(&each->alone),
-                    each->name, each->claiming ? "claiming" : "strict", each->reason);
+                    each->name, mode_names[each->mode], each->reason);
 }

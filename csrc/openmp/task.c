@@ -192,6 +192,7 @@ void task_create(member *self, const task_recipe *recipe) {
     copy_data(child, recipe);
     self->task = child->parent;
     if (deferred) {
+        child->priority = (int)smaller(recipe->priority, settings.max_task_priority);
         defer(self, child, recipe->depend);
         return;
     }
@@ -200,10 +201,9 @@ void task_create(member *self, const task_recipe *recipe) {
     run_at_once(self, child, child->function, child->data);
 }
 
-/* Older compilers do not pass `depend`, so only `flags` says whether it is there. A priority
- * follows it, which is a hint and is not taken. */
+/* Older compilers do not pass the last two arguments, so only `flags` says if they are there. */
 ENTRY void GOMP_task(outlined_fn function, void *data, void (*copy)(void *, void *), long size,
-                     long alignment, bool deferrable, unsigned flags, void **depend) {
+                     long alignment, bool deferrable, unsigned flags, void **depend, int priority) {
     member *self = current_member();
     if (WEAVE_LIKELY(!copy && !(flags & (TASK_DEPENDS | TASK_DETACH)) && !settings.cancellation) &&
         !(deferrable && should_defer(self))) {
@@ -213,7 +213,8 @@ ENTRY void GOMP_task(outlined_fn function, void *data, void (*copy)(void *, void
     if (flags & TASK_DETACH)
         fail("the OpenMP runtime does not support GOMP_task with a detach clause");
     task_create(self, &(task_recipe){function, data, copy, (size_t)size, (size_t)alignment, flags,
-                                     deferrable, flags & TASK_DEPENDS ? depend : NULL, NULL});
+                                     flags & TASK_PRIORITY ? priority : 0, deferrable,
+                                     flags & TASK_DEPENDS ? depend : NULL, NULL});
 }
 
 /* ---- Waiting ---- */

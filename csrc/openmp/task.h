@@ -9,6 +9,7 @@
 enum {
     TASK_FINAL = 1 << 1,
     TASK_DEPENDS = 1 << 3,
+    TASK_PRIORITY = 1 << 4,
     TASKLOOP_UP = 1 << 8,
     TASKLOOP_GRAINSIZE = 1 << 9,
     TASKLOOP_IF = 1 << 10,
@@ -40,6 +41,7 @@ typedef struct task {
     bool final;
     bool constructed; /* its data has destructors, so it must run even if cancelled */
     uint32_t depth;
+    int priority;
 
     outlined_fn function;
     void *data;
@@ -72,6 +74,7 @@ typedef struct task_recipe {
     void (*copy)(void *destination, void *source);
     size_t size, alignment;
     unsigned flags;
+    int priority;
     bool deferrable;
     void **depend;
     const uint64_t *bounds; /* for a taskloop: two words to put at the start of the data */

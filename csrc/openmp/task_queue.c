@@ -16,10 +16,14 @@ static void change_length(task_queue *queue, int change) {
 void task_enqueue(member *self, task *task) {
     task_queue *queue = &self->queue;
     mutex_lock(&queue->lock);
+    /* Tasks of a higher priority stay at the newest end. */
     task->newer = NULL;
-    task->older = queue->newest;
-    *(queue->newest ? &queue->newest->newer : &queue->oldest) = task;
-    queue->newest = task;
+    for (task->older = queue->newest; task->older && task->older->priority > task->priority;) {
+        task->newer = task->older;
+        task->older = task->older->older;
+    }
+    *(task->older ? &task->older->newer : &queue->oldest) = task;
+    *(task->newer ? &task->newer->older : &queue->newest) = task;
     change_length(queue, 1);
     mutex_unlock(&queue->lock);
     /* Pairs with count_pushes. */
@@ -43,6 +47,7 @@ static task *take(task_queue *queue, const task_search *search, bool newest_firs
     if (!atomic_load_explicit(&queue->length, memory_order_relaxed))
         return NULL;
     mutex_lock(&queue->lock);
+    newest_first |= queue->newest && queue->newest->priority > queue->oldest->priority;
     task *found = newest_first ? queue->newest : queue->oldest;
     while (found && !may_run(found, search))
         found = newest_first ? found->older : found->newer;

@@ -77,10 +77,10 @@ static void run_taskloop(task_recipe recipe, uint64_t amount, iterations space) 
     ENTRY void name(outlined_fn function, void *data, void (*copy)(void *, void *), long size,     \
                     long alignment, unsigned flags, unsigned long amount, int priority,            \
                     type start, type end, type step) {                                             \
-        (void)priority;                                                                            \
-        run_taskloop(                                                                              \
-            (task_recipe){function, data, copy, (size_t)size, (size_t)alignment, .flags = flags},  \
-            amount, space);                                                                        \
+                                                                                                   \
+        run_taskloop((task_recipe){function, data, copy, (size_t)size, (size_t)alignment,          \
+                                   .flags = flags, .priority = priority},                          \
+                     amount, space);                                                               \
     }
 
 TASKLOOP(GOMP_taskloop, long, signed_iterations(start, end, step))

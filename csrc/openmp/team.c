@@ -11,8 +11,8 @@
 
 #include "openmp/workshare.h"
 
-/* The units of `unfinished`. Its accesses are seq_cst: see `bell`. They also hand all that a
- * member wrote to the leader. */
+/* The units of `unfinished`, which as a rule leaves the leader's body out. Its accesses are seq_cst
+ * (see `bell`), and hand all that a member wrote to the leader. */
 #define BODY ((uint64_t)1)
 #define HELPER ((uint64_t)1 << 32)
 
@@ -43,8 +43,8 @@ static void begin_member(member *self) {
 /* Returns whether the member has been asked to stay. */
 static bool end_body(member *self, uint64_t left) {
     task_await_descendants(self);
-    /* Pairs with team_begin_tasking, and for the leader with bodies_have_ended. */
-    return atomic_exchange_explicit(&self->departure, left, memory_order_seq_cst) == left - 1;
+    /* Pairs with team_begin_tasking. */
+    return atomic_exchange_explicit(&self->departure, left, memory_order_acq_rel) == left - 1;
 }
 
 static void count_unfinished(team *team, uint64_t change) {
@@ -53,15 +53,9 @@ static void count_unfinished(team *team, uint64_t change) {
         bell_ring(&team->bell);
 }
 
-static bool bodies_have_ended(team *team) {
-    /* See `bell`. */
-    return atomic_load_explicit(&team->unfinished, memory_order_seq_cst) % HELPER == 0 &&
-           atomic_load_explicit(&team->members[0]->departure, memory_order_seq_cst) ==
-               left_mark(team);
-}
-
-static void help_to_the_end(member *self) {
-    for (task_search search = {0}; !bodies_have_ended(self->team);)
+static void help_while_bodies_run(member *self) {
+    for (task_search search = {0};
+         atomic_load_explicit(&self->team->unfinished, memory_order_seq_cst) % HELPER;)
         task_help_or_wait(self, &search);
 }
 
@@ -70,21 +64,21 @@ void team_run_member(team *team, int number) {
     running_member = self;
     if (WEAVE_UNLIKELY(weave_float_mode() != team->setting.float_mode))
         weave_set_float_mode(team->setting.float_mode);
-    weave_span span;
-    weave_span_begin(&span, WEAVE_SPAN_REGION, NULL, team->function);
     bool helping = self->recalled;
     if (helping) {
         self->recalled = false;
     } else {
         uint64_t left = left_mark(team);
+        weave_span span;
+        weave_span_begin(&span, WEAVE_SPAN_REGION, NULL, team->function);
         begin_member(self);
         team->function(team->data);
+        weave_span_end(&span);
         if ((helping = end_body(self, left)))
             count_unfinished(team, HELPER - BODY);
     }
     if (helping)
-        help_to_the_end(self);
-    weave_span_end(&span);
+        help_while_bodies_run(self);
     running_member = outer;
     count_unfinished(team, helping ? -HELPER : -BODY);
 }
@@ -94,17 +88,20 @@ void team_begin_tasking(member *self) {
     /* Pairs with task_help_or_wait: see `bell`. */
     if (atomic_exchange_explicit(&team->tasking, true, memory_order_seq_cst) || self->size == 1)
         return;
-    for (int number = 1; number < self->size; number++) {
+    /* Helpers must know when the leader's body ends, so from here on it is counted too. */
+    count_unfinished(team, BODY);
+    for (int number = 0; number < self->size; number++) {
         member *other = team->members[number];
         /* Pairs with end_body. */
-        if (atomic_exchange_explicit(&other->departure, stay_mark(team), memory_order_seq_cst) ==
+        if (atomic_exchange_explicit(&other->departure, stay_mark(team), memory_order_acq_rel) ==
             left_mark(team)) {
             other->recalled = true;
-            count_unfinished(team, HELPER);
+            count_unfinished(team, number ? HELPER : HELPER - BODY);
             crew_offer(team, number);
         }
     }
     crew_call_everyone(team);
+    bell_ring(&team->bell);
 }
 
 /* ---- The leader ---- */
@@ -150,7 +147,7 @@ team *team_prepare(unsigned threads_asked) {
     return team;
 }
 
-static void describe_region(team *team, bool claiming, uintptr_t *reductions) {
+static void describe_region(team *team, team_mode mode, uintptr_t *reductions) {
     member *parent = running_member;
     int size = team->members[0]->size;
     region_setting setting = {
@@ -161,7 +158,8 @@ static void describe_region(team *team, bool claiming, uintptr_t *reductions) {
         .level = parent->team->setting.level + 1,
         .active_level = parent->team->setting.active_level + (size > 1),
         .float_mode = weave_float_mode(),
-        .claiming = claiming,
+        .claiming = mode != MODE_STRICT,
+        .takes_turns = mode == MODE_TURNS && parent->team->setting.active_level == 0,
         .starts_in_share = atomic_load_explicit(&team->oldest_share, memory_order_relaxed) != NULL,
     };
     if (setting.level < LISTED_LEVELS && settings.threads_at_level[setting.level])
@@ -178,7 +176,7 @@ void team_start(team *team, outlined_fn function, void *data, uintptr_t *reducti
     site *site = leader->size > 1 || settings.statistics ? site_of(function) : NULL;
     /* Pairs with the watchdog's load. */
     atomic_store_explicit(&team->site, site, memory_order_release);
-    describe_region(team, site && site->module->claiming, reductions);
+    describe_region(team, site ? site->module->mode : MODE_STRICT, reductions);
     bool everyone = !team->setting.claiming ||
                     atomic_load_explicit(&site->needs_everyone, memory_order_relaxed) > 0;
     if (atomic_load_explicit(&team->everyone, memory_order_relaxed) != everyone)
@@ -197,32 +195,35 @@ void team_start(team *team, outlined_fn function, void *data, uintptr_t *reducti
     running_member = leader;
 }
 
-/* Returns how many members the leader ran. */
-static int claim_the_rest(team *team) {
-    int number = crew_claim_any(team), count = 0;
-    if (!number)
-        return 0;
+/* Returns how many members other than its own that came to. */
+static int run_in_leader(team *team, int number) {
     /* Member 0 has ended before this one began, so it did not wait for it. */
-    site_note_independence(atomic_load_explicit(&team->site, memory_order_relaxed));
+    if (team->setting.claiming)
+        site_note_independence(atomic_load_explicit(&team->site, memory_order_relaxed));
     uint32_t float_mode = weave_float_mode();
-    for (; number; number = crew_claim_any(team), count++)
-        team_run_member(team, number);
-    if (weave_float_mode() != float_mode)
+    team_run_member(team, number);
+    int count = (number > 0) + turns_finish(team);
+    if (WEAVE_UNLIKELY(weave_float_mode() != float_mode))
         weave_set_float_mode(float_mode);
     return count;
 }
 
-static void await_members(member *leader) {
-    team *team = leader->team;
+/* Returns how many members the leader ran meanwhile. */
+static int await_members(team *team) {
+    int count = 0;
     weave_span span;
     weave_span_begin(&span, WEAVE_SPAN_WAIT, "join", NULL);
-    /* See BODY. */
-    for (task_search search = {0}; atomic_load_explicit(&team->unfinished, memory_order_seq_cst);)
-        if (atomic_load_explicit(&team->tasking, memory_order_seq_cst))
-            task_help_or_wait(leader, &search);
-        else
-            bell_wait(&team->bell, &search.patience, team_is_crowded(leader));
+    for (patience patience = {0}; atomic_load_explicit(&team->unfinished, memory_order_seq_cst);) {
+        int number = crew_claim(team, 0);
+        if (number == NOBODY) {
+            bell_wait(&team->bell, &patience, team_is_crowded(team));
+        } else {
+            count += run_in_leader(team, number);
+            patience = (struct patience){0};
+        }
+    }
     weave_span_end(&span);
+    return count;
 }
 
 /* Clears only what was used, to leave the other lines in the crew's caches. */
@@ -243,16 +244,15 @@ static void tidy_up(team *team) {
 void team_join(void) {
     member *leader = running_member;
     team *team = leader->team;
-    end_body(leader, 2 * team->led_regions + 1);
     weave_span_end(&team->span);
+    if (end_body(leader, 2 * team->led_regions + 1)) {
+        count_unfinished(team, -BODY);
+        help_while_bodies_run(leader);
+    }
     int run_here = 1;
     if (leader->size > 1) {
-        /* Helpers may be waiting for this body to end: see `bell`. */
-        if (atomic_load_explicit(&team->tasking, memory_order_seq_cst))
-            bell_ring(&team->bell);
-        if (team->setting.claiming)
-            run_here += claim_the_rest(team);
-        await_members(leader);
+        run_here += turns_finish(team);
+        run_here += await_members(team);
         return_extra_threads(team, leader->size - 1);
     }
     if (WEAVE_UNLIKELY(settings.statistics))

@@ -12,6 +12,8 @@
 
 #define SEAT_WORDS (WEAVE_MAX_THREADS / 64)
 
+#define NOBODY (-1)
+
 typedef struct team team;
 typedef struct workshare workshare;
 
@@ -37,8 +39,9 @@ struct member {
 
     _Alignas(WEAVE_LINE) task implicit;
     _Alignas(WEAVE_LINE) task_queue queue;
-    /* The crew's thread of the same number sleeps on this. */
+    /* These belong to the thread of the same number: what it sleeps on, and where it last was. */
     _Alignas(WEAVE_LINE) _Atomic uint32_t woken;
+    _Atomic int cpu;
 };
 
 /* One bit for each of 64 members, or for the crew's threads of the same numbers. */
@@ -57,7 +60,8 @@ typedef struct region_setting {
     task_controls controls;
     int size, level, active_level;
     uint32_t float_mode;
-    uint16_t claiming, starts_in_share;
+    bool claiming, takes_turns;
+    uint16_t starts_in_share;
 } region_setting;
 
 struct team {
@@ -65,7 +69,7 @@ struct team {
     _Alignas(WEAVE_LINE) outlined_fn function;
     void *data;
     _Atomic uint64_t regions;    /* how many it has begun */
-    _Atomic uint64_t unfinished; /* bodies and helpers, apart from the leader's: see team.c */
+    _Atomic uint64_t unfinished; /* bodies and helpers: see team.c */
     seats seats[SEAT_WORDS];
 
     _Alignas(WEAVE_LINE) region_setting setting;
@@ -106,8 +110,10 @@ static inline member *current_member(void) {
     return WEAVE_LIKELY(self) ? self : enrol_thread();
 }
 
-static inline bool team_is_crowded(const member *self) {
-    return self->size > settings.cores;
+/* For a thread that holds a member: whether more threads are at work than there are cores. */
+static inline bool team_is_crowded(team *team) {
+    return team->setting.size > settings.cores &&
+           atomic_load_explicit(&team->everyone, memory_order_relaxed);
 }
 
 /* ---- team.c ---- */
@@ -136,12 +142,34 @@ member *roster_add_member(team *team, int number);
 int crew_grow(team *team, int size);
 void crew_offer_all(team *team);
 void crew_offer(team *team, int number);
-/* Returns the number of a member that was open and now is the caller's to run, or 0. */
-int crew_claim_any(team *team);
+/* Returns the number of a member that now is the caller's to run, or NOBODY. `thread` is the
+ * caller's own number, and 0 for the leader. */
+int crew_claim(team *team, int thread);
+int crew_claim_open(team *team);
 int crew_count_open(team *team);
 /* Gives each member that has not started a thread. */
 void crew_call_everyone(team *team);
 void crew_disband(team *team);
+
+/* ---- placement.c ---- */
+
+/* Records, and returns, the CPU of the thread of this member's number, which must be the caller. */
+int placement_note(member *own);
+/* Between members: moves a thread of the crew if it would do better on another CPU. */
+void placement_adjust(team *team, int number, uint64_t *moved_ns);
+
+/* ---- turns.c ---- */
+
+/* For a member that waits: lets another run on this thread, and says whether there was one. */
+bool turns_give_way(team *team);
+int turns_finish_guests(team *team);
+void turns_free_stacks(void);
+extern _Thread_local int guests_started __attribute__((tls_model("initial-exec")));
+
+/* After a member that the thread claimed: ends those that it took on meanwhile, and counts them. */
+static inline int turns_finish(team *team) {
+    return WEAVE_UNLIKELY(guests_started) ? turns_finish_guests(team) : 0;
+}
 
 /* ---- watchdog.c ---- */
 
@@ -155,6 +183,8 @@ void watchdog_after_fork(void);
 
 /* Returns whether the region has been cancelled. */
 bool team_barrier(member *self);
+/* Whether the latest barrier that the member has come to lets it pass. */
+bool team_barrier_is_open(const member *self);
 /* One step of a wait for another member. That member must ring the team's bell. */
 void team_wait(member *self, patience *patience);
 

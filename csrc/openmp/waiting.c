@@ -7,25 +7,25 @@
  * a spin is harmless only because it keeps offering its core to others. */
 #define SPIN_NS 2000000
 #define ACTIVE_SPIN_NS 200000000
-#define CROWDED_SPIN_NS 200000
-#define CONTENDED_SPIN_NS 2000
+#define CROWDED_SPIN_NS 1000000
 #define YIELD_EVERY_NS 20000
 /* A yield that takes longer has run something other than the kernel's housekeeping. */
-#define DISPLACED_NS 200000
+#define DISPLACED_NS 100000
 #define ROUNDS_PER_CLOCK 16
 
 bool core_is_wanted(uint64_t now_ns) {
     sched_yield();
-    if (weave_private_now_ns() - now_ns < DISPLACED_NS)
+    uint64_t away_ns = weave_private_now_ns() - now_ns;
+    if (away_ns < DISPLACED_NS)
         return false;
-    weave_private_note_contention();
+    weave_private_note_contention((int64_t)away_ns);
     return true;
 }
 
 static uint64_t spin_budget(bool crowded) {
     if (settings.waiting == WAIT_ACTIVE && !crowded)
         return ACTIVE_SPIN_NS;
-    return weave_private_contended() ? CONTENDED_SPIN_NS : crowded ? CROWDED_SPIN_NS : SPIN_NS;
+    return weave_private_contended() ? 0 : crowded ? CROWDED_SPIN_NS : SPIN_NS;
 }
 
 bool keep_spinning(patience *patience, bool crowded) {
@@ -42,6 +42,11 @@ bool keep_spinning(patience *patience, bool crowded) {
     if (!crowded && now - patience->yielded_ns < YIELD_EVERY_NS)
         return true;
     patience->yielded_ns = now;
+    if (crowded) {
+        /* The team's own threads want the core, which says nothing about other processes. */
+        sched_yield();
+        return true;
+    }
     patience->displaced = core_is_wanted(now);
     return !patience->displaced;
 }

@@ -25,6 +25,7 @@ static workshare *create(member *self, const loop_recipe *recipe, const task_con
 }
 
 static void destroy(member *self, workshare *share) {
+    free(share->batches);
     free(share->doacross);
     free(share->memory);
     free(share->reduction_copies);

@@ -40,6 +40,9 @@ static inline uint64_t even_split(uint64_t count, uint64_t parts, uint64_t numbe
     return count / parts * number + smaller(number, count % parts);
 }
 
+/* Added to a schedule that lets a member go back to an earlier chunk. */
+#define SCHEDULE_ANY_ORDER 0x40000000u
+
 /* A worksharing construct, as the compiler describes it. */
 typedef struct loop_recipe {
     iterations space;
@@ -54,13 +57,15 @@ typedef struct loop_recipe {
 } loop_recipe;
 
 typedef struct doacross doacross;
+typedef struct batch batch;
 
 struct workshare {
     iterations space;
     uint64_t chunk; /* 0 for a static loop in one piece per member */
     uint8_t schedule;
     bool ordered;
-    bool just_add; /* a dynamic loop in which adding to `taken` cannot overflow */
+    bool just_add;  /* a dynamic loop in which adding to `taken` cannot overflow */
+    batch *batches; /* one for each member, in a long dynamic loop that may run in any order */
     doacross *doacross;
     void *memory, *reduction_copies;
 
@@ -85,6 +90,13 @@ void schedule_plan(workshare *share, const loop_recipe *recipe, const task_contr
                    int size);
 /* Takes the member's next chunk, as values of the loop's variable. */
 bool schedule_next(ull *start, ull *end);
+
+/* ---- batches.c ---- */
+
+/* Returns NULL if the loop would gain nothing from them. */
+batch *batches_create(const workshare *share, int size);
+/* Takes a chunk, and gives its first iteration. */
+bool batches_take(member *self, uint64_t *first);
 
 /* ---- ordered.c ---- */
 

@@ -68,4 +68,19 @@ void weave_os_allow_cpu(int cpu) {
         sched_setaffinity(0, sizeof allowed, allowed);
     }
 }
+
+void weave_private_move_to_cpu(int cpu) {
+    cpu_mask allowed, only = {0};
+    if (sched_getaffinity(0, sizeof allowed, allowed) != 0 ||
+        !CPU_ISSET_S(cpu, sizeof allowed, allowed))
+        return;
+    CPU_SET_S(cpu, sizeof only, only);
+    if (sched_setaffinity(0, sizeof only, only) == 0)
+        sched_setaffinity(0, sizeof allowed, allowed);
+}
+
+void weave_private_leave_cpu(int cpu) {
+    if (weave_os_shun_cpu(0, cpu))
+        weave_os_allow_cpu(cpu);
+}
 #endif

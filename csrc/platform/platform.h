@@ -26,6 +26,10 @@ WEAVE_API void weave_private_futex_wake(_Atomic uint32_t *word, int count);
 WEAVE_API int weave_private_thread_start(void *(*function)(void *), void *argument,
                                          size_t stack_bytes);
 
+/* These move the calling thread off or onto a CPU, if its affinity allows, and leave that as is. */
+WEAVE_API void weave_private_leave_cpu(int cpu);
+WEAVE_API void weave_private_move_to_cpu(int cpu);
+
 /* The monotonic clock. */
 WEAVE_API uint64_t weave_private_now_ns(void);
 

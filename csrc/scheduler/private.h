@@ -66,8 +66,10 @@ typedef struct weave_spin {
 WEAVE_API bool weave_private_spin(weave_spin *spin);
 /* Whether threads of this process have lately been kept off their cores. */
 WEAVE_API bool weave_private_contended(void);
+/* If so, the length of the present back-off, which grows while the contention lasts; else 0. */
+WEAVE_API int64_t weave_private_back_off_ns(void);
 /* Reports evidence of that, such as a long wait for a thread that had little to do. */
-WEAVE_API void weave_private_note_contention(void);
+WEAVE_API void weave_private_note_contention(int64_t stall_ns);
 
 /* ---- fork ---- */
 

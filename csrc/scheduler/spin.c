@@ -14,7 +14,6 @@
 #define RUN_PER_STALL 3
 /* A stall counts for no more than this, since the whole process may have been stopped. */
 #define LONGEST_STALL_NS 8000000
-#define REPORTED_STALL_NS 1000000
 
 /* A hint: racing updates may lose a step, and no more. */
 static struct {
@@ -41,8 +40,13 @@ void weave_note_stall(int64_t now, int64_t stall_ns) {
     atomic_store_explicit(&back_off.until, now + length, memory_order_relaxed);
 }
 
-void weave_private_note_contention(void) {
-    weave_note_stall(weave_rough_ns(), REPORTED_STALL_NS);
+void weave_private_note_contention(int64_t stall_ns) {
+    weave_note_stall(weave_rough_ns(), stall_ns);
+}
+
+int64_t weave_private_back_off_ns(void) {
+    return weave_private_contended() ? atomic_load_explicit(&back_off.length, memory_order_relaxed)
+                                     : 0;
 }
 
 bool weave_private_contended(void) {

@@ -1,0 +1,62 @@
+# The OpenMP runtime's tests, on the scheduler's harness. ONLY=word picks tests by name.
+
+ROOT := $(abspath ../..)
+OUT ?= $(ROOT)/build/tests-openmp
+ONLY ?=
+RUNTIME := $(ROOT)/weavepy/lib/openmp/libgomp.so.1
+
+PARTS := platform scheduler openmp
+SOURCES := $(foreach part,$(PARTS),$(wildcard $(ROOT)/csrc/$(part)/*.c)) \
+	$(ROOT)/tests/c/harness.c $(ROOT)/tests/c/faults.c $(abspath $(wildcard test_*.c))
+# Its symbol versions need a shared library, and test_library.py covers it.
+SOURCES := $(filter-out %/unsupported.c,$(SOURCES))
+
+FLAGS := -std=c11 -g -O1 -pthread -D_GNU_SOURCE -Wall -Wextra -Werror -I$(ROOT)/csrc \
+	-I$(ROOT)/csrc/include -I$(ROOT)/tests/c -MMD
+WRAPPED := pthread_create malloc calloc aligned_alloc
+
+BUILDS := plain thread address
+thread_FLAGS := -fsanitize=thread -DSLOWNESS=6
+address_FLAGS := -fsanitize=address,undefined -fno-sanitize-recover=all -DSLOWNESS=4
+
+# Compiled with -fopenmp and linked without, so that the program holds our runtime and no other.
+define build
+$(OUT)/$(1)/%.o: $(ROOT)/%.c Makefile
+	@mkdir -p $$(@D)
+	@$(CC) $(FLAGS) $($(1)_FLAGS) -fopenmp -c $$< -o $$@
+
+$(OUT)/$(1)/program: $(patsubst $(ROOT)/%.c,$(OUT)/$(1)/%.o,$(SOURCES))
+	@$(CC) $(FLAGS) $($(1)_FLAGS) $(WRAPPED:%=-Wl,--wrap=%) $$^ -o $$@ -ldl -lm
+endef
+$(foreach name,$(BUILDS),$(eval $(call build,$(name))))
+-include $(wildcard $(OUT)/*/*/*/*.d)
+
+# Spinning hides lost wake-ups, so one run has none.
+CLAIMING := WEAVEPY_OPENMP_MODE=claiming
+STRICT := WEAVEPY_OPENMP_MODE=strict
+PASSIVE := OMP_WAIT_POLICY=passive
+# The sanitizers cannot start under the widest address randomization of recent kernels.
+FIXED_ADDRESSES := $(shell setarch -R true 2>/dev/null && echo setarch -R)
+
+.DEFAULT_GOAL := check
+.PHONY: check fortran tsan asan
+
+check: $(OUT)/plain/program fortran
+	$(CLAIMING) $< $(ONLY)
+	$(STRICT) $< $(ONLY)
+	$(CLAIMING) $(PASSIVE) $< $(ONLY)
+
+# Linked to the system's libgomp, as a user's program is, and run on the built library.
+fortran: $(OUT)/routines4 $(OUT)/routines8
+	for program in $^; do LD_PRELOAD=$(RUNTIME) timeout 120 $$program || exit; done
+
+$(OUT)/routines%: routines.f90
+	@mkdir -p $(@D)
+	gfortran -O1 -fopenmp $(if $(filter 8,$*),-fdefault-integer-8) -J$(@D) $< -o $@
+
+tsan: $(OUT)/thread/program
+	TSAN_OPTIONS=halt_on_error=1 $(CLAIMING) $(FIXED_ADDRESSES) $< $(ONLY)
+	TSAN_OPTIONS=halt_on_error=1 $(STRICT) $(PASSIVE) $(FIXED_ADDRESSES) $< $(ONLY)
+
+asan: $(OUT)/address/program
+	CHECK_LEAKS=1 $(CLAIMING) $(FIXED_ADDRESSES) $< $(ONLY)

@@ -1,0 +1,28 @@
+/* The runtime reads its variables at the first OpenMP call, so a test may begin by setting them. A
+ * TEST's default team size is its pool's `threads`. */
+#ifndef RIG_H
+#define RIG_H
+
+#include <omp.h>
+
+#include "harness.h"
+
+#define PRAGMA(...) _Pragma(#__VA_ARGS__)
+
+static inline void set_variable(const char *name, const char *value) {
+    CHECK_EQUAL(setenv(name, value, true), 0);
+}
+
+/* Checks that each counter is at `expected`, and clears it. */
+static inline void check_all(counter *counts, int length, int64_t expected) {
+    for (int i = 0; i < length; i++)
+        CHECK_EQUAL(add(&counts[i], -expected), 0);
+}
+
+/* A barrier that the runtime cannot see, as MKL and oneDNN have. */
+static inline void meet_unseen(counter *arrived, int64_t expected) {
+    add(arrived, 1);
+    AWAIT(get(arrived) >= expected);
+}
+
+#endif

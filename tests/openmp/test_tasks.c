@@ -1,0 +1,262 @@
+#include <malloc.h>
+
+#include "rig.h"
+
+static int64_t fib(int n) {
+    if (n < 2)
+        return n;
+    int64_t first, second;
+#pragma omp task shared(first)
+    first = fib(n - 1);
+#pragma omp task shared(second) if (n % 5) final(n == 7)
+    second = fib(n - 2);
+#pragma omp taskwait
+    return first + second;
+}
+
+TEST(taskwait_waits_for_children) {
+    CHECK_EQUAL(fib(10), 55);
+    FOR_ROUNDS(10) {
+#pragma omp parallel
+#pragma omp single
+        CHECK_EQUAL(fib(18), 2584);
+    }
+}
+
+/* Nothing waits for these, so each outlives its parent. */
+static void spread(int depth, counter *leaves) {
+    if (depth == 0)
+        add(leaves, 1);
+    for (int i = 0; depth > 0 && i < 3; i++) {
+#pragma omp task if (i)
+        spread(depth - 1, leaves);
+    }
+}
+
+TEST(barriers_taskgroups_and_the_join_wait_for_all_descendants) {
+    FOR_ROUNDS(20) {
+        counter at_barrier = 0, at_join = 0;
+#pragma omp parallel
+        {
+            counter in_group = 0;
+#pragma omp taskgroup
+            spread(3, &in_group);
+            CHECK_EQUAL(get(&in_group), 27);
+            spread(3, &at_barrier);
+#pragma omp barrier
+            CHECK_EQUAL(get(&at_barrier), 27 * threads);
+            spread(2, &at_join);
+        }
+        CHECK_EQUAL(get(&at_join), 9 * threads);
+    }
+}
+
+TEST(members_that_have_left_come_back_for_tasks) {
+    FOR_ROUNDS(10) {
+        counter ended = 0, arrived = 0, numbers[64] = {0};
+#pragma omp parallel
+        if (omp_get_thread_num() != round % threads) {
+            add(&ended, 1);
+        } else {
+            AWAIT(round % 2 || get(&ended) == threads - 1);
+            for (int i = 0; i < threads; i++) {
+#pragma omp task
+                {
+                    add(&numbers[omp_get_thread_num()], 1);
+                    meet_unseen(&arrived, threads);
+                }
+            }
+        }
+        check_all(numbers, threads, 1);
+    }
+}
+
+static void chain(int left, counter *leaves) {
+    if (left == 0)
+        return;
+#pragma omp task
+    add(leaves, 1);
+#pragma omp task
+    chain(left - 1, leaves);
+}
+
+TEST_ONCE(a_long_chain_of_tasks_fits_a_small_stack) {
+    set_variable("OMP_STACKSIZE", "1M");
+    for (int size = 1; size <= 2; size++) {
+        counter leaves = 0;
+#pragma omp parallel num_threads(size)
+#pragma omp single
+#pragma omp taskgroup
+        chain(100000, &leaves);
+        CHECK_EQUAL(get(&leaves), 100000);
+    }
+}
+
+TEST(a_waiting_task_runs_only_its_own_descendants) {
+    /* Any other task that ran on top of the wait would want the same lock. */
+    int total = 0;
+#pragma omp parallel
+#pragma omp single
+    for (int i = 0; i < 100; i++) {
+#pragma omp task
+#pragma omp critical
+        total += (int)fib(5);
+    }
+    CHECK_EQUAL(total, 500);
+}
+
+typedef struct wide {
+    _Alignas(256) int values[100];
+} wide;
+
+TEST(a_task_gets_its_own_copy_of_the_data) {
+    counter total = 0;
+    int length = threads + 3;
+#pragma omp parallel
+#pragma omp single
+    for (int i = 0; i < 300; i++) {
+        wide large = {.values[99] = i};
+        int variable[length];
+        variable[length - 1] = i;
+#pragma omp task firstprivate(large, variable) if (i % 3)
+        {
+            volatile uintptr_t address = (uintptr_t)&large;
+            CHECK_EQUAL(address % _Alignof(wide), 0);
+            add(&total, large.values[99] + variable[length - 1]);
+        }
+    }
+    CHECK_EQUAL(get(&total), 300 * 299);
+}
+
+static void run_random_graph(uint64_t seed, uint64_t *cells, int cell_count) {
+    for (int i = 0; i < 1500; i++) {
+        uint64_t *a = &cells[draw(&seed, cell_count)], *b = &cells[draw(&seed, cell_count)];
+        uint64_t *target = &cells[draw(&seed, cell_count)];
+#pragma omp task depend(in : *a, *b) depend(inout : *target) if (i % 50)
+        *target = *target * 31 + *a * 7 + *b + (uint64_t)i;
+    }
+}
+
+TEST(dependences_give_the_serial_result) {
+    for (int cell_count = 1; cell_count <= 1000; cell_count *= 10) {
+        uint64_t serial[1000] = {0}, parallel[1000] = {0};
+        run_random_graph(5, serial, cell_count);
+#pragma omp parallel
+#pragma omp single
+        run_random_graph(5, parallel, cell_count);
+        CHECK(memcmp(serial, parallel, sizeof serial) == 0);
+    }
+}
+
+TEST(readers_run_together_and_the_newer_kinds_of_dependence_hold) {
+    int value = 0;
+    counter readers = 0;
+    omp_depend_t object;
+#pragma omp parallel
+#pragma omp single
+    {
+        for (int i = 0; i < 20; i++) {
+#pragma omp task depend(mutexinoutset : value)
+            value++;
+        }
+#pragma omp depobj(object) depend(in : value)
+        for (int i = 0; i < threads; i++) {
+#pragma omp task depend(depobj : object)
+            {
+                CHECK_EQUAL(value, 20);
+                meet_unseen(&readers, threads);
+            }
+        }
+#pragma omp taskwait depend(out : value)
+        CHECK_EQUAL(get(&readers), threads);
+    }
+}
+
+TEST_ONCE(an_endless_stream_of_dependent_tasks_needs_bounded_memory) {
+    static char cells[200000];
+    size_t before = mallinfo2().uordblks;
+#pragma omp parallel num_threads(2)
+#pragma omp master
+    {
+        for (int i = 1; i < LENGTH(cells); i++) {
+#pragma omp task depend(in : cells[i - 1], cells[0]) depend(out : cells[i])
+            cells[i] = cells[i - 1] ^ 1;
+        }
+        CHECK(mallinfo2().uordblks + mallinfo2().hblkhd < before + (8 << 20));
+    }
+    CHECK_EQUAL(cells[LENGTH(cells) - 1], 1);
+}
+
+TEST_ONCE(higher_priorities_run_first) {
+    set_variable("OMP_MAX_TASK_PRIORITY", "9");
+    int next = 9;
+#pragma omp parallel num_threads(1)
+    for (int i = 0; i < 10; i++) {
+#pragma omp task priority(i * 3 % 10)
+        CHECK_EQUAL(i * 3 % 10, next--);
+    }
+    CHECK_EQUAL(next, -1);
+}
+
+#define COUNT_TASKS(expected, ...)                                                                 \
+    do {                                                                                           \
+        counter visits[100] = {0}, tasks = 0;                                                      \
+        bool first = true;                                                                         \
+        PRAGMA(omp taskloop firstprivate(first) shared(visits, tasks) __VA_ARGS__)                 \
+        for (unsigned long long i = 3 * length; i > 0; i -= 3) {                                   \
+            add(&visits[i / 3 - 1], 1);                                                            \
+            add(&tasks, first);                                                                    \
+            first = false;                                                                         \
+        }                                                                                          \
+        PRAGMA(omp taskwait)                                                                       \
+        check_all(visits, length, 1);                                                              \
+        CHECK_EQUAL(get(&tasks), expected);                                                        \
+    } while (0)
+
+TEST(a_taskloop_makes_the_tasks_that_its_clauses_ask_for) {
+    volatile int length = 100;
+#pragma omp parallel
+#pragma omp single
+    {
+        COUNT_TASKS(7, num_tasks(7));
+        COUNT_TASKS(100, num_tasks(1000) nogroup);
+        COUNT_TASKS(3, grainsize(30));
+        COUNT_TASKS(4, grainsize(strict : 30));
+        COUNT_TASKS(1, grainsize(1000) if (0));
+        length = 0;
+        COUNT_TASKS(0, grainsize(2));
+    }
+}
+
+static void add_in_tasks(int64_t *total, int count) {
+    for (int i = 0; i < count; i++) {
+#pragma omp task in_reduction(+ : total[0])
+        total[0]++;
+    }
+}
+
+TEST(task_reductions_combine_every_copy) {
+    int64_t in_region = 0, in_loop = 0, in_group = 0, in_taskloop = 0, product = 1;
+#pragma omp parallel reduction(task, + : in_region)
+    {
+        add_in_tasks(&in_region, 3);
+#pragma omp for reduction(task, + : in_loop) schedule(dynamic)
+        for (int i = 0; i < 50; i++)
+            add_in_tasks(&in_loop, 2);
+        CHECK_EQUAL(in_loop, 100);
+#pragma omp single
+#pragma omp taskgroup task_reduction(+ : in_group) task_reduction(* : product)
+        {
+            add_in_tasks(&in_group, 200);
+#pragma omp taskloop reduction(+ : in_taskloop) in_reduction(* : product)
+            for (int i = 0; i < 40; i++) {
+                in_taskloop += i;
+                product *= 2;
+            }
+        }
+    }
+    CHECK_EQUAL(in_region, 3 * threads);
+    CHECK_EQUAL(in_group, 200);
+    CHECK_EQUAL(in_taskloop, 780);
+    CHECK_EQUAL(product, (int64_t)1 << 40);
+}
