@@ -77,6 +77,9 @@ static inline void weave_set_float_mode(uint32_t mode) {
 
 /* ---- Not exported ---- */
 
+/* The CPU time that the whole process has used. */
+int64_t weave_process_cpu_ns(void);
+
 /* A cheaper clock for pacing: its rate is only good to a few percent, and it may step. */
 extern uint64_t weave_tick_scale; /* nanoseconds per tick, times 2^24 */
 void weave_calibrate_ticks(void);

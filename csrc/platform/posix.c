@@ -41,10 +41,18 @@ int weave_private_thread_start(void *(*function)(void *), void *argument, size_t
     return weave_thread_start_apart(function, argument, stack_bytes, WEAVE_NO_CPU, &shunned);
 }
 
+static int64_t read_clock(clockid_t clock) {
+    struct timespec now = {0};
+    clock_gettime(clock, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
 uint64_t weave_private_now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000u + (uint64_t)now.tv_nsec;
+    return (uint64_t)read_clock(CLOCK_MONOTONIC);
+}
+
+int64_t weave_process_cpu_ns(void) {
+    return read_clock(CLOCK_PROCESS_CPUTIME_ID);
 }
 
 uint64_t weave_tick_scale = 1 << 24;

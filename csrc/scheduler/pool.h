@@ -33,7 +33,7 @@ void weave_pool_take_place(weave_thread *self);
 void weave_pool_leave_place(weave_thread *self);
 bool weave_pool_crowded(void);
 /* A thread from outside that has helped in a wait tends to go on spawning and joining. While it is
- * expected, the last place is kept for it, until the sentinel finds tasks waiting. */
+ * expected, the last place is kept for it, until the sentinel allows a surplus. */
 void weave_pool_guest_arrives(weave_thread *self);
 void weave_pool_guest_leaves(weave_thread *self);
 /* For a thread that shows that it will not help. */

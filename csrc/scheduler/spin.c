@@ -7,10 +7,10 @@
 #define ROUNDS_PER_CLOCK 16
 
 /* Any machine takes a core away now and then, so one stall means little. The back-off starts short,
- * and grows for as long as stalls take a good part of the time between back-offs. */
-#define SHORTEST_BACK_OFF_NS 250000
-#define LONGEST_BACK_OFF_NS 64000000
-#define BACK_OFF_GROWTH 4
+ * grows while stalls take a good part of the time between back-offs, and otherwise shrinks. */
+#define SHORTEST_BACK_OFF_NS 500000
+#define LONGEST_BACK_OFF_NS 128000000
+#define BACK_OFF_GROWTH 8
 #define RUN_PER_STALL 3
 /* A stall counts for no more than this, since the whole process may have been stopped. */
 #define LONGEST_STALL_NS 8000000
@@ -33,8 +33,9 @@ void weave_note_stall(int64_t now, int64_t stall_ns) {
     int64_t until = atomic_load_explicit(&back_off.until, memory_order_relaxed);
     int64_t length = atomic_load_explicit(&back_off.length, memory_order_relaxed);
     int64_t run_ns = now - stall_ns - until;
-    bool recurring = run_ns < RUN_PER_STALL * weave_min(stall_ns, LONGEST_STALL_NS);
-    length = recurring ? weave_min(length * BACK_OFF_GROWTH, LONGEST_BACK_OFF_NS) : 0;
+    int64_t short_run_ns = RUN_PER_STALL * weave_min(stall_ns, LONGEST_STALL_NS);
+    length = run_ns < short_run_ns ? weave_min(length * BACK_OFF_GROWTH, LONGEST_BACK_OFF_NS)
+                                   : length * short_run_ns / run_ns;
     length = weave_max(length, SHORTEST_BACK_OFF_NS);
     atomic_store_explicit(&back_off.length, length, memory_order_relaxed);
     atomic_store_explicit(&back_off.until, now + length, memory_order_relaxed);

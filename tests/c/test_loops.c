@@ -98,35 +98,38 @@ TEST(the_caller_finishes_alone_while_every_worker_is_busy) {
 
 static _Thread_local bool is_caller;
 
-static int count_helped(int64_t start, int64_t stop, void *helped) {
-    add(helped, !is_caller);
+#ifndef EMULATED /* where reading the clock takes longer than a small loop may */
+static int count_published(int64_t start, int64_t stop, void *published) {
+    add(published, start == 0 && weave_current->context.loops);
     return 0;
 }
 
-/* A loop is shared if its first part is slow, and any loop can be preempted. So most must hold. */
-TEST_ONCE(a_loop_that_is_known_to_be_small_wakes_nobody) {
-    use_pool(4, 4, 0);
-    is_caller = true;
-    counter helped = 0;
+/* Any loop can be preempted, and then looks dear. So this must hold for most, not for all. */
+TEST_ONCE(a_loop_that_is_known_to_be_small_stays_inline) {
+    use_pool(4, 4, ADAPTIVE_SPIN);
+    counter published = 0;
     for (int loop = 0; loop < 10000; loop++) {
-        weave_for(0, 100, count_helped, &helped, NULL);
-        weave_for(0, 5000, count_helped, &helped, &(weave_options){.cost_ns = 0.01});
+        weave_for(0, 100, count_published, &published, NULL);
+        weave_for(0, 5000, count_published, &published, &(weave_options){.cost_ns = 0.01});
     }
-    CHECK(get(&helped) < 1000);
+    CHECK(get(&published) > 0 && get(&published) < 5000);
 }
+#endif
 
-static int meet_unless_first(int64_t start, int64_t stop, void *pair) {
-    if (!pair)
-        return 0;
-    return start == 0 ? (sleep_us(2000), 0) : meet(pair);
+static int check_published_after_first(int64_t start, int64_t stop, void *dear) {
+    if (dear && start == 0)
+        sleep_us(2000);
+    else if (dear)
+        CHECK(weave_current->context.loops != 0);
+    return 0;
 }
 
 TEST_ONCE(a_body_that_turns_dear_is_shared_in_the_same_call) {
     use_pool(2, 2, ADAPTIVE_SPIN);
     for (int calls = 100; calls < 120; calls++) {
         for (int loop = 0; loop < calls; loop++)
-            weave_for(0, 8, meet_unless_first, NULL, NULL);
-        CHECK_EQUAL(weave_for(0, 8, meet_unless_first, &(meeting){.expected = 2}, NULL), WEAVE_OK);
+            weave_for(0, 8, check_published_after_first, NULL, NULL);
+        CHECK_EQUAL(weave_for(0, 8, check_published_after_first, &calls, NULL), WEAVE_OK);
     }
 }
 

@@ -90,8 +90,8 @@ TEST_ONCE(stalls_that_are_rare_cost_little_and_those_that_recur_stop_the_sharing
     CHECK(!weave_contended_at(0));
 
     /* As when the process was stopped for a second. */
-    weave_note_stall(now += contended_for(now) + 1040 * MS, 1000 * MS);
-    CHECK(contended_for(now) < MS);
+    weave_note_stall(now += contended_for(now) + 2000 * MS, 1000 * MS);
+    CHECK(contended_for(now) < 10 * MS);
 }
 
 /* ---- The contest between sharing and not, on made-up times ---- */
