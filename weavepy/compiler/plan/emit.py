@@ -25,7 +25,7 @@ from weavepy.compiler.program import Buffer, Call, Storage, Word
 GENERAL_EXTENT = 256
 MAX_LANES = 64
 MAX_UNROLL = 4
-MAX_SPAN = 12
+MAX_SPAN = 16
 MAX_UNROLLED_COST = 260
 STREAMS = 8  # as many as a prefetcher follows
 

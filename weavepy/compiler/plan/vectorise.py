@@ -206,6 +206,10 @@ def _candidates(nest: Nest) -> Iterator[Vectorised]:
     for vector in reversed(loops):
         if not (nest.keeps_serial_order and nest.serial[vector] and any(nest.serial[vector + 1 :])):
             yield _estimate(nest, vector, None)
+            # Scalar code can beat gathers, along a loop that suits some other operand's memory.
+            patterns = {_pattern(each, vector, None) for each in nest.operands if each.buffer}
+            if nest.kind is Kind.STORE and None in patterns and patterns - {None, (0, 0)}:
+                yield _estimate(nest, vector, None, one_lane=True)
     if len(loops) < 2 or nest.extents[-1] > MAX_FOLD or nest.keeps_serial_order:
         return
     if nest.serial[-2] or not nest.serial[-1]:
@@ -259,9 +263,9 @@ def _access_cost(pattern: tuple[int, int] | None, fold: int, width: int, writes:
     return min(windows, width) * (4 if writes else 2)
 
 
-def _estimate(nest: Nest, vector: int, folded: int | None) -> Vectorised:
+def _estimate(nest: Nest, vector: int, folded: int | None, one_lane: bool = False) -> Vectorised:
     varies = _varying(nest, vector, folded)
-    width = _width(nest, vector, folded, varies)
+    width = 1 if one_lane else _width(nest, vector, folded, varies)
     fold = 1 if folded is None else nest.extents[folded]
     per_vector, per_row, fixed = 1.0, float(ROW_COST), 0.0
     repacked, transposed = [], []
