@@ -10,9 +10,14 @@ LONG = 3 * BLOCK + 5
 EDGES = [0, BLOCK - 1, BLOCK, 3 * BLOCK - 1, 3 * BLOCK, LONG - 1]
 
 
+@pytest.fixture(params=[np.asarray, lambda x: np.maximum(x, x)], ids=["argument", "computed"])
+def seen(request):
+    return request.param
+
+
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "float32", "float64"])
-def test_the_first_tie_wins(dtype):
-    fused = wp.fuse(lambda x: x.argmax())
+def test_the_first_tie_wins(dtype, seen):
+    fused = wp.fuse(lambda x: seen(x).argmax())
     assert fused(np.zeros(LONG, dtype)) == 0
     for first in EDGES:
         x = np.zeros(LONG, dtype)
@@ -20,8 +25,8 @@ def test_the_first_tie_wins(dtype):
         assert fused(x) == first
 
 
-def test_the_first_nan_beats_every_number():
-    fused = wp.fuse(lambda x: (x.argmin(), x.argmax()))
+def test_the_first_nan_beats_every_number(seen):
+    fused = wp.fuse(lambda x: (seen(x).argmin(), seen(x).argmax()))
     for first in EDGES:
         x = np.zeros(LONG, np.float32)
         x[1:3] = -np.inf, np.inf
@@ -32,11 +37,11 @@ def test_the_first_nan_beats_every_number():
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize(
     ("shape", "axis"),
-    [((3, LONG), 1), ((LONG, 3), 0), ((LONG, 3), None), ((7, 45, 100), None), ((3, 5000), None)],
+    [((3, LONG), 1), ((LONG, 3), 0), ((LONG, 3), None), ((7, 45, 100), None), ((2, LONG, 3), 1)],
 )
-def test_any_axis_and_layout(shape, axis, order):
+def test_any_axis_and_layout(shape, axis, order, seen):
     x = np.asarray(np.random.default_rng(0).integers(0, 9000, shape), np.int32, order=order)
-    np.testing.assert_array_equal(wp.fuse(lambda x: x.argmin(axis))(x), x.argmin(axis))
+    np.testing.assert_array_equal(wp.fuse(lambda x: seen(x).argmin(axis))(x), x.argmin(axis))
 
 
 def test_blocks_that_a_mask_empties_do_not_count():

@@ -1,7 +1,7 @@
 """Where the extremes are: the extreme first, and then the least position that holds it.
 
 Long axes are searched in blocks, so that the second look finds its block in cache and positions
-within a block are no wider than the values.
+within a block are no wider than the values. In an argument, only the best block gets that look.
 """
 
 from __future__ import annotations
@@ -12,20 +12,27 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler import graph
-from weavepy.compiler.graph import Node
+from weavepy.compiler.graph import Node, Op
 from weavepy.compiler.graph.build import INDEX_DTYPE, identity_of
 from weavepy.compiler.graph.views import unit_move
 from weavepy.compiler.trace.tracer import Tracer
 
 BLOCK = 4096
+MIN_WINDOWS = 16
 
 
 def first_extreme(a: Any, axes: tuple[int, ...], largest: bool, where: Any = None) -> Tracer:
     """The position, counted over `axes` in C order, of the first NaN or else the first extreme."""
     combiner, axes = "maximum" if largest else "minimum", tuple(sorted(axes))
     mask = None if where is None else graph.broadcast_to(where.node, a.shape)
-    is_short = math.prod(a.shape[axis] for axis in axes) <= 2 * BLOCK
-    search = _search_whole if is_short else _search_blocks
+    count = math.prod(a.shape[axis] for axis in axes)
+    source = a.node.inputs[0] if a.node.op is Op.VIEW else a.node
+    is_long_argument = mask is None and source.op is Op.PARAMETER and count > 2 * BLOCK and a.size
+    if is_long_argument and (len(axes) == 1 or (len(axes) == a.ndim and a.plainly_c_ordered)):
+        rows = a.ravel() if len(axes) > 1 else np.moveaxis(a, axes[0], -1)
+        shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(a.shape))
+        return Tracer(graph.reshape(_search_best_window(combiner, rows.node), shape))
+    search = _search_whole if count <= 2 * BLOCK else _search_blocks
     return Tracer(search(combiner, a.node, axes, mask)[1])
 
 
@@ -85,6 +92,30 @@ def _search_blocks(
     if mask is not None:
         mask = graph.elementwise("less", within, graph.constant(BLOCK, INDEX_DTYPE), dtype=bool)
     return _search(combiner, extremes, axes, mask, graph.elementwise("add", starts, within))
+
+
+def _search_best_window(combiner: str, values: Node) -> Node:
+    """Along the last axis. The last window overlaps the one before, which has lost if it wins."""
+    *lead, length = values.shape
+    last, width = len(lead), min(BLOCK, 1 << (length // MIN_WINDOWS).bit_length() - 1)
+    moves = [unit_move(values.ndim, axis) for axis in (*range(values.ndim), last)]
+    windows = graph.view(values, (*lead, length - width + 1, width), [0] * values.ndim, moves)
+
+    def extremes(start: int, count: int) -> Node:
+        origin, steps = unit_move(last + 2, last, start), [1] * last + [width, 1]
+        some = graph.strided_slice(windows, origin, (*lead, count, width), steps)
+        return graph.squeeze(graph.reduce(combiner, some, [last + 1]), [last + 1])
+
+    ends = [extremes(length - width, 1)] if length % width else []
+    found = graph.concatenate([extremes(0, length // width), *ends], last)
+    starts = graph.elementwise(
+        "multiply", graph.iota(found.shape[-1]), graph.constant(width, INDEX_DTYPE)
+    )
+    starts = graph.elementwise("minimum", starts, graph.constant(length - width, INDEX_DTYPE))
+    start = graph.squeeze(_search(combiner, found, (last,), None, starts)[1], [last])
+    rows = [graph.reshape(graph.iota(n), _only((*lead,), (axis,))) for axis, n in enumerate(lead)]
+    _, within = _search_whole(combiner, graph.gather(windows, [*rows, start]), (last,), None)
+    return graph.elementwise("add", start, graph.squeeze(within, [last]))
 
 
 def _blocks(node: Node, axis: int, start: int, extents: tuple[int, int]) -> Node:
