@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import dask.array as da
@@ -36,10 +37,10 @@ class Cut(NamedTuple):
     axis: int
 
 
-class Slice(NamedTuple):
-    """The `attr` of a mark that stands for a slice across chunks, which Dask itself takes."""
+class Move(NamedTuple):
+    """The `attr` of a mark for a slice or a reshape across chunks, which Dask itself makes."""
 
-    key: tuple[slice, ...]
+    apply: Callable[[Any], Any]
 
 
 def links_of(node: Node) -> list[Links]:
@@ -124,6 +125,8 @@ class Cuts:
                 self._enter(copy, {a: Cut(c, label, a) for a, c in enumerate(array.chunks)})
             elif node.op is Op.VIEW:
                 copy = self._infer(self._slice_first(copy))
+            elif node.op is Op.RESHAPE:
+                copy = self._reshape(copy)
             elif node.op is Op.SCATTER and node.attr != "set":
                 copy = self._scatter(copy)
             else:
@@ -163,6 +166,23 @@ class Cuts:
                     cuts[link] = cut
         return self._enter(node, cuts)
 
+    def _move(self, source: Node, apply: Callable[[Any], Any]) -> Node:
+        model = apply(da.empty(source.shape, chunks=self.chunks(source)))
+        node = Node(Op.MARK, (source,), model.shape, source.dtype, Move(apply))
+        known = self.cuts[source]
+        first = next(iter(known.values()))
+        cuts = {a: known.get(a, first)._replace(sizes=c) for a, c in enumerate(model.chunks)}
+        self.barriers.add(self._enter(node, cuts))
+        return node
+
+    def _reshape(self, node: Node) -> Node:
+        (source,), (links,) = node.inputs, links_of(node)
+        if any(link is None and axis in self.cuts[source] for axis, link in enumerate(links)):
+            # Dask only merges and splits axes.
+            with contextlib.suppress(NotImplementedError):
+                return self._move(source, operator.methodcaller("reshape", node.shape))
+        return self._infer(node)
+
     def _slice_first(self, view: Node) -> Node:
         """The same view, of a source that is already sliced along its cut axes."""
         (source,) = view.inputs
@@ -178,11 +198,7 @@ class Cuts:
                 key[axis], origin[axis] = slice(origin[axis], stop if stop >= 0 else None, step), 0
         if key == [slice(None)] * source.ndim:
             return view
-        model = da.empty(source.shape, chunks=self.chunks(source))[tuple(key)]
-        sliced = Node(Op.MARK, (source,), model.shape, source.dtype, Slice(tuple(key)))
-        cuts = {a: cut for a, cut in self.cuts[source].items() if a < source.ndim}
-        self._enter(sliced, {a: cut._replace(sizes=model.chunks[a]) for a, cut in cuts.items()})
-        self.barriers.add(sliced)
+        sliced = self._move(source, operator.itemgetter(tuple(key)))
         index = view.attr._replace(origin=tuple(origin), moves=tuple(map(tuple, moves)))
         return Node(Op.VIEW, (sliced,), view.shape, view.dtype, index)
 

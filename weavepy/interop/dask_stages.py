@@ -21,7 +21,7 @@ from dask.highlevelgraph import HighLevelGraph
 from weavepy.compiler import graph
 from weavepy.compiler.call import Fused
 from weavepy.compiler.graph import Check, Graph, Node, Op
-from weavepy.interop.dask_cuts import Cuts, Slice, can_cut, links_of
+from weavepy.interop.dask_cuts import Cuts, Move, can_cut, links_of
 from weavepy.interop.recipes import Part, Recipe
 
 Grid = tuple[tuple[int, ...], ...]  # the sizes of the chunks along each axis of a stage
@@ -71,8 +71,8 @@ class Stages:
         if _is_computed(node):
             siblings = self._siblings[self._cuts.levels[node], self._grid(node)]
             self._add_stage(siblings if node in siblings else [node])
-        elif isinstance(node.attr, Slice):
-            self._arrays[node] = self._array(node.inputs[0])[node.attr.key]
+        elif isinstance(node.attr, Move):
+            self._arrays[node] = node.attr.apply(self._array(node.inputs[0]))
             self._checked[node] = self._checked[node.inputs[0]]
         else:
             value = node.attr if node.op is Op.LITERAL else self._values[node.attr]
