@@ -318,7 +318,8 @@ def test_an_error_that_nobody_can_read_cancels_the_rest(any_pool):
     with pytest.raises(ValueError), wp.scope():
         blocked = wp.spawn(pytest.fail, after=wp.Event())
         wp.spawn(fail)
-        finished(blocked)
+        with pytest.raises(cf.CancelledError):
+            blocked.result(PATIENCE)
         late = wp.spawn(pytest.fail)
         blocked.result()
     assert blocked.cancelled() and late.cancelled()

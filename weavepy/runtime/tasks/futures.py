@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextvars
+import sys
 import time
 from collections import OrderedDict
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from concurrent.futures import _base
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from weavepy.runtime.native import bridge, name_of
-from weavepy.runtime.tasks.failures import Access, Failure
+from weavepy.runtime.tasks.failures import Failure, failures
 from weavepy.runtime.tasks.waiting import Signal, follow, here, lock, may_help, wait
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ class Future(concurrent.futures.Future[T], Signal):
     _result: Any = None
     _exception: BaseException | None = None
 
-    _access: Access | None = None
+    _failure: Failure | None = None
     _unmet = 1  # dependencies, and one more until all of them are counted
     _awaited: tuple[Signal, ...] = ()  # what the running task waits for, with no time limit
 
@@ -49,6 +50,10 @@ class Future(concurrent.futures.Future[T], Signal):
         self._scope = scope
         self._daemon = daemon
         self._path = bridge.path()
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if self._failure and not is_finalizing():
+            self._failure.lose_reader(id(self))
 
     def result(self, timeout: float | None = None) -> T:
         """Waits, and returns what the task returned or raises what it raised."""
@@ -66,8 +71,8 @@ class Future(concurrent.futures.Future[T], Signal):
         if self._state == CANCELLED:
             raise concurrent.futures.CancelledError
         follow(self)
-        if self._access:
-            self._access.failure.seen = True
+        if self._failure:
+            self._failure.seen = True
         return self._exception
 
     def cancel(self) -> bool:
@@ -120,32 +125,34 @@ class Future(concurrent.futures.Future[T], Signal):
         if self._scope:
             self._scope.note_taken(self)
 
-    def _settle(self, state: str, access: Access | None = None) -> "list[Future[Any]]":
+    def _settle(self, state: str, failure: Failure | None = None) -> "list[Future[Any]]":
         """Ends this future, and with a failure or a cancellation all that depend on it, however
         long the chain. The caller retires them once it has let go of the lock."""
         settled: list[Future[Any]] = [self]
-        self._end(state, access)
+        self._end(state, failure)
         for future in settled:
             dependents, future._dependents = future._dependents, None
             for dependent in dependents or ():
-                if state == FINISHED and not access:
+                if state == FINISHED and not failure:
                     dependent._meet(future._path)
                 elif dependent._state == PENDING:
-                    dependent._end(state, access)
+                    dependent._end(state, failure)
                     settled.append(dependent)
         return settled
 
-    def _end(self, state: str, access: Access | None) -> None:
-        if access:
-            self._access, self._exception = access, access.failure.error
+    def _end(self, state: str, failure: Failure | None) -> None:
+        if failure:
+            self._failure, self._exception = failure, failure.error
+            failure.readers.add(id(self))
+            failures.add(failure)
             if self._scope:
-                self._scope.note_failure(access.failure)
+                self._scope.note_failure(failure)
         self._leave_queue(state)
         self._fire()
         for waiter in self._waiters:
             if state == CANCELLED:
                 waiter.add_cancelled(self)
-            elif access:
+            elif failure:
                 waiter.add_exception(self)
             else:
                 waiter.add_result(self)
@@ -165,13 +172,13 @@ class Future(concurrent.futures.Future[T], Signal):
         if helper:
             helper._awaited = (self,)
         failed, value, path = bridge.call_task(*self._call, self._path)
-        access = Access(Failure(value, name_of(self._call[0]))) if failed else None
+        failure = Failure(value, name_of(self._call[0])) if failed else None
         self._call = None
         settled = []
         with lock:
             if self._state == RUNNING:  # it is not, in the child, if the task has forked
                 self._path, self._result = path, None if failed else value
-                settled = self._settle(FINISHED, access)
+                settled = self._settle(FINISHED, failure)
         try:
             retire(settled)
             if failed and isinstance(value, KeyboardInterrupt) and bridge.on_main_thread():
@@ -180,7 +187,7 @@ class Future(concurrent.futures.Future[T], Signal):
             here.task = helper
             if helper:
                 helper._awaited = ()
-            del self, access, settled, helper  # an exception's traceback leads back to this frame
+            del self, failure, settled, helper  # an exception's traceback leads back to this frame
 
 
 def retire(settled: "list[Future[Any]]") -> None:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, TypeVarTuple
 
 from weavepy.runtime.native import bridge, lib
 from weavepy.runtime.tasks.events import Event
-from weavepy.runtime.tasks.failures import Access, Failure, readable_failures
+from weavepy.runtime.tasks.failures import Failure, failures
 from weavepy.runtime.tasks.futures import CANCELLED, FINISHED, PENDING, Future, retire, unfinished
 from weavepy.runtime.tasks.scopes import current_scope
 from weavepy.runtime.tasks.waiting import Signal, here, lock, wait
@@ -47,8 +47,8 @@ def spawn(
             scope.note_spawned(future)
         unfinished.add(future)
         for need in needs:
-            if isinstance(need, Future) and (need._access or need._state == CANCELLED):
-                settled = future._settle(need._state, need._access)
+            if isinstance(need, Future) and (need._failure or need._state == CANCELLED):
+                settled = future._settle(need._state, need._failure)
                 break
             future._depend_on(need)
         else:
@@ -90,12 +90,12 @@ def _finish_at_exit() -> None:
     while True:
         with lock:
             if not any(_can_progress(future) for future in unfinished if not future._daemon):
-                failures = readable_failures()
+                unread = list(failures)
                 break
             bridge.request_worker()  # Ctrl-C may have cut a spawn short
         if not (bridge.short_of_threads() and lib.weave_private_run_stranded()):
             wait(Signal(), timeout=_EXIT_POLL_SECONDS)
-    for failure in failures:
+    for failure in unread:
         failure.log()
 
 
@@ -104,18 +104,18 @@ def _finish_at_exit() -> None:
 
 def _fail_in_child() -> None:
     """The parent's tasks, with their errors and callbacks, stay the parent's."""
-    for failure in readable_failures():
+    for failure in failures:
         failure.seen = True
     if not unfinished:
         return
     error = RuntimeError("the task was left behind in the parent process")
-    access, left = Access(Failure(error, "of the parent")), list(unfinished)
+    failure, left = Failure(error, "of the parent"), list(unfinished)
     with lock:
         for future in left:
             future._done_callbacks, future._waiters = [], []
             if not future._fired:
-                future._settle(FINISHED, access)
-    access.failure.seen = not access.failure.scopes
+                future._settle(FINISHED, failure)
+    failure.seen = not failure.scopes
     retire(left)
 
 
