@@ -82,7 +82,7 @@ def test_a_copy_bundled_in_the_commands_own_environment_is_not_loaded(tmp_path):
         int team_size(void);
         int main(void) { return team_size() + 100 * !system("grep -q 0123abcd /proc/$PPID/maps"); }
     """
-    program = build(tmp_path / "bin/program", report, package, "-Wl,--as-needed")
+    program = build(tmp_path / "bin/program", report, package, "-fno-openmp")
     assert run_command([program], check=False).returncode == 101
     assert weavepy_run("--threads", "3", program, check=False).returncode == 3
 
