@@ -12,6 +12,8 @@ import numpy as np
 from random_arrays import DTYPES, moved, ordinary_bytes, random_array, random_shape
 from support.agreement import assert_same, define, fused
 
+import weavepy as wp
+
 UNARY = [
     *("negative", "absolute", "square", "sqrt", "sign", "floor", "ceil", "rint", "trunc", "copy"),
     *("isnan", "isfinite", "invert", "logical_not", "nan_to_num", "bitwise_count"),
@@ -22,7 +24,21 @@ BINARY = [
     *("less", "greater_equal", "equal", "not_equal", "logical_and", "logical_xor"),
     *("bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift"),
 ]
-NUMBERS = ["0", "1", "2", "-3", "7", "0.5", "-1.25", "True", "np.float32(3)", "np.int8(-2)"]
+COSTLY = ["tanh", "exp", "sin", "log1p"]
+NUMBERS = [
+    "t",
+    "t",
+    "0",
+    "1",
+    "2",
+    "-3",
+    "7",
+    "0.5",
+    "-1.25",
+    "True",
+    "np.float32(3)",
+    "np.int8(-2)",
+]
 
 
 class Program:
@@ -36,26 +52,30 @@ class Program:
             smaller = tuple(1 if random.random() > 0.8 else extent for extent in kept)
             self.arguments[f"a{number}"] = random_array(random, smaller)
         self.values = {name: moved(x, ordinary_bytes) for name, x in self.arguments.items()}
+        self.arguments["t"] = random.choice([0.0, 1.25, -3.0])
+        # Fused on their own, costly functions give the same bits as they do inside a program.
+        self.helpers = {name: wp.fuse(getattr(np, name)) for name in COSTLY}
         self.lines = []
-        for _ in range(random.randint(1, 12)):
+        for _ in range(random.randint(1, random.choice([6, 12, 24]))):
             self._add(random.choice(STATEMENTS))
         names = list(self.values)
         results = {names[-1], *random.sample(names, random.randint(0, 2))}
         self.source = "\n".join([*self.lines, ", ".join(sorted(results)) + ","])
 
     def __repr__(self):
-        layouts = (f"# {k}: {x.dtype}{x.shape} {x.strides}" for k, x in self.arguments.items())
-        return "\n".join(["", *layouts, self.source])
+        *arrays, (_, number) = self.arguments.items()
+        layouts = (f"# {name}: {x.dtype}{x.shape} {x.strides}" for name, x in arrays)
+        return "\n".join(["", *layouts, f"# t: {number}", self.source])
 
     def check(self, allocate=ordinary_bytes):
-        function = define(self.source, self.arguments)
+        function = define(self.source, self.arguments, **self.helpers)
         ours = [moved(x, allocate) for x in self.arguments.values()]
         theirs = [moved(x, ordinary_bytes) for x in self.arguments.values()]
         with warnings.catch_warnings(action="ignore"):
             expected = function(*theirs)
         assert_same(fused(function, *ours), expected)
         assert_same(ours, theirs)
-        for array in ours:
+        for array in ours[:-1]:
             if array.size and array.flags.writeable:
                 array[...] = 0
                 assert not array.base.any(), "a byte between the elements was written"
@@ -66,7 +86,7 @@ class Program:
             with warnings.catch_warnings(action="ignore"):
                 line = statement(self, self.pick())
                 line = line if statement in WRITES else f"{name} = {line}"
-                scope = {"np": np, **self.values}
+                scope = self.scope()
                 exec(line, scope)
         except (ArithmeticError, IndexError, TypeError, ValueError):
             return
@@ -76,6 +96,9 @@ class Program:
             self.values[name] = scope[name]
         self.lines.append(line)
 
+    def scope(self):
+        return {"np": np, "t": self.arguments["t"], **self.helpers, **self.values}
+
     # Choices
 
     def pick(self):
@@ -84,7 +107,7 @@ class Program:
         return self.random.choice(names[-self.random.choice([1, 2, len(names)]) :])
 
     def shape(self, x):
-        return np.shape(eval(x, {"np": np, **self.values}))
+        return np.shape(eval(x, self.scope()))
 
     def fitting(self, shape, grow=False):
         """An operand that broadcasts to `shape` or, if it may `grow`, with it."""
@@ -134,6 +157,10 @@ class Program:
 
 def unary(p, x):
     return f"np.{p.random.choice(UNARY)}({x})"
+
+
+def costly(p, x):
+    return f"{p.random.choice(COSTLY)}({x}).copy()"
 
 
 def binary(p, x):
@@ -197,6 +224,7 @@ def copies(p, x):
             f"np.diff({x}, axis={axis})",
             f"np.triu({x})" if len(shape) > 1 else f"np.outer({x}, {x}[:3])",
             f"np.zeros_like({x})",
+            f"np.full({shape}, {p.fitting(shape)})",
             f"np.arange({math.prod(shape)}).reshape({shape})",
         ]
     )
@@ -209,6 +237,7 @@ def reduction(p, x):
         [
             *[f"{p.whole(x)}.sum({axes}, {keep}) + False"] * 3,
             f"np.nansum({p.whole(x)}, {axes}, where={p.mask(x)}) + False",
+            f"{p.whole(x)}.astype('f4').clip(-9, 9).mean({axes}, {keep}) + False",
             f"np.sign({x}).prod({axes}, {keep}) + False",
             f"{x}.{p.random.choice(['min', 'max'])}({axes}, {keep}) + False",
             f"np.nanmax({x}, {axes}, {keep}) + False",
@@ -238,7 +267,7 @@ def gather(p, x):
 
 def _value_for(p, x, shape):
     value = p.fitting(shape)
-    if np.result_type(eval(value, {"np": np, **p.values})).kind == "f" != p.values[x].dtype.kind:
+    if np.result_type(eval(value, p.scope())).kind == "f" != p.values[x].dtype.kind:
         return f"np.greater({value}, 0)"
     return f"np.copy({value})"
 
@@ -277,6 +306,6 @@ WRITES = [assignment, assignment, shift, update, masked_assignment, scatter]
 STATEMENTS = [
     *[binary] * 4,
     *[view, rearrangement, copies, reduction] * 2,
-    *(unary, choice, cast, stencil, reduction, scan, product, gather),
+    *(unary, costly, costly, choice, cast, stencil, reduction, scan, product, gather),
     *WRITES,
 ]

@@ -132,6 +132,21 @@ assert not any(os.wait()[1] for _ in range(8))
     assert all(map(disk_cache.read, keys))
 
 
+def test_a_second_process_loads_what_a_fused_function_compiled(folder):
+    code = """
+        import numpy as np, weavepy as wp
+        from weavepy.compiler.llvm import jit
+        compiles, optimise = [], jit._optimised
+        jit._optimised = lambda *args: compiles.append(args) or optimise(*args)
+        assert wp.fuse(lambda x: x - x.max())(np.arange(3.0)).tolist() == [-2, -1, 0]
+        print(len(compiles))
+    """
+    assert int(run_child(code).stdout) == len(list(folder.iterdir())) > 1
+    entry = min(folder.iterdir())
+    entry.write_bytes(entry.read_bytes()[:-100])
+    assert int(run_child(code).stdout) == 1
+
+
 def test_fork_while_another_thread_compiles():
     code = """
 def compile_for_ever():

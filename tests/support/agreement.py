@@ -13,11 +13,11 @@ import weavepy as wp
 from weavepy.compiler.trace import TraceError
 
 
-def define(source, names):
+def define(source, names, **helpers):
     """A function from statements separated by `; ` or lines. It returns the last one's value."""
     lines = textwrap.dedent(source).strip().replace("; ", "\n").splitlines()
     body = textwrap.indent("\n".join([*lines[:-1], f"return {lines[-1]}"]), "    ")
-    scope = {"np": np, "math": math, "special": scipy.special}
+    scope = {"np": np, "math": math, "special": scipy.special, **helpers}
     exec(f"def function({', '.join(names)}):\n{body}", scope)
     return scope["function"]
 

@@ -12,7 +12,7 @@ from weavepy.compiler.trace import MAX_OPERATIONS, TraceError
 
 REFUSED = [
     (lambda x: np.sort(x), "numpy.sort"),
-    (lambda x: x.argsort(), "numpy.argsort"),
+    (lambda x: x.argsort(), "ndarray.argsort"),
     (lambda x: x.sort(), "ndarray.sort"),
     (lambda x: np.median(x), "numpy.median"),
     (lambda x: np.unique(x), "numpy.unique"),

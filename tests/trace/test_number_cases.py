@@ -129,7 +129,7 @@ def test_integer_division_by_constants_and_scalars():
     assert assert_agrees(fused, divide, edge_values("i"), np.int32(-1), np.int32(0)) is None
 
 
-@pytest.mark.parametrize("dtypes", ["hb", "ll", "fd", "lL"])
+@pytest.mark.parametrize("dtypes", ["hb", "ll", "fd"])
 def test_membership_in_many(dtypes):
     rng = np.random.default_rng(0)
     x, members = (

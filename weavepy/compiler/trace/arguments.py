@@ -18,7 +18,7 @@ from weavepy.compiler.trace.errors import unsupported, user_line
 from weavepy.compiler.trace.tracer import Tracer, holds_arrays, lift
 
 # The default of arguments for which None has a meaning. NumPy passes its own marker on to us.
-MISSING: Any = np._NoValue  # type: ignore[attr-defined]
+MISSING: Any = vars(np)["_NoValue"]
 
 
 def static(value: Any, what: str) -> Any:

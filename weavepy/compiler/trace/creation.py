@@ -202,7 +202,7 @@ def arange(
     else:
         count = max(math.ceil((stop - start) / step), 0)
     if count <= 2 or dtype.kind == "b" or dtype == np.float16:
-        return Tracer(graph.literal(np.arange(start, stop, step, dtype)))
+        return Tracer(graph.literal(np.arange(start, stop, step, dtype=dtype)))
     # NumPy steps by the difference of the first two elements, in the result's dtype.
     first, second = np.array([start, start + step]).astype(dtype)
     with np.errstate(over="ignore"):

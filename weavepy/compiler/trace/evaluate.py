@@ -59,9 +59,9 @@ def _view(node: Node, source: Array) -> Any:
     if node.size == 0:
         return np.empty(node.shape, node.dtype)
     origin, moves = node.attr
-    corner = source[(*(slice(start, None) for start in origin), ...)]
+    key: Any = (*(slice(start, None) for start in origin), ...)
     strides = [sum(m * s for m, s in zip(move, source.strides, strict=True)) for move in moves]
-    return np.lib.stride_tricks.as_strided(corner, node.shape, strides, writeable=False)
+    return np.lib.stride_tricks.as_strided(source[key], node.shape, strides, writeable=False)
 
 
 def _place(node: Node, base: Array, value: Array) -> Any:

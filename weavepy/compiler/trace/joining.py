@@ -140,7 +140,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     arr, axis = _flat_or_along(arr, axis)
     extent, where = arr.shape[axis], static(obj, "A position")
     where = np.arange(*where.indices(extent)) if isinstance(where, slice) else np.asarray(where)
-    new = lift(values, arr.dtype)
+    new: Any = lift(values, arr.dtype)
     new = new[(*[None] * (arr.ndim - new.ndim), ...)]
     if where.ndim == 0:
         new = np.moveaxis(new, 0, axis)
@@ -197,7 +197,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     return laid_out(a.node, order)
 
 
-_PAD_STATISTICS = {"maximum": np.max, "minimum": np.min, "mean": np.mean}
+_PAD_STATISTICS: dict[str, Any] = {"maximum": np.max, "minimum": np.min, "mean": np.mean}
 _PAD_OPTIONS = {"constant": "constant_values", "reflect": "reflect_type"}
 _PAD_OPTIONS |= {"symmetric": "reflect_type", **dict.fromkeys(_PAD_STATISTICS, "stat_length")}
 

@@ -52,8 +52,7 @@ _EXTREMES: dict[Any, str] = {
 def call_on_selections(
     function: Any, traced: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
-    selection = first_selection((*args, *kwargs.values()))
-    assert selection is not None
+    selection: Any = first_selection((*args, *kwargs.values()))
     if function in _SPECIAL:
         if _accepts(_SPECIAL[function], args, kwargs):
             return _SPECIAL[function](*args, **kwargs)
@@ -66,7 +65,7 @@ def call_on_selections(
         return _elementwise(function, traced, selection, args, kwargs)
     if function in _ELEMENTWISE_IN:
         position, name = _ELEMENTWISE_IN[function]
-        if kwargs.get(name) is selection:
+        if name in kwargs and kwargs[name] is selection:
             return selection.like(traced(*args, **{**kwargs, name: selection.values}))
         if len(args) > position and args[position] is selection:
             values = traced(*args[:position], selection.values, *args[position + 1 :], **kwargs)
@@ -159,7 +158,7 @@ def _vector(a: Any, what: str) -> Selection:
 def _position(largest: bool) -> Callable[..., Any]:
     def position(a: Selection, axis: Any = None) -> Any:
         if axis is not None and (axes := as_axes(axis, a.ndim)) != (a.axis,):
-            found = (np.argmax if largest else np.argmin)(a.values, *a.physical_axes(axes))
+            found = (a.values.argmax if largest else a.values.argmin)(*a.physical_axes(axes))
             return Selection(lift(found), a.mask, a.axis - (axes[0] < a.axis))
         a = flatten(a) if axis is None else _vector(a, "An argmin or argmax along the mask")
         _require_any(a, "attempt to get argmin or argmax of an empty sequence")

@@ -111,7 +111,11 @@ def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
     if taps.size > signal.size:
         return correlate(taps, signal, mode)[::-1]
     count, dtype = taps.size, result_type(signal, taps)
-    margins = {"valid": 0, "same": (count // 2, (count - 1) // 2), "full": count - 1}
+    margins: dict[str, Any] = {
+        "valid": 0,
+        "same": (count // 2, (count - 1) // 2),
+        "full": count - 1,
+    }
     if mode not in margins:
         raise ValueError(f"mode must be one of 'valid', 'same', or 'full' (got {mode!r})")
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(signal, margins[mode]), count)
@@ -148,7 +152,8 @@ def cross(
 ) -> Any:
     if axis is not None:
         axisa = axisb = axisc = axis
-    u, v = (list(np.moveaxis(as_array(x), k, 0)) for x, k in ((a, axisa), (b, axisb)))
+    a, b = as_array(a), as_array(b)
+    u, v = list(np.moveaxis(a, axisa, 0)), list(np.moveaxis(b, axisb, 0))
     if len(u) not in (2, 3) or len(v) not in (2, 3):
         raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
     u, v = [lift(x) for x in u], [lift(x) for x in v]
@@ -237,8 +242,9 @@ def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * np.
 
 @implements(np.apply_along_axis)
 def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any) -> Any:
-    axis = as_axis(axis, as_array(arr).ndim)
-    rows = np.moveaxis(as_array(arr), axis, -1)
+    arr = as_array(arr)
+    axis = as_axis(axis, arr.ndim)
+    rows = np.moveaxis(arr, axis, -1)
     results = stack([func1d(rows[at], *args, **kwargs) for at in np.ndindex(rows.shape[:-1])])
     added = results.ndim - 1
     results = results.reshape(rows.shape[:-1] + results.shape[1:])

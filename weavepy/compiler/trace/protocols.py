@@ -98,8 +98,6 @@ class Traced:
     any = _method(np.any)
     argmax = _method(np.argmax)
     argmin = _method(np.argmin)
-    argpartition = _method(np.argpartition)
-    argsort = _method(np.argsort)
     astype = _method(np.ndarray.astype)
     choose = _method(np.choose)
     conj = conjugate = _method(np.real)

@@ -143,11 +143,7 @@ def _extreme_element(real: Any, vector: Any) -> Any:
     if vector.dtype.kind != "f":
         return best
     # No comparison with a NaN holds: it stays if it comes first, and is passed over otherwise.
-    if type(vector) is Selection:
-        first = vector.values.ravel()[vector.where.argmax()]
-    else:
-        first = vector[0]
-    return np.where(np.isnan(first), first, best)[()]
+    return np.where(np.isnan(vector[0]), np.nan, best)[()]
 
 
 def _sum(items: Any, start: Any = 0) -> Any:

@@ -16,6 +16,8 @@ from weavepy.compiler.trace.registry import implements, implements_if_present
 from weavepy.compiler.trace.tracer import Tracer, lift
 from weavepy.compiler.trace.ufunc_methods import accumulate, finish, reduce, reduced_axes
 
+_COUNTS_ARE_INTS = np.lib.NumpyVersion(np.__version__) < "2.3.0"
+
 
 def without_nans(array: Any, fill: float) -> Any:
     array = as_array(array)
@@ -134,7 +136,5 @@ def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any
 @implements(np.count_nonzero)
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Tracer:
     count = reduce(np.add, lift(a, bool), axis, np.intp, keepdims=keepdims)
-    is_python_int = (
-        axis is None and not keepdims and type(np.count_nonzero(0)) is int
-    )  # NumPy < 2.3
+    is_python_int = axis is None and not keepdims and _COUNTS_ARE_INTS
     return Tracer(count.node, weak=True) if is_python_int else count

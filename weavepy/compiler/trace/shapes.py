@@ -270,7 +270,8 @@ def dsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
 
 @implements_if_present(np, "unstack")
 def unstack(x: Any, /, *, axis: Any = 0) -> tuple[Any, ...]:
-    return tuple(np.moveaxis(as_array(x), axis, 0))
+    x = as_array(x)
+    return tuple(np.moveaxis(x, axis, 0))
 
 
 def _stand_in(value: Any) -> Any:

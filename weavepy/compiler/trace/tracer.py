@@ -285,7 +285,7 @@ class _Flat:
         return self.array.size
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.array.flatten())
+        yield from self.array.flatten()
 
     def __getitem__(self, key: Any) -> Any:
         return self.array.flatten()[key]
