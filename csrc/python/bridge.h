@@ -27,6 +27,8 @@ bool adopt_thread(void);
 bool enter_python(PyGILState_STATE *gil);
 /* Only the main thread runs Python's signal handlers. */
 bool on_main_thread(void);
+/* A copy of the context variables, which also says whether this is a daemon thread. */
+PyObject *context_for_workers(void);
 
 /* Takes over the exception that is being raised, with its traceback. */
 PyObject *fetch_error(void);

@@ -5,7 +5,7 @@
 
 static pthread_key_t state_key;
 static unsigned long main_thread;
-static PyObject *warn_function, *name_function;
+static PyObject *warn_function, *name_function, *pass_on_function;
 
 /* ---- Thread states ---- */
 
@@ -43,6 +43,17 @@ bool enter_python(PyGILState_STATE *gil) {
 
 bool on_main_thread(void) {
     return PyThread_get_thread_ident() == main_thread;
+}
+
+PyObject *context_for_workers(void) {
+    PyObject *context = PyContext_CopyCurrent();
+    if (!context || on_main_thread() || weave_private_is_worker())
+        return context;
+    PyObject *result = PyObject_CallOneArg(pass_on_function, context);
+    if (!result)
+        Py_CLEAR(context);
+    Py_XDECREF(result);
+    return context;
 }
 
 static void after_fork_in_child(void) {
@@ -103,8 +114,10 @@ const char *profile_name(PyObject *function, PyObject **owner) {
 /* ---- The module's functions ---- */
 
 static PyObject *connect_interpreter(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    if (!PyArg_ParseTuple(arguments, "kOO", &main_thread, &warn_function, &name_function))
+    if (!PyArg_ParseTuple(arguments, "kOOO", &main_thread, &warn_function, &name_function,
+                          &pass_on_function))
         return NULL;
+    Py_INCREF(pass_on_function);
     Py_INCREF(name_function);
     Py_INCREF(warn_function);
     weave_private_on_warning(queue_warning);

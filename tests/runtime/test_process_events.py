@@ -106,6 +106,25 @@ def test_fork_while_another_thread_is_busy(busy):
     )
 
 
+def test_fork_while_a_compiler_logs():
+    run("""
+        import logging
+        from weavepy.runtime.forking import hold_across_fork
+        compiling, started = threading.RLock(), threading.Event()
+        hold_across_fork(compiling)
+
+        def compiler():
+            with compiling:
+                started.set()
+                time.sleep(0.05)
+                logging.getLogger("compiler")
+
+        threading.Thread(target=compiler).start()
+        started.wait()
+        in_child(int)
+    """)
+
+
 def test_pending_futures_raise_in_the_child_and_finish_in_the_parent():
     child = run("""
         gate, started = wp.Event(), threading.Event()
@@ -214,6 +233,15 @@ KINDS = [pytest.param(kind, marks=[needs_numba] * (kind == "numba")) for kind in
 def test_python_exits_while_a_daemon_thread_computes(kind):
     child = run(LONG_WORK[kind], "forever(work)\ntime.sleep(0.2)")
     assert not child.stderr
+
+
+def test_exit_does_not_wait_for_tasks_from_a_daemons_loop():
+    run("""
+        meeting = threading.Barrier(3)
+        body = lambda *_: (meeting.wait(100), wp.spawn(time.sleep, 1000), meeting.wait(100))
+        threading.Thread(target=wp.parallel_for, args=(2, body), daemon=True).start()
+        meeting.wait(100), meeting.wait(100)
+    """)
 
 
 def test_exit_waits_for_tasks_but_not_for_those_that_nothing_will_release():

@@ -339,3 +339,22 @@ def test_an_inner_scope_raises_its_own_errors_only():
         with pytest.raises(ValueError), wp.scope():
             wp.spawn(fail)
     assert outer.done()
+
+
+def test_cancellation_reaches_inner_scopes(any_pool):
+    entered, went_on = threading.Event(), []
+
+    def inner():
+        with pytest.raises(cf.CancelledError), wp.scope():
+            wp.spawn(went_on.append, "blocked", after=wp.Event())
+            entered.set()
+            wp.Event().wait()
+        with wp.scope():
+            wp.spawn(went_on.append, "late")
+        went_on.append("after the scope")
+
+    with pytest.raises(KeyboardInterrupt), wp.scope():
+        task = wp.spawn(inner)
+        entered.wait(PATIENCE)
+        raise KeyboardInterrupt
+    assert not went_on and isinstance(task.exception(), cf.CancelledError)

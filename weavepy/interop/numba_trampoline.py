@@ -10,10 +10,12 @@ from typing import Any
 
 import numba
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import cgutils
 from numba.core.errors import NumbaError
 from numba.cpython.listobj import ListInstance
 from numba.extending import intrinsic, overload
+
+types: Any = numba.types  # its stubs lack most of its names
 
 _INT = ir.IntType(32)
 _INT64 = ir.IntType(64)
@@ -42,8 +44,7 @@ def make_driver(body: Any, form: str | int, combine: object) -> Callable[..., An
     def call_body(bounds: Any, args: Any) -> Any:
         return body(*(bounds + args))
 
-    @intrinsic
-    def launch(_: Any, receiver: Any, leaves: Any, args: Any) -> Any:
+    def type_launch(_: Any, receiver: Any, leaves: Any, args: Any) -> Any:
         _refuse_copied_containers(args)
         compiled = _compile(call_body, bounds, args)
         partial = types.unliteral(compiled.signature.return_type)
@@ -52,6 +53,7 @@ def make_driver(body: Any, form: str | int, combine: object) -> Callable[..., An
         table = types.List(partial) if reducing else types.none
         return table(receiver, leaves, args), _Launch(compiled, table).emit
 
+    launch = intrinsic(type_launch)
     fold = _native_fold(combine) if reducing and combine != "python" else None
 
     def drive(receiver: int, leaves: int, *args: Any) -> Any:

@@ -7,7 +7,11 @@ _Report: TypeAlias = Callable[[int], object] | None
 _Arguments: TypeAlias = tuple[Any, ...]
 
 def connect_interpreter(
-    main_thread: int, warn: Callable[[bytes], None], name: Callable[[object], bytes | None], /
+    main_thread: int,
+    warn: Callable[[bytes], None],
+    name: Callable[[object], bytes | None],
+    pass_on: Callable[[Context], object],
+    /,
 ) -> None: ...
 def is_worker() -> bool: ...
 def on_main_thread() -> bool: ...

@@ -4,6 +4,9 @@ They are taken in the order in which they nest: numba's, weavepy's compiler's, l
 those that a finaliser may take anywhere.
 """
 
+# Hooks run in reverse order of registration, and logging's takes a lock that compilers use. So it
+# must be registered before ours.
+import logging  # noqa: F401
 import os
 import sys
 import threading

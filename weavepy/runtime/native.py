@@ -6,6 +6,7 @@ import warnings
 from pathlib import Path
 
 from weavepy.runtime import _bridge as bridge
+from weavepy.runtime import daemons
 from weavepy.runtime._native import ffi, lib
 
 __all__ = ["bridge", "ffi", "get_include", "get_library_dir", "lib", "name_of", "unwrapped"]
@@ -49,5 +50,7 @@ def _warn(message: bytes) -> None:
     warnings.warn(f"weavepy: {message.decode(errors='replace')}", RuntimeWarning, stacklevel=2)
 
 
-bridge.connect_interpreter(threading.main_thread().ident or 0, _warn, _profile_name)
+bridge.connect_interpreter(
+    threading.main_thread().ident or 0, _warn, _profile_name, daemons.pass_on
+)
 lib.weave_private_process_threads()  # reads the environment, and warns of it, at import

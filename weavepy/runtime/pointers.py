@@ -60,7 +60,7 @@ def context_of(args: tuple[Any, ...]) -> object:
         if ffi.typeof(value).kind in ("pointer", "array"):
             return int(ffi.cast("uintptr_t", value))
     elif isinstance(value, _CTYPES_ADDRESSES):
-        return ctypes.cast(value, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
+        return ctypes.cast(value, ctypes.c_void_p).value or 0
     elif (view := _view_of(value)) is not None:
         if not view.contiguous:
             raise ValueError("a C body's context must be contiguous: it gets only the address")

@@ -89,12 +89,13 @@ def blend_loop(x: Array, y: Array, out: Array) -> Array:
 
 
 def prepare_blend(x: Array, y: Array, out: Array) -> Call:
-    body, size, parallel_for = (
-        peers.numba_kernel(blend_chunk, parallel=False),
-        x.size,
-        wp.parallel_for,
-    )
-    return lambda: parallel_for(size, body, x, y, out) or out  # type: ignore[func-returns-value]
+    body, size = peers.numba_kernel(blend_chunk, parallel=False), x.size
+
+    def call() -> Array:
+        wp.parallel_for(size, body, x, y, out)
+        return out
+
+    return call
 
 
 blend = Workload(

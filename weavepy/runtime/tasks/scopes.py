@@ -20,7 +20,7 @@ def scope() -> AbstractContextManager[None]:
     """A block that ends only when all that was spawned inside it has, transitively.
 
     It then raises the first error that nobody has read, and logs any others. Once it is bound to
-    raise, it cancels its tasks that have not started.
+    raise, it cancels its tasks that have not started, and the scopes inside it.
     """
     return Scope()
 
@@ -39,6 +39,7 @@ class Scope:
         self.closed = False
         self.cancelled = Signal()
         self._token: contextvars.Token[Scope | None] | None = None
+        self._inner: set[Scope] = set()  # those that are open
         self._unfinished: set[Future[Any]] = set()
         self._blocked: set[Future[Any]] = set()
         self._ready: dict[Future[Any], None] = {}
@@ -48,7 +49,11 @@ class Scope:
     def __enter__(self) -> None:
         if self._token:
             raise RuntimeError("a scope can be entered only once")
-        self.outer = current_scope()
+        with lock:
+            self.outer = current_scope()
+            if self.outer:
+                self.outer._inner.add(self)
+                self.cancelled._fired = self.outer.cancelled._fired
         self._token = _current.set(self)
 
     def __exit__(
@@ -69,11 +74,17 @@ class Scope:
             self._report(raised)
         if raised:
             raise raised.error
+        if error is None and self.outer and self.outer.cancelled._fired:
+            raise CancelledError  # what follows must not take the tasks for done
 
     def cancel(self) -> None:
+        scopes = [self]
+        futures: list[Future[Any]] = []
         with lock:
-            self.cancelled._fire()
-            futures = list(self._unfinished)
+            for each in scopes:
+                each.cancelled._fire()
+                scopes += each._inner
+                futures += each._unfinished
         for future in futures:
             future.cancel()
 
@@ -102,7 +113,10 @@ class Scope:
                 newest._run()
 
     def _report(self, raised: Failure | None) -> None:
-        self.closed = True
+        with lock:
+            self.closed = True
+            if self.outer:
+                self.outer._inner.discard(self)
         if raised:
             raised.seen = True
         for failure in list(self._failures):

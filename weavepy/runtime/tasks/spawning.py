@@ -4,16 +4,16 @@ import atexit
 import contextvars
 import os
 import sys
-import threading
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, TypeVarTuple
 
+from weavepy.runtime import daemons
 from weavepy.runtime.native import bridge, lib
 from weavepy.runtime.tasks.events import Event
 from weavepy.runtime.tasks.failures import Failure, failures
 from weavepy.runtime.tasks.futures import CANCELLED, FINISHED, PENDING, Future, retire, unfinished
 from weavepy.runtime.tasks.scopes import current_scope
-from weavepy.runtime.tasks.waiting import Signal, here, lock, wait
+from weavepy.runtime.tasks.waiting import Signal, lock, wait
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -38,8 +38,8 @@ def spawn(
     needs = () if type(after) is tuple and not after else _checked(after)
     if sys.is_finalizing():
         raise RuntimeError("cannot spawn a task while the interpreter is shutting down")
-    call = fn, args, contextvars.copy_context(), bridge.surroundings()
-    daemon = _in_daemon()
+    context = contextvars.copy_context()
+    call, daemon = (fn, args, context, bridge.surroundings()), daemons.pass_on(context)
     with lock:
         scope = current_scope()
         future: Future[T] = Future(call, scope, daemon)
@@ -67,13 +67,6 @@ def _checked(after: object) -> tuple[Signal, ...]:
             kind = f"{type(need).__module__}.{type(need).__name__}".removeprefix("builtins.")
             raise TypeError(f"`after` takes weavepy's futures and events, not {kind}")
     return needs
-
-
-def _in_daemon() -> bool:
-    """A task is a daemon's if whatever spawned it is."""
-    if here.task:
-        return here.task._daemon
-    return not bridge.is_worker() and threading.current_thread().daemon
 
 
 # ---- Exit ----

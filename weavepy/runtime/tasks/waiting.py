@@ -4,7 +4,7 @@ import math
 import sys
 import threading
 import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from weavepy.runtime.forking import hold_across_fork
 from weavepy.runtime.native import bridge, lib
@@ -32,7 +32,7 @@ class Signal:
     _fired = False
     _path = 0  # for profiles: the longest chain of work that leads to it
     _gates: "set[threading.Lock] | None" = None
-    _dependents: "list[Future[object]] | None" = None
+    _dependents: "list[Future[Any]] | None" = None
 
     def _fire(self) -> None:
         self._fired = True
@@ -42,7 +42,7 @@ class Signal:
 
 
 class _Here(threading.local):
-    task: "Future[object] | None" = None
+    task: "Future[Any] | None" = None
 
 
 here = _Here()
