@@ -115,7 +115,9 @@ class Program:
         def fits(other):
             pairs = zip(other[::-1], shape[::-1], strict=False)
             agree = all(a in (1, b) or (grow and b == 1) for a, b in pairs)
-            return agree and (grow or len(other) <= len(shape))
+            if not agree or not (grow or len(other) <= len(shape)):
+                return False
+            return math.prod(np.broadcast_shapes(other, shape)) <= 4 * self.most
 
         names = [name for name, value in self.values.items() if fits(value.shape)]
         if names and self.random.random() < 0.8:
@@ -147,10 +149,11 @@ class Program:
             return x
         return f"np.rint(np.clip({x}, -3, 3)).astype(np.result_type({x}, 'f4'))"
 
-    def indices(self, extent):
-        """A vector of valid indices, computed from an array."""
-        source = self.pick()
-        count = self.random.choice([1, 5, 40, self.most])
+    def indices(self, x, axis):
+        """A vector of valid indices along an axis, computed from an array."""
+        source, extent = self.pick(), self.shape(x)[axis]
+        room = 4 * self.most * extent // max(self.values[x].size, 1)
+        count = min(self.random.choice([1, 5, 40, self.most]), room)
         numbers = f"np.nan_to_num({source}.ravel()[:{count}] * 7.0).clip(-999, 999).astype(int)"
         return f"({numbers} * 37 % {2 * extent} - {extent})"
 
@@ -262,7 +265,7 @@ def product(p, x):
 
 def gather(p, x):
     axis = p.axis(x)
-    return f"{x}[{':, ' * axis}{p.indices(p.shape(x)[axis])}]"
+    return f"{x}[{':, ' * axis}{p.indices(x, axis)}]"
 
 
 def _value_for(p, x, shape):
@@ -295,7 +298,7 @@ def masked_assignment(p, x):
 
 def scatter(p, x):
     axis = p.axis(x)
-    key = f"np.s_[{':, ' * axis}{p.indices(p.shape(x)[axis])}]"
+    key = f"np.s_[{':, ' * axis}{p.indices(x, axis)}]"
     value = _value_for(p, x, p.shape(f"{x}[{key}]"))
     if p.values[x].dtype.kind in "iu" and p.values[x].flags.writeable and p.random.random() < 0.6:
         return f"np.add.at({x}, {key}, {value}.astype({x}.dtype))"

@@ -20,6 +20,7 @@ import numpy as np
 from weavepy.compiler import trace
 from weavepy.compiler.call import kinds
 
+_CONSTANT_LOADS = ("LOAD_CONST", "LOAD_COMMON_CONSTANT")
 _ARRAY_FUNCTION = type(np.concatenate)
 _CONCRETE_SCALAR_TYPES = frozenset(
     kind for kind in np.sctypeDict.values() if np.dtype(kind).kind in "biuf"
@@ -171,7 +172,8 @@ def builtin_at_point_of_use(name: str, frame: types.FrameType) -> Any:
     value = vars(builtins).get(name)
     opcode, flags = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
     is_called = dis.opname[opcode] == "LOAD_GLOBAL" and flags & 1
-    if is_called and trace.is_python_function(value):
+    # Python 3.14 loads `any` and `all` without that flag, to see whether it can inline them.
+    if (is_called or name in ("any", "all")) and trace.is_python_function(value):
         return at_point_of_use(PythonCallable(value), frame)
     raise KeyError(name)
 
@@ -192,7 +194,9 @@ def lines_with_is(code: types.CodeType) -> frozenset[int | None]:
     return frozenset(
         this.positions.lineno
         for before, this in itertools.pairwise(instructions)
-        if this.opname == "IS_OP" and before.opname != "LOAD_CONST" and this.positions
+        if this.opname == "IS_OP"
+        and not before.opname.startswith(_CONSTANT_LOADS)
+        and this.positions
     )
 
 
