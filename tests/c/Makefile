@@ -12,7 +12,7 @@ vpath %.c $(ROOT)/csrc/platform $(ROOT)/csrc/scheduler
 
 FLAGS := -std=c11 -g -pthread -D_GNU_SOURCE -Wall -Wextra -Werror -I$(ROOT)/csrc \
 	-I$(ROOT)/csrc/include -MMD
-WRAPPED := pthread_create malloc calloc aligned_alloc
+WRAPPED := pthread_create malloc calloc aligned_alloc weave_private_spin
 
 # Each build is the library and all the tests, in one program.
 BUILDS := plain portable thread address aarch64

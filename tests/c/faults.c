@@ -1,4 +1,5 @@
-/* The linker sends the scheduler's calls here (--wrap), so that tests can make them fail. */
+/* The linker sends the scheduler's calls here (--wrap), so that tests can make them fail or wait.
+ */
 #include <errno.h>
 
 #include "harness.h"
@@ -42,6 +43,31 @@ void *__wrap_calloc(size_t count, size_t size) {
 
 void *__wrap_aligned_alloc(size_t alignment, size_t size) {
     return add(&allocations_left, -1) < 0 ? NULL : __real_aligned_alloc(alignment, size);
+}
+
+enum { NOT_HOLDING, WAITING_TO_HOLD, HOLDING };
+static counter hold;
+
+bool __real_weave_private_spin(weave_spin *spin);
+
+bool __wrap_weave_private_spin(weave_spin *spin) {
+    if (__real_weave_private_spin(spin))
+        return true;
+    if (get(&hold) == WAITING_TO_HOLD && weave_private_is_worker()) {
+        add(&hold, 1);
+        AWAIT(get(&hold) != HOLDING);
+    }
+    return false;
+}
+
+void hold_a_parking_worker(void (*cause_parking)(void)) {
+    add(&hold, 1);
+    cause_parking();
+    AWAIT(get(&hold) == HOLDING);
+}
+
+void release_the_parking_worker(void) {
+    atomic_store_explicit(&hold, NOT_HOLDING, memory_order_relaxed);
 }
 
 static void count_warning(const char *message) {

@@ -100,6 +100,11 @@ void allow_allocations(int64_t count);
 int start_test_thread(pthread_t *thread, const pthread_attr_t *attributes,
                       void *(*function)(void *), void *argument);
 
+/* Holds the next worker that gives up spinning, after its last look for work and before it says
+ * that it sleeps. The first waits until one is held, and the second lets it go on. */
+void hold_a_parking_worker(void (*cause_parking)(void));
+void release_the_parking_worker(void);
+
 /* From the call on, warnings are counted in place of being printed. */
 extern counter warnings;
 void count_warnings(void);

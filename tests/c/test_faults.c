@@ -1,5 +1,30 @@
-/* Threads that do not start, and memory that runs out. */
+/* Work that comes at the worst moment, threads that do not start, and memory that runs out. */
 #include "harness.h"
+
+static void start_a_worker(void) {
+    weave_for(0, 2, do_nothing, NULL, ONE_BY_ONE);
+}
+
+static int release_and_meet(int64_t start, int64_t stop, void *pair) {
+    release_the_parking_worker();
+    return meet(pair);
+}
+
+TEST_ONCE(a_loop_that_comes_just_as_the_worker_parks_is_joined) {
+    use_pool(2, 2, 0);
+    hold_a_parking_worker(start_a_worker);
+    CHECK_EQUAL(weave_for(0, 2, release_and_meet, &(meeting){.expected = 2}, ONE_BY_ONE), WEAVE_OK);
+}
+
+TEST_ONCE(a_task_that_comes_just_as_the_worker_parks_is_run) {
+    use_pool(2, 2, 0);
+    hold_a_parking_worker(start_a_worker);
+    use_pool(1, 1, 0); /* so that no other worker may take it */
+    counter ran = 0;
+    weave_release(weave_spawn(count_call, &ran));
+    release_the_parking_worker();
+    AWAIT(get(&ran));
+}
 
 static int set_event(void *event) {
     return weave_event_set(event, WEAVE_OK) - 1;

@@ -56,6 +56,35 @@ TEST(as_many_tasks_run_at_once_as_there_are_threads) {
     }
 }
 
+TEST(the_place_of_a_thread_that_stops_joining_goes_to_a_worker) {
+    FOR_ROUNDS (2) {
+        CHECK_EQUAL(fibonacci(10), 55);
+        meeting all = {.expected = threads};
+        weave_task *tasks[64];
+        for (int i = 0; i < threads; i++)
+            tasks[i] = weave_spawn(meet, &all);
+        AWAIT(get(&all.arrived) == threads);
+        for (int i = 0; i < threads; i++)
+            CHECK_EQUAL(weave_join(tasks[i]), WEAVE_OK);
+    }
+}
+
+static int keep_busy_until_all_came(void *context) {
+    meeting *all = context;
+    for (add(&all->arrived, 1); get(&all->arrived) < all->expected;) {
+    }
+    return 0;
+}
+
+TEST_ONCE(tasks_that_fill_the_cores_do_not_keep_out_the_other_threads_for_ever) {
+    use_pool(3, 1, ADAPTIVE_SPIN);
+    meeting all = {.expected = 3};
+    weave_task *first = weave_spawn(keep_busy_until_all_came, &all);
+    weave_task *second = weave_spawn(keep_busy_until_all_came, &all);
+    CHECK_EQUAL(weave_join(weave_spawn(keep_busy_until_all_came, &all)), WEAVE_OK);
+    CHECK_EQUAL(weave_join(second) | weave_join(first), WEAVE_OK);
+}
+
 static counter orphans;
 static weave_task *handed_over[8];
 
