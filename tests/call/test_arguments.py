@@ -31,7 +31,7 @@ def test_nested_arguments_and_results():
         (a, [b, c]), box = tree["pair"], tree["box"]
         return {"list": [a + b, None], "pair": Pair(c * 2, "text"), "box": Box(box.content.sum())}
 
-    for x in (X, X + 1):
+    for x in (X + 1, X + 2):
         result = function({"pair": Pair(x, [X, 0.5]), "box": Box(x)})
         expected = {"list": [x + X, None], "pair": Pair(1.0, "text"), "box": Box(x.sum())}
         np.testing.assert_equal(result, expected)

@@ -55,6 +55,7 @@ def test_cloudpickle_takes_closures_along():
     assert (pickle.loads(pickled)(X), function(X)) == (5, 0)
 
 
+@pytest.mark.slow
 def test_a_scripts_functions_reach_new_processes():
     pytest.importorskip("cloudpickle")
     run_child(
