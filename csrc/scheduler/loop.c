@@ -42,11 +42,16 @@ static void remember(loop_run *run, double total_ns, bool shared) {
 }
 
 /* Runs [start, stop) on this thread, in as few calls as the grain and the poll allow. */
-static int run_alone(loop_run *run, int64_t start, int64_t stop) {
+static int run_alone(loop_run *run, const weave_request *request) {
+    int64_t start = request->start, stop = request->stop;
     int64_t grain = run->visit.callee->grain, last = run->began, last_ns = 0;
     int64_t size = grain ? grain : run->watch.poll ? (stop - start) / 1024 + 1 : stop - start;
     if (!grain && run->watch.poll)
         size = weave_min(size, 1024);
+    if (!grain && run->watch.poll && request->index_ns * (double)size > SERIAL_CHUNK_NS) {
+        size = (int64_t)(SERIAL_CHUNK_NS / request->index_ns) + 1;
+        last_ns = run->learning ? 0 : 1; /* a hint is for one index: no cost per call to outgrow */
+    }
     int status = 0;
     while (start < stop && status == 0) {
         size = weave_min(size, stop - start);
@@ -67,7 +72,7 @@ static int run_alone(loop_run *run, int64_t start, int64_t stop) {
 static int run_shared(loop_run *run, weave_request *request) {
     int64_t before = run->visit.indices;
     if (!weave_board_run(run->self, request, &run->visit, &run->watch))
-        return run_alone(run, request->start, request->stop);
+        return run_alone(run, request);
     int64_t wall_ns = request->own_ns + request->wait_ns;
     run->self->last_loop_end_ns = run->began + wall_ns;
     double expected_ns = request->index_ns * (double)(request->stop - request->start);
@@ -129,7 +134,7 @@ static int run_after_slow_probe(loop_run *run, weave_request *request, int64_t p
     remember(run, request->index_ns * (double)run->count, false);
     if (request->threads > 1 && request->stop - request->start > 1)
         return run_shared(run, request);
-    return run_alone(run, request->start, request->stop);
+    return run_alone(run, request);
 }
 
 /* Runs a loop that should be short. If its first part is not, the rest is shared after all. */
@@ -164,7 +169,7 @@ static int run_contested(loop_run *run, weave_request *request, weave_timing *ti
 static int choose_and_run(loop_run *run, weave_request *request) {
     int64_t grain = run->visit.callee->grain;
     if (run->count <= weave_max(grain, 1) || (request->threads == 1 && (grain || !run->watch.poll)))
-        return run_alone(run, request->start, request->stop);
+        return run_alone(run, request);
     if (grain) {
         request->index_ns = 0;
         return run_shared(run, request);
@@ -190,7 +195,7 @@ static int choose_and_run(loop_run *run, weave_request *request) {
     if (request->threads == 1) {
         if (total_ns > 0 && total_ns < SERIAL_CHUNK_NS)
             return run_inline(run, request, total_ns, run->learning);
-        int status = run_alone(run, request->start, request->stop);
+        int status = run_alone(run, request);
         if (status == 0)
             remember(run, (double)(weave_rough_ns() - run->began), false);
         return status;

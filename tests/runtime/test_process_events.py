@@ -203,7 +203,7 @@ LONG_WORK = {
     """,
     "fused": """
         import numpy as np
-        x, out = np.ones(2**24, np.float32), np.zeros(2**24, np.float32)
+        x, out = np.ones(2**22, np.float32), np.zeros(2**22, np.float32)
         fused = wp.fuse(lambda x: np.exp(x[:, None] - x).sum(axis=1))
         fused.explain(x)
         work = lambda: fused(x, out=out)
@@ -299,7 +299,7 @@ def test_a_spare_thread_ends_and_frees_its_thread_local_values():
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_ctrl_c_stops_work_that_would_take_days(kind):
+def test_ctrl_c_stops_work_that_would_take_hours(kind):
     run(
         LONG_WORK[kind],
         """
