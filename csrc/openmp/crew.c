@@ -178,19 +178,22 @@ static void plan_rest(hand *self) {
     self->rest_until_ns = now + self->rest_ns;
 }
 
-static void await_wake(hand *self, uint64_t rest_until_ns) {
+/* Returns whether it was the end of the rest that woke the thread. */
+static bool await_wake(hand *self, uint64_t rest_until_ns) {
     _Atomic uint32_t *woken = &self->team->members[self->number]->woken;
     /* Pairs with the store in wake. */
     while (!atomic_exchange_explicit(woken, 0, memory_order_acquire)) {
         uint64_t now = rest_until_ns ? weave_private_now_ns() : 0;
         if (rest_until_ns && now >= rest_until_ns && take_bit(&self->seats->asleep, self->number))
-            return;
+            return true;
         weave_private_futex_wait(
             woken, 0, now < rest_until_ns ? (int64_t)(rest_until_ns - now) : WEAVE_FOREVER);
     }
+    return false;
 }
 
-static void go_to_sleep(hand *self) {
+/* Returns as await_wake does. */
+static bool go_to_sleep(hand *self) {
     team *team = self->team;
     uint64_t bit = bit_of(self->number);
     bool resting = weave_private_now_ns() < self->rest_until_ns;
@@ -200,15 +203,17 @@ static void go_to_sleep(hand *self) {
     if (resting)
         insure(team);
     bool wanted = (wanted_sleepers(team, self->number / 64) & bit) || is_disbanded(team);
+    bool rested = false;
     if (!wanted || !take_bit(&self->seats->asleep, self->number)) {
         weave_span span;
         weave_span_begin(&span, WEAVE_SPAN_SLEEP, "sleep", NULL);
-        await_wake(self, resting ? self->rest_until_ns : 0);
+        rested = await_wake(self, resting ? self->rest_until_ns : 0);
         weave_span_end(&span);
     }
     if (resting)
         take_bit(&self->seats->resting, self->number);
     recruit(team);
+    return rested;
 }
 
 /* Returns whether the thread should make way. */
@@ -217,7 +222,7 @@ static bool look_around(hand *self) {
     if (now - self->looked_ns < LOOK_AROUND_NS || needs_everyone(self->team))
         return false;
     self->looked_ns = now;
-    return now < self->rest_until_ns || core_is_wanted(now);
+    return now < self->rest_until_ns || core_is_wanted(now, false);
 }
 
 static void *serve(void *argument) {
@@ -246,7 +251,11 @@ static void *serve(void *argument) {
         }
         if (patience.displaced)
             plan_rest(&self);
-        go_to_sleep(&self);
+        /* A rest may end while the program is serial. Spinning then would only be displaced. */
+        uint64_t regions = atomic_load_explicit(&team->regions, memory_order_relaxed);
+        while (go_to_sleep(&self) &&
+               regions == atomic_load_explicit(&team->regions, memory_order_relaxed)) {
+        }
         patience = (struct patience){0};
     }
     turns_free_stacks();

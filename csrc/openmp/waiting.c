@@ -11,12 +11,14 @@
 #define YIELD_EVERY_NS 20000
 /* A yield that takes longer has run something other than the kernel's housekeeping. */
 #define DISPLACED_NS 100000
+/* In a crowd, the team's own threads take their turns first. */
+#define CROWDED_DISPLACED_NS 2000000
 #define ROUNDS_PER_CLOCK 16
 
-bool core_is_wanted(uint64_t now_ns) {
+bool core_is_wanted(uint64_t now_ns, bool crowded) {
     sched_yield();
     uint64_t away_ns = weave_private_now_ns() - now_ns;
-    if (away_ns < DISPLACED_NS)
+    if (away_ns < (crowded ? CROWDED_DISPLACED_NS : DISPLACED_NS))
         return false;
     weave_private_note_contention((int64_t)away_ns);
     return true;
@@ -42,12 +44,7 @@ bool keep_spinning(patience *patience, bool crowded) {
     if (!crowded && now - patience->yielded_ns < YIELD_EVERY_NS)
         return true;
     patience->yielded_ns = now;
-    if (crowded) {
-        /* The team's own threads want the core, which says nothing about other processes. */
-        sched_yield();
-        return true;
-    }
-    patience->displaced = core_is_wanted(now);
+    patience->displaced = core_is_wanted(now, crowded);
     return !patience->displaced;
 }
 

@@ -22,7 +22,7 @@ typedef struct patience {
 bool keep_spinning(patience *patience, bool crowded);
 
 /* Offers the core to other threads, and says whether one kept it for long. */
-bool core_is_wanted(uint64_t now_ns);
+bool core_is_wanted(uint64_t now_ns, bool crowded);
 
 /* An event count. Its lowest bit says that someone sleeps on it, or is about to.
  *
