@@ -8,7 +8,7 @@ void team_wait(member *self, patience *patience) {
     team *team = self->team;
     /* The member that we wait for may not have a thread yet. */
     if (team->setting.takes_turns) {
-        if (turns_give_way(team)) {
+        if (turns_give_way(team, patience)) {
             *patience = (struct patience){0};
             return;
         }

@@ -66,6 +66,14 @@ int crew_count_open(team *team) {
     return count;
 }
 
+int crew_count_expected(team *team) {
+    int count = claimers(team);
+    for (int word = 0, end = count; 64 * word < end && !needs_everyone(team); word++)
+        count -=
+            __builtin_popcountll(read_bits(&team->seats[word].resting) & bits_below(end, word));
+    return count;
+}
+
 int crew_claim_open(team *team) {
     for (int word = 0; 64 * word < size_of(team); word++)
         /* From the top, as the low members are the likeliest to be taken by their own threads. */

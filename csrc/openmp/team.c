@@ -178,7 +178,8 @@ void team_start(team *team, outlined_fn function, void *data, uintptr_t *reducti
     atomic_store_explicit(&team->site, site, memory_order_release);
     describe_region(team, site ? site->module->mode : MODE_STRICT, reductions);
     bool everyone = !team->setting.claiming ||
-                    atomic_load_explicit(&site->needs_everyone, memory_order_relaxed) > 0;
+                    (!team->setting.takes_turns &&
+                     atomic_load_explicit(&site->needs_everyone, memory_order_relaxed) > 0);
     if (atomic_load_explicit(&team->everyone, memory_order_relaxed) != everyone)
         atomic_store_explicit(&team->everyone, everyone, memory_order_relaxed);
     begin_member(leader);

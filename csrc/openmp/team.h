@@ -147,6 +147,8 @@ void crew_offer(team *team, int number);
 int crew_claim(team *team, int thread);
 int crew_claim_open(team *team);
 int crew_count_open(team *team);
+/* How many threads, the leader among them, can be counted on to claim members. */
+int crew_count_expected(team *team);
 /* Gives each member that has not started a thread. */
 void crew_call_everyone(team *team);
 void crew_disband(team *team);
@@ -161,7 +163,7 @@ void placement_adjust(team *team, int number, uint64_t *moved_ns);
 /* ---- turns.c ---- */
 
 /* For a member that waits: lets another run on this thread, and says whether there was one. */
-bool turns_give_way(team *team);
+bool turns_give_way(team *team, const patience *patience);
 int turns_finish_guests(team *team);
 void turns_free_stacks(void);
 extern _Thread_local int guests_started __attribute__((tls_model("initial-exec")));

@@ -13,6 +13,7 @@
 #include "openmp/team.h"
 
 #define USUAL_STACK ((size_t)8 << 20)
+#define LATE_NS 200000
 #define GUARD_BYTES ((size_t)64 << 10)
 
 /* A stack, which serves one guest after another. */
@@ -90,11 +91,18 @@ static bool resume_a_guest(house *house) {
     return true;
 }
 
+/* A region may begin with a barrier, and then the first thread there would take all the work. So it
+ * leaves the others their shares, unless they are late. */
+static bool may_take_a_guest(team *team, const patience *patience) {
+    return crew_count_open(team) &&
+           ((1 + guests_started) * crew_count_expected(team) < team->setting.size ||
+            patience->yielded_ns - patience->began_ns > LATE_NS);
+}
+
 static bool take_a_guest(team *team) {
     int number = crew_claim_open(team);
     if (number == NOBODY)
         return false;
-    site_note_independence(atomic_load_explicit(&team->site, memory_order_relaxed));
     if (!own_house) {
         own_house = allocate(1, sizeof *own_house);
         own_house->last = &own_house->waiting;
@@ -108,13 +116,14 @@ static bool take_a_guest(team *team) {
     return true;
 }
 
-bool turns_give_way(team *team) {
+bool turns_give_way(team *team, const patience *patience) {
     house *house = own_house;
     if (house && house->running) {
         swapcontext(&house->running->context, &house->host);
         return true;
     }
-    return take_a_guest(team) || (house && resume_a_guest(house));
+    return (may_take_a_guest(team, patience) && take_a_guest(team)) ||
+           (house && resume_a_guest(house));
 }
 
 int turns_finish_guests(team *team) {
