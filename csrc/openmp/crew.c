@@ -19,6 +19,8 @@
 #define PLACEMENT_ROUNDS 64
 #define SHORTEST_REST_NS 500000
 #define LONGEST_REST_NS 64000000
+/* Each such time without losing the core halves the next rest. */
+#define CALM_SPELL_NS 8000000
 
 static uint64_t read_bits(_Atomic uint64_t *bits) {
     return atomic_load_explicit(bits, memory_order_seq_cst);
@@ -181,8 +183,10 @@ static void plan_rest(hand *self) {
     uint64_t now = weave_private_now_ns();
     if (now < self->rest_until_ns)
         return;
-    bool again = now - self->rest_until_ns < LONGEST_REST_NS / 4;
-    self->rest_ns = again ? smaller(2 * self->rest_ns, LONGEST_REST_NS) : SHORTEST_REST_NS;
+    uint64_t calm_spells = smaller((now - self->rest_until_ns) / CALM_SPELL_NS, 63);
+    self->rest_ns = smaller(2 * self->rest_ns >> calm_spells, LONGEST_REST_NS);
+    if (self->rest_ns < SHORTEST_REST_NS)
+        self->rest_ns = SHORTEST_REST_NS;
     self->rest_until_ns = now + self->rest_ns;
 }
 
@@ -233,6 +237,23 @@ static bool look_around(hand *self) {
     return now < self->rest_until_ns || core_is_wanted(now, false);
 }
 
+static void sleep_until_useful(hand *self) {
+    team *team = self->team;
+    for (;;) {
+        uint64_t regions = atomic_load_explicit(&team->regions, memory_order_relaxed);
+        if (!go_to_sleep(self))
+            return;
+        /* A rest has ended. If the program has gone serial meanwhile, it will wake us. */
+        if (regions == atomic_load_explicit(&team->regions, memory_order_relaxed))
+            continue;
+        /* Better to lose the core again now than with a member in hand. */
+        placement_adjust(team, self->number, &self->moved_ns);
+        if (!core_is_wanted(weave_private_now_ns(), false))
+            return;
+        plan_rest(self);
+    }
+}
+
 static void *serve(void *argument) {
     member *own = argument;
     team *team = own->team;
@@ -259,11 +280,7 @@ static void *serve(void *argument) {
         }
         if (patience.displaced)
             plan_rest(&self);
-        /* A rest may end while the program is serial. Spinning then would only be displaced. */
-        uint64_t regions = atomic_load_explicit(&team->regions, memory_order_relaxed);
-        while (go_to_sleep(&self) &&
-               regions == atomic_load_explicit(&team->regions, memory_order_relaxed)) {
-        }
+        sleep_until_useful(&self);
         patience = (struct patience){0};
     }
     turns_free_stacks();

@@ -37,7 +37,6 @@ def extensions() -> list[Extension]:
         ["csrc/openmp/stub/stub.c"],
         [
             f"-Wl,-soname,{PLACEHOLDER}",
-            "-Wl,--undefined-version",
             "-Wl,--no-as-needed",
             "-l:openmp/libgomp.so.1",
         ],
