@@ -16,6 +16,7 @@ from weavepy.compiler.trace.errors import unsupported
 from weavepy.compiler.trace.lookup import count_bins, histogram_where
 from weavepy.compiler.trace.masked_shapes import SHAPE_FUNCTIONS, flatten
 from weavepy.compiler.trace.positions import first_extreme
+from weavepy.compiler.trace.reductions import as_count
 from weavepy.compiler.trace.selection import Selection, first_selection
 from weavepy.compiler.trace.shapes import along
 from weavepy.compiler.trace.statistics import correlation
@@ -227,7 +228,7 @@ def _ptp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
 
 
 def _count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    return (a != 0).sum(axis, keepdims=keepdims)
+    return as_count((a != 0).sum(axis, keepdims=keepdims), axis, keepdims)
 
 
 def _take(a: Any, indices: Any, axis: Any = None) -> Any:

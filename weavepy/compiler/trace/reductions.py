@@ -135,6 +135,10 @@ def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any
 
 @implements(np.count_nonzero)
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Tracer:
-    count = reduce(np.add, lift(a, bool), axis, np.intp, keepdims=keepdims)
-    is_python_int = axis is None and not keepdims and _COUNTS_ARE_INTS
+    return as_count(reduce(np.add, lift(a, bool), axis, np.intp, keepdims=keepdims), axis, keepdims)
+
+
+def as_count(count: Tracer, axis: Any, keepdims: Any) -> Tracer:
+    """What np.count_nonzero returns."""
+    is_python_int = _COUNTS_ARE_INTS and axis is None and not keepdims
     return Tracer(count.node, weak=True) if is_python_int else count
