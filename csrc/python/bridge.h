@@ -21,7 +21,7 @@
 extern PyMethodDef interpreter_functions[], loop_functions[], task_functions[];
 
 /* Gives this thread a Python thread state for the rest of its life, without taking the GIL. Fails
- * on a worker once the interpreter is shutting down. */
+ * on all but the main thread once Python is shutting down. */
 bool adopt_thread(void);
 /* Takes the GIL, or fails as adopt_thread does. */
 bool enter_python(PyGILState_STATE *gil);

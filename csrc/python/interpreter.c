@@ -26,7 +26,7 @@ static void drop_thread_state(void *state) {
 
 bool adopt_thread(void) {
     if (Py_IsFinalizing())
-        return !weave_private_is_worker();
+        return on_main_thread();
     if (PyGILState_GetThisThreadState())
         return true;
     PyThreadState *state = PyThreadState_New(PyInterpreterState_Main());

@@ -2,6 +2,8 @@
  * of all but the space and the grain. */
 #include "python/loop.h"
 
+#include <unistd.h>
+
 #include "python/sharing.h"
 
 enum { SPACE, GRAIN, REPORT, LABEL, BODY, ARGUMENTS, EXTRA };
@@ -87,11 +89,24 @@ static bool begin(loop *self, PyObject *const *arguments, Py_ssize_t count, int 
     return true;
 }
 
+/* At shutdown, Python before 3.14 ends a daemon thread that asks for the GIL. But helpers still
+ * use the loop on its stack, so it must stay. */
+static void sleep_for_ever(void *unused) {
+    for ((void)unused;;)
+        pause();
+}
+
+static void run_on_kept_stack(loop *self) {
+    pthread_cleanup_push(sleep_for_ever, NULL);
+    self->status = weave_private_run(&self->job);
+    pthread_cleanup_pop(false);
+}
+
 /* Without the GIL. */
 static int run(loop *self) {
     /* While the interpreter shuts down, only this thread may still run Python. */
     int cap = Py_IsFinalizing() ? weave_set_thread_cap(1) : -1;
-    self->status = weave_private_run(&self->job);
+    run_on_kept_stack(self);
     if (cap >= 0)
         weave_set_thread_cap(cap);
     return self->status;

@@ -235,6 +235,22 @@ def test_python_exits_while_a_daemon_thread_computes(kind):
     assert not child.stderr
 
 
+def test_exit_keeps_the_stacks_of_daemon_threads_whose_loops_have_helpers():
+    run("""
+        sys.modules["tqdm.auto"] = None
+        body = ctypes.CDLL(None).sched_yield
+        for _ in range(8):
+            forever(lambda: wp.parallel_for(10**15, body, grain=1, progress=True))
+
+        class Slow:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.1)
+
+        slow = Slow()
+        time.sleep(0.05)
+    """)
+
+
 def test_exit_does_not_wait_for_tasks_from_a_daemons_loop():
     run("""
         meeting = threading.Barrier(3)

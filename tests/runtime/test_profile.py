@@ -296,4 +296,4 @@ def test_openmp_regions_are_named_after_their_symbols(path):
         [sys.executable, "-m", "weavepy", "run", "--profile", path, path.parent / "program"]
     )
     regions = events_in(path, "openmp", "relax._omp_fn.0")
-    assert len({region["tid"] for region in regions}) == 2
+    assert sum(seconds(regions)) >= 2 * 0.002

@@ -3,9 +3,12 @@
 import asyncio
 import concurrent.futures as cf
 import contextvars
+import functools
 import gc
+import itertools
 import operator
 import random
+import sys
 import threading
 import traceback
 import weakref
@@ -358,3 +361,48 @@ def test_cancellation_reaches_inner_scopes(any_pool):
         entered.wait(PATIENCE)
         raise KeyboardInterrupt
     assert not went_on and isinstance(task.exception(), cf.CancelledError)
+
+
+# ---- Ctrl-C ----
+
+
+def interrupted(action, step):
+    """Raises KeyboardInterrupt at one of the places in `action` where Python looks for signals."""
+    steps = itertools.count(-2)  # the first two come before any of the action's own code
+
+    def tripwire(frame, event, _):
+        ours = "weavepy" in frame.f_code.co_filename and frame.f_code.co_name != "__del__"
+        if ours and event in ("call", "c_return") and next(steps) == step:
+            raise KeyboardInterrupt
+
+    try:
+        sys.setprofile(tripwire)
+        action()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.setprofile(None)
+    return False
+
+
+@pytest.mark.parametrize("action", ["cancel", "set", "spawn"])
+def test_ctrl_c_leaves_no_step_half_done(action):
+    for step in itertools.count():
+        with wp.scope():
+            gate = wp.Event()
+            head = wp.spawn(int, after=gate)
+            sides = [wp.spawn(int, after=[head, gate]) for _ in range(2)]
+            tail = wp.spawn(int, after=sides)
+            actions = {
+                "cancel": head.cancel,
+                "set": gate.set,
+                "spawn": functools.partial(wp.spawn, int, after=[head, gate]),
+            }
+            was_cut = interrupted(actions[action], step)
+            if action == "spawn":
+                gate.set()
+            finished(tail)
+        assert tail.cancelled() == (action == "cancel")
+        if not was_cut:
+            break
+    assert step > 10

@@ -205,6 +205,11 @@ def test_threads_that_cannot_start_cost_only_speed(workers, tmp_path):
             last = wp.spawn(int, "7", after=[gate])
             wp.spawn(gate.set)
         assert last.result() == 7
+        crowd = wp.Event()
+        waiters = [wp.spawn(crowd.wait) for _ in range(400)]
+        time.sleep(0.05)
+        crowd.set()
+        assert all(waiter.result() for waiter in waiters)
         wp.spawn(print, "at exit")
         """,
         env={"LD_PRELOAD": shim, "WEAVEPY_NUM_THREADS": 8},

@@ -4,7 +4,7 @@ from concurrent.futures import CancelledError
 
 from weavepy.runtime.native import bridge
 from weavepy.runtime.tasks.scopes import current_scope
-from weavepy.runtime.tasks.waiting import Signal, follow, lock, wait
+from weavepy.runtime.tasks.waiting import Signal, follow, insist, lock, wait
 
 
 class Event(Signal):
@@ -12,14 +12,16 @@ class Event(Signal):
 
     def set(self) -> None:
         """Releases what waits for the event. Setting it again does nothing."""
+        insist(self._set)
+
+    def _set(self) -> None:
         with lock:
-            if self._fired:
-                return
-            self._path = bridge.path()
+            if not self._fired:
+                self._path = bridge.path()
             self._fire()
-            dependents, self._dependents = self._dependents, None
-            for dependent in dependents or ():
-                dependent._meet(self._path)
+            for dependent in self._dependents or ():
+                dependent._meet(self)
+            self._dependents = None
 
     def is_set(self) -> bool:
         return self._fired

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from weavepy.runtime.native import bridge, name_of
 from weavepy.runtime.tasks.failures import Failure, failures
-from weavepy.runtime.tasks.waiting import Signal, follow, here, lock, may_help, wait
+from weavepy.runtime.tasks.waiting import Signal, follow, here, insist, lock, may_help, wait
 
 if TYPE_CHECKING:
     from weavepy.runtime.tasks.scopes import Scope
@@ -39,15 +39,15 @@ class Future(concurrent.futures.Future[T], Signal):
     _result: Any = None
     _exception: BaseException | None = None
 
+    _scope: "Scope | None" = None
     _failure: Failure | None = None
-    _unmet = 1  # dependencies, and one more until all of them are counted
+    _unmet: set[int] | None = None  # the ids of the dependencies that it waits for
     _awaited: tuple[Signal, ...] = ()  # what the running task waits for, with no time limit
 
-    def __init__(self, call: Call, scope: "Scope | None", daemon: bool) -> None:
+    def __init__(self, call: Call, daemon: bool) -> None:
         self._waiters = []
         self._done_callbacks: list[Callable[[Any], object]] = []
         self._call: Call | None = call
-        self._scope = scope
         self._daemon = daemon
         self._path = bridge.path()
 
@@ -77,15 +77,18 @@ class Future(concurrent.futures.Future[T], Signal):
 
     def cancel(self) -> bool:
         """Keeps the task and its dependents from running, unless it has started."""
-        with lock:
-            settled = self._settle(CANCELLED) if self._state == PENDING else []
-        retire(settled)
+        insist(self._cancel)
         return self._state == CANCELLED
 
     def set_result(self, result: object = None) -> NoReturn:
         raise concurrent.futures.InvalidStateError("only its task can finish this future")
 
     set_exception = set_running_or_notify_cancel = set_result  # type: ignore[assignment]
+
+    def _cancel(self) -> None:
+        with lock:
+            settled = self._settle(CANCELLED) if self._may_become(CANCELLED) else []
+        retire(settled)
 
     def _await(self, timeout: float | None) -> None:
         if timeout is None:
@@ -98,26 +101,35 @@ class Future(concurrent.futures.Future[T], Signal):
         if not self._fired:
             raise TimeoutError
 
-    # ---- With the lock held ----
+    # ---- With the lock held. Each step may be repeated: see `insist`. ----
 
     def _depend_on(self, signal: Signal) -> None:
         if signal._fired:
             self._path = max(self._path, signal._path)
-        else:
-            self._unmet += 1
-            if signal._dependents is None:
-                signal._dependents = []
-            signal._dependents.append(self)
+            return
+        if self._unmet is None:
+            self._unmet = set()
+        if signal._dependents is None:
+            signal._dependents = []
+        self._unmet.add(id(signal))
+        signal._dependents.append(self)
 
-    def _meet(self, path: int) -> None:
+    def _meet(self, signal: Signal) -> None:
         """Counts one dependency as met. The last one queues the task."""
-        self._path = max(self._path, path)
-        self._unmet -= 1
-        if self._unmet == 0 and self._state == PENDING:
+        assert self._unmet is not None
+        self._path = max(self._path, signal._path)
+        self._unmet.discard(id(signal))
+        self._queue_if_ready()
+
+    def _queue_if_ready(self) -> None:
+        if not self._unmet and self._state == PENDING:
             _ready[self] = None
             if self._scope:
                 self._scope.note_ready(self)
             bridge.request_worker()
+
+    def _may_become(self, state: str) -> bool:
+        return self._state == PENDING or (self._state == state == CANCELLED and self in unfinished)
 
     def _leave_queue(self, state: str) -> None:
         self._state = state
@@ -129,14 +141,14 @@ class Future(concurrent.futures.Future[T], Signal):
         """Ends this future, and with a failure or a cancellation all that depend on it, however
         long the chain. The caller retires them once it has let go of the lock."""
         settled: list[Future[Any]] = [self]
-        self._end(state, failure)
+        reached = {self}
         for future in settled:
-            dependents, future._dependents = future._dependents, None
-            for dependent in dependents or ():
+            future._end(state, failure)
+            for dependent in future._dependents or ():
                 if state == FINISHED and not failure:
-                    dependent._meet(future._path)
-                elif dependent._state == PENDING:
-                    dependent._end(state, failure)
+                    dependent._meet(future)
+                elif dependent not in reached and dependent._may_become(state):
+                    reached.add(dependent)
                     settled.append(dependent)
         return settled
 
@@ -148,14 +160,14 @@ class Future(concurrent.futures.Future[T], Signal):
             if self._scope:
                 self._scope.note_failure(failure)
         self._leave_queue(state)
-        self._fire()
-        for waiter in self._waiters:
+        for waiter in () if self._fired else self._waiters:
             if state == CANCELLED:
                 waiter.add_cancelled(self)
             elif failure:
                 waiter.add_exception(self)
             else:
                 waiter.add_result(self)
+        self._fire()
 
     # ---- Running ----
 
@@ -196,14 +208,17 @@ def retire(settled: "list[Future[Any]]") -> None:
         for future in settled:
             future._call = None
             if future._done_callbacks:
-                future._invoke_callbacks()  # type: ignore[attr-defined]
+                try:
+                    future._invoke_callbacks()  # type: ignore[attr-defined]
+                finally:
+                    future._done_callbacks = []
     finally:
         with lock:
-            for future in settled:
-                unfinished.discard(future)
+            for future in reversed(settled):  # so that the rest can still be reached from the first
                 if future._scope:
                     future._scope.note_retired(future)
-                    future._scope = None
+                unfinished.discard(future)
+                future._scope = future._dependents = None
 
 
 def _claim_oldest() -> "Future[Any] | None":

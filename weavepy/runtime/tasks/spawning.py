@@ -40,24 +40,33 @@ def spawn(
         raise RuntimeError("cannot spawn a task while the interpreter is shutting down")
     context = contextvars.copy_context()
     call, daemon = (fn, args, context, bridge.surroundings()), daemons.pass_on(context)
-    with lock:
-        scope = current_scope()
-        future: Future[T] = Future(call, scope, daemon)
-        if scope:
-            scope.note_spawned(future)
-        unfinished.add(future)
-        for need in needs:
-            if isinstance(need, Future) and (need._failure or need._state == CANCELLED):
-                settled = future._settle(need._state, need._failure)
-                break
-            future._depend_on(need)
-        else:
-            if not (scope and scope.cancelled._fired):
-                future._meet(0)
-                return future
-            settled = future._settle(CANCELLED)
-    retire(settled)
+    future: Future[T] = Future(call, daemon)
+    try:
+        with lock:
+            settled = _enter(future, needs)
+        if settled:
+            retire(settled)
+    except BaseException:  # Ctrl-C: leave no task half entered
+        future.cancel()
+        retire([future] if future.done() else [])
+        raise
     return future
+
+
+def _enter(future: Future[Any], needs: tuple[Signal, ...]) -> list[Future[Any]]:
+    """With the lock held. Returns what must be retired, if the task is over before it began."""
+    unfinished.add(future)
+    if scope := current_scope():
+        future._scope = scope
+        scope.note_spawned(future)
+    for need in needs:
+        if isinstance(need, Future) and (need._failure or need._state == CANCELLED):
+            return future._settle(need._state, need._failure)
+        future._depend_on(need)
+    if scope and scope.cancelled._fired:
+        return future._settle(CANCELLED)
+    future._queue_if_ready()
+    return []
 
 
 def _checked(after: object) -> tuple[Signal, ...]:
@@ -75,6 +84,8 @@ def _checked(after: object) -> tuple[Signal, ...]:
 def _can_progress(future: Future[Any]) -> bool:
     if future._state == PENDING:
         return not future._unmet
+    if future._state == CANCELLED:
+        return False
     return not future._awaited or any(signal._fired for signal in future._awaited)
 
 
@@ -85,7 +96,6 @@ def _finish_at_exit() -> None:
             if not any(_can_progress(future) for future in unfinished if not future._daemon):
                 unread = list(failures)
                 break
-            bridge.request_worker()  # Ctrl-C may have cut a spawn short
         if not (bridge.short_of_threads() and lib.weave_private_run_stranded()):
             wait(Signal(), timeout=_EXIT_POLL_SECONDS)
     for failure in unread:

@@ -4,6 +4,7 @@ import math
 import sys
 import threading
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from weavepy.runtime.forking import hold_across_fork
@@ -97,8 +98,17 @@ def _park(gate: threading.Lock, timeout: float | None) -> None:
         short = timeout is None and bridge.short_of_threads()
         if bridge.block(gate.acquire, True, min(left, _SHORT_NAP_SECONDS if short else nap)):
             return
-        while short and gate.locked() and lib.weave_private_run_stranded():
+        while short and gate.locked() and may_help() and lib.weave_private_run_stranded():
             pass
+
+
+def insist(step: Callable[[], None]) -> None:
+    """Sees `step` through even if Ctrl-C cuts it short. It must be safe to repeat."""
+    try:
+        step()
+    except BaseException:
+        step()
+        raise
 
 
 def follow(signal: Signal) -> None:
