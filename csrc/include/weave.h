@@ -120,7 +120,7 @@ WEAVE_API int weave_spawn_each(int64_t count, weave_body_fn body, void *context,
                                const weave_window *after, weave_task **tasks);
 
 /* Waits, gives up the handle and returns the task's status. Meanwhile this thread may run the
- * task and its descendants, so those must not wait for anything that follows the join. */
+ * task, what that waits for, and their descendants. None of them may wait for what follows. */
 WEAVE_API int weave_join(weave_task *task);
 
 /* Waits and returns the task's status, or WEAVE_TIMEOUT; keeps the handle. With a negative

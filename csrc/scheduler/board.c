@@ -98,13 +98,29 @@ static int home_slice(const weave_loop *loop, int slot) {
     return (slot - first + 1 - after_caller) % slices;
 }
 
+static int admitted_slots(weave_loop *loop) {
+    return (int)(atomic_load_explicit(&loop->admitted, memory_order_relaxed) >> 16);
+}
+
+/* Lets more of its crew into a loop that this thread is inside. */
+static void widen(weave_loop *loop, int slots) {
+    int first = loop->terms.context.crew.first;
+    /* Pairs with the load in admits. */
+    atomic_store_explicit(&loop->admitted, (uint32_t)(first | slots << 16), memory_order_seq_cst);
+    weave_pool_wake(first, slots, 2);
+}
+
+static void widen_to_the_cores(weave_range *range) {
+    weave_loop *loop = (weave_loop *)((char *)range - offsetof(weave_loop, range));
+    if (admitted_slots(loop) < loop->terms.context.crew.fitting)
+        widen(loop, loop->terms.context.crew.fitting);
+}
+
 /* Works on a loop that this thread has entered, and leaves it. */
 static void take_part(weave_thread *self, weave_loop *loop, uint32_t gate, weave_watch *watch,
                       weave_loop *watched) {
     const loop_terms *terms = &loop->terms;
-    uint32_t admitted = atomic_load_explicit(&loop->admitted, memory_order_relaxed);
-    bool widened = (int)(admitted >> 16) > terms->context.crew.fitting;
-    weave_pool_wake(terms->context.crew.first, widened ? (int)(admitted >> 16) : terms->wanted, 2);
+    weave_pool_wake(terms->context.crew.first, admitted_slots(loop), 2);
 
     uint32_t fork_generation = weave_config.fork_generation;
     weave_context own_context = self->context;
@@ -121,6 +137,7 @@ static void take_part(weave_thread *self, weave_loop *loop, uint32_t gate, weave
         .watch = watch,
         .watched = watched ? &watched->range : NULL,
         .now = weave_rough_ns(),
+        .on_slow_chunk = widen_to_the_cores,
     };
     self->entered_loops |= bit_of(loop);
     bool drained = weave_run_chunks(&pass);
@@ -328,6 +345,7 @@ bool weave_board_run(weave_thread *self, weave_request *request, weave_visit *vi
         .index_ns = (float)request->index_ns,
         .watch = watch,
         .watched = &loop->range,
+        .on_slow_chunk = widen_to_the_cores,
     };
     self->context = loop->terms.context;
     self->entered_loops |= bit_of(loop);
@@ -351,21 +369,13 @@ bool weave_board_run(weave_thread *self, weave_request *request, weave_visit *vi
 
 /* ---- The sentinel, and fork ---- */
 
-static void widen(weave_loop *loop) {
-    const weave_crew *crew = &loop->terms.context.crew;
-    /* Pairs with the load in admits. */
-    atomic_store_explicit(&loop->admitted, crew->first | (uint32_t)crew->size << 16,
-                          memory_order_seq_cst);
-    weave_pool_wake(crew->first, crew->size, 2);
-}
-
 bool weave_board_widen_stale(uint32_t seen[WEAVE_LOOPS]) {
     uint64_t offered = offered_loops();
     for (uint64_t rest = offered; rest; rest &= rest - 1) {
         weave_loop *loop = lowest(rest);
         uint32_t gate = read_gate(loop), identity = gate & ~(GATE_HELPERS | GATE_SLEEPER);
         if (seen[loop - loops] == identity && enter(loop, gate)) {
-            widen(loop);
+            widen(loop, loop->terms.context.crew.size);
             leave(loop, false);
         }
         seen[loop - loops] = identity;

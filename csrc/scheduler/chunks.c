@@ -13,6 +13,11 @@
 /* ...and this much smaller still at the end of a slice, or while its cost is unknown. */
 #define TAIL_DIVISOR 16
 #define MOST_UNTIMED_INDICES 64
+/* The expected cost may be far out, so a thread's first chunk is at most this part of a slice. */
+#define FIRST_CHUNK_DIVISOR 8
+/* A chunk is slow if it takes this many times its expected time, and enough to repay a wake-up. */
+#define SLOW_FACTOR 4
+#define SLOW_FROM_NS 50000
 /* Chunks stop growing at about this length, so that failures and polls are seen promptly. */
 #define LONG_CHUNK_NS 2000000
 
@@ -75,6 +80,7 @@ static pace first_pace(const weave_cut *cut, float index_ns) {
     if (index_ns > 0) {
         p.least = p.most_least = indices_in((double)cut->min_chunk_ns, index_ns, cut->count);
         p.limit = weave_max(p.least, indices_in(LONG_CHUNK_NS, index_ns, p.usual));
+        p.limit = weave_min(p.limit, cut->count / (cut->slices * FIRST_CHUNK_DIVISOR) + 1);
     }
     return p;
 }
@@ -95,6 +101,7 @@ static void learn(pace *p, const weave_cut *cut, int64_t size, int64_t ns) {
         p->limit = weave_max(p->limit, size < cut->count / 4 ? size * 4 : cut->count);
     else if (size == p->last_size && ns > 4 * p->last_ns)
         p->limit = size / 4 + 1;
+    p->limit = weave_max(p->limit, p->least);
     p->last_size = size;
     p->last_ns = ns;
 }
@@ -148,9 +155,12 @@ static void run_taken(weave_pass *pass, pace *p, int64_t start, int64_t stop, bo
         start += size;
         if (grain && !(pass->watch && pass->watch->poll))
             continue; /* nothing needs the clock */
-        int64_t now = weave_rough_ns();
+        int64_t now = weave_rough_ns(), ns = now - pass->now;
         if (!grain)
-            learn(p, &range->cut, size, now - pass->now);
+            learn(p, &range->cut, size, ns);
+        float expected_ns = pass->index_ns * (float)size;
+        if (ns > SLOW_FROM_NS && expected_ns > 0 && (float)ns > SLOW_FACTOR * expected_ns)
+            pass->on_slow_chunk(range);
         pass->now = now;
         if (pass->watch && !weave_range_status(pass->watched))
             weave_range_fail(pass->watched, weave_watch_poll(pass->watch, now));

@@ -41,6 +41,7 @@ typedef struct weave_pass {
     weave_watch *watch;   /* NULL on a worker with no loop of its own */
     weave_range *watched; /* what a failed poll stops: `range`, or a loop that it is nested in */
     int64_t now;          /* the clock, at the start and after each chunk */
+    void (*on_slow_chunk)(weave_range *range); /* for one that took far longer than expected */
 } weave_pass;
 
 weave_cut weave_cut_range(int64_t start, int64_t stop, int64_t grain, int slices,

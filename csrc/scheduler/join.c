@@ -38,9 +38,17 @@ static bool help_runner(weave_thread *self, weave_task *task) {
     return true;
 }
 
+/* Pops a task that may be pushed back. That can move it up by one place, so a task that is older
+ * than the running one is left alone: help_runner would take it for a child. */
+static weave_task *pop_to_inspect(weave_thread *self, weave_deque *deque) {
+    bool older = deque == &self->spawned && weave_deque_bottom(deque) <= self->first_child;
+    return older ? NULL : weave_deque_pop(deque);
+}
+
 /* Tasks that were claimed out of turn leave their entries behind. */
-static void drop_spent_entries(weave_deque *deque) {
-    for (weave_task *task; (task = weave_deque_pop(deque)); weave_task_drop(task)) {
+static void drop_spent_entries(weave_thread *self) {
+    weave_deque *deque = &self->spawned;
+    for (weave_task *task; (task = pop_to_inspect(self, deque)); weave_task_drop(task)) {
         if (weave_task_phase(task) == TASK_QUEUED) {
             if (weave_deque_push(deque, task))
                 weave_pool_announce_task();
@@ -54,7 +62,7 @@ static bool help(weave_thread *self, weave_task *task, bool descendants) {
         return false;
     if (weave_task_claim(task, TASK_QUEUED)) {
         weave_task_run(self, task, false);
-        drop_spent_entries(&self->spawned);
+        drop_spent_entries(self);
         return true;
     }
     return descendants && !weave_pool_crowded() && help_runner(self, task);
@@ -202,7 +210,7 @@ void weave_scope_finish_task(weave_scope_state *scope, int64_t path_ns) {
 }
 
 static bool run_newest_in_scope(weave_thread *self, weave_deque *deque, weave_scope_state *scope) {
-    weave_task *task = weave_deque_pop(deque);
+    weave_task *task = pop_to_inspect(self, deque);
     if (!task)
         return false;
     if (task->scope == scope || weave_task_phase(task) != TASK_QUEUED) {

@@ -278,7 +278,14 @@ bool weave_private_run_stranded(void) {
     weave_thread *self = weave_self();
     if (!self || !weave_private_short_of_threads() || places_taken() > self->running)
         return false;
-    return weave_run_any_task(self);
+    /* One task runs however small the stack, or a thread with no workers could never go on. */
+    bool nested = self->runs_stranded;
+    if (nested && !weave_has_headroom(self))
+        return false;
+    self->runs_stranded = true;
+    bool ran = weave_run_any_task(self);
+    self->runs_stranded = nested;
+    return ran;
 }
 
 /* ---- A worker's life ---- */

@@ -5,6 +5,8 @@
 
 #include "scheduler/profile.h"
 
+#define LISTINGS_PER_PRUNE 256
+
 /* Ends the list of dependents of a finished task. */
 static weave_edge no_more_dependents;
 
@@ -146,10 +148,12 @@ int weave_task_call(weave_thread *self, weave_task *task, bool stolen) {
 }
 
 void weave_task_run(weave_thread *self, weave_task *task, bool stolen) {
-    task->first_child = weave_deque_bottom(&self->spawned);
+    int64_t outer_first_child = self->first_child;
+    task->first_child = self->first_child = weave_deque_bottom(&self->spawned);
     /* Pairs with the load in help_runner. */
     atomic_store_explicit(&task->runner, self, memory_order_release);
     finish(task, weave_task_call(self, task, stolen));
+    self->first_child = outer_first_child;
 }
 
 void weave_task_run_entry(weave_thread *self, weave_task *task, bool stolen) {
@@ -212,9 +216,9 @@ static bool add_edge(weave_task *needed, weave_edge *edge) {
     return false;
 }
 
+/* The list takes over a reference. */
 static void list_in_scope(weave_task *task, weave_task **failed) {
     weave_scope_state *scope = task->scope;
-    retain(task);
     weave_task **next = &task->needs->next_in_scope;
     *next = atomic_load_explicit(&scope->blocked, memory_order_relaxed);
     /* Pairs with cancel_blocked: it finds the task, or we see the failure that it acts on. */
@@ -225,10 +229,32 @@ static void list_in_scope(weave_task *task, weave_task **failed) {
         fail_later(task, WEAVE_CANCELLED, failed);
 }
 
+/* Lets go of the listed tasks that are no longer blocked, seldom enough to cost O(1) a task. */
+static void prune_scope(weave_scope_state *scope, weave_task **failed) {
+    if (atomic_fetch_add_explicit(&scope->listings, 1, memory_order_relaxed) != LISTINGS_PER_PRUNE)
+        return;
+    int64_t kept = 0;
+    /* Pairs with list_in_scope. A failure that finds the list empty is seen when we list again. */
+    weave_task *task = atomic_exchange_explicit(&scope->blocked, NULL, memory_order_seq_cst);
+    for (weave_task *next; task; task = next) {
+        next = task->needs->next_in_scope;
+        if (weave_task_phase(task) == TASK_BLOCKED) {
+            list_in_scope(task, failed);
+            kept++;
+        } else {
+            weave_task_drop(task);
+        }
+    }
+    atomic_store_explicit(&scope->listings, -kept, memory_order_relaxed);
+}
+
 void weave_task_link(weave_task *task, weave_task *const *after, size_t count) {
     weave_task *failed = NULL;
-    if (task->scope && count)
+    if (task->scope && count) {
+        prune_scope(task->scope, &failed);
+        retain(task);
         list_in_scope(task, &failed);
+    }
     for (size_t i = 0; i < count; i++) {
         weave_task *needed = after[i];
         weave_edge *edge = &task->needs->edges[i];

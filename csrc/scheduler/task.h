@@ -56,6 +56,7 @@ typedef struct weave_scope_state {
     _Atomic uint32_t state; /* the unfinished tasks, in steps of SCOPE_TASK, and a flag */
     _Atomic int status;
     _Atomic(weave_task *) blocked; /* those with dependencies, which a failure must seek out */
+    _Atomic int64_t listings; /* since `blocked` was last pruned, less the tasks that it kept */
     _Atomic int64_t path_ns;
 } weave_scope_state;
 

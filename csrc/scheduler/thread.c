@@ -58,8 +58,9 @@ weave_thread *weave_enrol(void) {
         return NULL;
     self->context = (weave_context){0};
     self->entered_loops = 0;
+    self->first_child = 0;
     self->slot = -1;
-    self->running = self->gave_up_place = false;
+    self->running = self->gave_up_place = self->runs_stranded = false;
     self->stack_floor = weave_os_stack_floor();
     pthread_setspecific(exit_key, self);
     return weave_current = self;

@@ -42,6 +42,8 @@ typedef struct weave_thread {
     bool running; /* whether it holds one of the pool's places */
     bool gave_up_place;
     uint64_t entered_loops; /* unlike context.loops, this does not start afresh in a task */
+    bool runs_stranded;
+    int64_t first_child; /* that of the innermost task that others may be helping */
     int spare_count;
     weave_task *spare_tasks;
     uintptr_t stack_floor;

@@ -1,5 +1,6 @@
 /* Dependencies between tasks and between loops, and scopes. */
 #include "harness.h"
+#include "scheduler/task.h"
 
 /* ---- Dependencies ---- */
 
@@ -234,6 +235,29 @@ TEST(the_first_failure_cancels_a_scopes_queued_and_blocked_tasks) {
         CHECK_EQUAL(get(&scope.ran), 0);
         weave_release(scope.never);
     }
+}
+
+static int run_a_pipeline(void *never) {
+    counter ran = 0;
+    weave_task *ready = weave_event();
+    weave_event_set(ready, WEAVE_OK);
+    weave_release(weave_spawn_after(fail, NULL, (weave_task *[]){never}, 1));
+    for (int stage = 0; stage < 2000; stage++)
+        CHECK_EQUAL(weave_join(chain_after(ready, 1, &ran)), WEAVE_OK);
+    weave_release(ready);
+    int kept = 0;
+    weave_scope_state *scope = weave_current->context.scope;
+    for (weave_task *task = atomic_load_explicit(&scope->blocked, memory_order_relaxed); task;
+         task = task->needs->next_in_scope)
+        kept++;
+    CHECK(kept < 500);
+    return FAILURE;
+}
+
+TEST_ONCE(a_long_lived_scope_lets_go_of_finished_tasks_and_still_cancels_blocked_ones) {
+    weave_task *never = weave_event();
+    CHECK_EQUAL(weave_scope(run_a_pipeline, never), FAILURE);
+    weave_release(never);
 }
 
 static int join_a_failure(void *context) {

@@ -80,6 +80,32 @@ TEST_ONCE(the_threads_that_did_start_are_still_used) {
     CHECK_EQUAL(get(&warnings), 1);
 }
 
+#define FRAME_BYTES (64 << 10)
+
+static counter waiting;
+
+static int wait_in_a_large_frame(void *event) {
+    volatile char frame[FRAME_BYTES];
+    frame[0] = frame[FRAME_BYTES - 1] = 0;
+    add(&waiting, 1);
+    return wait_for_event(event) + frame[0];
+}
+
+TEST_ONCE(the_last_thread_does_not_stack_waiting_tasks_without_end) {
+    use_pool(1, 1, 0);
+    allow_threads(1);
+    count_warnings();
+    weave_task *gate = weave_event(), *tasks[(32 << 20) / FRAME_BYTES];
+    for (int i = 0; i < LENGTH(tasks); i++)
+        tasks[i] = weave_spawn(wait_in_a_large_frame, gate);
+    for (int64_t seen = 0; seen == 0 || seen < get(&waiting); sleep_us(50000))
+        seen = get(&waiting);
+    weave_event_set(gate, WEAVE_OK);
+    for (int i = 0; i < LENGTH(tasks); i++)
+        CHECK_EQUAL(weave_join(tasks[i]), WEAVE_OK);
+    weave_release(gate);
+}
+
 static int sum_leaf(int64_t start, int64_t stop, void *partial, void *context) {
     *(int64_t *)partial = stop - start;
     return 0;

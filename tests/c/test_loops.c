@@ -133,6 +133,24 @@ TEST_ONCE(a_body_that_turns_dear_is_shared_in_the_same_call) {
     }
 }
 
+static int meet_after_slow_start(int64_t start, int64_t stop, void *all) {
+    static _Thread_local int chunks;
+    if (++chunks == 1)
+        sleep_us(5000);
+    return chunks == 2 ? meet(all) : 0;
+}
+
+/* The loop is expected to be worth two chunks, so at first it admits one worker. */
+TEST_ONCE(a_shared_loop_that_is_dearer_than_expected_lets_every_worker_in) {
+    use_pool(4, 4, 0);
+    weave_job job = {.stop = 1 << 20,
+                     .body = meet_after_slow_start,
+                     .context = &(meeting){.expected = 4},
+                     .options = &(weave_options){.cost_ns = 1},
+                     .min_chunk_ns = 1 << 19};
+    CHECK_EQUAL(weave_private_run(&job), WEAVE_OK);
+}
+
 /* ---- Nesting, and many callers ---- */
 
 #define SIDE 12

@@ -131,6 +131,43 @@ TEST(a_waiter_runs_no_unrelated_task) {
     }
 }
 
+static struct {
+    weave_task *gate;
+    _Atomic(weave_task *) younger;
+    counter waited;
+} siblings;
+
+static int wait_out_of_turn(void *context) {
+    weave_task *child = weave_spawn(fail, NULL);
+    weave_wait(child, WEAVE_FOREVER);
+    weave_release(child);
+    weave_scope(fail, NULL);
+    add(&siblings.waited, 1);
+    sleep_us(20000);
+    return 0;
+}
+
+static int spawn_siblings(void *context) {
+    weave_release(weave_spawn(wait_for_event, siblings.gate));
+    /* Pairs with the load in join_the_younger. */
+    atomic_store_explicit(&siblings.younger, weave_spawn(wait_out_of_turn, NULL),
+                          memory_order_release);
+    return 0;
+}
+
+static int join_the_younger(void *context) {
+    weave_release(weave_spawn(spawn_siblings, NULL));
+    AWAIT(get(&siblings.waited) && atomic_load_explicit(&siblings.younger, memory_order_relaxed));
+    weave_join(atomic_load_explicit(&siblings.younger, memory_order_acquire));
+    return weave_event_set(siblings.gate, WEAVE_OK) - 1;
+}
+
+TEST_ONCE(a_joiner_does_not_take_a_tasks_elder_sibling_for_its_child) {
+    use_pool(2, 2, ADAPTIVE_SPIN);
+    siblings.gate = weave_event();
+    CHECK_EQUAL(weave_join(weave_spawn(join_the_younger, NULL)), WEAVE_OK);
+}
+
 static int check_on_worker(void *context) {
     CHECK(weave_private_is_worker());
     return FAILURE;
