@@ -45,7 +45,7 @@ bool team_barrier(member *self) {
     }
     weave_span span;
     weave_span_begin(&span, WEAVE_SPAN_WAIT, "barrier", NULL);
-    for (task_search search = {0}; !team_barrier_is_open(self);)
+    for (task_search search = {.at_barrier = self}; !team_barrier_is_open(self);)
         task_help_or_wait(self, &search);
     weave_span_end(&span);
     return region_is_cancelled(team);

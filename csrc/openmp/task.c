@@ -4,19 +4,14 @@
 
 #include "openmp/team.h"
 
-/* The units of `family`. A task holds its own record until it ends, and each deferred child holds
- * its parent's for as long as its own lives. So the chain of parents can always be followed, and an
+/* The units of `family`. A task holds its own record until it ends, and each record holds its
+ * parent's, or its root's if it starts a line. So parents can be followed within a line, and an
  * implicit task with a single hold has no descendants left. The accesses are seq_cst (see `bell`),
  * and hand a task's writes to whoever waits for it. */
 #define CHILD ((uint64_t)1)
 #define HOLD ((uint64_t)1 << 32)
 
 #define MOST_SPARES 256
-/* A task runs at once when its creator has this many queued per member. Near the root of a task
- * tree, one creator may have to feed the whole team. Further down, every member makes its own. */
-#define QUEUED_NEAR_ROOT 64
-#define QUEUED_FURTHER_DOWN 2
-#define ROOT_DEPTH 3
 /* Tasks that wait for their dependences are in no queue, and get a limit of their own. */
 #define UNFINISHED_PER_MEMBER 1024
 /* Past this, tasks are deferred however many are queued, so that a long chain fits the stack. */
@@ -30,6 +25,17 @@ static uint64_t family_of(task *task) {
 
 void task_init_implicit(task *implicit) {
     atomic_init(&implicit->family, HOLD);
+    implicit->root = implicit;
+}
+
+static task *root_of(task *task) {
+    while (!starts_line(task))
+        task = task->parent;
+    return task->root;
+}
+
+static task *held_by(task *task) {
+    return starts_line(task) ? task->root : task->parent;
 }
 
 static inline task *new_task(member *self, unsigned flags) {
@@ -46,6 +52,8 @@ static inline task *new_task(member *self, unsigned flags) {
     created->controls = parent->controls;
     created->final = parent->final || (flags & TASK_FINAL);
     created->depth = parent->depth + 1;
+    if (WEAVE_UNLIKELY(starts_line(created)))
+        created->root = root_of(parent);
     return created;
 }
 
@@ -68,9 +76,9 @@ void task_free_spares(member *self) {
 
 static void let_go(member *self, task *held, uint64_t amount) {
     while (atomic_fetch_sub_explicit(&held->family, amount, memory_order_seq_cst) == amount) {
-        task *parent = held->parent;
+        task *next = held_by(held);
         recycle(self, held);
-        held = parent;
+        held = next;
         amount = HOLD;
     }
 }
@@ -119,8 +127,8 @@ static inline void run_at_once(member *self, task *child, outlined_fn function, 
     if (WEAVE_LIKELY(family_of(child) == HOLD)) {
         recycle(self, child);
     } else {
-        /* Its descendants outlive it, so it takes a hold on its parent after all. */
-        atomic_fetch_add_explicit(&child->parent->family, HOLD, memory_order_relaxed);
+        /* Its descendants outlive it, so it takes its hold after all. */
+        atomic_fetch_add_explicit(&held_by(child)->family, HOLD, memory_order_relaxed);
         let_go(self, child, HOLD);
     }
 }
@@ -142,14 +150,8 @@ void task_run_deferred(member *self, task *child) {
     }
     if (child->group)
         atomic_fetch_sub_explicit(&child->group->unfinished, 1, memory_order_seq_cst);
-    task *parent = child->parent;
-    if (family_of(child) == HOLD) {
-        recycle(self, child);
-        let_go(self, parent, CHILD + HOLD);
-    } else {
-        let_go(self, parent, CHILD);
-        let_go(self, child, HOLD);
-    }
+    let_go(self, child->parent, CHILD);
+    let_go(self, child, HOLD);
     bell_ring(&self->team->bell);
 }
 
@@ -170,7 +172,8 @@ static bool has_many_children(member *self) {
 }
 
 static void defer(member *self, task *child, void **depend) {
-    atomic_fetch_add_explicit(&child->parent->family, CHILD + HOLD, memory_order_relaxed);
+    atomic_fetch_add_explicit(&child->parent->family, CHILD, memory_order_relaxed);
+    atomic_fetch_add_explicit(&held_by(child)->family, HOLD, memory_order_relaxed);
     if (child->group)
         atomic_fetch_add_explicit(&child->group->unfinished, 1, memory_order_relaxed);
     if (!atomic_load_explicit(&self->team->tasking, memory_order_relaxed))

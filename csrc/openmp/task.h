@@ -35,7 +35,8 @@ typedef struct task {
     /* Counts its unfinished children, and what keeps this record alive: see task.c. */
     _Atomic uint64_t family;
     struct task *parent;
-    taskgroup *group;           /* the innermost that it is in, or has opened */
+    struct task *root; /* the implicit task that it descends from; set only if it starts a line */
+    taskgroup *group;  /* the innermost that it is in, or has opened */
     dependence_table *children; /* what its children depend on */
     task_controls controls;
     bool final;
@@ -51,6 +52,20 @@ typedef struct task {
     _Alignas(16) char small_data[96];
 } task;
 
+/* A task keeps its ancestors' records alive, but only back to the start of its line. Otherwise a
+ * chain of tasks, each of which spawns the next and ends, would keep them all. */
+#define GENERATIONS_PER_LINE 64
+
+static inline bool starts_line(const task *task) {
+    return task->depth % GENERATIONS_PER_LINE == 0;
+}
+
+/* A task runs at once when its creator has this many queued per member. Near the root of a task
+ * tree, one creator may have to feed the whole team. Further down, every member makes its own. */
+#define QUEUED_NEAR_ROOT 64
+#define QUEUED_FURTHER_DOWN 2
+#define ROOT_DEPTH 3
+
 typedef struct task_queue {
     mutex lock;
     _Atomic uint32_t length;
@@ -58,12 +73,14 @@ typedef struct task_queue {
     task *newest, *oldest;
 } task_queue;
 
-/* One wait during which tasks may be run. All zeros allows any task, as at a barrier. */
+/* One wait during which tasks may be run. All zeros allows any task. */
 typedef struct task_search {
     patience patience;
     /* A task that waits may hold a lock, so only its descendants may run on top of it. */
     const task *ancestor;
     const taskgroup *group;
+    /* The member, if it waits at a barrier: tasks made beyond that must not run inside it. */
+    const member *at_barrier;
     uint64_t pushes_seen; /* one more than the team's total when a search last found nothing */
 } task_search;
 

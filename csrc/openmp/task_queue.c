@@ -5,9 +5,6 @@
  * program run at once and never come here. */
 #include "openmp/team.h"
 
-/* A more distant descendant is left to others. What a waiter needs is always nearer. */
-#define MOST_GENERATIONS 64
-
 static void change_length(task_queue *queue, int change) {
     uint32_t length = atomic_load_explicit(&queue->length, memory_order_relaxed);
     atomic_store_explicit(&queue->length, length + change, memory_order_relaxed);
@@ -35,12 +32,11 @@ static bool may_run(const task *candidate, const task_search *search) {
     const task *ancestor = search->ancestor;
     if (!ancestor || (search->group && candidate->group == search->group))
         return true;
-    uint32_t generations = candidate->depth - ancestor->depth;
-    if (generations > MOST_GENERATIONS)
-        return false;
-    while (generations--)
-        candidate = candidate->parent;
-    return candidate == ancestor;
+    /* A descendant in a later line is left to others. What a waiter needs is always nearer. */
+    const task *each = candidate->parent;
+    while (each->depth > ancestor->depth && !starts_line(each))
+        each = each->parent;
+    return each == ancestor;
 }
 
 static task *take(task_queue *queue, const task_search *search, bool newest_first) {
@@ -49,6 +45,9 @@ static task *take(task_queue *queue, const task_search *search, bool newest_firs
     mutex_lock(&queue->lock);
     newest_first |= queue->newest && queue->newest->priority > queue->oldest->priority;
     task *found = newest_first ? queue->newest : queue->oldest;
+    /* Whoever queued a task beyond the barrier saw it open, and through the lock so do we. */
+    if (search->at_barrier && team_barrier_is_open(search->at_barrier))
+        found = NULL;
     while (found && !may_run(found, search))
         found = newest_first ? found->older : found->newer;
     if (found) {
@@ -70,8 +69,11 @@ static uint64_t count_pushes(member *self) {
 }
 
 static task *find_task(member *self, task_search *search) {
+    /* Old tasks in an overfull queue would otherwise pile up for as long as new ones come. */
+    bool overfull = atomic_load_explicit(&self->queue.length, memory_order_relaxed) >
+                    QUEUED_NEAR_ROOT * (uint32_t)self->size;
     /* Only this member adds to its queue, so one look is enough until it has run a task. */
-    task *found = search->pushes_seen ? NULL : take(&self->queue, search, true);
+    task *found = search->pushes_seen ? NULL : take(&self->queue, search, !overfull);
     if (found)
         return found;
     uint64_t pushes = count_pushes(self) + 1;

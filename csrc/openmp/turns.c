@@ -77,10 +77,15 @@ static void visit(house *house, room *room) {
     }
 }
 
+static bool is_held(const member *guest) {
+    /* At a barrier it may have taken a task, without which the barrier will not open. */
+    return guest->task == &guest->implicit && !team_barrier_is_open(guest);
+}
+
 /* Returns false if each guest is held at a barrier, or there is none. */
 static bool resume_a_guest(house *house) {
     room **link = &house->waiting;
-    while (*link && !team_barrier_is_open((*link)->guest))
+    while (*link && is_held((*link)->guest))
         link = &(*link)->next;
     room *ready = *link;
     if (!ready)

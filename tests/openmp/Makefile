@@ -13,7 +13,7 @@ SOURCES := $(filter-out %/unsupported.c,$(SOURCES))
 
 FLAGS := -std=c11 -g -O1 -pthread -D_GNU_SOURCE -Wall -Wextra -Werror -I$(ROOT)/csrc \
 	-I$(ROOT)/csrc/include -I$(ROOT)/tests/c -MMD
-WRAPPED := pthread_create malloc calloc aligned_alloc
+WRAPPED := $(sort $(shell grep -oP '__wrap_\K\w+' $(ROOT)/tests/c/faults.c))
 
 BUILDS := plain thread address
 thread_FLAGS := -fsanitize=thread -DSLOWNESS=6
@@ -54,9 +54,10 @@ $(OUT)/routines%: routines.f90
 	@mkdir -p $(@D)
 	gfortran -O1 -fopenmp $(if $(filter 8,$*),-fdefault-integer-8) -J$(@D) $< -o $@
 
+tsan: export TSAN_OPTIONS := halt_on_error=1 atexit_sleep_ms=0
 tsan: $(OUT)/thread/program
-	TSAN_OPTIONS=halt_on_error=1 $(CLAIMING) $(FIXED_ADDRESSES) $< $(ONLY)
-	TSAN_OPTIONS=halt_on_error=1 $(STRICT) $(PASSIVE) $(FIXED_ADDRESSES) $< $(ONLY)
+	$(CLAIMING) $(FIXED_ADDRESSES) $< $(ONLY)
+	$(STRICT) $(PASSIVE) $(FIXED_ADDRESSES) $< $(ONLY)
 
 asan: $(OUT)/address/program
 	CHECK_LEAKS=1 $(CLAIMING) $(FIXED_ADDRESSES) $< $(ONLY)

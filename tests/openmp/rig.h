@@ -7,6 +7,18 @@
 
 #include "harness.h"
 
+/* ThreadSanitizer is too slow on the largest pools. */
+#ifdef __SANITIZE_THREAD__
+#undef TEST
+#define TEST(name)                                                                                 \
+    static void name##_on_pool(void);                                                              \
+    DEFINE_TEST(name, true) {                                                                      \
+        if (threads <= 8)                                                                          \
+            name##_on_pool();                                                                      \
+    }                                                                                              \
+    static void name##_on_pool(void)
+#endif
+
 #define PRAGMA(...) _Pragma(#__VA_ARGS__)
 
 static inline void set_variable(const char *name, const char *value) {

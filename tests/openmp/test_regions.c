@@ -142,7 +142,14 @@ TEST(members_may_take_turns_on_a_thread) {
 #pragma omp ordered
                 CHECK_EQUAL(next++, i);
 #pragma omp task if (round % 2)
-            add(&tasks, 1);
+            {
+#pragma omp task
+                add(&tasks, 1);
+#pragma omp taskwait
+            }
+            if (round % 4 == 1) {
+#pragma omp barrier
+            }
             CHECK_EQUAL(gettid(), thread);
         }
         CHECK_EQUAL(get(&tasks), threads);

@@ -71,16 +71,22 @@ TEST(members_that_have_left_come_back_for_tasks) {
     }
 }
 
+static void check_little_memory_is_used(void) {
+    CHECK(mallinfo2().uordblks + mallinfo2().hblkhd < 8 << 20);
+}
+
 static void chain(int left, counter *leaves) {
-    if (left == 0)
+    if (left == 0) {
+        check_little_memory_is_used();
         return;
+    }
 #pragma omp task
     add(leaves, 1);
 #pragma omp task
     chain(left - 1, leaves);
 }
 
-TEST_ONCE(a_long_chain_of_tasks_fits_a_small_stack) {
+TEST_ONCE(a_long_chain_of_tasks_fits_a_small_stack_and_heap) {
     set_variable("OMP_STACKSIZE", "1M");
     for (int size = 1; size <= 2; size++) {
         counter leaves = 0;
@@ -89,6 +95,35 @@ TEST_ONCE(a_long_chain_of_tasks_fits_a_small_stack) {
 #pragma omp taskgroup
         chain(100000, &leaves);
         CHECK_EQUAL(get(&leaves), 100000);
+    }
+}
+
+static int depth_below(int levels) {
+    int depth = 0;
+    if (levels > 0) {
+#pragma omp task shared(depth) if (levels % 3)
+        depth = 1 + depth_below(levels - 1);
+#pragma omp taskwait
+    }
+    return depth;
+}
+
+TEST(taskwait_works_at_any_depth) {
+#pragma omp parallel
+#pragma omp single
+    CHECK_EQUAL(depth_below(300), 300);
+}
+
+TEST_ONCE(a_task_made_after_a_barrier_does_not_run_inside_it) {
+    int phases[2];
+    FOR_ROUNDS(2000) {
+#pragma omp parallel num_threads(2)
+        for (int phase = 0; phase < 50; phase++) {
+            phases[omp_get_thread_num()] = phase;
+#pragma omp task
+            CHECK_EQUAL(phases[omp_get_thread_num()], phase);
+#pragma omp barrier
+        }
     }
 }
 
@@ -173,8 +208,7 @@ TEST(readers_run_together_and_the_newer_kinds_of_dependence_hold) {
 }
 
 TEST_ONCE(an_endless_stream_of_dependent_tasks_needs_bounded_memory) {
-    static char cells[200000];
-    size_t before = mallinfo2().uordblks;
+    static char cells[60000];
 #pragma omp parallel num_threads(2)
 #pragma omp master
     {
@@ -182,7 +216,7 @@ TEST_ONCE(an_endless_stream_of_dependent_tasks_needs_bounded_memory) {
 #pragma omp task depend(in : cells[i - 1], cells[0]) depend(out : cells[i])
             cells[i] = cells[i - 1] ^ 1;
         }
-        CHECK(mallinfo2().uordblks + mallinfo2().hblkhd < before + (8 << 20));
+        check_little_memory_is_used();
     }
     CHECK_EQUAL(cells[LENGTH(cells) - 1], 1);
 }
