@@ -49,7 +49,7 @@ def extensions() -> list[Extension]:
         Extension(
             name,
             [str(path) for path in paths],
-            define_macros=[("_CFFI_NO_LIMITED_API", None)],
+            define_macros=[("_CFFI_NO_LIMITED_API", "")],
             libraries=[":libweave.so.1"],
             extra_link_args=["-Wl,-rpath,$ORIGIN/../lib"],
         )
