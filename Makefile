@@ -73,9 +73,9 @@ test-free-threaded: $(FREE_THREADED)/bin/python ## Run the tests without the GIL
 	git ls-files -z --cached --others --exclude-standard | tar --null -cf - -T - \
 		| tar -xf - -C $(FREE_THREADED)/tree
 	$< -m pip install --quiet --editable $(FREE_THREADED)/tree \
-		pytest pytest-timeout hypothesis mpmath scipy threadpoolctl tqdm
+		pytest pytest-timeout pytest-xdist hypothesis mpmath scipy threadpoolctl tqdm
 	cd $(FREE_THREADED)/tree && $< -c 'import sys, weavepy; assert not sys._is_gil_enabled()'
-	cd $(FREE_THREADED)/tree && $< -m pytest $(ARGS)
+	cd $(FREE_THREADED)/tree && $< -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(call extras,lint) ## Check style and types
 	$(BIN)/ruff check

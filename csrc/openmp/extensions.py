@@ -15,7 +15,8 @@ def library(name: str, file_name: str, sources: list[str], link_args: list[str])
         f"weavepy.lib.openmp.{name}",
         sources,
         depends=[VERSIONS],
-        extra_compile_args=["-fno-plt", "-fno-semantic-interposition"],
+        # conda's Python passes -flto, which drops the symbols that only .symver names.
+        extra_compile_args=["-fno-plt", "-fno-semantic-interposition", "-fno-lto"],
         extra_link_args=[f"-Wl,--version-script={VERSIONS}", *link_args],
     )
     extension.file_name = file_name

@@ -38,6 +38,7 @@ def test_limits_apply_and_are_undone():
             assert wp.get_num_threads() == 4
 
 
+@pytest.mark.slow
 def test_joblibs_processes_share_out_the_cores():
     pytest.importorskip("joblib")
     run_child(

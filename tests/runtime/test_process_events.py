@@ -7,7 +7,13 @@ import pytest
 from support import run_child
 
 TWO = {"WEAVEPY_NUM_THREADS": 2, "PYTHONWARNINGS": "ignore::DeprecationWarning"}
-needs_numba = pytest.mark.skipif(not importlib.util.find_spec("numba"), reason="needs numba")
+WITH_NUMBA = pytest.param(
+    "numba",
+    marks=[
+        pytest.mark.skipif(not importlib.util.find_spec("numba"), reason="needs numba"),
+        pytest.mark.slow,
+    ],
+)
 
 PRELUDE = """
 import ctypes, os, signal, sys, threading, time, traceback
@@ -85,10 +91,7 @@ BUSY = {
 }
 
 
-@pytest.mark.parametrize(
-    "busy",
-    ["loop", "tasks", "compile", pytest.param("numba", marks=[needs_numba, pytest.mark.slow])],
-)
+@pytest.mark.parametrize("busy", ["loop", "tasks", "compile", WITH_NUMBA])
 def test_fork_while_another_thread_is_busy(busy):
     run(
         "also = int\n",
@@ -226,7 +229,7 @@ LONG_WORK = {
         written = counts.__len__
     """,
 }
-KINDS = [pytest.param(kind, marks=[needs_numba] * (kind == "numba")) for kind in LONG_WORK]
+KINDS = [WITH_NUMBA if kind == "numba" else kind for kind in LONG_WORK]
 
 
 @pytest.mark.parametrize("kind", KINDS)
