@@ -1,5 +1,7 @@
 """Ordinary training jobs. Each takes the data, and returns the function that is timed."""
 
+import os
+
 import numpy as np
 
 FEATURES = 32
@@ -16,6 +18,8 @@ def dataset(rows, rng):
 def mlp(x, y):
     import torch
 
+    # Left alone, PyTorch would cap every library of the process at the number of cores.
+    torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"]))
     batches = list(zip(*(torch.from_numpy(a).chunk(16) for a in (x, y[:, None])), strict=True))
     hidden = 256
 
