@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import datetime
 import enum
 import functools
 import io
@@ -317,6 +318,10 @@ RNG, QUEUE, NUMBERS, STREAM = (
         lambda x: x + RNG.normal(size=4),
         lambda x: x + random.random(),
         lambda x: x + time.time(),
+        lambda x: x + time.localtime().tm_sec,
+        lambda x: x + datetime.datetime.now().second,
+        lambda x: x + datetime.date.today().day,
+        lambda x: x + np.datetime64("now").astype(int),
         lambda x: x + len(os.environ["PATH"]),
         lambda x: x + len(os.environ.get("PATH")),
         lambda x: x + len(open(__file__).read()),  # noqa: SIM115
@@ -338,3 +343,14 @@ def test_scipys_samplers_are_refused():
     with pytest.raises(TypeError, match="same numbers on every call"):
         wp.fuse(lambda x: x + norm.rvs(size=4))(X)
     same(wp.fuse(lambda x: x * norm.cdf(0))(X), X / 2)
+
+
+def test_fixed_dates_are_values_like_any_other():
+    @wp.fuse
+    def discount(x, day):
+        assert isinstance(day, datetime.date)
+        first = datetime.date.fromisoformat("2020-01-01")
+        return x * (day - first).days * (datetime.date(2020, 1, 3) - first).days
+
+    for day in (2, 5):
+        same(discount(X, datetime.date(2020, 1, day)), X * (day - 1) * 2)

@@ -83,3 +83,9 @@ def test_tessellate_and_its_gradient(small, large):
 def test_tessellate_refuses_bad_shapes(x, shape):
     with pytest.raises(ValueError):
         wp.tessellate(x, shape)
+
+
+def test_map_reduce_reduces_each_item_of_a_nest():
+    assert wp.map_reduce(lambda x: {"a": x, "b": (-x, x > 2)}, X) == {"a": 10, "b": (-10, 2)}
+    with pytest.raises(TypeError, match="returned a generator"):
+        wp.map_reduce(lambda x: (item for item in x), X)

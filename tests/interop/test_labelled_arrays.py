@@ -85,3 +85,10 @@ def test_a_frames_columns_go_by_name_in_a_dict():
     frame = pd.DataFrame({"a": [1.0, 4.0], "b": [3, 2]}, index=[5, 6])
     result = wp.fuse(lambda columns: columns["a"] * columns["b"])(dict(frame))
     pd.testing.assert_series_equal(result, frame.a * frame.b)
+
+
+def test_pandas_own_methods_get_a_hint():
+    with pytest.raises(AttributeError, match="`s` is a Series, but inside"):
+        wp.fuse(lambda s: s.to_numpy())(pd.Series([1.0]))
+    with pytest.raises(TypeError, match="now cannot be fused"):
+        wp.fuse(lambda s: s + pd.Timestamp.now().second)(np.ones(1))

@@ -17,7 +17,7 @@ def modulated_by_definition(x, weight, styles, bias=None, *, demodulate=True, **
 
 
 REFERENCES = {
-    "logsumexp": lambda *args: pytorch().logsumexp(*args),
+    "logsumexp": lambda *args, **options: pytorch().logsumexp(*args, **options),
     "sigmoid_cross_entropy": lambda *args, **options: (
         pytorch().nn.functional.binary_cross_entropy_with_logits(*args, **options)
     ),
@@ -55,6 +55,9 @@ OPTIONS = [
     case("gelu", ROWS, approximate="tanh"),
     case("softmax", CUBE, 0),
     case("log_softmax", CUBE, 1),
+    case("softmax", CUBE, dim=1),
+    case("log_softmax", CUBE, dim=0),
+    case("logsumexp", CUBE, dim=[0, 1], keepdim=True),
     case("logsumexp", CUBE, (0, 2), True),
     case("linear", normal(6), normal(5, 6)),
     case("linear", CUBE, normal(6)),

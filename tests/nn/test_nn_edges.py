@@ -212,3 +212,31 @@ attend = nn.scaled_dot_product_attention
 def test_errors_name_the_cause(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_weighted_binary_cross_entropy():
+    torch = pytorch()
+    x, y = np.array([[0.0, -800, 2], [800, 1, -3]]), np.array([[1.0, 0.5, 0], [0, 1, 0.25]])
+    weights = {"weight": np.array([[2.0], [0.5]]), "pos_weight": np.array([3.0, 0.5, 2])}
+    value, gradient = wp.value_and_grad(nn.sigmoid_cross_entropy)(x, y, **weights)
+    logits = torch.tensor(x, requires_grad=True)
+    expected = torch.nn.functional.binary_cross_entropy_with_logits(
+        logits, torch.tensor(y), **{name: torch.tensor(w) for name, w in weights.items()}
+    )
+    expected.backward()
+    assert_allclose(value, expected.item())
+    assert_allclose(gradient, logits.grad.numpy())
+
+
+def test_slips_get_errors_that_name_them():
+    x, image = np.ones(3), np.ones((1, 1, 3, 3))
+    for call, message in [
+        (lambda: nn.sigmoid_cross_entropy(x, x, pos_weight=np.ones((2, 3))), "pos_weight of shape"),
+        (lambda: nn.conv2d(image, image, padding=10**9), "padding makes each image"),
+        (lambda: nn.conv2d(image, image, padding=10**30), "padding must be less than"),
+        (lambda: nn.softmax(x, 0, dim=0), "axis or dim"),
+        (lambda: nn.sgd_update(x, x.copy(), 0.1), "lr="),
+        (lambda: nn.relu(None), "needs an array"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            call()

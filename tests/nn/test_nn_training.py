@@ -84,7 +84,7 @@ def test_a_step_counter_passes_through_a_users_functions():
         fused(ours[0], tuple(ours[1:]), step)
         train(expected[0], tuple(expected[1:]), step)
     assert_allclose(ours, expected)
-    assert traces(fused) <= 2
+    assert traces(fused) == 1
 
 
 @pytest.mark.parametrize(
@@ -191,3 +191,21 @@ def test_second_derivatives_of_a_whole_network():
     )
     for name, found in wp.grad(slope)(params).items():
         assert_allclose(found, (ahead[name] - behind[name]) / 2e-6, rtol=1e-5, atol=1e-6)
+
+
+def test_a_seed_beside_other_ints_is_traced_once():
+    def layer(x, width, axis, seed):
+        return nn.softmax(nn.dropout(x[:, :width], seed=seed), axis)
+
+    fused, x = wp.fuse(layer), normal(3, 4)
+    for seed in range(1, 5):
+        assert_allclose(fused(x, 2, 1, seed), layer(x, 2, 1, seed))
+    assert traces(fused) == 1
+    assert_allclose(fused(x, 3, 0, 9), layer(x, 3, 0, 9))
+
+
+def test_an_int_that_cannot_be_a_counter_does_not_fix_the_seed():
+    fused = wp.fuse(lambda x, n, seed: nn.dropout(x, seed=seed) * n.bit_length())
+    for seed in range(6):
+        assert_array_equal(fused(np.ones(9), 2, seed), 2 * nn.dropout(np.ones(9), seed=seed))
+    assert traces(fused) <= 2

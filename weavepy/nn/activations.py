@@ -9,7 +9,7 @@ import numpy as np
 
 from weavepy.compiler.autodiff import stop_gradient
 from weavepy.compiler.call import fuse
-from weavepy.nn.common import Array, floats, narrowed, special
+from weavepy.nn.common import Array, floats, narrowed, require_numbers, special
 
 Axis = int | tuple[int, ...] | None
 
@@ -17,6 +17,7 @@ Axis = int | tuple[int, ...] | None
 @fuse
 def relu(x: Array) -> Any:
     """max(x, 0). Its gradient at 0 is 0."""
+    require_numbers(x)
     return np.where(np.less_equal(x, 0), np.zeros_like(x), x)[()]
 
 
@@ -62,29 +63,43 @@ def silu(x: Array) -> Any:
 
 
 @fuse
-def softmax(x: Array, axis: Axis = -1) -> Any:
+def softmax(x: Array, axis: Axis = -1, *, dim: Axis = None) -> Any:
     """exp(x), scaled to a sum of 1 along `axis`. A row that is all -inf gives NaN."""
     x, dtype = floats(x)
+    axis = _either("softmax", axis, dim)
     powers = np.exp(x - peak(x, axis))
     return narrowed(powers * (1 / powers.sum(axis, keepdims=True)), dtype)
 
 
 @fuse
-def log_softmax(x: Array, axis: Axis = -1) -> Any:
+def log_softmax(x: Array, axis: Axis = -1, *, dim: Axis = None) -> Any:
     """log(softmax(x)), which stays finite where the softmax underflows."""
     x, dtype = floats(x)
+    axis = _either("log_softmax", axis, dim)
     shifted = x - peak(x, axis)
     return narrowed(shifted - np.log(np.exp(shifted).sum(axis, keepdims=True)), dtype)
 
 
 @fuse
-def logsumexp(x: Array, axis: Axis = -1, keepdims: bool = False) -> Any:
+def logsumexp(
+    x: Array, axis: Axis = -1, keepdims: bool = False, *, dim: Axis = None, keepdim: bool = False
+) -> Any:
     """log(sum(exp(x))) along `axis`, without overflow. A row that is all -inf gives -inf."""
     x, dtype = floats(x)
+    axis = _either("logsumexp", axis, dim)
     shift = peak(x, axis)
     shift = np.where(np.isinf(shift), 0, shift)
     total = np.log(np.exp(x - shift).sum(axis, keepdims=True)) + shift
-    return narrowed(total if keepdims else np.squeeze(total, axis)[()], dtype)
+    return narrowed(total if keepdims or keepdim else np.squeeze(total, axis)[()], dtype)
+
+
+def _either(function: str, axis: Axis, dim: Axis | list[int]) -> Axis:
+    """`dim` is PyTorch's name for `axis`."""
+    if dim is None:
+        return axis
+    if axis != -1:
+        raise TypeError(f"{function}: give axis or dim, not both")
+    return tuple(dim) if isinstance(dim, list) else dim
 
 
 def peak(x: Array, axis: Axis) -> Any:

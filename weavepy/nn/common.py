@@ -15,6 +15,8 @@ from weavepy.compiler.call import Fused, fuse
 
 Array = NDArray[Any]
 
+_SETTING_LIMIT = 2**31
+
 
 def fuse_with_counter(name: str) -> Callable[[Callable[..., Any]], Fused]:
     """Like `fuse`, but the int parameter `name` is a run-time value, so it never retraces."""
@@ -39,6 +41,11 @@ def require_shape(function: str, shape: tuple[int, ...], **arrays: Array | None)
             raise ValueError(f"{function}: {name} must have shape {shape}, not {np.shape(array)}")
 
 
+def require_numbers(x: Any) -> None:
+    if x is None or isinstance(x, str | bytes):  # NumPy would convert these too.
+        raise TypeError(f"wp.nn needs an array or a number here, not {x!r}")
+
+
 def counter(function: str, name: str, value: Any) -> Any:
     """The value of a parameter that was named to `fuse_with_counter`."""
     if type(value) is int:
@@ -59,6 +66,8 @@ def pair(function: str, name: str, value: Any, least: int) -> list[int]:
         raise ValueError(
             f"{function}: {name} must be one or two ints of at least {least}, not {value}"
         )
+    if max(numbers) >= _SETTING_LIMIT:
+        raise ValueError(f"{function}: {name} must be less than 2**31, not {value}")
     return numbers * (2 // len(numbers))
 
 
@@ -72,8 +81,7 @@ def float_type(*arrays: Any) -> np.dtype[Any]:
 
 def widened(x: Any, dtype: np.dtype[Any]) -> Any:
     """`x` as it is computed with for a result of `dtype`. Squares and sums overflow float16."""
-    if x is None or isinstance(x, str | bytes):  # NumPy would convert these too.
-        raise TypeError(f"wp.nn needs an array or a number here, not {x!r}")
+    require_numbers(x)
     return np.asarray(x, np.promote_types(dtype, np.float32))
 
 

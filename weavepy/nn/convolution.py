@@ -19,6 +19,8 @@ from weavepy.compiler.autodiff import custom_vjp
 from weavepy.compiler.call import fuse
 from weavepy.nn.common import Array, pair, require_shape
 
+_LARGEST_PADDED_IMAGE = 2**40
+
 
 class _Axis(NamedTuple):
     """How the kernel moves along the height, or the width, of an input of `size`."""
@@ -115,9 +117,11 @@ def _axes(
             sizes, taps, strides, dilations, totals, strict=True
         )
     )
+    padded = tuple(axis.before + axis.size + axis.after for axis in axes)
+    if math.prod(padded) > max(_LARGEST_PADDED_IMAGE, math.prod(sizes)):
+        raise ValueError(f"conv2d: padding makes each image {padded}, more than 2**40 elements")
     if any(axis.positions < 1 for axis in axes):
         reach = tuple(axis.reach for axis in axes)
-        padded = tuple(axis.before + axis.size + axis.after for axis in axes)
         raise ValueError(f"conv2d: the kernel spans {reach}, more than the padded input, {padded}")
     return axes
 

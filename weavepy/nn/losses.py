@@ -23,12 +23,41 @@ def mse_loss(x: Array, target: Array, reduction: str = "mean") -> Any:
 
 
 @fuse
-def sigmoid_cross_entropy(logits: Array, targets: Array, reduction: str = "mean") -> Any:
-    """The binary cross-entropy of sigmoid(logits) with probabilities of the same shape."""
+def sigmoid_cross_entropy(
+    logits: Array,
+    targets: Array,
+    reduction: str = "mean",
+    *,
+    weight: Array | None = None,
+    pos_weight: Array | None = None,
+) -> Any:
+    """The binary cross-entropy of sigmoid(logits) with probabilities of the same shape.
+
+    `weight` scales each loss, and `pos_weight` its positive term. Both broadcast to that shape.
+    """
     require_shape("sigmoid_cross_entropy", np.shape(logits), targets=targets)
-    dtype = float_type(logits, targets)
-    losses = _logistic_loss(widened(logits, dtype), widened(targets, dtype))
+    dtype = float_type(logits, targets, weight, pos_weight)
+    x, y = widened(logits, dtype), widened(targets, dtype)
+    if pos_weight is None:
+        losses = _logistic_loss(x, y)
+    else:
+        positive = _factors("pos_weight", pos_weight, x) * y
+        zeros = np.zeros_like(x)
+        losses = positive * _logistic_loss(-x, zeros) + (1 - y) * _logistic_loss(x, zeros)
+    if weight is not None:
+        losses = losses * _factors("weight", weight, x)
     return narrowed(_reduce("sigmoid_cross_entropy", losses, reduction), dtype)
+
+
+def _factors(name: str, factors: Array, logits: Array) -> Any:
+    factors = widened(factors, logits.dtype)
+    extents = zip(factors.shape[::-1], logits.shape[::-1], strict=False)
+    if factors.ndim > logits.ndim or any(own not in (1, other) for own, other in extents):
+        raise ValueError(
+            f"sigmoid_cross_entropy: {name} of shape {factors.shape} does not broadcast to "
+            f"{logits.shape}"
+        )
+    return factors
 
 
 @custom_vjp

@@ -24,6 +24,8 @@ def sgd_update(
     nesterov: bool = False,
 ) -> None:
     """One step of `torch.optim.SGD`. Momentum needs `velocities`, which start as zeros."""
+    if isinstance(velocities, int | float):
+        raise TypeError("sgd_update: the third argument is velocities. Name the rate: lr=")
     if velocities is None and (momentum != 0 or nesterov):
         raise ValueError("sgd_update: momentum needs velocities: zeros, nested as params is")
     state = {} if velocities is None else {"velocities": velocities}

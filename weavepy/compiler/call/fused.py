@@ -79,7 +79,9 @@ class Fused(Dispatcher):
         name: str | None = None,
         quiet: bool = False,
     ) -> None:
-        if not callable(function) or isinstance(function, type | staticmethod):
+        if isinstance(function, staticmethod | classmethod | property | functools.cached_property):
+            raise TypeError(f"fuse needs a function: put it beneath @{type(function).__name__}")
+        if not callable(function) or isinstance(function, type):
             raise TypeError(f"fuse needs a function, not {function!r}")
         self.__name__ = self.__qualname__ = type(function).__name__
         functools.update_wrapper(self, function, updated=())

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import datetime
 import enum
 import functools
 import io
 import os
 import sys
 import types
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,9 +47,12 @@ _SERVICE_MODULES = frozenset({"logging", "_thread", "typing", "__future__", "wea
 _SERVICE_TYPES = (np.finfo, np.iinfo, np.errstate, enum.Enum, types.GenericAlias, types.UnionType)
 _RANDOM_MODULES = ("numpy.random", "random", "_random", "secrets", "uuid")
 _SAMPLERS = ("rvs", "rand", "randn", "randint", "randperm", "normal", "bernoulli", "multinomial")
-_READS_OUTSIDE = "It would run only while tracing: use it outside and pass the result in."
+READS_OUTSIDE = "It would run only while tracing: use it outside and pass the result in."
+_CLOCKS = {"time", "monotonic", "perf_counter", "process_time", "thread_time", "clock_gettime"}
+_CALENDARS = {"localtime", "gmtime", "ctime", "asctime", "strftime"}
+PRESENT = ("now", "utcnow", "today")
 _OUTSIDE_READERS = {
-    "time": {"time", "time_ns", "monotonic", "monotonic_ns", "perf_counter", "perf_counter_ns"},
+    "time": _CLOCKS | {f"{name}_ns" for name in _CLOCKS} | _CALENDARS,
     "builtins": {"input"},
     "io": {"open"},
     "_io": {"open"},
@@ -119,17 +124,23 @@ def impurity(value: Any) -> str | None:
         if callable(part):
             modules.append(str(getattr(part, "__module__", "")))
         if part is os.environ:
-            return _READS_OUTSIDE
+            return READS_OUTSIDE
         if _draws(part) or any(
             f"{module}.".startswith(f"{x}.") for module in modules for x in _RANDOM_MODULES
         ):
             return (
                 "It would give the same numbers on every call: draw them outside and pass them in."
             )
-    readers = _OUTSIDE_READERS.get(str(getattr(value, "__module__", "")), ())
+    readers: Collection[str] = _OUTSIDE_READERS.get(str(getattr(value, "__module__", "")), ())
+    if is_date_type(owner):
+        readers = PRESENT
     if callable(value) and getattr(value, "__name__", "") in readers:
-        return _READS_OUTSIDE
+        return READS_OUTSIDE
     return None
+
+
+def is_date_type(value: Any) -> bool:
+    return isinstance(value, type) and issubclass(value, datetime.date | np.datetime64)
 
 
 def _draws(value: Any) -> bool:

@@ -78,6 +78,17 @@ class ScalarType(NumpyCallable):
     __ror__ = __or__
 
 
+class DateType(ScalarType):
+    """`datetime` and its kin, which can read the clock."""
+
+    __slots__ = ()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if args and isinstance(args[0], str) and args[0].lower() in kinds.PRESENT:
+            raise trace.unsupported(f"{self._real.__name__}({args[0]!r})", kinds.READS_OUTSIDE)
+        return self._real(*args, **kwargs)
+
+
 class PythonCallable(StandIn):
     """A built-in function, or one of `math`."""
 
@@ -102,7 +113,9 @@ class Refused(StandIn):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         name = getattr(self._real, "__qualname__", type(self._real).__name__)
         owner = getattr(self._real, "__self__", self._real)
-        module = ".".join(kinds.module_of(owner).split(".")[:2])
+        # A compiled function knows its module, where its type and its `__self__` may not.
+        module = getattr(self._real, "__module__", None) or kinds.module_of(owner)
+        module = ".".join(module.split(".")[:2])
         what = f"{module}.{name.rpartition('.')[2]}"
         raise trace.unsupported(what, kinds.impurity(self._real) or "")
 
@@ -146,6 +159,8 @@ def stand_in(value: Any) -> Any:
     if kinds.impurity(value) is not None:
         return Refused(value)
     if isinstance(value, type):
+        if kinds.is_date_type(value):
+            return DateType(value)
         if value is np.broadcast:
             return NumpyCallable(value)
         return ScalarType(value) if value in _CONCRETE_SCALAR_TYPES else value

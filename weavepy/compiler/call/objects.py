@@ -13,6 +13,7 @@ from weavepy.compiler.call import kinds, library
 from weavepy.compiler.call._entry import ABSENT
 from weavepy.compiler.call.kinds import Place, Role
 from weavepy.compiler.call.script import Op
+from weavepy.compiler.trace.tracer import PLACEHOLDER
 
 if TYPE_CHECKING:
     from weavepy.compiler.call.binder import Binder
@@ -139,7 +140,7 @@ class ObjectProxy:
         return object.__hash__(_identity(self))
 
     def __repr__(self) -> str:
-        return f"<traced {type(subject_of(self).real).__name__}>"
+        return f"{PLACEHOLDER}{type(subject_of(self).real).__name__}>"
 
 
 def _identity(proxy: ObjectProxy) -> object:

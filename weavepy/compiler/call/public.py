@@ -26,8 +26,8 @@ def map_reduce(
 ) -> Any:
     """Reduces `fn(*arrays)` without storing it.
 
-    `op` is "sum", "prod", "min", "max", "mean", "any" or "all". If `fn` returns a tuple, each of
-    its items is reduced, in the same pass.
+    `op` is "sum", "prod", "min", "max", "mean", "any" or "all". If `fn` returns a tuple or a dict,
+    each of its items is reduced, in the same pass.
     """
     if op not in _REDUCTIONS:
         raise ValueError(f"op must be one of {', '.join(_REDUCTIONS)}, not {op!r}")
@@ -35,14 +35,18 @@ def map_reduce(
         raise TypeError(f"map_reduce needs a function first, not {fn.__class__.__name__}")
 
     def reduce(value: Any) -> Any:
-        if value is None:
-            raise TypeError("the function given to map_reduce returned None")
+        if isinstance(value, dict):
+            return {key: reduce(item) for key, item in value.items()}
+        if isinstance(value, tuple):
+            return getattr(value.__class__, "_make", tuple)(map(reduce, value))
+        if not isinstance(value, np.ndarray | np.generic | int | float | list):
+            found = "None" if value is None else f"a {value.__class__.__name__}"
+            raise TypeError(f"the function given to map_reduce returned {found}")
         return getattr(np, op)(
             _tracer().lift(value) if np.isscalar(value) else value, axis=axis, keepdims=keepdims
         )
 
-    mapped = fn(*arrays)
-    return tuple(map(reduce, mapped)) if isinstance(mapped, tuple) else reduce(mapped)
+    return reduce(fn(*arrays))
 
 
 @_fuse_quietly

@@ -17,6 +17,7 @@ from weavepy.compiler.call.binder import Binder, Container
 from weavepy.compiler.call.counters import Counter
 from weavepy.compiler.call.kinds import Role
 from weavepy.compiler.call.script import Op, Source
+from weavepy.compiler.trace.tracer import PLACEHOLDER
 
 
 class Results:
@@ -58,6 +59,11 @@ class Results:
             return script.call(int, self._output(value.node))
         if issubclass(kind, trace.Traced | np.ndarray):
             return self._build_array(trace.lift(value))
+        if kind is str and PLACEHOLDER in value:
+            raise trace.unsupported(
+                "Text that is made from an array or an object",
+                "Return the values, and format them outside.",
+            )
         if (
             kinds.is_static(value)
             or isinstance(value, type | np.generic)

@@ -26,6 +26,7 @@ from weavepy.compiler.call.script import Script, Source
 from weavepy.compiler.plan import explain, plan
 from weavepy.compiler.program import Program
 from weavepy.compiler.trace.context import leak_error
+from weavepy.compiler.trace.errors import final_refusals
 from weavepy.compiler.trace.layout import dense_strides
 from weavepy.interop.adapters import Delegate, Runner
 
@@ -133,7 +134,11 @@ class TracedCall:
             delegate = binder.choices.delegate
             with delegate.context() if delegate and delegate.context else contextlib.nullcontext():
                 try:
-                    result = inline(fused, tuple(bound[: len(args)]), keywords)
+                    with final_refusals():
+                        result = inline(fused, tuple(bound[: len(args)]), keywords)
+                except (AttributeError, IndexError, TypeError) as error:
+                    _note_foreign_arrays(error, binder.slots)
+                    raise
                 finally:
                     binder.frozen.refuse_assignments()
             if binder.choices.delegate is not delegate:
@@ -244,6 +249,17 @@ class TracedCall:
         return slot.place.source if delegate.takes(slot.original) else slot.array_source
 
 
+def _note_foreign_arrays(error: Exception, slots: list[Slot]) -> None:
+    """For code that treats a tensor or a Series as one: `x.exp()`, `frame["a"]`, `torch.exp(x)`."""
+    for slot in slots:
+        if slot.array is not None and not isinstance(slot.original, np.ndarray):
+            error.add_note(
+                f"`{slot.place.label}` is a {type(slot.original).__name__}, but inside a fused "
+                "function it is a NumPy array: use NumPy's functions, methods and indexing."
+            )
+            return
+
+
 def _are_one(first: Slot, second: Slot) -> bool:
     assert first.array is not None and second.array is not None
     return first.original is second.original or overlap.are_twins(first.array, second.array)
@@ -286,6 +302,9 @@ def _attempt(call: TracedCall, fused: Fused, args: tuple[Any, ...], kwargs: dict
         pass
     except Exception:
         # A counter is not quite an int. If that is not the cause, the error comes again.
+        if wrong := history.withdraw_guesses():
+            choices.counters -= wrong
+            return False
         tried = (choices.counters & history.counters) - choices.static
         if not tried:
             raise

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import linecache
 import os
 import sys
+from collections.abc import Iterator
+from contextvars import ContextVar
 from types import FrameType
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
@@ -26,16 +29,42 @@ class NeedsValue(BaseException):
         self.slots = slots
 
 
+_refusals: ContextVar[list[TraceError] | None] = ContextVar("weavepy_refusals", default=None)
+
+
+@contextlib.contextmanager
+def final_refusals() -> Iterator[None]:
+    """Raises a refusal again if the user's code caught it, and so took a wrong branch."""
+    refusals: list[TraceError] = []
+    token = _refusals.set(refusals)
+    try:
+        yield
+    finally:
+        _refusals.reset(token)
+        # A traceback starts at the outermost frame that its error reached.
+        caught = [x for x in refusals if x.__traceback__ and _is_users(x.__traceback__.tb_frame)]
+        refusals.clear()
+    if caught:
+        caught[0].add_note("The function caught this error, but would not meet it undecorated.")
+        raise caught[0]
+
+
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def _is_users(frame: FrameType) -> bool:
+    is_ours = frame.f_code.co_filename.startswith(_PACKAGE)
+    return not is_ours and _package(frame) not in (*_LIBRARIES, "contextlib", "logging")
+
+
 def _frames_to_user() -> tuple[FrameType | None, FrameType | None]:
     """The innermost frame of the user's code, and that of the library function that it called."""
     frame: FrameType | None = sys._getframe(1)
     called = None
-    while frame is not None:
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if package in _LIBRARIES:
+    while frame is not None and not _is_users(frame):
+        if _package(frame) in _LIBRARIES:
             called = frame
-        elif package != "contextlib" and not frame.f_code.co_filename.startswith(_PACKAGE):
-            break
         frame = frame.f_back
     return frame, called
 
@@ -60,4 +89,7 @@ def user_line() -> str:
 
 
 def unsupported(what: str, advice: str = "") -> TraceError:
-    return TraceError(f"{what} cannot be fused. {advice}".rstrip() + user_line())
+    error = TraceError(f"{what} cannot be fused. {advice}".rstrip() + user_line())
+    if (refusals := _refusals.get()) is not None:
+        refusals.append(error)
+    return error

@@ -16,6 +16,9 @@ def implements(*originals: Any, creates: bool = False) -> Callable[[Function], F
     """Registers a function that takes the same arguments as `originals`, traced or not."""
 
     def register(function: Function) -> Function:
+        if "<locals>" in getattr(function, "__qualname__", "") and originals:
+            # Python names it in the error for a wrong argument.
+            function.__qualname__ = getattr(originals[0], "__name__", function.__name__)
         for original in originals:
             IMPLEMENTATIONS[original] = function
             if creates:

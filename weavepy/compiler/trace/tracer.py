@@ -20,6 +20,7 @@ from weavepy.compiler.trace.errors import library_call, unsupported, user_line
 from weavepy.compiler.trace.layout import Strides
 from weavepy.compiler.trace.protocols import Traced
 
+PLACEHOLDER = "<traced "  # how the text of a value that is not known begins
 _KEEP_AS_ARRAY = (
     "Its value is not known while tracing: keep it as an array, and use NumPy's functions on it. "
     "Pass sizes and counts as Python ints."
@@ -192,14 +193,19 @@ class Tracer(Traced):
     def __bool__(self) -> bool:
         return bool(self._python_value("Branching on the value", _USE_WHERE))
 
+    def _python_number(self, what: str, advice: str = _KEEP_AS_ARRAY) -> Any:
+        if self.size != 1:  # NumPy's own error, which code catches to tell arrays from numbers.
+            raise TypeError(f"only single values can be converted to Python scalars{user_line()}")
+        return self._python_value(what, advice)
+
     def __float__(self) -> float:
-        return float(self._python_value("float()"))
+        return float(self._python_number("float()"))
 
     def __int__(self) -> int:
-        return int(self._python_value("int()", "Write `.astype(int)`. " + _KEEP_AS_ARRAY))
+        return int(self._python_number("int()", "Write `.astype(int)`. " + _KEEP_AS_ARRAY))
 
     def __complex__(self) -> complex:
-        return complex(self._python_value("complex()", "Keep the two parts in separate arrays."))
+        return complex(self._python_number("complex()", "Keep the two parts in separate arrays."))
 
     def __index__(self) -> int:
         if self.dtype.kind not in "iu" or self.shape:
@@ -253,7 +259,7 @@ class Tracer(Traced):
         raise AttributeError(f"'{self.__class__.__name__}' object has no attribute '{name}'")
 
     def __repr__(self) -> str:
-        return f"<traced {self.dtype}{list(self.shape)}>"
+        return f"{PLACEHOLDER}{self.dtype}{list(self.shape)}>"
 
     def __str__(self) -> str:
         return format(self)
