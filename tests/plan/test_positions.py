@@ -52,8 +52,10 @@ def test_blocks_that_a_mask_empties_do_not_count():
     assert fused(x, mask) == x[mask].argmax()
 
 
-def test_a_costly_value_is_not_stored_whole():
+@pytest.mark.parametrize("stride", [1, 0])
+def test_a_costly_value_is_not_stored_whole(stride):
     x = np.random.default_rng(0).random(250 * BLOCK + 7)
+    x = x if stride else np.broadcast_to(x[0], x.shape)
     fused = wp.fuse(lambda x: np.argmax(np.sin(3 * x)))
     assert fused(x) == np.argmax(np.sin(3 * x))
     assert "MiB" not in fused.explain(x).splitlines()[-1]

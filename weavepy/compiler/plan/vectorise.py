@@ -10,7 +10,7 @@ from typing import NamedTuple
 from weavepy.compiler import ops
 from weavepy.compiler.kernels.body import GATHER, INDEX, LOAD
 from weavepy.compiler.kernels.patterns import has_cheap_masked_stores
-from weavepy.compiler.kernels.spec import Kind, Lanes
+from weavepy.compiler.kernels.spec import BLOCK_TERMS, Kind, Lanes
 from weavepy.compiler.llvm.target import current_target
 from weavepy.compiler.plan.nest import Nest, Operand, as_operand, temporary, transfer
 
@@ -21,6 +21,7 @@ MAX_FOLDED_COST = 160  # a folded body is repeated for each part
 # Costs are in instructions.
 ROW_COST = 6
 HORIZONTAL_COST = 14
+TOTALS_COST = 4  # adding a block to running totals in memory
 LANE_BY_LANE_COST = 4
 EXTRA_PASS_COST = 600
 TRANSPOSE_COST = 8
@@ -301,6 +302,7 @@ def _estimate(nest: Nest, vector: int, folded: int | None, one_lane: bool = Fals
         fixed += 0 if folded is None else EXTRA_PASS_COST
     elif any(nest.serial) and nest.kind is not Kind.SCATTER:
         per_row /= min(terms, 8)
+        per_vector += TOTALS_COST / BLOCK_TERMS * (terms > BLOCK_TERMS)
     rows = nest.size / (nest.extents[vector] * fold)
     vectors = math.ceil(nest.extents[vector] / lanes.rows) * lanes.parts
     cost = rows * (vectors * per_vector + per_row) + fixed
