@@ -7,6 +7,7 @@ import enum
 import functools
 import io
 import os
+import pathlib
 import random
 import sys
 import threading
@@ -24,6 +25,28 @@ import weavepy as wp
 
 TABLE = np.ones(4)
 SCALE = 2
+SOURCE = pathlib.Path(__file__)
+
+
+class Clock:
+    def second(self):
+        return datetime.datetime.now().second
+
+
+class Activations:
+    height = 3
+
+    @staticmethod
+    def step(x):
+        out = np.zeros(x.shape)
+        out[np.asarray(x) > 2] = SCALE
+        return out
+
+    @classmethod
+    def tall_step(cls, x):
+        return np.asarray(cls.height * Activations.step(x))
+
+
 CALLS = 0
 
 
@@ -325,6 +348,9 @@ RNG, QUEUE, NUMBERS, STREAM = (
         lambda x: x + len(os.environ["PATH"]),
         lambda x: x + len(os.environ.get("PATH")),
         lambda x: x + len(open(__file__).read()),  # noqa: SIM115
+        lambda x: x + len(pathlib.Path(__file__).read_text()),
+        lambda x: x + len(SOURCE.read_bytes()),
+        lambda x: x + Clock().second(),
         lambda x: x + len(STREAM.read()),
         lambda x: x + QUEUE[0],
         lambda x: x + next(NUMBERS),
@@ -354,3 +380,12 @@ def test_fixed_dates_are_values_like_any_other():
 
     for day in (2, 5):
         same(discount(X, datetime.date(2020, 1, day)), X * (day - 1) * 2)
+
+
+def test_helpers_in_a_class_are_traced_like_plain_ones(monkeypatch):
+    follows(
+        wp.fuse(lambda x: Activations.tall_step(x) + Activations.height),
+        lambda: monkeypatch.setattr(Activations, "height", 4),
+        lambda: monkeypatch.setitem(globals(), "SCALE", 7),
+        lambda: monkeypatch.setattr(Activations, "step", lambda x: np.array([x[0]] * 4)),
+    )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import pathlib
 import types
 from typing import Any, NamedTuple
 
@@ -112,6 +113,8 @@ class Binder:
             _, stand_in, source = self._stand_ins[id(value)]
             self.script.same(place.source, source)
             return stand_in
+        if value is pathlib or value is pathlib.Path or issubclass(type(value), pathlib.Path):
+            self.frozen.watch_readers(pathlib.Path)
         varies = place.role is not Role.CAPTURED and place.label not in self.choices.static
         if varies and (scalar := self._bind_scalar(value, place)) is not None:
             return scalar

@@ -8,6 +8,7 @@ the code, is guarded by value here, arrays included.
 from __future__ import annotations
 
 import dataclasses
+import pathlib
 import types
 from typing import Any
 
@@ -67,6 +68,7 @@ class Frozen:
 
     def freeze(self, value: Any, source: Source, label: str) -> None:
         script = self._script
+        self.watch_readers(value)
         if kinds.is_static(value):
             script.test(Op.EQUAL, source, value)
         elif id(value) in self._visited:
@@ -74,6 +76,14 @@ class Frozen:
         else:
             self._visited[id(value)] = (value, source)
             self._freeze_new(value, source, label)
+
+    def watch_readers(self, value: Any) -> None:
+        """Paths and dates reach code as they are, with methods that read files and the clock."""
+        kind = value if issubclass(type(value), type) else type(value)
+        can_read = issubclass(kind, pathlib.Path) or kinds.is_date_type(value)
+        if can_read and kinds.is_library(kind) and id(kind) not in self._owners:
+            self._owners[id(kind)] = (kind, kind.__name__, set())
+            self._look_up_names()
 
     def _freeze_new(self, value: Any, source: Source, label: str) -> None:
         script = self._script
@@ -138,7 +148,7 @@ class Frozen:
 
     def _look_up_names(self) -> None:
         for owner, label, done in list(self._owners.values()):
-            if isinstance(owner, types.ModuleType) and kinds.is_library(owner):
+            if isinstance(owner, types.ModuleType | type) and kinds.is_library(owner):
                 self._refuse_impure(owner, done)
                 continue
             for name in sorted(self._names_in(owner) - done):
@@ -164,13 +174,16 @@ class Frozen:
                     found.add(name)
         return found
 
-    def _refuse_impure(self, module: types.ModuleType, done: set[str]) -> None:
+    def _refuse_impure(self, owner: types.ModuleType | type, done: set[str]) -> None:
         for name in self.names - done:
             done.add(name)
-            is_random = module is np and name == "random"
-            value = np.random.default_rng if is_random else vars(module).get(name)
+            is_random = owner is np and name == "random"
+            # A module's `getattr` may import things.
+            found = getattr(owner, name, None) if isinstance(owner, type) else vars(owner).get(name)
+            value = np.random.default_rng if is_random else found
+            self.watch_readers(value)
             if callable(value) and (advice := kinds.impurity(value)):
-                raise trace.unsupported(f"{module.__name__}.{name}", advice)
+                raise trace.unsupported(f"{owner.__name__}.{name}", advice)
 
 
 def _is_field(value: object) -> bool:

@@ -7,6 +7,7 @@ import contextvars
 import dis
 import functools
 import importlib
+import inspect
 import itertools
 import operator
 import sys
@@ -52,7 +53,22 @@ class Globals(dict[str, Any]):
             return Log(value, name)
         if (bound := self._read(name)) is ABSENT:
             return library.builtin_at_point_of_use(name, frame)
+        if issubclass(type(bound), type) and not kinds.is_library(bound):
+            return self._class_at_point_of_use(bound, frame)
         return library.at_point_of_use(bound, frame)
+
+    def _class_at_point_of_use(self, kind: type, frame: types.FrameType) -> Any:
+        """A class stays itself, but in `Class.helper(x)` the helper is copied like any other."""
+        name = _attributes_of_globals(frame.f_code).get(frame.f_lasti, "")
+        found = inspect.getattr_static(kind, name, None)
+        function = found.__func__ if isinstance(found, staticmethod | classmethod) else found
+        if not isinstance(function, types.FunctionType) or kinds.is_library(function):
+            return kind
+        if getattr(kind, name) not in (function, types.MethodType(function, kind)):
+            return kind
+        copy = self._binder.bind_constant(function, f"{kind.__name__}.{name}")
+        method = copy if getattr(kind, name) is function else types.MethodType(copy, kind)
+        return types.SimpleNamespace(**{name: method})
 
     # For code that looks in `globals()`.
     def __contains__(self, name: object) -> bool:
@@ -98,6 +114,17 @@ def _only_appended_to(code: types.CodeType) -> frozenset[str]:
             elif this.opname in (*_LOADS, "STORE_DEREF", "STORE_GLOBAL"):
                 other.add(this.argval)
     return frozenset(appended - other)
+
+
+@functools.lru_cache(maxsize=256)
+def _attributes_of_globals(code: types.CodeType) -> dict[int, str]:
+    """By the offset of a global's load, the attribute that is read from it at once."""
+    instructions = (x for x in dis.get_instructions(code) if x.opname != "EXTENDED_ARG")
+    return {
+        this.offset: following.argval
+        for this, following in itertools.pairwise(instructions)
+        if this.opname == "LOAD_GLOBAL" and following.opname in ("LOAD_ATTR", "LOAD_METHOD")
+    }
 
 
 class _TypeOf(type):

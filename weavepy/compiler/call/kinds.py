@@ -59,6 +59,9 @@ _OUTSIDE_READERS = {
     "os": {"getenv"},
     "posix": {"urandom"},
     "numpy": {"load", "loadtxt", "genfromtxt", "fromfile"},
+    "pathlib": {"read_text", "read_bytes"},
+    "torch": {"load"},
+    "pandas": {f"read_{x}" for x in ("csv", "table", "parquet", "json", "excel", "pickle", "sql")},
 }
 
 
@@ -131,7 +134,8 @@ def impurity(value: Any) -> str | None:
             return (
                 "It would give the same numbers on every call: draw them outside and pass them in."
             )
-    readers: Collection[str] = _OUTSIDE_READERS.get(str(getattr(value, "__module__", "")), ())
+    package = str(getattr(value, "__module__", "")).partition(".")[0]
+    readers: Collection[str] = _OUTSIDE_READERS.get(package, ())
     if is_date_type(owner):
         readers = PRESENT
     if callable(value) and getattr(value, "__name__", "") in readers:

@@ -74,9 +74,14 @@ class Subject:
     def method(self, function: Any, name: str) -> Any:
         """The traced version of something that was found in the class."""
         if isinstance(function, types.WrapperDescriptorType | types.MethodDescriptorType):
+            advice = (
+                "Call it outside, or call a plain Python function instead."
+                if name == "__call__"
+                else "Pass in an array, a tuple, a list or a dict."
+            )
             raise trace.unsupported(
                 f"`{self.place.label}`, a {type(self.real).__name__},",
-                f"Its {name} hides what it reads. Pass in an array, a tuple, a list or a dict.",
+                f"Its {name} hides what it reads. {advice}",
             )
         return self.binder.bind_constant(function, f"{type(self.real).__name__}.{name}")
 

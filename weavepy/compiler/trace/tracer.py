@@ -246,8 +246,9 @@ class Tracer(Traced):
         value = concrete(
             self.node,
             library_call() or "Converting a traced array to a concrete one",
-            "The array was handed to code that tracing does not reach, such as another library or "
-            "an array that is no argument. Pass that array in, or make the call outside.",
+            "The array was handed to code that tracing does not reach, such as another library, "
+            "an array that is no argument, or a method of a tuple or of an object made inside. "
+            "Pass that array or object in, or make the call outside.",
         )
         return np.array(value, dtype, copy=copy)
 
