@@ -19,6 +19,7 @@
 #define PLACEMENT_ROUNDS 64
 #define SHORTEST_REST_NS 500000
 #define LONGEST_REST_NS 64000000
+#define REST_GROWTH 4
 /* Each such time without losing the core halves the next rest. */
 #define CALM_SPELL_NS 8000000
 
@@ -178,13 +179,13 @@ static bool is_disbanded(team *team) {
 }
 
 /* A thread that shares its core holds its team up whenever it is preempted with a member in hand.
- * It stays away for a while, and for twice as long if the core is still wanted on its return. */
+ * It stays away for a while, and for longer if the core is still wanted on its return. */
 static void plan_rest(hand *self) {
     uint64_t now = weave_private_now_ns();
     if (now < self->rest_until_ns)
         return;
     uint64_t calm_spells = smaller((now - self->rest_until_ns) / CALM_SPELL_NS, 63);
-    self->rest_ns = smaller(2 * self->rest_ns >> calm_spells, LONGEST_REST_NS);
+    self->rest_ns = smaller(REST_GROWTH * self->rest_ns >> calm_spells, LONGEST_REST_NS);
     if (self->rest_ns < SHORTEST_REST_NS)
         self->rest_ns = SHORTEST_REST_NS;
     self->rest_until_ns = now + self->rest_ns;
