@@ -9,12 +9,14 @@ import itertools
 import operator
 import random
 import sys
+import textwrap
 import threading
 import traceback
 import weakref
 
 import pytest
 from runtime_rig import PATIENCE, on_both_threads, pool_of
+from support import run_child
 
 import weavepy as wp
 
@@ -27,6 +29,12 @@ def finished(future):
     """Waits without reading the outcome."""
     assert cf.wait([future], PATIENCE).done
     return future
+
+
+def with_one_thread(code):
+    """In a new process, where no worker is still finishing an earlier test's turn."""
+    script = "import threading, weavepy as wp" + textwrap.dedent(code)
+    run_child(script, env={"WEAVEPY_NUM_THREADS": 1})
 
 
 def logged(caplog):
@@ -76,13 +84,14 @@ def test_a_timed_wait_gives_up_and_the_task_goes_on():
 
 
 def test_a_waiter_runs_only_what_it_awaits_and_a_timed_one_nothing():
-    def parent():
-        other, awaited, timed = (wp.spawn(threading.get_ident) for _ in range(3))
-        threads = awaited.result(), timed.result(PATIENCE), other.result()
-        return [thread == threading.get_ident() for thread in threads]
+    with_one_thread("""
+        def parent():
+            other, awaited, timed = (wp.spawn(threading.get_ident) for _ in range(3))
+            threads = awaited.result(), timed.result(100), other.result()
+            return [thread == threading.get_ident() for thread in threads]
 
-    with pool_of(1):
         assert wp.spawn(parent).result() == [True, False, False]
+    """)
 
 
 def test_the_standard_helpers_accept_these_futures():
@@ -275,17 +284,18 @@ def test_a_scope_covers_a_loops_workers_and_nothing_from_outside(two_threads):
 
 
 def test_recursive_scopes_need_no_more_threads_than_the_pool():
-    threads = set()
+    with_one_thread("""
+        threads = set()
 
-    def split(depth):
-        threads.add(threading.get_ident())
-        with wp.scope():
-            for _ in range(2 * bool(depth)):
-                wp.spawn(split, depth - 1)
+        def split(depth):
+            threads.add(threading.get_ident())
+            with wp.scope():
+                for _ in range(2 * bool(depth)):
+                    wp.spawn(split, depth - 1)
 
-    with pool_of(1):
         wp.spawn(split, 8).result()
-    assert len(threads) == 1
+        assert len(threads) == 1
+    """)
 
 
 def test_a_scope_raises_the_first_unread_error_and_logs_the_others(caplog):

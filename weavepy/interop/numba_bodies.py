@@ -7,7 +7,7 @@ from typing import Any
 import numba
 
 # The releases that numba_trampoline, which uses numba's internals, has been run on.
-TESTED_RELEASES = {(0, 68)}
+TESTED_RELEASES = {(0, minor) for minor in range(62, 69)}
 
 Function = Callable[..., Any]
 
