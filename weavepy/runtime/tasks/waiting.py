@@ -1,5 +1,6 @@
 """Things that happen once, and how a thread waits for them."""
 
+import _thread
 import math
 import sys
 import threading
@@ -13,9 +14,24 @@ from weavepy.runtime.native import bridge, lib
 if TYPE_CHECKING:
     from weavepy.runtime.tasks.futures import Future
 
+
+class _InterruptibleLock(_thread.RLock):  # type: ignore[misc]
+    """Python 3.14 looks for signals after a built-in `__enter__` and before the block is guarded,
+    so Ctrl-C would leave a plain lock held."""
+
+    def __enter__(self: Any) -> None:  # type: ignore[override]
+        held = self._recursion_count()
+        try:
+            self.acquire()
+        except BaseException:
+            if self._recursion_count() > held:
+                self.release()
+            raise
+
+
 # Guards all the state of this package. It is re-entrant because a finaliser or a signal handler
 # may use tasks. Nothing waits, and no task or callback runs, while it is held.
-lock = threading.RLock()
+lock: Any = _InterruptibleLock() if sys.version_info >= (3, 14) else threading.RLock()
 hold_across_fork(lock, innermost=True)
 
 # The main thread wakes to look for signals that another thread caught. Any waiter wakes to see
