@@ -43,6 +43,7 @@ def halves(x):
 # The function, its arguments, and how many times it may read them.
 CASES = {
     "siblings": (lambda x: (x.min(), x.max(), x.mean()), [blank(2**22)], 1),
+    "statistics": (lambda x: (x.min(), x.mean(), x.std()), [blank(2**24 + 1)], 1),
     "softmax": (softmax, [blank(4096, 1024)], 1),
     "flat softmax": (softmax, [blank(2**22)], 3),
     "variance of rows": (lambda x: x.var(1), [blank(4096, 1000)], 1),
@@ -103,3 +104,17 @@ def test_sums_over_the_rows_share_the_pass_that_works_along_them(shape):
     for actual, expected in zip(fused(x), function(x), strict=True):
         np.testing.assert_allclose(actual, expected, rtol=1e-10, atol=1e-12)
     assert sum(sizes("reads", fused.explain(x))) < 1.3 * x.nbytes
+
+
+@pytest.mark.parametrize(
+    ("first", "centre", "scale"),
+    [(0, 0, 1), (2000, 2000, 0.1), (1e6, 0, 1), (3, 3, 0), (np.inf, 0, 1), (np.nan, 0, 1)],
+)
+def test_a_variance_in_one_pass_survives_offsets_and_outliers(first, centre, scale):
+    x = centre + scale * np.random.default_rng(0).standard_normal((2**23, 2), np.float32)
+    x[0] = first
+    fused = wp.fuse(lambda x: (x.var(), x.std(0, ddof=1)))
+    with np.errstate(invalid="ignore"):
+        expected = fused.__wrapped__(x.astype(np.float64))
+    for pair in zip(fused(x), expected, strict=True):
+        np.testing.assert_allclose(*pair, rtol=2e-5)

@@ -25,6 +25,7 @@ EAGER = {
     "EXTRA_PASS_COST": 1,
     "HUGE_ELEMENTS": 64,
     "PARTIAL_RATIO": 1,
+    "MEMORY_BYTES": 1,
     "MANY_ROWS": 2,
     "WIDEN_REUSE": 2,
     "RECOMPUTE_COST": 3,

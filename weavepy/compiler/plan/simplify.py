@@ -9,6 +9,7 @@ from weavepy.compiler import graph as g
 from weavepy.compiler.contract.routing import prefers_reduction
 from weavepy.compiler.graph import Graph, Node, Op
 from weavepy.compiler.graph.build import identity_of
+from weavepy.compiler.plan.moments import squares_in_one_pass
 
 # A scatter with this many terms, far more than it has targets, runs on private copies.
 PRIVATE_SCATTER_TERMS = 1 << 15
@@ -63,6 +64,8 @@ def _rewrite(node: Node, inputs: tuple[Node, ...]) -> Node:
     node = Node(node.op, inputs, node.shape, node.dtype, node.attr)
     if node.op is Op.MAP:
         return _broadcast_last(node)
+    if node.op is Op.REDUCE:
+        return squares_in_one_pass(node)
     if node.op is Op.CONTRACT and prefers_reduction(node):
         return _contraction_as_reduction(node)
     if node.op is Op.SCATTER and node.attr != "set":

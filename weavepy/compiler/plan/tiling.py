@@ -23,6 +23,7 @@ MAX_TOTALS = 4096  # running totals across the lanes stay in the first-level cac
 MIN_SPLIT_TERMS = 128  # keeps the partial results far smaller than the input
 NARROW_PARTIAL_TERMS = 1024  # up to here a partial is rounded to the dtype of its terms
 ENOUGH_TILES = 8
+MEMORY_BYTES = 1 << 24  # a pass that moves this much is taken to read main memory
 # When operands disagree on the layout, a tile is a patch in which each uses whole cache lines.
 TRANSPOSED_BYTES = 1 << 16
 PATCH_LANES = 128
@@ -102,6 +103,7 @@ class _Tiler:
         enough = min(wanted, max(ENOUGH_TILES, wanted // 4))
         independent = [loop for loop in self.loops if not nest.serial[loop]]
         self._fit_caches()
+        self._follow_memory(independent, wanted)
         for loop in independent:
             self._cut(loop, wanted, self._rows_for(loop, RUN_ELEMENTS))
         if nest.kind is Kind.REDUCE and self._count() < enough:
@@ -133,6 +135,16 @@ class _Tiler:
                 if closest != choice.vector:
                     most, self.floors[closest] = PATCH_LANES, PATCH_ROWS
         self._resize(choice.vector, -(-nest.extents[choice.vector] // most), 1)
+
+    def _follow_memory(self, independent: list[int], wanted: int) -> None:
+        """Cuts a few outermost reduced steps apart, so that each tile is one run of main memory."""
+        nest = self.nest
+        if nest.kind is not Kind.REDUCE or not independent or nest.bytes_moved < MEMORY_BYTES:
+            return
+        outer = independent[0]
+        has_long_runs = self.choice.along and nest.extents[-1] >= RUN_ELEMENTS
+        if has_long_runs and math.prod(nest.extents[:outer]) <= wanted:
+            self.sizes[:outer] = [1] * outer
 
     def _cut_patches(self) -> None:
         """Bounds the scratch that transposed operands are copied to."""
