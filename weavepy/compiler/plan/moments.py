@@ -16,7 +16,7 @@ MIN_ONE_PASS_ELEMENTS = 1 << 23
 
 
 def squares_in_one_pass(node: Node) -> Node:
-    """Rewrites a float32 sum of squared distances from a mean. Other reductions stay as they are."""
+    """Rewrites a float32 sum of squared distances from a mean, and no other reduction."""
     (combiner, axes), (squares,) = node.attr, node.inputs
     terms = squares.size // node.size
     if combiner != "add" or node.dtype != np.float32 or terms < MIN_ONE_PASS_ELEMENTS:
