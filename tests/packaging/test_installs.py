@@ -101,7 +101,8 @@ def test_libraries_search_only_beside_themselves(distributions, tmp_path):
     with zipfile.ZipFile(distributions[1]) as archive:
         archive.extractall(tmp_path)
     folders = []
-    for library in tmp_path.rglob("*.so*"):
+    linker_script = tmp_path / "weavepy" / "lib" / "libweave.so"
+    for library in set(tmp_path.rglob("*.so*")) - {linker_script}:
         with library.open("rb") as file:
             for tag in ELFFile(file).get_section_by_name(".dynamic").iter_tags():
                 if tag.entry.d_tag in ("DT_RPATH", "DT_RUNPATH"):
