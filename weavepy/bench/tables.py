@@ -126,6 +126,7 @@ def summary_table(report: Report) -> Table:
                     "threads": str(threads),
                     "time": format_seconds(subject.median) if subject else "",
                     "spread": f"{subject.spread:.0%}" if subject else "",
+                    "p99": _optional(format_seconds, subject.p99_seconds if subject else None),
                     "of limit": _optional(_percent, subject.share_of_limit if subject else None),
                     "best peer": _named_time(peer),
                     "speed-up": _optional(_times, case.speed_up(threads)),
