@@ -160,8 +160,8 @@ def test_comparing_unrelated_runs_is_an_error(document, save, capsys):
 def test_markdown_shows_wins_and_losses(tmp_path):
     assert bench("--load", SAMPLE, "--markdown", tmp_path / "table.md") == 0
     text = (tmp_path / "table.md").read_text()
-    assert "| loss | 1Mi | 2 | 200 us | 10% | 40% | jax 600 us | 3.00x | flat-sum 100 us |" in text
-    assert "| c-loop | 96, two copies | 2 | 24.0 ns | 0% |  | serial 8.00 ns | 0.33x |" in text
+    assert "| loss | 1Mi | 2 | 200 us | 10% | 1.00 ms | 40% | jax 600 us | 3.00x | flat-sum" in text
+    assert "| 96, two copies | 2 | 24.0 ns | 0% | 30.0 ns |  | serial 8.00 ns | 0.33x |" in text
     assert "geometric mean 1.00x, worst 0.33x, behind in 1" in text
 
 
