@@ -265,7 +265,7 @@ np.unwrap(w * 3), np.unwrap(c * 9, axis=1, period=4), np.apply_along_axis(lambda
 """)
 
 PYTHON = _lines("""
-float(a.sum()), int(a.max() * 9), bool(m.any()), a[0, 0].item(), i.item(3), i.item(1, 2), m.item((0, 0)), z.item()
+float(a.min()), int(a.max() * 9), bool(m.any()), a[0, 0].item(), i.item(3), i.item(1, 2), m.item((0, 0)), z.item()
 str(t), f'{g}', t.hex(), q.bit_count(), [1, 2] * q
 float(t), int(t * 4), bool(t), float(g), int(q), float(z), int(u[0, 0]) * 300, v.tolist(), i[:2, :2].tolist()
 x = int(i.sum()); x + 1, x * x, x // 4, x % -4, x / 3, -x, abs(x), x**2, x**-1, 2.0**x, x & 6, ~x, divmod(x, 5), x < 0.5
