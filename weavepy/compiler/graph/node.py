@@ -121,6 +121,8 @@ class Graph:
     # parameter's shape and dtype. Every node sees the values that parameters had on entry.
     updates: dict[int, Node] = field(default_factory=dict)
     checks: list[Check] = field(default_factory=list)
+    # By position, the outputs whose axes must lie in some order in memory, the slowest first.
+    orders: dict[int, tuple[int, ...]] = field(default_factory=dict)
 
     def roots(self) -> list[Node]:
         return [*(check.failed for check in self.checks), *self.outputs, *self.updates.values()]

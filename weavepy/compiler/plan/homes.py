@@ -17,7 +17,7 @@ _NOT_COMPUTED = (Op.PARAMETER, Op.CONSTANT, Op.LITERAL, Op.IOTA, Op.VIEW, Op.RES
 
 class _Output(NamedTuple):
     position: int
-    in_c_order: bool
+    order: Sequence[int] | None  # None if any will do
 
 
 class Destinations:
@@ -34,15 +34,29 @@ class Destinations:
         }
         for position, node in enumerate(graph.outputs):
             if node.size:
-                source, regrouped = _before_reshaping(node)
-                owned = self._own(source)
-                self._outputs[owned] = _Output(position, regrouped or owned is not source)
+                self._add_output(position, node, graph.orders.get(position))
         self.checks = [
             check._replace(failed=self._own(_before_reshaping(check.failed)[0]))
             for check in graph.checks
         ]
         flags = [check.failed for check in self.checks]
         self.wanted = dict.fromkeys([*flags, *self._outputs, *self.updates.values()])
+
+    def _add_output(self, position: int, node: Node, order: Sequence[int] | None) -> None:
+        """Where the output only rearranges a computed node, that node is computed into it."""
+        if order is None:
+            source, regrouped = _before_reshaping(node)
+            owned = self._own(source)
+            is_free = owned is source and not regrouped
+            self._outputs[owned] = _Output(position, None if is_free else range(owned.ndim))
+            return
+        strides = dense_strides(node.shape, order, node.dtype.itemsize)
+        self.layouts[position] = OutputLayout(node.shape, strides, node.dtype)
+        source, _ = _before_reshaping(g.transpose(node, order))
+        if source.op is Op.VIEW:
+            self._outputs[self._own(node)] = _Output(position, order)
+        else:
+            self._outputs[self._own(source)] = _Output(position, range(source.ndim))
 
     def is_output(self, node: Node) -> bool:
         return node in self._outputs
@@ -51,11 +65,13 @@ class Destinations:
         """New memory for `node`, with its axes in `order` where it is free to choose."""
         if node not in self._outputs:
             return temporary(node.shape, order, node.dtype)
-        position, in_c_order = self._outputs[node]
-        order = range(node.ndim) if in_c_order else order
+        position, required = self._outputs[node]
+        order = order if required is None else required
         buffer = Buffer(Storage.OUTPUT, node.size * node.dtype.itemsize, position)
         strides = dense_strides(node.shape, order, node.dtype.itemsize)
         home = Strided(buffer, 0, node.shape, strides, node.dtype)
+        if required is not None:
+            return home
         layout = self.layouts[position]
         long_axes = [axis for axis in order if node.shape[axis] > 1]
         if long_axes == sorted(long_axes):

@@ -26,6 +26,7 @@ def simplify(graph: Graph) -> Graph:
         [new[node] for node in graph.outputs],
         {slot: new[node] for slot, node in graph.updates.items()},
         [check._replace(failed=new[check.failed]) for check in graph.checks],
+        graph.orders,
     )
 
 
