@@ -3,6 +3,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 ARGS ?=
+COUNT ?= 100000
+SEED ?= 0
 
 BIN := $(abspath $(VENV))/bin
 OUT := $(abspath build)
@@ -15,7 +17,7 @@ extras = $(addprefix $(VENV)/.extra-,$(1))
 # The targets share one environment, and pip cannot install into it twice at once.
 .NOTPARALLEL:
 .PHONY: help build demo test test-slow test-c test-sanitizers test-models test-aarch64 \
-	test-free-threaded lint warnings format bench bench-pytest dist clean
+	test-free-threaded fuzz lint warnings format bench bench-pytest dist clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-20s %s\n", $$1, $$2 }' Makefile
@@ -46,6 +48,9 @@ test: $(call extras,test) build ## Run the Python tests
 
 test-slow: $(call extras,test test-slow peers) build ## Run the slow tests: installs, docs, real jobs
 	$(PYTEST) -m slow $(ARGS)
+
+fuzz: $(call extras,test) build ## Compare generated programs with NumPy: make fuzz COUNT=1000 SEED=7
+	PYTHONPATH=tests $(BIN)/python tests/fuzz/long_run.py --count $(COUNT) --seed $(SEED) $(ARGS)
 
 test-c: build ## Run the C tests of the scheduler and of OpenMP (needs gfortran)
 	$(MAKE) -C tests/c check OUT=$(OUT)/tests-c

@@ -1,50 +1,12 @@
 """Random graphs give NumPy's values, whatever the planner's thresholds are."""
 
-import importlib
-
 import numpy as np
 import pytest
 from plan_rig import run_graph
 from random_graphs import RandomGraph
+from support.thresholds import LOWERED, lowered_thresholds, owners
 
-from weavepy.compiler.llvm.target import current_target, host_levels
-
-# With these, small arrays take the paths that are meant for large ones.
-EAGER = {
-    "INLINE_PLACE_ELEMENTS": 1,
-    "LARGE_ELEMENTS": 16,
-    "MIN_GROUP_ELEMENTS": 1,
-    "MIN_TILE_NS": 20,
-    "TILE_GROWTH_NS": 2,
-    "RUN_ELEMENTS": 16,
-    "MAX_TOTALS": 128,
-    "MIN_SPLIT_TERMS": 2,
-    "ENOUGH_TILES": 2,
-    "MIN_RUN_BYTES": 1,
-    "TRANSPOSED_BYTES": 64,
-    "EXTRA_PASS_COST": 1,
-    "HUGE_ELEMENTS": 64,
-    "PARTIAL_RATIO": 1,
-    "MEMORY_BYTES": 1,
-    "MANY_ROWS": 2,
-    "WIDEN_REUSE": 2,
-    "RECOMPUTE_COST": 3,
-    "PRIVATE_SCATTER_TERMS": 8,
-    "PRIVATE_SCATTER_RATIO": 1,
-    "PATCH_BYTES": 4096,
-    "MIN_STREAMED_RUN": 1,
-    "current_target": lambda: current_target()._replace(l2_bytes=64, l3_bytes=256),
-}
-STAGES = ["simplify", "fusion", "lower", "vectorise", "tiling", "groups", "schedule", "caching"]
-
-
-def make_eager(monkeypatch):
-    modules = [importlib.import_module(f"weavepy.compiler.plan.{name}") for name in STAGES]
-    for name, value in EAGER.items():
-        owners = [module for module in modules if hasattr(module, name)]
-        assert owners, name
-        for module in owners:
-            monkeypatch.setattr(module, name, value)
+from weavepy.compiler.llvm.target import host_levels
 
 
 def check(seed):
@@ -61,15 +23,19 @@ def test_random_graph(seed):
 
 
 @pytest.mark.parametrize("seed", range(100, 200))
-def test_random_graph_with_eager_thresholds(seed, monkeypatch):
-    make_eager(monkeypatch)
-    check(seed)
+def test_random_graph_with_lowered_thresholds(seed):
+    with lowered_thresholds():
+        check(seed)
+
+
+def test_every_lowered_threshold_is_one_of_the_planner():
+    assert [name for name in LOWERED if not owners(name)] == []
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("target", host_levels())
 def test_many_random_graphs_on_each_target(target, monkeypatch):
     monkeypatch.setenv("WEAVEPY_TARGET", target)
-    make_eager(monkeypatch)
-    for seed in range(1000, 1300):
-        check(seed)
+    with lowered_thresholds():
+        for seed in range(1000, 1300):
+            check(seed)

@@ -1,0 +1,294 @@
+"""Programs that write to their arguments and to their own arrays, in every way that NumPy has."""
+
+import numpy as np
+from drafts import Unfit, drafted
+from hypothesis import strategies as st
+from write_drafts import WriteDraft
+
+# Reads
+
+
+def view(p, x):
+    shape = p.shape(x)
+    kind = p.draw.choice(["part", "part", "part", "turn", "reshape", "reshape", "dtype"])
+    if kind == "part":
+        return p.let(f"{x}[{p.key(x)}]")
+    if kind == "turn":
+        turns = ["{}.T", "np.flip({})", "{}.swapaxes(0, -1)", "{}[None]", "np.rot90({})"]
+        return p.let(p.draw.choice(turns).format(x))
+    if kind == "reshape":
+        shapes = [-1, (2, -1), (-1, 2), shape[::-1], (-1, 4), (2, 2, -1)]
+        return p.let(f"{x}{p.draw.choice(['', '', '.T'])}.reshape({p.draw.choice(shapes)})")
+    size = p[x].itemsize
+    if p[x].dtype == bool:
+        raise Unfit  # A bool whose byte is neither 0 nor 1 has no specified value.
+    kinds = [kind for kind in ("iuf" if size > 1 else "iu") if kind != p[x].dtype.kind]
+    return p.let(f"{x}.view('{p.draw.choice(kinds)}{size}')")
+
+
+def save(p, x):
+    place = p.place(x)
+    p.saved[p.next_name] = place
+    return p.let(p.draw.choice(["{}.copy()", "{}.copy()", "{}", "{} + False"]).format(place))
+
+
+def local(p, x):
+    makers = [
+        *("{0}.copy()", "{0} + {0}", "np.zeros_like({0})", "np.ones({0}.shape, {0}.dtype)"),
+        *("{0}.copy('F')", "np.concatenate([{0}, {0}])", "np.roll({0}, 1, 0)", "{0}.flatten()"),
+        *("np.arange({0}.size).reshape({0}.shape)", "np.pad({0}, 1)"),
+    ]
+    return p.let(p.draw.choice(makers).format(x))
+
+
+def arithmetic(p, x):
+    place = p.place(x)
+    return p.let(f"{place} {p.draw.choice('++*')} {p.value(place)}")
+
+
+def _reduced(p, x):
+    axis = p.draw.choice([None, p.axis(x), p.axis(x)])
+    method = p.draw.choice(["sum", "sum", "sum", "max", "argmax", "cumsum", "cumsum"])
+    if "sum" in method:
+        p.require_exact_sums(x)
+    p.require_unsigned_zeros(x)
+    return f"{x}.{method}({axis})"
+
+
+def _multiplied(p, x):
+    other = p.part(p.shape(x)[-1:] * p.draw.choice([2, 1])) or f"{x}.T"
+    p.require_exact_sums(x, other, power=2)
+    p.require_unsigned_zeros(f"{x} @ {other}")
+    return f"np.matmul({x}, {other})"
+
+
+def reduction(p, x):
+    return p.let(_reduced(p, p.place(x) if p.draw.chance(0.4) else x))
+
+
+def product(p, x):
+    return p.let(_multiplied(p, x))
+
+
+def _fancy_key(p, x):
+    axis = p.axis(x)
+    first = p.index(x, axis)
+    items = [p.draw.choice([":", ":", "1:", "::-1"]) for _ in range(axis)] + [first]
+    if axis + 1 < p[x].ndim and p.draw.chance(0.4):
+        second = p.index(x, axis + 1, p[first].size)
+        items.append(p.draw.choice([second, second, "1:", "0"]))
+    return ", ".join(items)
+
+
+def _picked_shape(p, x, key):
+    """That of `x[key]`, even if an index is out of range."""
+    items = (
+        0 * item if isinstance(item, np.ndarray) else item for item in p[f"np.index_exp[{key}]"]
+    )
+    return p[x][tuple(items)].shape
+
+
+def gather(p, x):
+    place = f"{x}[{_fancy_key(p, x)}]"
+    p.saved[p.next_name] = place
+    return p.let(place)
+
+
+# Writes to slices
+
+
+def _assigned(p, target, value):
+    """NumPy copies an overlapping vector first only if it runs the other way."""
+    ours, theirs = p[target], p[value]
+    if np.ndim(ours) == 1 and np.ndim(theirs) and ours.strides[0] * theirs.strides[-1] >= 0:
+        alike = (ours.strides, ours.dtype) == (theirs.strides, theirs.dtype)
+        return value if alike else p.apart(value, target)
+    return value
+
+
+def _operator(p, target):
+    return p.draw.choice("|^&" if p[target].dtype == bool else "++-+-*")
+
+
+def assign(p, x):
+    target = p.target(x)
+    return f"{target} = {_assigned(p, target, p.value(target))}"
+
+
+def update(p, x):
+    target = p.target(x)
+    return f"{target} {_operator(p, target)}= {p.operand(target)}"
+
+
+def update_all(p, x):
+    p.writes_to(x)
+    return f"{x} {_operator(p, x)}= {p.operand(x)}"
+
+
+def restore(p, x):
+    """Puts back what was saved, or saves, overwrites and puts back."""
+    saved = [name for name in p.saved if name in p.tags and p.shape(name) == p.shape(p.saved[name])]
+    if not saved or p.draw.chance(0.2):
+        place = p.target(x)
+        between = p.draw.choice([assign, update, update_all, scatter])(p, x)
+        return f"{p.let(f'{place}.copy()')}; {between}; {place} = {p.next_name}"
+    name = p.pick(saved)
+    place = p.saved[name]
+    p.writes_to(place.partition("[")[0])
+    return f"{place} = {_assigned(p, place, name) if p.fits(name, p[place].dtype) else 0}"
+
+
+def swap(p, x):
+    first = p.target(x)
+    second = p.part(p.shape(first))
+    if second is None or "[" not in second or p[first].dtype != p[second].dtype:
+        raise Unfit
+    p.writes_to(second.partition("[")[0])
+    left = p.draw.choice([f"{second}.copy()", _assigned(p, first, second)])
+    right = p.draw.choice([f"{first}.copy()", f"{first}.copy()", _assigned(p, second, first)])
+    return f"{first}, {second} = {left}, {right}"
+
+
+def exchange(p, x):
+    p.writes_to(x)
+    if p.draw.chance(0.5):
+        lead = ":, " * p.axis(x)
+        return f"{x}[{lead}[0, -1]] = {x}[{lead}[-1, 0]]"
+    first, second = (f"{x}[{p.row(len(p[x]))}]" for _ in range(2))
+    return f"{first}, {second} = {second}.copy(), {first}.copy()"
+
+
+def fill(p, x):
+    target = p.whole_or_part(x)
+    return f"{target}.fill({p.value(target, ())})"
+
+
+def ufunc_out(p, x):
+    target = p.whole_or_part(x)
+    where = f", where={p.mask(p.shape(target))}" if p.draw.chance(0.3) else ""
+    operands = f"{p.part(p.shape(target)) or target}, {p.operand(target)}"
+    return f"np.{p.draw.choice(['add', 'add', 'multiply'])}({operands}, out={target}{where})"
+
+
+def _room_for(p, result):
+    target = p.part(p.shape(result))
+    if target is None or not np.ndim(p[target]) or not p.fits(result, p[target].dtype):
+        raise Unfit
+    p.writes_to(target)
+    return target
+
+
+def store(p, x):
+    """A reduction, a scan or a product goes straight to a place, perhaps in its own operand."""
+    result = p.draw.choice([_reduced, _reduced, _multiplied])(p, x)
+    target = _room_for(p, result)
+    if p.draw.chance(0.5) and p[target].dtype == p[result].dtype:
+        return f"{result.removesuffix(')')}, out={target})"
+    return f"{target}[...] {p.draw.choice(['=', '+='])} {result}"
+
+
+# Writes under a mask
+
+
+def masked(p, x):
+    target = p.whole_or_part(x)
+    shape = p.shape(target)
+    mask = p.mask(shape[: p.draw.choice([None, None, 1])])
+    place, source = f"{target}[{mask}]", p.part(shape)
+    if p.draw.chance(0.4) and source and p[source].dtype == p[target].dtype:
+        value = f"{source}[{mask}]"
+    elif p.draw.chance(0.2) and p[mask].any():
+        value = p.apart(p.value(target, p.shape(place)), target)
+    else:
+        value = p.number(p[target].dtype)
+    return f"{place} {p.draw.choice(['=', '+='])} {value}"
+
+
+def masked_call(p, x):
+    target = p.whole_or_part(x)
+    mask = p.mask(p.shape(target))
+    if p.draw.chance(0.5):
+        return f"np.copyto({target}, {_assigned(p, target, p.operand(target))}, where={mask})"
+    value = p.operand(target, p.draw.choice([p.shape(target), (3,)]))
+    name = p.draw.choice(["putmask", "putmask", "place"])
+    return f"np.{name}({target}, {mask}, {p.apart(value, target)})"
+
+
+def copy_to(p, x):
+    target = p.whole_or_part(x)
+    return f"np.copyto({target}, {_assigned(p, target, p.operand(target))})"
+
+
+# Writes by index
+
+
+def scatter(p, x):
+    target = p.whole_or_part(x)
+    key = _fancy_key(p, target)
+    value = p.operand(target, _picked_shape(p, target, key))
+    return f"{target}[{key}] {p.draw.choice(['=', '=', '+='])} {value}"
+
+
+def ufunc_at(p, x):
+    target = p.whole_or_part(x)
+    key = _fancy_key(p, target)
+    shape = _picked_shape(p, target, key)
+    value = p.operand(target, shape)
+    name = p.draw.choice(["add", "add", "add", "subtract", "maximum", "minimum", "multiply"])
+    if name == "multiply" and p[target].dtype.kind == "f":
+        value = "2"
+    p.require_exact_sums(target, f"np.broadcast_to({value}, {shape}).astype({target}.dtype)")
+    p.require_unsigned_zeros(target, value)
+    return f"np.{name}.at({target}, np.s_[{key}], {value})"
+
+
+def put(p, x):
+    target = p.whole_or_part(x)
+    index = p.index(f"{target}.ravel()", 0)
+    value = p.apart(p.operand(target, p.draw.choice([p.shape(index), (2,)])), target)
+    mode = p.draw.choice(["", "", ", mode='wrap'", ", mode='clip'"])
+    return f"np.put({target}, {index}, {value}{mode})"
+
+
+def flat(p, x):
+    target = p.whole_or_part(x)
+    size = p[target].size
+    kind = p.draw.choice(["slice", "int", "row", "index"])
+    if kind == "slice":
+        key = p.draw.choice([":", "1:3", "::3", "2:", "::-2"])
+        shape = (len(p[f"range({size})[{key}]"]),)
+    elif kind == "index":
+        key = p.index(f"{target}.ravel()", 0)
+        shape = p.shape(key)
+    else:
+        key, shape = p.row(size) if kind == "row" else p.position(size), ()
+    return f"{target}.flat[{key}] = {p.apart(p.value(target, shape), target)}"
+
+
+def diagonal(p, x):
+    target = p.whole_or_part(x)
+    value = p.value(target, (min(p.shape(target)),))
+    return f"np.fill_diagonal({target}, {p.apart(value, target)})"
+
+
+def along_axis(p, x):
+    target = p.whole_or_part(x)
+    axis, shape = p.axis(target), p.shape(target)
+    if p.draw.chance(0.5):
+        index = f"{target}.argmax({axis}, keepdims=True)"
+    else:
+        lengths = tuple(-1 if other == axis else 1 for other in range(len(shape)))
+        index = f"{p.index(target, axis)}.reshape({lengths})"
+    picked = (*shape[:axis], p.shape(index)[axis], *shape[axis + 1 :])
+    return f"np.put_along_axis({target}, {index}, {p.value(target, picked)}, {axis})"
+
+
+SLICES = [assign, update, assign, update, update_all, save, restore, view, swap, arithmetic]
+INDICES = [scatter, scatter, ufunc_at, gather, put, flat, along_axis, exchange]
+OTHERS = [local, reduction, product, store, masked, masked_call, ufunc_out, fill, copy_to, diagonal]
+
+
+def write_programs():
+    """Some keep to a few kinds of statement, which makes long runs of those likely."""
+    themes = [SLICES, [*SLICES, local, reduction], SLICES + INDICES, SLICES + INDICES + OTHERS * 2]
+    return st.one_of([drafted(WriteDraft, theme, 12) for theme in themes])
