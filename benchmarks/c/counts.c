@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "scheduler/private.h"
+#include "scheduler/config.h"
 
 #define LOOPS 20
 #define NAP_US 200

@@ -49,13 +49,13 @@ static bool affinity_without(int thread, int cpu, cpu_mask allowed) {
     return CPU_COUNT_S(sizeof(cpu_mask), allowed) > 0;
 }
 
-bool weave_os_shun_cpu(int thread, int cpu) {
+bool weave_os_exclude_cpu(int thread, int cpu) {
     cpu_mask allowed;
     return affinity_without(thread, cpu, allowed) &&
            sched_setaffinity(thread, sizeof allowed, allowed) == 0;
 }
 
-bool weave_os_shun_cpu_from_start(pthread_attr_t *attributes, int cpu) {
+bool weave_os_exclude_cpu_from_start(pthread_attr_t *attributes, int cpu) {
     cpu_mask allowed;
     return affinity_without(0, cpu, allowed) &&
            pthread_attr_setaffinity_np(attributes, sizeof allowed, allowed) == 0;
@@ -80,7 +80,7 @@ void weave_private_move_to_cpu(int cpu) {
 }
 
 void weave_private_leave_cpu(int cpu) {
-    if (weave_os_shun_cpu(0, cpu))
+    if (weave_os_exclude_cpu(0, cpu))
         weave_os_allow_cpu(cpu);
 }
 #endif

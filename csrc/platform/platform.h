@@ -11,6 +11,9 @@
 #define WEAVE_LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define WEAVE_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
+/* For a variable that several files share: without it, each access first loads its address. */
+#define WEAVE_HIDDEN __attribute__((visibility("hidden")))
+
 /* Two 64-byte lines, since neighbouring lines are prefetched in pairs. */
 #define WEAVE_LINE 128
 #define WEAVE_FOREVER ((int64_t)-1)
@@ -117,11 +120,11 @@ int weave_os_thread(void);
 int weave_os_cpu(void);
 /* These take `cpu` out of a thread's affinity, if it is there and is not the only one, and say
  * whether they did. The thread itself puts it back with weave_os_allow_cpu. */
-bool weave_os_shun_cpu(int thread, int cpu);
-bool weave_os_shun_cpu_from_start(pthread_attr_t *attributes, int cpu);
+bool weave_os_exclude_cpu(int thread, int cpu);
+bool weave_os_exclude_cpu_from_start(pthread_attr_t *attributes, int cpu);
 void weave_os_allow_cpu(int cpu);
-/* As weave_private_thread_start, but shuns `cpu`. `*shunned` is set before the thread runs. */
+/* As weave_private_thread_start, but excludes `cpu`. `*excluded` is set before the thread runs. */
 int weave_thread_start_apart(void *(*function)(void *), void *argument, size_t stack_bytes, int cpu,
-                             bool *shunned);
+                             bool *excluded);
 
 #endif

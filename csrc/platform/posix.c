@@ -18,27 +18,27 @@ static size_t default_stack_bytes(void) {
 }
 
 int weave_thread_start_apart(void *(*function)(void *), void *argument, size_t stack_bytes, int cpu,
-                             bool *shunned) {
+                             bool *excluded) {
     pthread_attr_t attributes;
     int error = pthread_attr_init(&attributes);
     if (error)
         return error;
     pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    *shunned = weave_os_shun_cpu_from_start(&attributes, cpu);
+    *excluded = weave_os_exclude_cpu_from_start(&attributes, cpu);
     error =
         pthread_attr_setstacksize(&attributes, stack_bytes ? stack_bytes : default_stack_bytes());
     pthread_t thread;
     if (!error)
         error = pthread_create(&thread, &attributes, function, argument);
     pthread_attr_destroy(&attributes);
-    if (error && *shunned) /* a sandbox may forbid setting an affinity */
-        return weave_thread_start_apart(function, argument, stack_bytes, WEAVE_NO_CPU, shunned);
+    if (error && *excluded) /* a sandbox may forbid setting an affinity */
+        return weave_thread_start_apart(function, argument, stack_bytes, WEAVE_NO_CPU, excluded);
     return error;
 }
 
 int weave_private_thread_start(void *(*function)(void *), void *argument, size_t stack_bytes) {
-    bool shunned;
-    return weave_thread_start_apart(function, argument, stack_bytes, WEAVE_NO_CPU, &shunned);
+    bool excluded;
+    return weave_thread_start_apart(function, argument, stack_bytes, WEAVE_NO_CPU, &excluded);
 }
 
 static int64_t read_clock(clockid_t clock) {

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "program/blocks.h"
-#include "scheduler/private.h"
+#include "scheduler/profile.h"
 
 #define STACK_ARENA_BYTES 16384
 /* Less than the pool needs to bring in a second thread. */

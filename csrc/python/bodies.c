@@ -1,5 +1,6 @@
 /* Calling each kind of body on a chunk of cells. */
 #include "python/loop.h"
+#include "scheduler/blocking.h"
 
 #define STACK_ARGUMENTS 16
 

@@ -7,6 +7,7 @@ from setuptools import Extension
 
 MODULE = "weavepy.runtime._native"
 
+HEADERS = ["blocking", "config", "profile", "report"]
 SCHEDULER_API = """
 #define WEAVE_MAX_THREADS ...
 enum { WEAVE_INVALID, WEAVE_NO_MEMORY, ... };
@@ -37,7 +38,7 @@ void weave_private_follow_path(int64_t path_ns);
 def extensions() -> list[Extension]:
     ffi = FFI()
     ffi.cdef(SCHEDULER_API)
-    ffi.set_source(MODULE, '#include "scheduler/private.h"')
+    ffi.set_source(MODULE, "".join(f'#include "scheduler/{name}.h"\n' for name in HEADERS))
     generated = Path("build", "cffi", "native.c")
     generated.parent.mkdir(parents=True, exist_ok=True)
     ffi.emit_c_code(str(generated))

@@ -1,5 +1,7 @@
 /* How the pool's threads get into Python, and how exceptions and warnings get out. */
 #include "python/bridge.h"
+#include "scheduler/warning.h"
+#include "scheduler/worker.h"
 
 #include <pthread.h>
 

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "python/sharing.h"
+#include "scheduler/profile.h"
 
 enum { SPACE, GRAIN, REPORT, LABEL, BODY, ARGUMENTS, EXTRA };
 

@@ -6,6 +6,7 @@
 #include <pthread.h>
 
 #include "python/space.h"
+#include "scheduler/loop.h"
 
 /* A status: the cause is in the loop's `error`, `interrupt` or `pointer_status`. */
 #define LOOP_FAILED (-1099)

@@ -7,7 +7,7 @@
 #ifndef WEAVEPY_SHARING_H
 #define WEAVEPY_SHARING_H
 
-#include "scheduler/private.h"
+#include "scheduler/loop.h"
 
 typedef struct sharing_trial {
     uint64_t key, began_ns;

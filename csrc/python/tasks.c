@@ -1,5 +1,10 @@
 /* What weavepy/runtime/tasks needs from the pool: workers, spares, and a task's surroundings. */
 #include "python/bridge.h"
+#include "scheduler/blocking.h"
+#include "scheduler/config.h"
+#include "scheduler/profile.h"
+#include "scheduler/spin.h"
+#include "scheduler/worker.h"
 
 #include <pthread.h>
 

@@ -1,6 +1,6 @@
 #include "scheduler/chunks.h"
 
-#include "scheduler/profile.h"
+#include "scheduler/arithmetic.h"
 
 #define END_BITS 24
 #define MOST_UNITS (((int64_t)1 << END_BITS) - 1)
@@ -20,29 +20,6 @@
 #define SLOW_FROM_NS 50000
 /* Chunks stop growing at about this length, so that failures and polls are seen promptly. */
 #define LONG_CHUNK_NS 2000000
-
-int weave_visit_call_slowly(weave_visit *visit, int64_t start, int64_t stop, bool stolen) {
-    const weave_callee *callee = visit->callee;
-    const weave_stages *stages = callee->stages;
-    weave_span span;
-    weave_span_begin(&span, stolen ? WEAVE_SPAN_STOLEN_CHUNK : WEAVE_SPAN_CHUNK, callee->name,
-                     (const void *)callee->identity);
-    int status = 0;
-    if (stages && !visit->prepared) {
-        status = stages->before(&visit->state, callee->context);
-        visit->prepared = status == 0;
-    }
-    if (status == 0)
-        status = stages ? stages->body(start, stop, visit->state, callee->context)
-                        : callee->body(start, stop, callee->context);
-    if (span.session) {
-        span.start = start;
-        span.stop = stop;
-        int64_t parts = callee->grain ? 1 : stop - start;
-        visit->path_ns = weave_max(visit->path_ns, weave_profile_end_piece(&span, parts));
-    }
-    return status;
-}
 
 weave_cut weave_cut_range(int64_t start, int64_t stop, int64_t grain, int slices,
                           int64_t min_chunk_ns) {
@@ -126,7 +103,7 @@ static bool take(const weave_pass *pass, const pace *p, int slice, int64_t *star
         if (front >= back)
             return false;
         int64_t units = 1;
-        if (!pass->visit->callee->grain) {
+        if (!pass->participant->callee->grain) {
             int64_t left = index_at(cut, back) - index_at(cut, front);
             units = weave_min(weave_pieces(next_size(p, left), cut->unit), back - front);
         }
@@ -144,16 +121,17 @@ static bool take(const weave_pass *pass, const pace *p, int slice, int64_t *star
  * range, more than a chunk. */
 static void run_taken(weave_pass *pass, pace *p, int64_t start, int64_t stop, bool stolen) {
     weave_range *range = pass->range;
-    int64_t grain = pass->visit->callee->grain;
+    int64_t grain = pass->participant->callee->grain;
     while (start < stop && !weave_range_status(range)) {
         int64_t size = stop - start;
         if (grain)
             size = weave_min(size, grain);
         else if (size <= range->cut.unit && size / 2 > p->limit)
             size = p->limit;
-        weave_range_fail(range, weave_visit_call(pass->visit, start, start + size, stolen));
+        weave_range_fail(range,
+                         weave_participant_call(pass->participant, start, start + size, stolen));
         start += size;
-        if (grain && !(pass->watch && pass->watch->poll))
+        if (grain && !(pass->poller && pass->poller->poll))
             continue; /* nothing needs the clock */
         int64_t now = weave_rough_ns(), ns = now - pass->now;
         if (!grain)
@@ -162,8 +140,8 @@ static void run_taken(weave_pass *pass, pace *p, int64_t start, int64_t stop, bo
         if (ns > SLOW_FROM_NS && expected_ns > 0 && (float)ns > SLOW_FACTOR * expected_ns)
             pass->on_slow_chunk(range);
         pass->now = now;
-        if (pass->watch && !weave_range_status(pass->watched))
-            weave_range_fail(pass->watched, weave_watch_poll(pass->watch, now));
+        if (pass->poller && !weave_range_status(pass->polled))
+            weave_range_fail(pass->polled, weave_poll_if_due(pass->poller, now));
     }
 }
 
@@ -175,7 +153,7 @@ bool weave_run_chunks(weave_pass *pass) {
         int64_t start, stop;
         while (!weave_range_status(range) && take(pass, &p, slice, &start, &stop)) {
             run_taken(pass, &p, start, stop, visited > 0);
-            if (pass->watch && pass->watched != range && weave_range_status(pass->watched))
+            if (pass->poller && pass->polled != range && weave_range_status(pass->polled))
                 return false;
         }
         slice = slice + 1 < cut->slices ? slice + 1 : 0;

@@ -6,7 +6,7 @@
 #ifndef WEAVE_CHUNKS_H
 #define WEAVE_CHUNKS_H
 
-#include "scheduler/visit.h"
+#include "scheduler/participant.h"
 
 #define WEAVE_SLICES 64
 
@@ -34,12 +34,12 @@ typedef struct weave_range {
 /* One thread's pass over a range. */
 typedef struct weave_pass {
     weave_range *range;
-    weave_visit *visit;
+    weave_participant *participant;
     uint16_t tag;
     int home;
     float index_ns;       /* the expected cost, or 0 */
-    weave_watch *watch;   /* NULL on a worker with no loop of its own */
-    weave_range *watched; /* what a failed poll stops: `range`, or a loop that it is nested in */
+    weave_poller *poller; /* NULL on a worker with no loop of its own */
+    weave_range *polled;  /* what a failed poll stops: `range`, or a loop that it is nested in */
     int64_t now;          /* the clock, at the start and after each chunk */
     void (*on_slow_chunk)(weave_range *range); /* for one that took far longer than expected */
 } weave_pass;
@@ -47,7 +47,7 @@ typedef struct weave_pass {
 weave_cut weave_cut_range(int64_t start, int64_t stop, int64_t grain, int slices,
                           int64_t min_chunk_ns);
 
-/* Runs chunks until none is left or the loop has failed, and returns true; or until the watched
+/* Runs chunks until none is left or the loop has failed, and returns true; or until the polled
  * loop has failed, and returns false. */
 bool weave_run_chunks(weave_pass *pass);
 

@@ -6,31 +6,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "scheduler/pool.h"
+#include "scheduler/arithmetic.h"
+#include "scheduler/warning.h"
 
 weave_settings weave_config = {.fixed_spin_ns = -1};
 
 static int default_threads;
 static char default_reason[WEAVE_TEXT_BYTES];
-static _Atomic(void (*)(const char *)) warning_handler;
-
-void weave_private_on_warning(void (*handler)(const char *message)) {
-    atomic_store_explicit(&warning_handler, handler, memory_order_relaxed);
-}
-
-void weave_warn(const char *message) {
-    void (*handler)(const char *) = atomic_load_explicit(&warning_handler, memory_order_relaxed);
-    if (handler)
-        handler(message);
-    else
-        fprintf(stderr, "weavepy: %s\n", message);
-}
-
-void weave_warn_of_thread_failure(void) {
-    static _Atomic bool warned;
-    if (!atomic_exchange_explicit(&warned, true, memory_order_relaxed))
-        weave_warn("could not start a worker thread: going on with fewer threads");
-}
 
 static const char *skip_spaces(const char *text) {
     while (isspace((unsigned char)*text))
@@ -113,29 +95,4 @@ void weave_private_pretend(int cores, int64_t spin_ns) {
     weave_configure();
     atomic_store_explicit(&weave_config.cores, cores, memory_order_relaxed);
     atomic_store_explicit(&weave_config.fixed_spin_ns, spin_ns, memory_order_relaxed);
-}
-
-int weave_get_num_threads(void) {
-    weave_thread *self = weave_self();
-    return self ? weave_allowed_threads(self) : 1;
-}
-
-int weave_set_num_threads(int count) {
-    if (count < 1 || count > WEAVE_MAX_THREADS)
-        return WEAVE_INVALID;
-    weave_configure();
-    atomic_store_explicit(&weave_config.threads, count, memory_order_relaxed);
-    weave_pool_offer_tasks();
-    return WEAVE_OK;
-}
-
-int weave_set_thread_cap(int cap) {
-    if (cap < 0)
-        return WEAVE_INVALID;
-    weave_thread *self = weave_self();
-    if (!self)
-        return WEAVE_NO_MEMORY;
-    int previous = self->context.cap;
-    self->context.cap = (uint16_t)weave_min(cap, WEAVE_MAX_THREADS);
-    return previous;
 }

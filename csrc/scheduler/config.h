@@ -1,8 +1,8 @@
-/* The process-wide settings. They are read once, when the first thread is enrolled. */
+/* The process-wide settings. They are read once, when the first thread is registered. */
 #ifndef WEAVE_CONFIG_H
 #define WEAVE_CONFIG_H
 
-#include "scheduler/private.h"
+#include "platform/platform.h"
 
 typedef struct weave_settings {
     _Alignas(WEAVE_LINE) _Atomic int threads;
@@ -18,8 +18,6 @@ extern weave_settings weave_config;
 /* How many threads can run at once, and why. `quota` is in CPUs, or 0. */
 int weave_count_cores(int affinity, double quota, char reason[WEAVE_TEXT_BYTES]);
 void weave_configure(void);
-void weave_warn(const char *message);
-void weave_warn_of_thread_failure(void);
 
 static inline int weave_threads(void) {
     return atomic_load_explicit(&weave_config.threads, memory_order_relaxed);
@@ -29,17 +27,16 @@ static inline int weave_cores(void) {
     return atomic_load_explicit(&weave_config.cores, memory_order_relaxed);
 }
 
-static inline int64_t weave_min(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
+/* The count at start-up: WEAVEPY_NUM_THREADS, else OMP_NUM_THREADS, else the usable cores. */
+WEAVE_API int weave_private_default_threads(void);
+/* The process-wide count now, whatever this thread's cap. */
+WEAVE_API int weave_private_process_threads(void);
+/* A phrase that says where the process-wide count came from. */
+WEAVE_API const char *weave_private_threads_reason(void);
+/* min(affinity, cgroup quota): how many threads can really run at once. */
+WEAVE_API int weave_private_cores(void);
 
-static inline int64_t weave_max(int64_t a, int64_t b) {
-    return a > b ? a : b;
-}
-
-/* Division of positive numbers, rounded up, without overflow. */
-static inline int64_t weave_pieces(int64_t total, int64_t size) {
-    return (total - 1) / size + 1;
-}
+/* For tests: makes the pool believe in that many cores, and fixes the spin budget (-1: adapt). */
+WEAVE_API void weave_private_pretend(int cores, int64_t spin_ns);
 
 #endif

@@ -3,7 +3,7 @@
 #ifndef WEAVE_HISTORY_H
 #define WEAVE_HISTORY_H
 
-#include "scheduler/contest.h"
+#include "scheduler/trial.h"
 
 #define WEAVE_HISTORY_BITS 8
 
@@ -12,7 +12,7 @@ typedef struct weave_timing {
     float index_ns; /* 0 if unknown */
     uint8_t calls;
     bool shared; /* whether the last run was published */
-    weave_contest contest;
+    weave_trial trial;
 } weave_timing;
 
 typedef struct weave_history {

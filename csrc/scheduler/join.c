@@ -1,25 +1,11 @@
-/* Waiting for tasks and scopes. A waiter runs only what it waits for, or that work's descendants:
+/* Waiting for a task. A waiter runs only what it waits for, or that work's descendants:
  * anything else might in turn wait for the code beneath it on the stack. */
+#include "scheduler/blocking.h"
+#include "scheduler/completion.h"
+#include "scheduler/execute.h"
+#include "scheduler/pool.h"
 #include "scheduler/profile.h"
-#include "scheduler/task.h"
-
-/* How often a waiter looks for tasks that no thread is left to run. */
-#define STRANDED_POLL_NS 1000000
-
-/* Sleeps with a spare thread in our place. If none can be had, runs what it would have run. */
-static void block(_Atomic uint32_t *word, uint32_t expected, int64_t timeout_ns) {
-    weave_private_block_begin();
-    bool on_our_own = timeout_ns < 0 && weave_private_short_of_threads();
-    weave_private_futex_wait(word, expected, on_our_own ? 0 : timeout_ns);
-    weave_private_block_end();
-    if (on_our_own && !weave_private_run_stranded()) {
-        weave_private_block_begin();
-        weave_private_futex_wait(word, expected, STRANDED_POLL_NS);
-        weave_private_block_end();
-    }
-}
-
-/* ---- Tasks ---- */
+#include "scheduler/spin.h"
 
 /* Runs the oldest task that `task` has spawned on its own thread, if that can be stolen. */
 static bool help_runner(weave_thread *self, weave_task *task) {
@@ -38,17 +24,10 @@ static bool help_runner(weave_thread *self, weave_task *task) {
     return true;
 }
 
-/* Pops a task that may be pushed back. That can move it up by one place, so a task that is older
- * than the running one is left alone: help_runner would take it for a child. */
-static weave_task *pop_to_inspect(weave_thread *self, weave_deque *deque) {
-    bool older = deque == &self->spawned && weave_deque_bottom(deque) <= self->first_child;
-    return older ? NULL : weave_deque_pop(deque);
-}
-
 /* Tasks that were claimed out of turn leave their entries behind. */
 static void drop_spent_entries(weave_thread *self) {
     weave_deque *deque = &self->spawned;
-    for (weave_task *task; (task = pop_to_inspect(self, deque)); weave_task_drop(task)) {
+    for (weave_task *task; (task = weave_pop_to_inspect(self, deque)); weave_task_drop(task)) {
         if (weave_task_phase(task) == TASK_QUEUED) {
             if (weave_deque_push(deque, task))
                 weave_pool_announce_task();
@@ -65,14 +44,14 @@ static bool help(weave_thread *self, weave_task *task, bool descendants) {
         drop_spent_entries(self);
         return true;
     }
-    return descendants && !weave_pool_crowded() && help_runner(self, task);
+    return descendants && !weave_pool_over_limit() && help_runner(self, task);
 }
 
 static void sleep_on_task(weave_task *task, int64_t timeout_ns) {
     /* The finisher sees the flag, or we see DONE: both change the one word. */
     uint32_t state = atomic_fetch_or_explicit(&task->state, TASK_SLEEPERS, memory_order_relaxed);
     if ((state & TASK_PHASE) != TASK_DONE)
-        block(&task->state, state | TASK_SLEEPERS, timeout_ns);
+        weave_block(&task->state, state | TASK_SLEEPERS, timeout_ns);
 }
 
 static bool lost(const weave_task *task) {
@@ -92,18 +71,18 @@ static bool pending(weave_task *task) {
 }
 
 static void wait_and_help(weave_thread *self, weave_task *task, bool descendants) {
-    bool guest = !self->running;
-    if (guest)
-        weave_pool_guest_arrives(self);
+    bool external = !self->has_permit;
+    if (external)
+        weave_pool_external_enter(self);
     weave_spin spin = {0};
     while (pending(task)) {
         if (help(self, task, descendants))
             spin = (weave_spin){0};
-        else if (weave_pool_crowded() || !weave_private_spin(&spin))
+        else if (weave_pool_over_limit() || !weave_private_spin(&spin))
             sleep_on_task(task, WEAVE_FOREVER);
     }
-    if (guest)
-        weave_pool_guest_leaves(self);
+    if (external)
+        weave_pool_external_leave(self);
 }
 
 static int wait_for(weave_task *task, int64_t timeout_ns, bool descendants) {
@@ -115,7 +94,7 @@ static int wait_for(weave_task *task, int64_t timeout_ns, bool descendants) {
     if (timeout_ns < 0 && self) {
         wait_and_help(self, task, descendants);
     } else {
-        weave_pool_expect_no_guest();
+        weave_pool_expect_no_external();
         uint64_t began = weave_private_now_ns();
         for (int64_t spent = 0; pending(task) && (timeout_ns < 0 || spent < timeout_ns);) {
             sleep_on_task(task, timeout_ns < 0 ? WEAVE_FOREVER : timeout_ns - spent);
@@ -142,7 +121,7 @@ __attribute__((noinline)) static int join_slowly(weave_task *task) {
  * surroundings are still those that it was spawned in. */
 static inline bool can_call_directly(weave_thread *self, weave_task *task) {
     return task->spawner == self && task->position == weave_deque_bottom(&self->spawned) - 1 &&
-           !weave_task_left_behind(task) && self->running && !weave_profiling() &&
+           !weave_task_left_behind(task) && self->has_permit && !weave_profiling() &&
            weave_has_headroom(self) &&
            atomic_load_explicit(&task->state, memory_order_relaxed) == TASK_QUEUED &&
            !atomic_load_explicit(&task->dependents, memory_order_relaxed) &&
@@ -175,98 +154,4 @@ int weave_join(weave_task *task) {
     self->context.cap = task->cap;
     weave_task_recycle(self, task);
     return status;
-}
-
-/* ---- Scopes ---- */
-
-static void cancel_blocked(weave_scope_state *scope, bool cancel) {
-    /* Pairs with list_in_scope. */
-    weave_task *task = atomic_exchange_explicit(&scope->blocked, NULL, memory_order_seq_cst);
-    while (task) {
-        weave_task *next = task->needs->next_in_scope;
-        if (cancel)
-            weave_cancel(task);
-        weave_task_drop(task);
-        task = next;
-    }
-}
-
-/* The caller is the scope's owner or one of its unfinished tasks, which keeps the scope alive. */
-void weave_scope_fail(weave_scope_state *scope, int status) {
-    int none = 0;
-    /* Pairs with list_in_scope. */
-    if (status != 0 &&
-        atomic_compare_exchange_strong_explicit(&scope->status, &none, status, memory_order_seq_cst,
-                                                memory_order_relaxed))
-        cancel_blocked(scope, true);
-}
-
-void weave_scope_finish_task(weave_scope_state *scope, int64_t path_ns) {
-    weave_raise(&scope->path_ns, path_ns);
-    /* Pairs with the load in wait_for_scope. After this the scope may be gone. */
-    if (atomic_fetch_sub_explicit(&scope->state, SCOPE_TASK, memory_order_release) ==
-        (SCOPE_TASK | SCOPE_SLEEPER))
-        weave_private_futex_wake(&scope->state, 1);
-}
-
-static bool run_newest_in_scope(weave_thread *self, weave_deque *deque, weave_scope_state *scope) {
-    weave_task *task = pop_to_inspect(self, deque);
-    if (!task)
-        return false;
-    if (task->scope == scope || weave_task_phase(task) != TASK_QUEUED) {
-        weave_task_run_entry(self, task, false);
-        return true;
-    }
-    if (weave_deque_push(deque, task))
-        weave_pool_announce_task();
-    return false;
-}
-
-static void wait_for_scope(weave_thread *self, weave_scope_state *scope, uint32_t generation) {
-    bool guest = !self->running, own_tasks = weave_has_headroom(self);
-    if (guest)
-        weave_pool_guest_arrives(self);
-    weave_spin spin = {0};
-    /* Pairs with weave_scope_finish_task. */
-    while (atomic_load_explicit(&scope->state, memory_order_acquire) >= SCOPE_TASK &&
-           generation == weave_config.fork_generation) {
-        own_tasks = own_tasks && (run_newest_in_scope(self, &self->released, scope) ||
-                                  run_newest_in_scope(self, &self->spawned, scope));
-        if (own_tasks || (!weave_pool_crowded() && weave_private_spin(&spin)))
-            continue;
-        uint32_t state =
-            atomic_fetch_or_explicit(&scope->state, SCOPE_SLEEPER, memory_order_relaxed);
-        if (state >= SCOPE_TASK)
-            block(&scope->state, state | SCOPE_SLEEPER, WEAVE_FOREVER);
-    }
-    if (guest)
-        weave_pool_guest_leaves(self);
-}
-
-int weave_scope(weave_task_fn function, void *context) {
-    if (!function)
-        return WEAVE_INVALID;
-    weave_thread *self = weave_self();
-    if (!self)
-        return WEAVE_NO_MEMORY;
-    uint32_t generation = weave_config.fork_generation;
-    weave_scope_state scope = {0}, *outer = self->context.scope;
-    self->context.scope = &scope;
-    int status = function(context);
-    if (generation == weave_config.fork_generation) {
-        weave_scope_fail(&scope, status);
-        weave_span span;
-        weave_span_begin(&span, WEAVE_SPAN_WAIT, "scope", NULL);
-        wait_for_scope(self, &scope, generation);
-        weave_span_end(&span);
-    }
-    if (generation != weave_config.fork_generation) {
-        self->context.scope = NULL;
-        return WEAVE_FORKED;
-    }
-    self->context.scope = outer;
-    cancel_blocked(&scope, false);
-    if (weave_profiling())
-        weave_private_follow_path(atomic_load_explicit(&scope.path_ns, memory_order_relaxed));
-    return atomic_load_explicit(&scope.status, memory_order_relaxed);
 }

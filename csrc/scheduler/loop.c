@@ -1,7 +1,11 @@
-/* Deciding whether a loop is worth sharing, and running it alone when it is not. */
-#include "scheduler/board.h"
-#include "scheduler/pool.h"
+#include "scheduler/loop.h"
+
+#include "scheduler/arithmetic.h"
 #include "scheduler/profile.h"
+#include "scheduler/shared_loop.h"
+#include "scheduler/slots.h"
+#include "scheduler/spin.h"
+#include "scheduler/team.h"
 
 /* Taking a chunk costs a few tens of nanoseconds. */
 #define MIN_CHUNK_NS 2000
@@ -11,9 +15,9 @@
 #define CONTENDED_SHARE_FROM_NS 1000000
 /* Loops this close together would keep a worker spinning. */
 #define STREAM_GAP_NS 30000
-/* Between these, SHARE_FROM_NS is only a first guess: see contest.h. */
-#define CONTEST_FROM_NS 1000
-#define CONTEST_UP_TO_NS 8000
+/* Between these, SHARE_FROM_NS is only a first guess: see trial.h. */
+#define TRIAL_FROM_NS 1000
+#define TRIAL_UP_TO_NS 8000
 #define SERIAL_CHUNK_NS 4000000
 /* An inline loop times this part of itself, and its whole self once in so many calls. */
 #define PROBE_DIVISOR 8
@@ -21,8 +25,8 @@
 
 typedef struct loop_run {
     weave_thread *self;
-    weave_visit visit;
-    weave_watch watch;
+    weave_participant participant;
+    weave_poller poller;
     int64_t count; /* of the whole loop */
     int64_t weight;
     int64_t began;
@@ -30,7 +34,7 @@ typedef struct loop_run {
 } loop_run;
 
 static weave_timing *timing_of(loop_run *run) {
-    return weave_recall(&run->self->history, run->visit.callee->identity, run->weight);
+    return weave_recall(&run->self->history, run->participant.callee->identity, run->weight);
 }
 
 static void remember(loop_run *run, double total_ns, bool shared) {
@@ -44,34 +48,34 @@ static void remember(loop_run *run, double total_ns, bool shared) {
 /* Runs [start, stop) on this thread, in as few calls as the grain and the poll allow. */
 static int run_alone(loop_run *run, const weave_request *request) {
     int64_t start = request->start, stop = request->stop;
-    int64_t grain = run->visit.callee->grain, last = run->began, last_ns = 0;
-    int64_t size = grain ? grain : run->watch.poll ? (stop - start) / 1024 + 1 : stop - start;
-    if (!grain && run->watch.poll)
+    int64_t grain = run->participant.callee->grain, last = run->began, last_ns = 0;
+    int64_t size = grain ? grain : run->poller.poll ? (stop - start) / 1024 + 1 : stop - start;
+    if (!grain && run->poller.poll)
         size = weave_min(size, 1024);
-    if (!grain && run->watch.poll && request->index_ns * (double)size > SERIAL_CHUNK_NS) {
+    if (!grain && run->poller.poll && request->index_ns * (double)size > SERIAL_CHUNK_NS) {
         size = (int64_t)(SERIAL_CHUNK_NS / request->index_ns) + 1;
         last_ns = run->learning ? 0 : 1; /* a hint is for one index: no cost per call to outgrow */
     }
     int status = 0;
     while (start < stop && status == 0) {
         size = weave_min(size, stop - start);
-        status = weave_visit_call(&run->visit, start, start + size, false);
+        status = weave_participant_call(&run->participant, start, start + size, false);
         start += size;
-        if (status == 0 && start < stop && run->watch.poll) {
+        if (status == 0 && start < stop && run->poller.poll) {
             int64_t now = weave_rough_ns(), ns = now - last;
             /* A time that does not follow the size is a cost per call: grow past it. */
             if (!grain && (ns < SERIAL_CHUNK_NS || last_ns == 0 || ns < 2 * last_ns))
                 size = size < INT64_MAX / 4 ? size * 4 : size;
             last_ns = !grain && ns >= SERIAL_CHUNK_NS && last_ns && ns >= 2 * last_ns ? 1 : ns;
-            status = weave_watch_poll(&run->watch, last = now);
+            status = weave_poll_if_due(&run->poller, last = now);
         }
     }
     return status;
 }
 
 static int run_shared(loop_run *run, weave_request *request) {
-    int64_t before = run->visit.indices;
-    if (!weave_board_run(run->self, request, &run->visit, &run->watch))
+    int64_t before = run->participant.indices;
+    if (!weave_share_loop(run->self, request, &run->participant, &run->poller))
         return run_alone(run, request);
     int64_t wall_ns = request->own_ns + request->wait_ns;
     run->self->last_loop_end_ns = run->began + wall_ns;
@@ -82,8 +86,8 @@ static int run_shared(loop_run *run, weave_request *request) {
     /* Our own chunks tell the cost of all, unless the indices are uneven; but the work is no more
      * than all threads could do in the time, and no less than the wait for a helper. */
     double total_ns = (double)wall_ns * request->threads;
-    if (run->visit.indices > before) {
-        double by_own = (double)request->own_ns / (double)(run->visit.indices - before);
+    if (run->participant.indices > before) {
+        double by_own = (double)request->own_ns / (double)(run->participant.indices - before);
         by_own *= (double)run->count;
         total_ns = by_own < total_ns ? by_own : total_ns;
     }
@@ -111,10 +115,10 @@ static bool worth_sharing(loop_run *run, const weave_request *request, double to
         return true;
     if (weave_contended_at(run->began))
         return false;
-    weave_crew crew = weave_choose_crew(run->self, request->threads);
-    if (!crew.fitting)
+    weave_team team = weave_choose_team(run->self, request->threads);
+    if (!team.fitting)
         return false;
-    return !weave_pool_asleep(crew.first + (crew.first == run->self->slot)) ||
+    return !weave_slot_asleep(team.first + (team.first == run->self->slot)) ||
            worth_waking(run, total_ns);
 }
 
@@ -140,35 +144,36 @@ static int run_after_slow_probe(loop_run *run, weave_request *request, int64_t p
 /* Runs a loop that should be short. If its first part is not, the rest is shared after all. */
 static int run_inline(loop_run *run, weave_request *request, double allowed_ns, bool timed) {
     int64_t split = request->start + probe_size(run->count);
-    int status = weave_visit_call(&run->visit, request->start, split, false);
+    int status = weave_participant_call(&run->participant, request->start, split, false);
     if (status != 0)
         return status;
     int64_t probe_ns = weave_rough_ns() - run->began;
     if (WEAVE_UNLIKELY((double)probe_ns > allowed_ns))
         return run_after_slow_probe(run, request, probe_ns);
-    status = weave_visit_call(&run->visit, split, request->stop, false);
+    status = weave_participant_call(&run->participant, split, request->stop, false);
     if (timed && status == 0)
         remember(run, (double)(weave_rough_ns() - run->began), false);
     return status;
 }
 
-static int run_contested(loop_run *run, weave_request *request, weave_timing *timing, bool timed) {
+static int run_on_trial(loop_run *run, weave_request *request, weave_timing *timing, bool timed) {
     double total_ns = request->index_ns * (double)run->count;
-    bool shared = weave_contest_choose(&timing->contest, total_ns >= SHARE_FROM_NS);
+    bool shared = weave_trial_choose(&timing->trial, total_ns >= SHARE_FROM_NS);
     bool possible = !shared || worth_sharing(run, request, total_ns);
-    bool scored = possible && weave_contest_wants_times(&timing->contest);
+    bool scored = possible && weave_trial_wants_times(&timing->trial);
     int status = shared && possible ? run_shared(run, request)
-                                    : run_inline(run, request, CONTEST_UP_TO_NS, timed);
+                                    : run_inline(run, request, TRIAL_UP_TO_NS, timed);
     if (scored && status == 0)
-        weave_contest_record(&timing_of(run)->contest,
-                             (float)(weave_rough_ns() - run->began) / (float)run->weight,
-                             run->visit.indices < run->count);
+        weave_trial_record(&timing_of(run)->trial,
+                           (float)(weave_rough_ns() - run->began) / (float)run->weight,
+                           run->participant.indices < run->count);
     return status;
 }
 
 static int choose_and_run(loop_run *run, weave_request *request) {
-    int64_t grain = run->visit.callee->grain;
-    if (run->count <= weave_max(grain, 1) || (request->threads == 1 && (grain || !run->watch.poll)))
+    int64_t grain = run->participant.callee->grain;
+    if (run->count <= weave_max(grain, 1) ||
+        (request->threads == 1 && (grain || !run->poller.poll)))
         return run_alone(run, request);
     if (grain) {
         request->index_ns = 0;
@@ -187,9 +192,9 @@ static int choose_and_run(loop_run *run, weave_request *request) {
             share_from_ns *= 0.75;
     }
     double total_ns = request->index_ns * (double)run->count;
-    if (timing && total_ns >= CONTEST_FROM_NS && total_ns < CONTEST_UP_TO_NS &&
-        request->threads > 1 && request->min_chunk_ns == MIN_CHUNK_NS)
-        return run_contested(run, request, timing, timed);
+    if (timing && total_ns >= TRIAL_FROM_NS && total_ns < TRIAL_UP_TO_NS && request->threads > 1 &&
+        request->min_chunk_ns == MIN_CHUNK_NS)
+        return run_on_trial(run, request, timing, timed);
     if (total_ns > 0 && total_ns < share_from_ns)
         return run_inline(run, request, share_from_ns, timed);
     if (request->threads == 1) {
@@ -227,8 +232,8 @@ static int run_job(const weave_job *job, int64_t probe_ns) {
     int64_t now = weave_rough_ns();
     loop_run run = {
         .self = self,
-        .visit = {.callee = &callee},
-        .watch = {options->poll, options->poll_context, now + WEAVE_POLL_NS},
+        .participant = {.callee = &callee},
+        .poller = {options->poll, options->poll_context, now + WEAVE_POLL_NS},
         .count = count,
         .weight = job->weight > 0 ? job->weight : count,
         .began = now,
@@ -243,11 +248,11 @@ static int run_job(const weave_job *job, int64_t probe_ns) {
     };
     int status =
         probe_ns ? run_after_slow_probe(&run, &request, probe_ns) : choose_and_run(&run, &request);
-    int after = weave_visit_end(&run.visit);
+    int after = weave_participant_end(&run.participant);
     if (WEAVE_UNLIKELY(span.session != 0)) {
         span.start = job->start;
         span.stop = job->stop;
-        weave_private_follow_path(run.visit.path_ns);
+        weave_private_follow_path(run.participant.path_ns);
         weave_private_span_end(&span);
     }
     return status ? status : after;
@@ -265,7 +270,7 @@ static inline bool known_to_be_brief(int64_t start, int64_t stop, weave_body_fn 
         return false;
     weave_timing *timing = weave_recall(&self->history, (uintptr_t)body, count);
     float total_ns = timing->index_ns * (float)count;
-    if (!(total_ns > 0 && total_ns < CONTEST_FROM_NS) || timing->calls % CALLS_PER_TIMING == 0)
+    if (!(total_ns > 0 && total_ns < TRIAL_FROM_NS) || timing->calls % CALLS_PER_TIMING == 0)
         return false;
     timing->calls++;
     return true;

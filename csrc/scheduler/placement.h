@@ -12,7 +12,7 @@
 typedef struct weave_placement {
     int thread;
     int waker_cpu; /* WEAVE_NO_CPU if the worker may as well run there */
-    bool shunned;  /* whether waker_cpu is out of the worker's affinity */
+    bool excluded; /* whether waker_cpu is out of the worker's affinity */
     uint8_t wakes_to_steer;
 } weave_placement;
 
@@ -22,21 +22,21 @@ typedef struct weave_placement {
 /* The waker's part. `apart` says that it will go on running. */
 static inline void weave_place_before_wake(weave_placement *placement, bool apart) {
     placement->waker_cpu = apart ? weave_os_cpu() : WEAVE_NO_CPU;
-    placement->shunned = false;
+    placement->excluded = false;
     if (apart && placement->wakes_to_steer > 0) {
         placement->wakes_to_steer--;
-        placement->shunned = weave_os_shun_cpu(placement->thread, placement->waker_cpu);
+        placement->excluded = weave_os_exclude_cpu(placement->thread, placement->waker_cpu);
     }
 }
 
 /* The worker's part. */
 static inline void weave_place_after_wake(weave_placement *placement) {
     int cpu = placement->waker_cpu;
-    if (!placement->shunned && cpu != WEAVE_NO_CPU && cpu == weave_os_cpu()) {
-        placement->shunned = weave_os_shun_cpu(placement->thread, cpu);
-        placement->wakes_to_steer = placement->shunned ? WEAVE_STEERED_WAKES : 0;
+    if (!placement->excluded && cpu != WEAVE_NO_CPU && cpu == weave_os_cpu()) {
+        placement->excluded = weave_os_exclude_cpu(placement->thread, cpu);
+        placement->wakes_to_steer = placement->excluded ? WEAVE_STEERED_WAKES : 0;
     }
-    if (placement->shunned)
+    if (placement->excluded)
         weave_os_allow_cpu(cpu);
 }
 
@@ -45,7 +45,7 @@ static inline int weave_place_and_start(weave_placement *placement, bool apart,
                                         void *(*function)(void *), void *argument) {
     *placement = (weave_placement){.waker_cpu = apart ? weave_os_cpu() : WEAVE_NO_CPU};
     return weave_thread_start_apart(function, argument, 0, placement->waker_cpu,
-                                    &placement->shunned);
+                                    &placement->excluded);
 }
 
 static inline void weave_place_after_start(weave_placement *placement) {

@@ -4,6 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "scheduler/arithmetic.h"
+#include "scheduler/config.h"
+
 /* Past this many records (about 110 MB), spans still count in the summary but are not kept. */
 #define MOST_RECORDS 2000000
 #define FIRST_RECORDS 256

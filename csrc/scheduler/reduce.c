@@ -1,9 +1,10 @@
-/* Reductions in a fixed tree: neighbouring leaves combine in pairs, then pairs of pairs, and so on.
- * Threads take whole blocks of 2^k leaves, which are subtrees, so who runs what changes nothing. */
+#include "scheduler/reduce.h"
+
 #include <stdlib.h>
 #include <string.h>
 
-#include "scheduler/config.h"
+#include "scheduler/arithmetic.h"
+#include "scheduler/loop.h"
 
 #define MOST_DEFAULT_LEAVES 1024
 #define MOST_BLOCKS 4096

@@ -1,4 +1,5 @@
-/* Ending a profile: on request, or at exit for a process that has WEAVEPY_PROFILE set. */
+#include "scheduler/report.h"
+
 #include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -8,7 +9,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "scheduler/profile.h"
+#include "scheduler/trace.h"
+#include "scheduler/warning.h"
 
 #define EXTENSION ".json"
 #define PID_BYTES 32

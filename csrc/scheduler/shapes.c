@@ -1,6 +1,7 @@
 /* Strided, tiled and staged loops, each as a plain loop over a count. */
 #include <pthread.h>
 
+#include "scheduler/loop.h"
 #include "scheduler/tiling.h"
 
 static int run_adapted(int64_t count, int64_t weight, weave_body_fn adapter, void *context,

@@ -1,24 +1,15 @@
 /* Making tasks and events, and giving them up. */
+#include "scheduler/arithmetic.h"
+#include "scheduler/completion.h"
+#include "scheduler/pool.h"
 #include "scheduler/profile.h"
-#include "scheduler/task.h"
 
 /* ---- Memory ---- */
-
-/* Sets the fields that are the same in every task from weave_spawn. */
-static weave_task *blank_task(weave_task *task) {
-    atomic_init(&task->state, TASK_QUEUED);
-    atomic_init(&task->references, 2);
-    atomic_init(&task->dependents, NULL);
-    atomic_init(&task->runner, NULL);
-    atomic_init(&task->path_ns, 0);
-    task->needs = NULL;
-    return task;
-}
 
 static bool stock_a_task(weave_thread *self) {
     weave_task *task = self->spare_tasks ? NULL : malloc(sizeof *task);
     if (task)
-        weave_task_recycle(self, blank_task(task));
+        weave_task_recycle(self, weave_task_reset(task));
     return self->spare_tasks;
 }
 
@@ -52,23 +43,12 @@ static weave_task *new_blocked_task(weave_task_fn function, void *context) {
     return task;
 }
 
-static void discard(weave_task *task) {
-    free(task->needs);
-    weave_task_recycle(weave_current, blank_task(task));
-}
-
-void weave_task_drop(weave_task *task) {
-    /* Pairs with itself: all other uses come before the last holder's free. */
-    if (atomic_fetch_sub_explicit(&task->references, 1, memory_order_acq_rel) == 1)
-        discard(task);
-}
-
 void weave_release(weave_task *task) {
     if (!task)
         return;
     if (!task->function)
         weave_event_set(task, WEAVE_CANCELLED); /* nobody can set it now */
-    weave_pool_expect_no_guest();
+    weave_pool_expect_no_external();
     weave_task_drop(task);
 }
 
@@ -175,7 +155,7 @@ int weave_spawn_each(int64_t count, weave_body_fn body, void *context, const wea
         tasks[i] = new_dependent(run_iteration, NULL, window_part(&window, i, &part));
         if (!tasks[i]) {
             while (i--)
-                discard(tasks[i]);
+                weave_task_discard(tasks[i]);
             return WEAVE_NO_MEMORY;
         }
         weave_needs *needs = tasks[i]->context = tasks[i]->needs;

@@ -1,5 +1,7 @@
-/* How long to spin before sleeping, and noticing when others want the cores. */
-#include "scheduler/pool.h"
+#include "scheduler/spin.h"
+
+#include "scheduler/arithmetic.h"
+#include "scheduler/config.h"
 
 /* About the cost of sleeping and being woken: spinning longer cannot win back much. */
 #define SPIN_NS 50000

@@ -1,10 +1,10 @@
-/* Tasks, events and scopes: their states, shared by spawn.c, task.c and join.c. */
+/* The records of tasks, events and scopes: their states, references and memory. */
 #ifndef WEAVE_TASK_H
 #define WEAVE_TASK_H
 
 #include <stdlib.h>
 
-#include "scheduler/pool.h"
+#include "scheduler/thread.h"
 
 /* A task moves forward through these. Whoever moves it to RUNNING must finish it. */
 enum { TASK_BLOCKED, TASK_QUEUED, TASK_RUNNING, TASK_DONE };
@@ -74,8 +74,35 @@ static inline bool weave_task_left_behind(const weave_task *task) {
     return task->fork_generation != (uint16_t)weave_config.fork_generation;
 }
 
-/* For a task that nobody else can reach, and that is as blank_task left it. Being spawned and then
- * called directly by weave_join keeps it so. */
+/* Moves a task on from `from`, keeping the flag. */
+static inline bool weave_task_advance(weave_task *task, uint32_t from, uint32_t to) {
+    uint32_t state = atomic_load_explicit(&task->state, memory_order_relaxed);
+    while ((state & TASK_PHASE) == from)
+        /* Pairs with itself: whoever claims a released task sees what its dependencies wrote. */
+        if (atomic_compare_exchange_weak_explicit(&task->state, &state, state - from + to,
+                                                  memory_order_acq_rel, memory_order_relaxed))
+            return true;
+    return false;
+}
+
+/* Moves a task from `phase` to RUNNING, if it is still there. */
+static inline bool weave_task_claim(weave_task *task, uint32_t phase) {
+    return weave_task_advance(task, phase, TASK_RUNNING);
+}
+
+/* Sets the fields that are the same in every task from weave_spawn. */
+static inline weave_task *weave_task_reset(weave_task *task) {
+    atomic_init(&task->state, TASK_QUEUED);
+    atomic_init(&task->references, 2);
+    atomic_init(&task->dependents, NULL);
+    atomic_init(&task->runner, NULL);
+    atomic_init(&task->path_ns, 0);
+    task->needs = NULL;
+    return task;
+}
+
+/* For a task that nobody else can reach, and that is as weave_task_reset left it. Being spawned and
+ * then called directly by weave_join keeps it so. */
 static inline void weave_task_recycle(weave_thread *self, weave_task *task) {
     if (WEAVE_LIKELY(self && self->spare_count < MOST_SPARE_TASKS)) {
         task->next = self->spare_tasks;
@@ -86,23 +113,18 @@ static inline void weave_task_recycle(weave_thread *self, weave_task *task) {
     }
 }
 
-void weave_task_drop(weave_task *task);
-/* Lists a new task in those that it needs, and queues it if they have all succeeded. */
-void weave_task_link(weave_task *task, weave_task *const *after, size_t count);
-/* Moves a task from `phase` to RUNNING, if it is still there. */
-bool weave_task_claim(weave_task *task, uint32_t phase);
-/* Calls the function of a task, in the surroundings that it was spawned in. */
-int weave_task_call(weave_thread *self, weave_task *task, bool stolen);
-/* Calls and finishes a task that the caller has claimed and holds a reference to. */
-void weave_task_run(weave_thread *self, weave_task *task, bool stolen);
-/* Runs a task that came off a deque, unless it was claimed meanwhile, and drops the entry. */
-void weave_task_run_entry(weave_thread *self, weave_task *task, bool stolen);
+static inline void weave_task_retain(weave_task *task) {
+    atomic_fetch_add_explicit(&task->references, 1, memory_order_relaxed);
+}
 
-void weave_scope_fail(weave_scope_state *scope, int status);
-void weave_scope_finish_task(weave_scope_state *scope, int64_t path_ns);
+/* Frees a task that nobody else can reach. */
+void weave_task_discard(weave_task *task);
 
-/* Runs one task from this thread's deques or another's, if there is any. */
-bool weave_run_any_task(weave_thread *self);
-bool weave_tasks_waiting(void);
+/* Gives up a reference, and frees the task if that was the last. */
+static inline void weave_task_drop(weave_task *task) {
+    /* Pairs with itself: all other uses come before the last holder's free. */
+    if (atomic_fetch_sub_explicit(&task->references, 1, memory_order_acq_rel) == 1)
+        weave_task_discard(task);
+}
 
 #endif

@@ -1,12 +1,8 @@
-/* The list of thread records, and what fork does to the scheduler. */
 #include "scheduler/thread.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include "scheduler/board.h"
-#include "scheduler/pool.h"
 
 _Thread_local weave_thread *weave_current;
 
@@ -51,7 +47,7 @@ static void leave_record(void *pointer) {
     atomic_store_explicit(&record->taken, false, memory_order_release);
 }
 
-weave_thread *weave_enrol(void) {
+weave_thread *weave_register_thread(void) {
     weave_configure();
     weave_thread *self = reuse_record();
     if (!self && !(self = add_record()))
@@ -60,7 +56,7 @@ weave_thread *weave_enrol(void) {
     self->entered_loops = 0;
     self->first_child = 0;
     self->slot = -1;
-    self->running = self->gave_up_place = self->runs_stranded = false;
+    self->has_permit = self->gave_up_permit = self->runs_stranded = false;
     self->stack_floor = weave_os_stack_floor();
     pthread_setspecific(exit_key, self);
     return weave_current = self;
@@ -72,15 +68,12 @@ static void forget_tasks(weave_deque *deque) {
     deque->full_at = 0;
 }
 
-/* The scheduler holds no locks, so fork needs no preparation. The child forgets the threads that
- * it does not have, and all work that was in flight. */
-static void after_fork_in_child(void) {
-    weave_config.fork_generation++;
+void weave_threads_after_fork(void) {
     for (weave_thread *record = weave_first_thread(); record; record = record->next) {
         forget_tasks(&record->spawned);
         forget_tasks(&record->released);
         record->slot = -1;
-        record->running = record->gave_up_place = false;
+        record->has_permit = record->gave_up_permit = false;
         record->context.scope = NULL;
         if (record != weave_current) {
             record->spare_tasks = NULL; /* the list may have been half updated */
@@ -88,15 +81,8 @@ static void after_fork_in_child(void) {
             atomic_store_explicit(&record->taken, false, memory_order_relaxed);
         }
     }
-    weave_board_after_fork(weave_current ? weave_current->entered_loops : 0);
-    weave_pool_after_fork();
-}
-
-uint32_t weave_private_fork_generation(void) {
-    return weave_config.fork_generation;
 }
 
 __attribute__((constructor)) static void set_up(void) {
     pthread_key_create(&exit_key, leave_record);
-    pthread_atfork(NULL, NULL, after_fork_in_child);
 }

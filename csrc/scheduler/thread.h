@@ -7,17 +7,17 @@
 #include "scheduler/history.h"
 
 /* The workers that a nest of loops may use: the slots from `first` on. */
-typedef struct weave_crew {
+typedef struct weave_team {
     uint16_t threads; /* the thread count that it was chosen for; 0 if none was chosen yet */
     uint16_t first, size;
     uint16_t fitting; /* how many of them the cores have room for */
-} weave_crew;
+} weave_team;
 
 /* What work inherits from the code that started it. */
 typedef struct weave_context {
     uint64_t loops; /* a bit for each published loop that this code is nested in */
     struct weave_scope_state *scope;
-    weave_crew crew;
+    weave_team team;
     uint16_t cap;
     /* Reading the floating-point mode costs as much as the rest of a spawn and a join. So a task
      * that weave_join calls directly is taken to keep the mode that it started in. */
@@ -38,9 +38,9 @@ typedef struct weave_thread {
     _Atomic bool taken;
 
     _Alignas(WEAVE_LINE) weave_context context;
-    int slot;     /* in the pool, or -1 */
-    bool running; /* whether it holds one of the pool's places */
-    bool gave_up_place;
+    int slot;        /* in the pool, or -1 */
+    bool has_permit; /* whether it holds one of the pool's permits */
+    bool gave_up_permit;
     uint64_t entered_loops; /* unlike context.loops, this does not start afresh in a task */
     bool runs_stranded;
     int64_t first_child; /* that of the innermost task that others may be helping */
@@ -54,13 +54,15 @@ typedef struct weave_thread {
 
 extern _Thread_local weave_thread *weave_current __attribute__((tls_model("initial-exec")));
 
-weave_thread *weave_enrol(void);
+weave_thread *weave_register_thread(void);
 weave_thread *weave_first_thread(void);
+/* Empties every deque, and releases the records of all threads but this one. */
+void weave_threads_after_fork(void);
 
 /* Returns NULL only if memory has run out. */
 static inline weave_thread *weave_self(void) {
     weave_thread *self = weave_current;
-    return WEAVE_LIKELY(self) ? self : weave_enrol();
+    return WEAVE_LIKELY(self) ? self : weave_register_thread();
 }
 
 static inline int weave_allowed_threads(const weave_thread *self) {
@@ -71,6 +73,13 @@ static inline int weave_allowed_threads(const weave_thread *self) {
 /* Whether there is enough stack left to run other work on top of a wait. */
 static inline bool weave_has_headroom(const weave_thread *self) {
     return (uintptr_t)__builtin_frame_address(0) - self->stack_floor > ((uintptr_t)1 << 20);
+}
+
+/* Pops a task that may be pushed back. That can move it up by one place, so a task that is older
+ * than the running one is left alone: help_runner would take it for a child. */
+static inline weave_task *weave_pop_to_inspect(weave_thread *self, weave_deque *deque) {
+    bool older = deque == &self->spawned && weave_deque_bottom(deque) <= self->first_child;
+    return older ? NULL : weave_deque_pop(deque);
 }
 
 static inline uint32_t weave_mode_for_tasks(const weave_thread *self) {

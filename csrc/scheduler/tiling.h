@@ -2,7 +2,8 @@
 #ifndef WEAVE_TILING_H
 #define WEAVE_TILING_H
 
-#include "scheduler/config.h"
+#include "platform/platform.h"
+#include "scheduler/arithmetic.h"
 
 /* Left to itself, the pool cuts only as many leading axes as give this many cells. */
 #define WEAVE_ENOUGH_CELLS 256

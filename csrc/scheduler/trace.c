@@ -1,10 +1,10 @@
-/* Writes a profile in Chrome's trace format. docs/profiling.md describes the file. */
+#include "scheduler/trace.h"
+
 #include <errno.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <unistd.h>
 
-#include "scheduler/profile.h"
+#include "scheduler/arithmetic.h"
 
 #define SYMBOL_BYTES 256
 #define CACHED_SYMBOLS 61

@@ -3,6 +3,9 @@
 #include <errno.h>
 
 #include "harness.h"
+#include "scheduler/spin.h"
+#include "scheduler/warning.h"
+#include "scheduler/worker.h"
 
 counter threads_started, warnings;
 static counter threads_left = UNLIMITED, allocations_left = UNLIMITED;

@@ -1,5 +1,6 @@
 /* PROGRAM [WORD]: runs the tests whose names contain WORD. */
 #include "harness.h"
+#include "scheduler/config.h"
 
 #include <signal.h>
 #include <sys/prctl.h>
@@ -26,7 +27,7 @@ typedef struct pool {
 } pool;
 
 /* Spinning hides lost wake-ups, so half of these never spin. With fewer cores than threads, it is
- * the sentinel that must bring the rest in. */
+ * the monitor that must bring the rest in. */
 static const pool pools[] = {
     {1, 1, ADAPTIVE_SPIN},
     {2, 2, ADAPTIVE_SPIN},

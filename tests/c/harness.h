@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "scheduler/private.h"
+#include "platform/platform.h"
 
 /* A TEST runs once on each pool that harness.c lists. A TEST_ONCE sets up its own. */
 #define TEST(name) DEFINE_TEST(name, true)

@@ -1,5 +1,6 @@
 /* Work that comes at the worst moment, threads that do not start, and memory that runs out. */
 #include "harness.h"
+#include "scheduler/blocking.h"
 
 static void start_a_worker(void) {
     weave_for(0, 2, do_nothing, NULL, ONE_BY_ONE);

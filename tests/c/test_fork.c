@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "harness.h"
+#include "scheduler/fork.h"
 
 /* The sanitizers' own locks, and qemu's, do not survive a fork that has other threads running. */
 #if !defined(__SANITIZE_THREAD__) && !defined(__SANITIZE_ADDRESS__) && !defined(EMULATED)

@@ -1,6 +1,7 @@
 /* weave_for: coverage, who takes part, nesting, failures and polling. */
 #include "harness.h"
-#include "scheduler/board.h"
+#include "scheduler/loop.h"
+#include "scheduler/shared_loop.h"
 
 /* ---- Coverage ---- */
 
@@ -182,7 +183,7 @@ static void check_nested_loops(int unused) {
 }
 
 static int most_threads_needed(void) {
-    return threads - 1 + (cores < threads); /* the sentinel */
+    return threads - 1 + (cores < threads); /* the monitor */
 }
 
 TEST(loops_nested_three_deep_run_each_index_once_and_add_no_thread) {

@@ -22,6 +22,7 @@ pytestmark = pytest.mark.skipif(
 # The folder's page in docs/ says why each must.
 FOLDERS = {
     "platform": {},
+    "scheduler": {},
 }
 
 

@@ -4,9 +4,11 @@
 #include <unistd.h>
 
 #include "harness.h"
-#include "scheduler/contest.h"
+#include "scheduler/deque.h"
 #include "scheduler/placement.h"
-#include "scheduler/pool.h"
+#include "scheduler/report.h"
+#include "scheduler/spin.h"
+#include "scheduler/trial.h"
 
 /* ---- The deque ---- */
 
@@ -94,26 +96,26 @@ TEST_ONCE(stalls_that_are_rare_cost_little_and_those_that_recur_stop_the_sharing
     CHECK(contended_for(now) < 10 * MS);
 }
 
-/* ---- The contest between sharing and not, on made-up times ---- */
+/* ---- Trials of sharing and not, on made-up times ---- */
 
 /* How many of 20000 calls are shared. The first call after a change of sides is slow. */
-static int calls_shared(weave_contest *contest, float alone_ns, float shared_ns, bool helped) {
+static int calls_shared(weave_trial *trial, float alone_ns, float shared_ns, bool helped) {
     int total = 0;
     for (int call = 0, last = false; call < 20000; call++) {
-        bool shared = weave_contest_choose(contest, true);
-        weave_contest_record(contest, (shared ? shared_ns : alone_ns) * (shared == last ? 1 : 9),
-                             helped);
+        bool shared = weave_trial_choose(trial, true);
+        weave_trial_record(trial, (shared ? shared_ns : alone_ns) * (shared == last ? 1 : 9),
+                           helped);
         total += last = shared;
     }
     return total;
 }
 
-TEST_ONCE(the_quicker_way_wins_the_contest_and_the_other_is_seldom_tried) {
-    weave_contest contest = {0};
-    CHECK(calls_shared(&contest, 1, 1.2f, true) < 200);
-    CHECK(calls_shared(&contest, 1, 0.8f, true) > 15000);
-    CHECK(calls_shared(&contest, 1, 0.8f, true) > 19900);
-    CHECK(calls_shared(&contest, 1, 1.1f, false) < 6000);
+TEST_ONCE(the_quicker_way_wins_the_trial_and_the_other_is_seldom_tried) {
+    weave_trial trial = {0};
+    CHECK(calls_shared(&trial, 1, 1.2f, true) < 200);
+    CHECK(calls_shared(&trial, 1, 0.8f, true) > 15000);
+    CHECK(calls_shared(&trial, 1, 0.8f, true) > 19900);
+    CHECK(calls_shared(&trial, 1, 1.1f, false) < 6000);
 }
 
 /* ---- Placement ---- */
@@ -128,12 +130,12 @@ static int count_allowed_cpus(void) {
 TEST_ONCE(a_worker_that_met_its_waker_is_steered_away_for_a_while) {
     int all = count_allowed_cpus(), steered = 0;
     weave_placement placement = {.thread = weave_os_thread()};
-    for (int attempt = 0; attempt < 100 && !placement.shunned; attempt++) {
+    for (int attempt = 0; attempt < 100 && !placement.excluded; attempt++) {
         weave_place_before_wake(&placement, true);
         CHECK_EQUAL(count_allowed_cpus(), all);
         weave_place_after_wake(&placement);
     }
-    CHECK_EQUAL(placement.shunned, all > 1);
+    CHECK_EQUAL(placement.excluded, all > 1);
     for (; placement.wakes_to_steer > 0; steered++) {
         weave_place_before_wake(&placement, true);
         CHECK(count_allowed_cpus() == all - 1 && weave_os_cpu() != placement.waker_cpu);

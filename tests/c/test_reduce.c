@@ -1,4 +1,5 @@
 #include "harness.h"
+#include "scheduler/reduce.h"
 
 /* The hash tells any two trees apart: combining is neither associative nor commutative. */
 typedef struct subtree {

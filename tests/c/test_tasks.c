@@ -1,5 +1,6 @@
 /* Spawning, joining, waiting, cancelling and events. */
 #include "harness.h"
+#include "scheduler/worker.h"
 
 TEST(a_task_for_each_call_gives_the_right_sum) {
     FOR_ROUNDS (30)

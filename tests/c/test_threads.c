@@ -5,6 +5,7 @@
 #include <signal.h>
 
 #include "harness.h"
+#include "scheduler/config.h"
 
 /* ---- The default count ---- */
 

@@ -1,4 +1,4 @@
-/* Joining a loop, as in board.c and chunks.c: one descriptor serves several loops in turn, and
+/* Joining a loop, as in shared_loop.c and chunks.c: one descriptor serves several loops in turn, and
  * helpers may be delayed at any step.
  *
  * Each chunk runs once, no chunk runs after its caller has returned, and the caller does return.

@@ -1,5 +1,5 @@
-/* Parking and waking, as in pool.c. Workers never spin, and the futex never returns for no
- * reason: either would hide a lost wake-up.
+/* Parking and waking, as in slots.c, pool.c and worker.c. Workers never spin, and the futex never
+ * returns for no reason: either would hide a lost wake-up.
  *
  * The caller publishes loops that end only once every worker has joined, and then queues tasks that
  * it does not run itself. So a lost wake-up leaves it blocked, which Spin reports. */
@@ -7,7 +7,7 @@
 #define WORKERS 2
 #define LOOPS 2
 #define TASKS 2
-#define PLACES 1
+#define PERMITS 1
 #define NONE 255
 
 bool awake[WORKERS], woken[WORKERS], sleeping[WORKERS];
@@ -27,7 +27,7 @@ inline claim_sleeper(first, end) {
     }
 }
 
-inline rouse() {
+inline wake_slot() {
     woken[slot] = true;
     atomic { sleeping[slot] = false; slot = 0 }
 }
@@ -35,7 +35,7 @@ inline rouse() {
 inline wake(first, end) {
     claim_sleeper(first, end);
     if
-    :: slot != NONE -> running++; rouse()
+    :: slot != NONE -> running++; wake_slot()
     :: else -> slot = 0
     fi
 }
@@ -45,12 +45,12 @@ inline offer_tasks() {
     :: !tasks_offered -> break
     :: else ->
         if
-        :: atomic { running < PLACES -> running++ }
+        :: atomic { running < PERMITS -> running++ }
         :: else -> break
         fi;
         claim_sleeper(0, WORKERS);
         if
-        :: slot != NONE -> rouse(); break
+        :: slot != NONE -> wake_slot(); break
         :: else -> slot = 0; running--;
             if
             :: awake[0] && awake[1] -> break
@@ -97,7 +97,7 @@ end:    !sleeping[_pid]
            joined[_pid] = true
        :: else ->
            if
-           :: running <= PLACES && tasks_offered
+           :: running <= PERMITS && tasks_offered
            :: else -> break
            fi;
 #ifndef WITHOUT_CLEARING_THE_FLAG_FIRST

@@ -1,10 +1,15 @@
-#include "scheduler/board.h"
+#include "scheduler/shared_loop.h"
 
 #include <string.h>
 
+#include "scheduler/alert.h"
+#include "scheduler/arithmetic.h"
 #include "scheduler/chunks.h"
+#include "scheduler/offers.h"
 #include "scheduler/pool.h"
 #include "scheduler/profile.h"
+#include "scheduler/spin.h"
+#include "scheduler/team.h"
 
 /* A loop's gate: its generation, two flags, and the number of helpers inside. A helper enters only
  * while it is open, and the caller returns only once it is shut and empty. So a helper that is
@@ -21,7 +26,7 @@ typedef struct loop_terms {
     weave_context context;
     uint32_t float_mode;
     int caller_slot;
-    int wanted; /* slots, from the crew's first, that are worth waking */
+    int wanted; /* slots, from the team's first, that are worth waking */
 } loop_terms;
 
 typedef struct weave_loop {
@@ -91,7 +96,7 @@ static void leave(weave_loop *loop, bool drained) {
 /* The same thread gets the same slice in every loop, and so finds its data in its cache. */
 static int home_slice(const weave_loop *loop, int slot) {
     const loop_terms *terms = &loop->terms;
-    int first = terms->context.crew.first, slices = loop->range.cut.slices;
+    int first = terms->context.team.first, slices = loop->range.cut.slices;
     if (slot < first)
         return slices - 1;
     bool after_caller = terms->caller_slot >= first && slot > terms->caller_slot;
@@ -102,9 +107,9 @@ static int admitted_slots(weave_loop *loop) {
     return (int)(atomic_load_explicit(&loop->admitted, memory_order_relaxed) >> 16);
 }
 
-/* Lets more of its crew into a loop that this thread is inside. */
+/* Lets more of its team into a loop that this thread is inside. */
 static void widen(weave_loop *loop, int slots) {
-    int first = loop->terms.context.crew.first;
+    int first = loop->terms.context.team.first;
     /* Pairs with the load in admits. */
     atomic_store_explicit(&loop->admitted, (uint32_t)(first | slots << 16), memory_order_seq_cst);
     weave_pool_wake(first, slots, 2);
@@ -112,40 +117,40 @@ static void widen(weave_loop *loop, int slots) {
 
 static void widen_to_the_cores(weave_range *range) {
     weave_loop *loop = (weave_loop *)((char *)range - offsetof(weave_loop, range));
-    if (admitted_slots(loop) < loop->terms.context.crew.fitting)
-        widen(loop, loop->terms.context.crew.fitting);
+    if (admitted_slots(loop) < loop->terms.context.team.fitting)
+        widen(loop, loop->terms.context.team.fitting);
 }
 
 /* Works on a loop that this thread has entered, and leaves it. */
-static void take_part(weave_thread *self, weave_loop *loop, uint32_t gate, weave_watch *watch,
-                      weave_loop *watched) {
+static void take_part(weave_thread *self, weave_loop *loop, uint32_t gate, weave_poller *poller,
+                      weave_loop *polled) {
     const loop_terms *terms = &loop->terms;
-    weave_pool_wake(terms->context.crew.first, admitted_slots(loop), 2);
+    weave_pool_wake(terms->context.team.first, admitted_slots(loop), 2);
 
     uint32_t fork_generation = weave_config.fork_generation;
     weave_context own_context = self->context;
     self->context = terms->context;
     uint32_t own_mode = weave_adopt_float_mode(terms->float_mode);
-    int64_t own_path = weave_profiling() ? weave_profile_swap_path(loop->began_path_ns) : 0;
-    weave_visit visit = {.callee = &terms->callee};
+    int64_t own_path = weave_profiling() ? weave_private_swap_path(loop->began_path_ns) : 0;
+    weave_participant participant = {.callee = &terms->callee};
     weave_pass pass = {
         .range = &loop->range,
-        .visit = &visit,
+        .participant = &participant,
         .tag = (uint16_t)(gate >> GATE_GENERATION_SHIFT),
         .home = home_slice(loop, self->slot),
         .index_ns = loop->index_ns,
-        .watch = watch,
-        .watched = watched ? &watched->range : NULL,
+        .poller = poller,
+        .polled = polled ? &polled->range : NULL,
         .now = weave_rough_ns(),
         .on_slow_chunk = widen_to_the_cores,
     };
     self->entered_loops |= bit_of(loop);
     bool drained = weave_run_chunks(&pass);
-    weave_range_fail(&loop->range, weave_visit_end(&visit));
+    weave_range_fail(&loop->range, weave_participant_end(&participant));
     self->entered_loops &= ~bit_of(loop);
     if (weave_profiling()) {
-        weave_raise(&loop->path_ns, visit.path_ns);
-        weave_profile_swap_path(own_path);
+        weave_raise(&loop->path_ns, participant.path_ns);
+        weave_private_swap_path(own_path);
     }
     weave_adopt_float_mode(own_mode);
     self->context = own_context;
@@ -153,7 +158,7 @@ static void take_part(weave_thread *self, weave_loop *loop, uint32_t gate, weave
         leave(loop, drained);
 }
 
-bool weave_board_help(weave_thread *self) {
+bool weave_help_any_loop(weave_thread *self) {
     for (uint64_t rest = offered_loops(); rest; rest &= rest - 1) {
         weave_loop *loop = lowest(rest);
         uint32_t gate = read_gate(loop);
@@ -165,7 +170,7 @@ bool weave_board_help(weave_thread *self) {
     return false;
 }
 
-bool weave_board_wants(int slot) {
+bool weave_any_loop_admits(int slot) {
     for (uint64_t rest = offered_loops(); rest; rest &= rest - 1)
         if (read_gate(lowest(rest)) & GATE_OPEN && admits(lowest(rest), slot))
             return true;
@@ -173,25 +178,6 @@ bool weave_board_wants(int slot) {
 }
 
 /* ---- Callers ---- */
-
-weave_crew weave_choose_crew(const weave_thread *self, int threads) {
-    weave_crew crew = self->context.crew;
-    if (crew.threads == threads)
-        return crew;
-    int size = threads - 1, all = weave_threads() - 1, extra = 0;
-    if (size >= all) {
-        crew.first = 0;
-        extra = (int)weave_min(weave_pool_blocked(), WEAVE_MAX_THREADS);
-    } else if (!crew.threads) {
-        crew.first = (uint16_t)(self->ordinal % (all / size) * size); /* spreads capped callers */
-    }
-    if (self->slot >= crew.first && self->slot < crew.first + size + extra)
-        extra++; /* the caller cannot be its own helper */
-    crew.threads = (uint16_t)threads;
-    crew.size = (uint16_t)(size + extra);
-    crew.fitting = (uint16_t)(weave_min(size, weave_cores() - 1) + extra);
-    return crew;
-}
 
 static weave_loop *take_descriptor(void) {
     uint64_t used = atomic_load_explicit(&in_use, memory_order_relaxed);
@@ -234,26 +220,26 @@ static void describe(weave_loop *loop, weave_thread *self, const weave_request *
     if (weave_range_status(&loop->range))
         atomic_store_explicit(&loop->range.status, 0, memory_order_relaxed);
 
-    weave_crew crew = weave_choose_crew(self, request->threads);
+    weave_team team = weave_choose_team(self, request->threads);
     loop_terms terms;
     memset(&terms, 0, sizeof terms); /* the padding is compared too */
     terms.callee = *callee;
     terms.context.loops = self->context.loops | bit_of(loop);
     terms.context.scope = self->context.scope;
-    terms.context.crew = crew;
+    terms.context.team = team;
     terms.context.cap = self->context.cap;
     terms.float_mode = weave_float_mode();
     terms.caller_slot = self->slot;
     /* With the pool to itself, a small loop keeps out the workers that it has no slice for. */
     bool alone = self->slot < 0 && loop == loops && !weave_pool_blocked();
-    terms.wanted = alone ? (int)weave_min(sharers - 1, crew.fitting) : crew.fitting;
+    terms.wanted = alone ? (int)weave_min(sharers - 1, team.fitting) : team.fitting;
     update(&loop->terms, &terms, sizeof terms);
 
     loop->index_ns = (float)request->index_ns;
     loop->began_path_ns = weave_profiling() ? weave_private_path() : 0;
     atomic_store_explicit(&loop->path_ns, 0, memory_order_relaxed);
     atomic_store_explicit(&loop->outer_loops, self->context.loops, memory_order_relaxed);
-    atomic_store_explicit(&loop->admitted, crew.first | (uint32_t)terms.wanted << 16,
+    atomic_store_explicit(&loop->admitted, team.first | (uint32_t)terms.wanted << 16,
                           memory_order_relaxed);
 }
 
@@ -270,10 +256,10 @@ static uint16_t publish(weave_loop *loop, uint64_t outer_loops) {
     /* See weave_offers; sleeping_callers plays the part of the workers' bits. */
     atomic_fetch_or_explicit(&weave_offered.loops, bit_of(loop), memory_order_seq_cst);
 
-    const weave_crew *crew = &loop->terms.context.crew;
-    weave_pool_wake(crew->first, loop->terms.wanted, 1);
-    if (crew->fitting < crew->size)
-        weave_sentinel_alert();
+    const weave_team *team = &loop->terms.context.team;
+    weave_pool_wake(team->first, loop->terms.wanted, 1);
+    if (team->fitting < team->size)
+        weave_alert_monitor();
     uint64_t idle = outer_loops & atomic_load_explicit(&sleeping_callers, memory_order_seq_cst);
     if (idle) {
         /* Pairs with the exchange in sleep_at_gate. */
@@ -309,7 +295,7 @@ static void sleep_at_gate(weave_thread *self, weave_loop *loop, bool helping, in
 
 /* Waits for the helpers that are inside, and meanwhile helps only with loops nested in this one:
  * those must finish first in any case. */
-static void wait_for_helpers(weave_thread *self, weave_loop *loop, weave_watch *watch) {
+static void wait_for_helpers(weave_thread *self, weave_loop *loop, weave_poller *poller) {
     weave_span span;
     weave_span_begin(&span, WEAVE_SPAN_WAIT, "join", NULL);
     weave_spin spin = {.patient = true}; /* the last chunks of a loop are short */
@@ -319,32 +305,32 @@ static void wait_for_helpers(weave_thread *self, weave_loop *loop, weave_watch *
         uint32_t gate;
         weave_loop *nested = helping ? find_nested(loop, &gate) : NULL;
         if (nested && enter(nested, gate)) {
-            take_part(self, nested, gate, watch, loop);
+            take_part(self, nested, gate, poller, loop);
             spin = (weave_spin){.patient = true};
         } else if (!weave_private_spin(&spin)) {
-            bool polling = watch->poll && !failed;
+            bool polling = poller->poll && !failed;
             sleep_at_gate(self, loop, helping, polling ? WEAVE_POLL_NS : WEAVE_FOREVER);
             if (polling)
-                weave_range_fail(&loop->range, weave_watch_poll(watch, weave_rough_ns()));
+                weave_range_fail(&loop->range, weave_poll_if_due(poller, weave_rough_ns()));
         }
     }
     weave_span_end(&span);
 }
 
-bool weave_board_run(weave_thread *self, weave_request *request, weave_visit *visit,
-                     weave_watch *watch) {
+bool weave_share_loop(weave_thread *self, weave_request *request, weave_participant *participant,
+                      weave_poller *poller) {
     weave_loop *loop = take_descriptor();
     if (!loop)
         return false;
-    describe(loop, self, request, visit->callee);
+    describe(loop, self, request, participant->callee);
     weave_context own_context = self->context;
     weave_pass pass = {
         .range = &loop->range,
-        .visit = visit,
+        .participant = participant,
         .tag = publish(loop, own_context.loops),
         .index_ns = (float)request->index_ns,
-        .watch = watch,
-        .watched = &loop->range,
+        .poller = poller,
+        .polled = &loop->range,
         .on_slow_chunk = widen_to_the_cores,
     };
     self->context = loop->terms.context;
@@ -356,26 +342,26 @@ bool weave_board_run(weave_thread *self, weave_request *request, weave_visit *vi
     atomic_fetch_and_explicit(&weave_offered.loops, ~bit_of(loop), memory_order_relaxed);
     /* Pairs with the exchange in leave. */
     if (atomic_fetch_and_explicit(&loop->gate, ~GATE_OPEN, memory_order_acquire) & GATE_HELPERS)
-        wait_for_helpers(self, loop, watch);
+        wait_for_helpers(self, loop, poller);
     request->wait_ns = weave_rough_ns() - pass.now;
     request->status = weave_range_status(&loop->range);
-    visit->path_ns =
-        weave_max(visit->path_ns, atomic_load_explicit(&loop->path_ns, memory_order_relaxed));
+    participant->path_ns =
+        weave_max(participant->path_ns, atomic_load_explicit(&loop->path_ns, memory_order_relaxed));
     self->entered_loops &= ~bit_of(loop);
     self->context = own_context;
     return_descriptor(loop);
     return true;
 }
 
-/* ---- The sentinel, and fork ---- */
+/* ---- The monitor, and fork ---- */
 
-bool weave_board_widen_stale(uint32_t seen[WEAVE_LOOPS]) {
+bool weave_widen_stale_loops(uint32_t seen[WEAVE_LOOPS]) {
     uint64_t offered = offered_loops();
     for (uint64_t rest = offered; rest; rest &= rest - 1) {
         weave_loop *loop = lowest(rest);
         uint32_t gate = read_gate(loop), identity = gate & ~(GATE_HELPERS | GATE_SLEEPER);
         if (seen[loop - loops] == identity && enter(loop, gate)) {
-            widen(loop, loop->terms.context.crew.size);
+            widen(loop, loop->terms.context.team.size);
             leave(loop, false);
         }
         seen[loop - loops] = identity;
@@ -383,7 +369,7 @@ bool weave_board_widen_stale(uint32_t seen[WEAVE_LOOPS]) {
     return offered != 0;
 }
 
-void weave_board_after_fork(uint64_t kept) {
+void weave_loops_after_fork(uint64_t kept) {
     uint64_t used = atomic_load_explicit(&in_use, memory_order_relaxed);
     for (uint64_t rest = used; rest; rest &= rest - 1) {
         weave_loop *loop = lowest(rest);

@@ -1,0 +1,35 @@
+/* How long to spin before sleeping, and noticing when others want the cores.
+ *
+ *     weave_spin spin = {0};
+ *     while (!ready())
+ *         if (!weave_private_spin(&spin))
+ *             sleep_on_a_futex();
+ */
+#ifndef WEAVE_SPIN_H
+#define WEAVE_SPIN_H
+
+#include "platform/platform.h"
+
+typedef struct weave_spin {
+    int64_t began, last;
+    uint32_t rounds;
+    bool patient; /* spin for longer, since the wait is likely to end soon */
+} weave_spin;
+
+/* Pauses once. Returns false when the budget, which shrinks under contention, is spent. */
+WEAVE_API bool weave_private_spin(weave_spin *spin);
+/* Whether threads of this process have lately been kept off their cores. */
+WEAVE_API bool weave_private_contended(void);
+/* If so, the length of the present back-off, which grows while the contention lasts; else 0. */
+WEAVE_API int64_t weave_private_back_off_ns(void);
+/* Reports evidence of that, such as a long wait for a thread that had little to do. */
+WEAVE_API void weave_private_note_contention(int64_t stall_ns);
+
+#define WEAVE_PATIENT_SPIN_NS 250000
+
+/* A delay this long means that a thread was off its core. Such stalls start a back-off. */
+#define WEAVE_STALL_NS 300000
+void weave_note_stall(int64_t now, int64_t stall_ns);
+bool weave_contended_at(int64_t now);
+
+#endif
