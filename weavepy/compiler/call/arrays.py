@@ -8,6 +8,7 @@ import numpy as np
 
 from weavepy.compiler import trace
 from weavepy.compiler.call import kinds
+from weavepy.compiler.trace.tracer import is_supported as is_supported
 from weavepy.interop import adapters
 from weavepy.interop.adapters import Adapter
 
@@ -45,10 +46,6 @@ def adapter_for(value: Any, label: str) -> Adapter | None:
 
 def is_array(value: Any) -> bool:
     return isinstance(value, np.ndarray) or adapters.is_array(value)
-
-
-def is_supported(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in "biuf" and dtype.itemsize <= 8
 
 
 def require_supported(dtype: np.dtype[Any], label: str) -> None:

@@ -19,6 +19,7 @@ from weavepy.compiler.call.fused import Fused, FusedMethod
 from weavepy.compiler.call.kinds import Place, Role
 from weavepy.compiler.call.script import Op, Script, Source
 from weavepy.compiler.trace import Tracer
+from weavepy.compiler.trace.tracer import constant_array
 from weavepy.interop.adapters import Adapter, Delegate
 
 MAX_VALUES = 50_000
@@ -166,13 +167,14 @@ class Binder:
             twin.read_only = read_only
             self.remember(value, twin, place)
             return twin
+        swapped = isinstance(value, np.ndarray) and not value.dtype.isnative
         is_data = place.role is Role.ARGUMENT and not isinstance(value, list)
         could_be_static = not is_data and array.nbytes <= MAX_FROZEN_BYTES
         if adapter and adapter.delegate:
             self._choose(adapter.delegate)
         elif could_be_static:
             if label in self.choices.static or not arrays.is_supported(array.dtype):
-                return self._bind_contents(array, source, place, read_only)
+                return self._bind_contents(array, source, place, read_only, swapped)
             trace.current_trace().scalar_slots.add(len(self.slots))
         arrays.require_supported(array.dtype, label)
 
@@ -181,6 +183,7 @@ class Binder:
         node = graph.parameter(len(self.slots), array.shape, array.dtype)
         strides = None if array.flags.c_contiguous or (adapter and adapter.lazy) else array.strides
         tracer = Tracer(node, read_only=read_only, strides=strides)
+        tracer.swapped = swapped
         self.slot_of[id(tracer)] = len(self.slots)
         self.slots.append(Slot(place, value, node, tracer, array, source, adapter))
         if label in self.choices.merged:
@@ -206,7 +209,7 @@ class Binder:
         self.choices.delegate = delegate
 
     def _bind_contents(
-        self, array: np.ndarray, source: Source, place: Place, read_only: str | None
+        self, array: np.ndarray, source: Source, place: Place, read_only: str | None, swapped: bool
     ) -> Any:
         """A list or a captured array whose elements Python needs. Any change retraces."""
         if array.dtype.hasobject:
@@ -214,7 +217,9 @@ class Binder:
         guard_contents(self.script, array, source)
         self.facts[place.label] = ("contents", hash(array.tobytes()))
         if arrays.is_supported(array.dtype):
-            return Tracer(graph.literal(array), read_only=read_only)
+            tracer = constant_array(array, read_only)
+            tracer.swapped = swapped
+            return tracer
         frozen = array.copy()
         frozen.flags.writeable = False
         return frozen

@@ -17,6 +17,7 @@ from weavepy.compiler.call.binder import Binder, Container
 from weavepy.compiler.call.counters import Counter
 from weavepy.compiler.call.kinds import Role
 from weavepy.compiler.call.script import Op, Source
+from weavepy.compiler.trace import layout
 from weavepy.compiler.trace.tracer import PLACEHOLDER
 
 
@@ -25,6 +26,7 @@ class Results:
         self._binder = binder
         self._script = binder.script
         self.outputs: list[graph.Node] = []
+        self.orders: dict[int, tuple[int, ...]] = {}  # see `Graph.orders`
         self._built: dict[int, tuple[object, Source | None]] = {}
         self._changed: set[int] = set()  # the sources of containers and objects that are updated
 
@@ -99,6 +101,10 @@ class Results:
         return self._script.build(Op.NEW_DICT, values, tuple(map(objects.real_key, items)))
 
     def _build_array(self, tracer: trace.Tracer) -> Source:
+        if tracer.ndim > 1:
+            self.orders[len(self.outputs)] = layout.common_order(
+                tracer.ndim, ((tracer.shape, tracer.strides),)
+            )
         source = self._output(tracer.node)
         if tracer.weak:
             return self._script.call({"b": bool, "f": float}.get(tracer.dtype.kind, int), source)
@@ -110,6 +116,10 @@ class Results:
             if slot.adapter and slot.adapter.wrap and slot.place.role is Role.ARGUMENT
             if not slot.adapter.labelled or slot.node.shape == tracer.shape
         ]
+        if not lenders and tracer.swapped:
+            return self._script.call(
+                np.asarray, source, self._script.constant(tracer.dtype.newbyteorder())
+            )
         if not lenders:
             return (
                 source if tracer.shape or tracer.scalar else self._script.call(np.asarray, source)

@@ -28,6 +28,7 @@ from weavepy.compiler.program import Program
 from weavepy.compiler.trace.context import leak_error
 from weavepy.compiler.trace.errors import final_refusals
 from weavepy.compiler.trace.layout import dense_strides
+from weavepy.compiler.trace.tracer import constant_array
 from weavepy.interop.adapters import Delegate, Runner
 
 _current: ContextVar[tuple[object, Binder] | None] = ContextVar("weavepy_binder", default=None)
@@ -99,7 +100,7 @@ def _lift_concrete(array: np.ndarray) -> trace.Tracer:
     """For arrays that uncopied code made or read. `Frozen` guards those that it read."""
     arrays.require_plain_arithmetic(array, "An array")
     arrays.require_supported(array.dtype, "an array")
-    return trace.Tracer(graph.literal(array), read_only="it was not made by the fused function")
+    return constant_array(array, "it was not made by the fused function")
 
 
 # ---- A whole call ----
@@ -151,7 +152,7 @@ class TracedCall:
                 for slot in binder.slots
                 if slot.tracer is not None and slot.tracer.node is not slot.node
             }
-            self.graph = graph.Graph(results.outputs, updates, list(current.checks))
+            self.graph = graph.Graph(results.outputs, updates, list(current.checks), results.orders)
             self._runner = delegate and self._make_runner(delegate)
         targets = out if type(out) is tuple else (out,)
         destinations = (binder.slot_of[id(x)] for x in targets if id(x) in binder.slot_of)

@@ -79,6 +79,18 @@ def reshape(source: Node, shape: Shape) -> Node:
     return Node(Op.RESHAPE, (source,), shape, source.dtype)
 
 
+def in_runs(source: Node, axis: int, length: int) -> list[Node]:
+    """One axis as two: its whole runs of `length` elements, then a last short run if any."""
+    before, after = source.shape[:axis], source.shape[axis + 1 :]
+    count, rest = divmod(source.shape[axis], length)
+    parts = []
+    for start, extents in [(0, (count, length)), (count * length, (1, rest))][: 1 + bool(rest)]:
+        origin = unit_move(source.ndim, axis, start)
+        stretch = strided_slice(source, origin, (*before, math.prod(extents), *after))
+        parts.append(reshape(stretch, (*before, *extents, *after)))
+    return parts
+
+
 def place(
     base: Node, value: Node, starts: Sequence[int], steps: Sequence[int] | None = None
 ) -> Node:

@@ -10,6 +10,7 @@ from weavepy.compiler.contract.routing import prefers_reduction
 from weavepy.compiler.graph import Graph, Node, Op
 from weavepy.compiler.graph.build import identity_of
 from weavepy.compiler.plan.moments import squares_in_one_pass
+from weavepy.compiler.plan.products import scaled_product
 
 # A scatter with this many terms, far more than it has targets, runs on private copies.
 PRIVATE_SCATTER_TERMS = 1 << 15
@@ -66,12 +67,18 @@ def _rewrite(node: Node, inputs: tuple[Node, ...]) -> Node:
     if node.op is Op.MAP:
         return _broadcast_last(node)
     if node.op is Op.REDUCE:
-        return squares_in_one_pass(node)
+        return scaled_product(node) if _is_float_product(node) else squares_in_one_pass(node)
     if node.op is Op.CONTRACT and prefers_reduction(node):
         return _contraction_as_reduction(node)
-    if node.op is Op.SCATTER and node.attr != "set":
+    if node.op is Op.SCATTER and node.attr != "set" and not _is_float_product(node):
         return _scatter_privately(node)
     return node
+
+
+def _is_float_product(node: Node) -> bool:
+    """Taken out of order, a part of such a product could overflow."""
+    combiner = node.attr if node.op is Op.SCATTER else node.attr[0]
+    return bool(combiner == "multiply" and node.dtype.kind == "f")
 
 
 def _broadcast_last(node: Node) -> Node:

@@ -26,7 +26,14 @@ from weavepy.compiler.trace.errors import unsupported
 from weavepy.compiler.trace.keys import positions
 from weavepy.compiler.trace.registry import implements
 from weavepy.compiler.trace.shapes import axis_order
-from weavepy.compiler.trace.tracer import Tracer, as_dtype, holds_arrays, is_supported, lift
+from weavepy.compiler.trace.tracer import (
+    Tracer,
+    as_dtype,
+    constant_array,
+    holds_arrays,
+    is_supported,
+    lift,
+)
 
 
 def counting(count: int) -> Any:
@@ -100,7 +107,7 @@ def array(
         plain = np.array(object, dtype, copy=copy, ndmin=ndmin)
         if not is_supported(plain.dtype):
             return plain
-        object, copy = Tracer(graph.literal(plain)), None
+        object, copy = constant_array(plain), None
     source = lift(object, None if dtype is None else as_dtype(dtype))
     order = order or "K"
     wanted = {"C": "c_contiguous", "F": "f_contiguous"}.get(order.upper())
@@ -174,12 +181,14 @@ def astype(
 @implements(np.ndarray.view)
 def view(a: Any, dtype: Any = None) -> Any:
     a = as_array(a)
-    if dtype is None or dtype is np.ndarray or np.dtype(dtype) == a.dtype:
+    own = a.dtype.newbyteorder("S" if a.swapped else "=")
+    if dtype is None or dtype is np.ndarray or np.dtype(dtype) == own:
         return a if a.scalar else a[...]
     target = as_dtype(dtype)
-    if target.itemsize != a.itemsize or target.kind == "b" or not np.dtype(dtype).isnative:
+    if target.itemsize != a.itemsize or target.kind == "b" or np.dtype(dtype).isnative == a.swapped:
         raise unsupported(
-            f"Viewing {a.dtype} as {np.dtype(dtype)}", "Only views of equal width can be."
+            f"Viewing {own} as {np.dtype(dtype)}",
+            "Only views of equal width and byte order can be.",
         )
     return a.reinterpret(target)
 

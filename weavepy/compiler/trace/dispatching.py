@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler import graph
 from weavepy.compiler.trace import masked, ufunc_methods
+from weavepy.compiler.trace.byte_order import involves_swapped, with_byte_order
 from weavepy.compiler.trace.constants import concrete
 from weavepy.compiler.trace.context import active_trace, current_trace
 from weavepy.compiler.trace.pointwise import polyval_lowest_first
@@ -20,6 +20,7 @@ from weavepy.compiler.trace.selection import holds_selection
 from weavepy.compiler.trace.tracer import (
     Tracer,
     as_dtype,
+    constant_array,
     converted,
     holds_arrays,
     is_supported,
@@ -53,7 +54,8 @@ def dispatch(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return dispatch(function, *args, **{k: x for k, x in kwargs.items() if k != "like"})
     if holds_selection(values):
         return masked.call_on_selections(function, traced, args, kwargs)
-    return traced(*args, **kwargs)
+    result = traced(*args, **kwargs)
+    return with_byte_order(result, function, args, kwargs) if involves_swapped(values) else result
 
 
 def operate(ufunc: np.ufunc, *operands: Any, in_place: bool = False) -> Tracer:
@@ -144,7 +146,7 @@ def _call_on_constants(function: Any, args: tuple[Any, ...], kwargs: dict[str, A
 def trace_constants(result: Any) -> Any:
     """Arrays that NumPy made become tracers, so that traced values can be written to them."""
     if type(result) is np.ndarray and is_supported(result.dtype):
-        return Tracer(graph.literal(result))
+        return constant_array(result)
     if isinstance(result, list | tuple) and holds_arrays(result):
         items = map(trace_constants, result)
         return getattr(type(result), "_make", type(result))(items)

@@ -73,14 +73,13 @@ def _search_blocks(
         row *= values.shape[cuttable.pop()]
     cut, rows = cuttable[-1], BLOCK // row
     inner = tuple(axis + 1 for axis in axes if axis >= cut)
-    count, rest = divmod(values.shape[cut], rows)
+    runs = graph.in_runs(values, cut, rows)
+    masks = [None] * len(runs) if mask is None else graph.in_runs(mask, cut, rows)
 
     parts = []
-    for start, extents in [(0, (count, rows)), (count * rows, (1, rest))][: 1 + bool(rest)]:
+    for blocks, part_mask in zip(runs, masks, strict=True):
         # A node of its own, so that a costly value is kept for one block and not for all.
-        blocks = graph.elementwise("cast", _blocks(values, cut, start, extents))
-        part_mask = mask and _blocks(mask, cut, start, extents)
-        found = _search_whole(combiner, blocks, inner, part_mask)
+        found = _search_whole(combiner, graph.elementwise("cast", blocks), inner, part_mask)
         parts.append([graph.squeeze(node, [cut + 1]) for node in found])
     extremes, within = (graph.concatenate(nodes, cut) for nodes in zip(*parts, strict=True))
 
@@ -116,14 +115,6 @@ def _search_best_window(combiner: str, values: Node) -> Node:
     rows = [graph.reshape(graph.iota(n), _only((*lead,), (axis,))) for axis, n in enumerate(lead)]
     _, within = _search_whole(combiner, graph.gather(windows, [*rows, start]), (last,), None)
     return graph.elementwise("add", start, graph.squeeze(within, [last]))
-
-
-def _blocks(node: Node, axis: int, start: int, extents: tuple[int, int]) -> Node:
-    """A stretch of one axis, seen as two axes."""
-    before, after = node.shape[:axis], node.shape[axis + 1 :]
-    origin = unit_move(node.ndim, axis, start)
-    stretch = graph.strided_slice(node, origin, (*before, math.prod(extents), *after))
-    return graph.reshape(stretch, (*before, *extents, *after))
 
 
 def _only(shape: tuple[int, ...], axes: tuple[int, ...]) -> tuple[int, ...]:

@@ -84,7 +84,10 @@ class Traced:
     __invert__ = _unary(np.invert)
 
     def __getitem__(self, key: Any) -> Any:
-        return trace.IMPLEMENTATIONS[operator.getitem](self, key)
+        result = trace.IMPLEMENTATIONS[operator.getitem](self, key)
+        if type(self) is type(result) is trace.Tracer and not result.scalar:
+            result.swapped = self.swapped
+        return result
 
     def __setitem__(self, key: Any, value: Any) -> None:
         trace.IMPLEMENTATIONS[operator.setitem](self, key, value)

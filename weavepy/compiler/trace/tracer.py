@@ -21,6 +21,7 @@ from weavepy.compiler.trace.layout import Strides
 from weavepy.compiler.trace.protocols import Traced
 
 PLACEHOLDER = "<traced "  # how the text of a value that is not known begins
+_SCALAR_TYPES = frozenset(np.dtype(code).type for code in "?bBhHiIlLqQefd")
 _KEEP_AS_ARRAY = (
     "Its value is not known while tracing: keep it as an array, and use NumPy's functions on it. "
     "Pass sizes and counts as Python ints."
@@ -36,10 +37,21 @@ class Tracer(Traced):
 
     A `scalar` is immutable, like np.float32. A `weak` one is a Python float, int or bool, which
     takes on the dtype of the array it meets. `read_only` gives the reason why writes are refused.
-    `strides` are those of the array that the tracer stands for.
+    `strides` are those of the array that the tracer stands for, and that array is `swapped` if its
+    bytes are not in the machine's order.
     """
 
-    __slots__ = ("_node", "_path", "_seen", "_storage", "_trace", "read_only", "scalar", "weak")
+    __slots__ = (
+        "_node",
+        "_path",
+        "_seen",
+        "_storage",
+        "_trace",
+        "read_only",
+        "scalar",
+        "swapped",
+        "weak",
+    )
 
     def __init__(
         self,
@@ -59,6 +71,7 @@ class Tracer(Traced):
         self.scalar = scalar or weak
         self.weak = weak
         self.read_only = read_only
+        self.swapped = False
         if weak and node.op is Op.PARAMETER:
             self._trace.scalar_slots.add(node.attr)
 
@@ -309,8 +322,22 @@ def wrap(node: Node) -> Tracer:
     return Tracer(node, scalar=not node.shape)
 
 
+def constant_array(array: NDArray[Any], read_only: str | None = None) -> Tracer:
+    """A copy of a concrete array, which a program sees in that array's memory and byte order."""
+    order = layout.common_order(array.ndim, ((array.shape, array.strides),))
+    strides = layout.dense_strides(array.shape, array.itemsize, order)
+    tracer = Tracer(
+        graph.literal(array),
+        read_only=read_only,
+        strides=None if array.flags.c_contiguous else strides,
+    )
+    tracer.swapped = not array.dtype.isnative
+    return tracer
+
+
 def is_supported(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in "biuf" and dtype.itemsize <= 8
+    """By scalar type, because the dtypes of other packages may claim the kind of NumPy's."""
+    return dtype.type in _SCALAR_TYPES
 
 
 def as_dtype(dtype: Any) -> np.dtype[Any]:
@@ -367,7 +394,7 @@ def _lift_other(value: Any, dtype: DTypeLike | None) -> Tracer:
         if (hook := current_trace().lift_array) is not None:
             return hook(value)
         as_dtype(value.dtype)
-        return Tracer(graph.literal(value), read_only="it was not made by the fused function")
+        return constant_array(value, "it was not made by the fused function")
     if holds_arrays(value):
         parts = [lift(part, dtype) for part in value]
         if len({part.shape for part in parts}) > 1:

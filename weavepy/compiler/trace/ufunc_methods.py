@@ -101,7 +101,9 @@ def reduce(
             raise ValueError(message + user_line())
     start = fit(lift(initial, node.dtype).node, ()) if has_initial else None
 
-    if combiner := _combiner(ufunc, node.dtype):
+    if start is not None and name == "multiply" and node.dtype.kind == "f" and node.size:
+        node, start = _product_from(start, node, axes, mask), None
+    elif combiner := _combiner(ufunc, node.dtype):
         node = _reduce_where(combiner, node, axes, mask)
     elif name in ("fmin", "fmax"):
         node = _reduce_numbers(_ON_INTEGERS[name], node, axes, mask)
@@ -127,6 +129,15 @@ def _reduce_where(combiner: str, node: Node, axes: tuple[int, ...], mask: Node |
     if mask is not None:
         node = select(mask, node, identity_of(combiner, node.dtype))
     return graph.reduce(combiner, node, axes)
+
+
+def _product_from(start: Node, node: Node, axes: tuple[int, ...], mask: Node | None) -> Node:
+    """`start` joins the first term, since the product of the terms alone may be out of range."""
+    terms = node if mask is None else select(mask, node, 1)
+    corner = [0] * node.ndim
+    shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(node.shape))
+    first = graph.elementwise("multiply", start, graph.strided_slice(terms, corner, shape))
+    return graph.reduce("multiply", graph.place(terms, first, corner), axes)
 
 
 def _reduce_numbers(combiner: str, node: Node, axes: tuple[int, ...], mask: Node | None) -> Node:
