@@ -33,10 +33,12 @@ def clone(value):
     return result
 
 
-def assert_same(actual, expected, ulps=0, precision=None):
-    """Equal in kind, dtype and shape; floats within `ulps` of the largest finite element.
+def assert_same(actual, expected, ulps=0, precision=None, floor=0):
+    """Equal in kind, dtype and shape, and in value but for `ulps` in floats.
 
-    `precision` is the dtype that those are counted in, if it is not the result's own.
+    Terms can cancel, so those are ULP of the largest finite element. That excuses no more than a
+    twentieth of a smaller element, or of `floor` if the element is smaller still. `precision` is
+    the dtype that ULP are counted in, if it is not the result's own.
     """
     if isinstance(expected, dict):
         assert list(actual) == list(expected)
@@ -44,7 +46,7 @@ def assert_same(actual, expected, ulps=0, precision=None):
     if isinstance(expected, list | tuple):
         assert isinstance(actual, list | tuple) and len(actual) == len(expected)
         for pair in zip(actual, expected, strict=True):
-            assert_same(*pair, ulps, precision)
+            assert_same(*pair, ulps, precision, floor)
         return
     assert type(actual) is type(expected), (actual, expected)
     if not isinstance(expected, np.ndarray | np.generic | float):
@@ -56,16 +58,21 @@ def assert_same(actual, expected, ulps=0, precision=None):
     if expected.dtype.kind != "f" or ulps == 0:
         np.testing.assert_array_equal(actual, expected)
         return
-    scale = float(np.max(abs(expected), where=np.isfinite(expected), initial=1))
-    tolerance = ulps * float(np.finfo(precision or expected.dtype).eps) * scale
-    np.testing.assert_allclose(actual.astype(float), expected.astype(float), 0, tolerance)
+    finite = np.isfinite(expected)
+    np.testing.assert_array_equal(actual[~finite], expected[~finite])
+    actual, wanted = actual[finite].astype(float), expected[finite].astype(float)
+    limits = np.finfo(precision or expected.dtype)
+    sizes, error = np.maximum(abs(wanted), floor), ulps * float(limits.eps)
+    largest = sizes.max(initial=float(limits.tiny))
+    wrong = ~(abs(actual - wanted) <= np.minimum(error * largest, max(error, 0.05) * sizes))
+    assert not wrong.any(), f"{wrong.sum()} differ: {actual[wrong][:5]} for {wanted[wrong][:5]}"
 
 
 def fused(function, *args):
     return wp.fuse(function)(*args)
 
 
-def assert_agrees(run, function, *args, ulps=0, precision=None):
+def assert_agrees(run, function, *args, **tolerance):
     """`run(function, *args)` gives NumPy's results and writes, or its kind of error."""
     ours, theirs = [clone(arg) for arg in args], [clone(arg) for arg in args]
     try:
@@ -77,6 +84,6 @@ def assert_agrees(run, function, *args, ulps=0, precision=None):
             run(function, *ours)
         assert kind is TypeError or not isinstance(raised.value, TraceError)
         return error
-    assert_same(run(function, *ours), expected, ulps, precision)
-    assert_same(ours, theirs, ulps, precision)
+    assert_same(run(function, *ours), expected, **tolerance)
+    assert_same(ours, theirs, **tolerance)
     return None
