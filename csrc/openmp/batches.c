@@ -1,13 +1,11 @@
-/* Dynamic loops whose chunks are too short to be worth a trip to the shared counter each.
- *
- * A member that finds its chunks short takes several at a time. They stay where the others can take
+/* A member that finds its chunks short takes several at a time. They stay where the others can take
  * them once the counter runs out, so the loop is as well balanced as without.
  *
  * The compiler takes lastprivate's values from a member whose final chunk was the loop's last. So
  * that chunk is kept back, in one more batch, until there is no other to be had. */
-#include <sched.h>
+#include "openmp/batches.h"
 
-#include "openmp/workshare.h"
+#include <sched.h>
 
 #define FEWEST_CHUNKS_PER_MEMBER 256
 #define MOST_ITERATIONS ((uint64_t)1 << 48)
@@ -74,9 +72,9 @@ static __attribute__((noinline)) bool find_more(member *self, batch *own, uint64
         return true;
     for (int step = 1; step < self->size; step++) {
         batch *other = &share->batches[(self->number + step) % self->size];
-        for (patience patience = {0};
+        for (backoff backoff = {0};
              atomic_load_explicit(&other->chunks, memory_order_relaxed) == FILLING;)
-            if (!keep_spinning(&patience, team_is_crowded(self->team)))
+            if (!keep_spinning(&backoff, team_is_crowded(self->team)))
                 sched_yield();
         if (take_from(other, share->chunk, first))
             return true;

@@ -1,43 +1,24 @@
-/* Dependences between sibling tasks.
- *
- * The parent keeps a table, which only its own thread touches: for each address, the last child
+/* The parent keeps a table, which only its own thread touches: for each address, the last child
  * that writes it and the children that have read it since. A mutexinoutset counts as a write, which
  * picks one of the orders that it allows. */
+#include "openmp/depend.h"
+
 #include <stdlib.h>
 
-#include "openmp/team.h"
+#include "openmp/task_queue.h"
 
-#define FIRST_SLOTS 16
-/* In an omp_depend_t, the kind that only reads. */
-#define DEPEND_IN 1
+#define FIRST_ENTRIES 16
 
-typedef struct node_list {
-    dependence_node **nodes;
-    size_t count, capacity;
-} node_list;
-
-/* The part of a task that its siblings see. It lives for as long as the table names it. */
-struct dependence_node {
-    _Atomic int references;
-    /* Unfinished predecessors, and one until all are counted. Its accesses are seq_cst (see
-     * `bell`), and hand their writes on. */
-    _Atomic int blockers;
-    _Atomic bool finished;
-    mutex lock; /* orders additions to `successors` and the setting of `finished` */
-    node_list successors;
-    task *task; /* NULL if it stands for a wait */
-};
-
-typedef struct slot {
+typedef struct entry {
     void *address;
     bool used;
     dependence_node *writer;
     node_list readers;
-} slot;
+} entry;
 
 struct dependence_table {
     size_t used, capacity;
-    slot slots[];
+    entry entries[];
 };
 
 /* ---- Nodes ---- */
@@ -109,60 +90,60 @@ static void drop_readers(node_list *readers, bool all) {
     readers->count = kept;
 }
 
-static void empty_slot(slot *slot) {
-    drop_readers(&slot->readers, true);
-    free(slot->readers.nodes);
-    release(slot->writer);
-    *slot = (struct slot){0};
+static void empty_entry(entry *entry) {
+    drop_readers(&entry->readers, true);
+    free(entry->readers.nodes);
+    release(entry->writer);
+    *entry = (struct entry){0};
 }
 
-static slot *find_slot(dependence_table *table, void *address) {
+static entry *find_entry(dependence_table *table, void *address) {
     size_t index = (size_t)((uint64_t)(uintptr_t)address * 0x9e3779b97f4a7c15u >> 32);
     for (;; index++) {
-        slot *slot = &table->slots[index & (table->capacity - 1)];
-        if (!slot->used || slot->address == address)
-            return slot;
+        entry *entry = &table->entries[index & (table->capacity - 1)];
+        if (!entry->used || entry->address == address)
+            return entry;
     }
 }
 
 /* Leaves out the addresses whose tasks have all finished, so an endless stream of tasks needs only
  * a bounded table. */
 static dependence_table *rebuild(dependence_table *old) {
-    size_t old_capacity = old ? old->capacity : 0, live = 0, capacity = FIRST_SLOTS;
+    size_t old_capacity = old ? old->capacity : 0, live = 0, capacity = FIRST_ENTRIES;
     for (size_t i = 0; i < old_capacity; i++) {
-        slot *slot = &old->slots[i];
-        drop_readers(&slot->readers, false);
-        if (slot->readers.count || !has_finished(slot->writer))
+        entry *entry = &old->entries[i];
+        drop_readers(&entry->readers, false);
+        if (entry->readers.count || !has_finished(entry->writer))
             live++;
         else
-            empty_slot(slot);
+            empty_entry(entry);
     }
     while (capacity < 4 * live)
         capacity *= 2;
-    dependence_table *table = allocate(1, sizeof *table + capacity * sizeof(slot));
+    dependence_table *table = allocate(1, sizeof *table + capacity * sizeof(entry));
     table->used = live;
     table->capacity = capacity;
     for (size_t i = 0; i < old_capacity; i++)
-        if (old->slots[i].used)
-            *find_slot(table, old->slots[i].address) = old->slots[i];
+        if (old->entries[i].used)
+            *find_entry(table, old->entries[i].address) = old->entries[i];
     free(old);
     return table;
 }
 
 void depend_forget_children(task *parent) {
     for (size_t i = 0; i < parent->children->capacity; i++)
-        empty_slot(&parent->children->slots[i]);
+        empty_entry(&parent->children->entries[i]);
     free(parent->children);
     parent->children = NULL;
 }
 
-static void record_access(slot *slot, dependence_node *node, bool writes) {
-    node_list *readers = &slot->readers;
+static void record_access(entry *entry, dependence_node *node, bool writes) {
+    node_list *readers = &entry->readers;
     if (writes) {
         drop_readers(readers, true);
         retain(node);
-        release(slot->writer);
-        slot->writer = node;
+        release(entry->writer);
+        entry->writer = node;
         return;
     }
     if (readers->count == readers->capacity) {
@@ -173,56 +154,29 @@ static void record_access(slot *slot, dependence_node *node, bool writes) {
     append(readers, retain(node));
 }
 
-static void add_access(task *parent, dependence_node *node, void *address, bool writes) {
+void depend_on(dependence_node *node, void *address, bool writes) {
+    task *parent = node->parent;
     if (!parent->children || 2 * parent->children->used >= parent->children->capacity)
         parent->children = rebuild(parent->children);
-    slot *slot = find_slot(parent->children, address);
-    order_after(slot->writer, node);
-    for (size_t i = 0; writes && i < slot->readers.count; i++)
-        order_after(slot->readers.nodes[i], node);
+    entry *entry = find_entry(parent->children, address);
+    order_after(entry->writer, node);
+    for (size_t i = 0; writes && i < entry->readers.count; i++)
+        order_after(entry->readers.nodes[i], node);
     /* A wait is over before the next sibling is created, so it need not be recorded. */
     if (!node->task)
         return;
-    parent->children->used += !slot->used;
-    slot->used = true;
-    slot->address = address;
-    record_access(slot, node, writes);
+    parent->children->used += !entry->used;
+    entry->used = true;
+    entry->address = address;
+    record_access(entry, node, writes);
 }
 
-/* `depend` is either {total, writes, addresses...} or, with a first word of 0, {0, total, writes,
- * mutexinoutsets, reads, addresses..., depend objects...}. Addresses come in that order. */
-static void add_accesses(task *parent, dependence_node *node, void **depend) {
-    const uintptr_t *counts = (const uintptr_t *)depend;
-    bool extended = counts[0] == 0;
-    size_t total = counts[extended];
-    if (!total)
-        return;
-    size_t writes = extended ? counts[2] + counts[3] : counts[1];
-    size_t addresses = extended ? writes + counts[4] : total;
-    void **items = depend + (extended ? 5 : 2);
-    for (size_t i = 0; i < addresses; i++)
-        add_access(parent, node, items[i], i < writes);
-    for (size_t i = addresses; i < total; i++) {
-        void **object = items[i];
-        add_access(parent, node, object[0], (uintptr_t)object[1] != DEPEND_IN);
-    }
-}
-
-void depend_submit(member *self, task *task, void **depend) {
+void depend_submit(member *self, task *task, const dependences *depend) {
     dependence_node *node = task->node = allocate(1, sizeof *node);
     atomic_init(&node->references, 1);
     atomic_init(&node->blockers, 1);
     node->task = task;
-    add_accesses(task->parent, node, depend);
+    node->parent = task->parent;
+    depend->declare(node, depend->list);
     unblock(self, node);
-}
-
-void depend_await(member *self, void **depend) {
-    if (!self->task->children)
-        return;
-    dependence_node node = {0};
-    add_accesses(self->task, &node, depend);
-    task_search search = {.ancestor = self->task};
-    while (atomic_load_explicit(&node.blockers, memory_order_seq_cst))
-        task_help_or_wait(self, &search);
 }

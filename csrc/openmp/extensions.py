@@ -28,7 +28,7 @@ def extensions() -> list[Extension]:
         "gomp",
         "libgomp.so.1",
         sorted(str(path) for path in Path("csrc/openmp").glob("*.c")),
-        # Crews outlive any dlclose, so the code must stay mapped.
+        # Workers outlive any dlclose, so the code must stay mapped.
         ["-pthread", "-Wl,-soname,libgomp.so.1", "-Wl,-z,nodelete", "-Wl,-rpath,$ORIGIN/.."],
     )
     runtime.libraries = [":libweave.so.1"]

@@ -1,9 +1,10 @@
-/* Warnings, fatal errors and allocation that cannot fail. */
+#include "openmp/failure.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "openmp/settings.h"
+#include "openmp/arithmetic.h"
 
 static void report(const char *format, va_list arguments) {
     char message[512];

@@ -7,7 +7,7 @@
 #include <link.h>
 #include <string.h>
 
-#include "openmp/site.h"
+#include "openmp/module.h"
 
 /* Libraries with no thread-local data that belongs to a member. tests/openmp runs each. Nearly all
  * of scikit-learn's regions hold a barrier, and none waits in any way of its own. */

@@ -1,13 +1,15 @@
-/* Which CPU a crew's thread is on. Nothing is pinned: a thread moves once, and the kernel may move
+/* Which CPU a worker is on. Nothing is pinned: a thread moves once, and the kernel may move
  * it again.
  *
  * On a quiet machine, Linux often wakes a thread on its waker's CPU and leaves it there, so the two
  * must be parted. On a busy one it is the other way round. Members that wait for one another cannot
  * get far unless both have a core at once, whereas two on one CPU take turns at the cost of a
  * context switch, and leave the other CPU to the other process. */
+#include "openmp/placement.h"
+
 #include <sched.h>
 
-#include "openmp/team.h"
+#include "scheduler/spin.h"
 
 /* A back-off grows this long only if the cores are still wanted each time that one ends. */
 #define LASTING_CONTENTION_NS 2000000

@@ -1,30 +1,32 @@
-/* Which iterations each member gets. Without batches, its chunks come in increasing order. */
-#include "openmp/workshare.h"
+#include "openmp/schedule.h"
 
-void schedule_plan(workshare *share, const loop_recipe *recipe, const task_controls *controls,
+#include "openmp/batches.h"
+#include "openmp/ordered.h"
+
+void schedule_plan(workshare *share, const loop_spec *spec, const task_controls *controls,
                    int size) {
-    unsigned schedule = recipe->schedule & ~(SCHEDULE_MONOTONIC | SCHEDULE_ANY_ORDER);
-    uint64_t chunk = recipe->chunk, count = recipe->space.count;
+    unsigned schedule = spec->schedule & ~(SCHEDULE_MONOTONIC | SCHEDULE_ANY_ORDER);
+    uint64_t chunk = spec->chunk, count = spec->space.count;
     if (schedule == SCHEDULE_RUNTIME || schedule == SCHEDULE_AUTO) {
         schedule = controls->schedule & ~SCHEDULE_MONOTONIC;
         chunk = (uint64_t)controls->chunk;
     }
-    if (schedule == SCHEDULE_AUTO || (size == 1 && !recipe->sections)) {
+    if (schedule == SCHEDULE_AUTO || (size == 1 && !spec->sections)) {
         schedule = SCHEDULE_STATIC;
         chunk = 0;
     }
     /* A doacross loop must be able to tell which chunk an iteration is in. */
-    if (schedule == SCHEDULE_GUIDED && recipe->doacross_rank)
+    if (schedule == SCHEDULE_GUIDED && spec->doacross_rank)
         schedule = SCHEDULE_DYNAMIC;
     chunk = smaller(chunk, count);
-    share->space = recipe->space;
+    share->space = spec->space;
     share->schedule = (uint8_t)schedule;
     share->chunk = chunk || schedule == SCHEDULE_STATIC ? chunk : 1;
-    share->ordered = recipe->ordered && size > 1;
+    share->ordered = spec->ordered && size > 1;
     /* Each member overshoots the end once, by a chunk. */
     share->just_add = schedule == SCHEDULE_DYNAMIC && !share->ordered &&
                       count < UINT64_MAX / (WEAVE_MAX_THREADS + 2);
-    bool any_order = share->just_add && (recipe->schedule & SCHEDULE_ANY_ORDER);
+    bool any_order = share->just_add && (spec->schedule & SCHEDULE_ANY_ORDER);
     share->batches = any_order ? batches_create(share, size) : NULL;
 }
 

@@ -8,6 +8,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "scheduler/config.h"
+
 /* Thread-local storage comes out of the stack too, so glibc's own minimum is not enough. */
 #define SMALLEST_STACK ((size_t)128 << 10)
 

@@ -3,10 +3,9 @@
 #ifndef WEAVE_OPENMP_SETTINGS_H
 #define WEAVE_OPENMP_SETTINGS_H
 
-#include "scheduler/private.h"
-
-/* Marks an entry of libgomp's ABI. libgomp.map gives it its version. */
-#define ENTRY WEAVE_API
+#include "openmp/arithmetic.h"
+#include "openmp/failure.h"
+#include "platform/platform.h"
 
 #define SUPPORTED_LEVELS 255
 #define LISTED_LEVELS 16
@@ -41,24 +40,8 @@ typedef struct process_settings {
 } process_settings;
 
 /* Valid once settings_read has returned on this thread, or on one that started it. */
-extern process_settings settings;
+extern WEAVE_HIDDEN process_settings settings;
 void settings_read(void);
 extern const char *const mode_names[];
-
-void warn(const char *format, ...) __attribute__((format(printf, 1, 2)));
-_Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
-
-/* The ABI has no way to report a lack of memory, so these end the process. */
-void *allocate(size_t count, size_t size); /* zeroed */
-void *allocate_aligned(size_t alignment, size_t size);
-void *reallocate(void *memory, size_t count, size_t size);
-
-static inline uint64_t smaller(uint64_t a, uint64_t b) {
-    return a < b ? a : b;
-}
-
-static inline uint64_t divide_up(uint64_t total, uint64_t size) {
-    return total ? (total - 1) / size + 1 : 0;
-}
 
 #endif

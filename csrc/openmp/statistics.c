@@ -1,11 +1,10 @@
-/* The report of `weavepy run --stats`, which each process prints as it exits. */
+#include "openmp/statistics.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
-
-#include "openmp/site.h"
 
 static uint64_t read_count(_Atomic uint64_t *count) {
     return atomic_load_explicit(count, memory_order_relaxed);

@@ -1,9 +1,7 @@
-/* Queues of tasks that are ready to run.
- *
- * They are locked lists rather than lock-free deques, because a waiter has to look at a task's
- * ancestry before it takes it, and may need one from the middle. Most tasks of a fine-grained
- * program run at once and never come here. */
-#include "openmp/team.h"
+/* The queues are locked lists rather than lock-free deques, because a waiter has to look at a
+ * task's ancestry before it takes it, and may need one from the middle. Most tasks of a
+ * fine-grained program run at once and never come here. */
+#include "openmp/task_queue.h"
 
 static void change_length(task_queue *queue, int change) {
     uint32_t length = atomic_load_explicit(&queue->length, memory_order_relaxed);
@@ -25,16 +23,16 @@ void task_enqueue(member *self, task *task) {
     mutex_unlock(&queue->lock);
     /* Pairs with count_pushes. */
     atomic_fetch_add_explicit(&queue->pushes, 1, memory_order_seq_cst);
-    bell_ring(&self->team->bell);
+    eventcount_notify(&self->team->events);
 }
 
 static bool may_run(const task *candidate, const task_search *search) {
     const task *ancestor = search->ancestor;
     if (!ancestor || (search->group && candidate->group == search->group))
         return true;
-    /* A descendant in a later line is left to others. What a waiter needs is always nearer. */
+    /* A descendant in a later segment is left to others. What a waiter needs is always nearer. */
     const task *each = candidate->parent;
-    while (each->depth > ancestor->depth && !starts_line(each))
+    while (each->depth > ancestor->depth && !starts_segment(each))
         each = each->parent;
     return each == ancestor;
 }
@@ -46,7 +44,7 @@ static task *take(task_queue *queue, const task_search *search, bool newest_firs
     newest_first |= queue->newest && queue->newest->priority > queue->oldest->priority;
     task *found = newest_first ? queue->newest : queue->oldest;
     /* Whoever queued a task beyond the barrier saw it open, and through the lock so do we. */
-    if (search->at_barrier && team_barrier_is_open(search->at_barrier))
+    if (search->at_barrier && barrier_is_open(search->at_barrier))
         found = NULL;
     while (found && !may_run(found, search))
         found = newest_first ? found->older : found->newer;
@@ -68,7 +66,7 @@ static uint64_t count_pushes(member *self) {
     return total;
 }
 
-static task *find_task(member *self, task_search *search) {
+task *task_find(member *self, task_search *search) {
     /* Old tasks in an overfull queue would otherwise pile up for as long as new ones come. */
     bool overfull = atomic_load_explicit(&self->queue.length, memory_order_relaxed) >
                     QUEUED_NEAR_ROOT * (uint32_t)self->size;
@@ -85,17 +83,4 @@ static task *find_task(member *self, task_search *search) {
         found = take(&victim->queue, search, false);
     }
     return found;
-}
-
-void task_help_or_wait(member *self, task_search *search) {
-    /* Pairs with team_begin_tasking. */
-    bool tasking = atomic_load_explicit(&self->team->tasking, memory_order_seq_cst);
-    task *found = tasking ? find_task(self, search) : NULL;
-    if (!found) {
-        team_wait(self, &search->patience);
-        return;
-    }
-    task_run_deferred(self, found);
-    search->patience = (patience){0};
-    search->pushes_seen = 0;
 }

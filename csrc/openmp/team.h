@@ -1,16 +1,16 @@
-/* Teams and their members. docs/openmp.md explains how a region runs.
+/* Teams and their members, as data. docs/openmp-internals.md gives the order of the modules.
  *
  * A member is what OpenMP calls a thread: a number, an implicit task and a place in the team's
- * loops. Which OS thread runs it is the crew's business. A team and its members outlive the
- * region: the thread that opened it, the leader, uses them again for its next one. */
+ * loops. Which OS thread runs it is settled in slots.h. A team and its members outlive the region:
+ * the thread that opened it, the leader, uses them again for its next one. */
 #ifndef WEAVE_OPENMP_TEAM_H
 #define WEAVE_OPENMP_TEAM_H
 
 #include "openmp/site.h"
-#include "openmp/task.h"
-#include "openmp/waiting.h"
+#include "openmp/task_record.h"
+#include "scheduler/profile.h"
 
-#define SEAT_WORDS (WEAVE_MAX_THREADS / 64)
+#define SLOT_WORDS (WEAVE_MAX_THREADS / 64)
 
 #define NOBODY (-1)
 
@@ -33,7 +33,7 @@ struct member {
     task *spare_tasks;
     int spare_count, inline_depth;
 
-    /* Settles a race between the end of its body and the region's first task: see team.c. */
+    /* Settles a race between the end of its body and the region's first task: see member.c. */
     _Atomic uint64_t departure;
     bool recalled;
 
@@ -44,13 +44,13 @@ struct member {
     _Atomic int cpu;
 };
 
-/* One bit for each of 64 members, or for the crew's threads of the same numbers. */
-typedef struct seats {
+/* One bit for each of 64 members, or for the workers of the same numbers. */
+typedef struct slots {
     _Atomic uint64_t open;     /* not started; any thread may claim it */
     _Atomic uint64_t reserved; /* not started; only the thread of its number may */
     _Atomic uint64_t asleep;   /* whoever clears the bit must wake the thread */
     _Atomic uint64_t resting;  /* asleep, and to be woken only if the region cannot do without */
-} seats;
+} slots;
 
 /* What members inherit from the construct. It seldom differs from one region to the next, and is
  * written only when it does, so that it stays in every core's cache. */
@@ -69,17 +69,17 @@ struct team {
     _Alignas(WEAVE_LINE) outlined_fn function;
     void *data;
     _Atomic uint64_t regions;    /* how many it has begun */
-    _Atomic uint64_t unfinished; /* bodies and helpers: see team.c */
-    seats seats[SEAT_WORDS];
+    _Atomic uint64_t unfinished; /* bodies and helpers: see BODY */
+    slots slots[SLOT_WORDS];
 
     _Alignas(WEAVE_LINE) region_setting setting;
     _Atomic int size;       /* for threads that hold no member, and may not read `setting` */
     _Atomic bool everyone;  /* each member needs a thread at once */
     _Atomic bool tasking;   /* a task has been deferred in this region */
     _Atomic bool cancelled; /* the region was */
-    _Atomic bool disbanded;
+    _Atomic bool stopping;
     _Atomic uint64_t cancelled_share; /* the number of the barrier that ends it */
-    bell bell;                        /* for every wait within the region */
+    eventcount events;                /* for every wait within the region */
 
     _Alignas(WEAVE_LINE) _Atomic uint64_t arrivals; /* at all of the region's barriers */
     _Alignas(WEAVE_LINE) _Atomic uint64_t singles;
@@ -89,11 +89,12 @@ struct team {
     _Alignas(WEAVE_LINE) team *next_idle;
     _Atomic(site *) site;
     weave_span span;
-    uint64_t led_regions;       /* a copy of `regions`, off the contended line */
-    int threads;                /* the leader and the crew */
-    bool cannot_grow;           /* a thread has failed to start */
-    _Atomic int owners;         /* those threads, until they exit */
-    _Atomic int *extra_threads; /* in all the teams under one initial thread */
+    void (*run_member)(team *, int number); /* what a fiber starts in */
+    uint64_t led_regions;                   /* a copy of `regions`, off the contended line */
+    int threads;                            /* the leader and the workers */
+    bool cannot_grow;                       /* a thread has failed to start */
+    _Atomic int owners;                     /* those threads, until they exit */
+    _Atomic int *extra_threads;             /* in all the teams under one initial thread */
     _Atomic int extra_threads_here;
 
     team *next_watched; /* these two are the watchdog's */
@@ -103,12 +104,6 @@ struct team {
 };
 
 extern _Thread_local member *running_member __attribute__((tls_model("initial-exec")));
-member *enrol_thread(void);
-
-static inline member *current_member(void) {
-    member *self = running_member;
-    return WEAVE_LIKELY(self) ? self : enrol_thread();
-}
 
 /* For a thread that holds a member: whether more threads are at work than there are cores. */
 static inline bool team_is_crowded(team *team) {
@@ -116,82 +111,35 @@ static inline bool team_is_crowded(team *team) {
            atomic_load_explicit(&team->everyone, memory_order_relaxed);
 }
 
-/* ---- team.c ---- */
+/* The units of `unfinished`, which as a rule leaves the leader's body out. Its accesses are seq_cst
+ * (see `eventcount`), and hand all that a member wrote to the leader. */
+#define BODY ((uint64_t)1)
+#define HELPER ((uint64_t)1 << 32)
 
-/* A region runs as: team_prepare, perhaps some set-up, team_start, the leader's body, team_join. */
-team *team_prepare(unsigned threads_asked);
-void team_start(team *team, outlined_fn function, void *data, uintptr_t *reductions);
-void team_join(void);
-/* All of that but team_prepare. */
-void team_run(team *team, outlined_fn function, void *data, uintptr_t *reductions);
-
-void team_run_member(team *team, int number);
-void team_begin_tasking(member *self);
-
-/* ---- roster.c ---- */
-
-team *roster_take(bool with_crew);
-void roster_put_back(team *team);
-void roster_dismiss_crews(void);
-void roster_drop_team(team *team);
-member *roster_add_member(team *team, int number);
-
-/* ---- crew.c ---- */
-
-/* Starts threads until a team of `size` can run. Returns the size that can. */
-int crew_grow(team *team, int size);
-void crew_offer_all(team *team);
-void crew_offer(team *team, int number);
-/* Returns the number of a member that now is the caller's to run, or NOBODY. `thread` is the
- * caller's own number, and 0 for the leader. */
-int crew_claim(team *team, int thread);
-int crew_claim_open(team *team);
-int crew_count_open(team *team);
-/* How many threads, the leader among them, can be counted on to claim members. */
-int crew_count_expected(team *team);
-/* Gives each member that has not started a thread. */
-void crew_call_everyone(team *team);
-void crew_disband(team *team);
-
-/* ---- placement.c ---- */
-
-/* Records, and returns, the CPU of the thread of this member's number, which must be the caller. */
-int placement_note(member *own);
-/* Between members: moves a thread of the crew if it would do better on another CPU. */
-void placement_adjust(team *team, int number, uint64_t *moved_ns);
-
-/* ---- turns.c ---- */
-
-/* For a member that waits: lets another run on this thread, and says whether there was one. */
-bool turns_give_way(team *team, const patience *patience);
-int turns_finish_guests(team *team);
-void turns_free_stacks(void);
-extern _Thread_local int guests_started __attribute__((tls_model("initial-exec")));
-
-/* After a member that the thread claimed: ends those that it took on meanwhile, and counts them. */
-static inline int turns_finish(team *team) {
-    return WEAVE_UNLIKELY(guests_started) ? turns_finish_guests(team) : 0;
+static inline uint64_t stay_mark(team *team) {
+    return 2 * atomic_load_explicit(&team->regions, memory_order_relaxed);
 }
 
-/* ---- watchdog.c ---- */
+static inline uint64_t left_mark(team *team) {
+    return stay_mark(team) + 1;
+}
 
-/* Returns false if the watchdog cannot be started. */
-bool watchdog_alert(void);
-void watchdog_add(team *team);
-void watchdog_remove(team *team);
-void watchdog_after_fork(void);
+static inline void team_count_unfinished(team *team, uint64_t change) {
+    uint64_t now = atomic_fetch_add_explicit(&team->unfinished, change, memory_order_seq_cst);
+    if ((now + change) % HELPER == 0)
+        eventcount_notify(&team->events);
+}
 
-/* ---- barrier.c ---- */
+static inline bool region_is_cancelled(team *team) {
+    /* Pairs with cancel_activate: see `eventcount`. */
+    return atomic_load_explicit(&team->cancelled, memory_order_seq_cst);
+}
 
-/* Returns whether the region has been cancelled. */
-bool team_barrier(member *self);
 /* Whether the latest barrier that the member has come to lets it pass. */
-bool team_barrier_is_open(const member *self);
-/* One step of a wait for another member. That member must ring the team's bell. */
-void team_wait(member *self, patience *patience);
-
-/* ---- locks.c ---- */
-
-void locks_after_fork(void);
+static inline bool barrier_is_open(const member *self) {
+    return atomic_load_explicit(&self->team->arrivals, memory_order_seq_cst) >=
+               self->barriers * (uint64_t)self->size ||
+           region_is_cancelled(self->team);
+}
 
 #endif

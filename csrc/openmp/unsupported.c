@@ -2,7 +2,8 @@
  *
  * If one were missing, a call could reach a real libgomp that knows nothing of our teams, and give
  * a wrong answer without a word. So each is here, and ends the process with its name. */
-#include "openmp/settings.h"
+#include "openmp/abi.h"
+#include "openmp/failure.h"
 
 #define X(name)                                                                                    \
     ENTRY void name(void) {                                                                        \

@@ -3,6 +3,8 @@
 #include <limits.h>
 #include <sched.h>
 
+#include "scheduler/spin.h"
+
 /* Serial code between two regions often takes this long, and a sleeper is slow to come back. Such
  * a spin is harmless only because it keeps offering its core to others. */
 #define SPIN_NS 2000000
@@ -30,43 +32,44 @@ static uint64_t spin_budget(bool crowded) {
     return weave_private_contended() ? 0 : crowded ? CROWDED_SPIN_NS : SPIN_NS;
 }
 
-bool keep_spinning(patience *patience, bool crowded) {
+bool keep_spinning(backoff *backoff, bool crowded) {
     if (settings.waiting == WAIT_PASSIVE)
         return false;
     weave_cpu_relax();
-    if (++patience->rounds % ROUNDS_PER_CLOCK != 0 && !crowded)
+    if (++backoff->rounds % ROUNDS_PER_CLOCK != 0 && !crowded)
         return true;
     uint64_t now = weave_private_now_ns();
-    if (!patience->began_ns)
-        patience->began_ns = patience->yielded_ns = now;
-    if (now - patience->began_ns >= spin_budget(crowded))
+    if (!backoff->began_ns)
+        backoff->began_ns = backoff->yielded_ns = now;
+    if (now - backoff->began_ns >= spin_budget(crowded))
         return false;
-    if (!crowded && now - patience->yielded_ns < YIELD_EVERY_NS)
+    if (!crowded && now - backoff->yielded_ns < YIELD_EVERY_NS)
         return true;
-    patience->yielded_ns = now;
-    patience->displaced = core_is_wanted(now, crowded);
-    return !patience->displaced;
+    backoff->yielded_ns = now;
+    backoff->displaced = core_is_wanted(now, crowded);
+    return !backoff->displaced;
 }
 
-void bell_wait(bell *bell, patience *patience, bool crowded) {
-    if (patience->ticket) {
-        weave_private_futex_wait(bell, patience->ticket, WEAVE_FOREVER);
-        *patience = (struct patience){0};
-    } else if (!keep_spinning(patience, crowded)) {
-        /* See `bell`. The caller checks its condition once more before we sleep. */
-        patience->ticket = atomic_fetch_or_explicit(bell, 1, memory_order_seq_cst) | 1;
+void eventcount_wait(eventcount *events, backoff *backoff, bool crowded) {
+    if (backoff->ticket) {
+        weave_private_futex_wait(events, backoff->ticket, WEAVE_FOREVER);
+        *backoff = (struct backoff){0};
+    } else if (!keep_spinning(backoff, crowded)) {
+        /* See `eventcount`. The caller checks its condition once more before we sleep. */
+        backoff->ticket = atomic_fetch_or_explicit(events, 1, memory_order_seq_cst) | 1;
     }
 }
 
-void bell_wake(bell *bell, uint32_t seen) {
-    /* See `bell`. If this fails, another ringer has moved the count on and wakes the sleepers. */
-    if (atomic_compare_exchange_strong_explicit(bell, &seen, seen + 1, memory_order_seq_cst,
+void eventcount_wake(eventcount *events, uint32_t seen) {
+    /* See `eventcount`. If this fails, another notifier has moved the count on and wakes the
+     * sleepers. */
+    if (atomic_compare_exchange_strong_explicit(events, &seen, seen + 1, memory_order_seq_cst,
                                                 memory_order_seq_cst))
-        weave_private_futex_wake(bell, INT_MAX);
+        weave_private_futex_wake(events, INT_MAX);
 }
 
 void mutex_lock_slowly(mutex *mutex) {
-    for (patience patience = {0}; keep_spinning(&patience, false);)
+    for (backoff backoff = {0}; keep_spinning(&backoff, false);)
         if (atomic_load_explicit(mutex, memory_order_relaxed) == UNLOCKED && mutex_try(mutex))
             return;
     /* Pairs with mutex_unlock. */

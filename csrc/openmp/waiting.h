@@ -1,8 +1,8 @@
 /* How threads wait: spin while the cores are free, sleep once others want them.
  *
- *     patience patience = {0};
+ *     backoff backoff = {0};
  *     while (!ready())
- *         bell_wait(&bell, &patience, crowded);
+ *         eventcount_wait(&events, &backoff, crowded);
  */
 #ifndef WEAVE_OPENMP_WAITING_H
 #define WEAVE_OPENMP_WAITING_H
@@ -10,33 +10,33 @@
 #include "openmp/settings.h"
 
 /* One wait's progress. All zeros is a wait that has just begun. */
-typedef struct patience {
+typedef struct backoff {
     uint64_t began_ns, yielded_ns;
     uint32_t rounds;
-    uint32_t ticket; /* the bell as it was when this thread said that it would sleep, or 0 */
+    uint32_t ticket; /* the eventcount as it was when this thread said that it would sleep, or 0 */
     bool displaced;  /* the wait ended because another thread wanted this core */
-} patience;
+} backoff;
 
 /* Pauses briefly. Returns false when it is time to sleep. `crowded` says that the threads which
  * work together outnumber the cores. */
-bool keep_spinning(patience *patience, bool crowded);
+bool keep_spinning(backoff *backoff, bool crowded);
 
 /* Offers the core to other threads, and says whether one kept it for long. */
 bool core_is_wanted(uint64_t now_ns, bool crowded);
 
 /* An event count. Its lowest bit says that someone sleeps on it, or is about to.
  *
- * A sleeper sets that bit and then checks its condition. A ringer makes the condition true and
+ * A sleeper sets that bit and then checks its condition. A notifier makes the condition true and
  * then reads the bit. All four accesses must be seq_cst, so that one side sees the other. */
-typedef _Atomic uint32_t bell;
+typedef _Atomic uint32_t eventcount;
 
-void bell_wait(bell *bell, patience *patience, bool crowded);
-void bell_wake(bell *bell, uint32_t seen);
+void eventcount_wait(eventcount *events, backoff *backoff, bool crowded);
+void eventcount_wake(eventcount *events, uint32_t seen);
 
-static inline void bell_ring(bell *bell) {
-    uint32_t seen = atomic_load_explicit(bell, memory_order_seq_cst);
+static inline void eventcount_notify(eventcount *events) {
+    uint32_t seen = atomic_load_explicit(events, memory_order_seq_cst);
     if (WEAVE_UNLIKELY(seen & 1))
-        bell_wake(bell, seen);
+        eventcount_wake(events, seen);
 }
 
 /* A lock in the four bytes of an omp_lock_t. */

@@ -1,11 +1,11 @@
-/* Rescues regions whose members wait for one another behind our back.
- *
- * MKL and oneDNN spin in barriers of their own. If a member that they wait for has no thread,
+/* MKL and oneDNN spin in barriers of their own. If a member that they wait for has no thread,
  * nothing would ever call the runtime again. So while any team runs short-handed, this thread looks
  * at every team once a tick, and calls in everyone where no member was claimed since the last. */
+#include "openmp/watchdog.h"
+
 #include <pthread.h>
 
-#include "openmp/team.h"
+#include "openmp/slots.h"
 
 #define TICK_NS 2000000
 #define TICKS_PER_ALERT 16
@@ -39,15 +39,15 @@ static bool inspect_teams(void) {
     bool waiting = false;
     mutex_lock(&list_lock);
     for (team *each = teams; each; each = each->next_watched) {
-        int open = crew_count_open(each);
+        int open = slots_count_open(each);
         uint64_t regions = atomic_load_explicit(&each->regions, memory_order_relaxed);
         uint64_t progress = regions * WEAVE_MAX_THREADS + (uint64_t)open;
         if (open && progress == each->last_seen) {
-            /* Pairs with the store in team_start. */
+            /* Pairs with the store in region_start. */
             site *stalled = atomic_load_explicit(&each->site, memory_order_acquire);
             if (stalled)
                 site_note_stall(stalled);
-            crew_call_everyone(each);
+            slots_wake_everyone(each);
         }
         waiting |= open > 0;
         each->last_seen = progress;
@@ -77,7 +77,8 @@ static void *watch(void *unused) {
     return unused;
 }
 
-bool watchdog_alert(void) {
+/* Returns false if the watchdog cannot be started. */
+static bool watchdog_alert(void) {
     if (WEAVE_LIKELY(atomic_load_explicit(&state, memory_order_seq_cst) == WATCHING))
         return true;
     mutex_lock(&list_lock);
@@ -95,4 +96,9 @@ void watchdog_after_fork(void) {
     atomic_store_explicit(&state, ABSENT, memory_order_relaxed);
     atomic_store_explicit(&list_lock, UNLOCKED, memory_order_relaxed);
     teams = NULL;
+}
+
+void watchdog_cover(team *team) {
+    if (!needs_everyone(team) && !watchdog_alert())
+        slots_wake_everyone(team);
 }

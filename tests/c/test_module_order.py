@@ -23,6 +23,7 @@ pytestmark = pytest.mark.skipif(
 FOLDERS = {
     "platform": {},
     "scheduler": {},
+    "openmp": {},
 }
 
 

@@ -82,7 +82,7 @@ TEST_ONCE(a_team_shrinks_if_threads_cannot_start) {
     }
 }
 
-/* A stall on a loaded machine calls the crew in for a while, but not for ever. */
+/* A stall on a loaded machine calls the workers in for a while, but not for ever. */
 static void run_until_the_caller_is_alone(bool with_barrier) {
     pid_t caller = gettid();
     for (counter here = 0; get(&here) != threads;) {
@@ -220,7 +220,7 @@ static int count_threads(void) {
     return count;
 }
 
-TEST_ONCE(each_calling_thread_has_a_crew_that_exits_with_it) {
+TEST_ONCE(each_calling_thread_has_workers_that_exit_with_it) {
     int before = count_threads();
     for (int round = 0; round < 5; round++)
         on_threads(4, open_regions);

@@ -55,7 +55,7 @@ TEST_ONCE(the_schedule_comes_from_the_environment) {
     CHECK_EQUAL(chunk, 7);
 }
 
-TEST_ONCE(the_crew_gets_the_stack_that_was_asked_for) {
+TEST_ONCE(a_worker_gets_the_stack_that_was_asked_for) {
     set_variable("OMP_STACKSIZE", "40 m");
     set_variable("WEAVEPY_OPENMP_MODE", "strict");
 #pragma omp parallel num_threads(2)

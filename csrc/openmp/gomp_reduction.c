@@ -1,9 +1,14 @@
-/* Task reductions. The compiler initialises and combines the private copies; the runtime only
- * provides a block of them for each member, and finds the right one for a task. */
+#include "openmp/gomp_reduction.h"
+
 #include <stdlib.h>
 #include <string.h>
 
-#include "openmp/team.h"
+#include "openmp/abi.h"
+#include "openmp/barrier.h"
+#include "openmp/region.h"
+#include "openmp/taskgroup.h"
+#include "openmp/thread.h"
+#include "openmp/workshare.h"
 
 /* The words of the array in which the compiler describes a construct's reductions. */
 enum {
@@ -15,19 +20,38 @@ enum {
 };
 enum { ORIGINAL, OFFSET, WORDS_PER_VARIABLE = 3 };
 
-void *reduction_allocate(const uintptr_t *reductions, int size) {
+static void *reduction_allocate(const uintptr_t *reductions, int size) {
     size_t bytes = reductions[BLOCK_BYTES] * (size_t)size;
     return memset(allocate_aligned(reductions[COPIES], bytes), 0, bytes);
 }
 
-void reduction_attach(uintptr_t *reductions, void *copies, int size) {
+static void reduction_attach(uintptr_t *reductions, void *copies, int size) {
     reductions[COPIES] = (uintptr_t)copies;
     reductions[COPIES_END] = (uintptr_t)copies + reductions[BLOCK_BYTES] * (size_t)size;
 }
 
 void reduction_register(member *self, uintptr_t *reductions) {
     reduction_attach(reductions, reduction_allocate(reductions, self->size), self->size);
-    self->task->group->reductions = reductions;
+    self->task->group->gomp_reductions = reductions;
+}
+
+void reduction_enter_workshare(loop_spec *spec, uintptr_t *reductions, void **memory) {
+    member *self = current_member();
+    if (memory)
+        spec->shared_bytes = (uintptr_t)*memory;
+    if (reductions) {
+        spec->reduction_bytes = reductions[BLOCK_BYTES];
+        spec->reduction_alignment = reductions[COPIES];
+    }
+    workshare_enter(self, spec);
+    if (memory)
+        *memory = self->share->memory;
+    if (reductions) {
+        reduction_attach(reductions, self->share->reduction_copies, self->size);
+        taskgroup *group = taskgroup_open(self);
+        group->gomp_reductions = reductions;
+        group->for_workshare = true;
+    }
 }
 
 ENTRY void GOMP_taskgroup_reduction_register(uintptr_t *reductions) {
@@ -43,10 +67,10 @@ ENTRY unsigned GOMP_parallel_reductions(outlined_fn function, void *data, unsign
                                         unsigned flags) {
     (void)flags;
     uintptr_t *reductions = *(uintptr_t **)data;
-    team *team = team_prepare(threads);
+    team *team = region_prepare(threads);
     int size = team->members[0]->size;
     reduction_attach(reductions, reduction_allocate(reductions, size), size);
-    team_run(team, function, data, reductions);
+    region_run(team, function, data, reductions);
     return (unsigned)size;
 }
 
@@ -55,7 +79,7 @@ ENTRY void GOMP_workshare_task_reduction_unregister(bool cancelled) {
     member *self = current_member();
     taskgroup_close(self);
     if (!cancelled)
-        team_barrier(self);
+        barrier_wait(self);
 }
 
 /* `*address` is a variable or some member's copy of it. If these reductions have it, points it at
@@ -85,7 +109,7 @@ ENTRY void GOMP_task_reduction_remap(size_t count, size_t with_originals, void *
     for (size_t i = 0; i < count; i++) {
         void **original = i < with_originals ? &addresses[count + i] : NULL;
         taskgroup *group = self->task->group;
-        while (group && !remap(self, group->reductions, &addresses[i], original))
+        while (group && !remap(self, group->gomp_reductions, &addresses[i], original))
             group = group->outer;
         if (!group && !remap(self, self->team->setting.reductions, &addresses[i], original))
             fail("an in_reduction clause names %p, which no enclosing construct reduces",

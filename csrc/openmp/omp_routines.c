@@ -3,7 +3,9 @@
 #include <limits.h>
 #include <time.h>
 
-#include "openmp/team.h"
+#include "openmp/abi.h"
+#include "openmp/thread.h"
+#include "scheduler/worker.h"
 
 static int narrow(int64_t value) {
     return value > INT_MAX ? INT_MAX : value < INT_MIN ? INT_MIN : (int)value;
@@ -36,7 +38,7 @@ static const process_settings *process(void) {
     return &settings;
 }
 
-/* ---- Where this thread is. These do not enrol it, which would fix the settings: OpenBLAS calls
+/* ---- Where this thread is. These do not register it, which would fix the settings: OpenBLAS calls
  * them as NumPy loads, perhaps before a script has set OMP_NUM_THREADS. ---- */
 
 QUERY(int, omp_get_thread_num) {
@@ -180,12 +182,12 @@ QUERY(double, omp_get_wtick) {
     return (double)tick.tv_sec + (double)tick.tv_nsec / 1e9;
 }
 
-/* Ends the calling thread's crews, as programs do before they fork. Both kinds of pause do. */
+/* Ends the calling thread's workers, as programs do before they fork. Both kinds of pause do. */
 ENTRY int omp_pause_resource_all(int kind) {
     (void)kind;
     if (current_member()->team->setting.parent)
         return -1;
-    roster_dismiss_crews();
+    thread_stop_workers();
     return 0;
 }
 

@@ -1,0 +1,21 @@
+/* Unsigned arithmetic that does not overflow. */
+#ifndef WEAVE_OPENMP_ARITHMETIC_H
+#define WEAVE_OPENMP_ARITHMETIC_H
+
+#include <stdint.h>
+
+static inline uint64_t smaller(uint64_t a, uint64_t b) {
+    return a < b ? a : b;
+}
+
+static inline uint64_t divide_up(uint64_t total, uint64_t size) {
+    return total ? (total - 1) / size + 1 : 0;
+}
+
+/* Where part `number` begins, of `parts` nearly equal ones. The larger ones come first, as in the
+ * static loops that the compiler schedules itself. */
+static inline uint64_t even_split(uint64_t count, uint64_t parts, uint64_t number) {
+    return count / parts * number + smaller(number, count % parts);
+}
+
+#endif

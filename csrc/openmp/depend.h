@@ -1,0 +1,39 @@
+/* Dependences between sibling tasks. */
+#ifndef WEAVE_OPENMP_DEPEND_H
+#define WEAVE_OPENMP_DEPEND_H
+
+#include "openmp/team.h"
+
+/* A construct's depend clauses, in a front end's format. `declare` calls depend_on for each. */
+typedef struct dependences {
+    void (*declare)(dependence_node *node, const void *list);
+    const void *list;
+} dependences;
+
+typedef struct node_list {
+    dependence_node **nodes;
+    size_t count, capacity;
+} node_list;
+
+/* The part of a task that its siblings see. It lives for as long as the table names it. */
+struct dependence_node {
+    _Atomic int references;
+    /* Unfinished predecessors, and one until all are counted. Its accesses are seq_cst (see
+     * `eventcount`), and hand their writes on. */
+    _Atomic int blockers;
+    _Atomic bool finished;
+    mutex lock; /* orders additions to `successors` and the setting of `finished` */
+    node_list successors;
+    task *parent;
+    task *task; /* NULL if it stands for a wait */
+};
+
+void depend_on(dependence_node *node, void *address, bool writes);
+
+/* Orders a deferred task after its earlier siblings, and queues it once they have finished. */
+void depend_submit(member *self, task *task, const dependences *depend);
+void depend_finish(member *self, dependence_node *node);
+/* Once its children have finished, or it will have no more. */
+void depend_forget_children(task *parent);
+
+#endif

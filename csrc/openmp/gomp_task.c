@@ -1,0 +1,156 @@
+/* gcc's entries for tasks, taskgroups and taskloops. */
+#include <string.h>
+
+#include "openmp/abi.h"
+#include "openmp/gomp_reduction.h"
+#include "openmp/task.h"
+#include "openmp/taskgroup.h"
+#include "openmp/thread.h"
+
+/* The `flags` of GOMP_task and GOMP_taskloop. */
+enum {
+    TASK_FINAL = 1 << 1,
+    TASK_DEPENDS = 1 << 3,
+    TASK_PRIORITY = 1 << 4,
+    TASKLOOP_UP = 1 << 8,
+    TASKLOOP_GRAINSIZE = 1 << 9,
+    TASKLOOP_IF = 1 << 10,
+    TASKLOOP_NOGROUP = 1 << 11,
+    TASKLOOP_REDUCTION = 1 << 12,
+    TASK_DETACH = 1 << 13,
+    TASKLOOP_STRICT = 1 << 14,
+};
+
+/* In an omp_depend_t, the kind that only reads. */
+#define DEPEND_IN 1
+
+/* A task construct, as the compiler describes it. */
+typedef struct task_spec {
+    outlined_fn function;
+    void *data;
+    void (*copy)(void *destination, void *source);
+    size_t size, alignment;
+    unsigned flags;
+    int priority;
+    bool deferrable;
+    void **depend;
+    const uint64_t *bounds; /* for a taskloop: two words to put at the start of the data */
+} task_spec;
+
+/* `depend` is either {total, writes, addresses...} or, with a first word of 0, {0, total, writes,
+ * mutexinoutsets, reads, addresses..., depend objects...}. Addresses come in that order. */
+static void declare_dependences(dependence_node *node, const void *list) {
+    void *const *depend = list;
+    const uintptr_t *counts = (const uintptr_t *)depend;
+    bool extended = counts[0] == 0;
+    size_t total = counts[extended];
+    if (!total)
+        return;
+    size_t writes = extended ? counts[2] + counts[3] : counts[1];
+    size_t addresses = extended ? writes + counts[4] : total;
+    void *const *items = depend + (extended ? 5 : 2);
+    for (size_t i = 0; i < addresses; i++)
+        depend_on(node, items[i], i < writes);
+    for (size_t i = addresses; i < total; i++) {
+        void **object = items[i];
+        depend_on(node, object[0], (uintptr_t)object[1] != DEPEND_IN);
+    }
+}
+
+static void create_task(member *self, const task_spec *spec) {
+    if (settings.cancellation && task_is_cancelled(self, self->task))
+        return;
+    task *child = task_new(self, spec->flags & TASK_FINAL, spec->size, spec->alignment);
+    if (spec->copy) {
+        /* Copy constructors belong to the new task. */
+        self->task = child;
+        spec->copy(child->data, spec->data);
+        self->task = child->parent;
+    } else if (spec->size) {
+        memcpy(child->data, spec->data, spec->size);
+    }
+    if (spec->bounds)
+        memcpy(child->data, spec->bounds, 2 * sizeof *spec->bounds);
+    child->function = spec->function;
+    child->constructed = spec->copy != NULL;
+    child->priority = (int)smaller(spec->priority, settings.max_task_priority);
+    task_submit(self, child, spec->deferrable,
+                spec->depend ? &(dependences){declare_dependences, spec->depend} : NULL);
+}
+
+/* Older compilers do not pass the last two arguments, so only `flags` says if they are there. */
+ENTRY void GOMP_task(outlined_fn function, void *data, void (*copy)(void *, void *), long size,
+                     long alignment, bool deferrable, unsigned flags, void **depend, int priority) {
+    member *self = current_member();
+    if (WEAVE_LIKELY(!copy && !(flags & (TASK_DEPENDS | TASK_DETACH)) && !settings.cancellation) &&
+        !(deferrable && task_should_defer(self))) {
+        task_run_at_once(self, function, data, flags & TASK_FINAL);
+        return;
+    }
+    if (flags & TASK_DETACH)
+        fail("the OpenMP runtime does not support GOMP_task with a detach clause");
+    create_task(self, &(task_spec){function, data, copy, (size_t)size, (size_t)alignment, flags,
+                                   flags & TASK_PRIORITY ? priority : 0, deferrable,
+                                   flags & TASK_DEPENDS ? depend : NULL, NULL});
+}
+
+ENTRY void GOMP_taskwait(void) {
+    if (running_member)
+        taskwait(running_member);
+}
+
+ENTRY void GOMP_taskwait_depend(void **depend) {
+    task_await_dependences(current_member(), &(dependences){declare_dependences, depend});
+}
+
+/* The specification allows a task to carry on at a taskyield. */
+ENTRY void GOMP_taskyield(void) {}
+
+ENTRY void GOMP_taskgroup_start(void) {
+    taskgroup_open(current_member());
+}
+
+ENTRY void GOMP_taskgroup_end(void) {
+    taskgroup_close(current_member());
+}
+
+/* `amount` is the grain size or the number of tasks, as the flags say, or 0 for neither. */
+static void create_tasks(member *self, task_spec spec, uint64_t amount, iterations space) {
+    taskloop_rule rule = !(spec.flags & TASKLOOP_GRAINSIZE) ? BY_TASK_COUNT
+                         : spec.flags & TASKLOOP_STRICT     ? BY_EXACT_GRAIN
+                                                            : BY_GRAIN;
+    uint64_t bounds[2];
+    spec.bounds = bounds;
+    for (taskloop loop = taskloop_divide(self, space.count, rule, amount); taskloop_next(&loop);) {
+        bounds[0] = iteration_value(&space, loop.start);
+        bounds[1] = iteration_value(&space, loop.stop);
+        create_task(self, &spec);
+    }
+}
+
+static void run_taskloop(task_spec spec, uint64_t amount, iterations space) {
+    member *self = current_member();
+    bool grouped = !(spec.flags & TASKLOOP_NOGROUP);
+    spec.deferrable = spec.flags & TASKLOOP_IF;
+    if (grouped)
+        taskgroup_open(self);
+    if (spec.flags & TASKLOOP_REDUCTION)
+        /* The description follows the two bounds. */
+        reduction_register(self, ((uintptr_t **)spec.data)[2]);
+    create_tasks(self, spec, amount, space);
+    if (grouped)
+        taskgroup_close(self);
+}
+
+#define TASKLOOP(name, type, space)                                                                \
+    ENTRY void name(outlined_fn function, void *data, void (*copy)(void *, void *), long size,     \
+                    long alignment, unsigned flags, unsigned long amount, int priority,            \
+                    type start, type end, type step) {                                             \
+                                                                                                   \
+        run_taskloop((task_spec){function, data, copy, (size_t)size, (size_t)alignment,            \
+                                 .flags = flags, .priority = priority},                            \
+                     amount, space);                                                               \
+    }
+
+TASKLOOP(GOMP_taskloop, long, signed_iterations(start, end, step))
+TASKLOOP(GOMP_taskloop_ull, ull, unsigned_iterations(flags &TASKLOOP_UP, start, end, step))

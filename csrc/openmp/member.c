@@ -1,0 +1,36 @@
+/* A member whose body has ended leaves at once, so that its thread can claim another. But tasks
+ * may turn up later, and then it should help. So the region's first task asks every member to
+ * stay, and recalls those that have left. Both sides swap a mark into `departure`, and whichever
+ * comes second sees the other's. */
+#include "openmp/member.h"
+#include "scheduler/profile.h"
+
+void member_help(member *self) {
+    for (task_search search = {0};
+         atomic_load_explicit(&self->team->unfinished, memory_order_seq_cst) % HELPER;)
+        task_help_or_wait(self, &search);
+}
+
+void member_run(team *team, int number) {
+    member *self = team->members[number], *outer = running_member;
+    running_member = self;
+    if (WEAVE_UNLIKELY(weave_float_mode() != team->setting.float_mode))
+        weave_set_float_mode(team->setting.float_mode);
+    bool helping = self->recalled;
+    if (helping) {
+        self->recalled = false;
+    } else {
+        uint64_t left = left_mark(team);
+        weave_span span;
+        weave_span_begin(&span, WEAVE_SPAN_REGION, NULL, team->function);
+        member_begin(self);
+        team->function(team->data);
+        weave_span_end(&span);
+        if ((helping = member_end_body(self, left)))
+            team_count_unfinished(team, HELPER - BODY);
+    }
+    if (helping)
+        member_help(self);
+    running_member = outer;
+    team_count_unfinished(team, helping ? -HELPER : -BODY);
+}

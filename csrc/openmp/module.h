@@ -1,0 +1,24 @@
+/* The programs and libraries that have run regions, and the mode of each. */
+#ifndef WEAVE_OPENMP_MODULE_H
+#define WEAVE_OPENMP_MODULE_H
+
+#include "openmp/settings.h"
+
+typedef void (*outlined_fn)(void *data);
+
+/* A program or a shared library. */
+typedef struct module {
+    struct module *next;
+    uintptr_t base;
+    char *name;
+    team_mode mode; /* never MODE_AUTO */
+    const char *reason;
+    /* Counted only for --stats: all regions, those of one member, and those of several members
+     * that the calling thread ran alone. */
+    _Atomic uint64_t regions, serial, alone;
+} module;
+
+module *module_of(outlined_fn function);
+module *newest_module(void);
+
+#endif

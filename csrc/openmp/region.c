@@ -1,0 +1,182 @@
+#include "openmp/region.h"
+
+#include <limits.h>
+#include <string.h>
+
+#include "openmp/fibers.h"
+#include "openmp/member.h"
+#include "openmp/placement.h"
+#include "openmp/slots.h"
+#include "openmp/statistics.h"
+#include "openmp/thread.h"
+#include "openmp/watchdog.h"
+#include "openmp/workers.h"
+#include "openmp/workshare.h"
+#include "scheduler/profile.h"
+
+/* Takes up to `wanted` threads from what OMP_THREAD_LIMIT leaves, and returns how many. */
+static int take_extra_threads(_Atomic int *in_use, int wanted) {
+    int seen = atomic_load_explicit(in_use, memory_order_relaxed), granted;
+    do
+        granted = (int)smaller(wanted, settings.thread_limit - 1 - seen);
+    while (!atomic_compare_exchange_weak_explicit(in_use, &seen, seen + granted,
+                                                  memory_order_relaxed, memory_order_relaxed));
+    return granted;
+}
+
+static void return_extra_threads(team *team, int count) {
+    if (WEAVE_UNLIKELY(settings.thread_limit != INT_MAX))
+        atomic_fetch_sub_explicit(team->extra_threads, count, memory_order_relaxed);
+}
+
+static int choose_size(member *parent, unsigned asked) {
+    const task_controls *controls = &parent->task->controls;
+    if (asked == 1 || parent->team->setting.active_level >= controls->max_active_levels)
+        return 1;
+    int size = asked ? (int)smaller(asked, WEAVE_MAX_THREADS) : controls->threads;
+    if (controls->dynamic)
+        size = (int)smaller(size, settings.cores);
+    if (WEAVE_UNLIKELY(settings.thread_limit != INT_MAX))
+        size = 1 + take_extra_threads(parent->team->extra_threads, size - 1);
+    return size;
+}
+
+team *region_prepare(unsigned threads_asked) {
+    member *parent = current_member();
+    int size = choose_size(parent, threads_asked);
+    team *team = thread_take_team(size > 1);
+    team->extra_threads = parent->team->extra_threads;
+    if (WEAVE_UNLIKELY(size > team->threads)) {
+        int possible = workers_start(team, size);
+        return_extra_threads(team, size - possible);
+        size = possible;
+    }
+    team->members[0]->size = size;
+    return team;
+}
+
+static void describe_region(team *team, team_mode mode, uintptr_t *reductions) {
+    member *parent = running_member;
+    int size = team->members[0]->size;
+    region_setting setting = {
+        .parent = parent,
+        .reductions = reductions,
+        .controls = parent->task->controls,
+        .size = size,
+        .level = parent->team->setting.level + 1,
+        .active_level = parent->team->setting.active_level + (size > 1),
+        .float_mode = weave_float_mode(),
+        .claiming = mode != MODE_STRICT,
+        .takes_turns = mode == MODE_TURNS && parent->team->setting.active_level == 0,
+        .starts_in_share = atomic_load_explicit(&team->oldest_share, memory_order_relaxed) != NULL,
+    };
+    if (setting.level < LISTED_LEVELS && settings.threads_at_level[setting.level])
+        setting.controls.threads = settings.threads_at_level[setting.level];
+    if (memcmp(&setting, &team->setting, sizeof setting) != 0) {
+        team->setting = setting;
+        /* Published with the slots. */
+        atomic_store_explicit(&team->size, size, memory_order_relaxed);
+    }
+}
+
+void region_start(team *team, outlined_fn function, void *data, uintptr_t *reductions) {
+    member *leader = team->members[0];
+    site *site = leader->size > 1 || settings.statistics ? site_of(function) : NULL;
+    /* Pairs with the watchdog's load. */
+    atomic_store_explicit(&team->site, site, memory_order_release);
+    describe_region(team, site ? site->module->mode : MODE_STRICT, reductions);
+    bool everyone = !team->setting.claiming ||
+                    (!team->setting.takes_turns &&
+                     atomic_load_explicit(&site->needs_everyone, memory_order_relaxed) > 0);
+    if (atomic_load_explicit(&team->everyone, memory_order_relaxed) != everyone)
+        atomic_store_explicit(&team->everyone, everyone, memory_order_relaxed);
+    member_begin(leader);
+    weave_span_begin(&team->span, leader->size > 1 ? WEAVE_SPAN_REGION : WEAVE_SPAN_KERNEL, NULL,
+                     function);
+    uint64_t region = ++team->led_regions;
+
+    team->function = function;
+    team->data = data;
+    atomic_store_explicit(&team->regions, region, memory_order_relaxed);
+    atomic_store_explicit(&team->unfinished, (leader->size - 1) * BODY, memory_order_relaxed);
+    if (leader->size > 1) {
+        placement_note(leader);
+        if (slots_offer_all(team))
+            watchdog_cover(team);
+    }
+    running_member = leader;
+}
+
+/* Returns how many members other than its own that came to. */
+static int run_in_leader(team *team, int number) {
+    /* Member 0 has ended before this one began, so it did not wait for it. */
+    if (team->setting.claiming)
+        site_note_independence(atomic_load_explicit(&team->site, memory_order_relaxed));
+    uint32_t float_mode = weave_float_mode();
+    member_run(team, number);
+    int count = (number > 0) + fibers_finish(team);
+    if (WEAVE_UNLIKELY(weave_float_mode() != float_mode))
+        weave_set_float_mode(float_mode);
+    return count;
+}
+
+/* Returns how many members the leader ran meanwhile. */
+static int await_members(team *team) {
+    int count = 0;
+    weave_span span;
+    weave_span_begin(&span, WEAVE_SPAN_WAIT, "join", NULL);
+    for (backoff backoff = {0}; atomic_load_explicit(&team->unfinished, memory_order_seq_cst);) {
+        int number = slots_claim(team, 0);
+        if (number == NOBODY) {
+            eventcount_wait(&team->events, &backoff, team_is_crowded(team));
+        } else {
+            count += run_in_leader(team, number);
+            backoff = (struct backoff){0};
+        }
+    }
+    weave_span_end(&span);
+    return count;
+}
+
+/* Clears only what was used, to leave the other lines in the workers' caches. */
+static void tidy_up(team *team) {
+#define CLEAR(field)                                                                               \
+    if (atomic_load_explicit(&team->field, memory_order_relaxed))                                  \
+    atomic_store_explicit(&team->field, 0, memory_order_relaxed)
+    CLEAR(arrivals);
+    CLEAR(singles);
+    CLEAR(tasking);
+    CLEAR(cancelled);
+    CLEAR(cancelled_share);
+#undef CLEAR
+    if (atomic_load_explicit(&team->oldest_share, memory_order_relaxed))
+        workshare_clear(team);
+}
+
+void region_join(void) {
+    member *leader = running_member;
+    team *team = leader->team;
+    weave_span_end(&team->span);
+    if (member_end_body(leader, 2 * team->led_regions + 1)) {
+        team_count_unfinished(team, -BODY);
+        member_help(leader);
+    }
+    int run_here = 1;
+    if (leader->size > 1) {
+        run_here += fibers_finish(team);
+        run_here += await_members(team);
+        return_extra_threads(team, leader->size - 1);
+    }
+    if (WEAVE_UNLIKELY(settings.statistics))
+        statistics_count(atomic_load_explicit(&team->site, memory_order_relaxed), leader->size,
+                         run_here);
+    tidy_up(team);
+    running_member = team->setting.parent;
+    thread_return_team(team);
+}
+
+void region_run(team *team, outlined_fn function, void *data, uintptr_t *reductions) {
+    region_start(team, function, data, reductions);
+    function(data);
+    region_join();
+}

@@ -1,0 +1,29 @@
+/* Queues of tasks that are ready to run. Each member takes its own newest task and steals others'
+ * oldest. */
+#ifndef WEAVE_OPENMP_TASK_QUEUE_H
+#define WEAVE_OPENMP_TASK_QUEUE_H
+
+#include "openmp/team.h"
+
+/* A task runs at once when its creator has this many queued per member. Near the root of a task
+ * tree, one creator may have to feed the whole team. Further down, every member makes its own. */
+#define QUEUED_NEAR_ROOT 64
+#define QUEUED_FURTHER_DOWN 2
+#define ROOT_DEPTH 3
+
+/* One wait during which tasks may be run. All zeros allows any task. */
+typedef struct task_search {
+    backoff backoff;
+    /* A task that waits may hold a lock, so only its descendants may run on top of it. */
+    const task *ancestor;
+    const taskgroup *group;
+    /* The member, if it waits at a barrier: tasks made beyond that must not run inside it. */
+    const member *at_barrier;
+    uint64_t pushes_seen; /* one more than the team's total when a search last found nothing */
+} task_search;
+
+void task_enqueue(member *self, task *task);
+/* Takes a task that the search allows, or returns NULL. */
+task *task_find(member *self, task_search *search);
+
+#endif

@@ -1,0 +1,57 @@
+/* The records of tasks, taskgroups and queues, which members embed. task.h operates on them. */
+#ifndef WEAVE_OPENMP_TASK_RECORD_H
+#define WEAVE_OPENMP_TASK_RECORD_H
+
+#include "openmp/module.h"
+#include "openmp/waiting.h"
+
+typedef struct member member;
+typedef struct dependence_node dependence_node;
+typedef struct dependence_table dependence_table;
+
+typedef struct taskgroup {
+    struct taskgroup *outer;
+    uintptr_t *gomp_reductions;
+    _Atomic uint64_t unfinished; /* seq_cst: see `eventcount` */
+    _Atomic bool cancelled;
+    bool for_workshare; /* it only holds a loop's reductions, and the user does not see it */
+} taskgroup;
+
+typedef struct task {
+    /* Counts its unfinished children, and what keeps this record alive: see task.h. */
+    _Atomic uint64_t counts;
+    struct task *parent;
+    struct task
+        *root;        /* the implicit task that it descends from; set only if it starts a segment */
+    taskgroup *group; /* the innermost that it is in, or has opened */
+    dependence_table *children; /* what its children depend on */
+    task_controls controls;
+    bool final;
+    bool constructed; /* its data has destructors, so it must run even if cancelled */
+    uint32_t depth;
+    int priority;
+
+    outlined_fn function;
+    void *data;
+    void *large_data; /* to be freed */
+    dependence_node *node;
+    struct task *newer, *older;
+    _Alignas(16) char small_data[96];
+} task;
+
+/* A task keeps its ancestors' records alive, but only back to the start of its segment. Otherwise a
+ * chain of tasks, each of which spawns the next and ends, would keep them all. */
+#define GENERATIONS_PER_SEGMENT 64
+
+static inline bool starts_segment(const task *task) {
+    return task->depth % GENERATIONS_PER_SEGMENT == 0;
+}
+
+typedef struct task_queue {
+    mutex lock;
+    _Atomic uint32_t length;
+    _Atomic uint64_t pushes; /* seq_cst: see `eventcount` */
+    task *newest, *oldest;
+} task_queue;
+
+#endif

@@ -1,0 +1,18 @@
+/* The teams that each thread owns, from its first OpenMP call to its exit, and across fork. */
+#ifndef WEAVE_OPENMP_THREAD_H
+#define WEAVE_OPENMP_THREAD_H
+
+#include "openmp/team.h"
+
+member *thread_register(void);
+
+static inline member *current_member(void) {
+    member *self = running_member;
+    return WEAVE_LIKELY(self) ? self : thread_register();
+}
+
+team *thread_take_team(bool with_workers);
+void thread_return_team(team *team);
+void thread_stop_workers(void);
+
+#endif

@@ -1,0 +1,172 @@
+#include "openmp/workers.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "openmp/fibers.h"
+#include "openmp/member.h"
+#include "openmp/placement.h"
+#include "openmp/slots.h"
+#include "openmp/team_memory.h"
+#include "openmp/watchdog.h"
+#include "scheduler/profile.h"
+
+/* A thread that is kept busy never spins for long, so it also looks around between members. */
+#define LOOK_AROUND_NS 500000
+#define PLACEMENT_ROUNDS 64
+#define SHORTEST_REST_NS 500000
+#define LONGEST_REST_NS 64000000
+#define REST_GROWTH 4
+/* Each such time without losing the core halves the next rest. */
+#define CALM_SPELL_NS 8000000
+
+typedef struct worker {
+    team *team;
+    slots *slots;
+    int number;
+    uint64_t moved_ns, looked_ns, rest_ns, rest_until_ns;
+} worker;
+
+static bool is_stopping(team *team) {
+    return atomic_load_explicit(&team->stopping, memory_order_seq_cst);
+}
+
+/* A thread that shares its core holds its team up whenever it is preempted with a member running.
+ * It stays away for a while, and for longer if the core is still wanted on its return. */
+static void plan_rest(worker *self) {
+    uint64_t now = weave_private_now_ns();
+    if (now < self->rest_until_ns)
+        return;
+    uint64_t calm_spells = smaller((now - self->rest_until_ns) / CALM_SPELL_NS, 63);
+    self->rest_ns = smaller(REST_GROWTH * self->rest_ns >> calm_spells, LONGEST_REST_NS);
+    if (self->rest_ns < SHORTEST_REST_NS)
+        self->rest_ns = SHORTEST_REST_NS;
+    self->rest_until_ns = now + self->rest_ns;
+}
+
+/* Returns whether it was the end of the rest that woke the thread. */
+static bool await_wake(worker *self, uint64_t rest_until_ns) {
+    _Atomic uint32_t *woken = &self->team->members[self->number]->woken;
+    /* Pairs with the store in slots_wake. */
+    while (!atomic_exchange_explicit(woken, 0, memory_order_acquire)) {
+        uint64_t now = rest_until_ns ? weave_private_now_ns() : 0;
+        if (rest_until_ns && now >= rest_until_ns && take_bit(&self->slots->asleep, self->number))
+            return true;
+        weave_private_futex_wait(
+            woken, 0, now < rest_until_ns ? (int64_t)(rest_until_ns - now) : WEAVE_FOREVER);
+    }
+    return false;
+}
+
+/* Returns as await_wake does. */
+static bool go_to_sleep(worker *self) {
+    team *team = self->team;
+    uint64_t bit = bit_of(self->number);
+    bool resting = weave_private_now_ns() < self->rest_until_ns;
+    if (resting)
+        set_bits(&self->slots->resting, bit);
+    set_bits(&self->slots->asleep, bit);
+    if (resting)
+        watchdog_cover(team);
+    bool wanted = (slots_wanted_sleepers(team, self->number / 64) & bit) || is_stopping(team);
+    bool rested = false;
+    if (!wanted || !take_bit(&self->slots->asleep, self->number)) {
+        weave_span span;
+        weave_span_begin(&span, WEAVE_SPAN_SLEEP, "sleep", NULL);
+        rested = await_wake(self, resting ? self->rest_until_ns : 0);
+        weave_span_end(&span);
+    }
+    if (resting)
+        take_bit(&self->slots->resting, self->number);
+    slots_wake_some(team);
+    return rested;
+}
+
+/* Returns whether the thread should make way. */
+static bool look_around(worker *self) {
+    uint64_t now = weave_private_now_ns();
+    if (now - self->looked_ns < LOOK_AROUND_NS || needs_everyone(self->team))
+        return false;
+    self->looked_ns = now;
+    return now < self->rest_until_ns || core_is_wanted(now, false);
+}
+
+static void sleep_until_useful(worker *self) {
+    team *team = self->team;
+    for (;;) {
+        uint64_t regions = atomic_load_explicit(&team->regions, memory_order_relaxed);
+        if (!go_to_sleep(self))
+            return;
+        /* A rest has ended. If the program has gone serial meanwhile, it will wake us. */
+        if (regions == atomic_load_explicit(&team->regions, memory_order_relaxed))
+            continue;
+        /* Better to lose the core again now than with a member running. */
+        placement_adjust(team, self->number, &self->moved_ns);
+        if (!core_is_wanted(weave_private_now_ns(), false))
+            return;
+        plan_rest(self);
+    }
+}
+
+static void *serve(void *argument) {
+    member *own = argument;
+    team *team = own->team;
+    worker self = {.team = team, .slots = &team->slots[own->number / 64], .number = own->number};
+    char name[16];
+    snprintf(name, sizeof name, "weave-omp-%d", self.number % 10000);
+    pthread_setname_np(pthread_self(), name);
+
+    for (backoff backoff = {0}; !is_stopping(team);) {
+        /* At each start, and then now and again: this is too dear for every turn of a spin. */
+        if (backoff.rounds % PLACEMENT_ROUNDS == 0)
+            placement_adjust(team, self.number, &self.moved_ns);
+        int number = slots_claim(team, self.number);
+        if (number != NOBODY) {
+            member_run(team, number);
+            fibers_finish(team);
+            backoff = (struct backoff){.displaced = look_around(&self)};
+            if (!backoff.displaced)
+                continue;
+        } else if (self.number < slots_claim_limit(team) &&
+                   keep_spinning(&backoff,
+                                 size_of(team) > settings.cores && needs_everyone(team))) {
+            continue;
+        }
+        if (backoff.displaced)
+            plan_rest(&self);
+        sleep_until_useful(&self);
+        backoff = (struct backoff){0};
+    }
+    fibers_free();
+    team_release(team);
+    return NULL;
+}
+
+int workers_start(team *team, int size) {
+    while (team->threads < size && !team->cannot_grow) {
+        member *added = team_add_member(team, team->threads);
+        atomic_fetch_add_explicit(&team->owners, 1, memory_order_relaxed);
+        int error = weave_private_thread_start(serve, added, settings.stack_bytes);
+        if (error) {
+            warn("cannot start an OpenMP thread (%s): going on with teams of %d", strerror(error),
+                 team->threads);
+            atomic_fetch_sub_explicit(&team->owners, 1, memory_order_relaxed);
+            free(added);
+            team->cannot_grow = true;
+        } else if (++team->threads == 2) {
+            watchdog_add(team);
+        }
+    }
+    return (int)smaller(size, team->threads);
+}
+
+void workers_stop(team *team) {
+    if (team->threads == 1)
+        return;
+    watchdog_remove(team);
+    atomic_store_explicit(&team->stopping, true, memory_order_seq_cst);
+    for (int number = 1; number < team->threads; number++)
+        slots_wake(team, number);
+}
