@@ -4,6 +4,7 @@ import importlib as _importlib
 import typing as _typing
 
 from weavepy.interop import threadpoolctl_support as _threadpoolctl_support
+from weavepy.interop import torch_compile as _torch_compile
 from weavepy.runtime import (
     Event,
     Future,
@@ -81,3 +82,4 @@ def __dir__() -> list[str]:
 
 
 _threadpoolctl_support.connect(__version__)
+_torch_compile.connect()

@@ -1,5 +1,6 @@
 """PyTorch's tensors as arguments, and fused functions inside its autograd."""
 
+import itertools
 import tracemalloc
 
 import numpy as np
@@ -202,3 +203,35 @@ def test_updates_need_no_grad():
     with pytest.raises(TypeError, match="Writing to `out`"):
         affine(weights, 2.0, out=out)
     assert weights.tolist() == [0.5, 0.5] and not out.any()
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_kept_axes_have_strides_that_pytorch_takes(order):
+    x = normal(3, 4, 5).permute(order)
+    totals = wp.fuse(lambda x: [x.sum(axis, keepdims=True) for axis in range(3)])(x)
+    torch.testing.assert_close(totals, [x.sum(axis, keepdim=True) for axis in range(3)])
+
+
+@pytest.mark.parametrize("grad", [False, True])
+def test_an_argument_can_still_be_resized(grad):
+    x, target = normal(2, grad=grad), normal(2)
+    affine(x, 2.0), decay(target, 0.5)
+    assert x.untyped_storage().resizable()
+    assert target.resize_(100).shape == (100,)
+
+
+def test_flags_in_place_of_values_are_refused_also_by_a_warm_call():
+    affine(torch.ones(2), 1.0)
+    for x in (torch._neg_view(torch.ones(2)), torch._efficientzerotensor(3)[1:]):
+        with pytest.raises(TypeError, match="`x` is a tensor that NumPy cannot view"):
+            affine(x, 1.0)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [torch._neg_view, torch.Tensor.to_sparse, lambda g: torch._efficientzerotensor(g.shape)],
+)
+def test_backward_takes_gradients_that_are_not_plain_memory(kind):
+    x, seed = normal(2, 3, grad=True, dtype=torch.float32), kind(torch.arange(6.0).reshape(2, 3))
+    (got,) = torch.autograd.grad(affine(x, 3.0), x, seed)
+    assert got.tolist() == (seed.to_dense() + torch.zeros(2, 3)).mul(3).tolist()

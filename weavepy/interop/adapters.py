@@ -54,6 +54,7 @@ class Adapter(NamedTuple):
 # The package and the name of a base class, and the module here whose `adapter` serves it.
 _MODULES = {
     ("torch", "Tensor"): "torch_tensors",
+    ("torch", "Proxy"): "torch_tensors",
     ("pandas", "NDFrame"): "pandas_objects",
     ("pandas", "Index"): "pandas_objects",
     ("pandas", "ExtensionArray"): "pandas_objects",
@@ -83,7 +84,9 @@ def is_array(value: object) -> bool:
     kind = type(value)
     if isinstance(value, type | types.GenericAlias):  # NDArray[Any] has its class's attributes.
         return False
-    return hasattr(kind, "__dlpack__") or hasattr(kind, "__array__") or _exposes_memory(value)
+    if hasattr(kind, "__dlpack__") or hasattr(kind, "__array__"):
+        return True
+    return _module_for(value) is not None or _exposes_memory(value)
 
 
 def adapter_for(value: Any, label: str) -> Adapter:

@@ -72,7 +72,8 @@ class Differentiable:
     def __init__(self, name: str, traced: Graph, slots: Sequence[Slot]) -> None:
         self._name = f"grad({name})"
         self.forward = _Pass(name, traced.outputs, traced.checks)
-        sources = [slot.node for slot in slots if slot.adapter and slot.adapter.delegate]
+        delegated = (slot.node for slot in slots if slot.adapter and slot.adapter.delegate)
+        sources = [node for node in delegated if node.dtype.kind == "f"]
         floats = {i: node for i, node in enumerate(traced.outputs) if node.dtype.kind == "f"}
         # An output that the caller ignores must not enter as zeros, since 0 * inf is NaN.
         singles = {i: self._backward({i: node}, sources) for i, node in floats.items()}
@@ -81,6 +82,10 @@ class Differentiable:
         self.together = self._backward(live, sources) if len(live) > 1 else None
         used = {slot for backward in self.singles.values() for slot in backward.run.slots}
         self.saved_slots = sorted(slot for slot in used if slot < _FIRST_SEED)
+
+    def __repr__(self) -> str:
+        """`jit.trace` prints it in its graph, and checks that a second trace reads the same."""
+        return f"<{self._name}>"
 
     def _backward(self, outputs: dict[int, Node], sources: list[Node]) -> _Backward:
         checks = trace.current_trace().checks
@@ -115,10 +120,34 @@ def _seeded(roots: Iterable[Node]) -> set[Node]:
     return found
 
 
+def _in_memory(gradient: Any) -> Any:
+    """Autograd also hands on sparse gradients, and zeros and negations that are only flags."""
+    dense = gradient.to_dense().resolve_neg()
+    return torch.zeros(dense.shape, dtype=dense.dtype) if dense._is_zerotensor() else dense
+
+
+def _unrecorded(run: _Pass, parameters: Sequence[Any]) -> list[Any]:
+    """`jit.trace` has recorded the call as a whole, and must not see its inside."""
+    if torch.onnx.is_in_onnx_export():  # It would put that inside, a constant, in the call's place.
+        raise TypeError(
+            "a fused call cannot be exported to ONNX. Call the undecorated function, its "
+            "`__wrapped__`."
+        )
+    state = torch._C._get_tracing_state()
+    torch._C._set_tracing_state(None)
+    try:
+        outputs = run(parameters)
+    finally:
+        torch._C._set_tracing_state(state)
+    # The tracer wants to have seen each output made, though it runs the call itself again.
+    return [output.detach() for output in outputs]
+
+
 class FusedFunction(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, function: Differentiable, *parameters: Any) -> tuple[Any, ...]:
-        outputs = function.forward(parameters)
+        run = function.forward
+        outputs = _unrecorded(run, parameters) if torch._C._is_tracing() else run(parameters)
         saved = {slot: parameters[slot] for slot in function.saved_slots}
         tensors = {slot: value for slot, value in saved.items() if torch.is_tensor(value)}
         context.save_for_backward(*tensors.values())
@@ -136,7 +165,9 @@ class FusedFunction(torch.autograd.Function):  # type: ignore[misc]
         function: Differentiable = context.function
         given = [index for index in function.singles if seeds[index] is not None]
         values = dict(zip(context.tensor_slots, context.saved_tensors, strict=True))
-        values |= context.others | {_FIRST_SEED + index: seeds[index] for index in given}
+        values |= context.others | {
+            _FIRST_SEED + index: _in_memory(seeds[index]) for index in given
+        }
         passes = [function.singles[index] for index in given]
         if function.together is not None and len(given) == len(function.singles):
             passes = [function.together]

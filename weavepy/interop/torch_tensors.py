@@ -12,18 +12,36 @@ from torch.autograd import forward_ad
 from weavepy.compiler.call.loading import load
 from weavepy.interop.adapters import Adapter, Delegate
 
+# PyTorch answers these questions only in private, or through slow wrappers.
+_is_jit_tracing = torch._C._is_tracing
+_count_dispatch_modes = torch._C._len_torch_dispatch_stack
+_has_function_mode = torch._C._is_torch_function_mode_enabled
+_is_functional = torch._is_functional_tensor
+_to_capsule = getattr(torch._C, "_to_dlpack_versioned", None)  # it came with release 2.9
+
+_RECORDED = (
+    "is being recorded by torch.fx or torch.export, whose graphs cannot hold a fused call. "
+    "Call the undecorated function, its `__wrapped__`, or use torch.compile."
+)
+
 
 def adapter(tensor: Any, label: str) -> Adapter:
+    if not torch.is_tensor(tensor):
+        raise TypeError(f"`{label}` {_RECORDED}")
     if tensor.device.type != "cpu":
         raise TypeError(
             f"`{label}` is on the device {tensor.device}. Only CPU tensors can be fused."
         )
-    if _has_tangent(tensor):
-        raise TypeError(f"`{label}` has a forward-mode tangent, which cannot be fused")
+    if obstacle := _obstacle(tensor):
+        raise TypeError(f"`{label}` {obstacle}")
     try:
-        tensor.detach().numpy()
-    except (TypeError, RuntimeError) as error:
-        raise TypeError(f"`{label}` is a tensor that NumPy cannot view: {error}") from None
+        if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            raise TypeError(f"a {type(tensor).__name__} runs its own operations")
+        _memory(tensor)
+    except (TypeError, RuntimeError, BufferError) as error:
+        raise TypeError(
+            f"`{label}` is a tensor that NumPy cannot view ({tensor.type()}): {error}"
+        ) from None
     return _tracked() if _is_tracked(tensor) else _PLAIN
 
 
@@ -32,27 +50,63 @@ def as_tensor(result: Any, *_: object) -> Any:
 
 
 def _is_tracked(tensor: Any) -> bool:
-    return bool(tensor.requires_grad and torch.is_grad_enabled())
+    """Whether the call must be a node of autograd, which is also what `jit.trace` records."""
+    return bool((tensor.requires_grad and torch.is_grad_enabled()) or _is_jit_tracing())
 
 
-def _has_tangent(tensor: Any) -> bool:
-    # The level only spares calls outside forward mode the slower question.
+def _obstacle(tensor: Any) -> str | None:
+    """Why a kernel that works on the tensor's memory would give a wrong result."""
+    # The level and the modes only spare ordinary calls the slower questions.
     in_forward_mode = getattr(forward_ad, "_current_level", 0) >= 0
-    return in_forward_mode and forward_ad.unpack_dual(tensor).tangent is not None
+    if in_forward_mode and forward_ad.unpack_dual(tensor).tangent is not None:
+        return "has a forward-mode tangent, which cannot be fused"
+    if (_count_dispatch_modes() or _has_function_mode()) and _is_fx_recording():
+        return _RECORDED
+    if tensor.is_neg():
+        return "is a tensor that NumPy cannot view: call its resolve_neg() first"
+    if tensor._is_zerotensor() or _is_functional(tensor):
+        return "is a tensor that NumPy cannot view: it has no memory of its own"
+    return None
+
+
+def _is_fx_recording() -> bool:
+    key = torch._C._TorchDispatchModeKey.PROXY
+    return bool(torch._C._get_dispatch_mode(key) or torch._ops._get_dispatch_mode_pre_dispatch(key))
+
+
+class _Export:
+    """A tensor's DLPack capsule, without the slow checks of `Tensor.__dlpack__`."""
+
+    __slots__ = ("tensor",)
+    tensor: Any
+
+    def __dlpack__(
+        self, *, dl_device: object = None, copy: object = None, max_version: object = None
+    ) -> Any:
+        assert _to_capsule is not None
+        return _to_capsule(self.tensor)
+
+
+def _memory(tensor: Any) -> np.ndarray:
+    """Not by `Tensor.numpy` if possible, since after that a tensor can never be resized."""
+    if _to_capsule is None:
+        view: np.ndarray = tensor.detach().numpy()
+        return view
+    export: Any = _Export()
+    export.tensor = tensor
+    return np.from_dlpack(export)
 
 
 def _view(tensor: Any) -> np.ndarray:
-    """`numpy` itself refuses a tensor that autograd is tracking, but would drop a tangent."""
-    if _has_tangent(tensor):
-        raise TypeError("the tensor has a tangent")
-    view: np.ndarray = tensor.numpy()
-    return view
+    if _is_tracked(tensor) or _obstacle(tensor):
+        raise TypeError("the tensor is tracked, or cannot be viewed")
+    return _memory(tensor)
 
 
 def _view_tracked(tensor: Any) -> np.ndarray:
-    if not _is_tracked(tensor) or _has_tangent(tensor):
-        raise TypeError("the tensor needs no gradient, or has a tangent")
-    return _view(tensor.detach())
+    if not _is_tracked(tensor) or _obstacle(tensor):
+        raise TypeError("the tensor is not tracked, or cannot be viewed")
+    return _memory(tensor)
 
 
 def _note_write(tensor: Any, _: np.ndarray) -> None:
@@ -68,9 +122,10 @@ def _tracked() -> Adapter:
     autograd = load("interop.torch_autograd")
     return Adapter(
         _view_tracked,
-        read_only="it requires a gradient. Update it under torch.no_grad()",
+        read_only="it requires a gradient, or torch.jit.trace is recording. Update it under "
+        "torch.no_grad(), outside any trace",
         delegate=Delegate(
-            "tensors that require gradients",
+            "tensors that require gradients or are being traced",
             autograd.Differentiable,
             torch.is_tensor,
             autograd.differentiating,

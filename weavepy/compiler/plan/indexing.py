@@ -94,7 +94,7 @@ def reshaped(array: Strided, shape: Shape) -> Strided | None:
         elif extent > 1:
             runs.append((extent, stride))
     strides: list[int] = []
-    left = step = 1
+    left, step = 1, array.dtype.itemsize
     for extent in reversed(shape):
         if left == 1 and extent > 1:
             left, step = runs.pop()
