@@ -39,14 +39,35 @@ static double quota_of_group(const char *folder, bool v2) {
     return quota > 0 && period > 0 ? (double)quota / (double)period : 0;
 }
 
-/* Walks from `group` up to the mount point. A mount shows the tree below `shown` only. */
+/* What follows `top` in `path`, or NULL if `path` does not begin with those folders. */
+static const char *after(const char *top, const char *path) {
+    size_t length = strcmp(top, "/") == 0 ? 0 : strlen(top);
+    bool begins = strncmp(path, top, length) == 0 && (path[length] == '/' || !path[length]);
+    return begins ? path + length : NULL;
+}
+
+/* Where `group` is in a mount that shows the tree below `shown`, or NULL if it is not there. Both
+ * are relative to the cgroup namespace, and begin with a "/.." for each level above it. */
+static const char *place_in_mount(const char *shown, const char *group) {
+    const char *place = after(shown, group);
+    if (place)
+        return after("/..", place) ? NULL : place;
+    /* From an ancestor of the namespace the way down is unknown, but its own quota binds. */
+    int levels_above = 0;
+    for (const char *rest; (rest = after("/..", shown)); shown = rest)
+        levels_above++;
+    for (const char *rest; (rest = after("/..", group)); group = rest)
+        levels_above--;
+    return !*shown && levels_above > 0 ? "" : NULL;
+}
+
+/* Walks from `group` up to the mount point. */
 static double quota_in_mount(const char *root, const char *mount, const char *shown,
                              const char *group, bool v2) {
-    size_t hidden = strcmp(shown, "/") == 0 ? 0 : strlen(shown);
-    bool inside = strncmp(group, shown, hidden) == 0 && (group[hidden] == '/' || !group[hidden]);
+    const char *place = place_in_mount(shown, group);
     char folder[PATH_MAX];
-    if (snprintf(folder, sizeof folder, "%s%s%s", root, mount, inside ? group + hidden : "") >=
-        (int)sizeof folder)
+    if (!place ||
+        snprintf(folder, sizeof folder, "%s%s%s", root, mount, place) >= (int)sizeof folder)
         return 0;
     char *below_mount = folder + strlen(root) + strlen(mount);
     double quota = 0;
@@ -74,6 +95,21 @@ static bool split(char *text, char **fields, int count) {
     return true;
 }
 
+/* In mountinfo, white space and backslashes in a path are a backslash and three octal digits. */
+static char *unescape(char *path) {
+    char *out = path;
+    for (const char *in = path; *in; out++) {
+        if (*in == '\\' && strspn(in + 1, "01234567") >= 3) {
+            *out = (char)((in[1] - '0') * 64 + (in[2] - '0') * 8 + (in[3] - '0'));
+            in += 4;
+        } else {
+            *out = *in++;
+        }
+    }
+    *out = '\0';
+    return path;
+}
+
 /* Lines of mountinfo read: id parent device shown mount options... - type source options */
 static double quota_in_hierarchy(const char *root, const char *group, bool v2) {
     FILE *mounts = open_in(root, "proc/self/mountinfo");
@@ -86,7 +122,8 @@ static double quota_in_hierarchy(const char *root, const char *group, bool v2) {
         if (!dash || !split(dash + 3, tail, 3) || !split(line, head, 5))
             continue;
         if (strcmp(tail[0], v2 ? "cgroup2" : "cgroup") == 0 && (v2 || lists_cpu(tail[2])))
-            quota = tighter(quota, quota_in_mount(root, head[4], head[3], group, v2));
+            quota = tighter(quota,
+                            quota_in_mount(root, unescape(head[4]), unescape(head[3]), group, v2));
     }
     free(line);
     fclose(mounts);

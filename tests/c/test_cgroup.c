@@ -68,6 +68,31 @@ TEST_ONCE(a_cgroup_mount_may_show_a_subtree) {
     CHECK_QUOTA(0.5, GROUPS, "4:cpu:/docker/x/y\n", MOUNTS, mount, V1_QUOTA("cg/y", "50000\n"));
 }
 
+#define SEEN_FROM(group, shown)                                                                    \
+    GROUPS, "0::" group "\n", MOUNTS, "30 20 0:26 " shown " /cg rw - cgroup2 cgroup2 rw\n"
+#define ONE_CPU(folder) folder "/cpu.max", "100000 100000\n"
+
+TEST_ONCE(a_mount_of_another_cgroup_sets_no_quota) {
+    CHECK_QUOTA(0, SEEN_FROM("/ours", "/theirs"), ONE_CPU("cg"));
+    CHECK_QUOTA(0, SEEN_FROM("/job2", "/job"), ONE_CPU("cg"));
+    CHECK_QUOTA(0, SEEN_FROM("/job", "/job/child"), ONE_CPU("cg"));
+    CHECK_QUOTA(0, SEEN_FROM("/", "/../theirs"), ONE_CPU("cg"));
+    CHECK_QUOTA(0, SEEN_FROM("/../ours", "/"), ONE_CPU("cg"), ONE_CPU("ours"));
+    CHECK_QUOTA(0, SEEN_FROM("/../../ours", "/.."), ONE_CPU("cg"));
+}
+
+TEST_ONCE(a_mount_from_above_the_cgroup_namespace_sets_its_quota) {
+    CHECK_QUOTA(1, SEEN_FROM("/", "/../.."), ONE_CPU("cg"));
+    CHECK_QUOTA(1, SEEN_FROM("/../ours", "/.."), ONE_CPU("cg/ours"));
+    CHECK_QUOTA(0, SEEN_FROM("/job", "/.."), ONE_CPU("cg/job"));
+}
+
+TEST_ONCE(the_paths_of_a_cgroup_mount_are_unescaped) {
+    CHECK_QUOTA(1, SEEN_FROM("/a\\x2d1 2/job", "/a\\134x2d1\\0402"), ONE_CPU("cg/job"));
+    CHECK_QUOTA(1, GROUPS, "0::/job\n", MOUNTS, "30 20 0:26 / /c\\040g rw - cgroup2 none rw\n",
+                ONE_CPU("c g/job"));
+}
+
 TEST_ONCE(garbage_in_cgroup_files_means_no_quota) {
     static const char *const texts[] = {"",        "\n",       "junk",  "50000",
                                         "50000 0", "-5 -1000", "- - -", ":::\n: - :"};
