@@ -11,11 +11,28 @@
 
 typedef cpu_set_t cpu_mask[MOST_CPUS / CPU_SETSIZE];
 
+/* Linux has a mask for each thread and none for the process, so the main thread's stands for it. */
+static bool read_affinities(cpu_mask own, cpu_mask process) {
+    if (sched_getaffinity(0, sizeof(cpu_mask), own) != 0 ||
+        sched_getaffinity(getpid(), sizeof(cpu_mask), process) != 0)
+        return false;
+    CPU_OR_S(sizeof(cpu_mask), process, process, own);
+    return true;
+}
+
 int weave_os_affinity(void) {
-    cpu_mask allowed;
-    if (sched_getaffinity(0, sizeof allowed, allowed) == 0)
-        return CPU_COUNT_S(sizeof allowed, allowed);
-    return (int)sysconf(_SC_NPROCESSORS_ONLN);
+    cpu_mask own, process;
+    return read_affinities(own, process) ? CPU_COUNT_S(sizeof process, process)
+                                         : (int)sysconf(_SC_NPROCESSORS_ONLN);
+}
+
+int weave_os_unpin(void) {
+    cpu_mask own, process;
+    if (!read_affinities(own, process))
+        return MOST_CPUS;
+    if (!CPU_EQUAL_S(sizeof own, own, process))
+        sched_setaffinity(0, sizeof process, process);
+    return CPU_COUNT_S(sizeof process, process);
 }
 
 uintptr_t weave_os_stack_floor(void) {

@@ -103,8 +103,10 @@ static inline int64_t weave_rough_ns(void) {
     return weave_ticks_to_ns(weave_ticks());
 }
 
-/* The CPUs that the process may run on. */
+/* How many CPUs the process may run on: those of its main thread and of the calling one. */
 int weave_os_affinity(void);
+/* Lets the calling thread run on all of those, and returns how many they are. */
+int weave_os_unpin(void);
 /* The tightest cgroup CPU quota, in CPUs, or 0. `root` is put before every path that is read. */
 double weave_os_quota(const char *root);
 /* The lowest address of the calling thread's stack, or 0 if unknown. */

@@ -6,13 +6,14 @@
 #ifndef WEAVE_PLACEMENT_H
 #define WEAVE_PLACEMENT_H
 
-#include "platform/platform.h"
+#include "scheduler/config.h"
 
 /* One for each worker. It belongs to the waker until the wake-up, and then to the worker. */
 typedef struct weave_placement {
     int thread;
     int waker_cpu; /* WEAVE_NO_CPU if the worker may as well run there */
     bool excluded; /* whether waker_cpu is out of the worker's affinity */
+    bool pinned;   /* whether it may still have the narrow affinity of the thread that started it */
     uint8_t wakes_to_steer;
 } weave_placement;
 
@@ -38,6 +39,8 @@ static inline void weave_place_after_wake(weave_placement *placement) {
     }
     if (placement->excluded)
         weave_os_allow_cpu(cpu);
+    if (placement->pinned) /* the main thread too may be pinned, and only for a while */
+        placement->pinned = weave_os_unpin() < weave_cores();
 }
 
 /* A new thread is always steered, which costs little beside starting it. */
@@ -50,6 +53,7 @@ static inline int weave_place_and_start(weave_placement *placement, bool apart,
 
 static inline void weave_place_after_start(weave_placement *placement) {
     placement->thread = weave_os_thread();
+    placement->pinned = true;
     weave_place_after_wake(placement);
 }
 

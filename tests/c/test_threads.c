@@ -40,11 +40,15 @@ TEST_ONCE(the_variables_set_the_count_and_a_bad_one_warns_once) {
         in_child(check_setting);
 }
 
-TEST_ONCE(a_narrow_affinity_lowers_the_count) {
+static void pin_this_thread(void) {
     cpu_set_t one;
     CPU_ZERO(&one);
     CPU_SET(sched_getcpu(), &one);
     CHECK_EQUAL(sched_setaffinity(0, sizeof one, &one), 0);
+}
+
+TEST_ONCE(a_narrow_affinity_lowers_the_count) {
+    pin_this_thread();
     CHECK_EQUAL(weave_get_num_threads(), 1);
     CHECK(strstr(weave_private_threads_reason(), "1 CPU in the affinity mask"));
 }
@@ -214,6 +218,60 @@ TEST(workers_have_the_affinity_and_the_signal_mask_of_the_program) {
         CHECK_EQUAL(
             weave_for(0, threads, check_worker, &(meeting){.expected = threads}, ONE_BY_ONE),
             WEAVE_OK);
+}
+
+static int just_meet(int64_t start, int64_t stop, void *all) {
+    meet(all);
+    return 0;
+}
+
+static void *start_a_worker_while_pinned(void *unused) {
+    pin_this_thread();
+    CHECK_EQUAL(weave_for(0, 2, just_meet, &(meeting){.expected = 2}, ONE_BY_ONE), WEAVE_OK);
+    return NULL;
+}
+
+static int fail_if_pinned(int64_t start, int64_t stop, void *all) {
+    meet(all);
+    cpu_set_t cpus;
+    CHECK_EQUAL(sched_getaffinity(0, sizeof cpus, &cpus), 0);
+    return !CPU_EQUAL(&cpus, &process_cpus);
+}
+
+static bool nobody_is_pinned(void) {
+    return weave_for(0, 2, fail_if_pinned, &(meeting){.expected = 2}, ONE_BY_ONE) == WEAVE_OK;
+}
+
+static void run_on_a_new_thread(void *(*function)(void *)) {
+    pthread_t thread;
+    CHECK_EQUAL(start_test_thread(&thread, NULL, function, NULL), 0);
+    pthread_join(thread, NULL);
+}
+
+TEST_ONCE(a_worker_is_not_pinned_with_the_thread_that_starts_it) {
+    CHECK_EQUAL(sched_getaffinity(0, sizeof process_cpus, &process_cpus), 0);
+    use_pool(2, 2, ADAPTIVE_SPIN);
+    run_on_a_new_thread(start_a_worker_while_pinned);
+    CHECK(nobody_is_pinned());
+}
+
+TEST_ONCE(a_worker_is_pinned_only_for_as_long_as_the_main_thread) {
+    CHECK_EQUAL(sched_getaffinity(0, sizeof process_cpus, &process_cpus), 0);
+    use_pool(2, 2, 0);
+    start_a_worker_while_pinned(NULL);
+    CHECK_EQUAL(sched_setaffinity(0, sizeof process_cpus, &process_cpus), 0);
+    AWAIT(nobody_is_pinned()); /* once it has slept */
+}
+
+static void *count_cpus_while_pinned(void *unused) {
+    pin_this_thread();
+    CHECK_EQUAL(weave_os_affinity(), CPU_COUNT(&process_cpus));
+    return NULL;
+}
+
+TEST_ONCE(a_pinned_thread_counts_all_the_cpus_of_the_process) {
+    CHECK_EQUAL(sched_getaffinity(0, sizeof process_cpus, &process_cpus), 0);
+    run_on_a_new_thread(count_cpus_while_pinned);
 }
 
 static int never_return(int64_t start, int64_t stop, void *all) {
