@@ -7,7 +7,7 @@
 #include "openmp/arithmetic.h"
 
 static void report(const char *format, va_list arguments) {
-    char message[512];
+    char message[2048];
     vsnprintf(message, sizeof message, format, arguments);
     fprintf(stderr, "weavepy: %s\n", message);
 }

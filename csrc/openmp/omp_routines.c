@@ -41,17 +41,22 @@ static const process_settings *process(void) {
 /* ---- Where this thread is. These do not register it, which would fix the settings: OpenBLAS calls
  * them as NumPy loads, perhaps before a script has set OMP_NUM_THREADS. ---- */
 
+static __attribute__((noinline)) int outside(int answer) {
+    thread_note_outsider();
+    return answer;
+}
+
 QUERY(int, omp_get_thread_num) {
-    return running_member ? running_member->number : 0;
+    return running_member ? running_member->number : outside(0);
 }
 
 QUERY(int, omp_get_num_threads) {
-    return running_member ? running_member->size : 1;
+    return running_member ? running_member->size : outside(1);
 }
 
 QUERY(int, omp_in_parallel) {
     return running_member ? running_member->team->setting.active_level > 0
-                          : weave_private_is_worker();
+                          : outside(weave_private_is_worker());
 }
 
 /* ---- Nesting ---- */

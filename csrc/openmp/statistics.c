@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "openmp/audit.h"
+
 static uint64_t read_count(_Atomic uint64_t *count) {
     return atomic_load_explicit(count, memory_order_relaxed);
 }
@@ -27,17 +29,18 @@ void statistics_after_fork(void) {
 }
 
 __attribute__((destructor)) static void print_statistics(void) {
+    const foreign_user *foreign = audit_finish();
     /* The variable holds the number of the process that was launched. That one always reports,
      * and its descendants only if they have something to say. */
     const char *launched = getenv("WEAVEPY_OPENMP_STATS");
     uint64_t total = 0;
     for (module *each = newest_module(); each; each = each->next)
         total += read_count(&each->regions);
-    if (!total && (!launched || atol(launched) != getpid()))
+    if (!total && (!launched || (!foreign && atol(launched) != getpid())))
         return;
     warn("%" PRIu64 " OpenMP region%s ran in %s (process %ld)", total, total == 1 ? "" : "s",
          program_invocation_short_name, (long)getpid());
-    if (total)
+    if (total || foreign)
         fprintf(stderr, "%10s %10s %12s  %s\n", "regions", "one member", "caller alone",
                 "library: mode");
     for (module *each = newest_module(); each; each = each->next)
@@ -45,4 +48,7 @@ __attribute__((destructor)) static void print_statistics(void) {
             fprintf(stderr, "%10" PRIu64 " %10" PRIu64 " %12" PRIu64 "  %s: %s (%s)\n",
                     read_count(&each->regions), read_count(&each->serial), read_count(&each->alone),
                     each->name, mode_names[each->mode], each->reason);
+    for (; foreign; foreign = foreign->next)
+        fprintf(stderr, "%10s %10s %12s  %s: another runtime (%s)\n", "-", "-", "-",
+                foreign->library, foreign->runtime);
 }

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include "openmp/audit.h"
 #include "openmp/fibers.h"
 #include "openmp/lock.h"
 #include "openmp/statistics.h"
@@ -48,7 +49,16 @@ void thread_stop_workers(void) {
     drop_teams(&idle_teams[true]);
 }
 
+void thread_note_outsider(void) {
+    static _Thread_local bool audited __attribute__((tls_model("initial-exec")));
+    if (WEAVE_UNLIKELY(!audited)) {
+        audit_libraries();
+        audited = true;
+    }
+}
+
 member *thread_register(void) {
+    thread_note_outsider();
     settings_read();
     initial_team = create_team(1);
     initial_team->extra_threads = &initial_team->extra_threads_here;

@@ -5,6 +5,8 @@
 #include "openmp/team.h"
 
 member *thread_register(void);
+/* For a thread that is not registered and asks where it is: it may be in another runtime's team. */
+void thread_note_outsider(void);
 
 static inline member *current_member(void) {
     member *self = running_member;

@@ -6,7 +6,7 @@ import signal
 import sys
 from pathlib import Path
 
-from weavepy.openmp.preloading import libraries_to_preload
+from weavepy.openmp.preloading import ignores_preloading, libraries_to_preload
 
 _MOST_THREADS = 1024
 # The statuses of a shell.
@@ -45,6 +45,8 @@ def run(args: argparse.Namespace) -> int:
         environment = _environment(args, command[0])
     except OSError as error:
         return _refuse(str(error), _NOT_RUNNABLE)
+    if ignores_preloading(command[0]):
+        _say(f"{command[0]} is linked statically, so it runs on its own OpenMP runtime")
     # Python ignores these, and the program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
@@ -71,8 +73,12 @@ def _environment(args: argparse.Namespace, program: str) -> dict[str, str]:
     return environment
 
 
+def _say(message: str) -> None:
+    print(f"weavepy run: {message}", file=sys.stderr, flush=True)
+
+
 def _refuse(message: str, status: int) -> int:
-    print(f"weavepy run: {message}", file=sys.stderr)
+    _say(message)
     return status
 
 

@@ -2,9 +2,11 @@
 
 import contextlib
 import hashlib
+import mmap
 import os
 import re
 import shutil
+import struct
 import tempfile
 from pathlib import Path
 
@@ -12,6 +14,9 @@ from weavepy.openmp.stubs import RUNTIME, stub_image, wanted_sonames
 
 # LD_PRELOAD splits at these, or expands them, and has no way to quote.
 _UNQUOTABLE = re.compile(r"[\s:$]")
+_PT_INTERP = 3
+# What libgomp, and LLVM's and Intel's runtimes, have among their messages.
+_RUNTIME_TEXTS = [b"\nlibgomp: ", b" OMP version: "]
 
 
 def libraries_to_preload(program: str) -> list[Path]:
@@ -19,6 +24,22 @@ def libraries_to_preload(program: str) -> list[Path]:
     folder = _private_folder()
     sonames = wanted_sonames(_site_packages(program))
     return [_nameable_runtime(folder), *(_write_stub(folder, soname) for soname in sonames)]
+
+
+def ignores_preloading(program: str) -> bool:
+    """Whether `program` has an OpenMP runtime inside it, and no loader to bring ours in."""
+    try:
+        with (
+            open(shutil.which(program) or "", "rb") as file,
+            mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as image,
+        ):
+            if image[:5] != b"\x7fELF\x02":
+                return False
+            table, size, count = struct.unpack_from("=32xQ14xHH", image)
+            kinds = {struct.unpack_from("=I", image, table + i * size)[0] for i in range(count)}
+            return _PT_INTERP not in kinds and any(image.find(text) >= 0 for text in _RUNTIME_TEXTS)
+    except (OSError, ValueError, OverflowError, struct.error):
+        return False  # Starting it will say what is wrong, if anything is.
 
 
 def _site_packages(program: str) -> list[Path]:
