@@ -54,7 +54,11 @@ class Destinations:
         self.layouts[position] = OutputLayout(node.shape, strides, node.dtype)
         source, _ = _before_reshaping(g.transpose(node, order))
         if source.op is Op.VIEW:
-            self._outputs[self._own(node)] = _Output(position, order)
+            source, regrouped = _before_reshaping(node)
+            source = node if regrouped else source  # Only axes of extent 1 differ.
+            long_axes = ([k for k, n in enumerate(x.shape) if n > 1] for x in (node, source))
+            same = dict(zip(*long_axes, strict=True))
+            self._outputs[self._own(source)] = _Output(position, [same[k] for k in order if k in same])
         else:
             self._outputs[self._own(source)] = _Output(position, range(source.ndim))
 
