@@ -1,4 +1,4 @@
-"""Makes the suite repeatable, and keeps it out of the user's kernel cache."""
+"""Makes the suite repeatable, verifies every program, and keeps out of the user's kernel cache."""
 
 import os
 import shutil
@@ -26,4 +26,5 @@ def pytest_configure(config):
     # Set before any test module imports weavepy; child processes inherit it.
     cache = tempfile.mkdtemp(prefix="weavepy-test-cache-")
     os.environ["WEAVEPY_CACHE_DIR"] = cache
+    os.environ.setdefault("WEAVEPY_VERIFY", "1")
     config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))

@@ -19,6 +19,7 @@ typedef void (*kernel_fn)(const int64_t *words);
 
 typedef struct step {
     int64_t rank, calls, words, tiles;
+    int64_t undone; /* for a guard */
     const int64_t *grid, *kernels, *first_words, *values, *bases, *limits, *moves;
     bool plain; /* one tile, and no word has a limit */
     _Atomic float tile_ns;
@@ -32,7 +33,7 @@ struct program {
     size_t words_offset, area_bytes; /* a thread's area holds the scratch, then the words */
     _Atomic uint32_t runs;
     _Atomic bool brief;
-    int64_t step_count;
+    int64_t step_count, undo_count;
     step steps[];
 };
 
@@ -82,7 +83,8 @@ static void parse_step(step *self, const int64_t **cursor) {
     self->rank = head[0];
     self->calls = head[1];
     self->words = head[2];
-    atomic_init(&self->tile_ns, (float)(head[3] + 1) / 1000);
+    self->undone = self->calls ? 0 : head[3];
+    atomic_init(&self->tile_ns, (float)(head[3] - self->undone + 1) / 1000);
     self->grid = consume(cursor, self->rank);
     self->kernels = consume(cursor, self->calls);
     self->first_words = consume(cursor, self->calls);
@@ -99,7 +101,7 @@ static void parse_step(step *self, const int64_t **cursor) {
 }
 
 program *program_create(const int64_t *code, size_t length, const char *name) {
-    program *self = calloc(1, sizeof(program) + (size_t)code[0] * sizeof(step));
+    program *self = calloc(1, sizeof(program) + (size_t)(code[0] + code[1]) * sizeof(step));
     if (!self)
         return NULL;
     self->code = malloc(length * sizeof(int64_t));
@@ -110,11 +112,12 @@ program *program_create(const int64_t *code, size_t length, const char *name) {
     }
     memcpy(self->code, code, length * sizeof(int64_t));
     self->step_count = code[0];
-    self->arena_bytes = (size_t)code[1];
-    self->words_offset = ((size_t)code[2] + BLOCK_ALIGNMENT - 1) & -(size_t)BLOCK_ALIGNMENT;
-    const int64_t *cursor = self->code + 3;
+    self->undo_count = code[1];
+    self->arena_bytes = (size_t)code[2];
+    self->words_offset = ((size_t)code[3] + BLOCK_ALIGNMENT - 1) & -(size_t)BLOCK_ALIGNMENT;
+    const int64_t *cursor = self->code + 4;
     int64_t most_words = 0;
-    for (step *each = self->steps; each < self->steps + self->step_count; each++) {
+    for (step *each = self->steps; each < self->steps + code[0] + code[1]; each++) {
         parse_step(each, &cursor);
         most_words = each->words > most_words ? each->words : most_words;
     }
@@ -281,6 +284,15 @@ static int run_fully(program *self, const int64_t *addresses, bool timed, weave_
     return status;
 }
 
+/* Takes back what was written before `guard` failed. */
+static int undo(program *self, const step *guard, const int64_t *addresses) {
+    step *end = self->steps + self->step_count + self->undo_count;
+    int status = PROGRAM_DONE;
+    for (step *each = end - guard->undone; each < end && !status; each++)
+        status = run_tiles(0, each->tiles, &(job){self, each, addresses, false});
+    return status;
+}
+
 int program_run(program *self, int64_t *addresses, int (*poll)(void *), void *poll_context) {
     _Alignas(BLOCK_ALIGNMENT) char stack_arena[STACK_ARENA_BYTES];
     char *arena = stack_arena;
@@ -299,6 +311,8 @@ int program_run(program *self, int64_t *addresses, int (*poll)(void *), void *po
         weave_options options = {.name = self->name, .poll = poll, .poll_context = poll_context};
         status = run_fully(self, addresses, timed, &options);
     }
+    if (status > 0 && undo(self, &self->steps[status - 1], addresses) != PROGRAM_DONE)
+        status = PROGRAM_NO_MEMORY;
     if (arena != stack_arena)
         block_give(arena);
     return status;

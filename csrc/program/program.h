@@ -2,13 +2,14 @@
  *
  * A program arrives as 64-bit integers, written by weavepy/compiler/call/link.py:
  *
- *     steps, arena bytes, scratch bytes, and then for each step
+ *     steps, undo steps, arena bytes, scratch bytes, and then for each step of both kinds
  *         rank, calls, words, picoseconds for a tile
  *         grid[rank], kernels[calls], first word of each call[calls]
  *         values[words], bases[words], limits[words], moves[rank][words]
  *
  * A word is min(addresses[base] + value + sum(tile index * move), limit). A step without calls is a
- * guard, and its one word is the address of its flag. */
+ * guard, and its one word is the address of its flag. In place of a time it has the number of undo
+ * steps, counted from the last, that run if it fails. */
 #ifndef WEAVE_PROGRAM_H
 #define WEAVE_PROGRAM_H
 

@@ -10,10 +10,13 @@ alone, which is why results do not depend on the thread count.
 from __future__ import annotations
 
 import enum
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from weavepy.compiler.graph import Node
 
 ALIGNMENT = 64
 
@@ -40,6 +43,19 @@ class Buffer:
     place: int = -1
 
 
+@dataclass(frozen=True, eq=False, slots=True)
+class Version:
+    """Says that a buffer holds `node`, with its element 0, ..., 0 at `offset`.
+
+    A scatter changes only some elements, and needs `previous` to be there first.
+    """
+
+    node: Node
+    offset: int
+    strides: tuple[int, ...]
+    previous: Node | None = None
+
+
 class Strided(NamedTuple):
     """An array inside a buffer. The offset and the strides are in bytes."""
 
@@ -48,6 +64,23 @@ class Strided(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     dtype: np.dtype[Any]
+    version: Version | None = None  # None for constants, and for a pass's own working memory
+
+
+class Access(NamedTuple):
+    """Memory that a stage touches. Its first `loops` axes are the stage's; data picks the rest."""
+
+    array: Strided
+    loops: int
+    writes: bool
+    in_scratch: bool = False  # each tile has its part of `array` in scratch, and no longer
+
+
+class Stage(NamedTuple):
+    """What some calls of a step read and write. It is a record for `verify`, and does not run."""
+
+    accesses: tuple[Access, ...]
+    cuts: tuple[tuple[int, int], ...] = ()  # for each axis of the grid, a loop and a tile's extent
 
 
 class Word(NamedTuple):
@@ -78,14 +111,25 @@ class Step:
     calls: list[Call]
     tile_ns: float  # an estimate, for the pool's choice between inline and parallel
     description: str = ""  # a line or a few for `explain`
+    stages: tuple[Stage, ...] = ()
 
 
 class Guard(NamedTuple):
-    """Stops the program with this error if the byte at `flag` is not zero."""
+    """Stops the program with this error if the byte at `flag` is not zero.
+
+    A flag may depend on an argument that has already been written to. `undo` takes back the writes
+    since the guard before. A guard that fails runs its own, and then those of the earlier guards.
+    """
 
     flag: Word
     error: type[Exception]
     message: str
+    undo: tuple[Step, ...] = ()
+
+
+def undo_steps(steps: Sequence[Step | Guard]) -> list[Step]:
+    """All that a failure of the last guard would run."""
+    return [step for guard in reversed(steps) if isinstance(guard, Guard) for step in guard.undo]
 
 
 class OutputLayout(NamedTuple):

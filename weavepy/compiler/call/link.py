@@ -10,7 +10,7 @@ import numpy as np
 
 from weavepy.compiler.call._entry import Executable
 from weavepy.compiler.llvm.jit import compile_kernels
-from weavepy.compiler.program import ALIGNMENT, Guard, Program, Step, Storage, Word
+from weavepy.compiler.program import ALIGNMENT, Guard, Program, Step, Storage, Word, undo_steps
 
 _BASE_NONE, _BASE_ARENA, _BASE_SCRATCH, _BASE_OPERANDS = range(4)
 _MAX_RANK = 64
@@ -24,7 +24,8 @@ def link(program: Program, name: str = "fused", parameter_count: int | None = No
     `name` labels the steps in profiles.
     """
     steps = [step for step in program.steps if isinstance(step, Guard) or _has_work(step)]
-    calls = [call for step in steps if isinstance(step, Step) for call in step.calls]
+    undo = undo_steps(steps)
+    calls = [call for step in (*steps, *undo) if isinstance(step, Step) for call in step.calls]
     sources = list(dict.fromkeys(call.source for call in calls))
     kernels = compile_kernels(sources) if sources else []
     if parameter_count is None:
@@ -33,8 +34,8 @@ def link(program: Program, name: str = "fused", parameter_count: int | None = No
     addresses = {source: kernel.address for source, kernel in zip(sources, kernels, strict=True)}
     encoder = _Encoder(addresses, literals.__array_interface__["data"][0], parameter_count)
 
-    code = [len(steps), program.arena_bytes, program.scratch_bytes]
-    for step in steps:
+    code = [len(steps), len(undo), program.arena_bytes, program.scratch_bytes]
+    for step in (*steps, *undo):
         code += encoder.guard(step) if isinstance(step, Guard) else encoder.step(step)
     try:
         packed = array("q", code).tobytes()
@@ -78,10 +79,12 @@ class _Encoder:
     def __init__(self, kernels: dict[str, int], literals: int, parameter_count: int) -> None:
         self._kernels = kernels
         self._literals = literals
+        self._undo_steps = 0
         self._first_output = _BASE_OPERANDS + parameter_count
 
     def guard(self, guard: Guard) -> list[int]:
-        return [0, 0, 1, 0, *self._resolve(guard.flag, fixed=True)]
+        self._undo_steps += len(guard.undo)
+        return [0, 0, 1, self._undo_steps, *self._resolve(guard.flag, fixed=True)]
 
     def step(self, step: Step) -> list[int]:
         axes = [axis for axis, extent in enumerate(step.grid) if extent > 1]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -90,6 +91,8 @@ class Node:
     shape: Shape
     dtype: np.dtype[Any]
     attr: Any = None
+    # Nodes are made in the order of the function's statements. Planning runs writes in that order.
+    serial: int = field(default_factory=itertools.count().__next__)
 
     @property
     def ndim(self) -> int:

@@ -7,6 +7,18 @@ from collections.abc import Iterable, Sequence
 
 from weavepy.compiler.graph.node import Box, IndexMap, Node, Op, Shape
 
+# A write to at most one element in this many is worth doing without a pass over the rest.
+SPARSE_RATIO = 4
+
+
+def is_sparse(touched: int, array: Node) -> bool:
+    return SPARSE_RATIO * touched <= array.size
+
+
+def only_moves(node: Node) -> bool:
+    """Whether its elements are, bit for bit, those of its input."""
+    return node.op in (Op.VIEW, Op.RESHAPE) or (node.op is Op.MAP and node.attr == "bitcast")
+
 
 def unit_move(rank: int, axis: int | None, step: int = 1) -> tuple[int, ...]:
     """A move of `step` along one source axis, or none at all."""
@@ -70,7 +82,7 @@ def reshape(source: Node, shape: Shape) -> Node:
     assert math.prod(shape) == source.size
     if source.op is Op.RESHAPE:
         source = source.inputs[0]
-    if source.size == 0 or _is_uniform(source):
+    if source.size == 0 or is_uniform(source):
         return _rearrange(source, shape, [None] * len(shape))
     long_axes = [axis for axis, extent in enumerate(source.shape) if extent != 1]
     if [source.shape[axis] for axis in long_axes] == [extent for extent in shape if extent != 1]:
@@ -134,7 +146,7 @@ def _rearrange(source: Node, shape: Shape, axes: Sequence[int | None]) -> Node:
     return view(source, shape, [0] * source.ndim, [unit_move(source.ndim, axis) for axis in axes])
 
 
-def _is_uniform(node: Node) -> bool:
+def is_uniform(node: Node) -> bool:
     return node.op is Op.VIEW and not any(any(move) for move in node.attr.moves)
 
 

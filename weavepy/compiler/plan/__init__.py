@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 
 from weavepy.compiler.graph import Graph
@@ -22,10 +23,15 @@ def plan(graph: Graph, strides: Sequence[tuple[int, ...]]) -> Program:
 
     A parameter that is updated must not overlap itself or any other parameter.
     """
-    destinations = Destinations(simplify(graph))
+    graph = simplify(graph)
+    destinations = Destinations(graph)
     clusters = find_clusters(destinations.wanted, destinations.updates)
     lowering = Lowering(destinations, clusters, strides)
     steps = schedule(lowering.passes)
-    return Program(
-        steps, destinations.layouts, bytes(lowering.literals.data), *assign_places(steps)
-    )
+    literals = bytes(lowering.literals.data)
+    program = Program(steps, destinations.layouts, literals, *assign_places(steps))
+    if os.environ.get("WEAVEPY_VERIFY") == "1":
+        from weavepy.compiler.verify import verify
+
+        verify(program, graph, strides)
+    return program

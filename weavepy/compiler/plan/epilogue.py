@@ -39,9 +39,8 @@ class Match(NamedTuple):
         return Epilogue(body, tuple(self._in_product_shape(nest.operands[n]) for n in order[1:]))
 
     def _in_product_shape(self, operand: Operand) -> Strided:
-        assert operand.buffer is not None
         strides = tuple(0 if loop is None else operand.strides[loop] for loop in self.loops)
-        return Strided(operand.buffer, operand.offset, self.product.shape, strides, operand.dtype)
+        return operand._replace(strides=strides).region(self.product.shape)
 
 
 def match_epilogue(

@@ -16,10 +16,12 @@ _NOUNS = {"add": "sum", "multiply": "product", "set": "assignment"}
 
 
 def explain(program: Program) -> str:
-    lines, passes = [], 0
+    lines, passes, undoes = [], 0, False
     for step in program.steps:
         if isinstance(step, Guard):
-            lines.append(f"check: raises {step.error.__name__} before any argument is written")
+            undoes = undoes or bool(step.undo)
+            when = "after undoing the writes" if undoes else "before any argument is written"
+            lines.append(f"check: raises {step.error.__name__} {when}")
         else:
             passes += 1
             lines.append(f"pass {passes}: " + step.description.replace("\n", "\n    "))

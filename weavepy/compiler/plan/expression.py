@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler.graph import IndexMap, Node, Op, Shape
-from weavepy.compiler.graph.views import compose, index_range
+from weavepy.compiler.graph.views import compose, index_range, only_moves
 from weavepy.compiler.kernels.body import GATHER, IMMEDIATE, INDEX, LOAD, Instruction
 from weavepy.compiler.plan import indexing
 from weavepy.compiler.plan.indexing import NotAffine
@@ -28,14 +28,21 @@ def find_in_memory(node: Node, homes: Mapping[Node, Strided]) -> Strided | None:
     """Where `node` already is, if it is stored or is only a view of what is."""
     if node in homes:
         return homes[node]
-    if node.op not in (Op.VIEW, Op.RESHAPE):
+    if not only_moves(node):
         return None
     source = find_in_memory(node.inputs[0], homes)
     if source is None:
         return None
+    if node.op is Op.MAP:
+        return source._replace(dtype=node.dtype)
     if node.op is Op.VIEW:
         return indexing.viewed(source, node.shape, node.attr)
     return indexing.reshaped(source, node.shape)
+
+
+def is_counter(node: Node) -> bool:
+    """Whether it is an index that the loops alone decide."""
+    return (node.inputs[0] if node.op is Op.VIEW else node).op is Op.IOTA
 
 
 class Expression:
@@ -115,7 +122,7 @@ class Expression:
         return node, index
 
     def _sources(self, node: Node, index: IndexMap) -> list[Read]:
-        if node.op is not Op.MAP or node in self._homes:
+        if node.op is not Op.MAP or find_in_memory(node, self._homes) is not None:
             return []
         return [self._resolve(source, index) for source in node.inputs]
 

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from weavepy.compiler import ops
 from weavepy.compiler.graph import Node, Op, Shape, topological_order
+from weavepy.compiler.graph.views import is_sparse, only_moves
 
 # Costs are in vector instructions per element.
 LOAD_COST = 2
@@ -70,22 +71,51 @@ _NOTHING: frozenset[Node] = frozenset()
 
 def find_clusters(wanted: Collection[Node], updates: dict[int, Node]) -> list[Cluster]:
     """The passes in running order. `wanted` are the nodes that must end up in memory."""
-    cones = _find_roots(wanted)
-    merger = _Merger()
-    for root, cone in cones.items():
-        merger.add(root, cone)
-    merger.offer_epilogues(set(wanted), set(updates.values()))
-    return list(merger.in_order(wanted, updates))
-
-
-def _find_roots(wanted: Collection[Node]) -> dict[Node, _Cone]:
     order = topological_order(wanted)
     users: dict[Node, set[Node]] = defaultdict(set)
     for node in order:
         for source in node.inputs:
             users[source].add(node)
+    lineage = _lineage(order, users, updates)
+    cones = _find_roots(order, users, wanted, lineage)
+    merger = _Merger(lineage)
+    for root, cone in cones.items():
+        merger.add(root, cone)
+    merger.offer_epilogues(set(wanted), set(updates.values()))
+    return list(_Order(merger, updates).of(wanted))
+
+
+def _lineage(
+    order: list[Node], users: dict[Node, set[Node]], updates: Collection[int]
+) -> dict[Node, Node]:
+    """The arrays that a few small writes have made from one in memory, each with that first one.
+
+    They can all have its memory in turn.
+    """
+    first: dict[Node, Node] = {}
+    touched: Counter[Node] = Counter()
+    for node in order:
+        base = node.inputs[0] if node.inputs else node
+        if node.op is Op.SCATTER or (node.op is Op.PARAMETER and node.attr in updates):
+            first[node] = first.get(base, node)
+        elif base in first and only_moves(node) and node.size == base.size:
+            first[node] = first[base]
+        elif base in first and node.op is Op.PLACE:
+            touched[node] = touched[base] * _is_mid_run(base, users[base]) + node.inputs[1].size
+            if is_sparse(touched[node], node):
+                first[node] = first[base]
+    return first
+
+
+def _find_roots(
+    order: list[Node],
+    users: dict[Node, set[Node]],
+    wanted: Collection[Node],
+    lineage: Collection[Node],
+) -> dict[Node, _Cone]:
     uses, repeats = _count_uses(order, users)
-    forced = {*wanted, *_computed_factors(order)}
+    forced = {*wanted, *_computed_factors(order), *_written_tables(order)}
+    forced |= {n for n in lineage if n.op is Op.PLACE and not _is_mid_run(n, users[n])}
     across_rows = _reduced_across_rows(order)
     roots: dict[Node, _Cone] = {}
     seen: dict[Node, _Cone] = {}
@@ -109,6 +139,24 @@ def _computed_factors(order: list[Node]) -> Iterator[Node]:
                 factor = factor.inputs[0]
             if factor.op is Op.MAP:
                 yield factor
+
+
+def _written_tables(order: list[Node]) -> Iterator[Node]:
+    """A gather reads memory. As a root, a write to its table can be done in place."""
+    for node in order:
+        if node.op is Op.GATHER:
+            table = node.inputs[0]
+            while only_moves(table) and table.inputs[0].size <= table.size:
+                table = table.inputs[0]
+            if table.op is Op.PLACE:
+                yield table
+
+
+def _is_mid_run(node: Node, users: set[Node]) -> bool:
+    """Whether all that follows this write to a box is another. One pass does the whole run."""
+    return len(users) == 1 and all(
+        user.op is Op.PLACE and user.inputs[0] is node is not user.inputs[1] for user in users
+    )
 
 
 def _reduced_across_rows(order: list[Node]) -> set[Node]:
@@ -171,8 +219,8 @@ def _is_worth_storing(node: Node, cone: _Cone, users: set[Node], uses: float, re
     if node.op is Op.VIEW or not node.inputs:
         return False
     if node.op is Op.PLACE:
-        if len(users) == 1 and all(u.op is Op.PLACE and u.inputs[0] is node for u in users):
-            return False  # the middle of a run of writes to one array
+        if _is_mid_run(node, users):
+            return False
         if node.size < INLINE_PLACE_ELEMENTS:
             return True
     if cone.cost > MAX_ROOT_COST:
@@ -191,7 +239,9 @@ def _is_worth_storing(node: Node, cone: _Cone, users: set[Node], uses: float, re
 class _Merger:
     """Grows clusters greedily, and keeps the graph of clusters free of cycles."""
 
-    def __init__(self) -> None:
+    def __init__(self, lineage: dict[Node, Node]) -> None:
+        self.lineage = lineage
+        self.writes = 0  # the bits of the clusters that make the arrays of `lineage`
         self.clusters: list[Cluster] = []
         self.home: dict[Node, Cluster] = {}
         self.readers: dict[Node, dict[Cluster, None]] = defaultdict(dict)
@@ -215,6 +265,8 @@ class _Merger:
         cluster.cost += cone.cost
         cluster.axes = cluster.axes or axes
         self.home[root] = cluster
+        if root.op in (Op.PLACE, Op.SCATTER) and self.lineage.get(root, root) is not root:
+            self.writes |= cluster.bit
         self._add_reads(cluster, reads)
 
     def _add_reads(self, cluster: Cluster, reads: Collection[Node]) -> None:
@@ -241,13 +293,14 @@ class _Merger:
         if space is None:
             return None
         reads = cone.aligned | cone.moved
-        barred = 0
+        barred = awaited = 0
         candidates: set[Cluster] = set()
         for node in reads:
             if node.size > 1:
                 candidates.update(list(self.readers[node])[-8:])
             if source := self.home.get(node):
                 barred |= source.ancestors
+                awaited |= source.ancestors | source.bit
                 if node in cone.moved or node.op is Op.REDUCE:
                     barred |= source.bit
                 candidates.add(source)
@@ -256,6 +309,8 @@ class _Merger:
             if (
                 host.space == space
                 and not host.bit & barred
+                and not (host.ancestors ^ awaited)
+                & self.writes  # They may have to lie either side.
                 and (axes is None or host.axes in (None, axes))
                 and (axes is None or reductions < MAX_CLUSTER_REDUCTIONS)
                 and host.cost + cone.cost <= MAX_CLUSTER_COST
@@ -280,25 +335,67 @@ class _Merger:
                     del self.readers[read][source]
                 self._add_reads(reader, source.reads)
 
-    def in_order(self, wanted: Collection[Node], updates: dict[int, Node]) -> Iterator[Cluster]:
-        """Depth first, so that a pass tends to follow the one whose result it reads.
 
-        An update waits for the other readers of its parameter where it can. It is then written
-        in place.
-        """
-        yields_to: dict[Cluster, list[Cluster]] = defaultdict(list)
-        for node, readers in self.readers.items():
-            if node.op is Op.PARAMETER and node.attr in updates:
-                yields_to[self.home[updates[node.attr]]] += readers
-        done = waiting = 0
-        stack = [(self.home[node], False) for node in reversed(list(wanted))]
+class _Order:
+    """Depth first, so that a pass tends to follow the one whose result it reads.
+
+    A write waits for the readers of what it overwrites, where it can. Nothing then has to be saved.
+    """
+
+    def __init__(self, merger: _Merger, updates: dict[int, Node]) -> None:
+        self._merger = merger
+        self._done = self._waiting = 0
+        # By the first array of a lineage, the readers of it and of the versions made so far.
+        self._readers: dict[Node, list[Cluster]] = defaultdict(list)
+        self._update_yields_to: dict[Cluster, list[Cluster]] = defaultdict(list)
+        for node, readers in merger.readers.items():
+            first = merger.lineage.get(node)
+            if first is not None and first.op is Op.PARAMETER:
+                self._readers[node] += readers if node is first else ()
+                if merger.lineage.get(update := updates[first.attr]) is not first:
+                    self._update_yields_to[merger.home[update]] += readers
+        self._later_writes: dict[Cluster, int] = {}
+        writes, later = (each for each in merger.clusters if each.bit & merger.writes), 0
+        for write in sorted(writes, key=lambda cluster: -cluster.members[0].serial):
+            self._later_writes[write] = later
+            later |= write.bit
+
+    def of(self, wanted: Collection[Node]) -> Iterator[Cluster]:
+        stack = [self._run(self._merger.home[node]) for node in reversed(list(wanted))]
         while stack:
-            cluster, ready = stack.pop()
-            if ready:
-                done, waiting = done | cluster.bit, waiting & ~cluster.bit
+            cluster, is_ready = next(stack[-1], (None, False))
+            if cluster is None:
+                stack.pop()
+            elif is_ready:
                 yield cluster
-            elif not cluster.bit & done and not (cluster.bit | cluster.ancestors) & waiting:
-                waiting |= cluster.bit
-                stack.append((cluster, True))
-                first = [*yields_to[cluster], *cluster.after]
-                stack.extend((source, False) for source in reversed(first))
+            else:
+                stack.append(self._run(cluster))
+
+    def _run(self, cluster: Cluster) -> Iterator[tuple[Cluster, bool]]:
+        """The clusters to try first, and then this one, unless it is done or has to wait."""
+        if cluster.bit & self._done or (cluster.bit | cluster.ancestors) & self._waiting:
+            return
+        self._waiting |= cluster.bit
+        for other in (*self._update_yields_to[cluster], *cluster.after):
+            yield other, False
+        first = self._merger.lineage.get(root := cluster.members[0])
+        if first is not None:
+            for other in self._old_readers(cluster, first):
+                yield other, False
+            self._readers[first] += self._merger.readers[root]
+        self._done, self._waiting = self._done | cluster.bit, self._waiting & ~cluster.bit
+        yield cluster, True
+
+    def _old_readers(self, write: Cluster, first: Node) -> Iterator[Cluster]:
+        """Of a reader that must come later, what can come first: its indices let it be saved now.
+
+        Small writes keep the function's order, in which every index precedes its write.
+        """
+        readers = self._readers[first] = [r for r in self._readers[first] if not r.bit & self._done]
+        for reader in readers[:]:
+            barred = (self._later_writes.get(write, 0) | write.bit) & ~self._done
+            if self._merger.lineage.get(reader.members[0]) is first:
+                barred &= ~reader.bit  # It writes to a copy.
+            for other in reader.after if (reader.bit | reader.ancestors) & barred else (reader,):
+                if not (other.bit | other.ancestors) & barred:
+                    yield other

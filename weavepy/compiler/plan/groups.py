@@ -64,6 +64,7 @@ class _Touch(NamedTuple):
 class Group(NamedTuple):
     before: list[Vectorised]  # small independent nests from among its own, which run first
     tiled: list[Tiled]
+    whole: list[Nest]  # the same nests, before their temporaries shrank to scratch
     after: list[Vectorised]  # the rest of the offered nests, in order
 
 
@@ -137,6 +138,7 @@ def _grow(
             return Group(
                 [choices[at] for at in early],
                 _shrink_temporaries(list(members.values()), rows, size, users),
+                [member.choice.nest for member in members.values()],
                 [choice for at, choice in enumerate(choices) if at not in (*members, *early)],
             )
         members.popitem()

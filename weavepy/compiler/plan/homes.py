@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from weavepy.compiler import graph as g
 from weavepy.compiler.graph import Graph, Node, Op
-from weavepy.compiler.kernels.spec import Kind
+from weavepy.compiler.graph.views import is_sparse
 from weavepy.compiler.plan.indexing import reshaped
-from weavepy.compiler.plan.nest import Nest, dense_strides, temporary
+from weavepy.compiler.plan.nest import dense_strides, temporary
 from weavepy.compiler.program import Buffer, OutputLayout, Storage, Strided
 
 _NOT_COMPUTED = (Op.PARAMETER, Op.CONSTANT, Op.LITERAL, Op.IOTA, Op.VIEW, Op.RESHAPE)
@@ -41,6 +41,12 @@ class Destinations:
         ]
         flags = [check.failed for check in self.checks]
         self.wanted = dict.fromkeys([*flags, *self._outputs, *self.updates.values()])
+        # The nodes that are best made in an argument's memory, each with its slot.
+        self.slots: dict[Node, int] = {}
+        for slot, node in self.updates.items():
+            self.slots[node] = slot
+            while _is_small_write(node) and (node := node.inputs[0]) not in self.wanted:
+                self.slots[node] = slot
 
     def _add_output(self, position: int, node: Node, order: Sequence[int] | None) -> None:
         """Where the output only rearranges a computed node, that node is computed into it."""
@@ -58,12 +64,11 @@ class Destinations:
             source = node if regrouped else source  # Only axes of extent 1 differ.
             long_axes = ([k for k, n in enumerate(x.shape) if n > 1] for x in (node, source))
             same = dict(zip(*long_axes, strict=True))
-            self._outputs[self._own(source)] = _Output(position, [same[k] for k in order if k in same])
+            self._outputs[self._own(source)] = _Output(
+                position, [same[k] for k in order if k in same]
+            )
         else:
             self._outputs[self._own(source)] = _Output(position, range(source.ndim))
-
-    def is_output(self, node: Node) -> bool:
-        return node in self._outputs
 
     def allocate(self, node: Node, order: Sequence[int]) -> Strided:
         """New memory for `node`, with its axes in `order` where it is free to choose."""
@@ -91,6 +96,10 @@ class Destinations:
             node = Node(Op.MAP, (node,), node.shape, node.dtype, "cast")
         self._taken.add(node)
         return node
+
+
+def _is_small_write(node: Node) -> bool:
+    return node.op is Op.SCATTER or (node.op is Op.PLACE and is_sparse(node.inputs[1].size, node))
 
 
 def _c_layout(array: Node | OutputLayout) -> OutputLayout:
@@ -123,27 +132,3 @@ def is_dense(array: Strided) -> bool:
             return False
         step *= extent
     return True
-
-
-def overwrites_own_input(nests: Sequence[Nest]) -> bool:
-    """Whether, run in order, the nests could write to an element before its old value is read."""
-    written: dict[Buffer | None, tuple[int, int]] = {}
-    for nest in nests:
-        for read in nest.read():
-            span = read.span(nest.extents)
-            if read.buffer in written and _overlap(span, written[read.buffer]):
-                return True
-            for result, write in zip(nest.results, nest.written(), strict=True):
-                in_step = read == write and result.kind in (Kind.STORE, Kind.SCAN)
-                shared = read.buffer is write.buffer and not in_step
-                if shared and _overlap(span, write.span(nest.extents)):
-                    return True
-        for write in nest.written():
-            low, high = write.span(nest.extents)
-            old_low, old_high = written.get(write.buffer, (low, high))
-            written[write.buffer] = min(low, old_low), max(high, old_high)
-    return False
-
-
-def _overlap(first: tuple[int, int], second: tuple[int, int]) -> bool:
-    return first[0] < second[1] and second[0] < first[1]

@@ -75,14 +75,12 @@ def dot(left: tuple[int, ...], right: tuple[int, ...]) -> int:
 
 def operand_at(array: Strided, index: IndexMap) -> Operand:
     strides = tuple(dot(move, array.strides) for move in index.moves)
-    return Operand(
-        array.buffer, array.offset + dot(index.origin, array.strides), strides, array.dtype
-    )
+    offset = array.offset + dot(index.origin, array.strides)
+    return Operand(array.buffer, offset, strides, array.dtype, (), array.version)
 
 
 def viewed(array: Strided, shape: Shape, index: IndexMap) -> Strided:
-    operand = operand_at(array, index)
-    return Strided(array.buffer, operand.offset, shape, operand.strides, array.dtype)
+    return operand_at(array, index).region(shape)
 
 
 def reshaped(array: Strided, shape: Shape) -> Strided | None:

@@ -3,36 +3,44 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from weavepy.compiler import graph as g
 from weavepy.compiler.graph import Node, Op
-from weavepy.compiler.graph.views import unit_move
-from weavepy.compiler.kernels.body import LOAD, Epilogue
+from weavepy.compiler.kernels.body import Epilogue
 from weavepy.compiler.kernels.spec import Kind, Result
 from weavepy.compiler.plan import indexing
+from weavepy.compiler.plan.changes import Change, changes_of, gaps
 from weavepy.compiler.plan.epilogue import match_epilogue
-from weavepy.compiler.plan.expression import find_in_memory
+from weavepy.compiler.plan.expression import find_in_memory, is_counter
 from weavepy.compiler.plan.flatten import Piece, Request, flatten
 from weavepy.compiler.plan.fusion import INLINE_PLACE_ELEMENTS, Cluster
-from weavepy.compiler.plan.homes import Destinations, is_dense, overwrites_own_input
+from weavepy.compiler.plan.homes import Destinations, is_dense
 from weavepy.compiler.plan.indexing import NotAffine, operand_at
 from weavepy.compiler.plan.memory import LiteralPool
 from weavepy.compiler.plan.nest import Nest, as_operand, temporary, transfer
+from weavepy.compiler.plan.schedule import Checkpoint
 from weavepy.compiler.plan.vectorise import fastest_order, memory_order
-from weavepy.compiler.program import Buffer, Guard, Step, Storage, Strided, Word
+from weavepy.compiler.plan.writes import (
+    Eviction,
+    Overwrites,
+    Versions,
+    can_take_writes,
+    changes_nothing,
+    holding,
+    same_place,
+)
+from weavepy.compiler.program import Access, Buffer, Guard, Stage, Step, Storage, Strided, Word
 
 # How many boxes a pass may be cut into before a copy of what it reads is cheaper.
 MAX_PIECES = 32
 MAX_PIECES_WHEN_SMALL = 4
-MAX_GAPS = 8
 
 
 class Lowering:
-    """`homes` says where each node that has been computed lies."""
+    """`homes` says where each node that has been computed lies, for as long as it is there."""
 
     def __init__(
         self,
@@ -40,77 +48,82 @@ class Lowering:
         clusters: list[Cluster],
         strides: Sequence[tuple[int, ...]],
     ) -> None:
-        self.passes: list[Nest | Step | Guard] = []
+        self.passes: list[Nest | Step | Checkpoint] = []
         self.literals = LiteralPool()
-        self.homes: dict[Node, Strided] = {}
+        self._versions = Versions(destinations.wanted, clusters)
+        self.homes = self._versions.homes
         self._destinations, self._strides = destinations, strides
         self._parameters: dict[int, Strided] = {}
-        self._slots = {node: slot for slot, node in destinations.updates.items()}
         self._checks = list(destinations.checks)
-        self._last_read = {node: at for at, each in enumerate(clusters) for node in each.reads}
-        self._last_slot_read: dict[int, int] = {}
-        for node, at in self._last_read.items():
+        self._undo: list[Nest] = []  # for the writes to arguments since the last guard
+        self._read = {node: None for cluster in clusters for node in cluster.reads}
+        for node in self._read:
             if node.op is Op.PARAMETER:
-                self.homes[node] = self._parameter(node.attr, node)
-                self._last_slot_read[node.attr] = at
+                self._versions.settle(node, self._parameter(node.attr, node))
             elif node.op is Op.LITERAL:
                 self.homes[node] = self.literals.add(node.attr)
-        for self._now, cluster in enumerate(clusters):
+        for self._versions.now, cluster in enumerate(clusters):
             self._lower(cluster)
             self._raise_failed_checks()
         for slot, node in destinations.updates.items():
-            self.passes += self._write(self._flatten_node(node), self._parameter(slot, node))
+            if not same_place(self.homes[node], argument := self._parameter(slot, node)):
+                self.passes += _stores(self._flatten_node(node), argument)
 
     def _parameter(self, slot: int, node: Node) -> Strided:
+        """An argument's memory, as the home of `node`."""
         if slot not in self._parameters:
             buffer = Buffer(Storage.PARAMETER, node.size * node.dtype.itemsize, slot)
             self._parameters[slot] = Strided(buffer, 0, node.shape, self._strides[slot], node.dtype)
-        return self._parameters[slot]
+        return holding(node, self._parameters[slot])
 
     def _raise_failed_checks(self) -> None:
         """In the order in which the function made them."""
         while self._checks and self._checks[0].failed in self.homes:
             failed, error, message = self._checks.pop(0)
             flag = self.homes[failed]
-            self.passes.append(Guard(Word(flag.offset, flag.buffer), error, message))
+            guard = Guard(Word(flag.offset, flag.buffer), error, message)
+            self.passes.append(Checkpoint(guard, self._undo))
+            self._undo = []
 
     def _lower(self, cluster: Cluster) -> None:
         wanted = self._destinations.wanted
-        stored = [node for node in cluster.members if node in wanted or node in self._last_read]
+        stored = [node for node in cluster.members if node in wanted or node in self._read]
         first = stored[0]
         if first.op is Op.CONTRACT:
-            self._contract_alone(first, cluster)
-        elif first.op is Op.PLACE:
-            self._place(first, is_cluster=True)
-        elif first.op is Op.SCATTER:
-            self._scatter(first)
+            self._contract_alone(first)
+        elif first.op in (Op.PLACE, Op.SCATTER):
+            self._change(first)
         elif not (cluster.product and len(stored) == 1 and self._fuse_into(cluster.product, first)):
             self._compute(stored)
 
     # Choosing memory
-
-    def _updated_argument(self, node: Node) -> Strided | None:
-        """The argument that `node` updates, if nothing later needs the old value or can fail."""
-        slot = self._slots.get(node)
-        if slot is None or self._checks or self._last_slot_read.get(slot, -1) > self._now:
-            return None
-        return self._parameter(slot, node)
-
-    def _reusable(self, node: Node, base: Node) -> Strided | None:
-        """Memory in which `node` can be made by changing `base`, with no copy of the rest."""
-        if argument := self._updated_argument(node):
-            return argument
-        is_free = self._last_read.get(base) == self._now and base not in self._destinations.wanted
-        if is_free and base.inputs and not self._destinations.is_output(node):
-            return self.homes.get(base)
-        return None
 
     def _allocate(self, node: Node, pieces: list[Piece], for_speed: bool = False) -> Strided:
         """A user gets the layout of the inputs, as from NumPy. A temporary can suit the lanes."""
         largest = max(pieces, key=lambda piece: piece.nest.size)
         for_speed = for_speed and node not in self._destinations.wanted
         order = largest.axis_order(fastest_order if for_speed else memory_order)
-        return self._destinations.allocate(node, order)
+        return holding(node, self._destinations.allocate(node, order))
+
+    def _in_c_order(self, node: Node) -> Strided:
+        return holding(node, self._destinations.allocate(node, range(node.ndim)))
+
+    def _whole_argument(self, node: Node) -> Strided | None:
+        """The argument that `node` is bound for, if overwriting it now beats a copy later."""
+        slot = self._destinations.slots.get(node)
+        if slot is None or self._checks:
+            return None
+        argument = self._parameter(slot, node)
+        return argument if self._versions.eviction([argument]).cost < node.size else None
+
+    def _make_room(self, eviction: Eviction) -> None:
+        """Saves what later passes need, ahead of a write."""
+        self._save(eviction.saved)
+        self._versions.evict(eviction)
+
+    def _save(self, nodes: Sequence[Node]) -> None:
+        for node in dict.fromkeys(nodes):
+            self._versions.settle(node, self._copy(node)[1])
 
     # Reading
 
@@ -137,132 +150,166 @@ class Lowering:
         return array
 
     def _store(self, node: Node) -> None:
-        """Puts in memory a node that was going to be recomputed, or what it is a view of."""
+        """Puts in new memory a node that was going to be recomputed, or what it is a view of.
+
+        It overwrites nothing, since the pass that asks may already hold addresses.
+        """
         if node.op is Op.VIEW and node.size >= node.inputs[0].size:
             self._in_memory(node.inputs[0])
         elif node.op is Op.CONSTANT:
             self.homes[node] = self.literals.add(np.asarray(node.attr))
         elif node.op is Op.CONTRACT:
-            self.homes[node] = self._contract(node, self._in_c_order(node), None)
+            self._versions.settle(node, self._contract(node, self._in_c_order(node), None))
         elif node.op is Op.PLACE:
-            self._place(node, is_cluster=False)
+            self._change_a_copy(node, *changes_of(node, self.homes))
         elif node.op is Op.RESHAPE:
             home, source = self._in_c_order(node), node.inputs[0]
             before = indexing.reshaped(home, source.shape)
             assert before is not None
-            nests = self._write(self._flatten_node(source), before)
+            nests = _stores(self._flatten_node(source), before)
             self.passes += nests
-            self.homes[node] = home
+            self._versions.settle(node, home)
         else:
-            self.homes[node] = self.homes[self._snapshot(node)]
+            self._save([node])
 
-    def _snapshot(self, node: Node) -> Node:
-        """A node that holds the present value of `node` in a temporary of its own."""
+    def _copy(self, node: Node) -> tuple[Node, Strided]:
+        """Stores `node` in a temporary, as a new node that nothing else reads."""
         pieces = self._flatten_node(node)
         copy = Node(Op.MAP, (node,), node.shape, node.dtype, "cast")
-        self.homes[copy] = self._allocate(copy, pieces)
-        self.passes += self._write(pieces, self.homes[copy])
-        return copy
-
-    def _in_c_order(self, node: Node) -> Strided:
-        return self._destinations.allocate(node, range(node.ndim))
+        home = self._allocate(copy, pieces)
+        self.passes += _stores(pieces, home)
+        return copy, home
 
     # Writing
-
-    def _write(self, pieces: list[Piece], target: Strided) -> list[Nest]:
-        """Leaves out what would copy an element onto itself."""
-        nests = []
-        for piece in pieces:
-            nest, operand = piece.nest, operand_at(target, piece.domain.index)
-            if [step.op for step in nest.body] != [LOAD] or nest.operands != (operand,):
-                nests.append(nest.writing(Result(Kind.STORE, piece.values[0], 0), operand))
-        return nests
 
     def _compute(self, nodes: list[Node]) -> None:
         """Maps and reductions over one space, or a scan."""
         pieces = self._flatten(_request(nodes))
-        homes = {node: home for node in nodes if (home := self._updated_argument(node))}
-        homes |= {n: self._allocate(n, pieces, for_speed=True) for n in nodes if n not in homes}
+        claimed = {home.buffer: (n, home) for n in nodes if (home := self._whole_argument(n))}
+        arguments = dict(claimed.values())
+        homes = {n: arguments.get(n) or self._allocate(n, pieces, for_speed=True) for n in nodes}
         nests = [nest for piece in pieces for nest in _with_results(piece, nodes, homes)]
-        if overwrites_own_input(nests):
-            homes = {node: self._allocate(node, pieces) for node in nodes}
+        if arguments and not Overwrites().add(nests):
+            arguments, homes = {}, {node: self._allocate(node, pieces) for node in nodes}
             nests = [nest for piece in pieces for nest in _with_results(piece, nodes, homes)]
+        for argument in arguments.values():
+            self._make_room(self._versions.eviction([argument]))
+        self.passes += (nest for nest in nests if not changes_nothing(nest))
+        for node, home in homes.items():
+            self._versions.settle(node, home)
+
+    def _change(self, node: Node) -> None:
+        """A scatter or a run of writes to boxes: in place if that pays, and else in a copy."""
+        base, changes = changes_of(node, self.homes)
+        destinations = self._destinations
+        here, slot = find_in_memory(base, self.homes), destinations.slots.get(node)
+        argument = None if slot is None else self._parameter(slot, node)
+        # What each home saves copying: the rest of the base now, and the whole array later.
+        rest = max(node.size - sum(change.value.size for change in changes if change.box), 0)
+        if argument and same_place(here, argument):
+            is_done = self._overwrite(argument, base, changes, rest + node.size)
+        elif argument and not self._checks:
+            is_done = self._overwrite(argument, base, gaps(base, changes) + changes, node.size)
+        else:
+            is_done = False
+        if (
+            not is_done
+            and here
+            and node not in destinations.wanted
+            and not same_place(argument, here)
+        ):
+            is_free = can_take_writes(here, destinations.updates)
+            is_done = is_free and self._overwrite(here, base, changes, rest)
+        if not is_done:
+            self._change_a_copy(node, base, changes)
+
+    def _overwrite(self, home: Strided, base: Node, changes: list[Change], gain: int) -> bool:
+        """Makes the changes in `home`, unless that takes saving `gain` elements or more."""
+        overwrites, regions = Overwrites(), []
+        nests = [self._nests(change, home) for change in changes]
+        endangered = []
+        for change, own in zip(changes, nests, strict=True):
+            if not overwrites.add(own):
+                endangered += (node for node in change.inputs if self._reads(node, home.buffer))
+            elif all(map(changes_nothing, own)):
+                continue
+            regions.append(_target(change, home))
+        eviction = self._versions.eviction(regions)
+        can_fail = bool(self._checks) and home.buffer.storage is Storage.PARAMETER
+        inverses = [change.inverse(base) for change in changes if can_fail]
+        cost = eviction.cost + sum(node.size for node in endangered)
+        cost += sum(inverse.value.size for inverse in inverses)
+        if cost and cost >= gain:
+            return False
+        self._undo[:0] = [
+            nest for each in inverses for nest in self._nests(self._saved(each), home)
+        ]
+        if endangered:
+            self._save(endangered)
+            nests = [self._nests(change, home) for change in changes]
+            eviction = self._versions.eviction(regions)
+        self._make_room(eviction)
+        self.passes += (nest for own in nests for nest in own if not changes_nothing(nest))
+        self._versions.settle(changes[-1].result, holding(changes[-1].result, home))
+        return True
+
+    def _change_a_copy(self, node: Node, base: Node, changes: list[Change]) -> None:
+        changes = gaps(base, changes) + changes
+        if node.op is Op.SCATTER:
+            home = self._in_c_order(node)
+            nests = [nest for change in changes for nest in self._nests(change, home)]
+        else:
+            flattened = [self._flatten_node(change.value) for change in changes]
+            home = self._allocate(node, [piece for pieces in flattened for piece in pieces])
+            pairs = zip(flattened, changes, strict=True)
+            nests = [n for pieces, change in pairs for n in _stores(pieces, _target(change, home))]
         self.passes += nests
-        self.homes |= homes
+        self._versions.settle(node, home)
 
-    def _place(self, node: Node, is_cluster: bool) -> None:
-        """A whole run of writes to one array: what they leave of the base, then each in turn."""
-        writes: list[tuple[Node, g.Box]] = []
-        base = node
-        while base.op is Op.PLACE and base not in self.homes:
-            writes.append((base.inputs[1], base.attr))
-            base = base.inputs[0]
-        writes.reverse()
-        home = self._reusable(node, base) if is_cluster else None
-        if home is None or self.homes.get(base) != home:
-            writes[:0] = _gaps(base, [write for write in writes if set(write[1].steps) == {1}])
+    def _nests(self, change: Change, home: Strided) -> list[Nest]:
+        target = _target(change, home)
+        if change.box is not None:
+            return _stores(self._flatten_node(change.value), target)
+        request = Request([(change.value, home.dtype)], Kind.SCATTER, (), (target, change.indices))
+        (piece,) = self._flatten(request)
+        assert piece.scatter is not None
+        result = Result(Kind.SCATTER, piece.values[0], 0, change.combiner, piece.scatter[1])
+        return [piece.nest.writing(result, piece.scatter[0])]
 
-        def nests(protect: Callable[[Node], Node]) -> list[Nest]:
-            nonlocal home
-            flattened = [self._flatten_node(protect(value)) for value, _ in writes]
-            home = home or self._allocate(node, [piece for each in flattened for piece in each])
-            return [
-                nest
-                for pieces, (value, box) in zip(flattened, writes, strict=True)
-                for nest in self._write(pieces, _inside(home, value.shape, box))
-            ]
+    def _reads(self, node: Node, buffer: Buffer) -> bool:
+        pieces = self._flatten_node(node)
+        return any(read.buffer is buffer for piece in pieces for read in piece.nest.read())
 
-        self._change_in_place(nests)
-        assert home is not None
-        self.homes[node] = home
+    def _saved(self, change: Change) -> Change:
+        """The same change, from copies that stay as they are whatever is written later."""
 
-    def _scatter(self, node: Node) -> None:
-        base, values, *indices = node.inputs
-        home = self._reusable(node, base) or self._in_c_order(node)
+        def kept(node: Node) -> Node:
+            if is_counter(node):
+                return node
+            if node.op is Op.VIEW and node.size > node.inputs[0].size:
+                return Node(Op.VIEW, (kept(node.inputs[0]),), node.shape, node.dtype, node.attr)
+            copy, self.homes[copy] = self._copy(node)
+            return copy
 
-        def nests(protect: Callable[[Node], Node]) -> list[Nest]:
-            start = base if self.homes.get(base) == home else protect(base)
-            copying = self._write(self._flatten_node(start), home)
-            target = home, tuple(protect(index) for index in indices)
-            (piece,) = self._flatten(
-                Request([(protect(values), node.dtype)], Kind.SCATTER, (), target)
-            )
-            assert piece.scatter is not None
-            result = Result(Kind.SCATTER, piece.values[0], 0, node.attr, piece.scatter[1])
-            return [*copying, piece.nest.writing(result, piece.scatter[0])]
-
-        self._change_in_place(nests)
-        self.homes[node] = home
-
-    def _change_in_place(self, make: Callable[[Callable[[Node], Node]], list[Nest]]) -> None:
-        """Tries the values as they are, and else with those that read the target set aside."""
-        nests = make(lambda node: node)
-        if overwrites_own_input(nests):
-            targets = {operand.buffer for nest in nests for operand in nest.written()}
-
-            def protect(node: Node) -> Node:
-                pieces = self._flatten_node(node)
-                reads = {operand.buffer for piece in pieces for operand in piece.nest.read()}
-                return self._snapshot(node) if reads & targets else node
-
-            nests = make(protect)
-        self.passes += nests
+        return change._replace(value=kept(change.value), indices=tuple(map(kept, change.indices)))
 
     # Contractions
 
-    def _contract_alone(self, node: Node, cluster: Cluster) -> None:
-        home = self._updated_argument(node)
-        read = {self.homes[source].buffer for source in cluster.reads}
+    def _contract_alone(self, node: Node) -> None:
+        read = {self._in_memory(source).buffer for source in node.inputs}
+        home = self._whole_argument(node)
         if home is None or home.buffer in read or not is_dense(home):
             home = self._in_c_order(node)
-        self.homes[node] = self._contract(node, home, None)
+        else:
+            self._make_room(self._versions.eviction([home]))
+        self._versions.settle(node, self._contract(node, home, None))
 
     def _fuse_into(self, product: Node, result: Node) -> bool:
         match = match_epilogue(product, result, self.homes, self.literals)
         if match is not None:
             home = self._in_c_order(result)
             self._contract(product, match.target(home), match.epilogue())
-            self.homes[result] = home
+            self._versions.settle(result, home)
         return match is not None
 
     def _contract(self, node: Node, out: Strided, epilogue: Epilogue | None) -> Strided:
@@ -270,8 +317,31 @@ class Lowering:
         from weavepy.compiler.contract.plan import plan_contraction
 
         left, right = (self._in_memory(source) for source in node.inputs)
-        self.passes += plan_contraction(node.attr, left, right, out, epilogue, self.literals.add)
+        steps = plan_contraction(node.attr, left, right, out, epilogue, self.literals.add)
+        read = (left, right, *(epilogue.operands if epilogue else ()))
+        accesses = (*(Access(array, 0, False) for array in read), Access(out, 0, True))
+        steps[-1].stages = (Stage(accesses),)
+        self.passes += steps
         return out
+
+
+def _target(change: Change, home: Strided) -> Strided:
+    """The part of `home` that a change may write to."""
+    home = holding(change.result, home, change.previous)
+    return (
+        home
+        if change.box is None
+        else indexing.viewed(home, change.value.shape, change.box_index())
+    )
+
+
+def _stores(pieces: list[Piece], target: Strided) -> list[Nest]:
+    return [
+        piece.nest.writing(
+            Result(Kind.STORE, piece.values[0], 0), operand_at(target, piece.domain.index)
+        )
+        for piece in pieces
+    ]
 
 
 def _request(nodes: list[Node]) -> Request:
@@ -324,22 +394,3 @@ def _combiner(node: Node) -> str:
     if node.dtype.kind == "b":
         return {"add": "maximum", "multiply": "minimum"}.get(name, name)
     return name
-
-
-def _gaps(base: Node, writes: list[tuple[Node, g.Box]]) -> list[tuple[Node, g.Box]]:
-    """The parts of `base` that unit-step writes leave, as writes of their own."""
-    boxes = [
-        (box.starts, tuple(start + n for start, n in zip(box.starts, value.shape, strict=True)))
-        for value, box in writes
-    ]
-    most = MAX_GAPS if base.size >= INLINE_PLACE_ELEMENTS else 1
-    gaps = []
-    for starts, stops in indexing.uncovered(base.shape, boxes, most):
-        shape = tuple(stop - start for start, stop in zip(starts, stops, strict=True))
-        gaps.append((g.strided_slice(base, starts, shape), g.Box(starts, (1,) * base.ndim)))
-    return gaps
-
-
-def _inside(home: Strided, shape: g.Shape, box: g.Box) -> Strided:
-    moves = tuple(unit_move(len(shape), axis, step) for axis, step in enumerate(box.steps))
-    return indexing.viewed(home, shape, g.IndexMap(box.starts, moves))

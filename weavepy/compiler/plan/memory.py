@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from weavepy.compiler.program import ALIGNMENT, Buffer, Guard, Step, Storage, Strided
+from weavepy.compiler.program import ALIGNMENT, Buffer, Guard, Step, Storage, Strided, undo_steps
 
 
 class LiteralPool:
@@ -31,7 +31,7 @@ def assign_places(steps: Sequence[Step | Guard]) -> tuple[int, int]:
     """Places every temporary and scratch buffer. Returns the sizes of the arena and the scratch."""
     uses: list[list[Buffer]] = []
     scratch_bytes = 0
-    for step in steps:
+    for step in (*steps, *undo_steps(steps)):
         if isinstance(step, Guard):
             uses.append([step.flag.buffer] if step.flag.buffer else [])
             continue

@@ -13,7 +13,7 @@ import numpy as np
 from weavepy.compiler.graph import Shape
 from weavepy.compiler.kernels.body import LOAD, Body, Instruction
 from weavepy.compiler.kernels.spec import Kind, Result
-from weavepy.compiler.program import Buffer, Storage, Strided
+from weavepy.compiler.program import Buffer, Storage, Strided, Version
 
 
 class Operand(NamedTuple):
@@ -27,6 +27,19 @@ class Operand(NamedTuple):
     strides: tuple[int, ...]
     dtype: np.dtype[Any]
     indexed: tuple[tuple[int, int], ...] = ()  # the stride and extent of axes chosen by data
+    version: Version | None = None
+
+    def is_at(self, other: Operand) -> bool:
+        """Whether each step of the loops finds the two at one address."""
+        is_alike = self.strides == other.strides and self.indexed == other.indexed
+        return is_alike and self.buffer is other.buffer and self.offset == other.offset
+
+    def region(self, extents: Shape) -> Strided:
+        """All that it can touch: the loops' axes, and then those chosen by data."""
+        assert self.buffer is not None
+        shape = (*extents, *(extent for _, extent in self.indexed))
+        strides = (*self.strides, *(stride for stride, _ in self.indexed))
+        return Strided(self.buffer, self.offset, shape, strides, self.dtype, self.version)
 
     def span(self, extents: Sequence[int]) -> tuple[int, int]:
         """The lowest byte touched, and one past the highest."""
@@ -140,7 +153,7 @@ def temporary(shape: Shape, order: Sequence[int], dtype: np.dtype[Any]) -> Strid
 
 
 def as_operand(array: Strided) -> Operand:
-    return Operand(array.buffer, array.offset, array.strides, array.dtype)
+    return Operand(array.buffer, array.offset, array.strides, array.dtype, (), array.version)
 
 
 def transfer(

@@ -9,6 +9,7 @@ from weavepy.compiler import graph as g
 from weavepy.compiler.contract.routing import prefers_reduction
 from weavepy.compiler.graph import Graph, Node, Op
 from weavepy.compiler.graph.build import identity_of
+from weavepy.compiler.graph.views import is_sparse, is_uniform
 from weavepy.compiler.plan.moments import squares_in_one_pass
 from weavepy.compiler.plan.products import scaled_product
 
@@ -21,8 +22,9 @@ MAX_PRIVATE_COPIES = 64
 def simplify(graph: Graph) -> Graph:
     table = _Table()
     new: dict[Node, Node] = {}
-    for node in g.topological_order(graph.roots()):
-        new[node] = table.merge(_rewrite(node, tuple(new[source] for source in node.inputs)))
+    for node in sorted(g.topological_order(graph.roots()), key=lambda node: node.serial):
+        inputs = tuple(new[source] for source in node.inputs)
+        new[node] = table.merge(_rewrite(node, inputs))
     return Graph(
         [new[node] for node in graph.outputs],
         {slot: new[node] for slot, node in graph.updates.items()},
@@ -37,6 +39,7 @@ class _Table:
     def __init__(self) -> None:
         self._by_key: dict[Hashable, Node] = {}
         self._kept: set[Node] = set()
+        self._last_writes: dict[Hashable, Node] = {}
 
     def merge(self, node: Node) -> Node:
         if node in self._kept:
@@ -49,9 +52,27 @@ class _Table:
             attr = id(attr)
         key = (node.op, inputs, node.shape, node.dtype, attr)
         if key not in self._by_key:
-            self._by_key[key] = Node(node.op, inputs, node.shape, node.dtype, node.attr)
+            self._by_key[key] = self._in_turn(
+                Node(node.op, inputs, node.shape, node.dtype, node.attr)
+            )
             self._kept.add(self._by_key[key])
         return self._by_key[key]
+
+    def _in_turn(self, node: Node) -> Node:
+        """Makes two small writes to one box follow each other, so that neither copies the array.
+
+        `g.place` leaves out a write that the next one replaces, though it may have readers.
+        """
+        if node.op is not Op.PLACE or not is_sparse(node.inputs[1].size, node):
+            return node
+        base, value = node.inputs
+        box = (base, node.attr, value.shape)
+        if box in self._last_writes and not is_uniform(base):
+            node = Node(
+                Op.PLACE, (self._last_writes[box], value), node.shape, node.dtype, node.attr
+            )
+        self._last_writes[box] = node
+        return node
 
 
 def _rewrite(node: Node, inputs: tuple[Node, ...]) -> Node:
@@ -70,9 +91,21 @@ def _rewrite(node: Node, inputs: tuple[Node, ...]) -> Node:
         return scaled_product(node) if _is_float_product(node) else squares_in_one_pass(node)
     if node.op is Op.CONTRACT and prefers_reduction(node):
         return _contraction_as_reduction(node)
+    if node.op is Op.SCATTER and _repeats_its_base(node):
+        return inputs[0]
     if node.op is Op.SCATTER and node.attr != "set" and not _is_float_product(node):
         return _scatter_privately(node)
     return node
+
+
+def _repeats_its_base(node: Node) -> bool:
+    """Python runs `a[i] += x` as a write through the view `a[i]`, and then the same write again."""
+    base = node.inputs[0]
+    return (
+        base.op is Op.SCATTER
+        and base.attr == node.attr == "set"
+        and base.inputs[1:] == node.inputs[1:]
+    )
 
 
 def _is_float_product(node: Node) -> bool:
