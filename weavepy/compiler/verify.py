@@ -11,6 +11,7 @@ buffers are followed whole; large ones at a sample from every access, edges incl
 from __future__ import annotations
 
 import math
+import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import combinations
@@ -155,10 +156,9 @@ class _Replay:
             elif writes and (array.buffer not in followed or array.version is None):
                 raise Miscompiled(f"a stray write to {array.buffer}")
         samples: dict[Buffer, list[Ints]] = defaultdict(list)
-        random = np.random.default_rng(0)
         arrays = (*self._on_exit, *(access.array for access in accesses))
         for array in {array[:4]: array for array in arrays if array.buffer in followed}.values():
-            index = _sample(array.shape, random)
+            index = _sample(array.shape)
             samples[array.buffer].append(index @ np.array(array.strides, np.int64) + array.offset)
         self._addresses = {buffer: np.unique(np.hstack(found)) for buffer, found in samples.items()}
         self._held = {b: np.full(len(found), _UNWRITTEN) for b, found in self._addresses.items()}
@@ -283,13 +283,15 @@ def _accesses(step: Step) -> Iterator[Access]:
     return (access for stage in step.stages for access in stage.accesses)
 
 
-def _sample(shape: tuple[int, ...], random: np.random.Generator) -> Ints:
+def _sample(shape: tuple[int, ...]) -> Ints:
+    """Indices of which half lie at an end of each axis."""
     if math.prod(shape) <= WHOLE_ELEMENTS:
         return _unravel(np.arange(math.prod(shape)), shape)
-    last = np.array(shape) - 1
-    choice = random.integers(4, size=(SAMPLES, len(shape)))
-    choice[0], choice[1] = 0, 1
-    return np.choose(choice, (0, last, *random.integers(last + 1, size=(2, *choice.shape))))  # type: ignore[no-any-return]
+    noise = random.Random(math.prod(shape)).randbytes(8 * SAMPLES * len(shape))
+    draws, kinds = np.divmod(np.frombuffer(noise, np.int64).reshape(SAMPLES, -1), 4)
+    kinds[0], kinds[1] = 0, 1
+    extents = np.array(shape)
+    return np.where(kinds < 2, kinds * (extents - 1), draws % extents)
 
 
 def _locate(
