@@ -110,7 +110,7 @@ def test_ties_and_kinks():
 
 def test_nan_in_what_is_not_selected():
     x = np.array([4.0, -1])
-    assert_array_equal(wp.grad(lambda x: np.where(x > 0, np.sqrt(x), 0).sum())(x), [0.25, np.nan])
+    assert_array_equal(wp.grad(lambda x: np.where(x > 0, np.sqrt(x), 0).sum())(x), [0.25, 0])
     assert_array_equal(wp.grad(lambda x: np.sqrt(x[x > 0]).sum())(x), [0.25, 0])
     assert_array_equal(wp.grad(np.nansum)(np.array([1, np.nan])), [1, 0])
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from weavepy.compiler import trace
 from weavepy.compiler.autodiff import stop_gradient
 from weavepy.compiler.call import fuse
 from weavepy.nn.common import Array, floats, narrowed, require_numbers, special
@@ -49,7 +50,8 @@ def gelu(x: Array, approximate: str = "none") -> Any:
     if approximate == "none":
         curve = special("erf", x * math.sqrt(0.5))
     elif approximate == "tanh":
-        curve = np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x)))
+        near = np.clip(x, -30, 30)  # The curve is flat beyond, where the cube may overflow.
+        curve = np.tanh(math.sqrt(2 / math.pi) * (near + 0.044715 * (near * near * near)))
     else:
         raise ValueError(f"gelu: approximate must be 'none' or 'tanh', not {approximate!r}")
     return narrowed(0.5 * x * (1 + curve), dtype)
@@ -87,10 +89,13 @@ def logsumexp(
     """log(sum(exp(x))) along `axis`, without overflow. A row that is all -inf gives -inf."""
     x, dtype = floats(x)
     axis = _either("logsumexp", axis, dim)
-    shift = peak(x, axis)
-    shift = np.where(np.isinf(shift), 0, shift)
-    total = np.log(np.exp(x - shift).sum(axis, keepdims=True)) + shift
+    total = _log_of_sum(x, axis)
     return narrowed(total if keepdims or keepdim else np.squeeze(total, axis)[()], dtype)
+
+
+@fuse
+def _log_of_sum(x: Array, axis: Axis) -> Any:
+    return trace.log_of_sum(trace.lift(x), None, axis)[0]
 
 
 def _either(function: str, axis: Axis, dim: Axis | list[int]) -> Axis:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler.autodiff import custom_vjp
+from weavepy.compiler import graph, trace
 from weavepy.compiler.call import fuse
-from weavepy.nn.activations import log_softmax, sigmoid
+from weavepy.nn.activations import peak
 from weavepy.nn.common import Array, float_type, narrowed, require, require_shape, widened
 
 
@@ -43,9 +43,10 @@ def sigmoid_cross_entropy(
     else:
         positive = _factors("pos_weight", pos_weight, x) * y
         zeros = np.zeros_like(x)
-        losses = positive * _logistic_loss(-x, zeros) + (1 - y) * _logistic_loss(x, zeros)
+        losses = _weighted(_logistic_loss(-x, zeros), positive)
+        losses = losses + _weighted(_logistic_loss(x, zeros), 1 - y)
     if weight is not None:
-        losses = losses * _factors("weight", weight, x)
+        losses = _weighted(losses, _factors("weight", weight, x))
     return narrowed(_reduce("sigmoid_cross_entropy", losses, reduction), dtype)
 
 
@@ -60,16 +61,31 @@ def _factors(name: str, factors: Array, logits: Array) -> Any:
     return factors
 
 
-@custom_vjp
-def _logistic_loss(x: Array, y: Array) -> Any:
-    return np.maximum(x, 0) - x * y + np.log1p(np.exp(-np.abs(x)))
+def _weighted(losses: Array, factors: Any) -> Any:
+    """Their product, in which a factor of 0 outweighs an infinite loss."""
+    return np.where((factors == 0) & np.isinf(losses), 0, losses) * factors
 
 
 # The loss is smooth, but its terms have kinks at 0 that would make the second derivative 0 there.
-_logistic_loss.defvjp(
-    lambda x, y: (_logistic_loss(x, y), (x, y)),
-    lambda saved, g: (g * (sigmoid(saved[0]) - saved[1]), -g * saved[0]),
+_LOGISTIC_SLOPES = (
+    trace.Slope(lambda x, y: trace.wrap(graph.elementwise("expit", x.node)) - y),
+    trace.Slope(lambda x, y: -x),
 )
+
+
+@fuse
+def _logistic_loss(x: Array, y: Array) -> Any:
+    error: Any = (x > 0) - y
+    value = np.where(error == 0, 0, x) * error + np.log1p(np.exp(-np.abs(x)))
+    return trace.with_slopes(trace.lift(value), (trace.lift(x), trace.lift(y)), *_LOGISTIC_SLOPES)
+
+
+@fuse
+def _surprises(logits: Array, axis: int) -> Any:
+    """-log_softmax, where logits of inf share all the probability."""
+    gaps = np.where(logits == np.inf, 0, logits - peak(logits, axis))
+    gaps = trace.differentiated_as(trace.lift(gaps), trace.lift(logits))
+    return np.log(np.exp(gaps).sum(axis, keepdims=True)) - gaps
 
 
 @fuse
@@ -106,16 +122,17 @@ def cross_entropy(
                 f"{target.shape}. Labels must be integers."
             )
         shares = widened(target, dtype) * (1 - label_smoothing) + label_smoothing / classes
-        losses = -(log_softmax(logits, axis) * shares * factors).sum(axis)
+        losses = _weighted(_surprises(logits, axis), shares * factors).sum(axis)
         return narrowed(_reduce("cross_entropy", losses, reduction), dtype)
 
     counted = _counted_labels(target, logits.shape, axis, operator.index(ignore_index))
     labels = np.expand_dims(np.where(counted, target, 0).astype(np.intp), axis)
     # Whatever an ignored row holds, NaN included, must not reach the loss or the gradient.
-    scores = log_softmax(np.where(np.expand_dims(counted, axis), logits, 0), axis) * factors
-    losses = -np.where(np.arange(classes).reshape(along_classes) == labels, scores, 0).sum(axis)
+    scores = _surprises(np.where(np.expand_dims(counted, axis), logits, 0), axis)
+    scores = scores if weight is None else _weighted(scores, factors)
+    losses = np.where(np.arange(classes).reshape(along_classes) == labels, scores, 0).sum(axis)
     if label_smoothing:
-        losses = (1 - label_smoothing) * losses - label_smoothing * scores.mean(axis)
+        losses = (1 - label_smoothing) * losses + label_smoothing * scores.mean(axis)
     losses = np.where(counted, losses, 0)[()]
     if reduction != "mean":
         return narrowed(_reduce("cross_entropy", losses, reduction), dtype)

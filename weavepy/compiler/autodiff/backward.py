@@ -8,9 +8,10 @@ from functools import reduce
 
 from weavepy.compiler import graph
 from weavepy.compiler.autodiff.marks import CustomCall, CustomResult, Mark
-from weavepy.compiler.autodiff.rules import RULES
+from weavepy.compiler.autodiff.reach import Reach
 from weavepy.compiler.autodiff.views import Patch, assemble, zeros
 from weavepy.compiler.graph import Node
+from weavepy.compiler.ops import Formula
 
 
 def gradients(result: Node, sources: Sequence[Node]) -> list[Node]:
@@ -20,19 +21,21 @@ def gradients(result: Node, sources: Sequence[Node]) -> list[Node]:
     received: defaultdict[Node, list[Node | Patch]] = defaultdict(list)
     received[result].append(graph.full(result.shape, 1, result.dtype))
     custom: defaultdict[Node, dict[int, Node]] = defaultdict(dict)
+    reach = Reach(active)
 
     for node in reversed(active):
         parts: Sequence[Node | Patch | None] = ()
         if node in custom:
             parts = [None, *node.attr.pull_back(custom.pop(node))]
+            for source in node.inputs:
+                reach.include(source)
         elif node in wanted or node not in received:
             continue
         elif isinstance(node.attr, CustomResult):
             _refuse_hidden_inputs(node, active, wanted)
             custom[node.inputs[1]][node.attr.position] = _total(node, received.pop(node))
         else:
-            g, rule = _total(node, received.pop(node)), RULES[node.op]
-            parts = [rule(node, g, i) if x in active else None for i, x in enumerate(node.inputs)]
+            parts = reach.pull_back(node, _total(node, received.pop(node)))
         for source, part in zip(node.inputs, parts, strict=False):
             if part is not None:
                 received[source].append(part)
@@ -44,7 +47,8 @@ def _dependents(result: Node, sources: set[Node]) -> dict[Node, None]:
     active: dict[Node, None] = {}
     for node in graph.topological_order([result]):
         carries = node.dtype.kind == "f" and node.size > 0 and node.attr is not Mark.STOP
-        if carries and (node in sources or any(source in active for source in node.inputs)):
+        operands = node.inputs[1:] if isinstance(node.attr, Formula) else node.inputs
+        if carries and (node in sources or any(source in active for source in operands)):
             active[node] = None
     return active
 

@@ -1,4 +1,7 @@
-"""What the `attr` of a MARK node can be. Outside differentiation a mark is its first input."""
+"""What the `attr` of a MARK node can be, besides an `ops.Formula`.
+
+Outside differentiation a mark is its first input.
+"""
 
 from __future__ import annotations
 

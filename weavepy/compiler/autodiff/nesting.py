@@ -17,8 +17,13 @@ from weavepy.compiler.trace import Traced, Tracer
 _depth = ContextVar("weavepy_gradient_depth", default=0)
 
 
+def depth() -> int:
+    """How many more times what is being traced will be differentiated."""
+    return _depth.get()
+
+
 def is_differentiating() -> bool:
-    return _depth.get() > 0
+    return depth() > 0
 
 
 @contextmanager

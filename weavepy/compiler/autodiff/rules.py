@@ -2,6 +2,7 @@
 
 A rule takes a node, its cotangent and the position of one input, and gives that input's cotangent,
 or None for zero. Rules build ordinary nodes, so their results can be differentiated again.
+A rule that only moves and adds cotangents also takes a mask, which is a cotangent of bools.
 """
 
 from __future__ import annotations
@@ -12,17 +13,18 @@ from collections.abc import Callable
 import numpy as np
 
 from weavepy.compiler import graph
+from weavepy.compiler.autodiff import products
 from weavepy.compiler.autodiff.views import (
     Patch,
     flip,
     move_last,
     positions,
+    summing,
     transpose_view,
     zeros,
 )
 from weavepy.compiler.graph import Node, Op
-from weavepy.compiler.graph.views import unit_move
-from weavepy.compiler.ops import OPS, Term
+from weavepy.compiler.ops import OPS, Formula, Term
 
 
 def _map(node: Node, g: Node, position: int) -> Node | None:
@@ -31,6 +33,15 @@ def _map(node: Node, g: Node, position: int) -> Node | None:
     if rule is None:
         return None
     return graph.broadcast_to(rule(Term(g), Term(node), *map(Term, node.inputs)).node, node.shape)
+
+
+def _mark(node: Node, g: Node, position: int) -> Node | None:
+    if not isinstance(node.attr, Formula):
+        return g
+    if (rule := node.attr.derivatives[position]) is None:
+        return None
+    part = rule(Term(g), Term(node), *map(Term, node.inputs[1:]))
+    return graph.broadcast_to(part.node, node.inputs[position].shape)
 
 
 def _view(node: Node, g: Node, position: int) -> Patch:
@@ -59,31 +70,10 @@ def _as_count(condition: Term) -> Node:
 
 def _shared(g: Node, count: Node) -> Node:
     """g / count. The count may not fit in float16."""
+    if g.dtype == bool:
+        return g
     wide = np.promote_types(g.dtype, np.float32)
     return graph.cast((Term(graph.cast(g, wide)) / Term(graph.cast(count, wide))).node, g.dtype)
-
-
-def _shifted(x: Node, axis: int, by: int, fill: float) -> Node:
-    """result[i] = x[i - by] along `axis`, and `fill` where there is no such element."""
-    shape = tuple(n - abs(by) if other == axis else n for other, n in enumerate(x.shape))
-    kept = graph.strided_slice(x, unit_move(x.ndim, axis, max(-by, 0)), shape)
-    return graph.place(
-        graph.full(x.shape, fill, x.dtype), kept, unit_move(x.ndim, axis, max(by, 0))
-    )
-
-
-def _product_before(x: Node, axis: int) -> Node:
-    return _shifted(graph.scan("multiply", x, axis), axis, 1, 1)
-
-
-def _product_of_others(x: Node, axes: tuple[int, ...]) -> Node:
-    """Without dividing, so that zeros need no special care."""
-    moved, restore = move_last(x, axes)
-    last = x.ndim - len(axes)
-    line = graph.reshape(moved, (*moved.shape[:last], math.prod(moved.shape[last:])))
-    after = flip(_product_before(flip(line, last), last), last)
-    others = Term(_product_before(line, last)) * Term(after)
-    return graph.transpose(graph.reshape(others.node, moved.shape), restore)
 
 
 def _reduce(node: Node, g: Node, position: int) -> Node:
@@ -91,7 +81,7 @@ def _reduce(node: Node, g: Node, position: int) -> Node:
     if combiner == "add":
         return graph.broadcast_to(g, x.shape)
     if combiner == "multiply":
-        return (Term(g) * Term(_product_of_others(x, axes))).node
+        return products.of_reduction(x, axes, g)
     winners = _attains(x, node)
     return Term(_shared(g, graph.reduce("add", _as_count(winners), axes))).where(winners).node
 
@@ -99,23 +89,18 @@ def _reduce(node: Node, g: Node, position: int) -> Node:
 def _scan(node: Node, g: Node, position: int) -> Node:
     (combiner, axis), (x,) = node.attr, node.inputs
     if combiner == "add":
-        return flip(graph.scan("add", flip(g, axis), axis), axis)
+        return flip(graph.scan(summing(g), flip(g, axis), axis), axis)
     if combiner == "multiply":
-        # total[i] = g[i] + x[i + 1] * total[i + 1], solved by doubling: dividing fails at zeros.
-        total, factor = Term(g), Term(_shifted(x, axis, -1, 0))
-        for doubling in range((x.shape[axis] - 1).bit_length()):
-            total += factor * Term(_shifted(total.node, axis, -(1 << doubling), 0))
-            factor *= Term(_shifted(factor.node, axis, -(1 << doubling), 0))
-        return (Term(_shifted(node, axis, 1, 1)) * total).node
+        return products.of_scan(x, axis, g)
     # Each result came from the latest element that was the extreme so far.
     indices = [positions(x.shape, other) for other in range(x.ndim)]
     indices[axis] = graph.scan("maximum", Term(indices[axis]).where(_attains(x, node)).node, axis)
-    return graph.scatter("add", zeros(x.shape, g), indices, g)
+    return graph.scatter(summing(g), zeros(x.shape, g), indices, g)
 
 
 def _gather(node: Node, g: Node, position: int) -> Node:
     source, *indices = node.inputs
-    return graph.scatter("add", zeros(source.shape, g), indices, g)
+    return graph.scatter(summing(g), zeros(source.shape, g), indices, g)
 
 
 def _scatter(node: Node, g: Node, position: int) -> Node:
@@ -125,29 +110,17 @@ def _scatter(node: Node, g: Node, position: int) -> Node:
         """Of an array like the result, the element that each one of this input went into."""
         return whole if position == 0 else graph.gather(whole, indices)
 
-    def combined(combiner: str, term: Callable[[Node, Node], Node]) -> Node:
-        """`term(input, its result)` combined over everything that went into each result."""
-        parts = term(base, node), term(values, graph.gather(node, indices))
-        return at_input(graph.scatter(combiner, parts[0], indices, parts[1]))
-
     if node.attr == "add":
         return at_input(g)
     if node.attr == "set":
         if position == 0:
             return graph.scatter("set", g, indices, zeros((), g))
         return Term(at_input(g)).where(_last_writes(base, indices)).node
-    x = Term(node.inputs[position])
-    if node.attr != "multiply":
-        ties = combined("add", lambda part, result: _as_count(_attains(part, result)))
-        return Term(_shared(at_input(g), ties)).where(_attains(x.node, at_input(node))).node
-
-    def without_zeros(part: Node, result: Node | None = None) -> Node:
-        return Term(part).unless(Term(part).equals(0), 1).node
-
-    zero_count = combined("add", lambda part, result: _as_count(Term(part).equals(0)))
-    others = Term(combined("multiply", without_zeros)) / Term(without_zeros(x.node))
-    no_other_zero = Term(zero_count).equals(Term(_as_count(x.equals(0))))
-    return (Term(at_input(g)) * others.where(no_other_zero)).node
+    if node.attr == "multiply":
+        return products.of_scatter(node, position, g)
+    winners = _attains(base, node), _attains(values, graph.gather(node, indices))
+    ties = graph.scatter("add", _as_count(winners[0]), indices, _as_count(winners[1]))
+    return Term(_shared(at_input(g), at_input(ties))).where(winners[position]).node
 
 
 def _last_writes(base: Node, indices: list[Node]) -> Term:
@@ -180,5 +153,5 @@ RULES: dict[Op, Callable[[Node, Node, int], Node | Patch | None]] = {
     Op.GATHER: _gather,
     Op.SCATTER: _scatter,
     Op.CONTRACT: _contract,
-    Op.MARK: lambda node, g, position: g,
+    Op.MARK: _mark,
 }

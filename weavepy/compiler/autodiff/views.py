@@ -34,6 +34,24 @@ def zeros(shape: Shape, like: Node) -> Node:
     return graph.full(shape, 0, like.dtype)
 
 
+def summing(g: Node) -> str:
+    """The combiner that adds cotangents, or masks."""
+    return "maximum" if g.dtype == bool else "add"
+
+
+def compact(node: Node) -> Node:
+    """The node with an extent of 1 along each axis where it plainly repeats itself."""
+    views = node.inputs if node.op is Op.MAP else (node,)
+    if any(view.op is not Op.VIEW for view in views):
+        return node
+    shape = tuple(
+        extent if any(any(view.attr.moves[axis]) for view in views) else 1
+        for axis, extent in enumerate(node.shape)
+    )
+    parts = tuple(graph.strided_slice(view, [0] * node.ndim, shape) for view in views)
+    return Node(Op.MAP, parts, shape, node.dtype, node.attr) if node.op is Op.MAP else parts[0]
+
+
 def flip(node: Node, axis: int) -> Node:
     steps = [-1 if other == axis else 1 for other in range(node.ndim)]
     starts = unit_move(node.ndim, axis, node.shape[axis] - 1)
@@ -85,6 +103,8 @@ def _sum(g: Node, axes: list[int]) -> Node:
     def is_shared(node: Node) -> bool:
         return node.op is Op.VIEW and not any(any(node.attr.moves[axis]) for axis in axes)
 
+    if g.dtype == bool:
+        return graph.broadcast_to(graph.reduce("maximum", compact(g), axes), shape)
     postponed = []
     # In float16, the sum might overflow without its factor.
     while g.op is Op.MAP and g.shape != shape and g.dtype.itemsize > 2:
@@ -138,7 +158,7 @@ def _merge(g: Node, outer_step: int, inner_step: int) -> tuple[Node, int]:
     moves = [unit_move(rank, axis) for axis in range(rank)]
     moves[-2] = (*moves[-2][:-1], -shift)
     sheared = graph.view(rows, (*lead, count, length), margin, moves)
-    return graph.squeeze(graph.reduce("add", sheared, [rank - 2]), [rank - 2]), step
+    return graph.squeeze(graph.reduce(summing(g), sheared, [rank - 2]), [rank - 2]), step
 
 
 def assemble(patches: list[Patch], shape: Shape) -> list[Node]:

@@ -12,12 +12,14 @@ from weavepy.compiler.ops import (  # noqa: F401 (importing a module adds its op
     special,
     trigonometry,
 )
+from weavepy.compiler.ops.formula import Formula, with_rules
 from weavepy.compiler.ops.storage import from_memory, memory_type, register_type, to_memory
 from weavepy.compiler.ops.table import OPS, Op, lower
 from weavepy.compiler.ops.term import Term
 
 __all__ = [
     "OPS",
+    "Formula",
     "Op",
     "Term",
     "from_memory",
@@ -25,4 +27,5 @@ __all__ = [
     "memory_type",
     "register_type",
     "to_memory",
+    "with_rules",
 ]

@@ -9,12 +9,12 @@ from weavepy.compiler.ops.term import Term
 from weavepy.compiler.ops.vector import Vector, select
 
 
-@op("add", 1, lambda g, y, a, b: g, lambda g, y, a, b: g)
+@op("add", 1, lambda g, y, a, b: g, lambda g, y, a, b: g, linear=True)
 def add(a: Vector, b: Vector) -> Vector:
     return a | b if a.is_bool else a + b
 
 
-@op("subtract", 1, lambda g, y, a, b: g, lambda g, y, a, b: -g)
+@op("subtract", 1, lambda g, y, a, b: g, lambda g, y, a, b: -g, linear=True)
 def subtract(a: Vector, b: Vector) -> Vector:
     return a - b
 
@@ -29,12 +29,12 @@ def divide(a: Vector, b: Vector) -> Vector:
     return a / b
 
 
-@op("negative", 1, lambda g, y, x: -g, exact=True)
+@op("negative", 1, lambda g, y, x: -g, exact=True, linear=True)
 def negative(x: Vector) -> Vector:
     return -x
 
 
-@op("positive conjugate", 0, lambda g, y, x: g, exact=True)
+@op("positive conjugate", 0, lambda g, y, x: g, exact=True, linear=True)
 def positive(x: Vector) -> Vector:
     return x
 
@@ -56,27 +56,27 @@ def square(x: Vector) -> Vector:
     return x * x
 
 
-@op("reciprocal", 6, lambda g, y, x: -g * (y * y))
+@op("reciprocal", 6, lambda g, y, x: -(g * y) * y)
 def reciprocal(x: Vector) -> Vector:
     return 1 / x if x.is_float else select(abs(x).equals(1), x, 0)
 
 
-@op("sqrt", 8, lambda g, y, x: g / (y + y))
+@op("sqrt", 8, lambda g, y, x: g / (y + y), has_pole=True)
 def sqrt(x: Vector) -> Vector:
     return x.sqrt()
 
 
-@op("deg2rad radians", 1, lambda g, y, x: g.apply("deg2rad"))
+@op("deg2rad radians", 1, lambda g, y, x: g.apply("deg2rad"), linear=True)
 def deg2rad(x: Vector) -> Vector:
     return x * (x.like(math.pi) / 180)
 
 
-@op("rad2deg degrees", 1, lambda g, y, x: g.apply("rad2deg"))
+@op("rad2deg degrees", 1, lambda g, y, x: g.apply("rad2deg"), linear=True)
 def rad2deg(x: Vector) -> Vector:
     return x * (180 / x.like(math.pi))
 
 
-@op("heaviside", 4, None, lambda g, y, x, at_zero: g.where(x.equals(0)), exact=True)
+@op("heaviside", 4, None, lambda g, y, x, at_zero: g.where(x.equals(0)), exact=True, selects=True)
 def heaviside(x: Vector, at_zero: Vector) -> Vector:
     return select(x.equals(0), at_zero, select(x < 0, 0, select(x > 0, 1, x)))
 
@@ -88,6 +88,7 @@ def heaviside(x: Vector, at_zero: Vector) -> Vector:
     lambda g, y, condition, a, b: g.where(condition),
     lambda g, y, condition, a, b: g.unless(condition),
     exact=True,
+    selects=True,
 )
 def where(condition: Vector, a: Vector, b: Vector) -> Vector:
     return select(condition if condition.is_bool else condition.differs(0), a, b)
@@ -115,14 +116,24 @@ def _extreme(a: Vector, b: Vector, which: str, keeps_nan: bool) -> Vector:
 
 
 @op(
-    "maximum", 2, lambda g, y, a, b: _share(g, a, b), lambda g, y, a, b: _share(g, b, a), exact=True
+    "maximum",
+    2,
+    lambda g, y, a, b: _share(g, a, b),
+    lambda g, y, a, b: _share(g, b, a),
+    exact=True,
+    selects=True,
 )
 def maximum(a: Vector, b: Vector) -> Vector:
     return _extreme(a, b, "max", keeps_nan=True)
 
 
 @op(
-    "minimum", 2, lambda g, y, a, b: _share(g, b, a), lambda g, y, a, b: _share(g, a, b), exact=True
+    "minimum",
+    2,
+    lambda g, y, a, b: _share(g, b, a),
+    lambda g, y, a, b: _share(g, a, b),
+    exact=True,
+    selects=True,
 )
 def minimum(a: Vector, b: Vector) -> Vector:
     return _extreme(a, b, "min", keeps_nan=True)
@@ -134,6 +145,7 @@ def minimum(a: Vector, b: Vector) -> Vector:
     lambda g, y, a, b: g.where((a >= b) | b.test("isnan")),
     lambda g, y, a, b: g.unless((a >= b) | b.test("isnan")),
     exact=True,
+    selects=True,
 )
 def fmax(a: Vector, b: Vector) -> Vector:
     return _extreme(a, b, "max", keeps_nan=False)
@@ -145,6 +157,7 @@ def fmax(a: Vector, b: Vector) -> Vector:
     lambda g, y, a, b: g.where((a <= b) | b.test("isnan")),
     lambda g, y, a, b: g.unless((a <= b) | b.test("isnan")),
     exact=True,
+    selects=True,
 )
 def fmin(a: Vector, b: Vector) -> Vector:
     return _extreme(a, b, "min", keeps_nan=False)
@@ -157,6 +170,7 @@ def fmin(a: Vector, b: Vector) -> Vector:
     lambda g, y, x, low, high: g.where((x < low) & (low < high)),
     lambda g, y, x, low, high: g.where((x > high) | (high < low)),
     exact=True,
+    selects=True,
 )
 def clip(x: Vector, low: Vector, high: Vector) -> Vector:
     return minimum(maximum(x, low), high)

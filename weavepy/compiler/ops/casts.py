@@ -9,7 +9,14 @@ from weavepy.compiler.ops.term import Term
 from weavepy.compiler.ops.vector import FLOAT16, INT32, INT64, UINT32, UINT64, DType, Vector, select
 
 
-@op("cast", 1, lambda g, y, x: Term(graph.cast(g.node, x.node.dtype)), exact=True, converts=True)
+@op(
+    "cast",
+    1,
+    lambda g, y, x: Term(graph.cast(g.node, x.node.dtype)),
+    exact=True,
+    converts=True,
+    linear=True,
+)
 def cast(x: Vector, dtype: DType) -> Vector:
     if x.dtype == dtype:
         return x

@@ -50,7 +50,14 @@ def _is_power_of_two(b: Vector) -> bool:
     )
 
 
-@op("fmod", 16, lambda g, y, a, b: g, lambda g, y, a, b: -g * (a / b).apply("trunc"), exact=True)
+@op(
+    "fmod",
+    16,
+    lambda g, y, a, b: g,
+    lambda g, y, a, b: -g * ((a - y) / b).apply("rint"),
+    exact=True,
+    has_pole=True,
+)
 def fmod(a: Vector, b: Vector) -> Vector:
     if not a.is_float:
         return _truncating_divmod(a, b)[1]
@@ -66,7 +73,13 @@ def fmod(a: Vector, b: Vector) -> Vector:
     return rest.replace_rarely(hard, lambda: libm("fmod", a, b))
 
 
-@op("remainder", 22, lambda g, y, a, b: g, lambda g, y, a, b: -g * a.apply("floor_divide", b))
+@op(
+    "remainder",
+    22,
+    lambda g, y, a, b: g,
+    lambda g, y, a, b: -g * a.apply("floor_divide", b),
+    has_pole=True,
+)
 def remainder(a: Vector, b: Vector) -> Vector:
     if _is_power_of_two(b):
         return a & (b - 1)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 
 from weavepy.compiler.ops import coefficients
+from weavepy.compiler.ops.formula import with_rules
 from weavepy.compiler.ops.primitives import (
     has_avx512,
     look_up,
@@ -17,6 +18,7 @@ from weavepy.compiler.ops.primitives import (
     scale,
 )
 from weavepy.compiler.ops.table import op
+from weavepy.compiler.ops.term import Term
 from weavepy.compiler.ops.vector import Vector, fma, polynomial, select
 
 LN2 = math.log(2)
@@ -96,7 +98,14 @@ def expm1(x: Vector) -> Vector:
     return result.with_sign_of(x)
 
 
-@op("tanh", 20, lambda g, y, x: g * (1 - y * y))
+def _bell(x: Term) -> Term:
+    """expit(x) * expit(-x), whose tails `y * (1 - y)` would round to zero."""
+    small = (-x.apply("absolute")).apply("exp")
+    value = small / (1 + small).apply("square")
+    return with_rules(value, (x,), lambda g, y, x: -(g * y) * (x * 0.5).apply("tanh"))
+
+
+@op("tanh", 20, lambda g, y, x: g * (4 * _bell(x + x)))
 def tanh(x: Vector) -> Vector:
     size = abs(x).at_most(x.pick(10, 20))
     r, q, n = _expm1_parts(size + size)
@@ -120,7 +129,7 @@ def cosh(x: Vector) -> Vector:
     return half + 0.25 / half
 
 
-@op("expit", 19, lambda g, y, x: g * (y * (1 - y)))
+@op("expit", 19, lambda g, y, x: g * _bell(x))
 def expit(x: Vector) -> Vector:
     small = exp_below_overflow(-abs(x))
     return select(x < 0, small, 1) / (1 + small)

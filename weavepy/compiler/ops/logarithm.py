@@ -18,9 +18,9 @@ from weavepy.compiler.ops.primitives import (
     with_logarithm_edges,
 )
 from weavepy.compiler.ops.table import op
+from weavepy.compiler.ops.term import Term
+from weavepy.compiler.ops.trigonometry import one_minus_square
 from weavepy.compiler.ops.vector import Vector, fma, polynomial, select
-
-_LN10 = math.log(10)
 
 
 def _log1p_near_zero(f: Vector, addend: Vector, factor: float = 1.0) -> Vector:
@@ -40,13 +40,13 @@ def log(x: Vector) -> Vector:
     return with_logarithm_edges(_log1p_near_zero(m - 1, e * LN2), x)
 
 
-@op("log2", 15, lambda g, y, x: g / (x * LN2))
+@op("log2", 15, lambda g, y, x: g * LOG2_E / x)
 def log2(x: Vector) -> Vector:
     m, e = split_around_one(x)
     return with_logarithm_edges(_log1p_near_zero(m - 1, e, LOG2_E), x)
 
 
-@op("log10", 17, lambda g, y, x: g / (x * _LN10))
+@op("log10", 17, lambda g, y, x: g * coefficients.LOG10_E / x)
 def log10(x: Vector) -> Vector:
     m, e = split_around_one(x)
     # Two parts make the logarithms of powers of ten whole numbers.
@@ -74,12 +74,13 @@ def log1p(x: Vector) -> Vector:
     return with_logarithm_edges(_log1p_inside(x), 1 + x)
 
 
-@op(
-    "logaddexp",
-    34,
-    lambda g, y, a, b: g * (a - b).apply("expit"),
-    lambda g, y, a, b: g * (b - a).apply("expit"),
-)
+def _share(a: Term, b: Term, scale: float | None = None) -> Term:
+    """The part of e**a + e**b that is e**a. Two terms of inf tie, and one of -inf has no part."""
+    gap = (a - b).unless(a.equals(b) & a.test("isinf"), a.apply("minimum", 0))
+    return (gap if scale is None else gap * scale).apply("expit")
+
+
+@op("logaddexp", 34, lambda g, y, a, b: g * _share(a, b), lambda g, y, a, b: g * _share(b, a))
 def logaddexp(a: Vector, b: Vector) -> Vector:
     gap = _negative_gap(a, b)
     return select(gap.is_nan(), gap, a.at_least(b) + _log1p_inside(exp_below_overflow(gap)))
@@ -88,8 +89,8 @@ def logaddexp(a: Vector, b: Vector) -> Vector:
 @op(
     "logaddexp2",
     35,
-    lambda g, y, a, b: g * ((a - b) * LN2).apply("expit"),
-    lambda g, y, a, b: g * ((b - a) * LN2).apply("expit"),
+    lambda g, y, a, b: g * _share(a, b, LN2),
+    lambda g, y, a, b: g * _share(b, a, LN2),
 )
 def logaddexp2(a: Vector, b: Vector) -> Vector:
     gap = _negative_gap(a, b)
@@ -115,14 +116,19 @@ def arcsinh(x: Vector) -> Vector:
     return _log1p_or_log_of_twice(size, argument).with_sign_of(x)
 
 
-@op("arccosh", 36, lambda g, y, x: g / ((x - 1) * (x + 1)).apply("sqrt"))
+@op(
+    "arccosh",
+    36,
+    lambda g, y, x: g / ((x - 1).apply("sqrt") * (x + 1).apply("sqrt")),
+    has_pole=True,
+)
 def arccosh(x: Vector) -> Vector:
     excess = x - 1
     argument = excess + fma(excess, excess, excess + excess).sqrt()
     return select(x < 1, math.nan, _log1p_or_log_of_twice(x, argument))
 
 
-@op("arctanh", 28, lambda g, y, x: g / ((1 - x) * (1 + x)))
+@op("arctanh", 28, lambda g, y, x: g / one_minus_square(x))
 def arctanh(x: Vector) -> Vector:
     size = abs(x)
     return (0.5 * log1p((size + size) / (1 - size))).with_sign_of(x)

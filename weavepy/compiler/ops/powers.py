@@ -12,6 +12,7 @@ from collections.abc import Callable
 from weavepy.compiler.ops import coefficients
 from weavepy.compiler.ops.exponential import LN2, LOG2_E
 from weavepy.compiler.ops.floats import floor, trunc
+from weavepy.compiler.ops.formula import with_rules
 from weavepy.compiler.ops.primitives import (
     exact_product,
     exact_sum,
@@ -50,17 +51,53 @@ _SHORT_POWERS: dict[float | None, Callable[[Vector], Vector]] = {
 }
 
 
-def _base_rule(g: Term, y: Term, x: Term, p: Term) -> Term:
-    if p.number is None:
-        return (g * (p * x.apply("power", p - 1))).unless(p.equals(0))
-    return g * (p * x.apply("power", p.number - 1) if p.number else 0)
+def _monomial(factor: Term, x: Term, p: Term, logs: int, again: bool = False) -> Term:
+    """factor * x**p * log(x)**logs. Every derivative of a power is a sum of these.
+
+    A factor or a power that is zero outweighs the rest, even where that is infinite.
+    """
+    raised = x.apply("power", p)
+    value = factor * raised
+    if again and p.number is None:  # A tiny factor may bring the power back into range.
+        root = x.apply("power", p * 0.5)
+        value = value.unless(raised.equals(math.inf) & (x > 0), factor * root * root)
+    for _ in range(logs):
+        value *= x.apply("log")
+    if logs or again:
+        value = value.unless(raised.equals(0) & (x >= 0))
+    if not factor.number:
+        value = value.unless(factor.equals(0))
+
+    def by_base(g: Term, y: Term, factor: Term, x: Term, p: Term) -> Term:
+        slope = _monomial(factor * p, x, _one_less(p), logs, again=True)
+        return g * (slope + _monomial(factor * logs, x, _one_less(p), logs - 1) if logs else slope)
+
+    return with_rules(
+        value,
+        (factor, x, p),
+        lambda g, y, factor, x, p: g * _monomial(x.like(1), x, p, logs),
+        by_base,
+        lambda g, y, factor, x, p: g * _monomial(factor, x, p, logs + 1),
+        has_pole=True,
+    )
+
+
+def _one_less(p: Term) -> Term:
+    """A constant stays one, so that it can select a short form."""
+    return p - 1 if p.number is None else p.like(p.number - 1)
 
 
 def _exponent_rule(g: Term, y: Term, x: Term, p: Term) -> Term:
-    return g * (y * x.apply("log")).unless(x.equals(0) & (p >= 0))
+    return g * _monomial(x.like(1), x, p, 1).unless(x.equals(0) & p.equals(0))
 
 
-@op("power float_power", 70, _base_rule, _exponent_rule)
+@op(
+    "power float_power",
+    70,
+    lambda g, y, x, p: g * _monomial(p, x, _one_less(p), 0),
+    _exponent_rule,
+    has_pole=True,
+)
 def power(x: Vector, y: Vector) -> Vector:
     if not x.is_float:
         return _integer_power(x, y)
@@ -153,7 +190,7 @@ def _integer_power(x: Vector, y: Vector) -> Vector:
     return iterate(start, lambda result, base, left: left.differs(0), step)[0]
 
 
-@op("cbrt", 40, lambda g, y, x: g / (3 * (y * y)))
+@op("cbrt", 40, lambda g, y, x: g / (3 * (y * y)), has_pole=True)
 def cbrt(x: Vector) -> Vector:
     size = abs(x)
     m, e = split_around_one(size)
@@ -169,12 +206,22 @@ def cbrt(x: Vector) -> Vector:
     return select(ordinary, (root * power_of_two(third)).with_sign_of(x), x)
 
 
-@op(
-    "hypot",
-    24,
-    lambda g, y, a, b: g * (a / y).unless(y.equals(0)),
-    lambda g, y, a, b: g * (b / y).unless(y.equals(0)),
-)
+def _cosine(a: Term, b: Term, radius: Term) -> Term:
+    """a / radius, and 0 at the origin."""
+    value = (a / radius).unless(a.test("isinf"), a.apply("sign")).unless(radius.equals(0))
+
+    def by(g: Term, first: Term, second: Term) -> Term:
+        return (g * first * second / radius).unless(radius.equals(0))
+
+    return with_rules(
+        value,
+        (a, b),
+        lambda g, y, a, b: by(g, _cosine(b, a, radius), _cosine(b, a, radius)),
+        lambda g, y, a, b: by(-g, y, _cosine(b, a, radius)),
+    )
+
+
+@op("hypot", 24, lambda g, y, a, b: g * _cosine(a, b, y), lambda g, y, a, b: g * _cosine(b, a, y))
 def hypot(a: Vector, b: Vector) -> Vector:
     a, b = abs(a), abs(b)
     largest = a.at_least(b)

@@ -29,20 +29,35 @@ class Op(NamedTuple):
     """Whether float16 results need no rounding."""
     converts: bool
     """Whether `lowering` takes the result's dtype after the operands."""
+    linear: bool
+    """Whether its slopes are constants."""
+    selects: bool
+    """Whether each result is one of the operands, and so does not depend on the others."""
+    has_pole: bool
+    """Whether a slope can be infinite where the result is finite."""
 
 
 OPS: dict[str, Op] = {}
 
 
 def op(
-    names: str, cost: int, *derivatives: Rule | None, exact: bool = False, converts: bool = False
+    names: str,
+    cost: int,
+    *derivatives: Rule | None,
+    exact: bool = False,
+    converts: bool = False,
+    linear: bool = False,
+    selects: bool = False,
+    has_pole: bool = False,
 ) -> Callable[[Lowering], Lowering]:
     """Enter the decorated lowering in the table, under each of the space-separated `names`."""
 
     def enter(lowering: Lowering) -> Lowering:
         for name in names.split():
             assert name not in OPS, name
-            OPS[name] = Op(name, cost, lowering, derivatives, exact, converts)
+            OPS[name] = Op(
+                name, cost, lowering, derivatives, exact, converts, linear, selects, has_pole
+            )
         return lowering
 
     return enter

@@ -67,6 +67,9 @@ class Term:
     def __truediv__(self, other: Term | float) -> Term:
         return self.apply("divide", other)
 
+    def __rtruediv__(self, other: float) -> Term:
+        return self.like(other) / self
+
     def __neg__(self) -> Term:
         return self.apply("negative")
 

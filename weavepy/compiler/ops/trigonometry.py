@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 
 from weavepy.compiler.ops import coefficients
+from weavepy.compiler.ops.formula import with_rules
 from weavepy.compiler.ops.primitives import rounding_shift
 from weavepy.compiler.ops.table import op
 from weavepy.compiler.ops.term import Term
@@ -73,17 +74,22 @@ def _arcsine_parts(x: Vector) -> tuple[Vector, Vector]:
     return outer, fma(s, z * polynomial(z, coefficients.ASIN[x.width]), s)
 
 
+def one_minus_square(x: Term) -> Term:
+    """Accurate near 1, with a slope that is accurate near 0."""
+    return with_rules((1 - x) * (1 + x), (x,), lambda g, y, x: -g * (x + x))
+
+
 def _cosine_of_arcsine(x: Term) -> Term:
-    return ((1 - x) * (1 + x)).apply("sqrt")
+    return one_minus_square(x).apply("sqrt")
 
 
-@op("arcsin", 22, lambda g, y, x: g / _cosine_of_arcsine(x))
+@op("arcsin", 22, lambda g, y, x: g / _cosine_of_arcsine(x), has_pole=True)
 def arcsin(x: Vector) -> Vector:
     outer, angle = _arcsine_parts(x)
     return select(outer, fma(angle, -2, math.pi / 2), angle).with_sign_of(x)
 
 
-@op("arccos", 25, lambda g, y, x: -g / _cosine_of_arcsine(x))
+@op("arccos", 25, lambda g, y, x: -g / _cosine_of_arcsine(x), has_pole=True)
 def arccos(x: Vector) -> Vector:
     outer, angle = _arcsine_parts(x)
     twice = angle + angle
@@ -98,23 +104,30 @@ def _arctangent(ratio: Vector, inverted: Vector) -> Vector:
     return select(inverted, math.pi / 2 - angle, angle)
 
 
-@op("arctan", 22, lambda g, y, x: g / (1 + x * x))
+def _arctangent_slope(x: Term) -> Term:
+    return with_rules(
+        1 / (1 + x * x), (x,), lambda g, y, x: -2 * g * (x * y).unless(x.test("isinf")) * y
+    )
+
+
+@op("arctan", 22, lambda g, y, x: g * _arctangent_slope(x))
 def arctan(x: Vector) -> Vector:
     size = abs(x)
     inverted = size > 1
     return _arctangent(select(inverted, 1 / size, size), inverted).with_sign_of(x)
 
 
-def _over_squared_radius(g: Term, a: Term, b: Term) -> Term:
-    squared = a * a + b * b
-    return (g / squared).unless(squared.equals(0))
+def _over_squared_radius(g: Term, side: Term, a: Term, b: Term) -> Term:
+    """g * side / (a * a + b * b), whose squares may be out of range. 0 at the origin."""
+    radius = a.apply("hypot", b)
+    return (g * (side / radius) / radius).unless(radius.equals(0) | radius.equals(math.inf))
 
 
 @op(
     "arctan2",
     32,
-    lambda g, y, a, b: _over_squared_radius(g, a, b) * b,
-    lambda g, y, a, b: _over_squared_radius(g, a, b) * -a,
+    lambda g, y, a, b: _over_squared_radius(g, b, a, b),
+    lambda g, y, a, b: _over_squared_radius(g, -a, a, b),
 )
 def arctan2(y: Vector, x: Vector) -> Vector:
     rise, run = abs(y), abs(x)

@@ -17,7 +17,8 @@ from weavepy.compiler.trace.joining import INDEX_TRICKS
 from weavepy.compiler.trace.protocols import Traced
 from weavepy.compiler.trace.python import call_python, is_python_function
 from weavepy.compiler.trace.registry import IMPLEMENTATIONS, implements
-from weavepy.compiler.trace.scipy import is_from_scipy
+from weavepy.compiler.trace.scipy import is_from_scipy, log_of_sum
+from weavepy.compiler.trace.slopes import Slope, differentiated_as, with_slopes
 from weavepy.compiler.trace.tessellation import tessellate, tessellate_backward
 from weavepy.compiler.trace.tracer import Tracer, lift, wrap
 from weavepy.compiler.trace.weak import python_number
@@ -27,6 +28,7 @@ __all__ = [
     "INDEX_TRICKS",
     "MAX_OPERATIONS",
     "NeedsValue",
+    "Slope",
     "Trace",
     "TraceError",
     "Traced",
@@ -37,12 +39,14 @@ __all__ = [
     "concrete",
     "current_trace",
     "deliver",
+    "differentiated_as",
     "dispatch",
     "implements",
     "is_constant",
     "is_from_scipy",
     "is_python_function",
     "lift",
+    "log_of_sum",
     "operate",
     "python_number",
     "tessellate",
@@ -50,5 +54,6 @@ __all__ = [
     "tracing",
     "unsupported",
     "user_line",
+    "with_slopes",
     "wrap",
 ]

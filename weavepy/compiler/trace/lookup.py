@@ -26,6 +26,7 @@ from weavepy.compiler.trace.errors import unsupported, user_line
 from weavepy.compiler.trace.keys import nonzero, positions
 from weavepy.compiler.trace.registry import implements
 from weavepy.compiler.trace.shapes import along
+from weavepy.compiler.trace.slopes import differentiated_as
 from weavepy.compiler.trace.tracer import Tracer, lift, wrap
 from weavepy.compiler.trace.ufuncs import as_mask, select
 
@@ -241,9 +242,17 @@ def interp(
     # With an infinite end, the other end may still give a number.
     result = np.where(np.isnan(result), np.where(x == x0, y0, slope * (x - x1) + y1), result)
     result = np.where(np.isnan(result) & (y0 == y1), y0, result)
+    result = differentiated_as(result, _on_segment(x, xp, fp, index))
     result = np.where(x < xp[0], fp[0] if left is None else left, result)
     result = np.where(x > xp[-1], fp[-1] if right is None else right, result)
     return wrap(lift(np.where(np.isnan(x) & (xp.size > 1), x, result)).node)
+
+
+def _on_segment(x: Any, xp: Any, fp: Any, index: Any) -> Any:
+    """The line from knot `index` to the next. The last knot ends the last segment."""
+    start = np.minimum(index, len(xp) - 2)
+    x0, x1, y0, y1 = (entry(table, i) for table in (xp, fp) for i in (start, start + 1))
+    return np.where(x1 == x0, y1, y0 + (y1 - y0) * ((x - x0) / (x1 - x0)))
 
 
 @implements(np.histogram)

@@ -19,7 +19,7 @@ from weavepy.compiler.trace.positions import first_extreme
 from weavepy.compiler.trace.reductions import as_count
 from weavepy.compiler.trace.selection import Selection, first_selection
 from weavepy.compiler.trace.shapes import along
-from weavepy.compiler.trace.statistics import correlation
+from weavepy.compiler.trace.statistics import correlation, vector_norm
 from weavepy.compiler.trace.tracer import Tracer, holds_arrays, lift
 
 _ELEMENTWISE: set[Any] = {
@@ -193,15 +193,19 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> A
     x = x if x.dtype.kind == "f" else x.astype(np.float64)
     if ord is not None and len(as_axes(axis, x.ndim)) != 1:
         raise unsupported("A matrix norm of a selection")
-    if ord is None or ord == 2:
-        return np.sqrt((x * x).sum(axis, keepdims=keepdims))
     if ord == np.inf:
         return abs(x).max(axis, keepdims=keepdims, initial=0)
     if ord == -np.inf:
         return abs(x).min(axis, keepdims=keepdims)
     if ord == 0:
         return (x != 0).sum(axis, x.dtype, keepdims=keepdims)
-    return (abs(x) ** ord).sum(axis, keepdims=keepdims) ** (1 / ord)
+    order = 2 if ord is None else ord
+
+    def norm(a: Any, axis: Any, keepdims: Any, out: Any = None, where: Any = True) -> Any:
+        counted = a if where is True else np.where(where, a, 0 if order > 0 else np.inf)
+        return vector_norm(counted, axis=axis, keepdims=keepdims, ord=order)
+
+    return _reduce(np.linalg.norm, norm, (x, axis, keepdims), {})
 
 
 def _dot(a: Any, b: Any) -> Any:

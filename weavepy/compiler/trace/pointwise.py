@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import Any
 
@@ -20,6 +21,7 @@ from weavepy.compiler.trace.constants import check
 from weavepy.compiler.trace.creation import full_like
 from weavepy.compiler.trace.keys import nonzero
 from weavepy.compiler.trace.registry import implements
+from weavepy.compiler.trace.slopes import Slope, differentiated_as, with_slopes
 from weavepy.compiler.trace.tracer import Tracer, as_dtype, holds_arrays, lift, wrap
 from weavepy.compiler.trace.ufuncs import call_ufunc, select
 from weavepy.compiler.trace.weak import python_number
@@ -104,11 +106,20 @@ def clip(
         high = None if type(high) is int and high >= limits.max else high
     if low is None and high is None:
         return call_ufunc(np.positive, a, out=out, **kwargs)
-    if high is None:
-        return call_ufunc(np.maximum, a, low, out=out, **kwargs)
-    if low is None:
-        return call_ufunc(np.minimum, a, high, out=out, **kwargs)
-    return call_ufunc(_CLIP, a, low, high, out=out, **kwargs)
+    if low is not None and high is not None:
+        return call_ufunc(_CLIP, a, low, high, out=out, **kwargs)
+    one_side = (np.maximum, a, low) if high is None else (np.minimum, a, high)
+    if a.dtype.kind != "f":
+        return call_ufunc(*one_side, out=out, **kwargs)
+    # At the bound the gradient is all the clipped value's, where that of a maximum is shared.
+    bounds = (low, np.inf) if high is None else (-np.inf, high)
+    target = out[0] if isinstance(out, tuple) else out
+    twin = call_ufunc(_CLIP, a, *bounds, out=None if target is None else target.copy(), **kwargs)
+    result = call_ufunc(*one_side, out=out, **kwargs)
+    if target is None:
+        return differentiated_as(result, twin)
+    result.write(differentiated_as(result, twin).node)
+    return result
 
 
 @implements(np.round, np.around)
@@ -207,8 +218,20 @@ def iscomplex(x: Any) -> Any:
 @implements(np.sinc)
 def sinc(x: Any) -> Any:
     angle = np.pi * as_array(x)
-    angle = where(angle != 0, angle, np.finfo(angle.dtype).eps)
-    return np.sin(angle) / angle
+    safe = where(angle != 0, angle, np.finfo(angle.dtype).eps)
+    return with_slopes(np.sin(safe) / safe, (angle,), Slope(_sinc_slope))
+
+
+# Taylor's series of the slope of sin(a) / a, in odd powers. Up to 1, it is exact in float64.
+_SINC_SERIES = [(-1) ** k * 2 * k / math.factorial(2 * k + 1) for k in range(1, 11)]
+
+
+def _sinc_slope(angle: Any) -> Any:
+    """Near 0 the two terms of the quotient rule cancel."""
+    square, series = angle * angle, _SINC_SERIES[-1]
+    for coefficient in _SINC_SERIES[-2::-1]:
+        series = series * square + coefficient
+    return where(abs(angle) < 1, series * angle, (np.cos(angle) - np.sin(angle) / angle) / angle)
 
 
 @implements(np.polyval)

@@ -7,6 +7,8 @@ import numpy as np
 from weavepy.compiler import graph
 from weavepy.compiler.graph import Node, elementwise
 from weavepy.compiler.trace.constants import check, concrete, uniform_value
+from weavepy.compiler.trace.slopes import differentiated_as
+from weavepy.compiler.trace.tracer import Tracer
 
 # Products of n factors are off by at most n - 1 roundings, and reciprocals add n more.
 _EXACT_ENOUGH = (-2, -1, 1, 2, 3, 4)
@@ -59,6 +61,7 @@ def _inverse_root(base: Node, cubed: bool) -> Node:
         elementwise("less", base, graph.constant(0, base.dtype), dtype=bool),
         elementwise("greater", base, graph.constant(-np.inf, base.dtype), dtype=bool),
     )
-    base = elementwise("where", finite_negative, base, elementwise("absolute", base))
+    size = elementwise("where", finite_negative, base, elementwise("absolute", base))
+    base = differentiated_as(Tracer(size), Tracer(base)).node
     root = elementwise("reciprocal", elementwise("sqrt", base))
     return elementwise("divide", root, base) if cubed else root

@@ -5,13 +5,16 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
 from weavepy.compiler import graph
+from weavepy.compiler.ops import Term
 from weavepy.compiler.trace.arguments import as_array, as_axes
+from weavepy.compiler.trace.slopes import Slope, differentiated_as, held, with_slopes
 from weavepy.compiler.trace.tracer import Tracer, lift
 from weavepy.compiler.trace.ufuncs import SCIPY_FORMULAS
 
@@ -32,8 +35,9 @@ def _logit(p: Any) -> Any:
 
 def _times(logarithm: np.ufunc) -> Callable[[Any, Any], Any]:
     def times(x: Any, y: Any) -> Any:
-        vanishes = (x == 0) & (y == y)
-        return np.where(vanishes, 0, x * logarithm(np.where(vanishes, 1, y)))
+        logs = logarithm(y)
+        twin = x * np.where((x == 0) & ~np.isfinite(logs), 0, logs)
+        return differentiated_as(lift(np.where((x == 0) & (y == y), 0, x * logs)), twin)
 
     return times
 
@@ -42,14 +46,26 @@ def _entr(x: Any) -> Any:
     return np.where(x < 0, -np.inf, _times(np.log)(-x, x))
 
 
-def _rel_entr(x: Any, y: Any) -> Any:
+def _log_ratio(x: Any, y: Any) -> Any:
     ratio = x / y
     close = np.log1p((x - y) / y)
     in_range = (ratio > np.finfo(x.dtype).tiny) & (ratio < np.inf)
     far = np.log(np.where(in_range, ratio, x)) - np.log(np.where(in_range, 1, y))
-    value = x * np.where((ratio > 0.5) & (ratio < 2), close, far)
+    value = lift(np.where((ratio > 0.5) & (ratio < 2), close, far))
+    return differentiated_as(value, np.log(x) - np.log(y))
+
+
+_REL_ENTR_SLOPES = (
+    Slope(lambda x, y: np.where((x > 0) & (y > 0), _log_ratio(x, y) + 1, 0)),
+    Slope(lambda x, y: np.where((x >= 0) & (y > 0), -x / y, 0)),
+)
+
+
+def _rel_entr(x: Any, y: Any) -> Any:
     edge = np.where((x == 0) & (y >= 0), 0, np.full_like(x, np.inf))
-    return np.where(np.isnan(x) | np.isnan(y), np.nan, np.where((x > 0) & (y > 0), value, edge))
+    value = np.where((x > 0) & (y > 0), x * _log_ratio(x, y), edge)
+    value = np.where(np.isnan(x) | np.isnan(y), np.nan, value)
+    return with_slopes(lift(value), (x, y), *_REL_ENTR_SLOPES, has_pole=True)
 
 
 SCIPY_FORMULAS.update(
@@ -77,12 +93,12 @@ def _as_float(x: Any) -> Any:
 
 def _finite_peak(x: Any, axis: Any) -> Any:
     peak = x.max(axis, keepdims=True, initial=-np.inf)
-    return np.where(np.isfinite(peak), peak, 0)
+    return held(lift(np.where(np.isfinite(peak), peak, 0)))
 
 
 def softmax(x: Any, axis: Any = None) -> Any:
     x = as_array(x)
-    weights = np.exp(x - x.max(axis, keepdims=True))
+    weights = np.exp(x - held(x.max(axis, keepdims=True)))
     return weights / weights.sum(axis, keepdims=True)
 
 
@@ -100,13 +116,47 @@ def logsumexp(
     else:
         dtype = np.result_type(lift(a), lift(b), 0.0)
         a, b = np.broadcast_arrays(np.atleast_1d(lift(a, dtype)), lift(b, dtype))
-        a = np.where(b == 0, -np.inf, a)
     axes = as_axes(axis, a.ndim)
-    peak = _finite_peak(a, axes)
-    terms = np.exp(a - peak)
-    total = (terms if b is None else b * terms).sum(axes, keepdims=keepdims)
-    peak = peak if keepdims else peak.squeeze(axes)
-    return (np.log(abs(total)) + peak, np.sign(total)) if return_sign else np.log(total) + peak
+    size, sign = (x if keepdims else x.squeeze(axes)[()] for x in log_of_sum(a, b, axes))
+    if return_sign:
+        return size, sign
+    return size if b is None else np.where(sign < 0, np.nan, size)[()]
+
+
+def log_of_sum(a: Any, b: Any, axes: Any) -> tuple[Any, Any]:
+    """log |sum(b * exp(a))| and that sum's sign, with the axes kept. `b` may be None."""
+    counted = a if b is None else np.where(b == 0, -np.inf, a)
+    peak = _finite_peak(counted, axes)
+    # The largest terms are summed apart, because the others may all be lost beside them.
+    is_peak, terms = counted == peak, np.exp(counted - peak)
+    terms = terms if b is None else b * terms
+    large = np.where(is_peak, terms, 0).sum(axes, keepdims=True)
+    small = np.where(is_peak, 0, terms).sum(axes, keepdims=True)
+    apart = np.log(abs(large)) + np.log1p(small / large)
+    size = np.where(abs(small) < abs(large), apart, np.log(abs(large + small))) + peak
+    rules = _Share(axes, by_weight=False), _Share(axes, by_weight=True)
+    operands = a, lift(1, a.dtype) if b is None else b
+    return with_slopes(size, operands, *rules, has_pole=b is not None), np.sign(large + small)
+
+
+@dataclass(frozen=True)
+class _Share:
+    """The rule of `log_of_sum` for its exponents or for its weights."""
+
+    axes: Any
+    by_weight: bool
+
+    def __call__(self, g: Term, y: Term, *operands: Term) -> Term:
+        a: Any
+        b: Any
+        a, b, outer = (Tracer(x.node) for x in (*operands, g))
+        peak = held(np.where(b == 0, -np.inf, a).max(self.axes, keepdims=True, initial=-np.inf))
+        powers = np.exp(a - peak)
+        terms = b * np.where((b == 0) & ~np.isfinite(powers), 0, powers)
+        total = np.where(np.isinf(peak), 1, terms.sum(self.axes, keepdims=True))
+        shares = (powers if self.by_weight else terms) * (outer / total)
+        # A sum of nothing but -inf has no slopes, but it may itself be a term that has no part.
+        return Term(lift(np.where((peak == -np.inf) & (outer == 0), 0, shares)).node)
 
 
 def softplus(x: Any) -> Any:

@@ -13,8 +13,9 @@ from weavepy.compiler.trace.arguments import MISSING, as_array, as_axes, fit, re
 from weavepy.compiler.trace.constants import check
 from weavepy.compiler.trace.errors import unsupported
 from weavepy.compiler.trace.registry import implements
+from weavepy.compiler.trace.slopes import Slope, differentiated_as, held, with_slopes
 from weavepy.compiler.trace.tracer import Tracer, as_dtype, lift
-from weavepy.compiler.trace.ufunc_methods import finish, reduce
+from weavepy.compiler.trace.ufunc_methods import finish, reduce, reduced_axes
 from weavepy.compiler.trace.ufuncs import as_mask
 
 # float32 holds every count up to here, so dividing in it gives the bits of dividing in float64.
@@ -70,10 +71,22 @@ def _mean(skip_nans: bool) -> Callable[..., Tracer]:
     return mean
 
 
-def _root(total: Any, order: float) -> Any:
-    """The root of a sum of powers. Where that is 0, its gradient is 0 rather than NaN."""
-    total = np.where(total == 0, np.zeros_like(total), total)[()]
-    return np.sqrt(total) if order == 2 else total ** (1 / order)
+def _norm_slope(x: Any, axes: tuple[int, ...], order: float) -> Any:
+    """From x over its dominant element, whose powers stay in range. It is 0 at a zero."""
+    x, dtype = lift(x, np.promote_types(x.dtype, np.float32)), x.dtype
+    scale = held((np.max if order > 0 else np.min)(abs(x), axes, keepdims=True))
+    units = x / scale
+    if order == 2:
+        slope = units * (1 / np.sqrt(np.square(units).sum(axes, keepdims=True)))
+    else:
+        total = np.where(units == 0, 0, abs(units) ** order).sum(axes, keepdims=True)
+        slope = np.where(units == 0, 0, np.sign(x) * abs(units) ** (order - 1))
+        slope = slope * total ** (1 / order - 1)
+    return np.where(scale == 0, 0, slope).astype(dtype)
+
+
+def _as_norm(value: Any, x: Any, axes: tuple[int, ...], order: float) -> Any:
+    return with_slopes(value, (x,), Slope(_norm_slope, (axes, order)), has_pole=order < 1)
 
 
 def _spread(root: bool, skip_nans: bool) -> Callable[..., Tracer]:
@@ -99,12 +112,15 @@ def _spread(root: bool, skip_nans: bool) -> Callable[..., Tracer]:
         freedom = sample.count - ddof
         divisor = np.maximum(freedom, 0) if isinstance(freedom, Tracer) else max(freedom, 0)
         deviations = sample.array - mean
-        if sample.where is not True:  # The NaNs that are left out must stay out of gradients too.
-            deviations = np.where(sample.where, deviations, 0)
         variance = sample.average(np.square(deviations), divisor)
         if skip_nans and sample.array.dtype.kind == "f":
             variance = np.where(freedom > 0, variance, np.nan)
-        return sample.result(_root(variance, 2) if root else variance, keepdims, out)
+        if not root:
+            return sample.result(variance, keepdims, out)
+        value, scale = np.sqrt(variance), np.sqrt(lift(divisor, np.float64)).astype(variance.dtype)
+        counted = deviations if sample.where is True else np.where(sample.where, deviations, 0)
+        length = _as_norm(value * scale, lift(counted, value.dtype), sample.axes, 2)
+        return sample.result(differentiated_as(value, length / scale), keepdims, out)
 
     return spread
 
@@ -186,15 +202,17 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any 
     ord = static(ord, "The order of a norm")
     if isinstance(ord, str):
         raise ValueError(f"Invalid norm order '{ord}' for vectors")
-    if ord == 2:
-        return _root((x * x).sum(axis, keepdims=keepdims), 2)
     if ord == np.inf:
         return abs(x).max(axis, keepdims=keepdims, initial=0)
     if ord == -np.inf:
         return abs(x).min(axis, keepdims=keepdims)
     if ord == 0:
         return (x != 0).sum(axis, x.dtype, keepdims=keepdims)
-    return _root((abs(x) ** float(ord)).sum(axis, keepdims=keepdims), float(ord))
+    if ord == 1:
+        return abs(x).sum(axis, keepdims=keepdims)
+    axes, order = reduced_axes(x, axis), float(ord)
+    total = (x * x if order == 2 else abs(x) ** order).sum(axes, keepdims=True)
+    return finish(_as_norm(total ** (1 / order), x, axes, order).node, x, axes, keepdims, None)
 
 
 @implements(np.cov)
@@ -230,4 +248,5 @@ def correlation(covariance: Any) -> Any:
     if covariance.ndim == 0:
         return covariance / covariance
     deviation = np.sqrt(covariance.diagonal())
-    return (covariance / deviation[:, None] / deviation).clip(-1, 1)
+    ratios = covariance / deviation[:, None] / deviation
+    return differentiated_as(ratios.clip(-1, 1), ratios)  # Only rounding goes beyond.

@@ -12,7 +12,7 @@ import numpy as np
 from weavepy.compiler import graph
 from weavepy.compiler.graph import Node
 from weavepy.compiler.trace.arguments import as_target, broadcast_shapes, result_like
-from weavepy.compiler.trace.constants import depends_on_arrays, is_constant
+from weavepy.compiler.trace.constants import depends_on_arrays
 from weavepy.compiler.trace.errors import unsupported, user_line
 from weavepy.compiler.trace.power import power
 from weavepy.compiler.trace.tracer import Tracer, as_dtype, converted, lift
@@ -77,8 +77,6 @@ def call_ufunc(
             )
     if dtype is not None:
         signature = (None,) * ufunc.nin + (as_dtype(dtype),) * ufunc.nout
-    if mask is not None:
-        operands = [_only_under(mask, x) for x in operands]
     nodes = _compute(ufunc, operands, targets, mask, signature, casting)
 
     results = []
@@ -92,13 +90,6 @@ def call_ufunc(
         target.write(node if mask is None else select(mask.node, node, target.node))
         results.append(target)
     return results[0] if ufunc.nout == 1 else tuple(results)
-
-
-def _only_under(mask: Tracer, operand: Any) -> Any:
-    """Replacing what `where=` leaves out keeps its infinities and NaNs out of gradients."""
-    if type(operand) is not Tracer or operand.weak or operand.dtype.kind != "f":
-        return operand
-    return operand if is_constant(operand.node) else Tracer(select(mask.node, operand.node, 1))
 
 
 def as_mask(where: Any) -> Tracer:

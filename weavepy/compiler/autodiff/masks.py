@@ -1,0 +1,129 @@
+"""Masks of the elements that count. They go back through the rules of cotangents, as bools."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import partial, reduce
+
+from weavepy.compiler import graph
+from weavepy.compiler.autodiff.rules import RULES
+from weavepy.compiler.autodiff.views import Patch, compact
+from weavepy.compiler.graph import Node, Op, Shape
+from weavepy.compiler.ops import OPS
+from weavepy.compiler.trace.evaluate import evaluate
+
+# A bool node of its node's shape, or None for all elements.
+Mask = Node | None
+
+# A constant mask up to this size is worked out at once: slices often cover everything together.
+_LARGEST_EVALUATED = 1 << 24
+
+
+class Masks:
+    """Collects masks for the nodes that `need` one, and for those on the way to them."""
+
+    def __init__(self, nodes: Iterable[Node], need: Callable[[Node], bool]) -> None:
+        self._wanted: set[Node] = set()
+        for node in nodes:
+            if need(node) or not self._wanted.isdisjoint(node.inputs):
+                self._wanted.add(node)
+        self._received: defaultdict[Node, dict[Mask, None]] = defaultdict(dict)
+        self._varies: dict[Node, bool] = {}
+
+    def wants(self, node: Node) -> bool:
+        return node in self._wanted
+
+    def add(self, node: Node, mask: Mask) -> None:
+        if node in self._wanted:
+            self._received[node][mask] = None
+
+    def total(self, node: Node) -> Mask:
+        """The elements that count for any of its uses."""
+        parts = self._received.pop(node, None)
+        if parts is None or None in parts:
+            return None
+        mask = reduce(partial(combined, "logical_or"), parts)
+        assert mask is not None
+        small = compact(mask)
+        if small.size > _LARGEST_EVALUATED or self._depends_on_data(small):
+            return mask
+        (value,) = evaluate([small], {})
+        if value.all():
+            return None
+        is_stored = small.op is Op.LITERAL
+        return mask if is_stored else graph.broadcast_to(graph.literal(value), mask.shape)
+
+    def _depends_on_data(self, root: Node) -> bool:
+        stack = [root]
+        while stack:
+            node = stack[-1]
+            found = node.op is Op.PARAMETER or any(map(self._varies.get, node.inputs))
+            if not found and (unknown := [x for x in node.inputs if x not in self._varies]):
+                stack.append(unknown[0])
+            else:
+                self._varies[stack.pop()] = found
+        return self._varies[root]
+
+
+def combined(name: str, a: Mask, b: Mask) -> Mask:
+    """The logical op `name` of those that are not None."""
+    if a is None or b is None:
+        return a or b
+    return graph.broadcast_to(graph.elementwise(name, compact(a), compact(b)), a.shape)
+
+
+def pull_mask(node: Node, position: int, mask: Mask) -> Mask:
+    """The elements of one input that the elements `mask` of `node` depend on."""
+    shape = node.inputs[position].shape
+    if node.op is Op.CONTRACT:
+        return mask and whole_rows(node, position, mask)
+    if node.op is Op.MARK or (node.op is Op.MAP and not OPS[node.attr].selects):
+        return mask and graph.broadcast_to(mask, shape)
+    if node.op in (Op.REDUCE, Op.SCAN, Op.SCATTER):
+        is_scatter = node.op is Op.SCATTER
+        if (node.attr if is_scatter else node.attr[0]) in ("add", "multiply"):
+            if mask is None:
+                return None
+            node = dataclasses.replace(node, attr="add" if is_scatter else ("add", node.attr[1]))
+    if mask is None and _reads_all(node, position):
+        return None
+    part = RULES[node.op](node, mask or graph.full(node.shape, True, bool), position)
+    assert part is not None
+    return graph.broadcast_to(
+        _laid_out(part, shape) if isinstance(part, Patch) else compact(part), shape
+    )
+
+
+def _reads_all(node: Node, position: int) -> bool:
+    """A short cut for broadcasts, transposes, reshapes and the values of writes."""
+    if node.op is Op.VIEW:
+        steps = [
+            (move, n) for move, n in zip(node.attr.moves, node.shape, strict=True) if any(move)
+        ]
+        is_plain = all(sum(map(abs, move)) == 1 for move, _ in steps)
+        walks = {(list(map(abs, move)).index(1), n) for move, n in steps} if is_plain else set()
+        return walks >= {(axis, n) for axis, n in enumerate(node.inputs[0].shape) if n > 1}
+    return node.op is Op.RESHAPE or (node.op is Op.PLACE and position == 1)
+
+
+def whole_rows(product: Node, position: int, mask: Node) -> Mask:
+    """The rows of one factor of a contraction that count, if `mask` keeps or drops them whole."""
+    (batch, summed), factor = product.attr, product.inputs[position]
+    middle = product.inputs[0].ndim - summed
+    others = range(middle, product.ndim) if position == 0 else range(batch, middle)
+    small = compact(mask)
+    if any(small.shape[axis] > 1 for axis in others):
+        return None
+    rows = graph.squeeze(small, others)
+    return graph.broadcast_to(graph.reshape(rows, rows.shape + (1,) * summed), factor.shape)
+
+
+def _laid_out(patch: Patch, shape: Shape) -> Node:
+    """With an extent of 1 along each axis that the patch fills evenly."""
+    value, box = compact(patch.value), patch.value.shape
+    even = {axis for axis, n in enumerate(shape) if box[axis] == n and value.shape[axis] == 1}
+    shape, box = (tuple(1 if a in even else n for a, n in enumerate(s)) for s in (shape, box))
+    blank = graph.full(shape, False, bool)
+    return graph.place(blank, graph.broadcast_to(value, box), patch.starts, patch.steps)

@@ -1,0 +1,130 @@
+"""Which elements of each node the result depends on.
+
+The others have a zero cotangent, and zero times an infinite or NaN slope is NaN, so their part must
+be dropped rather than computed. The cotangent's value cannot say which they are: that of `sqrt(x)`
+in `sqrt(x) ** 2` is also zero at 0, where dropping it would give a slope of 0 rather than 1.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+
+from weavepy.compiler import graph
+from weavepy.compiler.autodiff.masks import Mask, Masks, combined, pull_mask, whole_rows
+from weavepy.compiler.autodiff.rules import RULES
+from weavepy.compiler.autodiff.views import Patch
+from weavepy.compiler.graph import Node, Op
+from weavepy.compiler.ops import OPS, Formula, Term
+
+
+class Reach:
+    """Applies the rules of the `active` nodes, each after those of all that use it."""
+
+    def __init__(self, active: dict[Node, None]) -> None:
+        self._active = active
+        # A selection can hide any value. A zero weight hides only finite ones, so it matters only
+        # at poles, and its mask is not worth a reduction.
+        self._selected = Masks(active, _multiplies)
+        self._weighted = Masks(active, _has_pole)
+        # The nodes whose cotangent has come through a pole, and so may be infinite.
+        self._steep: set[Node] = set()
+
+    def include(self, node: Node) -> None:
+        """All elements count, as they must for an argument of a custom rule."""
+        self._selected.add(node, None)
+        self._weighted.add(node, None)
+
+    def pull_back(self, node: Node, g: Node) -> list[Node | Patch | None]:
+        """The cotangent of each input."""
+        selected, weighted = self._selected.total(node), self._weighted.total(node)
+        if node in self._steep or _has_pole(node):
+            self._steep.update(node.inputs)
+        return [
+            self._part(node, g, position, selected, weighted) if source in self._active else None
+            for position, source in enumerate(node.inputs)
+        ]
+
+    def _part(
+        self, node: Node, g: Node, position: int, selected: Mask, weighted: Mask
+    ) -> Node | Patch | None:
+        source = node.inputs[position]
+        part = RULES[node.op](_cleaned(node, position, selected), g, position)
+        if part is None:
+            return None
+        weight = self._weight(node, position)
+        if self._selected.wants(source) or _multiplies(node):
+            selected = pull_mask(node, position, selected)
+            self._selected.add(source, selected)
+        if self._weighted.wants(source):
+            is_summed = node.op is Op.VIEW and node.size > source.size
+            mask = None if weighted is None or is_summed else pull_mask(node, position, weighted)
+            self._weighted.add(source, combined("logical_and", mask, weight))
+        if isinstance(part, Patch):
+            return part
+        if weighted is not None and _has_pole(node):
+            part = _without_nans(part, weighted)
+        if weight is not None and node in self._steep:
+            part = _without_nans(part, weight)
+        if selected is not None and _multiplies(node) and not _is_scaled(node, position):
+            part = Term(part).where(Term(selected)).node
+        return part
+
+    def _weight(self, node: Node, position: int) -> Mask:
+        """Where the factor of this operand is not zero, if no source can change it."""
+        if node.op is not Op.MAP or (node.attr, position) not in _WEIGHTED:
+            return None
+        factor = Term(node.inputs[1 - position])
+        if factor.node in self._active or factor.number:
+            return None
+        return factor.test("not_equal", 0).node
+
+
+_WEIGHTED = (("multiply", 0), ("multiply", 1), ("divide", 1))
+_SCALED = (("multiply", 0), ("multiply", 1), ("divide", 0))
+
+
+def _multiplies(node: Node) -> bool:
+    """Whether its rule multiplies the cotangent by something that may not be finite."""
+    if node.op is Op.MAP:
+        entry = OPS[node.attr]
+        return not (entry.selects or entry.linear)
+    if node.op in (Op.REDUCE, Op.SCAN, Op.SCATTER):
+        return "multiply" in (node.attr, node.attr[0])
+    return node.op is Op.CONTRACT or isinstance(node.attr, Formula)
+
+
+def _is_scaled(node: Node, position: int) -> bool:
+    """Whether that something is an ordinary constant after all."""
+    if node.op is not Op.MAP or (node.attr, position) not in _SCALED:
+        return False
+    return 0 < abs(Term(node.inputs[1 - position]).number or 0) < math.inf
+
+
+def _has_pole(node: Node) -> bool:
+    if node.op is Op.MAP:
+        return OPS[node.attr].has_pole
+    return isinstance(node.attr, Formula) and node.attr.has_pole
+
+
+def _without_nans(part: Node, counts: Node) -> Node:
+    """Where it does not count. A zero stays, since a higher derivative may be by the weight."""
+    return Term(part).where(Term(counts) | Term(part).equals(Term(part))).node
+
+
+def _cleaned(node: Node, position: int, mask: Mask) -> Node:
+    """For a rule that mixes elements: the node with those that do not count made harmless."""
+    if mask is None:
+        return node
+    if node.op is Op.CONTRACT:
+        other, counts, harmless = 1 - position, whole_rows(node, 1 - position, mask), 0
+    elif node.op is Op.SCAN and _multiplies(node):
+        other, counts, harmless = 0, pull_mask(node, 0, mask), 1
+    else:
+        return node
+    if counts is None:
+        return node
+    inputs = list(node.inputs)
+    filler = graph.constant(harmless, node.dtype)
+    inputs[other] = graph.elementwise("where", counts, inputs[other], filler)
+    return dataclasses.replace(node, inputs=tuple(inputs))
