@@ -160,7 +160,7 @@ class _Replay:
         for array in {array[:4]: array for array in arrays if array.buffer in followed}.values():
             index = _sample(array.shape)
             samples[array.buffer].append(index @ np.array(array.strides, np.int64) + array.offset)
-        self._addresses = {buffer: np.unique(np.hstack(found)) for buffer, found in samples.items()}
+        self._addresses = {buffer: _distinct(np.hstack(found)) for buffer, found in samples.items()}
         self._held = {b: np.full(len(found), _UNWRITTEN) for b, found in self._addresses.items()}
 
     def run(self) -> None:
@@ -292,6 +292,12 @@ def _sample(shape: tuple[int, ...]) -> Ints:
     kinds[0], kinds[1] = 0, 1
     extents = np.array(shape)
     return np.where(kinds < 2, kinds * (extents - 1), draws % extents)
+
+
+def _distinct(values: Ints) -> Ints:
+    """As np.unique, which would load numpy.ma in a first call."""
+    values = np.sort(values)
+    return values[np.append(True, values[1:] != values[:-1])]
 
 
 def _locate(

@@ -174,6 +174,23 @@ def compose(outer: IndexMap, inner: IndexMap) -> IndexMap:
     return IndexMap(through(outer.origin, inner.origin), moves)
 
 
+def before_reshape(node: Node, index: IndexMap) -> IndexMap:
+    """The index into the source of a RESHAPE. It is exact if it stays in range on every axis."""
+    shape = node.inputs[0].shape
+    weights, source_weights = (
+        [math.prod(s[k + 1 :]) for k in range(len(s))] for s in (node.shape, shape)
+    )
+
+    def digits(point: tuple[int, ...]) -> tuple[int, ...]:
+        flat = sum(count * weight for count, weight in zip(point, weights, strict=True))
+        sign = -1 if flat < 0 else 1
+        return tuple(
+            sign * (abs(flat) // w % n) for w, n in zip(source_weights, shape, strict=True)
+        )
+
+    return IndexMap(digits(index.origin), tuple(map(digits, index.moves)))
+
+
 def one_side(node: Node, shape: Shape, index: IndexMap) -> tuple[Node, IndexMap] | None:
     """The same view of the base or of the value, if it reads only one of them."""
     base, value = node.inputs

@@ -142,13 +142,14 @@ def _computed_factors(order: list[Node]) -> Iterator[Node]:
 
 
 def _written_tables(order: list[Node]) -> Iterator[Node]:
-    """A gather reads memory. As a root, a write to its table can be done in place."""
+    """A gather reads memory. As a root, a table that is written to can have that done in place."""
+    bases = {node.inputs[0] for node in order if node.op in (Op.PLACE, Op.SCATTER)}
     for node in order:
         if node.op is Op.GATHER:
             table = node.inputs[0]
             while only_moves(table) and table.inputs[0].size <= table.size:
                 table = table.inputs[0]
-            if table.op is Op.PLACE:
+            if table.op is Op.PLACE or (table.op is Op.MAP and table in bases):
                 yield table
 
 

@@ -10,8 +10,8 @@ import math
 from dataclasses import dataclass
 
 from weavepy.compiler.graph import IndexMap, Node, Shape
-from weavepy.compiler.graph.views import identity_map, index_range, one_side
-from weavepy.compiler.plan.nest import Operand, dense_strides
+from weavepy.compiler.graph.views import before_reshape, identity_map, index_range, one_side
+from weavepy.compiler.plan.nest import Operand
 from weavepy.compiler.program import Strided
 
 
@@ -105,18 +105,7 @@ def reshaped(array: Strided, shape: Shape) -> Strided | None:
 
 def through_reshape(node: Node, extents: Shape, index: IndexMap) -> IndexMap:
     """The index into the source. It is exact if no axis can carry into the next."""
-    shape = node.inputs[0].shape
-    weights = dense_strides(node.shape, range(node.ndim), 1)
-    source_weights = dense_strides(shape, range(len(shape)), 1)
-
-    def digits(flat: int) -> tuple[int, ...]:
-        sign = -1 if flat < 0 else 1
-        return tuple(
-            sign * (abs(flat) // w % n) for w, n in zip(source_weights, shape, strict=True)
-        )
-
-    moves = tuple(digits(dot(move, weights)) for move in index.moves)
-    result = IndexMap(digits(dot(index.origin, weights)), moves)
+    shape, result = node.inputs[0].shape, before_reshape(node, index)
     for axis in reversed(range(len(shape))):
         low, high = index_range(extents, result, axis)
         if low < 0 or high >= shape[axis]:

@@ -3,62 +3,98 @@
 Arrays that share memory share one `Storage`, which holds the latest value of all of that memory.
 Each array has a *path*: the chain of nodes that leads to it from a placeholder for the storage.
 Its steps are VIEW, RESHAPE, GATHER (`a[i]` with a run-time integer) and MAP (`a.view(dtype)`). A
-read replays the path on the latest value, and a write runs it backwards.
+read replays the path on the latest value, and a write runs it backwards. A step that would be far
+larger than what is read or written is left out: the indices are carried back past it.
 """
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from weavepy.compiler import graph
 from weavepy.compiler.graph import Node, Op
+from weavepy.compiler.graph.views import is_sparse, unit_move
 from weavepy.compiler.trace import layout
+from weavepy.compiler.trace.coordinates import carry_back
 from weavepy.compiler.trace.layout import Strides
 
 
 class Storage:
-    __slots__ = ("node", "strides")
+    __slots__ = ("is_input", "node", "strides")
 
     def __init__(self, node: Node, strides: Strides | None) -> None:
         self.node = node
         self.strides = strides  # None stands for C order.
+        self.is_input = node.op is Op.PARAMETER
 
     def placeholder(self) -> Node:
         return graph.parameter(-1, self.node.shape, self.node.dtype)
 
-    def read(self, path: Node) -> Node:
-        node = self.node
-        for step in _steps(path):
-            node = _replay(step, node)
-        return node
+    def read(self, path: Node, indices: Sequence[Node] = ()) -> Node:
+        """The array at the end of `path`, or what `indices` gather from it."""
+        steps, indices = _static_steps(path, indices)
+        shape = _picked_shape(steps[-1] if steps else self.node, indices)
+        level = self._first_costly(steps, math.prod(shape), to_write=False)
+        node = _replay(steps[:level], self.node)[-1]
+        if level < len(steps):
+            array_axes, value_axes, indices = carry_back(steps[level:], indices)
+            node = graph.gather(graph.transpose(node, array_axes), indices)
+            node = graph.transpose(node, _inverse(value_axes))
+        elif indices:
+            node = graph.gather(node, indices)
+        return reinterpret(node, path.dtype)
 
-    def write(self, path: Node, value: Node) -> None:
+    def write(
+        self, path: Node, value: Node, indices: Sequence[Node] = (), combiner: str = "set"
+    ) -> None:
+        """Replaces the array at the end of `path`, or scatters into it."""
         if value.size == 0:
             return
-        steps = _steps(path)
-        bases = [self.node]
-        for step in steps[:-1]:
-            bases.append(_replay(step, bases[-1]))
-        for step, base in reversed(list(zip(steps, bases, strict=False))):
-            if step.op is Op.RESHAPE:
-                value = graph.reshape(value, base.shape)
-            elif step.op is Op.GATHER:
-                value = graph.scatter("set", base, step.inputs[1:], value)
-            elif step.op is Op.MAP:
-                value = reinterpret(value, base.dtype)
-            else:
-                value = _write_view(base, step, value)
+        steps, indices = _static_steps(path, indices)
+        level = self._first_costly(steps, value.size, to_write=True)
+        bases = _replay(steps[:level], self.node)
+        if level < len(steps):
+            array_axes, value_axes, indices = carry_back(steps[level:], indices)
+            base, value = graph.transpose(bases[-1], array_axes), graph.transpose(value, value_axes)
+            value = graph.transpose(_scatter(combiner, base, indices, value), _inverse(array_axes))
+        elif indices:
+            value = _scatter(combiner, bases[-1], indices, value)
+        value = reinterpret(value, self.node.dtype)
+        for step, base in reversed(list(zip(steps[:level], bases, strict=False))):
+            is_reshape = step.op is Op.RESHAPE
+            value = (
+                graph.reshape(value, base.shape) if is_reshape else _write_view(base, step, value)
+            )
         self.node = value
+
+    def _first_costly(self, steps: list[Node], touched: int, to_write: bool) -> int:
+        """The position of the first step that would copy far more than `touched` elements.
+
+        A reshape that strides cannot express is a copy. So is a slice that has to be put back.
+        """
+        for level, step in enumerate(steps):
+            source = step.inputs[0]
+            if not touched or not is_sparse(touched, step):
+                continue
+            if step.op is Op.VIEW and to_write and step.size < source.size:
+                return level
+            if step.op is Op.RESHAPE:
+                strides = self.strides_of(source)
+                if layout.reshaped_strides(source.shape, strides, step.shape) is None:
+                    return level
+        return len(steps)
 
     def strides_of(self, path: Node | None) -> Strides:
         strides = self.strides or layout.dense_strides(self.node.shape, self.node.dtype.itemsize)
         for step in _steps(path) if path else ():
             if step.op is Op.RESHAPE:
                 reshaped = layout.reshaped_strides(step.inputs[0].shape, strides, step.shape)
-                assert reshaped is not None
-                strides = reshaped
+                # Only `a.flat` makes a view that strides cannot express.
+                strides = reshaped or layout.dense_strides(step.shape, step.dtype.itemsize)
             elif step.op is Op.GATHER:
                 strides = strides[len(step.inputs) - 1 :]
             elif step.op is Op.VIEW:
@@ -70,6 +106,8 @@ class Storage:
 
 
 def reinterpret(node: Node, dtype: np.dtype[Any]) -> Node:
+    if node.dtype == dtype:
+        return node
     return graph.elementwise(
         "cast" if bool in (node.dtype, dtype) else "bitcast", node, dtype=dtype
     )
@@ -83,14 +121,51 @@ def _steps(path: Node) -> list[Node]:
     return steps[::-1]
 
 
-def _replay(step: Node, source: Node) -> Node:
-    if step.op is Op.RESHAPE:
-        return graph.reshape(source, step.shape)
-    if step.op is Op.GATHER:
-        return graph.gather(source, step.inputs[1:])
-    if step.op is Op.MAP:
-        return reinterpret(source, step.dtype)
-    return graph.view(source, step.shape, *step.attr)
+def _static_steps(path: Node, indices: Sequence[Node]) -> tuple[list[Node], list[Node]]:
+    """The path as views and reshapes alone, and the indices for the one gather that ends it."""
+    steps = _steps(path)
+    rows: list[Node] = []
+    if any(step.op in (Op.GATHER, Op.MAP) for step in steps):
+        node = steps[0].inputs[0]
+        for step in steps:
+            front = node.shape[: len(rows)]
+            if step.op is Op.GATHER:
+                rows += step.inputs[1:]
+            elif step.op is Op.RESHAPE:
+                node = graph.reshape(node, front + step.shape)
+            elif step.op is Op.VIEW:
+                (origin, moves), still = step.attr, (0,) * len(rows)
+                own = [unit_move(node.ndim, axis) for axis in range(len(rows))]
+                moves = [*own, *(still + move for move in moves)]
+                node = graph.view(node, front + step.shape, still + origin, moves)
+        steps = _steps(node)
+    shape = indices[0].shape if indices else ()
+    return steps, [*(graph.broadcast_to(row, shape) for row in rows), *indices]
+
+
+def _picked_shape(array: Node, indices: Sequence[Node]) -> tuple[int, ...]:
+    return (indices[0].shape if indices else ()) + array.shape[len(indices) :]
+
+
+def _replay(steps: list[Node], node: Node) -> list[Node]:
+    """`node`, and then what each step makes of it."""
+    nodes = [node]
+    for step in steps:
+        if step.op is Op.RESHAPE:
+            nodes.append(graph.reshape(nodes[-1], step.shape))
+        else:
+            nodes.append(graph.view(nodes[-1], step.shape, *step.attr))
+    return nodes
+
+
+def _inverse(axes: list[int]) -> list[int]:
+    return sorted(range(len(axes)), key=axes.__getitem__)
+
+
+def _scatter(combiner: str, base: Node, indices: Sequence[Node], value: Node) -> Node:
+    """`value` may have the dtype of a view, in which it is then combined."""
+    dtype = base.dtype if combiner == "set" else value.dtype
+    return graph.scatter(combiner, reinterpret(base, dtype), indices, reinterpret(value, dtype))
 
 
 def _write_view(base: Node, step: Node, value: Node) -> Node:

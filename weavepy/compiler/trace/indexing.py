@@ -10,6 +10,8 @@ import numpy as np
 
 from weavepy.compiler import graph
 from weavepy.compiler.graph import Node, Op
+from weavepy.compiler.graph.build import identity_of
+from weavepy.compiler.graph.views import is_sparse
 from weavepy.compiler.trace import layout
 from weavepy.compiler.trace.arguments import fit, laid_out
 from weavepy.compiler.trace.constants import check, concrete, is_constant
@@ -45,7 +47,7 @@ def getitem(array: Any, item: Any) -> Any:
         row = array.alias(lambda node: graph.gather(key.view(node), indices))
         return row if row.shape or key.has_ellipsis else wrap(row.node)
     rank = indices[0].ndim
-    values = _to_position(graph.gather(key.view(array.node), indices), rank, key.position)
+    values = _to_position(array.gathered(key.view, indices), rank, key.position)
     if selection is None:
         if values.ndim < 2:
             return wrap(values)
@@ -70,7 +72,7 @@ def setitem(array: Any, item: Any, value: Any) -> None:
     target = array.alias(key.view)
     if not key.arrays:
         target.write(fit(lift(value, array.dtype).node, key.shape))
-    elif (mask := key.mask) is not None:
+    elif (mask := key.mask) is not None and not _picks_few_of_an_input(mask, target):
         _assign_under_mask(target, key, mask, value)
     else:
         scatter("set", target, key, value)
@@ -81,19 +83,49 @@ def scatter(combiner: str, target: Tracer, key: Key, value: Any) -> None:
     indices, selection = key.indices()
     index_shape, rest = indices[0].shape, target.shape[len(indices) :]
     shape = rest[: key.position] + index_shape + rest[key.position :]
-    base = target.node
     if selection is not None:
         leading = len(index_shape) - selection.trailing - selection.mask.ndim
         frame = Tracer(graph.full(shape, 0, bool))
         value = Selection(frame, selection.mask, key.position + leading).align(value)
-        # What is not selected goes to a spare row.
-        spare = graph.full((1, *base.shape[1:]), 0, base.dtype)
-        indices[0] = select(selection.where.node, indices[0], base.shape[0])
-        base = graph.concatenate([base, spare], 0)
     values = fit(lift(value, target.dtype).node, shape)
     values = _from_position(values, len(index_shape), key.position)
-    result = graph.scatter(combiner, base, indices, values)
-    target.write(graph.strided_slice(result, [0] * target.ndim, target.shape))
+    if selection is not None and values.size:
+        active = graph.broadcast_to(selection.where.node, index_shape)
+        indices, values = _harmless_unless(active, combiner, target, indices, values)
+    target.scatter(combiner, indices, values)
+
+
+def _harmless_unless(
+    active: Node, combiner: str, target: Tracer, indices: list[Node], values: Node
+) -> tuple[list[Node], Node]:
+    """The same scatter, in which the entries that are not `active` change nothing.
+
+    They combine an identity, or repeat the last assignment. If there is none, they assign an
+    element to itself.
+    """
+    rows = graph.expand_dims(active, range(active.ndim, values.ndim))
+    if combiner != "set":
+        is_sum = combiner == "add" and values.dtype.kind == "f"
+        return indices, select(
+            rows, values, -0.0 if is_sum else identity_of(combiner, values.dtype)
+        )
+    numbers = select(active, graph.reshape(graph.iota(active.size), active.shape), -1)
+    last = graph.reshape(graph.reduce("maximum", numbers, range(active.ndim)), ())
+
+    def at_last(node: Node) -> Node:
+        return graph.gather(graph.reshape(node, (active.size, *node.shape[active.ndim :])), [last])
+
+    spare = [at_last(index) for index in indices]
+    old = target.gathered(lambda node: node, spare)
+    values = select(rows, values, select(compare("less", last, 0), old, at_last(values)))
+    return [select(active, *pair) for pair in zip(indices, spare, strict=True)], values
+
+
+def _picks_few_of_an_input(mask: Node, target: Tracer) -> bool:
+    """Elsewhere a mask is better than a scatter, since it fuses with what computes the array."""
+    if not (target.is_input and mask.ndim and is_constant(mask)):
+        return False
+    return is_sparse(int(np.count_nonzero(concrete(mask, "A mask"))), mask)
 
 
 def _assign_under_mask(target: Tracer, key: Key, mask: Node, value: Any) -> None:

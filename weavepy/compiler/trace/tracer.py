@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -99,6 +99,24 @@ class Tracer(Traced):
             self._storage.write(self._path, value)
         self._node, self._seen = value, self._storage.node
 
+    def gathered(self, move: Callable[[Node], Node], indices: Sequence[Node]) -> Node:
+        """What indices of one shape pick from the view that `move` describes."""
+        if self._path is None or (path := move(self._path)).size == 0:
+            return graph.gather(move(self.node), indices)
+        return self._storage.read(path, indices)
+
+    def scatter(self, combiner: str, indices: Sequence[Node], values: Node) -> None:
+        """As `graph.scatter`, here and in all arrays that share the elements."""
+        self.require_writable()
+        if self.size:
+            path = self._path or self._storage.placeholder()
+            self._storage.write(path, values, indices, combiner)
+
+    @property
+    def is_input(self) -> bool:
+        """Whether its memory is the caller's, so that it costs nothing to have it in memory."""
+        return self._storage.is_input
+
     def require_writable(self) -> None:
         if self.scalar:
             raise TypeError(f"a {self.__class__.__name__} scalar cannot be written to{user_line()}")
@@ -110,7 +128,9 @@ class Tracer(Traced):
         result = Tracer(move(self.node), read_only=self.read_only or read_only)
         if not self.scalar and result.size:
             result._storage, result._seen = self._storage, self._seen
-            result._path = move(self._path or self._storage.placeholder())
+            result._path = path = move(self._path or self._storage.placeholder())
+            if path.inputs and path.inputs[0].inputs:  # The storage may know a shorter way.
+                result._node = self._storage.read(path)
         return result
 
     def reinterpret(self, dtype: np.dtype[Any]) -> Tracer:
@@ -308,13 +328,17 @@ class _Flat:
         yield from self.array.flatten()
 
     def __getitem__(self, key: Any) -> Any:
-        return self.array.flatten()[key]
+        picked = self._view()[key]
+        return Tracer(picked.node, scalar=picked.scalar) if type(picked) is Tracer else picked
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        flat = self.array.flatten()
+        self.array.require_writable()
+        flat = self._view()
         value = lift(value, flat.dtype)
         flat[key] = value if value.ndim == 0 else np.resize(value, flat[key].shape)
-        self.array.write(graph.reshape(flat.node, self.array.shape))
+
+    def _view(self) -> Tracer:
+        return self.array.alias(lambda node: graph.reshape(node, (node.size,)))
 
 
 def wrap(node: Node) -> Tracer:

@@ -21,6 +21,7 @@ from weavepy.compiler.trace.arguments import (
     fit,
     laid_out,
 )
+from weavepy.compiler.trace.constants import concrete, is_constant
 from weavepy.compiler.trace.errors import unsupported, user_line
 from weavepy.compiler.trace.indexing import scatter
 from weavepy.compiler.trace.keys import parse_key
@@ -244,11 +245,22 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
             f"np.{ufunc.__name__}.at of {values.dtype} into {array.dtype}",
             "add, subtract, multiply, minimum and maximum can be, with values of the array's kind.",
         )
-    # Sums and products in the array's own dtype differ from NumPy's by rounding at most.
-    cheap = combiner in ("add", "multiply") and array.dtype.kind != "b"
-    wide = Tracer(target.node if cheap else graph.cast(target.node, dtype))
-    scatter(combiner, wide, key, values)
-    target.write(graph.cast(wide.node, array.dtype))
+    if dtype == array.dtype or _may_narrow(combiner, values, array.dtype):
+        scatter(combiner, target, key, values)
+    else:
+        wide = Tracer(graph.cast(target.node, dtype))
+        scatter(combiner, wide, key, values)
+        target.write(graph.cast(wide.node, array.dtype))
+
+
+def _may_narrow(combiner: str, values: Any, dtype: np.dtype[Any]) -> bool:
+    """Whether combining in `dtype` differs from NumPy's result by rounding at most."""
+    if dtype.kind == "f" or (combiner in ("add", "multiply") and dtype.kind != "b"):
+        return True
+    if dtype.kind == "b" or type(values) is Selection or not is_constant(values.node):
+        return False
+    known = concrete(values.node, "A value")
+    return bool((known.astype(dtype) == known).all())
 
 
 METHODS: dict[str, Callable[..., Any]] = {
