@@ -151,3 +151,14 @@ def test_each_write_lands_once(statements, size):
     exec(f"def f(a):\n    {statements}", scope)
     ours, theirs = np.arange(size) + 1.0, np.arange(size) + 1.0
     np.testing.assert_equal((wp.fuse(scope["f"])(ours), ours), (scope["f"](theirs), theirs))
+
+
+def test_a_view_of_a_bool_array_takes_no_other_byte():
+    def add(flags, counts):
+        flags.view(np.uint8)[1:] += counts
+
+    flags = np.array([True, False, True])
+    wp.fuse(add)(flags, np.uint8([1, 0]))
+    assert flags.all()
+    with pytest.raises(ValueError, match="only 0 and 1"):
+        wp.fuse(add)(flags, np.uint8([1, 0]))

@@ -15,7 +15,7 @@ import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,7 +33,7 @@ from weavepy.compiler.program import (
     Version,
 )
 
-Ints = NDArray[np.int64]
+Ints = Any  # an array of int64
 
 WHOLE_ELEMENTS = 512
 SAMPLES = 96

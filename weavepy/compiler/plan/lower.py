@@ -227,7 +227,7 @@ class Lowering:
         """Makes the changes in `home`, unless that takes saving `gain` elements or more."""
         overwrites, regions = Overwrites(), []
         nests = [self._nests(change, home) for change in changes]
-        endangered = []
+        endangered: list[Node] = []  # what reads an element after it has changed
         for change, own in zip(changes, nests, strict=True):
             if not overwrites.add(own):
                 endangered += (node for node in change.inputs if self._reads(node, home.buffer))

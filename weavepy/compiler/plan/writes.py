@@ -232,8 +232,8 @@ def may_overlap(first: Strided, second: Strided) -> bool:
     if high <= other_low or other_high <= low:
         return False
     origin = 1 - min(low, other_low)  # NumPy only does arithmetic on these addresses.
-    arrays = [_at_address(origin + array.offset, array) for array in (first, second)]
-    return np.may_share_memory(*arrays, max_work=_OVERLAP_TRIES)  # type: ignore[arg-type]
+    one, other = (_at_address(origin + array.offset, array) for array in (first, second))
+    return np.may_share_memory(one, other, max_work=_OVERLAP_TRIES)
 
 
 def _at_address(address: int, array: Strided) -> np.ndarray:

@@ -19,6 +19,7 @@ from weavepy.compiler import graph
 from weavepy.compiler.graph import Node, Op
 from weavepy.compiler.graph.views import is_sparse, unit_move
 from weavepy.compiler.trace import layout
+from weavepy.compiler.trace.constants import check
 from weavepy.compiler.trace.coordinates import carry_back
 from weavepy.compiler.trace.layout import Strides
 
@@ -63,7 +64,7 @@ class Storage:
             value = graph.transpose(_scatter(combiner, base, indices, value), _inverse(array_axes))
         elif indices:
             value = _scatter(combiner, bases[-1], indices, value)
-        value = reinterpret(value, self.node.dtype)
+        value = _as_stored(value, self.node.dtype)
         for step, base in reversed(list(zip(steps[:level], bases, strict=False))):
             is_reshape = step.op is Op.RESHAPE
             value = (
@@ -111,6 +112,15 @@ def reinterpret(node: Node, dtype: np.dtype[Any]) -> Node:
     return graph.elementwise(
         "cast" if bool in (node.dtype, dtype) else "bitcast", node, dtype=dtype
     )
+
+
+def _as_stored(value: Node, dtype: np.dtype[Any]) -> Node:
+    """What is written through a view of another dtype. A bool here holds no byte but 0 and 1."""
+    if dtype.kind == "b" and value.dtype.kind != "b":
+        one = graph.constant(1, np.uint8)
+        failed = graph.elementwise("greater", graph.cast(value, np.uint8), one, dtype=bool)
+        check(failed, ValueError, "only 0 and 1 can be written to a view of a bool array")
+    return reinterpret(value, dtype)
 
 
 def _steps(path: Node) -> list[Node]:
@@ -165,7 +175,7 @@ def _inverse(axes: list[int]) -> list[int]:
 def _scatter(combiner: str, base: Node, indices: Sequence[Node], value: Node) -> Node:
     """`value` may have the dtype of a view, in which it is then combined."""
     dtype = base.dtype if combiner == "set" else value.dtype
-    return graph.scatter(combiner, reinterpret(base, dtype), indices, reinterpret(value, dtype))
+    return graph.scatter(combiner, reinterpret(base, dtype), indices, _as_stored(value, dtype))
 
 
 def _write_view(base: Node, step: Node, value: Node) -> Node:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +33,8 @@ class Coordinates(NamedTuple):
     indices: list[Node]
 
 
-class _Affine(NamedTuple):
+@dataclass(frozen=True)
+class _Affine:
     """An index into an array, as a function of `data` and then of the `walked` axes of `shape`."""
 
     shape: Shape
@@ -71,7 +73,7 @@ def carry_back(steps: Sequence[Node], indices: Sequence[Node]) -> Coordinates:
     at = _Affine(shape, data, list(trailing), extents, identity_map(extents))
     for step in reversed(steps):
         if step.op is Op.VIEW:
-            at = at._replace(index=compose(at.index, step.attr))
+            at = replace(at, index=compose(at.index, step.attr))
         else:
             at = _before_reshape(step, at)
     source = steps[0].inputs[0].shape
@@ -96,9 +98,9 @@ def _before_reshape(step: Node, at: _Affine) -> _Affine:
     source, index = step.inputs[0].shape, before_reshape(step, at.index)
     reaches = (index_range(at.extents, index, axis) for axis in range(len(source)))
     if all(low >= 0 and high < n for (low, high), n in zip(reaches, source, strict=True)):
-        return at._replace(index=index)
+        return replace(at, index=index)
     in_line = Node(Op.RESHAPE, (graph.iota(step.size),), step.shape, step.dtype)
-    rest = at._replace(index=before_reshape(in_line, at.index)).along(0, step.size)
+    rest = replace(at, index=before_reshape(in_line, at.index)).along(0, step.size)
     data = []
     for axis in range(len(source)):
         weight = math.prod(source[axis + 1 :])
