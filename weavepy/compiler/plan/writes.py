@@ -233,7 +233,7 @@ def may_overlap(first: Strided, second: Strided) -> bool:
         return False
     origin = 1 - min(low, other_low)  # NumPy only does arithmetic on these addresses.
     one, other = (_at_address(origin + array.offset, array) for array in (first, second))
-    return np.may_share_memory(one, other, max_work=_OVERLAP_TRIES)
+    return np.may_share_memory(one, other, max_work=_OVERLAP_TRIES)  # type: ignore[arg-type]
 
 
 def _at_address(address: int, array: Strided) -> np.ndarray:

@@ -335,7 +335,7 @@ def fill_diagonal(a: Any, val: Any, wrap: Any = False) -> None:
     values = lift(val, target.dtype)
     if static(wrap, "`wrap`") and target.ndim == 2:
         target.flat[:: target.shape[1] + 1] = values
-    elif values.size == 1 and target.ndim == 2 and target.node.op is not graph.Op.PARAMETER:
+    elif values.size == 1 and target.ndim == 2 and not target.is_input:
         # Unlike a scatter, this fuses with what computes the array.
         rows, columns = (Tracer(positions(target.shape, axis)) for axis in (0, 1))
         target[rows == columns] = values.reshape(())
