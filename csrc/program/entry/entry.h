@@ -96,6 +96,7 @@ typedef enum opcode {
     OP_CELL,
     OP_ATTRIBUTE,
     OP_FUNCTION,
+    OP_CLASS,
     OP_CALL,
     OP_NEW_TUPLE,
     OP_NEW_LIST,
@@ -111,6 +112,7 @@ typedef struct instruction {
     PyObject *value; /* borrowed from the specialization's `description` */
     array_layout layout;
     bool written;
+    _Atomic unsigned version; /* of the class, when OP_CLASS last passed */
 } instruction;
 
 typedef struct script {

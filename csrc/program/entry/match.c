@@ -22,7 +22,38 @@ static int64_t float_bits(PyObject *number) {
     return bits;
 }
 
-/* Stricter than ==, under which 1, 1.0 and True are one, as are 0.0 and -0.0. */
+static outcome same_value(PyObject *left, PyObject *right);
+
+static outcome same_slice(const PySliceObject *left, const PySliceObject *right) {
+    outcome same = same_value(left->start, right->start);
+    same = same == OUTCOME_OK ? same_value(left->stop, right->stop) : same;
+    return same == OUTCOME_OK ? same_value(left->step, right->step) : same;
+}
+
+/* Whether two equal objects of this one's type cannot be told apart. */
+static bool equality_is_exact(PyObject *object) {
+    if (PyLong_CheckExact(object) || PyUnicode_CheckExact(object) || PyBytes_CheckExact(object) ||
+        PyMethod_Check(object) || PyCFunction_Check(object))
+        return true;
+    if (PyArray_DescrCheck(object))
+        return !PyDataType_HASFIELDS((PyArray_Descr *)object);
+    return PyArray_IsScalar(object, Integer) && !PyArray_IsScalar(object, Timedelta);
+}
+
+static bool has_metadata(PyObject *object) {
+    return PyArray_DescrCheck(object) && PyDataType_METADATA((PyArray_Descr *)object);
+}
+
+static outcome same_text(PyObject *left, PyObject *right) {
+    PyObject *ours = PyObject_Repr(left), *theirs = ours ? PyObject_Repr(right) : NULL;
+    outcome same = theirs ? verdict(PyUnicode_Compare(ours, theirs) == 0) : OUTCOME_ERROR;
+    Py_XDECREF(ours);
+    Py_XDECREF(theirs);
+    return same;
+}
+
+/* Stricter than ==, under which 1, 1.0 and True are one, as are 0.0 and -0.0, and noon in London
+ * and nine in the evening in Tokyo. What == leaves out of other types, their repr shows. */
 static outcome same_value(PyObject *left, PyObject *right) {
     if (left == right)
         return OUTCOME_OK;
@@ -38,7 +69,12 @@ static outcome same_value(PyObject *left, PyObject *right) {
     }
     if (PyArray_IsScalar(left, Float) || PyArray_IsScalar(left, Half))
         return verdict(scalar_bits(left) == scalar_bits(right));
-    return (outcome)PyObject_RichCompareBool(left, right, Py_EQ);
+    if (PySlice_Check(left))
+        return same_slice((PySliceObject *)left, (PySliceObject *)right);
+    if (has_metadata(left) || has_metadata(right))
+        return OUTCOME_MISMATCH;
+    outcome same = (outcome)PyObject_RichCompareBool(left, right, Py_EQ);
+    return same != OUTCOME_OK || equality_is_exact(left) ? same : same_text(left, right);
 }
 
 static outcome pass_scalar(frame *state, int slot, int64_t bits) {
@@ -132,9 +168,20 @@ static PyObject *read_attribute(PyObject *object, PyObject *name) {
     return Py_NewRef(entry_absent);
 }
 
+/* While another thread traces a function, it may have other code. See `bytecode.derived`. */
+static bool is_version_of(PyObject *code, PyObject *original) {
+    if (code == original)
+        return true;
+    PyObject *constants = ((PyCodeObject *)code)->co_consts;
+    Py_ssize_t count = PyTuple_GET_SIZE(constants);
+    PyObject *mark = count ? PyTuple_GET_ITEM(constants, count - 1) : Py_None;
+    return PyTuple_CheckExact(mark) && PyTuple_GET_SIZE(mark) == 1 &&
+           PyTuple_GET_ITEM(mark, 0) == original;
+}
+
 static outcome match_function(const instruction *test, PyObject *object, frame *state) {
     if (!PyFunction_Check(object) ||
-        PyFunction_GET_CODE(object) != PyTuple_GET_ITEM(test->value, 0) ||
+        !is_version_of(PyFunction_GET_CODE(object), PyTuple_GET_ITEM(test->value, 0)) ||
         PyFunction_GET_GLOBALS(object) != PyTuple_GET_ITEM(test->value, 1))
         return OUTCOME_MISMATCH;
     PyObject *defaults = PyFunction_GET_DEFAULTS(object);
@@ -142,6 +189,21 @@ static outcome match_function(const instruction *test, PyObject *object, frame *
     frame_push(state, Py_NewRef(defaults ? defaults : Py_None));
     frame_push(state, Py_NewRef(keyword_defaults ? keyword_defaults : Py_None));
     return OUTCOME_OK;
+}
+
+/* Python gives a class a new version tag, or 0, whenever it or one of its bases is modified. */
+static outcome match_class(instruction *test, PyObject *object) {
+    unsigned version = __atomic_load_n(&((PyTypeObject *)object)->tp_version_tag, __ATOMIC_RELAXED);
+    if (version && version == atomic_load_explicit(&test->version, memory_order_relaxed))
+        return OUTCOME_OK;
+    PyObject *answer = PyObject_CallOneArg(test->value, object);
+    if (!answer)
+        return OUTCOME_ERROR;
+    bool holds = answer == Py_True;
+    Py_DECREF(answer);
+    if (holds)
+        atomic_store_explicit(&test->version, version, memory_order_relaxed);
+    return verdict(holds);
 }
 
 static outcome match_distinct(const instruction *test, PyObject *object, const frame *state) {
@@ -161,7 +223,7 @@ static outcome match_call(const instruction *test, frame *state) {
     return OUTCOME_MISMATCH;
 }
 
-static inline outcome match_one(const instruction *test, frame *state) {
+static inline outcome match_one(instruction *test, frame *state) {
     PyObject *object = frame_read(state, test->source);
     switch (test->op) {
     case OP_ARRAY:
@@ -197,13 +259,15 @@ static inline outcome match_one(const instruction *test, frame *state) {
         return pushed(state, read_attribute(object, test->value));
     case OP_FUNCTION:
         return match_function(test, object, state);
+    case OP_CLASS:
+        return match_class(test, object);
     default:
         return match_call(test, state);
     }
 }
 
 outcome match(const Specialization *self, frame *state) {
-    for (const instruction *test = self->tests.start; test < self->tests.end; test++) {
+    for (instruction *test = self->tests.start; test < self->tests.end; test++) {
         outcome result = match_one(test, state);
         if (result != OUTCOME_OK)
             return result;

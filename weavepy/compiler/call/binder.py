@@ -2,21 +2,36 @@
 
 from __future__ import annotations
 
+import collections
 import copy
+import enum
 import functools
 import pathlib
 import types
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from weavepy.compiler import graph, trace
-from weavepy.compiler.call import arrays, counters, kinds, library, lists, objects, overlap
+from weavepy.compiler.call import (
+    arrays,
+    classes,
+    counters,
+    kinds,
+    library,
+    lists,
+    objects,
+    overlap,
+    sets,
+)
 from weavepy.compiler.call._entry import ABSENT
 from weavepy.compiler.call.frozen import MAX_FROZEN_BYTES, Frozen, guard_contents
 from weavepy.compiler.call.functions import Copier, Globals
 from weavepy.compiler.call.fused import Fused, FusedMethod
+from weavepy.compiler.call.identity import Identities
 from weavepy.compiler.call.kinds import Place, Role
+from weavepy.compiler.call.outside import Outside
 from weavepy.compiler.call.script import Op, Script, Source
 from weavepy.compiler.trace import Tracer
 from weavepy.compiler.trace.tracer import constant_array
@@ -63,6 +78,8 @@ class Binder:
         self.script = script
         self.choices = choices
         self.frozen = Frozen(script)
+        self.identities = Identities(script)
+        self.outside = Outside(self)
         self.copier = Copier(self)
         self.slots: list[Slot] = []
         self.slot_of: dict[int, int] = {}  # by the id of an array's stand-in
@@ -83,12 +100,33 @@ class Binder:
         """Lets go of the call's objects now. Stand-ins form cycles, which may live much longer."""
         for proxy in self.proxies:
             objects.subject_of(proxy).real = None
+        self.frozen.probed.remove()
         vars(self.copier).clear()
+        vars(self.frozen).clear()
+        vars(self.identities).clear()
         vars(self).clear()
 
     def remember(self, real: object, stand_in: object, place: Place) -> None:
         self._stand_ins[id(real)] = (real, stand_in, place.source)
         self._origins[id(stand_in)] = (stand_in, place.source)
+
+    def stand_for(self, real: Any, copy: Callable[..., Any], place: Place) -> Callable[..., Any]:
+        """The stand-in for a function, which calls `copy`."""
+        proxy: Callable[..., Any] = objects.make_callable(self, real, place, copy)
+        self.remember(real, proxy, place)
+        return proxy
+
+    def finish(self) -> None:
+        """Adds the guards that depend on all that the function did."""
+        self.frozen.finish()
+        self.identities.finish()
+        names = self.frozen.names
+        if "flags" in names and not names.isdisjoint(("writeable", "WRITEABLE", "W")):
+            for slot in self.slots:
+                if slot.array is not None:
+                    flags = self.script.attribute(slot.array_source, "flags")
+                    source = self.script.attribute(flags, "writeable")
+                    self.script.pin(source, slot.array.flags.writeable)
 
     def origin(self, stand_in: object) -> Source | None:
         """Where the real object is, if this stands for one."""
@@ -110,6 +148,11 @@ class Binder:
             )
         if issubclass(type(value), trace.Traced | library.StandIn | objects.ObjectProxy):
             return value
+        stand_in = self._bind_real(value, place)
+        self.identities.note(stand_in, value, place.source)
+        return stand_in
+
+    def _bind_real(self, value: Any, place: Place) -> Any:
         if id(value) in self._stand_ins:
             _, stand_in, source = self._stand_ins[id(value)]
             self.script.same(place.source, source)
@@ -120,7 +163,7 @@ class Binder:
         if varies and (scalar := self._bind_scalar(value, place)) is not None:
             return scalar
         if kinds.is_static(value, floats=not varies) or isinstance(value, np.generic):
-            self.script.test(Op.EQUAL, place.source, value)
+            self.frozen.freeze_static(value, place.source, place.label)
             self.facts[place.label] = ("value", value)
             return value
         if isinstance(value, tuple | list | dict):
@@ -235,19 +278,16 @@ class Binder:
             place.label in self.choices.as_array or lists.count_numbers(value) > longest
         ):
             return self._bind_array(value, place)
-        if kind not in (tuple, list, dict):
-            self._admit_subclass(value, place)
         self.facts[place.label] = ("length", len(value))
         if isinstance(value, tuple):
-            items = self._bind_items(value, place)
-            return tuple.__new__(kind, items)
+            stand_in = tuple.__new__(kind, self._bind_items(value, place))
+            self._bind_extras(value, stand_in, place)
+            return stand_in
 
         stand_in = lists.NumberList() if of_numbers and is_argument else copy.copy(value)
         stand_in.clear()
         if type(stand_in) is lists.NumberList:
             stand_in.label = place.label
-        elif getattr(value, "__dict__", None) is value:
-            stand_in.__dict__ = stand_in
         self.remember(value, stand_in, place)
         if isinstance(value, list):
             before: Any = self._bind_items(value, place)
@@ -262,6 +302,7 @@ class Binder:
             for key, item in before.items():
                 stand_in[key] = item
         self.containers.append(Container(place, stand_in, before))
+        self._bind_extras(value, stand_in, place)
         return stand_in
 
     def _bind_items(self, sequence: Any, place: Place) -> list[Any]:
@@ -274,19 +315,22 @@ class Binder:
     def _freeze_keys(self, keys: Any, place: Place) -> None:
         """Keys reach traced code as they are, since no stand-in would hash like them."""
         for key in keys:
-            if not kinds.is_static(key):
-                self.frozen.freeze(key, self.script.constant(key), f"a key of {place.label}")
+            self.identities.note_number(key)
+            if not kinds.is_plain(key):
+                self.frozen.freeze_constant(key, f"a key of {place.label}")
 
-    def _admit_subclass(self, value: Any, place: Place) -> None:
-        attributes = getattr(value, "__dict__", None)
-        if attributes and attributes is not value:
-            public = [name for name in attributes if not name.startswith("_")]
-            if public:
-                raise trace.unsupported(
-                    f"`{place.label}`, a container with the attribute `{public[0]}`,",
-                    "Pass a plain tuple, list or dict.",
-                )
-        self.bind_constant(type(value), type(value).__name__)
+    def _bind_extras(self, value: Any, stand_in: Any, place: Place) -> None:
+        """What a subclass of a container has besides its items."""
+        kind = type(value)
+        names = ["default_factory"] if isinstance(value, collections.defaultdict) else []
+        if not kinds.is_library(kind):
+            self.bind_constant(kind, kind.__name__)
+            names += [name for name in classes.slots(kind) if hasattr(value, name)]
+            names += ["__dict__"] * bool(kind.__dictoffset__)
+        for name in names:
+            found = place.part(self.script.attribute(place.source, name), f".{name}")
+            part = self.bind(object.__getattribute__(value, name), found)
+            object.__setattr__(stand_in, name, part)
 
     # ---- Code and objects ----
 
@@ -303,19 +347,23 @@ class Binder:
             return self.copier.copy_wrapper(value, place)
         if kind is Fused:
             script.pin(place.source, value)
-            return self.copier.copy_attributes(value, value._inlined(), place)
+            return self.stand_for(value, value._inlined(), place)
         if kind in (functools.partial, FusedMethod):
             function, args, keywords = self._bind_parts(value, place, "func", "args", "keywords")
-            return functools.partial(function, *args, **keywords)
+            rebuilt = functools.partial(function, *args, **keywords)
+            return objects.make_callable(self, value, place, rebuilt)
         if kind in (types.MethodType, types.BuiltinMethodType) and _has_state(value):
             return self._bind_method(value, place)
         if kind is functools._lru_cache_wrapper:
-            return self.copier.copy_cached(value, place)
+            script.pin(place.source, value)
+            ask = functools.partial(self.outside.ask, value, place.label)
+            return self.stand_for(value, functools.update_wrapper(ask, value, updated=()), place)
         if kind in (set, frozenset):
-            script.test(Op.EQUAL, place.source, kind(value))
+            script.test(Op.TYPE, place.source, kind)
+            script.test(Op.EQUAL, script.convert(tuple, place.source), tuple(value))
             self._freeze_keys(value, place)
-            return frozenset(value)
-        if isinstance(value, type) and not kinds.is_library(value):
+            return value if kind is frozenset else sets.ReadOnlySet(value, place.label)
+        if isinstance(value, type | enum.Enum) and not kinds.is_library(value):
             self.frozen.freeze(value, place.source, place.label)
             return value
         if value is ABSENT or kinds.is_service(value):
@@ -327,7 +375,6 @@ class Binder:
         self.facts[place.label] = ("type", kind)
         proxy = objects.make_proxy(self, value, place)
         self.remember(value, proxy, place)
-        self.proxies.append(proxy)
         return proxy
 
     def _bind_parts(self, value: Any, place: Place, *names: str) -> list[Any]:
@@ -371,6 +418,10 @@ def _has_state(method: Any) -> bool:
     owner = method.__self__
     if kinds.impurity(method) or isinstance(owner, types.ModuleType | np.ufunc):
         return False
+    if trace.is_from_scipy(owner):
+        return False
+    if isinstance(method, types.MethodType) and not kinds.is_library(method.__func__):
+        return True
     if isinstance(owner, type):
         return not kinds.is_library(owner)
     return not (kinds.is_static(owner) or kinds.is_service(owner))

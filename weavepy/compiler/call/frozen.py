@@ -1,27 +1,46 @@
 """Guards on what traced code reads without the binder's knowledge.
 
-Classes reach traced code as they are, so that `isinstance`, `except` and construction work. Their
-methods then run uncopied, and read real globals. Whatever those could read, judging by the names in
-the code, is guarded by value here, arrays included.
+Classes and the members of enums reach traced code as they are, so that `isinstance`, `except` and
+construction work. Their methods then run uncopied, and read real globals. Whatever those could
+read, judging by the names in the code, is guarded by value here, arrays included. If some code
+computes names, the rest of what those classes and objects hold is guarded too.
 """
 
 from __future__ import annotations
 
+import collections
+import contextlib
 import dataclasses
+import dis
+import enum
+import functools
 import pathlib
+import sys
 import types
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from weavepy.compiler import trace
-from weavepy.compiler.call import functions, kinds, library
-from weavepy.compiler.call._entry import ABSENT, Dispatcher
+from weavepy.compiler.call import arrays, bytecode, classes, kinds, probes
+from weavepy.compiler.call._entry import ABSENT
 from weavepy.compiler.call.script import Op, Script, Source
 
 # Each call compares this many bytes at most, for one array.
 MAX_FROZEN_BYTES = 1 << 20
-_DISPLAY_METHODS = frozenset({"__repr__", "__str__", "__format__", "__init_subclass__"})
+_IDLE_METHODS = frozenset(
+    {"__repr__", "__str__", "__format__", "__init_subclass__", "__annotate__", "__annotate_func__"}
+)
+_ENUM_CONSTRUCTORS = frozenset({"__init__", "__new__", "__new_member__", "_new_member_"})
+# Code that has one of these names may read an attribute that it does not name. The last two only
+# count in uncopied code: elsewhere their substitutes report each name.
+_REFLECTIVE = ("vars", "dir", "__dict__", "__getattribute__", "attrgetter", "methodcaller")
+_REFLECTIVE_IN_COPIES = frozenset({*_REFLECTIVE, "getmembers", "getattr_static", "eval"})
+_REFLECTIVE_UNCOPIED = _REFLECTIVE_IN_COPIES | {"getattr", "hasattr"}
+_TRYING = frozenset({"getattr", "hasattr", "AttributeError"})
+# Where libraries' decorators and descriptors keep what they call.
+_WRAPPED = ("__func__", "fget", "fset", "func", "args", "keywords", "dispatcher", "registry")
 
 
 def _contents(array: np.ndarray) -> tuple[object, ...]:
@@ -32,23 +51,49 @@ def guard_contents(script: Script, array: np.ndarray, source: Source) -> None:
     script.test(Op.EQUAL, script.convert(_contents, source), _contents(array))
 
 
+class _Owner(NamedTuple):
+    """A class, a module or an object, and the names that have been looked up in it."""
+
+    value: Any
+    source: Source
+    label: str
+    done: set[str]
+
+
 class Frozen:
     def __init__(self, script: Script) -> None:
         self._script = script
         # Every identifier and string in the code met so far.
         self.names: set[str] = set()
-        self.compares_identities = False  # whether that code uses `is` on two variables
+        self.probed = probes.Installation()
+        self.lifted: list[np.ndarray] = []  # the real arrays that met traced ones
+        self._reflects = False
+        # While set, what is frozen may well be unused, and so nothing is refused.
+        self._guessing = False
+        self._guesses: list[tuple[Any, Source, str]] = []
         # Each class with its label and what it held when it was met.
         self._classes: list[tuple[type, str, dict[str, Any]]] = []
-        # Classes, modules and objects, each with its label and the names already looked up in it.
-        self._owners: dict[int, tuple[Any, str, set[str]]] = {}
+        self._guarded_classes: set[int] = set()
+        self._owners: dict[int, _Owner] = {}
+        self._imported: set[str] = set()
         self._visited: dict[int, tuple[object, Source]] = {}
 
-    def note_names(self, code: types.CodeType) -> None:
+    def note_names(self, code: types.CodeType, copied: bool = True) -> None:
+        reflective = _REFLECTIVE_IN_COPIES if copied else _REFLECTIVE_UNCOPIED
         for part in kinds.code_objects(code):
             self.names.update(part.co_names, (x for x in part.co_consts if type(x) is str))
-            self.compares_identities |= bool(library.lines_with_is(part))
+            self._reflects |= not reflective.isdisjoint(part.co_names)
         self._look_up_names()
+
+    def note_name(self, name: str) -> None:
+        if name not in self.names:
+            self.names.add(name)
+            self._look_up_names()
+
+    def guard_class(self, kind: type) -> None:
+        if id(kind) not in self._guarded_classes:
+            self._guarded_classes.add(id(kind))
+            classes.guard_members(self._script, kind)
 
     def refuse_assignments(self) -> None:
         """Takes back the traced arrays that were stored in classes. They hold no data."""
@@ -66,132 +111,297 @@ class Frozen:
                 "Return the value, or store it in an object that is an argument.",
             )
 
+    def finish(self) -> None:
+        """Guards what the function may have read, although no code names it."""
+        self._freeze_imports()
+        self._guessing = True
+        owners = [x for x in self._owners.values() if not _is_watched(x.value)]
+        for owner in owners:
+            if self._reflects:
+                self._look_up(owner, _unnamed_attributes(owner.value))
+            tries_names = self._reflects or not _TRYING.isdisjoint(self.names)
+            if tries_names and not isinstance(owner.value, type):
+                self._guard_keys(owner)
+        while self._guesses:
+            self.freeze(*self._guesses.pop())
+
+    def _guess(self, value: Any, label: str) -> None:
+        self._guesses.append((value, self._script.constant(value), label))
+
+    def _refuse(self, what: str, advice: str) -> None:
+        if not self._guessing:
+            raise trace.unsupported(what, advice)
+
+    # ---- Values ----
+
     def freeze(self, value: Any, source: Source, label: str) -> None:
-        script = self._script
         self.watch_readers(value)
         if kinds.is_static(value):
-            script.test(Op.EQUAL, source, value)
+            self.freeze_static(value, source, label)
         elif id(value) in self._visited:
-            script.same(source, self._visited[id(value)][1])
+            self._script.same(source, self._visited[id(value)][1])
         else:
             self._visited[id(value)] = (value, source)
             self._freeze_new(value, source, label)
+
+    def freeze_constant(self, value: Any, label: str) -> None:
+        self.freeze(value, self._script.constant(value), label)
+
+    def freeze_static(self, value: Any, source: Source, label: str) -> None:
+        """A user's subclass of str, int or float has methods and attributes besides its value."""
+        self._script.test(Op.EQUAL, source, value)
+        if type(value) in (tuple, frozenset, slice) and not kinds.is_plain(value):
+            for item in kinds.parts_of(value):
+                self.freeze_constant(item, label)
+        elif not kinds.is_library(type(value)):
+            self._add_owner(value, source, label)
 
     def watch_readers(self, value: Any) -> None:
         """Paths and dates reach code as they are, with methods that read files and the clock."""
         kind = value if issubclass(type(value), type) else type(value)
         can_read = issubclass(kind, pathlib.Path) or kinds.is_date_type(value)
-        if can_read and kinds.is_library(kind) and id(kind) not in self._owners:
-            self._owners[id(kind)] = (kind, kind.__name__, set())
-            self._look_up_names()
+        if can_read and kinds.is_library(kind):
+            self._add_owner(kind, self._script.constant(kind), kind.__name__)
 
     def _freeze_new(self, value: Any, source: Source, label: str) -> None:
         script = self._script
         if isinstance(value, np.ndarray):
-            if value.nbytes > MAX_FROZEN_BYTES:
-                raise trace.unsupported(
-                    f"The large array `{label}`, which is reached through a class,",
-                    "Pass it in, or pass in an instance that holds it.",
-                )
-            guard_contents(script, value, source)
+            self._freeze_array(value, source, label)
         elif isinstance(value, list | tuple):
             for index, item in enumerate(script.sequence(source, value)):
                 self.freeze(value[index], item, f"{label}[{index}]")
         elif isinstance(value, dict):
             for key, item in zip(value, script.mapping(source, value), strict=True):
+                self.freeze_constant(key, f"a key of {label}")
                 self.freeze(value[key], item, f"{label}[{key!r}]")
-        elif isinstance(value, set):
-            script.test(Op.EQUAL, source, set(value))
+        elif isinstance(value, set | frozenset | collections.deque):
+            self.freeze(tuple(value), script.convert(tuple, source), label)
         elif not isinstance(value, types.ModuleType) and (advice := kinds.impurity(value)):
-            raise trace.unsupported(f"`{label}`", advice)
+            self._refuse(f"`{label}`", advice)
         elif isinstance(value, types.FunctionType) and not kinds.is_library(value):
             self._freeze_function(value, source)
-        else:
-            self._freeze_parts(value, source, label)
-
-    def _freeze_parts(self, value: Any, source: Source, label: str) -> None:
-        script = self._script
-        parts: tuple[Any, ...] = ()
-        if isinstance(value, types.MethodType):
+        elif isinstance(value, types.MethodType | types.BuiltinMethodType):
             script.test(Op.EQUAL, source, value)
-            parts = (value.__func__, value.__self__)
+            if isinstance(value, types.MethodType):
+                self.freeze_constant(value.__func__, label)
+            if not isinstance(value.__self__, types.ModuleType) and value.__name__ != "append":
+                self.freeze_constant(value.__self__, label)
         else:
             script.pin(source, value)
-            if isinstance(value, property):
-                parts = (value.fget, value.fset)
-            elif isinstance(value, Dispatcher | types.FunctionType):
-                parts = (getattr(value, "__wrapped__", None),)
-            elif isinstance(value, types.ModuleType | types.SimpleNamespace) or not (
-                kinds.is_library(value) or kinds.is_service(value)
-            ):
-                self._owners[id(value)] = (value, label, set())
-                if isinstance(value, type):
-                    self._classes.append((value, label, dict(vars(value))))
-                self._look_up_names()
-        for part in parts:
-            if part is not None:
-                self.freeze(part, script.constant(part), label)
+            self._freeze_object(value, script.constant(value), label)
+        if isinstance(value, list | tuple | dict | set) and not kinds.is_library(value):
+            self._add_owner(value, source, label)
+
+    def _freeze_array(self, array: np.ndarray, source: Source, label: str) -> None:
+        if array.nbytes <= MAX_FROZEN_BYTES:
+            guard_contents(self._script, array, source)
+        elif self._guessing and not any(np.may_share_memory(array, x) for x in self.lifted):
+            self._script.pin(source, array)
+        else:
+            raise trace.unsupported(
+                f"The large array `{label}`, which is reached through a class,",
+                "Pass it in, or pass in an instance that holds it.",
+            )
+
+    def _freeze_object(self, value: Any, source: Source, label: str) -> None:
+        if isinstance(value, types.ModuleType) or not kinds.is_library(value):
+            self._add_owner(value, source, label)
+        elif isinstance(value, functools._lru_cache_wrapper):
+            self._guess(value.__wrapped__, label)
+        elif callable(value) and not isinstance(value, type) and hasattr(value, "__wrapped__"):
+            self.freeze_constant(value.__wrapped__, label)
+            self._freeze_wrapped(value, label)
+        elif not isinstance(value, type) and not kinds.is_service(value):
+            self._freeze_state(value, source, label)
+
+    def _freeze_state(self, value: Any, source: Source, label: str) -> None:
+        """For an object of a library's class."""
+        if arrays.is_array(value):
+            with contextlib.suppress(TypeError):  # It is no array that tracing can meet.
+                adapter = arrays.adapter_for(value, label)
+                if adapter is not None and not adapter.lazy:
+                    array = adapter.to_array(value)
+                    source = self._script.convert(adapter.to_array, source)
+                    return self._freeze_array(array, source, label)
+        elif isinstance(value, Mapping):
+            self.freeze(dict(value), self._script.convert(dict, source), label)
+        elif isinstance(value, Iterator):
+            self._refuse(f"`{label}`, an iterator,", kinds.READS_OUTSIDE)
+        elif classes.is_descriptor(value) or isinstance(value, functools.partial):
+            self._freeze_wrapped(value, label)
+        elif getattr(value, "__dict__", None) is not None and not callable(value):
+            self._add_owner(value, source, label)
+        return None
+
+    def _freeze_wrapped(self, wrapper: Any, label: str) -> None:
+        for name in _WRAPPED:
+            if (part := getattr(wrapper, name, None)) is not None:
+                self.freeze_constant(part, label)
 
     def _freeze_function(self, function: types.FunctionType, source: Source) -> None:
-        script, code = self._script, function.__code__
+        script, code = self._script, bytecode.original(function.__code__)
         defaults, keyword_defaults = script.function(source, function)
         self.freeze(function.__defaults__, defaults, function.__name__)
         self.freeze(function.__kwdefaults__, keyword_defaults, function.__name__)
         for index, cell in enumerate(function.__closure__ or ()):
-            content = functions.cell_content(cell)
+            content = kinds.cell_content(cell)
             self.freeze(content, script.cell(source, index), code.co_freevars[index])
         namespace = function.__globals__
-        for name in sorted({name for part in kinds.code_objects(code) for name in part.co_names}):
-            if name in namespace:
-                self.freeze(namespace[name], script.item(script.constant(namespace), name), name)
-        self.note_names(code)
+        home = script.constant(namespace)
+        names, imported = _globals_and_imports(code)
+        for name in names:
+            if name in ("open", "input") and name not in namespace:
+                self._refuse(f"`{name}`, in {function.__qualname__},", kinds.READS_OUTSIDE)
+            self.freeze(namespace.get(name, ABSENT), script.item(home, name), name)
+        if "globals" in names or "eval" in names:
+            data = [name for name, value in namespace.items() if _is_data(name, value)]
+            self._guesses += [(namespace[name], script.item(home, name), name) for name in data]
+        self._imported.update(imported)
+        if not self._guessing:
+            self.probed.add(function)
+        if vars(function):
+            self._add_owner(function, source, function.__name__)
+        self.note_names(code, copied=False)
+
+    def _freeze_imports(self) -> None:
+        """Once the function has run, since only then are they sure to have been imported."""
+        while self._imported:
+            name = self._imported.pop()
+            if (module := sys.modules.get(name)) is not None:
+                self.freeze_constant(module, name)
+
+    # ---- Attributes ----
+
+    def _add_owner(self, value: Any, source: Source, label: str) -> None:
+        if id(value) in self._owners:
+            return
+        owner = self._owners[id(value)] = _Owner(value, source, label, set())
+        if not _is_watched(value):
+            if not kinds.is_library(type(value)):
+                self.freeze_constant(type(value), type(value).__name__)
+            if isinstance(value, type):
+                self.guard_class(value)
+                self._classes.append((value, label, dict(vars(value))))
+                for field in dataclasses.fields(value) if dataclasses.is_dataclass(value) else ():
+                    self._guess(field.default_factory, f"{label}.{field.name}")
+            if isinstance(value, enum.EnumType):
+                for name, member in value.__members__.items():  # type: ignore[var-annotated]
+                    self.freeze_constant(member, f"{label}.{name}")
+        self._look_up_in(owner)
 
     def _look_up_names(self) -> None:
-        for owner, label, done in list(self._owners.values()):
-            if isinstance(owner, types.ModuleType | type) and kinds.is_library(owner):
-                self._refuse_impure(owner, done)
-                continue
-            for name in sorted(self._names_in(owner) - done):
-                value = getattr(owner, name, ABSENT)
-                if name not in done and not _is_field(value):
-                    done.add(name)
-                    source = self._script.attribute(self._script.constant(owner), name)
-                    self.freeze(value, source, f"{label}.{name}")
+        for owner in list(self._owners.values()):
+            self._look_up_in(owner)
 
-    def _names_in(self, owner: Any) -> set[str]:
+    def _look_up_in(self, owner: _Owner) -> None:
+        if _is_watched(owner.value):
+            self._refuse_impure(owner)
+        else:
+            self._look_up(owner, self._names_in(owner.value))
+
+    def _names_in(self, owner: Any) -> Iterator[str]:
         """The attributes that code may use, by name or through an operator."""
-        kind = owner if isinstance(owner, type) else type(owner)
-        namespaces: list[Any] = [vars(base) for base in kind.__mro__ if not kinds.is_library(base)]
-        if not isinstance(owner, type):
-            namespaces.append(getattr(owner, "__dict__", {}))
-        found = set()
-        for namespace in namespaces:
-            for name, value in namespace.items():
-                if not name.startswith("__"):
-                    if name in self.names:
-                        found.add(name)
-                elif name not in _DISPLAY_METHODS and _is_written_by_hand(value, kind):
-                    found.add(name)
-        return found
+        for name, value in list(_members(owner).items()):
+            if _is_protocol(name) and classes.is_descriptor(value):
+                if _is_called_implicitly(name, value, owner):
+                    yield name
+            elif name in self.names and (not name.startswith("__") or kinds.is_static(value)):
+                yield name
+        if isinstance(owner, enum.Enum) and not kinds.is_plain(owner._value_):
+            yield from ["_value_"] * ("value" in self.names)
 
-    def _refuse_impure(self, owner: types.ModuleType | type, done: set[str]) -> None:
-        for name in self.names - done:
-            done.add(name)
+    def _look_up(self, owner: _Owner, names: Iterable[str]) -> None:
+        script, holder = self._script, owner.value
+        for name in sorted(set(names) - owner.done):
+            if name in owner.done:  # Freezing an earlier one led to it.
+                continue
+            owner.done.add(name)
+            label = f"{owner.label}.{name}"
+            if isinstance(holder, type):
+                found = classes.find(holder.__mro__, name)
+                if classes.is_descriptor(found):
+                    self.freeze_constant(found, label)  # The class's guard keeps it in place.
+                else:
+                    self.freeze(found, script.attribute(owner.source, name), label)
+            elif isinstance(classes.find(type(holder).__mro__, name), types.MemberDescriptorType):
+                source = script.attribute(owner.source, name)
+                self.freeze(getattr(holder, name, ABSENT), source, label)
+            elif type(getattr(holder, "__dict__", None)) is dict:
+                source = script.item(script.attribute(owner.source, "__dict__"), name)
+                self.freeze(vars(holder).get(name, ABSENT), source, label)
+
+    def _guard_keys(self, owner: _Owner) -> None:
+        if (namespace := getattr(owner.value, "__dict__", None)) is not None:
+            source = self._script.convert(tuple, self._script.attribute(owner.source, "__dict__"))
+            self._script.test(Op.EQUAL, source, tuple(namespace))
+
+    def _refuse_impure(self, watched: _Owner) -> None:
+        owner = watched.value
+        for name in self.names - watched.done:
+            watched.done.add(name)
             is_random = owner is np and name == "random"
             # A module's `getattr` may import things.
             found = getattr(owner, name, None) if isinstance(owner, type) else vars(owner).get(name)
             value = np.random.default_rng if is_random else found
             self.watch_readers(value)
-            if callable(value) and (advice := kinds.impurity(value)):
-                raise trace.unsupported(f"{owner.__name__}.{name}", advice)
+            if not isinstance(value, types.ModuleType) and (advice := kinds.impurity(value)):
+                self._refuse(f"{owner.__name__}.{name}", advice)
 
 
-def _is_field(value: object) -> bool:
-    """Whether it is the descriptor of a slot or of a named tuple's item."""
-    return hasattr(type(value), "__set__") and not isinstance(value, property)
+def _is_watched(owner: Any) -> bool:
+    """Whether it is a library's module or class, in which only impure functions matter."""
+    return isinstance(owner, types.ModuleType | type) and kinds.is_library(owner)
 
 
-def _is_written_by_hand(value: object, owner: type) -> bool:
-    if not isinstance(value, types.FunctionType) or kinds.is_library(value):
+def _members(owner: Any) -> dict[str, Any]:
+    """What a class defines. For an object, what it holds, and what that could come to hide."""
+    if isinstance(owner, enum.Enum):
+        return vars(owner)
+    kind = owner if isinstance(owner, type) else type(owner)
+    enumerated = getattr(kind, "__members__", ()) if isinstance(kind, enum.EnumType) else ()
+    members = {
+        name: value
+        for base in reversed(classes.users_bases(kind))
+        for name, value in vars(base).items()
+        if name not in enumerated and (kind is owner or not _is_protocol(name))
+    }
+    return members if kind is owner else members | dict(getattr(owner, "__dict__", {}))
+
+
+def _unnamed_attributes(owner: Any) -> list[str]:
+    members = _members(owner).items()
+    if isinstance(owner, types.ModuleType):
+        return [name for name, value in members if _is_data(name, value)]
+    return [name for name, _ in members if not _is_protocol(name)]
+
+
+def _is_protocol(name: str) -> bool:
+    """Whether it is a name such as `__add__`, or `_missing_` in an enum."""
+    return len(name) > 2 and name[0] == name[-1] == "_"
+
+
+def _is_data(name: str, value: object) -> bool:
+    return not (name.startswith("_") or callable(value) or isinstance(value, types.ModuleType))
+
+
+def _is_called_implicitly(name: str, method: Any, owner: Any) -> bool:
+    if name in _IDLE_METHODS or (isinstance(owner, enum.EnumType) and name in _ENUM_CONSTRUCTORS):
         return False
-    return not (dataclasses.is_dataclass(owner) and value.__code__.co_filename == "<string>")
+    # What `dataclass` and `namedtuple` generate reads only fields.
+    function = getattr(method, "__func__", method)
+    return not isinstance(function, types.FunctionType) or not (
+        function.__code__.co_qualname.startswith("__create_fn__")
+        or kinds.module_of(function).startswith("namedtuple_")
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _globals_and_imports(code: types.CodeType) -> tuple[list[str], set[str]]:
+    names, imported = set(), set()
+    for part in kinds.code_objects(code):
+        for instruction in dis.get_instructions(part):
+            if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+                names.add(instruction.argval)
+            elif instruction.opname == "IMPORT_NAME":
+                imported |= {instruction.argval, instruction.argval.partition(".")[0]}
+    return sorted(names), imported

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import contextvars
 import dis
 import functools
 import importlib
@@ -12,14 +11,15 @@ import itertools
 import operator
 import sys
 import types
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Callable, ItemsView, Iterator, KeysView, ValuesView
+from typing import TYPE_CHECKING, Any
 
 from weavepy.compiler import trace
-from weavepy.compiler.call import kinds, library, objects
+from weavepy.compiler.call import bytecode, kinds, library, objects, probes, reflection
 from weavepy.compiler.call._entry import ABSENT
-from weavepy.compiler.call.kinds import Place, Role
-from weavepy.compiler.call.script import Source
+from weavepy.compiler.call.active import active_binder
+from weavepy.compiler.call.kinds import Place, Role, cell_content
+from weavepy.compiler.call.script import Op, Source
 
 if TYPE_CHECKING:
     from weavepy.compiler.call.binder import Binder
@@ -27,14 +27,10 @@ if TYPE_CHECKING:
 
 # What the interpreter, `import` and `warnings` look up in the dict itself.
 _MODULE_DETAILS = ("__name__", "__package__", "__spec__", "__loader__", "__file__")
+_STANDARD_BUILTINS = frozenset(
+    name for name, value in vars(builtins).items() if callable(value) and kinds.is_library(value)
+)
 _LOADS = ("LOAD_GLOBAL", "LOAD_DEREF")
-
-
-def cell_content(cell: types.CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return ABSENT
 
 
 class Globals(dict[str, Any]):
@@ -42,7 +38,7 @@ class Globals(dict[str, Any]):
 
     def __init__(self, copier: Copier, real: dict[str, Any]) -> None:
         super().__init__({name: real[name] for name in _MODULE_DETAILS if name in real})
-        self["__builtins__"] = copier.builtins
+        self["__builtins__"] = _Builtins(copier.builtins, self)
         self.real = real
         self._binder = copier.binder
         self._bound: dict[str, Any] = {}
@@ -78,15 +74,49 @@ class Globals(dict[str, Any]):
         value = self[name] if super().__contains__(name) else self._read(name)
         return default if value is ABSENT else value
 
+    def __iter__(self) -> Iterator[str]:
+        if active_binder() is not self._binder:  # A debugger is looking.
+            return super().__iter__()
+        script = self._binder.script
+        script.test(Op.EQUAL, script.convert(tuple, script.constant(self.real)), tuple(self.real))
+        return iter(dict.fromkeys((*self.real, *super().__iter__())))
+
+    def keys(self) -> Any:
+        return KeysView(self)
+
+    def values(self) -> Any:
+        return ValuesView(self)
+
+    def items(self) -> Any:
+        return ItemsView(self)
+
     def _read(self, name: str) -> Any:
         if name not in self._bound:
-            script = self._binder.script
-            place = Place(script.item(script.constant(self.real), name), name, Role.CAPTURED)
-            self._bound[name] = self._binder.bind(self.real.get(name, ABSENT), place)
+            self._bound[name] = self._bind(self.real, name)
+            is_custom = name not in _STANDARD_BUILTINS and not name.startswith("__")
+            if self._bound[name] is ABSENT and is_custom:
+                self._bound[name] = self._bind(vars(builtins), name)
         return self._bound[name]
 
+    def _bind(self, namespace: dict[str, Any], name: str) -> Any:
+        script = self._binder.script
+        place = Place(script.item(script.constant(namespace), name), name, Role.CAPTURED)
+        return self._binder.bind(namespace.get(name, ABSENT), place)
+
     def assignments(self) -> Iterator[tuple[str, Any]]:
-        return ((name, value) for name, value in self.items() if not name.startswith("__"))
+        return ((name, value) for name, value in super().items() if not name.startswith("__"))
+
+
+class _Builtins(dict[str, Any]):
+    """Class bodies and `eval` pass over `Globals.__missing__`, and then look here."""
+
+    def __init__(self, standard: dict[str, Any], namespace: Globals) -> None:
+        super().__init__(standard)
+        self._namespace = namespace
+
+    def __getitem__(self, name: str) -> Any:
+        found = ABSENT if name == "__build_class__" else self._namespace.get(name, ABSENT)
+        return super().__getitem__(name) if found is ABSENT else found
 
 
 class Log:
@@ -127,23 +157,6 @@ def _attributes_of_globals(code: types.CodeType) -> dict[int, str]:
     }
 
 
-class _TypeOf(type):
-    """Makes `type(x)` answer as it would without tracing."""
-
-    binder: Binder
-
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        if len(args) != 1:
-            return type(*args, **kwargs)
-        kind = type(args[0])
-        if issubclass(kind, objects.ObjectProxy):
-            return cls.binder.bind_constant(args[0].__class__, kind.__name__)
-        return args[0].__class__ if kind.__module__.startswith("weavepy.") else kind
-
-    def __instancecheck__(cls, value: Any) -> bool:
-        return isinstance(library.unwrap(value), type)
-
-
 class Copier:
     """The functions of one trace."""
 
@@ -155,16 +168,16 @@ class Copier:
             "input": library.Refused(input),
             "open": library.Refused(open),
             "super": objects.traced_super,
-            "type": _TypeOf("type", (type,), {"binder": binder}),
+            **reflection.SUBSTITUTES,
         }
+        binder.identities.note(reflection.SUBSTITUTES["type"], type, binder.script.constant(type))
         self._namespaces: dict[int, Globals] = {}
         # By the id of the real cell: that cell, its copy, what was put there, and where from.
         self._cells: dict[int, tuple[types.CellType, types.CellType, Any, Place]] = {}
-        self._copies: list[tuple[Any, dict[str, Any], Place]] = []  # with their first attributes
         self._cell_owners: dict[int, tuple[Source, int]] = {}
 
     def copy(self, function: types.FunctionType, place: Place) -> Callable[..., Any]:
-        binder, code = self.binder, function.__code__
+        binder, code = self.binder, bytecode.original(function.__code__)
         defaults, keyword_defaults = binder.script.function(place.source, function)
         binder.frozen.note_names(code)
         real = function.__globals__
@@ -191,7 +204,8 @@ class Copier:
 
         # The copy exists before its cells are filled, because they may lead back to it.
         copy = library.copy_function(function, self._namespaces[id(real)], tuple(cells))
-        binder.remember(function, copy, place)
+        copy.__code__ = probes.with_probes(code)
+        proxy = binder.stand_for(function, copy, place._replace(role=role))
         for cell in unfilled:
             self._fill(cell)
         label = f"the defaults of {function.__name__}"
@@ -199,17 +213,7 @@ class Copier:
         copy.__kwdefaults__ = binder.bind(
             function.__kwdefaults__, Place(keyword_defaults, f"the keyword{label[3:]}", role)
         )
-        return self.copy_attributes(function, copy, place._replace(role=role))
-
-    def copy_attributes(self, function: Any, copy: Any, place: Place) -> Callable[..., Any]:
-        """Those that the code met so far names."""
-        for name, value in vars(function).items():
-            if not name.startswith("__") and name in self.binder.frozen.names:
-                source = self.binder.script.attribute(place.source, name)
-                found = Place(source, f"{function.__name__}.{name}", place.role)
-                setattr(copy, name, self.binder.bind(value, found))
-        self._copies.append((copy, dict(vars(copy)), place))
-        return cast(Callable[..., Any], copy)
+        return proxy
 
     def _fill(self, cell: types.CellType) -> None:
         _, copy, _, place = self._cells[id(cell)]
@@ -224,46 +228,16 @@ class Copier:
         script.pin(place.source, wrapper)
         cells = wrapper.__closure__ or ()
         if not any(cell_content(cell) is wrapped for cell in cells):
-            for function in (wrapped, *getattr(wrapper, "registry", {}).values()):
-                self.binder.frozen.freeze(function, script.constant(function), place.label)
+            self.binder.frozen.freeze_constant(wrapper, place.label)
             return wrapper
         inner = types.CellType(self.binder.bind_constant(wrapped, place.label))
         cells = tuple(inner if cell_content(cell) is wrapped else cell for cell in cells)
-        return library.copy_function(wrapper, wrapper.__globals__, cells)
-
-    def copy_cached(self, function: Callable[..., Any], place: Place) -> Callable[..., Any]:
-        """For `functools.cache`. Each call asks the cache, whose answer is a captured value."""
-        binder, script = self.binder, self.binder.script
-        script.pin(place.source, function)
-
-        def resolve(value: Any) -> tuple[Any, Source]:
-            if isinstance(value, objects.ObjectProxy):
-                subject = objects.subject_of(value)
-                return subject.real, subject.place.source
-            real = objects.real_key(value)
-            return real, script.constant(real)
-
-        @functools.wraps(function, updated=())
-        def cached(*args: Any, **kwargs: Any) -> Any:
-            call = functools.partial(
-                function, **{k: objects.real_key(x) for k, x in kwargs.items()}
-            )
-            pairs = [resolve(arg) for arg in args]
-            # Outside the trace, so that the cache never holds a stand-in.
-            value = contextvars.Context().run(call, *(real for real, _ in pairs))
-            source = script.convert(operator.call, script.constant(call), *(at for _, at in pairs))
-            return binder.bind(value, Place(source, f"{place.label}(...)", Role.CAPTURED))
-
-        return cached
+        copy = library.copy_function(wrapper, wrapper.__globals__, cells)
+        return self.binder.stand_for(wrapper, copy, place)
 
     def replay_assignments(self, results: Results) -> None:
-        """Makes each call repeat what the trace assigned to variables and functions."""
+        """Makes each call repeat what the trace assigned to variables."""
         script = self.binder.script
-        for function, before, place in self._copies:
-            for name, value in vars(function).items():
-                if before.get(name, ABSENT) is not value:
-                    stored = results.stored(value, f"{place.label}.{name}", Role.CAPTURED)
-                    script.call(setattr, place.source, script.constant(name), stored)
         for namespace in self._namespaces.values():
             for name, value in namespace.assignments():
                 stored = results.stored(value, name, Role.CAPTURED)

@@ -37,6 +37,15 @@ def in_trace(function: Function) -> Function:
     return function if _active_trace() is None else _compiler().traced_copy(function)
 
 
+def signature_of(function: Function) -> inspect.Signature:
+    """Without evaluating annotations, which may name what exists only for type checkers."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
+
+
 class Signature(NamedTuple):
     positional: tuple[str, ...]
     variadic: str
@@ -45,7 +54,7 @@ class Signature(NamedTuple):
     @classmethod
     def of(cls, function: Function) -> Signature:
         try:
-            parameters = inspect.signature(function).parameters
+            parameters = signature_of(function).parameters
         except (TypeError, ValueError):
             return cls((), "args", False)
         kinds = inspect.Parameter
@@ -109,6 +118,12 @@ class Fused(Dispatcher):
         self._specializations = ()
         self._history = History()
         trim_memory()
+
+    @property
+    def __code__(self) -> types.CodeType:
+        """Caches such as joblib's find the source through this, to see whether it was edited."""
+        code: types.CodeType = self.__wrapped__.__code__
+        return code
 
     def __repr__(self) -> str:
         return f"<fused function {self.__qualname__}>"

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from weavepy.compiler.call._entry import ABSENT
 from weavepy.compiler.call.script import Source
 
 
@@ -46,7 +47,11 @@ _VALUE_MODULES = frozenset({"datetime", "decimal", "fractions", "pathlib", "re"}
 _SERVICE_MODULES = frozenset({"logging", "_thread", "typing", "__future__", "weavepy"})
 _SERVICE_TYPES = (np.finfo, np.iinfo, np.errstate, enum.Enum, types.GenericAlias, types.UnionType)
 _RANDOM_MODULES = ("numpy.random", "random", "_random", "secrets", "uuid")
-_SAMPLERS = ("rvs", "rand", "randn", "randint", "randperm", "normal", "bernoulli", "multinomial")
+_SAMPLERS = (
+    *("rvs", "rand", "randn", "randint", "randperm", "normal", "bernoulli", "multinomial"),
+    *("rand_like", "randn_like", "randint_like", "poisson"),
+)
+_DRAWS = "It would give the same numbers on every call: draw them outside and pass them in."
 READS_OUTSIDE = "It would run only while tracing: use it outside and pass the result in."
 _CLOCKS = {"time", "monotonic", "perf_counter", "process_time", "thread_time", "clock_gettime"}
 _CALENDARS = {"localtime", "gmtime", "ctime", "asctime", "strftime"}
@@ -58,11 +63,25 @@ _OUTSIDE_READERS = {
     "_io": {"open"},
     "os": {"getenv"},
     "posix": {"urandom"},
-    "numpy": {"load", "loadtxt", "genfromtxt", "fromfile"},
+    "numpy": {"load", "loadtxt", "genfromtxt", "fromfile", "memmap", "fromregex", "open_memmap"},
     "pathlib": {"read_text", "read_bytes"},
     "torch": {"load"},
     "pandas": {f"read_{x}" for x in ("csv", "table", "parquet", "json", "excel", "pickle", "sql")},
 }
+# Cheap questions about the world, which each call can ask again. By the module that defines them.
+_QUERIES = {
+    "posix": {"listdir", "getcwd", "getpid", "cpu_count", "sched_getaffinity"},
+    "genericpath": {"exists", "isfile", "isdir", "getsize", "getmtime"},
+    "glob": {"glob"},
+    "importlib": {"import_module"},
+}
+PATH_QUERIES = frozenset({"exists", "is_file", "is_dir"})
+_PATH_READERS = frozenset({"open", "read_text", "read_bytes", "stat", "iterdir", "glob", "rglob"})
+_DISTRIBUTION_SAMPLERS = frozenset({"sample", "rsample"})
+WATCHED_METHODS = PATH_QUERIES | _PATH_READERS | _DISTRIBUTION_SAMPLERS
+# A class that is made at run time may claim to come from one of these.
+_CLASS_FACTORIES = ("types", "abc", "builtins")
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 
 def module_of(value: Any) -> str:
@@ -77,7 +96,13 @@ def module_of(value: Any) -> str:
 
 def is_library(value: Any) -> bool:
     """Whether it belongs to code that is trusted to depend on its arguments alone."""
-    return _is_library_module(module_of(value))
+    module = module_of(value)
+    if module in _CLASS_FACTORIES:
+        kind = value if isinstance(value, type) else type(value)
+        is_mutable = kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+        if is_mutable and getattr(sys.modules[module], kind.__name__, None) is not kind:
+            return False
+    return _is_library_module(module)
 
 
 @functools.cache
@@ -99,17 +124,28 @@ def is_static(value: Any, floats: bool = True) -> bool:
         return floats
     if kind in _VALUE_TYPES or issubclass(kind, np.dtype | str | int | float):
         return True
-    if kind in (tuple, frozenset):
-        return all(is_static(item, floats) for item in value)
-    if kind is slice:
-        return is_static((value.start, value.stop, value.step))
-    return kind.__module__ in _VALUE_MODULES
+    if kind in (tuple, frozenset, slice):
+        return all(is_static(item, floats or kind is slice) for item in parts_of(value))
+    return kind.__module__.partition(".")[0] in _VALUE_MODULES
+
+
+def parts_of(value: Any) -> Collection[Any]:
+    return (value.start, value.stop, value.step) if type(value) is slice else value
+
+
+def is_plain(value: Any) -> bool:
+    """Whether it is static, and holds no instance of a user's class."""
+    if type(value) in (tuple, frozenset, slice):
+        return all(map(is_plain, parts_of(value)))
+    return is_static(value) and is_library(type(value))
 
 
 def is_service(value: Any) -> bool:
     """Whether it can be used as it is, once its identity is guarded."""
     kind = type(value)
     if kind is object or issubclass(kind, _SERVICE_TYPES):
+        return True
+    if value is getattr(functools, "Placeholder", ABSENT):  # Python 3.14
         return True
     if issubclass(kind, io.IOBase):
         return bool(value.closed or not value.readable())
@@ -131,9 +167,7 @@ def impurity(value: Any) -> str | None:
         if _draws(part) or any(
             f"{module}.".startswith(f"{x}.") for module in modules for x in _RANDOM_MODULES
         ):
-            return (
-                "It would give the same numbers on every call: draw them outside and pass them in."
-            )
+            return _DRAWS
     package = str(getattr(value, "__module__", "")).partition(".")[0]
     readers: Collection[str] = _OUTSIDE_READERS.get(package, ())
     if is_date_type(owner):
@@ -141,6 +175,20 @@ def impurity(value: Any) -> str | None:
     if callable(value) and getattr(value, "__name__", "") in readers:
         return READS_OUTSIDE
     return None
+
+
+def method_impurity(kind: type, name: str) -> str | None:
+    """The same for a method that is known by its name."""
+    modules = [base.__module__ for base in kind.__mro__]
+    if name in _PATH_READERS and any(x.startswith("pathlib") for x in modules):
+        return READS_OUTSIDE
+    is_distribution = any(x.startswith("torch.distributions") for x in modules)
+    return _DRAWS if name in _DISTRIBUTION_SAMPLERS and is_distribution else None
+
+
+def is_query(value: Any) -> bool:
+    is_function = type(value) in (types.FunctionType, types.BuiltinFunctionType)
+    return is_function and value.__name__ in _QUERIES.get(value.__module__, ())
 
 
 def is_date_type(value: Any) -> bool:
@@ -160,6 +208,13 @@ def is_number_list(value: list[Any]) -> bool:
         return all(kind in (bool, int, float) or issubclass(kind, np.number) for kind in kinds)
     length = len(value[0])
     return all(type(row) is list and len(row) == length and is_number_list(row) for row in value)
+
+
+def cell_content(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return ABSENT
 
 
 def code_objects(code: types.CodeType) -> list[types.CodeType]:

@@ -10,6 +10,7 @@ import builtins
 import dis
 import functools
 import itertools
+import operator
 import sys
 import types
 from collections.abc import Callable
@@ -19,8 +20,9 @@ import numpy as np
 
 from weavepy.compiler import trace
 from weavepy.compiler.call import kinds
+from weavepy.compiler.call.active import active_binder
 
-_CONSTANT_LOADS = ("LOAD_CONST", "LOAD_COMMON_CONSTANT")
+_CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
 _ARRAY_FUNCTION = type(np.concatenate)
 _CONCRETE_SCALAR_TYPES = frozenset(
     kind for kind in np.sctypeDict.values() if np.dtype(kind).kind in "biuf"
@@ -35,8 +37,27 @@ class StandIn:
     def __init__(self, real: Any) -> None:
         self._real = real
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._real)
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("__module__", "__doc__"):  # Our own class has these too.
+            return getattr(self._real, name)
+        return object.__getattribute__(self, name)
+
     def __getattr__(self, name: str) -> Any:
+        if self._real is sys and name in ("argv", "modules") and (binder := active_binder()):
+            return binder.outside.of_sys(name)
         return at_point_of_use(stand_in(getattr(self._real, name)), sys._getframe(1))
+
+    def __dir__(self) -> list[str]:
+        return dir(self._real)
+
+    def __copy__(self, memo: object = None) -> StandIn:
+        return self
+
+    __deepcopy__ = __copy__
 
     def __eq__(self, other: object) -> bool:
         return bool(self._real == unwrap(other))
@@ -98,6 +119,19 @@ class PythonCallable(StandIn):
         return trace.call_python(self._real, *args, **kwargs)
 
 
+class Substitute(StandIn):
+    """A function, in whose place another is called."""
+
+    __slots__ = ("_call",)
+
+    def __init__(self, real: Any, call: Callable[..., Any]) -> None:
+        super().__init__(real)
+        self._call = call
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call(*args, **kwargs)
+
+
 class Grid(StandIn):
     """np.mgrid and np.ogrid."""
 
@@ -122,6 +156,14 @@ class Refused(StandIn):
     __getitem__ = __contains__ = __call__  # for os.environ
 
 
+class RefusedType(Refused):
+    __slots__ = ()
+
+    __instancecheck__ = ScalarType.__instancecheck__
+    __subclasscheck__ = ScalarType.__subclasscheck__
+    __or__ = __ror__ = ScalarType.__or__
+
+
 class TrustedGlobals(dict[str, Any]):
     """The globals of a copy of one of `weavepy.nn`'s functions. They never change."""
 
@@ -130,7 +172,7 @@ class TrustedGlobals(dict[str, Any]):
         self._real = real
 
     def __missing__(self, name: str) -> Any:
-        return at_point_of_use(stand_in(self._real[name]), sys._getframe(1))
+        return stand_in(self._real[name])
 
 
 def unwrap(value: Any) -> Any:
@@ -152,12 +194,18 @@ def stand_in(value: Any) -> Any:
     """What traced code gets for something that belongs to a library."""
     if isinstance(value, types.ModuleType):
         return StandIn(value)
+    if binder := active_binder():
+        if kinds.is_query(value):
+            return Substitute(value, functools.partial(binder.outside.ask, value, value.__name__))
+        if value is operator.is_ or value is operator.is_not:
+            same = binder.identities.same
+            return Substitute(value, lambda a, b: value(same(a, b), True))
     if not callable(value) and kinds.module_of(value).startswith("numpy.lib"):
         return _index_trick(value)
     if kinds.is_static(value):
         return value
     if kinds.impurity(value) is not None:
-        return Refused(value)
+        return RefusedType(value) if isinstance(value, type) else Refused(value)
     if isinstance(value, type):
         if kinds.is_date_type(value):
             return DateType(value)
@@ -169,9 +217,10 @@ def stand_in(value: Any) -> Any:
     if is_numpy_callable(value):
         return NumpyCallable(value)
     if isinstance(value, types.FunctionType) and kinds.module_of(value).startswith("weavepy.nn"):
-        return copy_function(value, TrustedGlobals(value.__globals__), value.__closure__)
+        copy = copy_function(value, TrustedGlobals(value.__globals__), value.__closure__)
+        return Substitute(value, copy)
     if inlined := getattr(type(value), "_inlined", None):
-        return inlined(value)
+        return Substitute(value, inlined(value))
     return value
 
 
@@ -189,30 +238,41 @@ def builtin_at_point_of_use(name: str, frame: types.FrameType) -> Any:
     is_called = dis.opname[opcode] == "LOAD_GLOBAL" and flags & 1
     # Python 3.14 loads `any` and `all` without that flag, to see whether it can inline them.
     if (is_called or name in ("any", "all")) and trace.is_python_function(value):
-        return at_point_of_use(PythonCallable(value), frame)
+        return PythonCallable(value)
     raise KeyError(name)
 
 
 def at_point_of_use(value: Any, frame: types.FrameType) -> Any:
-    """No stand-in can pass `x.dtype.type is np.float32`, so a line with `is` gets the real one."""
-    is_callable = issubclass(type(value), NumpyCallable | PythonCallable)
-    if is_callable and frame.f_lineno in lines_with_is(frame.f_code):
-        return value._real
+    """`np.ndarray` too must stay a class wherever it is not called."""
+    if value is np.ndarray and _is_callee(frame.f_code, frame.f_lasti):
+        return Substitute(value, _new_array)
     return value
 
 
 @functools.lru_cache(maxsize=256)
-def lines_with_is(code: types.CodeType) -> frozenset[int | None]:
-    if dis.opmap["IS_OP"] not in code.co_code[::2]:
-        return frozenset()
-    instructions = list(dis.get_instructions(code))
-    return frozenset(
-        this.positions.lineno
-        for before, this in itertools.pairwise(instructions)
-        if this.opname == "IS_OP"
-        and not before.opname.startswith(_CONSTANT_LOADS)
-        and this.positions
-    )
+def _is_callee(code: types.CodeType, offset: int) -> bool:
+    """Whether what is loaded at this offset starts an expression that is a call of it."""
+    line, _, column, _ = own = next(itertools.islice(code.co_positions(), offset // 2, None))
+    around = [
+        x
+        for x in dis.get_instructions(code)
+        if x.offset > offset and x.positions and x.positions != own
+        if (x.positions.lineno, x.positions.col_offset) == (line, column)
+    ]
+    return any(x.opname in _CALLS and x.positions == around[0].positions for x in around)
+
+
+def _new_array(
+    shape: Any,
+    dtype: Any = None,
+    buffer: Any = None,
+    offset: int = 0,
+    strides: Any = None,
+    order: Any = None,
+) -> Any:
+    if buffer is None and strides is None and np.dtype(dtype).kind in "biuf":
+        return trace.dispatch(np.empty, shape, unwrap(dtype), order or "C")
+    return np.ndarray(shape, dtype, buffer, offset, strides, order)
 
 
 def copy_function(

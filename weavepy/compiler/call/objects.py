@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from weavepy.compiler import trace
-from weavepy.compiler.call import kinds, library
+from weavepy.compiler.call import classes, kinds, library
 from weavepy.compiler.call._entry import ABSENT
+from weavepy.compiler.call.active import active_binder
 from weavepy.compiler.call.kinds import Place, Role
 from weavepy.compiler.call.script import Op
 from weavepy.compiler.trace.tracer import PLACEHOLDER
@@ -21,12 +22,14 @@ if TYPE_CHECKING:
 _OPERATORS = "add sub mul matmul truediv floordiv mod divmod pow and or xor lshift rshift"
 _PROTOCOLS = (
     "call len iter next reversed contains getitem setitem delitem enter exit bool int float index "
-    "neg pos abs invert eq ne lt le gt ge hash str format"
+    "neg pos abs invert eq ne lt le gt ge hash str format complex round trunc floor ceil fspath"
 )
-_SPECIAL_METHODS = [
+_SPECIAL_METHODS = {
     *(f"__{prefix}{name}__" for name in _OPERATORS.split() for prefix in ("", "r", "i")),
     *(f"__{name}__" for name in _PROTOCOLS.split()),
-]
+}
+# What a function's copy has for itself, with stand-ins in place.
+_INNER_PARTS = ("__globals__", "__closure__", "__defaults__", "__kwdefaults__", "__builtins__")
 
 
 class Subject:
@@ -85,16 +88,8 @@ class Subject:
             )
         return self.binder.bind_constant(function, f"{type(self.real).__name__}.{name}")
 
-    def class_attribute(self, name: str, guarded: bool = False) -> Any:
-        kind = type(self.real)
-        if guarded:
-            script = self.binder.script
-            script.pin(script.attribute(script.constant(kind), name), getattr(kind, name))
-        return _find(kind.__mro__, name)
-
-
-def _find(classes: tuple[type, ...], name: str) -> Any:
-    return next((vars(base)[name] for base in classes if name in vars(base)), ABSENT)
+    def class_attribute(self, name: str) -> Any:
+        return classes.find(type(self.real).__mro__, name)
 
 
 def subject_of(proxy: ObjectProxy) -> Subject:
@@ -116,7 +111,7 @@ class ObjectProxy:
         if name.startswith("__dataclass_") and found is not ABSENT:
             return found
         if isinstance(found, property) and not kinds.is_library(found.fget):
-            return subject.method(subject.class_attribute(name, guarded=True).fget, name)(self)
+            return subject.method(found.fget, name)(self)
         value = subject.attribute(name)
         if value is ABSENT:
             raise AttributeError(f"{kind.__name__!r} object has no attribute {name!r}")
@@ -126,7 +121,7 @@ class ObjectProxy:
         subject = subject_of(self)
         found = subject.class_attribute(name)
         if isinstance(found, property) and found.fset is not None:
-            subject.method(subject.class_attribute(name, guarded=True).fset, name)(self, value)
+            subject.method(found.fset, name)(self, value)
             return
         options = getattr(type(subject.real), "__dataclass_params__", None)
         has_room = hasattr(subject.real, "__dict__") or hasattr(found, "__set__")
@@ -139,13 +134,47 @@ class ObjectProxy:
         subject_of(self).assign(name, ABSENT)
 
     def __eq__(self, other: object) -> bool:
-        return _identity(self) is (_identity(other) if isinstance(other, ObjectProxy) else other)
+        return subject_of(self).binder.identities.same(self, other) or NotImplemented
 
     def __hash__(self) -> int:
         return object.__hash__(_identity(self))
 
     def __repr__(self) -> str:
         return f"{PLACEHOLDER}{type(subject_of(self).real).__name__}>"
+
+
+class CallableProxy(ObjectProxy):
+    """A function or a partial. A call goes straight to its copy."""
+
+    __slots__ = ("copy",)
+    __call__ = property(lambda self: object.__getattribute__(self, "copy"))
+
+    def __getattribute__(self, name: str) -> Any:
+        subject, copy = subject_of(self), object.__getattribute__(self, "copy")
+        if name in ("__call__", "__get__", "__deepcopy__"):
+            return object.__getattribute__(self, name)
+        if name == "__class__" and subject.real is not None:
+            return type(subject.real)
+        if name in _INNER_PARTS or active_binder() is not subject.binder:
+            return getattr(copy, name)
+        # What only a library asks for, as `inspect` and `functools` do, costs later calls nothing.
+        names = subject.binder.frozen.names
+        is_named = name in names or (name == "__dict__" and not names.isdisjoint(("vars", "dir")))
+        if not is_named and (hasattr(copy, name) or not hasattr(subject.real, name)):
+            return getattr(copy, name)
+        return super().__getattribute__(name)
+
+    def __copy__(self, memo: object = None) -> CallableProxy:
+        return self
+
+    __deepcopy__ = __copy__
+
+
+class FunctionProxy(CallableProxy):
+    __slots__ = ()
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
 
 
 def _identity(proxy: ObjectProxy) -> object:
@@ -167,32 +196,49 @@ def real_key(key: Any) -> Any:
 def _special_method(name: str) -> Callable[..., Any]:
     def forward(self: ObjectProxy, /, *args: Any, **kwargs: Any) -> Any:
         subject = subject_of(self)
-        function = subject.class_attribute(name, guarded=True)
+        function = subject.class_attribute(name)
         return subject.method(function, name)(self, *args, **kwargs)
 
     return forward
 
 
 @functools.lru_cache(maxsize=256)
-def _proxy_class(kind: type) -> type:
+def _proxy_class(kind: type, special: frozenset[tuple[str, bool]]) -> type:
     """Python looks special methods up in the class, so each real class needs its own."""
     members: dict[str, Any] = {"__slots__": (), "__hash__": ObjectProxy.__hash__}
-    for name in _SPECIAL_METHODS:
-        found = _find(kind.__mro__[:-1], name)
-        if found is not ABSENT:
-            members[name] = found and _special_method(name)
+    members |= {name: None if is_off else _special_method(name) for name, is_off in special}
     if hasattr(kind, "__dataclass_fields__"):
         members["__dataclass_fields__"] = kind.__dataclass_fields__
-    return type(kind.__name__, (ObjectProxy,), members)
+    proxy_class = type(kind.__name__, (ObjectProxy,), members)
+    for pattern in (Mapping, Sequence):  # for `match`
+        if issubclass(kind, pattern):
+            pattern.register(proxy_class)
+    return proxy_class
 
 
 def make_proxy(binder: Binder, real: Any, place: Place) -> ObjectProxy:
-    binder.script.test(Op.TYPE, place.source, type(real))
+    kind: type = type(real)
+    binder.script.test(Op.TYPE, place.source, kind)
+    binder.frozen.guard_class(kind)
     if isinstance(real, types.ModuleType):
         place = place._replace(role=Role.CAPTURED)
-    kind: type = type(real)
-    proxy: ObjectProxy = object.__new__(_proxy_class(kind))
-    object.__setattr__(proxy, "subject", Subject(binder, real, place))
+    names = {name for base in kind.__mro__[:-1] for name in _SPECIAL_METHODS & vars(base).keys()}
+    special = frozenset((name, classes.find(kind.__mro__, name) is None) for name in names)
+    return _new_proxy(_proxy_class(kind, special), Subject(binder, real, place))
+
+
+def make_callable(binder: Binder, real: Any, place: Place, copy: Callable[..., Any]) -> Any:
+    """The caller guards what `copy` was made from."""
+    binds = classes.is_descriptor(real) and not isinstance(real, functools.partial)
+    proxy = _new_proxy(FunctionProxy if binds else CallableProxy, Subject(binder, real, place))
+    object.__setattr__(proxy, "copy", copy)
+    return proxy
+
+
+def _new_proxy(proxy_class: type, subject: Subject) -> ObjectProxy:
+    proxy: ObjectProxy = object.__new__(proxy_class)
+    object.__setattr__(proxy, "subject", subject)
+    subject.binder.proxies.append(proxy)
     return proxy
 
 
@@ -205,15 +251,14 @@ class _Super:
     def __getattribute__(self, name: str) -> Any:
         kind, proxy = object.__getattribute__(self, "pair")
         subject = subject_of(proxy)
-        classes = type(subject.real).__mro__
-        bases = classes[classes.index(kind) + 1 :]
-        found = _find(bases, name)
-        script = subject.binder.script
-        for base in bases:
-            source = script.attribute(script.constant(base), name)
-            script.test(Op.EQUAL, source, getattr(base, name, ABSENT))
-            if name in vars(base):
-                break
+        order = type(subject.real).__mro__
+        bases = order[order.index(kind) + 1 :]
+        found = classes.find(bases, name)
+        if found is not ABSENT and not classes.is_descriptor(found):
+            script = subject.binder.script
+            holder = next(base for base in bases if name in vars(base))
+            place = Place(script.attribute(script.constant(holder), name), name, Role.CAPTURED)
+            return subject.binder.bind(found, place)
         if isinstance(found, property):
             return subject.method(found.fget, name)(proxy)
         if isinstance(found, types.FunctionType | type(None)) or hasattr(found, "_inlined"):

@@ -82,9 +82,8 @@ class Results:
         if kind is dict:
             return self._build_dict(value)
         if kind is collections.defaultdict and kinds.is_library(value.default_factory):
-            return script.call(
-                functools.partial(kind, value.default_factory), self._build_dict(value)
-            )
+            factory = library.unwrap(value.default_factory)
+            return script.call(functools.partial(kind, factory), self._build_dict(value))
         if isinstance(value, dict) and kind is not collections.defaultdict:
             return script.call(kind, self._build_dict(value))
         if kind is types.SimpleNamespace or not kinds.is_library(kind):
@@ -142,12 +141,11 @@ class Results:
             self._update_object(subject)
         binder.copier.replay_assignments(self)
 
-        # The trace saw separate objects. Were one of them another, it would have seen its updates,
-        # or found so with `is`.
+        # The trace saw separate objects. Were one of them another, it would have seen its updates.
         holders = [(type(c.before), c.place.source) for c in binder.containers]
         holders += [(type(subject.real), subject.place.source) for subject in subjects]
         for kind, source in holders:
-            if source in self._changed or binder.frozen.compares_identities:
+            if source in self._changed:
                 others = [s for other, s in holders if other is kind and s != source]
                 self._script.distinct(source, others)
 

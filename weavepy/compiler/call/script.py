@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from weavepy.compiler.call import bytecode
 from weavepy.compiler.call._entry import Executable, Specialization
 
 Source = int
@@ -32,7 +33,9 @@ class Op(enum.IntEnum):
     FLOAT = enum.auto()  # a Python float, for slot `number`
     INT = enum.auto()  # a Python int that fits in 64 bits, for slot `number`
     SCALAR = enum.auto()  # a NumPy scalar of type `value`, for slot `number`
-    EQUAL = enum.auto()  # of the type of `value` and equal to it; floats by their bits
+    EQUAL = (
+        enum.auto()
+    )  # of the type of `value` and equal to it, in the strict sense of `same_value`
     SAME = enum.auto()  # is the operand
     DISTINCT = enum.auto()  # is none of the operands
     TYPE = enum.auto()  # of type `value` exactly
@@ -42,6 +45,7 @@ class Op(enum.IntEnum):
     CELL = enum.auto()  # yields the content of a function's cell `number`, or ABSENT
     ATTRIBUTE = enum.auto()  # yields the attribute `value`, or ABSENT
     FUNCTION = enum.auto()  # `value` is its (code, globals); yields its two kinds of defaults
+    CLASS = enum.auto()  # value(class) is true; asked only when the class has been modified
     CALL = enum.auto()  # yields value(*operands); as a test, it fails if that raises
     NEW_TUPLE = enum.auto()
     NEW_LIST = enum.auto()
@@ -73,7 +77,9 @@ class Script:
     # ---- Tests ----
 
     def test(self, op: Op, source: Source, value: object = None, number: int = 0) -> None:
-        self._tests.append(Instruction(op, source, value, number))
+        is_trivial = op is Op.EQUAL and self._constants.get(id(value), (None,))[0] == source
+        if not is_trivial:
+            self._tests.append(Instruction(op, source, value, number))
 
     def same(self, source: Source, other: Source) -> None:
         if source != other:
@@ -112,7 +118,7 @@ class Script:
         return self._yield(Instruction(Op.MAPPING, source, tuple(items), len(items)), len(items))
 
     def function(self, source: Source, function: Any) -> range:
-        identity = (function.__code__, function.__globals__)
+        identity = (bytecode.original(function.__code__), function.__globals__)
         return self._yield(Instruction(Op.FUNCTION, source, identity), 2)
 
     def _yield(self, test: Instruction, count: int) -> range:

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import functools
 import types
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 import weavepy.compiler.contract.functions  # noqa: F401  Registers `@`, `dot` and `einsum`.
 from weavepy.compiler import graph, trace
-from weavepy.compiler.call import arrays, counters, overlap
+from weavepy.compiler.call import arrays, counters, library, overlap
 from weavepy.compiler.call._entry import Specialization
+from weavepy.compiler.call.active import active_binder, binding
 from weavepy.compiler.call.binder import Binder, Choices, Slot
 from weavepy.compiler.call.fused import Fused
 from weavepy.compiler.call.kinds import Place, Role
@@ -30,14 +29,6 @@ from weavepy.compiler.trace.errors import final_refusals
 from weavepy.compiler.trace.layout import dense_strides
 from weavepy.compiler.trace.tracer import constant_array
 from weavepy.interop.adapters import Delegate, Runner
-
-_current: ContextVar[tuple[object, Binder] | None] = ContextVar("weavepy_binder", default=None)
-
-
-def active_binder() -> Binder | None:
-    current = _current.get()
-    return current[1] if current and current[0] is trace.active_trace() else None
-
 
 # ---- Inside a trace ----
 
@@ -100,6 +91,8 @@ def _lift_concrete(array: np.ndarray) -> trace.Tracer:
     """For arrays that uncopied code made or read. `Frozen` guards those that it read."""
     arrays.require_plain_arithmetic(array, "An array")
     arrays.require_supported(array.dtype, "an array")
+    if binder := active_binder():
+        binder.frozen.lifted.append(array)
     return constant_array(array, "it was not made by the fused function")
 
 
@@ -121,7 +114,8 @@ class TracedCall:
     def run(self, fused: Fused, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         binder = self.binder
         with trace.tracing(_lift_concrete) as current, contextlib.ExitStack() as cleanup:
-            cleanup.callback(_current.reset, _current.set((current, binder)))
+            cleanup.callback(binding.reset, binding.set((current, binder)))
+            current.namespace = library.stand_in(np)
             # Before the arguments, among which may be functions whose attributes it reads.
             if code := getattr(fused.__wrapped__, "__code__", None):
                 binder.frozen.note_names(code)
@@ -144,6 +138,7 @@ class TracedCall:
                     binder.frozen.refuse_assignments()
             if binder.choices.delegate is not delegate:
                 raise Retry  # A global or an attribute brought it in.
+            binder.finish()
             results = Results(binder)
             self._result = results.source_of(result)
             results.replay_updates()
@@ -158,8 +153,6 @@ class TracedCall:
         destinations = (binder.slot_of[id(x)] for x in targets if id(x) in binder.slot_of)
         self._writes = overlap.Writes(frozenset(updates), frozenset(destinations))
         self._check_writes()
-        if binder.frozen.compares_identities:
-            self._guard_identities()
 
     def _make_runner(self, delegate: Delegate) -> Runner:
         for slot in self.graph.updates:
@@ -190,17 +183,6 @@ class TracedCall:
                     f"with `{slots[other].place.label}`. Pass a copy of one, or pass the whole "
                     "array and slice it inside the function."
                 )
-
-    def _guard_identities(self) -> None:
-        """For `a is b`: arrays are one stand-in if they are one object, and only then."""
-        alike = collections.defaultdict[object, list[Slot]](list)
-        for slot in self.binder.slots:
-            if slot.tracer is not None:
-                others = alike[slot.node.shape, slot.node.dtype]
-                if same := [other for other in others if other.original is slot.original]:
-                    self._merge([slot, *same])
-                self._script.distinct(slot.place.source, [x.place.source for x in others])
-                others.append(slot)
 
     def _merge(self, slots: list[Slot]) -> None:
         merged = self.binder.choices.merged

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from weavepy.compiler.graph import Check, Node
@@ -25,6 +26,7 @@ class Trace:
     def __init__(self, lift_array: ArrayHook | None = None) -> None:
         # Sees each concrete array that meets traced code. Without it they become literals.
         self.lift_array = lift_array
+        self.namespace: Any = np  # what traced code has for NumPy
         self.checks: list[Check] = []
         # The parameters that the caller can make static when `NeedsValue` asks for them.
         self.scalar_slots: set[int] = set()

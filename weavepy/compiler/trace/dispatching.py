@@ -116,6 +116,8 @@ def _implementation(function: Any) -> Callable[..., Any] | None:
 
 
 def _convert_scalar(scalar_type: type, value: Any) -> Tracer:
+    if isinstance(value, np.ndarray) and value.ndim:  # It is copied only to change its dtype.
+        return lift(dispatch(np.asarray, value, scalar_type))
     node = converted(lift(value), as_dtype(scalar_type))
     return Tracer(node, scalar=not node.shape)
 

@@ -58,6 +58,10 @@ class Traced:
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return trace.dispatch(function, *args, **kwargs)
 
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
+        return trace.current_trace().namespace
+
     __add__, __radd__, __iadd__ = _arithmetic(np.add)
     __sub__, __rsub__, __isub__ = _arithmetic(np.subtract)
     __mul__, __rmul__, __imul__ = _arithmetic(np.multiply)

@@ -1,0 +1,166 @@
+"""Splices instructions into a code object, and moves its jumps, handlers and positions to suit.
+
+The formats are CPython's from 3.11 on, as its InternalDocs describe them. Addresses here count
+code units of two bytes.
+"""
+
+from __future__ import annotations
+
+import bisect
+import dis
+import itertools
+import types
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+Edit = Sequence[tuple[str, Any]]
+Position = tuple[int | None, int | None, int | None, int | None]
+
+KEEP = ("KEEP", None)  # In an edit, the instruction that it replaces.
+
+_MORE, _FIRST = 0x40, 0x80  # In both tables: another 6 bits follow; an entry starts here.
+_LONG_POSITION, _NO_POSITION = _FIRST | 14 << 3, _FIRST | 15 << 3
+
+
+class _Instruction(NamedTuple):
+    origin: int  # the address of the instruction that it is or replaces, prefixes included
+    opcode: int
+    argument: int
+    caches: int
+    target: int | None = None  # the origin that it jumps to
+
+
+class Handler(NamedTuple):
+    start: int
+    stop: int
+    target: int
+    depth_and_flag: int
+
+
+def _decode(code: types.CodeType) -> Iterator[tuple[int, _Instruction]]:
+    """Each instruction, with the offset that `dis` gives it."""
+    found = list(dis.get_instructions(code))
+    ends = [*(x.offset for x in found[1:]), len(code.co_code)]
+    origin = 0
+    for this, end in zip(found, ends, strict=True):
+        if this.opname != "EXTENDED_ARG":
+            target = this.argval // 2 if this.opcode in dis.hasjrel else None
+            caches = (end - this.offset) // 2 - 1
+            yield this.offset, _Instruction(origin, this.opcode, this.arg or 0, caches, target)
+            origin = end // 2
+
+
+_CACHES = {x.opcode: x.caches for _, x in _decode(compile("a in b", "", "eval"))}
+
+
+def splice(code: types.CodeType, edits: Mapping[int, Edit]) -> types.CodeType:
+    """Replaces the instructions at these offsets. A LOAD_CONST in an edit comes with its value.
+
+    An edit may use two more places on the stack, and no instruction with a cache but CONTAINS_OP.
+    """
+    constants = list(code.co_consts)
+    instructions = []
+    for offset, old in _decode(code):
+        for name, argument in edits.get(offset, [KEEP]):
+            if name == "KEEP":
+                instructions.append(old)
+                continue
+            if name == "LOAD_CONST":
+                constants.append(argument)
+            number = len(constants) - 1 if name == "LOAD_CONST" else argument
+            opcode = dis.opmap[name]
+            instructions.append(_Instruction(old.origin, opcode, number, _CACHES.get(opcode, 0)))
+
+    origins = [x.origin for x in instructions]
+    encoded, starts = _lay_out(instructions, origins)
+    positions = list(code.co_positions())
+
+    def move(origin: int) -> int:
+        return starts[bisect.bisect_left(origins, origin)]
+
+    moved = [
+        Handler(move(old.start), move(old.stop), move(old.target), old.depth_and_flag)
+        for old in handlers(code)
+    ]
+    return code.replace(
+        co_code=b"".join(encoded),
+        co_consts=tuple(constants),
+        co_stacksize=code.co_stacksize + 2,
+        co_exceptiontable=b"".join(map(_encode_handler, moved)),
+        co_linetable=_encode_positions(
+            code.co_firstlineno,
+            [positions[at] for at, part in zip(origins, encoded, strict=True) for _ in part[::2]],
+        ),
+    )
+
+
+def derived(code: types.CodeType, source: types.CodeType) -> types.CodeType:
+    """Marks `code` as a version of `source`, which `original` and the guards then take it for."""
+    return code.replace(co_consts=(*code.co_consts, (source,)))
+
+
+def original(code: types.CodeType) -> types.CodeType:
+    match code.co_consts:
+        case (*_, (types.CodeType() as source,)):
+            return source
+    return code
+
+
+def _lay_out(instructions: list[_Instruction], origins: list[int]) -> tuple[list[bytes], list[int]]:
+    """The bytes and addresses of each. A jump that grows may need a prefix, which moves others."""
+    encoded = [_encode(x, x.argument) for x in instructions]
+    while True:
+        starts = list(itertools.accumulate((len(part) // 2 for part in encoded), initial=0))
+        for index, jump in enumerate(instructions):
+            if jump.target is not None:
+                target = starts[bisect.bisect_left(origins, jump.target)]
+                encoded[index] = _encode(jump, abs(target - starts[index + 1]))
+        if sum(map(len, encoded)) == 2 * starts[-1]:
+            return encoded, starts
+
+
+def _encode(instruction: _Instruction, argument: int) -> bytes:
+    *high, low = argument.to_bytes(max(1, (argument.bit_length() + 7) // 8))
+    prefixes = (byte for part in high for byte in (dis.EXTENDED_ARG, part))
+    return bytes([*prefixes, instruction.opcode, low]) + bytes(2 * instruction.caches)
+
+
+def handlers(code: types.CodeType) -> list[Handler]:
+    numbers, number = [], 0
+    for byte in code.co_exceptiontable:
+        number = number << 6 | byte & 0x3F
+        if not byte & _MORE:
+            numbers.append(number)
+            number = 0
+    entries = (numbers[at : at + 4] for at in range(0, len(numbers), 4))
+    return [Handler(start, start + size, target, rest) for start, size, target, rest in entries]
+
+
+def _varint(number: int, step: int) -> list[int]:
+    """With the lowest bits first if `step` is 1, and the highest if it is -1."""
+    digits = [number >> shift & 0x3F for shift in range(0, number.bit_length() or 1, 6)][::step]
+    return [*(digit | _MORE for digit in digits[:-1]), digits[-1]]
+
+
+def _encode_handler(handler: Handler) -> bytes:
+    numbers = (handler.start, handler.stop - handler.start, *handler[2:])
+    first, *rest = (byte for number in numbers for byte in _varint(number, -1))
+    return bytes([first | _FIRST, *rest])
+
+
+def _encode_positions(previous: int, positions: list[Position]) -> bytes:
+    """One entry for each code unit."""
+    table = bytearray()
+    for line, last_line, *columns in positions:
+        if line is None:
+            table.append(_NO_POSITION)
+            continue
+        signed = abs(line - previous) << 1 | (line < previous)
+        numbers = (
+            signed,
+            (last_line or line) - line,
+            *(0 if x is None else x + 1 for x in columns),
+        )
+        table += bytes([_LONG_POSITION, *(byte for x in numbers for byte in _varint(x, 1))])
+        previous = line
+    return bytes(table)

@@ -1,0 +1,139 @@
+"""Makes users' code report what no stand-in can notice: each `is`, and some attribute reads.
+
+A probe is a constant in the code, which is asked through the `in` operator: that needs the same
+few instructions in every version of Python, where a call does not. Outside a trace, code with
+probes does what it did without.
+"""
+
+from __future__ import annotations
+
+import dis
+import functools
+import itertools
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+from weavepy.compiler.call import bytecode, kinds, library, reflection
+from weavepy.compiler.call.active import active_binder
+from weavepy.compiler.call.loading import compiler_lock
+
+_CATCH_MISSING_ATTRIBUTES = frozenset({"AttributeError", "Exception"})
+
+
+class _Identity:
+    def __contains__(self, pair: tuple[Any, Any]) -> bool:
+        if binder := active_binder():
+            return binder.identities.same(*pair)
+        return library.unwrap(pair[0]) is library.unwrap(pair[1])
+
+
+class _Attribute:
+    def __init__(self, name: str, is_tried: bool) -> None:
+        self._name, self._is_tried = name, is_tried
+
+    def __contains__(self, owner: Any) -> bool:
+        if self._is_tried:
+            reflection.require_attribute(owner, self._name)
+        if binder := active_binder():
+            binder.outside.before_reading(owner, self._name)
+        return True
+
+
+class Installation:
+    """Probes in functions that cannot be copied, for as long as some trace needs them."""
+
+    _users: ClassVar[dict[types.FunctionType, set[Installation]]] = {}
+
+    def __init__(self) -> None:
+        self._functions: set[types.FunctionType] = set()
+
+    def add(self, function: types.FunctionType) -> None:
+        code = bytecode.original(function.__code__)
+        # Such a function has the real built-ins, so its code must bring their substitutes.
+        probed = with_probes(
+            code, frozenset(reflection.SUBSTITUTES.keys() - function.__globals__.keys())
+        )
+        if probed is not code:
+            with compiler_lock:
+                self._functions.add(function)
+                self._users.setdefault(function, set()).add(self)
+                function.__code__ = probed
+
+    def remove(self) -> None:
+        for function in self._functions:
+            with compiler_lock:
+                self._users[function].discard(self)
+                if not self._users[function]:
+                    del self._users[function]
+                    function.__code__ = bytecode.original(function.__code__)
+
+
+def with_probes(code: types.CodeType, substituted: frozenset[str] = frozenset()) -> types.CodeType:
+    return _with_probes(code, id(code), substituted)
+
+
+@functools.lru_cache(maxsize=256)
+def _with_probes(
+    code: types.CodeType, identity: int, substituted: frozenset[str]
+) -> types.CodeType:
+    """Cached by identity, since equal code may come from another file."""
+    source = code
+    constants = [
+        with_probes(x, substituted) if type(x) is types.CodeType else x for x in code.co_consts
+    ]
+    if any(new is not old for new, old in zip(constants, code.co_consts, strict=True)):
+        code = code.replace(co_consts=tuple(constants))
+    edits = dict((*_attribute_edits(code), *_builtin_edits(code, substituted)))
+    for test in _identity_tests(code):
+        edits[test.offset] = [
+            ("BUILD_TUPLE", 2),
+            ("LOAD_CONST", _Identity()),
+            ("CONTAINS_OP", test.arg),
+        ]
+    code = bytecode.splice(code, edits) if edits else code
+    return code if code is source else bytecode.derived(code, source)
+
+
+def _builtin_edits(
+    code: types.CodeType, names: frozenset[str]
+) -> Iterator[tuple[int, bytecode.Edit]]:
+    for load in () if names.isdisjoint(code.co_names) else dis.get_instructions(code):
+        if load.opname == "LOAD_GLOBAL" and load.argval in names and (load.arg or 0) & 1:
+            # The lowest bit asks for the NULL that goes beside a function that is to be called.
+            edit = [("PUSH_NULL", 0), ("LOAD_CONST", reflection.SUBSTITUTES[load.argval])]
+            yield load.offset, edit[::-1] if sys.version_info >= (3, 13) else edit
+
+
+def _identity_tests(code: types.CodeType) -> list[dis.Instruction]:
+    """Each `is` whose answer a stand-in could change."""
+    if dis.opmap["IS_OP"] not in code.co_code[::2]:
+        return []
+    return [
+        this
+        for before, this in itertools.pairwise(dis.get_instructions(code))
+        if this.opname == "IS_OP" and (this.is_jump_target or not _loads_fixture(before))
+    ]
+
+
+def _loads_fixture(load: dis.Instruction) -> bool:
+    """`None`, or a built-in function that Python 3.14 looks for in order to inline it."""
+    if load.opname == "LOAD_COMMON_CONSTANT":
+        return not isinstance(load.argval, bool)
+    return load.opname == "LOAD_CONST" and load.argval is None
+
+
+def _attribute_edits(code: types.CodeType) -> Iterator[tuple[int, bytecode.Edit]]:
+    catches = not _CATCH_MISSING_ATTRIBUTES.isdisjoint(code.co_names)
+    if not catches and kinds.WATCHED_METHODS.isdisjoint(code.co_names):
+        return
+    ranges = (range(x.start, x.stop) for x in bytecode.handlers(code) if catches)
+    tried = set(itertools.chain.from_iterable(ranges))
+    for load in dis.get_instructions(code):
+        is_tried = load.offset // 2 in tried
+        is_read = load.opname in ("LOAD_ATTR", "LOAD_METHOD")
+        if is_read and (is_tried or load.argval in kinds.WATCHED_METHODS):
+            probe = _Attribute(load.argval, is_tried)
+            ask = [("COPY", 1), ("LOAD_CONST", probe), ("CONTAINS_OP", 0), ("POP_TOP", 0)]
+            yield load.offset, [*ask, bytecode.KEEP]

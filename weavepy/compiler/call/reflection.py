@@ -1,0 +1,108 @@
+"""The built-in functions that inspect a value, made to answer as they would without tracing."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from weavepy.compiler import trace
+from weavepy.compiler.call import library, objects
+from weavepy.compiler.call._entry import ABSENT
+from weavepy.compiler.call.active import active_binder
+from weavepy.compiler.call.counters import Counter
+
+
+def _specimen(value: Any) -> Any:
+    """For a traced array or number, a real one of its type. Anything else is its own."""
+    if not issubclass(type(value), trace.Traced | Counter):
+        return value
+    binder = active_binder()
+    if binder and issubclass(type(real := binder.identities.real(value)), np.ndarray):
+        return real  # It may be of a subclass.
+    return np.empty((0, 0)) if value.__class__ is np.ndarray else value.__class__()
+
+
+def require_attribute(value: Any, name: str) -> None:
+    """A traced number has the attributes of an array, but code that tries them must not see so."""
+    if (specimen := _specimen(value)) is not value and not _specimen_has(specimen, name):
+        raise AttributeError(f"{type(specimen).__name__!r} object has no attribute {name!r}")
+
+
+def _specimen_has(specimen: Any, name: str) -> bool:
+    return name in dir(specimen)
+
+
+def _note(name: object) -> None:
+    if isinstance(name, str) and (binder := active_binder()):
+        binder.frozen.note_name(name)
+
+
+def _getattr(value: Any, name: str, /, *default: Any) -> Any:
+    _note(name)
+    specimen = _specimen(value)
+    if default and specimen is not value and not _specimen_has(specimen, name):
+        return getattr(specimen, name, *default)
+    return getattr(value, name, *default)
+
+
+def _hasattr(value: Any, name: str, /) -> bool:
+    if (specimen := _specimen(value)) is not value:
+        return _specimen_has(specimen, name)
+    return _getattr(value, name, ABSENT) is not ABSENT
+
+
+def _isinstance(value: Any, kinds: Any, /) -> bool:
+    if type(kinds) is tuple:
+        return any(_isinstance(value, kind) for kind in kinds)
+    if issubclass(type(value), objects.ObjectProxy) and getattr(kinds, "_is_protocol", False):
+        # From Python 3.12 on, a protocol looks for its members without asking the object.
+        members = getattr(kinds, "__protocol_attrs__", None)
+        return isinstance(value, kinds) or bool(
+            members and all(_hasattr(value, x) for x in members)
+        )
+    return isinstance(library.unwrap(_specimen(value)), library.unwrap(kinds))
+
+
+def _issubclass(kind: Any, kinds: Any, /) -> bool:
+    return issubclass(library.unwrap(kind), kinds)
+
+
+def _id(value: Any, /) -> int:
+    binder = active_binder()
+    return binder.identities.number(value) if binder else id(value)
+
+
+class _TypeOf(type):
+    """The metaclass of what stands for `type`, which must itself be a class."""
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        if len(args) != 1:
+            name, bases, members = args
+            module = sys._getframe(1).f_globals.get("__name__")
+            return type(name, bases, {"__module__": module, **members}, **kwargs)
+        kind = type(_specimen(args[0]))
+        if issubclass(kind, objects.ObjectProxy) and (binder := active_binder()):
+            return binder.bind_constant(args[0].__class__, kind.__name__)
+        return args[0].__class__ if str(kind.__module__).startswith("weavepy.") else kind
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, type)
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is type
+
+    def __hash__(cls) -> int:
+        return hash(type)
+
+
+# By name, what traced code finds in place of the built-in functions.
+SUBSTITUTES = {
+    "type": _TypeOf("type", (type,), {}),
+    "getattr": library.Substitute(getattr, _getattr),
+    "hasattr": library.Substitute(hasattr, _hasattr),
+    "isinstance": library.Substitute(isinstance, _isinstance),
+    "issubclass": library.Substitute(issubclass, _issubclass),
+    "id": library.Substitute(id, _id),
+}
