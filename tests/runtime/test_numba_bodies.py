@@ -257,3 +257,74 @@ def test_an_error_in_an_object_mode_block_reaches_the_caller(two_threads):
 
     with pytest.raises(Overdrawn, match="in Python"):
         wp.parallel_for(2, through_python, grain=1)
+
+
+@pytest.fixture(params=["native", "fallback"])
+def either_path(request, monkeypatch):
+    if request.param == "fallback":
+        monkeypatch.setattr(numba_bodies, "TESTED_RELEASES", set())
+
+
+def test_a_body_that_asks_to_be_inlined(either_path):
+    out = np.zeros(9)
+    wp.parallel_for(out.size, numba.njit(inline="always")(add.py_func), out)
+    assert (out == 1).all()
+
+
+def test_partials_that_may_be_none(two_threads):
+    @numba.njit
+    def odd_start(start, stop):
+        return start if start % 2 else None
+
+    def gather(left, right):
+        return [item for side in (left, right) for item in np.atleast_1d(side)]
+
+    @numba.njit
+    def leftmost(left, right):
+        return right if left is None else left
+
+    assert wp.parallel_reduce(4, odd_start, gather, grain=1) == [None, 1, None, 3]
+    assert wp.parallel_reduce(4, odd_start, leftmost, grain=1) == 1
+    assert wp.parallel_reduce(4, odd_start, leftmost, grain=2) is None
+
+
+@pytest.mark.slow
+def test_arrays_that_may_be_none_are_returned_and_released(two_threads):
+    @numba.njit
+    def odd_rows(start, stop, x):
+        return x[start:stop] if start % 2 else None
+
+    x = np.arange(4.0)
+    references = sys.getrefcount(x)
+    wp.parallel_for(4, odd_rows, x, grain=1)
+    last = wp.parallel_reduce(4, odd_rows, lambda left, right: right, x, grain=1)
+    assert last.tolist() == [3]
+    del last
+    assert sys.getrefcount(x) == references
+
+
+@pytest.mark.slow
+def test_a_recompiled_body_or_combine_takes_effect(either_path):
+    value, factor = 1, 1
+
+    @numba.njit
+    def constant(start, stop, out):
+        out[start:stop] = value
+        return value
+
+    @numba.njit
+    def combine(left, right):
+        return factor * (left + right)
+
+    def run():
+        out = np.zeros(2)
+        wp.parallel_for(2, constant, out)
+        return out[0], wp.parallel_reduce(2, constant, combine, out, grain=1)
+
+    assert run() == (1, 2)
+    value = 2
+    constant.recompile()
+    assert run() == (2, 4)
+    factor = 10
+    combine.recompile()
+    assert run() == (2, 40)

@@ -26,12 +26,37 @@ def driver(body: Any, form: str | int, combine: object) -> Function | None:
         return None
     from weavepy.interop.numba_trampoline import make_driver
 
-    return make_driver(body, form, combine)
+    return make_driver(_not_inlined(body), form, combine)
 
 
-@functools.cache  # numba never frees compiled code in any case
 def without_gil(body: Any) -> Function:
     """`body`, releasing the GIL while it runs. This needs only numba's public interface."""
     if body.targetoptions.get("nogil"):
         return body  # type: ignore[no-any-return]
-    return numba.njit(nogil=True)(lambda *args: body(*args))  # type: ignore[no-any-return]
+    callee = _not_inlined(body)
+    return numba.njit(nogil=True)(lambda *args: callee(*args))  # type: ignore[no-any-return]
+
+
+def after_recompile(function: Any, callback: Callable[[], None]) -> None:
+    """Has `function.recompile()` call `callback`, in place of any earlier one. Code that calls a
+    numba function keeps the machine code that it was compiled against, so it must be made again."""
+    original = type(function).recompile
+
+    @functools.wraps(original)
+    def recompile() -> None:
+        try:
+            original(function)
+        finally:
+            callback()
+
+    function.recompile = recompile
+
+
+def _not_inlined(body: Any) -> Any:
+    """numba fails to inline a call with *args, but leaves alone a function that is an argument."""
+    if body.targetoptions.get("inline", "never") == "never":
+        return body
+    apply: Any = numba.njit(lambda function, args: function(*args))
+    wrapper: Any = numba.njit(lambda *args: apply(body, args))
+    wrapper.__name__ = body.__name__
+    return wrapper

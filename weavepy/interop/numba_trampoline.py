@@ -10,7 +10,7 @@ from typing import Any
 
 import numba
 from llvmlite import ir
-from numba.core import cgutils
+from numba.core import cgutils, imputils
 from numba.core.errors import NumbaError
 from numba.cpython.listobj import ListInstance
 from numba.extending import intrinsic, overload
@@ -243,6 +243,9 @@ class _Launch:
             context.call_conv.raise_error(builder, python, status)
             python.gil_release(gil)
             builder.ret(_INT(1))
+        value = imputils.fix_returning_optional(
+            context, builder, self.compiled.signature, status, value
+        )
         if self.reducing:
             cell = builder.load(cgutils.gep(builder, piece, _CELL))
             partial = context.cast(builder, value, returns, self.table.dtype)

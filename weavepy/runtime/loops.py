@@ -5,6 +5,7 @@ csrc/python reads the space and the grain, and runs the loop.
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from types import FunctionType
 from typing import Any, Final, SupportsIndex
 
@@ -25,6 +26,7 @@ _ROUND_LEAVES: Final = 4096
 # By the id of the body, which the driver keeps alive: numba never frees compiled code in any case.
 _drivers: dict[tuple[int, str | int, object], Function] = {}
 _count_drivers: dict[int, Function] = {}  # those of parallel_for over an int, for speed
+_gil_free: dict[int, Function] = {}  # for a numba that has no drivers
 
 
 def parallel_for(
@@ -152,7 +154,27 @@ def _numba_driver(body: Any, space: Space, combine: object) -> Function | None:
         _drivers[id(body), form, combine] = driver
         if form == "int" and combine is None:
             _count_drivers[id(body)] = driver
+        for function in filter(_is_numba, (body, combine)):
+            numba_bodies.after_recompile(function, partial(_forget, function))
     return driver
+
+
+def _without_gil(body: Any) -> Function:
+    if id(body) not in _gil_free:
+        from weavepy.interop import numba_bodies
+
+        _gil_free[id(body)] = numba_bodies.without_gil(body)
+        numba_bodies.after_recompile(body, partial(_forget, body))
+    return _gil_free[id(body)]
+
+
+def _forget(function: object) -> None:
+    """Drops all that was compiled around a numba body or `combine`."""
+    _count_drivers.pop(id(function), None)
+    _gil_free.pop(id(function), None)
+    for key in list(_drivers):
+        if key[0] == id(function) or key[2] is function:
+            _drivers.pop(key, None)
 
 
 def _python_body(body: Any) -> Function:
@@ -160,9 +182,7 @@ def _python_body(body: Any) -> Function:
     if type(body) is FunctionType:
         return body
     if _is_numba(body):
-        from weavepy.interop.numba_bodies import without_gil
-
-        return without_gil(body)
+        return _without_gil(body)
     if pointers.address_of(body):
         raise TypeError("a C function can only be the body of parallel_for over an int")
     _require_callable(body, "the body")
