@@ -35,12 +35,12 @@ int weave_os_unpin(void) {
     return CPU_COUNT_S(sizeof process, process);
 }
 
-uintptr_t weave_os_stack_floor(void) {
+uintptr_t weave_os_stack_floor(size_t *size) {
     pthread_attr_t attributes;
     void *floor = NULL;
-    size_t size;
+    *size = 0;
     if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
-        pthread_attr_getstack(&attributes, &floor, &size);
+        pthread_attr_getstack(&attributes, &floor, size);
         pthread_attr_destroy(&attributes);
     }
     return (uintptr_t)floor;

@@ -109,8 +109,8 @@ int weave_os_affinity(void);
 int weave_os_unpin(void);
 /* The tightest cgroup CPU quota, in CPUs, or 0. `root` is put before every path that is read. */
 double weave_os_quota(const char *root);
-/* The lowest address of the calling thread's stack, or 0 if unknown. */
-uintptr_t weave_os_stack_floor(void);
+/* The lowest address of the calling thread's stack, and its size; both 0 if unknown. */
+uintptr_t weave_os_stack_floor(size_t *size);
 void weave_os_name_thread(const char *name);
 /* The function that holds `code`, or else its file and offset. */
 void weave_os_name_code(const void *code, char *name, size_t capacity);

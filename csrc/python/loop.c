@@ -4,8 +4,10 @@
 
 #include <unistd.h>
 
+#include "python/grad_mode.h"
 #include "python/sharing.h"
 #include "scheduler/profile.h"
+#include "scheduler/thread.h"
 
 enum { SPACE, GRAIN, REPORT, LABEL, BODY, ARGUMENTS, EXTRA };
 
@@ -66,6 +68,11 @@ static bool begin(loop *self, PyObject *const *arguments, Py_ssize_t count, int 
                   bool leaves) {
     if (count != EXTRA + extras || !PyTuple_Check(arguments[ARGUMENTS])) {
         PyErr_BadInternalCall();
+        return false;
+    }
+    /* Python's recursion limit counts frames, and a loop takes far more C stack than a call. */
+    if (weave_private_stack_is_low()) {
+        PyErr_SetString(PyExc_RecursionError, "loops are nested too deep for this thread's stack");
         return false;
     }
     memset(self, 0, offsetof(loop, space));

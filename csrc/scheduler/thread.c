@@ -4,6 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "scheduler/arithmetic.h"
+
+/* Enough for one more body, and for raising an error in it. A small stack keeps a quarter. */
+#define STACK_RESERVE_BYTES (256 << 10)
+
 _Thread_local weave_thread *weave_current;
 
 static _Atomic(weave_thread *) newest;
@@ -57,9 +62,17 @@ weave_thread *weave_register_thread(void) {
     self->first_child = 0;
     self->slot = -1;
     self->has_permit = self->gave_up_permit = self->runs_stranded = false;
-    self->stack_floor = weave_os_stack_floor();
+    size_t stack_bytes;
+    self->stack_floor = weave_os_stack_floor(&stack_bytes);
+    self->stack_reserve = (uint32_t)weave_min((int64_t)(stack_bytes / 4), STACK_RESERVE_BYTES);
     pthread_setspecific(exit_key, self);
     return weave_current = self;
+}
+
+bool weave_private_stack_is_low(void) {
+    weave_thread *self = weave_self();
+    /* On a coroutine's stack the difference is huge, or wraps round. */
+    return self && (uintptr_t)__builtin_frame_address(0) - self->stack_floor < self->stack_reserve;
 }
 
 static void forget_tasks(weave_deque *deque) {

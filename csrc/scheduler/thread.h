@@ -43,7 +43,8 @@ typedef struct weave_thread {
     bool gave_up_permit;
     uint64_t entered_loops; /* unlike context.loops, this does not start afresh in a task */
     bool runs_stranded;
-    int64_t first_child; /* that of the innermost task that others may be helping */
+    uint32_t stack_reserve; /* bytes above stack_floor in which no loop should start */
+    int64_t first_child;    /* that of the innermost task that others may be helping */
     int spare_count;
     weave_task *spare_tasks;
     uintptr_t stack_floor;
@@ -58,6 +59,9 @@ weave_thread *weave_register_thread(void);
 weave_thread *weave_first_thread(void);
 /* Empties every deque, and releases the records of all threads but this one. */
 void weave_threads_after_fork(void);
+
+/* Whether so little stack is left that a further loop should be refused. */
+WEAVE_API bool weave_private_stack_is_low(void);
 
 /* Returns NULL only if memory has run out. */
 static inline weave_thread *weave_self(void) {

@@ -13,6 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from runtime_rig import PATIENCE, indices_in, indices_of, on_both_threads, pool_of
+from support import run_child
 
 import weavepy as wp
 
@@ -370,3 +371,36 @@ def test_progress_is_shown_while_the_loop_runs(any_pool, capsys, monkeypatch):
 
     with pytest.raises(InterruptedError):
         wp.parallel_for(10_000, body, grain=1, progress=True)
+
+
+def test_loops_nested_deeper_than_the_stack_raise():
+    run_child("""
+        import sys, threading
+        from concurrent.futures import ThreadPoolExecutor
+        import weavepy as wp
+
+        sys.setrecursionlimit(10**7)
+        FORMS = [
+            lambda body: wp.parallel_for(1, body),
+            lambda body: wp.parallel_reduce((1, 1), body, max),
+            lambda body: wp.parallel_for_staged(range(1), list, body, len),
+        ]
+
+        def deepest(form):
+            depth = 0
+            def descend(*bounds):
+                nonlocal depth
+                depth += 1
+                form(descend)
+            try:
+                descend()
+            except RecursionError:
+                return depth
+
+        for form in FORMS:
+            assert deepest(form) > 100
+            assert wp.spawn(deepest, form).result() > 100
+        threading.stack_size(128 << 10)
+        with ThreadPoolExecutor(1) as small:
+            assert min(small.map(deepest, FORMS)) > 2
+    """)
