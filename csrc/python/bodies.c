@@ -1,4 +1,5 @@
 /* Calling each kind of body on a chunk of cells. */
+#include "python/grad_mode.h"
 #include "python/loop.h"
 #include "scheduler/blocking.h"
 
@@ -21,6 +22,12 @@ static PyObject *call_with(PyObject *function, PyObject *const *leading, int cou
 }
 
 /* ---- Python callables ---- */
+
+/* As grad_mode_enter. The caller is in its own mode already. */
+static PyObject *enter_callers_mode(loop *self) {
+    return pthread_equal(pthread_self(), self->caller) ? Py_NewRef(Py_None)
+                                                       : grad_mode_enter(self->grad_mode);
+}
 
 /* Calls the body on one piece. `state` is NULL unless the loop is staged. */
 static bool call_on_piece(loop *self, const piece *part, PyObject *state) {
@@ -51,7 +58,7 @@ static bool has_failed(loop *self) {
 /* With the GIL held. */
 static int call_on_cells(loop *self, int64_t first, int64_t end, PyObject *context,
                          PyObject *state) {
-    if (!context || PyContext_Enter(context) < 0)
+    if (PyContext_Enter(context) < 0)
         return loop_keep_error(self);
     int status = 0;
     for (piece part; first < end && status == 0;) {
@@ -73,7 +80,10 @@ int run_python_chunk(int64_t first, int64_t end, void *pointer) {
         return WEAVE_CANCELLED;
     /* A context can be current in only one thread. */
     PyObject *context = PyContext_Copy(self->context);
-    int status = call_on_cells(self, first, end, context, NULL);
+    PyObject *undo = context ? enter_callers_mode(self) : NULL;
+    int status = undo ? call_on_cells(self, first, end, context, NULL) : loop_keep_error(self);
+    if (!grad_mode_leave(undo))
+        status = loop_keep_error(self);
     Py_XDECREF(context);
     PyGILState_Release(gil);
     return status;
@@ -130,6 +140,8 @@ int run_pointer_chunk(int64_t first, int64_t end, void *context) {
 typedef struct visitor {
     receiver receiver; /* first, so that it leads back to the visitor */
     PyObject *context, *state;
+    PyObject
+        *undo_mode; /* one grad mode spans the stages, so `before` may change it for the rest */
     PyObject *arguments;    /* of a numba body: what its frame points into */
     compiled_body compiled; /* its frame is NULL until the first chunk */
 } visitor;
@@ -164,7 +176,7 @@ static int bind_state(loop *self, visitor *own) {
 
 /* Calls a stage in the visitor's context, with the state if there is one yet. */
 static PyObject *call_stage(loop *self, visitor *own, PyObject *stage) {
-    if (!own->context || PyContext_Enter(own->context) < 0)
+    if (PyContext_Enter(own->context) < 0)
         return NULL;
     PyObject *result = call_with(stage, &own->state, own->state != NULL, self->arguments);
     if (PyContext_Exit(own->context) < 0)
@@ -172,7 +184,8 @@ static PyObject *call_stage(loop *self, visitor *own, PyObject *stage) {
     return result;
 }
 
-static void free_visitor(visitor *own) {
+static int free_visitor(loop *self, visitor *own) {
+    int status = grad_mode_leave(own->undo_mode) ? 0 : loop_keep_error(self);
     if (own->compiled.frame) {
         own->compiled.release(own->compiled.frame);
         free(own->compiled.frame);
@@ -181,6 +194,7 @@ static void free_visitor(visitor *own) {
     Py_XDECREF(own->state);
     Py_XDECREF(own->context);
     free(own);
+    return status;
 }
 
 static int run_before(void **state, void *context) {
@@ -195,10 +209,11 @@ static int run_before(void **state, void *context) {
     }
     own->receiver.receive = keep_frame;
     own->context = PyContext_Copy(self->context);
-    own->state = call_stage(self, own, self->before);
+    own->undo_mode = own->context ? enter_callers_mode(self) : NULL;
+    own->state = own->undo_mode ? call_stage(self, own, self->before) : NULL;
     int status = own->state ? 0 : loop_keep_error(self);
     if (status != 0)
-        free_visitor(own);
+        free_visitor(self, own);
     PyGILState_Release(gil);
     return status;
 }
@@ -231,7 +246,8 @@ static int run_after(void *state, void *context) {
         PyObject *result = call_stage(self, state, self->after);
         status = result ? 0 : loop_keep_error(self);
         Py_XDECREF(result);
-        free_visitor(state);
+        if (free_visitor(self, state) != 0)
+            status = LOOP_FAILED;
         PyGILState_Release(gil);
     }
     pthread_mutex_unlock(&self->after_lock);

@@ -18,7 +18,8 @@
 #define FAST_FUNCTION(name) {#name, (PyCFunction)(void (*)(void))name, METH_FASTCALL, NULL}
 
 /* The functions that each file adds to the module. _bridge.pyi describes them. */
-extern PyMethodDef interpreter_functions[], loop_functions[], task_functions[];
+extern PyMethodDef interpreter_functions[], grad_mode_functions[], loop_functions[],
+    task_functions[];
 
 /* Gives this thread a Python thread state for the rest of its life, without taking the GIL. Fails
  * on all but the main thread once Python is shutting down. */

@@ -156,7 +156,8 @@ static PyObject *run_and_finish(loop *self) {
 
 /* For a loop that calls Python. */
 static PyObject *run_in_context(loop *self) {
-    if (!(self->context = context_for_workers()))
+    self->caller = pthread_self();
+    if ((self->grad_mode = grad_mode_read()) < 0 || !(self->context = context_for_workers()))
         return finish(self, NULL);
     sharing_trial trial = sharing_begin(&self->job);
     PyObject *result = run_and_finish(self);

@@ -36,7 +36,9 @@ typedef struct loop {
 
     PyObject *body, *arguments;
     PyObject *context; /* owned: the caller's context variables */
-    PyObject *sink;    /* of a reduction: sink(leaf, partial) */
+    int grad_mode;     /* the caller's */
+    pthread_t caller;
+    PyObject *sink; /* of a reduction: sink(leaf, partial) */
     compiled_body compiled;
     weave_body_fn pointer;
     void *pointer_context;

@@ -1,5 +1,5 @@
 /* What weavepy/runtime/tasks needs from the pool: workers, spares, and a task's surroundings. */
-#include "python/bridge.h"
+#include "python/grad_mode.h"
 #include "scheduler/blocking.h"
 #include "scheduler/config.h"
 #include "scheduler/profile.h"
@@ -105,20 +105,27 @@ static PyObject *short_of_threads(PyObject *Py_UNUSED(module), PyObject *Py_UNUS
     return PyBool_FromLong(weave_private_short_of_threads());
 }
 
-/* ---- Surroundings: the thread cap, and below it the floating-point mode ---- */
+/* ---- Surroundings: from the top, the grad mode, the thread cap and the floating-point mode ----
+ */
 
+#define GRAD_MODE_SHIFT 48
+
+/* All but the grad mode. */
 static uint64_t swap_surroundings(uint64_t wanted) {
     uint32_t mode = weave_float_mode();
     if (mode != (uint32_t)wanted)
         weave_set_float_mode((uint32_t)wanted);
-    int cap = weave_set_thread_cap((int)(wanted >> 32));
+    int cap = weave_set_thread_cap((uint16_t)(wanted >> 32));
     return (uint64_t)(cap > 0 ? cap : 0) << 32 | mode;
 }
 
 static PyObject *surroundings(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored)) {
+    int grad_mode = grad_mode_read();
+    if (grad_mode < 0)
+        return NULL;
     uint64_t own = swap_surroundings(weave_float_mode());
     swap_surroundings(own);
-    return PyLong_FromUnsignedLongLong(own);
+    return PyLong_FromUnsignedLongLong((uint64_t)grad_mode << GRAD_MODE_SHIFT | own);
 }
 
 static PyObject *path(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored)) {
@@ -140,10 +147,15 @@ static PyObject *call_task(PyObject *Py_UNUSED(module), PyObject *arguments) {
         own_path_ns = weave_private_swap_path(path_ns);
         weave_span_begin(&span, WEAVE_SPAN_TASK, profile_name(function, &name), NULL);
     }
-    PyObject *result = PyObject_Call(function, positional, NULL);
+    PyObject *undo = grad_mode_enter((int)(wanted >> GRAD_MODE_SHIFT));
+    PyObject *result = undo ? PyObject_Call(function, positional, NULL) : NULL;
     bool failed = !result;
     if (failed)
         result = fetch_error();
+    if (!grad_mode_leave(undo)) {
+        failed = true;
+        Py_XSETREF(result, fetch_error());
+    }
     if (span.session) {
         weave_span_end(&span);
         path_ns = weave_private_swap_path(own_path_ns);

@@ -13,6 +13,13 @@ def connect_interpreter(
     pass_on: Callable[[Context], object],
     /,
 ) -> None: ...
+def connect_grad_mode(
+    module: str,
+    read: Callable[[], int],
+    enter: Callable[[int], Any],
+    leave: Callable[[Any], None],
+    /,
+) -> None: ...
 def is_worker() -> bool: ...
 def on_main_thread() -> bool: ...
 
@@ -82,7 +89,7 @@ def block(function: _Function, /, *args: object) -> Any:
 
 def short_of_threads() -> bool: ...
 def surroundings() -> int:
-    """This thread's cap and floating-point mode."""
+    """This thread's cap, floating-point mode and grad mode."""
 
 def path() -> int:
     """The longest chain of work that leads here, or 0 if no profile is being recorded."""

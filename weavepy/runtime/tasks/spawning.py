@@ -30,8 +30,9 @@ def spawn(
 ) -> Future[T]:
     """Has the pool call `fn(*args)`, once all the futures and events in `after` have succeeded.
 
-    The task never runs inside this call. It inherits context variables, the thread cap and the
-    floating-point mode. If a dependency fails or is cancelled, so is the task.
+    The task never runs inside this call. It inherits context variables, the thread cap, the
+    floating-point mode and PyTorch's grad mode. If a dependency fails or is cancelled, so is the
+    task.
     """
     if not callable(fn):
         raise TypeError(f"a task must be callable, not {type(fn).__name__}")
