@@ -11,6 +11,7 @@ import random
 import sys
 import textwrap
 import threading
+import time
 import traceback
 import weakref
 
@@ -416,3 +417,65 @@ def test_ctrl_c_leaves_no_step_half_done(action):
         if not was_cut:
             break
     assert step > 10
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_tasks_that_wait_for_dependent_tasks_under_a_lock_finish(threads):
+    run_child(
+        """
+        import threading, time
+        import weavepy as wp
+
+        lock = threading.Lock()
+
+        def nap():
+            return wp.spawn(time.sleep, 0.001)
+
+        def chain():
+            last = nap()
+            for _ in range(2000):
+                last = wp.spawn(int, after=last)
+            last.result()
+
+        def diamond():
+            top = nap()
+            wp.spawn(int, after=[wp.spawn(int, after=top) for _ in range(3)]).result()
+
+        def nested():
+            wp.spawn(int, after=wp.spawn(diamond)).result()
+
+        def scoped():
+            outside = nap()
+            with wp.scope():
+                wp.spawn(nap, after=outside)
+
+        def locked(shape):
+            with lock:
+                shape()
+                shape()
+
+        for shape in (chain, diamond, nested, scoped):
+            for job in [wp.spawn(locked, shape) for _ in range(6)]:
+                job.result()
+        """,
+        env={"WEAVEPY_NUM_THREADS": str(threads)},
+    )
+
+
+def test_waiters_for_slow_dependencies_add_at_most_one_thread():
+    running, most = set(), 0
+
+    def slow():
+        nonlocal most
+        running.add(threading.get_ident())
+        most = max(most, len(running))
+        time.sleep(0.05)
+        running.discard(threading.get_ident())
+
+    def job():
+        wp.spawn(int, after=wp.spawn(slow)).result()
+
+    with pool_of(1):
+        for future in [wp.spawn(job) for _ in range(8)]:
+            future.result(PATIENCE)
+    assert 1 <= most <= 2

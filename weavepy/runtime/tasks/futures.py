@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from weavepy.runtime.native import bridge, name_of
 from weavepy.runtime.tasks.failures import Failure, failures
+from weavepy.runtime.tasks.starvation import Rescue
 from weavepy.runtime.tasks.waiting import Signal, follow, here, insist, lock, may_help, wait
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ CANCELLED = _base.CANCELLED_AND_NOTIFIED
 _TURN_SECONDS = 0.001
 
 unfinished: "set[Future[Any]]" = set()
-_ready: "OrderedDict[Future[Any], None]" = OrderedDict()
+ready: "OrderedDict[Future[Any], None]" = OrderedDict()
 
 
 class Future(concurrent.futures.Future[T], Signal):
@@ -41,7 +42,7 @@ class Future(concurrent.futures.Future[T], Signal):
 
     _scope: "Scope | None" = None
     _failure: Failure | None = None
-    _unmet: set[int] | None = None  # the ids of the dependencies that it waits for
+    _unmet: dict[int, Signal] | None = None  # the dependencies that it waits for, by id
     _awaited: tuple[Signal, ...] = ()  # what the running task waits for, with no time limit
 
     def __init__(self, call: Call, daemon: bool) -> None:
@@ -91,13 +92,17 @@ class Future(concurrent.futures.Future[T], Signal):
         retire(settled)
 
     def _await(self, timeout: float | None) -> None:
+        rescue = None
         if timeout is None:
             if here.task is self:
                 raise RuntimeError("a task cannot wait for itself")
-            if may_help() and self._claim():
-                self._run()
-                return
-        wait(self, timeout=timeout)
+            if may_help():
+                if self._claim():
+                    self._run()
+                    return
+                if self._state == PENDING:
+                    rescue = Rescue(self, (self,), ready)
+        wait(self, timeout=timeout, rescue=rescue)
         if not self._fired:
             raise TimeoutError
 
@@ -108,22 +113,25 @@ class Future(concurrent.futures.Future[T], Signal):
             self._path = max(self._path, signal._path)
             return
         if self._unmet is None:
-            self._unmet = set()
+            self._unmet = {}
         if signal._dependents is None:
             signal._dependents = []
-        self._unmet.add(id(signal))
+        self._unmet[id(signal)] = signal
         signal._dependents.append(self)
 
     def _meet(self, signal: Signal) -> None:
         """Counts one dependency as met. The last one queues the task."""
         assert self._unmet is not None
         self._path = max(self._path, signal._path)
-        self._unmet.discard(id(signal))
+        self._unmet.pop(id(signal), None)
         self._queue_if_ready()
+
+    def _unmet_tasks(self) -> "list[Future[Any]]":
+        return [need for need in (self._unmet or {}).values() if isinstance(need, Future)]
 
     def _queue_if_ready(self) -> None:
         if not self._unmet and self._state == PENDING:
-            _ready[self] = None
+            ready[self] = None
             if self._scope:
                 self._scope.note_ready(self)
             bridge.request_worker()
@@ -133,7 +141,7 @@ class Future(concurrent.futures.Future[T], Signal):
 
     def _leave_queue(self, state: str) -> None:
         self._state = state
-        _ready.pop(self, None)
+        ready.pop(self, None)
         if self._scope:
             self._scope.note_taken(self)
 
@@ -160,6 +168,8 @@ class Future(concurrent.futures.Future[T], Signal):
             if self._scope:
                 self._scope.note_failure(failure)
         self._leave_queue(state)
+        if self._unmet:
+            self._unmet.clear()  # or their errors would wait for this future to be dropped
         for waiter in () if self._fired else self._waiters:
             if state == CANCELLED:
                 waiter.add_cancelled(self)
@@ -181,8 +191,9 @@ class Future(concurrent.futures.Future[T], Signal):
     def _run(self) -> None:
         assert self._call
         helper, here.task = here.task, self
+        awaited: tuple[Signal, ...] = ()
         if helper:
-            helper._awaited = (self,)
+            awaited, helper._awaited = helper._awaited, (self,)
         failed, value, path = bridge.call_task(*self._call, self._path)
         failure = Failure(value, name_of(self._call[0])) if failed else None
         self._call = None
@@ -198,8 +209,9 @@ class Future(concurrent.futures.Future[T], Signal):
         finally:
             here.task = helper
             if helper:
-                helper._awaited = ()
-            del self, failure, settled, helper  # an exception's traceback leads back to this frame
+                helper._awaited = awaited
+            # An exception's traceback leads back to this frame.
+            del self, failure, settled, helper, awaited
 
 
 def retire(settled: "list[Future[Any]]") -> None:
@@ -223,10 +235,10 @@ def retire(settled: "list[Future[Any]]") -> None:
 
 def _claim_oldest() -> "Future[Any] | None":
     with lock:
-        while _ready:
-            future = _ready.popitem(last=False)[0]
+        while ready:
+            future = ready.popitem(last=False)[0]
             if future._claim():
-                if _ready:
+                if ready:
                     bridge.request_worker()
                 return future
     return None

@@ -7,7 +7,8 @@ from types import TracebackType
 from typing import Any
 
 from weavepy.runtime.tasks.failures import Failure
-from weavepy.runtime.tasks.futures import Future
+from weavepy.runtime.tasks.futures import Future, ready
+from weavepy.runtime.tasks.starvation import Rescue
 from weavepy.runtime.tasks.waiting import Signal, follow, lock, may_help, wait
 
 # Tasks and loop bodies inherit context variables, and so the scope.
@@ -108,7 +109,8 @@ class Scope:
             if stuck:
                 self.cancel()
             elif not newest:
-                wait(self._idle)
+                rescue = Rescue(self._idle, self._unfinished, ready) if helping else None
+                wait(self._idle, rescue=rescue)
             elif newest._claim():
                 newest._run()
 

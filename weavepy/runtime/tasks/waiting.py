@@ -39,6 +39,7 @@ hold_across_fork(lock, innermost=True)
 _NAP_SECONDS = 0.05
 _LONG_NAP_SECONDS = 1.0
 _SHORT_NAP_SECONDS = 0.002
+_FIRST_RESCUE_SECONDS = 0.004
 # Helping adds to the C stack too, whatever the recursion limit.
 _DEEPEST_HELPER = 2000
 
@@ -79,8 +80,11 @@ def may_help() -> bool:
     return False
 
 
-def wait(*signals: Signal, timeout: float | None = None) -> None:
-    """Returns when one of `signals` has fired, or when the time is up."""
+def wait(
+    *signals: Signal, timeout: float | None = None, rescue: Callable[[], None] | None = None
+) -> None:
+    """Returns when one of `signals` has fired, or when the time is up. Meanwhile it calls `rescue`,
+    ever more rarely."""
     gate = threading.Lock()
     gate.acquire()
     task = here.task
@@ -94,7 +98,7 @@ def wait(*signals: Signal, timeout: float | None = None) -> None:
                 signal._gates.add(gate)
             if task and timeout is None:
                 task._awaited = signals
-        _park(gate, timeout)
+        _park(gate, timeout, rescue)
     finally:
         with lock:
             for signal in signals:
@@ -104,11 +108,12 @@ def wait(*signals: Signal, timeout: float | None = None) -> None:
                 task._awaited = ()
 
 
-def _park(gate: threading.Lock, timeout: float | None) -> None:
+def _park(gate: threading.Lock, timeout: float | None, rescue: Callable[[], None] | None) -> None:
     if sys.is_finalizing():
         raise RuntimeError("cannot wait for a task while the interpreter is shutting down")
     deadline = math.inf if timeout is None else time.monotonic() + timeout
-    nap = _NAP_SECONDS if bridge.on_main_thread() else _LONG_NAP_SECONDS
+    longest = _NAP_SECONDS if bridge.on_main_thread() else _LONG_NAP_SECONDS
+    nap = _FIRST_RESCUE_SECONDS if rescue else longest
     while (left := deadline - time.monotonic()) > 0:
         # If no worker could be started, the waiters are all the threads that there are.
         short = timeout is None and bridge.short_of_threads()
@@ -116,6 +121,9 @@ def _park(gate: threading.Lock, timeout: float | None) -> None:
             return
         while short and gate.locked() and may_help() and lib.weave_private_run_stranded():
             pass
+        if rescue:
+            rescue()
+            nap = min(2 * nap, longest)
 
 
 def insist(step: Callable[[], None]) -> None:
