@@ -87,7 +87,7 @@ def test_memory_maps(tmp_path):
         write(mapped)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore:Undecorated")
 @pytest.mark.parametrize(("kind", "length"), [(float, 3), (float, 64), (int, 65)])
 @pytest.mark.parametrize("function", [lambda a, b: a + b, lambda a, b: np.maximum(a, b).sum()])
 def test_lists_of_data_do_not_retrace(function, kind, length):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import types
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -9,14 +10,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from weavepy.compiler.call.lists import sequence_origin
 from weavepy.compiler.call.loading import load
 
 if TYPE_CHECKING:
     from weavepy.compiler.call.binder import Slot
-    from weavepy.compiler.graph import Graph
+    from weavepy.compiler.call.kinds import Place
+    from weavepy.compiler.graph import Graph, Node
+    from weavepy.compiler.trace.origins import Origin
 
 # From the parameters, by slot, to the finished outputs.
 Runner = Callable[..., Sequence[Any]]
+# What is called with a result to give it its type, and the sources of its further arguments.
+Wrapping = tuple[Callable[..., Any], list[int]]
 
 
 class Delegate(NamedTuple):
@@ -40,10 +46,13 @@ class Adapter(NamedTuple):
     after_write: Callable[[Any, np.ndarray], object] | None = None
     # Whether the array is a copy that `after_write` copies back.
     copies: bool = False
-    # Gives a result the object's type; called with the result and the objects that lend it.
+    # Gives a result the object's type; called with the result.
     wrap: Callable[..., Any] | None = None
-    # Whether a result takes its type only from objects of its own shape.
-    labelled: bool = False
+    # In place of `wrap`, where a result takes its type only from objects of its own shape. Called
+    # at the end of the trace with the result, those objects and all parameters. It may decline.
+    labelling: Callable[[Node, Sequence[Slot], Sequence[Slot]], Wrapping | None] | None = None
+    # What the object's own operations would mean. Called with it and its place, while tracing.
+    origin: Callable[[Any, Place], Origin] | None = None
     # Raises unless all the objects of this kind in one call go together.
     agree: Callable[..., object] | None = None
     delegate: Delegate | None = None
@@ -112,7 +121,8 @@ def adapter_for(value: Any, label: str) -> Adapter:
         return Adapter(native_array, read_only="it does not expose its memory")
     if not np.asarray(value).dtype.isnative:
         return Adapter(native_array, read_only="its byte order is not the CPU's")
-    return Adapter(np.asarray)
+    is_sequence = isinstance(value, array.array | bytearray)
+    return Adapter(np.asarray, origin=sequence_origin if is_sequence else None)
 
 
 def native_array(value: Any) -> np.ndarray:

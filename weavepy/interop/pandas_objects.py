@@ -2,14 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from weavepy.interop.adapters import Adapter, native_array
+from weavepy.compiler.call.kinds import Place, Role
+from weavepy.compiler.graph import Node
+from weavepy.compiler.trace.origins import Origin, origins
+from weavepy.interop import pandas_indexing  # noqa: F401  Registers its rules.
+from weavepy.interop.adapters import Adapter, Wrapping, native_array
+from weavepy.interop.label_positions import Positions
+from weavepy.interop.pandas_axes import Axis
+from weavepy.interop.pandas_origins import Labelled
+from weavepy.interop.pandas_reductions import Unlabelled
 
+if TYPE_CHECKING:
+    from weavepy.compiler.call.binder import Slot
+
+_AXES = ("index", "columns")
 _READ_ONLY = "pandas may share its values with other objects. Return the new values and assign them"
 
 
@@ -42,12 +56,53 @@ def _values(value: Any) -> np.ndarray:
     return native_array(value.to_numpy())
 
 
-def _label(result: np.ndarray, *sources: Any) -> Any:
-    first = sources[0]
-    if result.ndim == 2:
-        return pd.DataFrame(result, first.index, first.columns, copy=False)
-    name = first.name if all(other.name == first.name for other in sources[1:]) else None
-    return pd.Series(result, first.index, name=name, copy=False)
+def _origin(value: Any, place: Place) -> Origin:
+    if not isinstance(value, pd.Series | pd.DataFrame):
+        return Unlabelled(value)
+    origins().objects[place.source] = value
+    axes = []
+    for at, (name, length) in enumerate(zip(_AXES, value.shape, strict=False)):
+        # What `_require_aligned` sees to. A captured object may be compiled in, and escape it.
+        peers = (at - value.ndim, length) if place.role is Role.ARGUMENT else None
+        axes.append(Axis(place.label, (place.source, name), length, peers, range(length)))
+    return Labelled(*axes)
+
+
+def _labelling(result: Node, lenders: Sequence[Slot], slots: Sequence[Slot]) -> Wrapping | None:
+    """Each axis gets the labels that its values had. None if some have left theirs behind."""
+    others = [x for x in slots if x.adapter is _LABELLED and not any(x is y for y in lenders)]
+    positions = Positions(result, {slot.node for slot in (*lenders, *others)})
+    span = functools.cache(positions.span)
+    choices, owners = [], []
+    for axis, extent in enumerate(result.shape):
+        own = [(slot, axis) for slot in lenders]
+        rest = [(slot, at) for slot in (*lenders, *others) for at in range(slot.node.ndim)]
+        choice, has_moved = None, False
+        for number, (slot, at) in enumerate(own + rest):
+            found = span(slot.node, at) if slot.node.size else None
+            if found is None or not (number < len(own) or found.follows(axis)):
+                continue
+            if slot.node.shape[at] == extent and found.is_in_place(axis, extent):
+                choice = slot, at
+                break
+            has_moved = True
+        if choice is None and has_moved:
+            return None
+        slot, at = choice or own[0]
+        choices.append(_AXES[at])
+        owners.append(slot.place.source)
+    build: Callable[..., Any] = _as_frame if result.ndim == 2 else _as_series
+    named = [slot.place.source for slot in lenders] if result.ndim == 1 else []
+    return functools.partial(build, choices), [*owners, *named]
+
+
+def _as_frame(axes: list[str], result: np.ndarray, first: Any, second: Any) -> Any:
+    return pd.DataFrame(result, getattr(first, axes[0]), getattr(second, axes[1]), copy=False)
+
+
+def _as_series(axes: list[str], result: np.ndarray, owner: Any, first: Any, *others: Any) -> Any:
+    name = first.name if all(other.name == first.name for other in others) else None
+    return pd.Series(result, getattr(owner, axes[0]), name=name, copy=False)
 
 
 def _require_aligned(*values: Any) -> None:
@@ -62,5 +117,5 @@ def _require_aligned(*values: Any) -> None:
                 )
 
 
-_UNLABELLED = Adapter(_values, read_only=_READ_ONLY)
-_LABELLED = _UNLABELLED._replace(wrap=_label, labelled=True, agree=_require_aligned)
+_UNLABELLED = Adapter(_values, read_only=_READ_ONLY, origin=_origin)
+_LABELLED = _UNLABELLED._replace(labelling=_labelling, agree=_require_aligned)

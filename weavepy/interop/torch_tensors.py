@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 import torch
 from torch.autograd import forward_ad
+from torch.utils import _python_dispatch
 
 from weavepy.compiler.call.loading import load
+from weavepy.compiler.trace.origins import Origin
 from weavepy.interop.adapters import Adapter, Delegate
+from weavepy.interop.torch_differences import TENSOR
 
 # PyTorch answers these questions only in private, or through slow wrappers.
 _is_jit_tracing = torch._C._is_tracing
-_count_dispatch_modes = torch._C._len_torch_dispatch_stack
-_has_function_mode = torch._C._is_torch_function_mode_enabled
-_is_functional = torch._is_functional_tensor
 _to_capsule = getattr(torch._C, "_to_dlpack_versioned", None)  # it came with release 2.9
+# A tensor without memory has its offset for an address, and so a lower one than this.
+_REAL_ADDRESS = 1 << 40
 
 _RECORDED = (
     "is being recorded by torch.fx or torch.export, whose graphs cannot hold a fused call. "
@@ -42,31 +44,30 @@ def adapter(tensor: Any, label: str) -> Adapter:
         raise TypeError(
             f"`{label}` is a tensor that NumPy cannot view ({tensor.type()}): {error}"
         ) from None
-    return _tracked() if _is_tracked(tensor) else _PLAIN
+    # A node of autograd is also what `jit.trace` records.
+    is_tracked = (tensor.requires_grad and torch.is_grad_enabled()) or _is_jit_tracing()
+    return _tracked() if is_tracked else _PLAIN
 
 
-def as_tensor(result: Any, *_: object) -> Any:
+def as_tensor(result: Any) -> Any:
     return torch.from_numpy(result if type(result) is np.ndarray else np.asarray(result))
-
-
-def _is_tracked(tensor: Any) -> bool:
-    """Whether the call must be a node of autograd, which is also what `jit.trace` records."""
-    return bool((tensor.requires_grad and torch.is_grad_enabled()) or _is_jit_tracing())
 
 
 def _obstacle(tensor: Any) -> str | None:
     """Why a kernel that works on the tensor's memory would give a wrong result."""
-    # The level and the modes only spare ordinary calls the slower questions.
-    in_forward_mode = getattr(forward_ad, "_current_level", 0) >= 0
-    if in_forward_mode and forward_ad.unpack_dual(tensor).tangent is not None:
+    if forward_ad.unpack_dual(tensor).tangent is not None:
         return "has a forward-mode tangent, which cannot be fused"
-    if (_count_dispatch_modes() or _has_function_mode()) and _is_fx_recording():
+    if _is_fx_recording():
         return _RECORDED
     if tensor.is_neg():
         return "is a tensor that NumPy cannot view: call its resolve_neg() first"
-    if tensor._is_zerotensor() or _is_functional(tensor):
+    if _has_no_memory(tensor):
         return "is a tensor that NumPy cannot view: it has no memory of its own"
     return None
+
+
+def _has_no_memory(tensor: Any) -> bool:
+    return bool(tensor._is_zerotensor() or torch._is_functional_tensor(tensor))
 
 
 def _is_fx_recording() -> bool:
@@ -97,15 +98,17 @@ def _memory(tensor: Any) -> np.ndarray:
     return np.from_dlpack(export)
 
 
-def _view(tensor: Any) -> np.ndarray:
-    if _is_tracked(tensor) or _obstacle(tensor):
-        raise TypeError("the tensor is tracked, or cannot be viewed")
-    return _memory(tensor)
-
-
-def _view_tracked(tensor: Any) -> np.ndarray:
-    if not _is_tracked(tensor) or _obstacle(tensor):
-        raise TypeError("the tensor is not tracked, or cannot be viewed")
+def _view(tensor: Any, tracked: bool = False) -> np.ndarray:
+    """Each call comes here, so `_obstacle` is asked only if one of its cheaper signs shows."""
+    is_tracked = (tensor.requires_grad and torch.is_grad_enabled()) or _is_jit_tracing()
+    is_odd = (
+        forward_ad._current_level >= 0
+        or _python_dispatch._is_in_torch_dispatch_mode
+        or tensor.is_neg()
+        or (tensor.data_ptr() < _REAL_ADDRESS and _has_no_memory(tensor))
+    )
+    if is_tracked != tracked or (is_odd and _obstacle(tensor)):
+        raise TypeError("the tensor needs another adapter")
     return _memory(tensor)
 
 
@@ -114,16 +117,21 @@ def _note_write(tensor: Any, _: np.ndarray) -> None:
     torch.autograd.graph.increment_version(tensor)
 
 
-_PLAIN = Adapter(_view, after_write=_note_write, wrap=as_tensor)
+def _origin(*_: object) -> Origin:
+    return TENSOR
+
+
+_PLAIN = Adapter(_view, after_write=_note_write, wrap=as_tensor, origin=_origin)
 
 
 @functools.cache
 def _tracked() -> Adapter:
     autograd = load("interop.torch_autograd")
     return Adapter(
-        _view_tracked,
+        functools.partial(_view, tracked=True),
         read_only="it requires a gradient, or torch.jit.trace is recording. Update it under "
         "torch.no_grad(), outside any trace",
+        origin=_origin,
         delegate=Delegate(
             "tensors that require gradients or are being traced",
             autograd.Differentiable,

@@ -13,6 +13,7 @@ import numpy as np
 
 from weavepy.compiler.graph import Node
 from weavepy.compiler.trace import Traced, Tracer
+from weavepy.compiler.trace.origins import inherit_origin
 
 _depth = ContextVar("weavepy_gradient_depth", default=0)
 
@@ -83,4 +84,8 @@ def standing_for(model: Tracer, node: Node, read_only: str | None = None) -> Tra
     It has the same strides too, because orders "A" and "K" depend on them.
     """
     strides = None if model.plainly_c_ordered else model.strides
-    return Tracer(node, scalar=model.scalar, weak=model.weak, read_only=read_only, strides=strides)
+    tracer = Tracer(
+        node, scalar=model.scalar, weak=model.weak, read_only=read_only, strides=strides
+    )
+    inherit_origin(tracer, model)
+    return tracer

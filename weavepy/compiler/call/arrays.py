@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler import trace
-from weavepy.compiler.call import kinds
+from weavepy.compiler.call import kinds, lists
 from weavepy.compiler.trace.tracer import is_supported as is_supported
 from weavepy.interop import adapters
 from weavepy.interop.adapters import Adapter
@@ -32,7 +32,11 @@ def _to_native(array: np.ndarray) -> np.ndarray:
     return copy
 
 
-_LIST = Adapter(_from_list, read_only="it is a list, which is copied: pass an array")
+_LIST = Adapter(
+    _from_list,
+    read_only="it is a list, which is copied: pass an array",
+    origin=lists.sequence_origin,
+)
 _SWAPPED = Adapter(_to_native, after_write=np.copyto, copies=True)
 
 

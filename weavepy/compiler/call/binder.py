@@ -34,6 +34,7 @@ from weavepy.compiler.call.kinds import Place, Role
 from weavepy.compiler.call.outside import Outside
 from weavepy.compiler.call.script import Op, Script, Source
 from weavepy.compiler.trace import Tracer
+from weavepy.compiler.trace.origins import origins
 from weavepy.compiler.trace.tracer import constant_array
 from weavepy.interop.adapters import Adapter, Delegate
 
@@ -199,8 +200,14 @@ class Binder:
         return stand_in
 
     def _bind_array(self, value: Any, place: Place) -> Any:
+        adapter = arrays.adapter_for(value, place.label)
+        stand_in = self._bind_adapted(value, place, adapter)
+        if adapter is not None and adapter.origin is not None:
+            origins().give(stand_in, adapter.origin(value, place))
+        return stand_in
+
+    def _bind_adapted(self, value: Any, place: Place, adapter: Adapter | None) -> Any:
         script, label = self.script, place.label
-        adapter = arrays.adapter_for(value, label)
         array, source = value, place.source
         if adapter is not None:
             script.test(Op.TYPE, source, type(value))

@@ -101,6 +101,7 @@ class Fused(Dispatcher):
         self._quiet = quiet or str(self.__module__).startswith("weavepy.nn")
         self._signature = Signature.of(function)
         self._history = History()
+        self._warned: set[Any] = set()  # where it differs from the undecorated function
         self._locks: dict[int, threading.RLock] = {}
         # A module may be imported during a trace, as `wp.nn` is. Its functions hold no stand-ins.
         is_of_module = type(getattr(function, "__globals__", None)) is dict
@@ -173,6 +174,7 @@ class Fused(Dispatcher):
         with _compiler().traced_call(self, args, kwargs) as call, compiler_lock:
             specialization: Specialization = call.compile()
             warning = self._history.record(self.__name__, call.binder.facts, call.binder.callees)
+        call.warner.warn()
         kept = self._specializations
         if len(kept) >= MAX_SPECIALIZATIONS:
             oldest = min(kept, key=lambda each: each.last_use)

@@ -21,6 +21,7 @@ import numpy as np
 from weavepy.compiler import trace
 from weavepy.compiler.call import kinds
 from weavepy.compiler.call.active import active_binder
+from weavepy.compiler.trace.origins import Form, observe
 
 _CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
 _ARRAY_FUNCTION = type(np.concatenate)
@@ -74,7 +75,9 @@ class NumpyCallable(StandIn):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         kwargs = {name: unwrap(value) for name, value in kwargs.items()}
-        return trace.dispatch(self._real, *map(unwrap, args), **kwargs)
+        args = tuple(map(unwrap, args))
+        result = trace.dispatch(self._real, *args, **kwargs)
+        return observe(Form.NUMPY, self._real, args, kwargs, result)
 
 
 class ScalarType(NumpyCallable):
@@ -116,7 +119,8 @@ class PythonCallable(StandIn):
     __slots__ = ()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return trace.call_python(self._real, *args, **kwargs)
+        result = trace.call_python(self._real, *args, **kwargs)
+        return observe(Form.PYTHON, self._real, args, kwargs, result)
 
 
 class Substitute(StandIn):
@@ -129,7 +133,7 @@ class Substitute(StandIn):
         self._call = call
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._call(*args, **kwargs)
+        return observe(Form.FUSED, self._real, args, kwargs, self._call(*args, **kwargs))
 
 
 class Grid(StandIn):

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from weavepy.compiler.trace.origins import Form, Origin, Use, origins
+
 # A list of more numbers than this is an array from the start.
 LONGEST_ARGUMENT = 64
 LONGEST_CAPTURED = 4096
@@ -79,6 +81,54 @@ def _define_operators() -> None:
 
 
 _define_operators()
+
+
+class _Sequence(Origin):
+    """A list, or another of Python's sequences, that has become an array."""
+
+    def follow(self, use: Use) -> None:
+        if use.form is not Form.METHOD or origins().of(use.args[0]) is not self:
+            return
+        own, other, name = use.args[0], use.argument(1, "other"), use.name
+        are_both_sequences = isinstance(other, list) or origins().of(other) is self
+        if name in ("copy", "__copy__", "__deepcopy__") or type(other) is slice:
+            use.gives(self)
+        elif name in ("__getitem__", "__iter__") and own.ndim > 1:
+            if other is None or isinstance(other, int | np.integer):
+                use.gives(self)
+        elif name in ("__add__", "__radd__", "__iadd__") and are_both_sequences and own.size:
+            use.differs(
+                "`+` joins two lists",
+                "it adds their elements",
+                "Write [*a, *b] to join them, or np.add(a, b)",
+            )
+        elif name in ("__mul__", "__rmul__") and isinstance(other, int | np.integer) and own.size:
+            if type(other) is int and other == 1:
+                use.gives(self)
+            else:
+                use.differs(
+                    "`*` repeats a list",
+                    "it multiplies its elements",
+                    "Write np.tile(a, n) to repeat it, or np.multiply(a, n)",
+                )
+        elif name in _COMPARISONS and (are_both_sequences or _is_test_of_number(name, other)):
+            use.differs(
+                "comparing a list gives one bool",
+                "it gives one for each element",
+                "Write np.array_equal(a, b), or compare np.asarray(a)",
+            )
+
+
+_COMPARISONS = ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__")
+_SEQUENCE = _Sequence()
+
+
+def _is_test_of_number(name: str, other: Any) -> bool:
+    return name in ("__eq__", "__ne__") and other.__class__ in (bool, int, float)
+
+
+def sequence_origin(*_: object) -> Origin:
+    return _SEQUENCE
 
 
 def count_numbers(value: Any) -> int:

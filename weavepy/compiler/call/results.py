@@ -19,6 +19,7 @@ from weavepy.compiler.call.kinds import Role
 from weavepy.compiler.call.script import Op, Source
 from weavepy.compiler.trace import layout
 from weavepy.compiler.trace.tracer import PLACEHOLDER
+from weavepy.interop.adapters import Wrapping
 
 
 class Results:
@@ -32,6 +33,8 @@ class Results:
 
     def source_of(self, value: Any) -> Source:
         """Makes each call build the real counterpart of `value`."""
+        if (known := trace.current_trace().origins) is not None:
+            value = known.leaving(value)
         if (origin := self._binder.origin(value)) is not None:
             return origin
         if id(value) not in self._built:
@@ -51,16 +54,18 @@ class Results:
             )
         return self.source_of(value)
 
-    def _output(self, node: graph.Node) -> Source:
+    def output(self, node: graph.Node) -> Source:
         self.outputs.append(node)
         return self._script.output(len(self.outputs) - 1)
 
     def _build(self, value: Any) -> Source:
         script, kind = self._script, type(value)
         if kind is Counter:
-            return script.call(int, self._output(value.node))
+            return script.call(int, self.output(value.node))
         if issubclass(kind, trace.Traced | np.ndarray):
             return self._build_array(trace.lift(value))
+        if value.__class__ is list:
+            return script.build(Op.NEW_LIST, [self.source_of(item) for item in value])
         if kind is str and PLACEHOLDER in value:
             raise trace.unsupported(
                 "Text that is made from an array or an object",
@@ -77,8 +82,6 @@ class Results:
             return (
                 items if kind is tuple else script.call(tuple.__new__, script.constant(kind), items)
             )
-        if value.__class__ is list:
-            return script.build(Op.NEW_LIST, [self.source_of(item) for item in value])
         if kind is dict:
             return self._build_dict(value)
         if kind is collections.defaultdict and kinds.is_library(value.default_factory):
@@ -104,27 +107,34 @@ class Results:
             self.orders[len(self.outputs)] = layout.common_order(
                 tracer.ndim, ((tracer.shape, tracer.strides),)
             )
-        source = self._output(tracer.node)
+        source = self.output(tracer.node)
         if tracer.weak:
             return self._script.call({"b": bool, "f": float}.get(tracer.dtype.kind, int), source)
         if self._binder.choices.delegate is not None:
             return source
-        lenders = [
-            (slot.adapter.wrap, slot.place.source)
-            for slot in self._binder.slots
-            if slot.adapter and slot.adapter.wrap and slot.place.role is Role.ARGUMENT
-            if not slot.adapter.labelled or slot.node.shape == tracer.shape
-        ]
-        if not lenders and tracer.swapped:
+        if wrapping := self._wrapping(tracer):
+            return self._script.call(wrapping[0], source, *wrapping[1])
+        if tracer.swapped:
             return self._script.call(
                 np.asarray, source, self._script.constant(tracer.dtype.newbyteorder())
             )
+        return source if tracer.shape or tracer.scalar else self._script.call(np.asarray, source)
+
+    def _wrapping(self, tracer: trace.Tracer) -> Wrapping | None:
+        """How a result gets the type of the first argument that can lend it one."""
+        slots = self._binder.slots
+        lenders = [
+            (slot, adapter)
+            for slot in slots
+            if (adapter := slot.adapter) and slot.place.role is Role.ARGUMENT
+            if adapter.wrap or (adapter.labelling and slot.node.shape == tracer.shape)
+        ]
         if not lenders:
-            return (
-                source if tracer.shape or tracer.scalar else self._script.call(np.asarray, source)
-            )
-        wrap = lenders[0][0]
-        return self._script.call(wrap, source, *(at for other, at in lenders if other is wrap))
+            return None
+        first = lenders[0][1]
+        if first.labelling:
+            return first.labelling(tracer.node, [x for x, own in lenders if own is first], slots)
+        return (first.wrap, []) if first.wrap else None
 
     # ---- Updates ----
 

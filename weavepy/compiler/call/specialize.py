@@ -16,6 +16,7 @@ from weavepy.compiler.call import arrays, counters, library, overlap
 from weavepy.compiler.call._entry import Specialization
 from weavepy.compiler.call.active import active_binder, binding
 from weavepy.compiler.call.binder import Binder, Choices, Slot
+from weavepy.compiler.call.differences import Warner
 from weavepy.compiler.call.fused import Fused
 from weavepy.compiler.call.kinds import Place, Role
 from weavepy.compiler.call.link import link
@@ -106,8 +107,9 @@ class Retry(BaseException):
 class TracedCall:
     """One attempt at a trace."""
 
-    def __init__(self, name: str, script: Script, choices: Choices) -> None:
+    def __init__(self, name: str, script: Script, choices: Choices, warner: Warner) -> None:
         self._name = name
+        self.warner = warner
         self._script = script
         self.binder = Binder(self._script, choices)
 
@@ -142,6 +144,11 @@ class TracedCall:
             results = Results(binder)
             self._result = results.source_of(result)
             results.replay_updates()
+            if current.origins is not None:
+                # A lazy result cannot be looked at.
+                is_lazy = any(slot.adapter and slot.adapter.lazy for slot in binder.slots)
+                output = None if is_lazy else results.output
+                self.warner.prepare(current.origins, self._script, output)
             updates = {
                 slot.node.attr: slot.tracer.node
                 for slot in binder.slots
@@ -261,7 +268,8 @@ def traced_call(
     """Traces again for as long as an attempt finds that some argument needs other treatment."""
     choices = Choices(counters={*fused._runtime_ints, *fused._history.counters})
     while True:
-        call = TracedCall(fused.__name__, Script(len(args), list(kwargs)), choices)
+        script = Script(len(args), list(kwargs))
+        call = TracedCall(fused.__name__, script, choices, Warner(fused._warned))
         with contextlib.closing(call.binder):
             if _attempt(call, fused, args, kwargs):
                 yield call

@@ -14,6 +14,7 @@ from weavepy.compiler.graph import Check, Node
 from weavepy.compiler.trace.errors import TraceError, unsupported, user_line
 
 if TYPE_CHECKING:
+    from weavepy.compiler.trace.origins import Origins
     from weavepy.compiler.trace.tracer import Tracer
 
 # Each result, view and write counts as one. A whole transformer takes a few thousand.
@@ -30,6 +31,7 @@ class Trace:
         self.checks: list[Check] = []
         # The parameters that the caller can make static when `NeedsValue` asks for them.
         self.scalar_slots: set[int] = set()
+        self.origins: Origins | None = None
         self.finished = False
         self.operations = 0
         # What `constants` has learnt so far.
@@ -58,6 +60,7 @@ def tracing(lift_array: ArrayHook | None = None) -> Iterator[Trace]:
     finally:
         _current.reset(token)
         trace.finished = True
+        trace.origins = None
         trace.varies.clear()
         trace.values.clear()
 

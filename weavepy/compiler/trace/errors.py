@@ -42,7 +42,7 @@ def final_refusals() -> Iterator[None]:
     finally:
         _refusals.reset(token)
         # A traceback starts at the outermost frame that its error reached.
-        caught = [x for x in refusals if x.__traceback__ and _is_users(x.__traceback__.tb_frame)]
+        caught = [x for x in refusals if x.__traceback__ and is_users(x.__traceback__.tb_frame)]
         refusals.clear()
     if caught:
         caught[0].add_note("The function caught this error, but would not meet it undecorated.")
@@ -53,7 +53,7 @@ def _package(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
-def _is_users(frame: FrameType) -> bool:
+def is_users(frame: FrameType) -> bool:
     is_ours = frame.f_code.co_filename.startswith(_PACKAGE)
     return not is_ours and _package(frame) not in (*_LIBRARIES, "contextlib", "logging")
 
@@ -62,7 +62,7 @@ def _frames_to_user() -> tuple[FrameType | None, FrameType | None]:
     """The innermost frame of the user's code, and that of the library function that it called."""
     frame: FrameType | None = sys._getframe(1)
     called = None
-    while frame is not None and not _is_users(frame):
+    while frame is not None and not is_users(frame):
         if _package(frame) in _LIBRARIES:
             called = frame
         frame = frame.f_back

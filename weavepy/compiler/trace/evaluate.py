@@ -23,10 +23,15 @@ def evaluate(roots: Iterable[Node], parameters: Mapping[int, Any]) -> list[Array
             if node.op is Op.PARAMETER:
                 value = parameters[node.attr]
             else:
-                value = _RULES[node.op](node, *(values[source] for source in node.inputs))
+                value = apply_rule(node, *(values[source] for source in node.inputs))
             values[node] = np.asarray(value).astype(node.dtype, copy=False)
             assert values[node].shape == node.shape, node
     return [values[root] for root in roots]
+
+
+def apply_rule(node: Node, *inputs: Array) -> Any:
+    """What the node makes of these values of its inputs."""
+    return _RULES[node.op](node, *inputs)
 
 
 def _power(base: Array, exponent: Array) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 
 # The package, because the functions that this forwards to are themselves built on these classes.
 from weavepy.compiler import trace
+from weavepy.compiler.trace.origins import Form, observe, observed_class
 
 if TYPE_CHECKING:
     from weavepy.compiler.trace.tracer import Tracer
@@ -45,6 +46,7 @@ def _attribute(function: Callable[..., Any]) -> Any:
     return property(_method(function))
 
 
+@observed_class
 class Traced:
     """What `Tracer` and `Selection` have in common."""
 
@@ -53,10 +55,12 @@ class Traced:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         function = ufunc if method == "__call__" else getattr(ufunc, method)
-        return trace.dispatch(function, *inputs, **kwargs)
+        result = trace.dispatch(function, *inputs, **kwargs)
+        return observe(Form.NUMPY, function, inputs, kwargs, result)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return trace.dispatch(function, *args, **kwargs)
+        result = trace.dispatch(function, *args, **kwargs)
+        return observe(Form.NUMPY, function, args, kwargs, result)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]

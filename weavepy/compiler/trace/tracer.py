@@ -18,6 +18,7 @@ from weavepy.compiler.trace.constants import check, concrete, depends_on_arrays
 from weavepy.compiler.trace.context import active_trace, current_trace, leak_error
 from weavepy.compiler.trace.errors import library_call, unsupported, user_line
 from weavepy.compiler.trace.layout import Strides
+from weavepy.compiler.trace.origins import observed
 from weavepy.compiler.trace.protocols import Traced
 
 PLACEHOLDER = "<traced "  # how the text of a value that is not known begins
@@ -211,11 +212,13 @@ class Tracer(Traced):
             raise TypeError("len() of unsized object")
         return self.shape[0]
 
+    @observed
     def __iter__(self) -> Iterator[Any]:
         if not self.shape:
             raise TypeError("iteration over a 0-d array")
         return (self[index] for index in range(len(self)))
 
+    @observed
     def __contains__(self, value: Any) -> bool:
         return bool((self == value).any())
 
