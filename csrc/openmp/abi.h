@@ -7,4 +7,7 @@
 /* Marks an exported entry. libgomp.map gives it its version. */
 #define ENTRY WEAVE_API
 
+/* The proc_bind clause, in the flags of gcc's parallel entries. */
+#define GOMP_BINDING(flags) ((bind_policy)((flags) & 7))
+
 #endif

@@ -8,6 +8,10 @@ static inline uint64_t smaller(uint64_t a, uint64_t b) {
     return a < b ? a : b;
 }
 
+static inline uint64_t larger(uint64_t a, uint64_t b) {
+    return a > b ? a : b;
+}
+
 static inline uint64_t divide_up(uint64_t total, uint64_t size) {
     return total ? (total - 1) / size + 1 : 0;
 }
@@ -16,6 +20,12 @@ static inline uint64_t divide_up(uint64_t total, uint64_t size) {
  * static loops that the compiler schedules itself. */
 static inline uint64_t even_split(uint64_t count, uint64_t parts, uint64_t number) {
     return count / parts * number + smaller(number, count % parts);
+}
+
+/* The inverse: which part holds `index`. */
+static inline uint64_t even_split_part(uint64_t count, uint64_t parts, uint64_t index) {
+    uint64_t small = count / parts, large_parts = count % parts;
+    return index < large_parts * (small + 1) ? index / (small + 1) : (index - large_parts) / small;
 }
 
 #endif

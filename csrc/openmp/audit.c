@@ -92,10 +92,6 @@ static bool sort_call(const elf_reference *reference, void *context) {
     return false;
 }
 
-static char *copy_of(const char *text) {
-    return strcpy(allocate(strlen(text) + 1, 1), text);
-}
-
 /* Returns whether this is news. */
 static bool note_foreign(const elf_object *library, const char *runtime) {
     const char *name = basename(elf_path(library));
@@ -103,7 +99,7 @@ static bool note_foreign(const elf_object *library, const char *runtime) {
         if (strcmp(each->library, name) == 0)
             return false;
     foreign_user *added = allocate(1, sizeof *added);
-    *added = (foreign_user){foreign_users, copy_of(name), copy_of(runtime)};
+    *added = (foreign_user){foreign_users, checked(strdup(name)), checked(strdup(runtime))};
     foreign_users = added;
     return true;
 }

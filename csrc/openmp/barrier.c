@@ -1,5 +1,6 @@
 #include "openmp/barrier.h"
 
+#include "openmp/fibers.h"
 #include "openmp/task.h"
 #include "openmp/taskgroup.h"
 #include "scheduler/profile.h"
@@ -19,7 +20,7 @@ bool barrier_wait(member *self) {
         return region_is_cancelled(team);
     }
     weave_span span;
-    weave_span_begin(&span, WEAVE_SPAN_WAIT, "barrier", NULL);
+    yielding_span_begin(&span, WEAVE_SPAN_WAIT, "barrier", NULL);
     for (task_search search = {.at_barrier = self}; !barrier_is_open(self);)
         task_help_or_wait(self, &search);
     weave_span_end(&span);

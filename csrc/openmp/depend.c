@@ -18,6 +18,8 @@ typedef struct entry {
 
 struct dependence_table {
     size_t used, capacity;
+    dependence_node
+        *writer_of_all; /* the latest to name omp_all_memory; the entries came after it */
     entry entries[];
 };
 
@@ -61,10 +63,8 @@ static void order_after(dependence_node *earlier, dependence_node *node) {
     mutex_unlock(&earlier->lock);
 }
 
-static void unblock(member *self, dependence_node *node) {
-    task *task = node->task; /* a wait's node is gone as soon as it has no blockers */
-    if (atomic_fetch_sub_explicit(&node->blockers, 1, memory_order_seq_cst) == 1 && task)
-        task_enqueue(self, task);
+static bool unblock(dependence_node *node) {
+    return atomic_fetch_sub_explicit(&node->blockers, 1, memory_order_seq_cst) == 1;
 }
 
 void depend_finish(member *self, dependence_node *node) {
@@ -72,8 +72,12 @@ void depend_finish(member *self, dependence_node *node) {
     /* Pairs with has_finished. */
     atomic_store_explicit(&node->finished, true, memory_order_release);
     mutex_unlock(&node->lock);
-    for (size_t i = 0; i < node->successors.count; i++)
-        unblock(self, node->successors.nodes[i]);
+    for (size_t i = 0; i < node->successors.count; i++) {
+        task *task = node->successors.nodes[i]
+                         ->task; /* a wait's node is gone as soon as it has no blockers */
+        if (unblock(node->successors.nodes[i]) && task)
+            task_enqueue(self, task);
+    }
     free(node->successors.nodes);
     release(node);
 }
@@ -121,6 +125,7 @@ static dependence_table *rebuild(dependence_table *old) {
     while (capacity < 4 * live)
         capacity *= 2;
     dependence_table *table = allocate(1, sizeof *table + capacity * sizeof(entry));
+    table->writer_of_all = old ? old->writer_of_all : NULL;
     table->used = live;
     table->capacity = capacity;
     for (size_t i = 0; i < old_capacity; i++)
@@ -133,6 +138,7 @@ static dependence_table *rebuild(dependence_table *old) {
 void depend_forget_children(task *parent) {
     for (size_t i = 0; i < parent->children->capacity; i++)
         empty_entry(&parent->children->entries[i]);
+    release(parent->children->writer_of_all);
     free(parent->children);
     parent->children = NULL;
 }
@@ -154,14 +160,33 @@ static void record_access(entry *entry, dependence_node *node, bool writes) {
     append(readers, retain(node));
 }
 
+static void order_after_entry(const entry *entry, dependence_node *node, bool writes) {
+    order_after(entry->writer, node);
+    for (size_t i = 0; writes && i < entry->readers.count; i++)
+        order_after(entry->readers.nodes[i], node);
+}
+
+void depend_on_everything(dependence_node *node) {
+    dependence_table *table = node->parent->children;
+    for (size_t i = 0; table && i < table->capacity; i++)
+        order_after_entry(&table->entries[i], node, true);
+    if (table)
+        order_after(table->writer_of_all, node);
+    if (!node->task)
+        return;
+    if (table)
+        depend_forget_children(node->parent);
+    node->parent->children = rebuild(NULL);
+    node->parent->children->writer_of_all = retain(node);
+}
+
 void depend_on(dependence_node *node, void *address, bool writes) {
     task *parent = node->parent;
     if (!parent->children || 2 * parent->children->used >= parent->children->capacity)
         parent->children = rebuild(parent->children);
     entry *entry = find_entry(parent->children, address);
-    order_after(entry->writer, node);
-    for (size_t i = 0; writes && i < entry->readers.count; i++)
-        order_after(entry->readers.nodes[i], node);
+    order_after(parent->children->writer_of_all, node);
+    order_after_entry(entry, node, writes);
     /* A wait is over before the next sibling is created, so it need not be recorded. */
     if (!node->task)
         return;
@@ -171,12 +196,12 @@ void depend_on(dependence_node *node, void *address, bool writes) {
     record_access(entry, node, writes);
 }
 
-void depend_submit(member *self, task *task, const dependences *depend) {
+bool depend_submit(task *task, const dependences *depend) {
     dependence_node *node = task->node = allocate(1, sizeof *node);
     atomic_init(&node->references, 1);
     atomic_init(&node->blockers, 1);
     node->task = task;
     node->parent = task->parent;
     depend->declare(node, depend->list);
-    unblock(self, node);
+    return unblock(node);
 }

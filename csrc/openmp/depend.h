@@ -29,9 +29,12 @@ struct dependence_node {
 };
 
 void depend_on(dependence_node *node, void *address, bool writes);
+/* omp_all_memory. */
+void depend_on_everything(dependence_node *node);
 
-/* Orders a deferred task after its earlier siblings, and queues it once they have finished. */
-void depend_submit(member *self, task *task, const dependences *depend);
+/* Orders a task after its earlier siblings. Returns true if they have finished, and otherwise it is
+ * queued when they have. */
+bool depend_submit(task *task, const dependences *depend);
 void depend_finish(member *self, dependence_node *node);
 /* Once its children have finished, or it will have no more. */
 void depend_forget_children(task *parent);

@@ -31,10 +31,7 @@ static _Atomic uint64_t *lane_of(member *self, uint64_t outer) {
         if (share->schedule == SCHEDULE_STATIC)
             lane %= size;
     } else {
-        /* The inverse of even_split. */
-        uint64_t small = share->space.count / size, large_parts = share->space.count % size;
-        lane =
-            outer < large_parts * (small + 1) ? outer / (small + 1) : (outer - large_parts) / small;
+        lane = even_split_part(share->space.count, size, outer);
     }
     return &share->doacross->progress[lane * share->doacross->lane_stride];
 }

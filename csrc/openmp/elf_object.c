@@ -144,3 +144,16 @@ bool elf_defines(const elf_object *object, const char *name, const char *version
             return true;
     return false;
 }
+
+static int add_thread_local_bytes(elf_object *object, size_t size, void *total) {
+    (void)size;
+    const ElfW(Phdr) *data = elf_segment(object, PT_TLS);
+    *(size_t *)total += data ? data->p_memsz + data->p_align : 0;
+    return 0;
+}
+
+size_t elf_thread_local_bytes(void) {
+    size_t total = 0;
+    dl_iterate_phdr(add_thread_local_bytes, &total);
+    return total;
+}

@@ -34,4 +34,7 @@ const char *elf_version(const elf_object *object, size_t index);
 /* Whether the object can satisfy a reference. `version` may be NULL. */
 bool elf_defines(const elf_object *object, const char *name, const char *version);
 
+/* The thread-local data of all that is loaded, which glibc takes out of a new thread's stack. */
+size_t elf_thread_local_bytes(void);
+
 #endif

@@ -1,8 +1,10 @@
 #include "openmp/failure.h"
 
+#include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "openmp/arithmetic.h"
 
@@ -27,7 +29,15 @@ void fail(const char *format, ...) {
     abort();
 }
 
-static void *checked(void *memory) {
+void report_error_directive(const char *message, size_t length, bool fatal) {
+    int shown = message ? (int)smaller(length, INT_MAX) : 0;
+    warn("%serror directive encountered%s%.*s", fatal ? "fatal " : "", shown ? ": " : "", shown,
+         shown ? message : "");
+    if (fatal)
+        exit(EXIT_FAILURE);
+}
+
+void *checked(void *memory) {
     if (!memory)
         fail("the OpenMP runtime is out of memory");
     return memory;
@@ -43,4 +53,8 @@ void *allocate_aligned(size_t alignment, size_t size) {
 
 void *reallocate(void *memory, size_t count, size_t size) {
     return checked(reallocarray(memory, count, size));
+}
+
+char *copy_text(const char *text, size_t length) {
+    return checked(strndup(text, length));
 }

@@ -12,7 +12,6 @@
 
 #include "openmp/slots.h"
 
-#define USUAL_STACK ((size_t)8 << 20)
 #define LATE_NS 200000
 #define GUARD_BYTES ((size_t)64 << 10)
 
@@ -47,7 +46,7 @@ static void fiber_main(void) {
 
 static __attribute__((noinline)) fiber *create_fiber(void) {
     fiber *built = allocate(1, sizeof *built);
-    built->bytes = GUARD_BYTES + (settings.stack_bytes ? settings.stack_bytes : USUAL_STACK);
+    built->bytes = GUARD_BYTES + (settings.stack_is_chosen ? settings.stack_bytes : USUAL_STACK);
     built->mapping = mmap(NULL, built->bytes, PROT_READ | PROT_WRITE,
                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK | MAP_NORESERVE, -1, 0);
     if (built->mapping == MAP_FAILED || mprotect(built->mapping, GUARD_BYTES, PROT_NONE) != 0)
@@ -64,7 +63,10 @@ static void switch_to(carrier *carrier, fiber *fiber) {
     member *outer = running_member;
     running_member = fiber->member;
     carrier->running = fiber;
+    weave_span span;
+    weave_span_begin(&span, WEAVE_SPAN_REGION, NULL, carrier->team->code);
     swapcontext(&carrier->own_stack, &fiber->context);
+    weave_span_end(&span);
     carrier->running = NULL;
     running_member = outer;
     if (fiber->member) {
@@ -141,6 +143,10 @@ int fibers_finish_all(team *team) {
     int count = fibers_started;
     fibers_started = 0;
     return count;
+}
+
+bool fibers_running(void) {
+    return own_carrier && own_carrier->running;
 }
 
 void fibers_free(void) {

@@ -25,8 +25,8 @@ static bool start_general(loop_spec spec, ull *start, ull *end, uintptr_t *reduc
     return !start || schedule_next(start, end);
 }
 
-static team *prepare_loop(unsigned threads, loop_spec spec) {
-    return workshare_preset(region_prepare(threads), &spec);
+static team *prepare_loop(unsigned threads, unsigned flags, loop_spec spec) {
+    return workshare_preset(region_prepare(threads, GOMP_BINDING(flags)), &spec);
 }
 
 /* Each family of entries has its own leading parameters, and the spec's fields for them. */
@@ -98,36 +98,44 @@ static team *prepare_loop(unsigned threads, loop_spec spec) {
 LOOPS(GOMP_loop, SIGNED)
 LOOPS(GOMP_loop_ull, UNSIGNED)
 
-/* ---- Combined with their region. The proc_bind flags that may follow are left unread. ---- */
+/* ---- Combined with their region ---- */
 
-#define PARALLEL(name, launch, kind)                                                               \
+#define PARALLEL(name, kind)                                                                       \
     ENTRY void GOMP_parallel_loop_##name(outlined_fn function, void *data, unsigned threads,       \
-                                         SIGNED_PARAMETERS, ull chunk) {                           \
+                                         SIGNED_PARAMETERS, ull chunk, unsigned flags) {           \
         loop_spec spec = {SIGNED_FIELDS, .schedule = kind, .chunk = chunk};                        \
-        launch(prepare_loop(threads, spec), function, data, NULL);                                 \
+        region_run(prepare_loop(threads, flags, spec), function, data, NULL);                      \
     }
 
-#define PARALLEL_RUNTIME(name, launch)                                                             \
+#define PARALLEL_RUNTIME(name)                                                                     \
     ENTRY void GOMP_parallel_loop_##name(outlined_fn function, void *data, unsigned threads,       \
-                                         SIGNED_PARAMETERS) {                                      \
+                                         SIGNED_PARAMETERS, unsigned flags) {                      \
         loop_spec spec = {SIGNED_FIELDS, .schedule = SCHEDULE_RUNTIME};                            \
-        launch(prepare_loop(threads, spec), function, data, NULL);                                 \
+        region_run(prepare_loop(threads, flags, spec), function, data, NULL);                      \
     }
 
-PARALLEL(static, region_run, SCHEDULE_STATIC)
-PARALLEL(dynamic, region_run, SCHEDULE_DYNAMIC)
-PARALLEL(guided, region_run, SCHEDULE_GUIDED)
-PARALLEL(nonmonotonic_dynamic, region_run, SCHEDULE_DYNAMIC | SCHEDULE_ANY_ORDER)
-PARALLEL(nonmonotonic_guided, region_run, SCHEDULE_GUIDED)
-PARALLEL_RUNTIME(runtime, region_run)
-PARALLEL_RUNTIME(nonmonotonic_runtime, region_run)
-PARALLEL_RUNTIME(maybe_nonmonotonic_runtime, region_run)
+PARALLEL(static, SCHEDULE_STATIC)
+PARALLEL(dynamic, SCHEDULE_DYNAMIC)
+PARALLEL(guided, SCHEDULE_GUIDED)
+PARALLEL(nonmonotonic_dynamic, SCHEDULE_DYNAMIC | SCHEDULE_ANY_ORDER)
+PARALLEL(nonmonotonic_guided, SCHEDULE_GUIDED)
+PARALLEL_RUNTIME(runtime)
+PARALLEL_RUNTIME(nonmonotonic_runtime)
+PARALLEL_RUNTIME(maybe_nonmonotonic_runtime)
 
-/* Before gcc 4.9, the caller ran its own member and then called GOMP_parallel_end. */
-PARALLEL(static_start, region_start, SCHEDULE_STATIC)
-PARALLEL(dynamic_start, region_start, SCHEDULE_DYNAMIC)
-PARALLEL(guided_start, region_start, SCHEDULE_GUIDED)
-PARALLEL_RUNTIME(runtime_start, region_start)
+/* Before gcc 4.9, the caller ran its own member and then called GOMP_parallel_end. The runtime
+ * schedule has no chunk argument, and ignores what it finds in its place. */
+#define PARALLEL_START(name, kind)                                                                 \
+    ENTRY void GOMP_parallel_loop_##name##_start(outlined_fn function, void *data,                 \
+                                                 unsigned threads, SIGNED_PARAMETERS, ull chunk) { \
+        loop_spec spec = {SIGNED_FIELDS, .schedule = kind, .chunk = chunk};                        \
+        region_start(prepare_loop(threads, 0, spec), function, data, NULL);                        \
+    }
+
+PARALLEL_START(static, SCHEDULE_STATIC)
+PARALLEL_START(dynamic, SCHEDULE_DYNAMIC)
+PARALLEL_START(guided, SCHEDULE_GUIDED)
+PARALLEL_START(runtime, SCHEDULE_RUNTIME)
 
 /* ---- The end of a loop or of sections ---- */
 
@@ -177,15 +185,13 @@ ENTRY unsigned GOMP_sections2_start(unsigned count, uintptr_t *reductions, void 
 }
 
 ENTRY void GOMP_parallel_sections(outlined_fn function, void *data, unsigned threads,
-                                  unsigned count) {
-    loop_spec spec = sections(count);
-    region_run(workshare_preset(region_prepare(threads), &spec), function, data, NULL);
+                                  unsigned count, unsigned flags) {
+    region_run(prepare_loop(threads, flags, sections(count)), function, data, NULL);
 }
 
 ENTRY void GOMP_parallel_sections_start(outlined_fn function, void *data, unsigned threads,
                                         unsigned count) {
-    loop_spec spec = sections(count);
-    region_start(workshare_preset(region_prepare(threads), &spec), function, data, NULL);
+    region_start(prepare_loop(threads, 0, sections(count)), function, data, NULL);
 }
 
 /* ---- ordered and doacross ---- */

@@ -47,10 +47,11 @@ void reduction_enter_workshare(loop_spec *spec, uintptr_t *reductions, void **me
     if (memory)
         *memory = self->share->memory;
     if (reductions) {
-        reduction_attach(reductions, self->share->reduction_copies, self->size);
+
         taskgroup *group = taskgroup_open(self);
         group->gomp_reductions = reductions;
-        group->for_workshare = true;
+        group->workshare_copies = workshare_retain_copies(self);
+        reduction_attach(reductions, group->workshare_copies->memory, self->size);
     }
 }
 
@@ -65,21 +66,27 @@ ENTRY void GOMP_taskgroup_reduction_unregister(uintptr_t *reductions) {
 /* The description is the first field of `data`. Returns the number of blocks to combine. */
 ENTRY unsigned GOMP_parallel_reductions(outlined_fn function, void *data, unsigned threads,
                                         unsigned flags) {
-    (void)flags;
+
     uintptr_t *reductions = *(uintptr_t **)data;
-    team *team = region_prepare(threads);
+    team *team = region_prepare(threads, GOMP_BINDING(flags));
     int size = team->members[0]->size;
     reduction_attach(reductions, reduction_allocate(reductions, size), size);
     region_run(team, function, data, reductions);
     return (unsigned)size;
 }
 
-/* The copies go with the workshare. The barrier holds the team until member 0 has combined them. */
+ENTRY void GOMP_scope_start(uintptr_t *reductions) {
+    reduction_enter_workshare(&(loop_spec){.schedule = SCHEDULE_STATIC}, reductions, NULL);
+}
+
+/* The barrier holds the team until member 0 has combined them. */
 ENTRY void GOMP_workshare_task_reduction_unregister(bool cancelled) {
     member *self = current_member();
+    reduction_copies *copies = self->task->group->workshare_copies;
     taskgroup_close(self);
     if (!cancelled)
         barrier_wait(self);
+    workshare_release_copies(copies);
 }
 
 /* `*address` is a variable or some member's copy of it. If these reductions have it, points it at

@@ -5,14 +5,12 @@
 #include "openmp/region.h"
 #include "openmp/thread.h"
 
-/* `flags` holds the proc_bind clause, and threads are never bound. */
 ENTRY void GOMP_parallel(outlined_fn function, void *data, unsigned threads, unsigned flags) {
-    (void)flags;
-    region_run(region_prepare(threads), function, data, NULL);
+    region_run(region_prepare(threads, GOMP_BINDING(flags)), function, data, NULL);
 }
 
 ENTRY void GOMP_parallel_start(outlined_fn function, void *data, unsigned threads) {
-    region_start(region_prepare(threads), function, data, NULL);
+    region_start(region_prepare(threads, BIND_FALSE), function, data, NULL);
 }
 
 ENTRY void GOMP_parallel_end(void) {

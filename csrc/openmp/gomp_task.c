@@ -2,6 +2,8 @@
 #include <string.h>
 
 #include "openmp/abi.h"
+#include "openmp/detach.h"
+#include "openmp/gomp_depend.h"
 #include "openmp/gomp_reduction.h"
 #include "openmp/task.h"
 #include "openmp/taskgroup.h"
@@ -21,9 +23,6 @@ enum {
     TASKLOOP_STRICT = 1 << 14,
 };
 
-/* In an omp_depend_t, the kind that only reads. */
-#define DEPEND_IN 1
-
 /* A task construct, as the compiler describes it. */
 typedef struct task_spec {
     outlined_fn function;
@@ -35,32 +34,18 @@ typedef struct task_spec {
     bool deferrable;
     void **depend;
     const uint64_t *bounds; /* for a taskloop: two words to put at the start of the data */
+    task_event **event;     /* for a detach clause: it goes here, and at the start of the data */
 } task_spec;
 
-/* `depend` is either {total, writes, addresses...} or, with a first word of 0, {0, total, writes,
- * mutexinoutsets, reads, addresses..., depend objects...}. Addresses come in that order. */
-static void declare_dependences(dependence_node *node, const void *list) {
-    void *const *depend = list;
-    const uintptr_t *counts = (const uintptr_t *)depend;
-    bool extended = counts[0] == 0;
-    size_t total = counts[extended];
-    if (!total)
-        return;
-    size_t writes = extended ? counts[2] + counts[3] : counts[1];
-    size_t addresses = extended ? writes + counts[4] : total;
-    void *const *items = depend + (extended ? 5 : 2);
-    for (size_t i = 0; i < addresses; i++)
-        depend_on(node, items[i], i < writes);
-    for (size_t i = addresses; i < total; i++) {
-        void **object = items[i];
-        depend_on(node, object[0], (uintptr_t)object[1] != DEPEND_IN);
-    }
-}
-
 static void create_task(member *self, const task_spec *spec) {
-    if (settings.cancellation && task_is_cancelled(self, self->task))
+    if (settings.cancellation && !spec->event && task_is_cancelled(self, self->task))
         return;
     task *child = task_new(self, spec->flags & TASK_FINAL, spec->size, spec->alignment);
+    if (spec->event) {
+        *spec->event = detach_create_event(self, child);
+        if (spec->data)
+            *(task_event **)spec->data = *spec->event;
+    }
     if (spec->copy) {
         /* Copy constructors belong to the new task. */
         self->task = child;
@@ -71,27 +56,27 @@ static void create_task(member *self, const task_spec *spec) {
     }
     if (spec->bounds)
         memcpy(child->data, spec->bounds, 2 * sizeof *spec->bounds);
-    child->function = spec->function;
+    child->code = child->function = spec->function;
     child->constructed = spec->copy != NULL;
     child->priority = (int)smaller(spec->priority, settings.max_task_priority);
-    task_submit(self, child, spec->deferrable,
-                spec->depend ? &(dependences){declare_dependences, spec->depend} : NULL);
+    task_submit(self, child, spec->deferrable, GOMP_DEPENDENCES(spec->depend));
 }
 
 /* Older compilers do not pass the last two arguments, so only `flags` says if they are there. */
 ENTRY void GOMP_task(outlined_fn function, void *data, void (*copy)(void *, void *), long size,
-                     long alignment, bool deferrable, unsigned flags, void **depend, int priority) {
+                     long alignment, bool deferrable, unsigned flags, void **depend, int priority,
+                     task_event **event) {
     member *self = current_member();
     if (WEAVE_LIKELY(!copy && !(flags & (TASK_DEPENDS | TASK_DETACH)) && !settings.cancellation) &&
         !(deferrable && task_should_defer(self))) {
         task_run_at_once(self, function, data, flags & TASK_FINAL);
         return;
     }
-    if (flags & TASK_DETACH)
-        fail("the OpenMP runtime does not support GOMP_task with a detach clause");
+
     create_task(self, &(task_spec){function, data, copy, (size_t)size, (size_t)alignment, flags,
                                    flags & TASK_PRIORITY ? priority : 0, deferrable,
-                                   flags & TASK_DEPENDS ? depend : NULL, NULL});
+                                   flags & TASK_DEPENDS ? depend : NULL, NULL,
+                                   flags & TASK_DETACH ? event : NULL});
 }
 
 ENTRY void GOMP_taskwait(void) {
@@ -100,7 +85,11 @@ ENTRY void GOMP_taskwait(void) {
 }
 
 ENTRY void GOMP_taskwait_depend(void **depend) {
-    task_await_dependences(current_member(), &(dependences){declare_dependences, depend});
+    task_await_dependences(current_member(), GOMP_DEPENDENCES(depend));
+}
+
+ENTRY void GOMP_taskwait_depend_nowait(void **depend) {
+    task_submit_empty(current_member(), true, GOMP_DEPENDENCES(depend));
 }
 
 /* The specification allows a task to carry on at a taskyield. */

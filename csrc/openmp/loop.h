@@ -46,6 +46,13 @@ typedef struct loop_spec {
     size_t shared_bytes, reduction_bytes, reduction_alignment;
 } loop_spec;
 
+/* The private copies of a task reduction. A scope construct uses them after the team has passed on
+ * to other workshares, so the workshare and each member that has entered it hold a reference. */
+typedef struct reduction_copies {
+    _Atomic int references;
+    void *memory;
+} reduction_copies;
+
 typedef struct doacross doacross;
 typedef struct batch batch;
 
@@ -57,7 +64,8 @@ struct workshare {
     bool just_add;  /* a dynamic loop in which adding to `taken` cannot overflow */
     batch *batches; /* one for each member, in a long dynamic loop that may run in any order */
     doacross *doacross;
-    void *memory, *reduction_copies;
+    void *memory;
+    reduction_copies *copies;
 
     _Alignas(WEAVE_LINE) _Atomic uint64_t taken; /* iterations, in a dynamic or guided loop */
     _Atomic(workshare *) next;

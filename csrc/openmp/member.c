@@ -3,7 +3,21 @@
  * stay, and recalls those that have left. Both sides swap a mark into `departure`, and whichever
  * comes second sees the other's. */
 #include "openmp/member.h"
+#include "openmp/affinity.h"
+#include "openmp/affinity_format.h"
+#include "openmp/fibers.h"
 #include "scheduler/profile.h"
+#include "scheduler/worker.h"
+
+void member_take_place(member *self) {
+    if (self->size == 1)
+        return;
+    /* The pool's threads have other work, and stay free. */
+    if (settings.bound && !weave_private_is_worker())
+        affinity_bind(self);
+    if (settings.display_affinity)
+        affinity_display_change(self);
+}
 
 void member_help(member *self) {
     for (task_search search = {0};
@@ -22,8 +36,9 @@ void member_run(team *team, int number) {
     } else {
         uint64_t left = left_mark(team);
         weave_span span;
-        weave_span_begin(&span, WEAVE_SPAN_REGION, NULL, team->function);
+        yielding_span_begin(&span, WEAVE_SPAN_REGION, NULL, team->code);
         member_begin(self);
+        member_settle(self);
         team->function(team->data);
         weave_span_end(&span);
         if ((helping = member_end_body(self, left)))

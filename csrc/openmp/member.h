@@ -8,6 +8,7 @@ static inline void member_begin(member *self) {
     team *team = self->team;
     self->size = team->setting.size;
     self->task = &self->implicit;
+    self->allocator = 0;
     self->implicit.controls = team->setting.controls;
     self->barriers = self->singles = self->static_chunks = 0;
     self->share = team->setting.starts_in_share
@@ -20,6 +21,14 @@ static inline bool member_end_body(member *self, uint64_t left) {
     task_await_descendants(self);
     /* Pairs with begin_tasking. */
     return atomic_exchange_explicit(&self->departure, left, memory_order_acq_rel) == left - 1;
+}
+
+void member_take_place(member *self);
+
+/* After member_begin, on the thread that runs the member. */
+static inline void member_settle(member *self) {
+    if (WEAVE_UNLIKELY(settings.bound || settings.display_affinity))
+        member_take_place(self);
 }
 
 /* Runs tasks until every body has ended. */

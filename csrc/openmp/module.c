@@ -59,6 +59,9 @@ static team_mode tested_mode(const char *path) {
 
 /* Returns the reason. `object` is NULL for code that is in no file. */
 static const char *choose_mode(team_mode *mode, const elf_object *object) {
+    *mode = MODE_STRICT;
+    if (settings.bound)
+        return "threads are bound";
     if ((*mode = settings.mode) != MODE_AUTO)
         return "as asked";
     if (object && (*mode = tested_mode(object->dlpi_name)) != MODE_AUTO)
@@ -84,8 +87,8 @@ static int holds_address(elf_object *object, size_t size, void *context) {
     return 1;
 }
 
-module *module_of(outlined_fn function) {
-    search search = {.address = (uintptr_t)function};
+module *module_of(const void *code) {
+    search search = {.address = (uintptr_t)code};
     bool found = dl_iterate_phdr(holds_address, &search);
     const char *path = found ? search.found.dlpi_name : "(generated code)";
     const char *name = *path ? basename(path) : program_invocation_short_name;
@@ -96,7 +99,7 @@ module *module_of(outlined_fn function) {
     audit_libraries();
     module *added = allocate(1, sizeof *added);
     added->base = search.found.dlpi_addr;
-    added->name = strcpy(allocate(strlen(name) + 1, 1), name);
+    added->name = checked(strdup(name));
     added->reason = choose_mode(&added->mode, found ? &search.found : NULL);
     /* Pairs with newest_module. */
     while (!atomic_compare_exchange_weak_explicit(&modules, &added->next, added,

@@ -18,7 +18,7 @@ typedef struct module {
     _Atomic uint64_t regions, serial, alone;
 } module;
 
-module *module_of(outlined_fn function);
+module *module_of(const void *code);
 module *newest_module(void);
 
 #endif

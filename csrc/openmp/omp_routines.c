@@ -1,41 +1,13 @@
-/* The omp_* routines other than locks, each with its Fortran names. Fortran passes arguments by
- * reference, and has a second name, ending in _8_, for eight-byte integers. */
-#include <limits.h>
+/* The omp_* routines for teams, controls, tasks and the process. */
 #include <time.h>
 
-#include "openmp/abi.h"
-#include "openmp/thread.h"
+#include "openmp/detach.h"
+#include "openmp/display.h"
+#include "openmp/routine.h"
 #include "scheduler/worker.h"
-
-static int narrow(int64_t value) {
-    return value > INT_MAX ? INT_MAX : value < INT_MIN ? INT_MIN : (int)value;
-}
-
-/* Each of these opens the definition of a routine, after declaring its other names. */
-#define QUERY(type, name)                                                                          \
-    ENTRY type name##_(void) __attribute__((alias(#name)));                                        \
-    ENTRY type name(void)
-
-#define WITH_ARGUMENT(type, give, name, argument)                                                  \
-    ENTRY type name(int argument);                                                                 \
-    ENTRY type name##_(const int32_t *value) {                                                     \
-        give name(*value);                                                                         \
-    }                                                                                              \
-    ENTRY type name##_8_(const int64_t *value) {                                                   \
-        give name(narrow(*value));                                                                 \
-    }                                                                                              \
-    ENTRY type name(int argument)
-
-#define SETTER(name, argument) WITH_ARGUMENT(void, , name, argument)
-#define LOOKUP(name, argument) WITH_ARGUMENT(int, return, name, argument)
 
 static task_controls *controls(void) {
     return &current_member()->task->controls;
-}
-
-static const process_settings *process(void) {
-    settings_read();
-    return &settings;
 }
 
 /* ---- Where this thread is. These do not register it, which would fix the settings: OpenBLAS calls
@@ -91,6 +63,17 @@ LOOKUP(omp_get_team_size, level) {
 QUERY(int, omp_in_final) {
     return current_member()->task->final;
 }
+
+QUERY(int, omp_in_explicit_task) {
+    return running_member && running_member->task != &running_member->implicit;
+}
+
+ENTRY void omp_fulfill_event(task_event *event) {
+    detach_fulfil(event);
+}
+
+/* gfortran passes this argument by value. */
+ENTRY void omp_fulfill_event_(task_event *event) __attribute__((alias("omp_fulfill_event")));
 
 /* ---- Controls ---- */
 
@@ -161,12 +144,8 @@ FORTRAN_SCHEDULE(_8_, int64_t)
 
 /* ---- The process ---- */
 
-QUERY(int, omp_get_num_procs) {
-    return process()->cores;
-}
-
 QUERY(int, omp_get_thread_limit) {
-    return process()->thread_limit;
+    return current_member()->team->group->thread_limit;
 }
 
 QUERY(int, omp_get_cancellation) {
@@ -208,45 +187,9 @@ ENTRY int omp_pause_resource_(const int *kind, const int *device) {
     return omp_pause_resource(*kind, *device);
 }
 
-/* ---- The host is the only device, and has one league of one team ---- */
-
-#define CONSTANT(name, value)                                                                      \
-    QUERY(int, name) {                                                                             \
-        return value;                                                                              \
-    }
-
-CONSTANT(omp_get_num_devices, 0)
-CONSTANT(omp_get_initial_device, 0)
-CONSTANT(omp_get_device_num, 0)
-CONSTANT(omp_is_initial_device, 1)
-CONSTANT(omp_get_num_teams, 1)
-CONSTANT(omp_get_team_num, 0)
-
-SETTER(omp_set_default_device, device) {
-    controls()->default_device = device < 0 ? 0 : device;
+/* A verbose report has nothing to add. */
+SETTER(omp_display_env, verbose) {
+    (void)verbose;
+    process();
+    display_environment();
 }
-
-QUERY(int, omp_get_default_device) {
-    return controls()->default_device;
-}
-
-/* ---- Threads are not bound, so the list of places is empty ---- */
-
-CONSTANT(omp_get_proc_bind, 0)
-CONSTANT(omp_get_num_places, 0)
-CONSTANT(omp_get_place_num, -1)
-CONSTANT(omp_get_partition_num_places, 0)
-
-LOOKUP(omp_get_place_num_procs, place) {
-    (void)place;
-    return 0;
-}
-
-/* These fill in an array with one element for each place, or for each processor of one. */
-#define EMPTY_LIST(name)                                                                           \
-    ENTRY void name(void) {}                                                                       \
-    ENTRY void name##_(void) {}                                                                    \
-    ENTRY void name##_8_(void) {}
-
-EMPTY_LIST(omp_get_place_proc_ids)
-EMPTY_LIST(omp_get_partition_place_nums)

@@ -11,22 +11,22 @@
 #include "openmp/thread.h"
 #include "openmp/watchdog.h"
 #include "openmp/workers.h"
-#include "openmp/workshare.h"
 #include "scheduler/profile.h"
 
-/* Takes up to `wanted` threads from what OMP_THREAD_LIMIT leaves, and returns how many. */
-static int take_extra_threads(_Atomic int *in_use, int wanted) {
+/* Takes up to `wanted` threads from what the thread limit leaves, and returns how many. */
+static int take_extra_threads(contention_group *group, int wanted) {
+    _Atomic int *in_use = &group->extra_threads;
     int seen = atomic_load_explicit(in_use, memory_order_relaxed), granted;
     do
-        granted = (int)smaller(wanted, settings.thread_limit - 1 - seen);
+        granted = (int)smaller(wanted, group->thread_limit - 1 - seen);
     while (!atomic_compare_exchange_weak_explicit(in_use, &seen, seen + granted,
                                                   memory_order_relaxed, memory_order_relaxed));
     return granted;
 }
 
 static void return_extra_threads(team *team, int count) {
-    if (WEAVE_UNLIKELY(settings.thread_limit != INT_MAX))
-        atomic_fetch_sub_explicit(team->extra_threads, count, memory_order_relaxed);
+    if (WEAVE_UNLIKELY(team->group->thread_limit != INT_MAX))
+        atomic_fetch_sub_explicit(&team->group->extra_threads, count, memory_order_relaxed);
 }
 
 static int choose_size(member *parent, unsigned asked) {
@@ -36,16 +36,17 @@ static int choose_size(member *parent, unsigned asked) {
     int size = asked ? (int)smaller(asked, WEAVE_MAX_THREADS) : controls->threads;
     if (controls->dynamic)
         size = (int)smaller(size, settings.cores);
-    if (WEAVE_UNLIKELY(settings.thread_limit != INT_MAX))
-        size = 1 + take_extra_threads(parent->team->extra_threads, size - 1);
+    if (WEAVE_UNLIKELY(parent->team->group->thread_limit != INT_MAX))
+        size = 1 + take_extra_threads(parent->team->group, size - 1);
     return size;
 }
 
-team *region_prepare(unsigned threads_asked) {
+team *region_prepare(unsigned threads_asked, bind_policy clause) {
     member *parent = current_member();
     int size = choose_size(parent, threads_asked);
     team *team = thread_take_team(size > 1);
-    team->extra_threads = parent->team->extra_threads;
+    team->group = parent->team->group;
+    team->clause = clause;
     if (WEAVE_UNLIKELY(size > team->threads)) {
         int possible = workers_start(team, size);
         return_extra_threads(team, size - possible);
@@ -67,11 +68,14 @@ static void describe_region(team *team, team_mode mode, uintptr_t *reductions) {
         .active_level = parent->team->setting.active_level + (size > 1),
         .float_mode = weave_float_mode(),
         .claiming = mode != MODE_STRICT,
-        .takes_turns = mode == MODE_TURNS && parent->team->setting.active_level == 0,
+        .takes_turns =
+            mode == MODE_TURNS && parent->team->setting.active_level == 0 && !fibers_started,
         .starts_in_share = atomic_load_explicit(&team->oldest_share, memory_order_relaxed) != NULL,
     };
     if (setting.level < LISTED_LEVELS && settings.threads_at_level[setting.level])
         setting.controls.threads = settings.threads_at_level[setting.level];
+    if (WEAVE_UNLIKELY(settings.bound))
+        setting.binding = (uint8_t)(team->clause ? team->clause : policy_at(setting.level - 1));
     if (memcmp(&setting, &team->setting, sizeof setting) != 0) {
         team->setting = setting;
         /* Published with the slots. */
@@ -79,9 +83,11 @@ static void describe_region(team *team, team_mode mode, uintptr_t *reductions) {
     }
 }
 
-void region_start(team *team, outlined_fn function, void *data, uintptr_t *reductions) {
+void region_start_as(const void *code, team *team, outlined_fn function, void *data,
+                     uintptr_t *reductions) {
     member *leader = team->members[0];
-    site *site = leader->size > 1 || settings.statistics ? site_of(function) : NULL;
+    site *site = leader->size > 1 || settings.statistics ? site_of(code) : NULL;
+    team->code = code;
     /* Pairs with the watchdog's load. */
     atomic_store_explicit(&team->site, site, memory_order_release);
     describe_region(team, site ? site->module->mode : MODE_STRICT, reductions);
@@ -92,7 +98,7 @@ void region_start(team *team, outlined_fn function, void *data, uintptr_t *reduc
         atomic_store_explicit(&team->everyone, everyone, memory_order_relaxed);
     member_begin(leader);
     weave_span_begin(&team->span, leader->size > 1 ? WEAVE_SPAN_REGION : WEAVE_SPAN_KERNEL, NULL,
-                     function);
+                     code);
     uint64_t region = ++team->led_regions;
 
     team->function = function;
@@ -105,6 +111,7 @@ void region_start(team *team, outlined_fn function, void *data, uintptr_t *reduc
             watchdog_cover(team);
     }
     running_member = leader;
+    member_settle(leader);
 }
 
 /* Returns how many members other than its own that came to. */
@@ -138,21 +145,6 @@ static int await_members(team *team) {
     return count;
 }
 
-/* Clears only what was used, to leave the other lines in the workers' caches. */
-static void tidy_up(team *team) {
-#define CLEAR(field)                                                                               \
-    if (atomic_load_explicit(&team->field, memory_order_relaxed))                                  \
-    atomic_store_explicit(&team->field, 0, memory_order_relaxed)
-    CLEAR(arrivals);
-    CLEAR(singles);
-    CLEAR(tasking);
-    CLEAR(cancelled);
-    CLEAR(cancelled_share);
-#undef CLEAR
-    if (atomic_load_explicit(&team->oldest_share, memory_order_relaxed))
-        workshare_clear(team);
-}
-
 void region_join(void) {
     member *leader = running_member;
     team *team = leader->team;
@@ -170,13 +162,13 @@ void region_join(void) {
     if (WEAVE_UNLIKELY(settings.statistics))
         statistics_count(atomic_load_explicit(&team->site, memory_order_relaxed), leader->size,
                          run_here);
-    tidy_up(team);
+
     running_member = team->setting.parent;
     thread_return_team(team);
 }
 
 void region_run(team *team, outlined_fn function, void *data, uintptr_t *reductions) {
-    region_start(team, function, data, reductions);
+    region_start_as(function, team, function, data, reductions);
     function(data);
     region_join();
 }

@@ -5,10 +5,18 @@
 
 #include "openmp/team.h"
 
-team *region_prepare(unsigned threads_asked);
-void region_start(team *team, outlined_fn function, void *data, uintptr_t *reductions);
+/* Each argument is 0 if the construct has no such clause. */
+team *region_prepare(unsigned threads_asked, bind_policy clause);
+/* `code` identifies the construct, and the library that it is in. */
+void region_start_as(const void *code, team *team, outlined_fn function, void *data,
+                     uintptr_t *reductions);
 void region_join(void);
 /* All of that but region_prepare. */
 void region_run(team *team, outlined_fn function, void *data, uintptr_t *reductions);
+
+static inline void region_start(team *team, outlined_fn function, void *data,
+                                uintptr_t *reductions) {
+    region_start_as(function, team, function, data, reductions);
+}
 
 #endif

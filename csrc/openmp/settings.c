@@ -1,95 +1,26 @@
 #include "openmp/settings.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <limits.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
+#include <sys/resource.h>
+
+#include "openmp/environment.h"
 #include "scheduler/config.h"
 
-/* Thread-local storage comes out of the stack too, so glibc's own minimum is not enough. */
+/* glibc's own minimum is not enough for the runtime. */
 #define SMALLEST_STACK ((size_t)128 << 10)
 
 process_settings settings;
 const char *const mode_names[] = {"auto", "strict", "claiming", "turns", NULL};
 
-/* ---- Scanning. Each `take` moves past what it matched and any spaces that follow. ---- */
-
-static void skip_spaces(const char **text) {
-    while (isspace((unsigned char)**text))
-        ++*text;
-}
-
-static bool take_word(const char **text, const char *word) {
-    if (strncasecmp(*text, word, strlen(word)) != 0)
-        return false;
-    *text += strlen(word);
-    skip_spaces(text);
-    return true;
-}
-
-/* The position of the word in `choices`, which ends with NULL, or -1. */
-static int take_choice(const char **text, const char *const *choices) {
-    for (int i = 0; choices[i]; i++)
-        if (take_word(text, choices[i]))
-            return i;
-    return -1;
-}
-
-/* A number that is not negative, or -1. */
-static long take_number(const char **text) {
-    char *end;
-    errno = 0;
-    long number = strtol(*text, &end, 10);
-    if (end == *text || errno || number < 0)
-        return -1;
-    *text = end;
-    skip_spaces(text);
-    return number;
-}
-
-/* ---- Variables. One that is unset, blank or bad leaves the default in place. ---- */
-
-static const char *variable(const char *name) {
-    const char *text = getenv(name);
-    if (text)
-        skip_spaces(&text);
-    return text && *text ? text : NULL;
-}
-
-static void reject(const char *name, const char *expected) {
-    warn("ignoring %s='%.40s': expected %s", name, getenv(name), expected);
-}
-
-static int read_choice(const char *name, const char *const *choices, const char *expected) {
-    const char *text = variable(name);
-    if (!text)
-        return -1;
-    int choice = take_choice(&text, choices);
-    if (choice >= 0 && !*text)
-        return choice;
-    reject(name, expected);
-    return -1;
-}
-
-static bool read_flag(const char *name, bool otherwise) {
-    int choice = read_choice(name, (const char *[]){"false", "true", NULL}, "true or false");
-    return choice < 0 ? otherwise : choice;
-}
-
-static int read_number(const char *name, int least, int most, int otherwise) {
-    const char *text = variable(name);
-    if (!text)
-        return otherwise;
-    long number = take_number(&text);
-    if (number >= least && !*text)
-        return (int)smaller(number, most);
-    reject(name, least ? "a positive integer" : "an integer that is not negative");
-    return otherwise;
-}
+const char *const allocator_names[] = {
+    "omp_default_mem_alloc", "omp_large_cap_mem_alloc", "omp_const_mem_alloc",
+    "omp_high_bw_mem_alloc", "omp_low_lat_mem_alloc",   "omp_cgroup_mem_alloc",
+    "omp_pteam_mem_alloc",   "omp_thread_mem_alloc",    NULL};
 
 static void read_thread_counts(void) {
     const char *text = variable("OMP_NUM_THREADS");
@@ -140,6 +71,35 @@ static void read_stack_size(const char *name) {
     }
     size_t bytes = (size_t)size << shift;
     settings.stack_bytes = bytes < SMALLEST_STACK ? SMALLEST_STACK : bytes;
+    settings.stack_is_chosen = true;
+}
+
+/* What fits the main thread's stack should fit a worker's. */
+static size_t default_stack_bytes(void) {
+    struct rlimit limit;
+    bool limited = getrlimit(RLIMIT_STACK, &limit) == 0 && limit.rlim_cur <= LONG_MAX;
+    return limited ? larger(limit.rlim_cur, USUAL_STACK) : USUAL_STACK;
+}
+
+static void read_affinity(void) {
+    cpu_set_t allowed = {0};
+    sched_getaffinity(0, sizeof allowed, &allowed);
+    settings.allowed_cpus = CPU_COUNT(&allowed);
+    settings.bound = places()->count > 0;
+    settings.display_affinity = read_flag("OMP_DISPLAY_AFFINITY", false);
+    const char *format = getenv("OMP_AFFINITY_FORMAT");
+    settings.affinity_format = format ? checked(strdup(format)) : "level %L thread %i affinity %A";
+}
+
+static void read_devices(void) {
+    settings.team_count = read_number("OMP_NUM_TEAMS", 1, INT_MAX, 0);
+    settings.teams_thread_limit = read_number("OMP_TEAMS_THREAD_LIMIT", 1, INT_MAX, 0);
+    settings.must_offload = read_choice("OMP_TARGET_OFFLOAD",
+                                        (const char *[]){"mandatory", "disabled", "default", NULL},
+                                        "mandatory, disabled or default") == 0;
+    int allocator = read_choice("OMP_ALLOCATOR", allocator_names,
+                                "a predefined allocator, such as omp_default_mem_alloc");
+    settings.allocator = DEFAULT_ALLOCATOR + (allocator < 0 ? 0 : (uintptr_t)allocator);
 }
 
 static void read_all(void) {
@@ -147,7 +107,8 @@ static void read_all(void) {
     settings.cores = weave_private_cores();
     read_thread_counts();
     int listed = settings.threads_at_level[0];
-    bool nested = read_flag("OMP_NESTED", settings.threads_at_level[1] != 0);
+    bool nested =
+        read_flag("OMP_NESTED", settings.threads_at_level[1] != 0 || places()->policy_per_level);
     settings.initial = (task_controls){
         .threads = listed ? listed : weave_private_process_threads(),
         .schedule = SCHEDULE_DYNAMIC,
@@ -158,6 +119,12 @@ static void read_all(void) {
         .dynamic = read_flag("OMP_DYNAMIC", false),
     };
     read_schedule();
+    read_affinity();
+    read_devices();
+    settings.display_environment =
+        read_choice("OMP_DISPLAY_ENV", (const char *[]){"false", "true", "verbose", NULL},
+                    "true, false or verbose") > 0;
+    settings.stack_bytes = default_stack_bytes();
     read_stack_size("GOMP_STACKSIZE");
     read_stack_size("OMP_STACKSIZE");
     settings.thread_limit = read_number("OMP_THREAD_LIMIT", 1, INT_MAX, INT_MAX);

@@ -5,10 +5,12 @@
 
 #include "openmp/arithmetic.h"
 #include "openmp/failure.h"
+#include "openmp/places.h"
 #include "platform/platform.h"
 
 #define SUPPORTED_LEVELS 255
-#define LISTED_LEVELS 16
+#define DEFAULT_ALLOCATOR 1
+#define USUAL_STACK ((size_t)8 << 20)
 
 /* The values of omp_sched_t. The compiler also passes 0 and AUTO to mean schedule(runtime). */
 enum { SCHEDULE_RUNTIME, SCHEDULE_STATIC, SCHEDULE_DYNAMIC, SCHEDULE_GUIDED, SCHEDULE_AUTO };
@@ -32,16 +34,24 @@ typedef enum { MODE_AUTO, MODE_STRICT, MODE_CLAIMING, MODE_TURNS } team_mode;
 typedef struct process_settings {
     task_controls initial;
     int threads_at_level[LISTED_LEVELS]; /* from OMP_NUM_THREADS; 0 where it names none */
-    int cores, thread_limit, max_task_priority;
+    int cores, allowed_cpus; /* the latter counts the affinity mask, whatever the quota */
+    int thread_limit, max_task_priority;
+    int team_count, teams_thread_limit; /* 0 if not given */
     size_t stack_bytes;
+    bool stack_is_chosen;
+    uintptr_t allocator;
+    const char *affinity_format;
     wait_policy waiting;
     team_mode mode;
-    bool cancellation, statistics;
+    bool cancellation, statistics, must_offload;
+    bool bound, display_affinity, display_environment;
 } process_settings;
 
 /* Valid once settings_read has returned on this thread, or on one that started it. */
 extern WEAVE_HIDDEN process_settings settings;
 void settings_read(void);
 extern const char *const mode_names[];
+/* The predefined allocators, whose handles count up from DEFAULT_ALLOCATOR. */
+extern const char *const allocator_names[];
 
 #endif

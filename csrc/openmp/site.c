@@ -8,18 +8,18 @@
 /* Sites are never removed. Two threads may both add one, which does no harm. */
 static _Atomic(site *) buckets[1 << BUCKET_BITS];
 
-site *site_of(outlined_fn function) {
+site *site_of(const void *code) {
     _Atomic(site *) *bucket =
-        &buckets[(uint64_t)(uintptr_t)function * 0x9e3779b97f4a7c15u >> (64 - BUCKET_BITS)];
+        &buckets[(uint64_t)(uintptr_t)code * 0x9e3779b97f4a7c15u >> (64 - BUCKET_BITS)];
     /* Pairs with the release below. */
     site *head = atomic_load_explicit(bucket, memory_order_acquire);
     for (site *each = head; each; each = each->next)
-        if (each->function == function)
+        if (each->code == code)
             return each;
 
     site *added = allocate(1, sizeof *added);
-    added->function = function;
-    added->module = module_of(function);
+    added->code = code;
+    added->module = module_of(code);
     added->next = head;
     /* Pairs with the acquire above. */
     while (!atomic_compare_exchange_weak_explicit(bucket, &added->next, added, memory_order_release,

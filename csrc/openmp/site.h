@@ -1,4 +1,4 @@
-/* What is known about each parallel construct, which its outlined function identifies. */
+/* What is known about each parallel construct, which the address of its code identifies. */
 #ifndef WEAVE_OPENMP_SITE_H
 #define WEAVE_OPENMP_SITE_H
 
@@ -6,13 +6,13 @@
 
 typedef struct site {
     struct site *next;
-    outlined_fn function;
+    const void *code;
     module *module;
     /* While this is positive, its members are taken to wait for one another. */
     _Atomic int needs_everyone;
 } site;
 
-site *site_of(outlined_fn function);
+site *site_of(const void *code);
 
 void site_note_stall(site *site);
 void site_note_independence(site *site);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "openmp/fibers.h"
 #include "openmp/slots.h"
 #include "openmp/team_wait.h"
 #include "scheduler/profile.h"
@@ -74,6 +75,8 @@ static void release(member *self, task *held, uint64_t amount) {
 
 task *task_new(member *self, bool final, size_t size, size_t alignment) {
     task *created = new_record(self, final);
+    created->constructed = false;
+    created->priority = 0;
     if (size <= sizeof created->small_data && alignment <= _Alignof(task))
         created->data = created->small_data;
     else
@@ -120,17 +123,33 @@ void task_run_at_once(member *self, outlined_fn function, void *data, bool final
     run_at_once(self, new_record(self, final), function, data);
 }
 
+/* Returns whether the task must wait for its event, after which it will be queued again. */
+static __attribute__((noinline)) bool awaits_event(task *child, bool cancelled) {
+    task_event *event = child->event;
+    child->event = NULL;
+    /* Pairs with detach_fulfil. */
+    if (atomic_exchange_explicit(&event->state, cancelled ? EVENT_ABANDONED : EVENT_AWAITED,
+                                 memory_order_acq_rel) != EVENT_FULFILLED)
+        return !cancelled;
+    free(event);
+    return false;
+}
+
 static void run_deferred(member *self, task *child) {
-    if (!settings.cancellation || child->constructed || !task_is_cancelled(self, child)) {
+    bool skipped = !child->function ||
+                   (settings.cancellation && !child->constructed && task_is_cancelled(self, child));
+    if (!skipped) {
         task *suspended = self->task;
         weave_span span;
-        weave_span_begin(&span, WEAVE_SPAN_REGION, NULL, child->function);
+        yielding_span_begin(&span, WEAVE_SPAN_REGION, NULL, child->code);
         self->task = child;
         child->function(child->data);
         self->task = suspended;
         weave_span_end(&span);
     }
     clean(child);
+    if (WEAVE_UNLIKELY(child->event) && awaits_event(child, skipped))
+        return;
     if (child->node) {
         depend_finish(self, child->node);
         child->node = NULL;
@@ -170,27 +189,60 @@ static bool has_many_children(member *self) {
     return counts_of(self->task) % REFERENCE >= (uint64_t)UNFINISHED_PER_MEMBER * self->size;
 }
 
-static void defer(member *self, task *child, const dependences *depend) {
+/* Makes the task one that others may wait for. Returns whether its dependences let it start: if
+ * not, the last of its predecessors will queue it. */
+static bool enlist(member *self, task *child, const dependences *depend) {
     atomic_fetch_add_explicit(&child->parent->counts, CHILD, memory_order_relaxed);
     atomic_fetch_add_explicit(&referent(child)->counts, REFERENCE, memory_order_relaxed);
     if (child->group)
         atomic_fetch_add_explicit(&child->group->unfinished, 1, memory_order_relaxed);
     if (!atomic_load_explicit(&self->team->tasking, memory_order_relaxed))
         begin_tasking(self);
-    if (depend)
-        depend_submit(self, child, depend);
-    else
+    return !depend || depend_submit(child, depend);
+}
+
+/* A task may end without completing, and its creator may be the one to fulfil its event. So the
+ * creator must not wait for predecessors merely because it has queued enough. */
+static __attribute__((noinline)) void
+submit_among_detached(member *self, task *child, bool deferrable, const dependences *depend) {
+    deferrable &= !self->task->final;
+    if (depend && !deferrable)
+        task_await_dependences(self, depend);
+    if (!enlist(self, child, depend))
+        return;
+    if (deferrable && task_should_defer(self)) {
         task_enqueue(self, child);
+    } else {
+        self->inline_depth++;
+        run_deferred(self, child);
+        self->inline_depth--;
+    }
 }
 
 void task_submit(member *self, task *child, bool deferrable, const dependences *depend) {
+    if (WEAVE_UNLIKELY(child->event || (depend && atomic_load_explicit(&self->team->detaching,
+                                                                       memory_order_relaxed)))) {
+        submit_among_detached(self, child, deferrable, depend);
+        return;
+    }
     if (deferrable && task_should_defer(self) && !(depend && has_many_children(self))) {
-        defer(self, child, depend);
+        if (enlist(self, child, depend))
+            task_enqueue(self, child);
         return;
     }
     if (depend)
         task_await_dependences(self, depend);
     run_at_once(self, child, child->function, child->data);
+}
+
+static void do_nothing(void *data) {
+    (void)data;
+}
+
+void task_submit_empty(member *self, bool deferrable, const dependences *depend) {
+    task *child = task_new(self, false, 0, 1);
+    child->code = child->function = do_nothing;
+    task_submit(self, child, deferrable, depend);
 }
 
 /* ---- Waiting ---- */

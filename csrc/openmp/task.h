@@ -33,13 +33,15 @@ void task_init_implicit(task *implicit);
 void task_free_spares(member *self);
 
 /* A child of the current task, with `size` bytes at `data`. The caller fills those in, sets
- * `function`, `constructed` and `priority`, and submits it. */
+ * `function` and `code`, and perhaps `constructed` and `priority`, and submits it. */
 task *task_new(member *self, bool final, size_t size, size_t alignment);
 /* Queues the task or runs it. `depend` may be NULL. */
 void task_submit(member *self, task *child, bool deferrable, const dependences *depend);
 /* Both of those, for a task that has no dependences, is not deferred, and needs no copy of `data`.
  */
 void task_run_at_once(member *self, outlined_fn function, void *data, bool final);
+/* A task that does nothing but order others. */
+void task_submit_empty(member *self, bool deferrable, const dependences *depend);
 bool task_is_cancelled(member *self, const task *task);
 
 /* One step of a wait: runs a task if there is one, and otherwise is team_wait. */

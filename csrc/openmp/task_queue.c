@@ -28,7 +28,7 @@ void task_enqueue(member *self, task *task) {
 
 static bool may_run(const task *candidate, const task_search *search) {
     const task *ancestor = search->ancestor;
-    if (!ancestor || (search->group && candidate->group == search->group))
+    if (!ancestor || !candidate->function || (search->group && candidate->group == search->group))
         return true;
     /* A descendant in a later segment is left to others. What a waiter needs is always nearer. */
     const task *each = candidate->parent;
@@ -70,7 +70,7 @@ task *task_find(member *self, task_search *search) {
     /* Old tasks in an overfull queue would otherwise pile up for as long as new ones come. */
     bool overfull = atomic_load_explicit(&self->queue.length, memory_order_relaxed) >
                     QUEUED_NEAR_ROOT * (uint32_t)self->size;
-    /* Only this member adds to its queue, so one look is enough until it has run a task. */
+    /* Only a fulfilled event adds to another's queue, so as a rule one look is enough. */
     task *found = search->pushes_seen ? NULL : take(&self->queue, search, !overfull);
     if (found)
         return found;
@@ -78,7 +78,8 @@ task *task_find(member *self, task_search *search) {
     if (pushes == search->pushes_seen)
         return NULL;
     search->pushes_seen = pushes;
-    for (int step = 1; !found && step < self->size; step++) {
+    for (int step = !atomic_load_explicit(&self->team->detaching, memory_order_relaxed);
+         !found && step < self->size; step++) {
         member *victim = self->team->members[(self->number + step) % self->size];
         found = take(&victim->queue, search, false);
     }

@@ -6,6 +6,7 @@
 #include "openmp/waiting.h"
 
 typedef struct member member;
+typedef struct team team;
 typedef struct dependence_node dependence_node;
 typedef struct dependence_table dependence_table;
 
@@ -14,8 +15,18 @@ typedef struct taskgroup {
     uintptr_t *gomp_reductions;
     _Atomic uint64_t unfinished; /* seq_cst: see `eventcount` */
     _Atomic bool cancelled;
-    bool for_workshare; /* it only holds a loop's reductions, and the user does not see it */
+    /* Not NULL if it only holds a workshare's reductions, and the user does not see it. */
+    struct reduction_copies *workshare_copies;
 } taskgroup;
+
+enum { EVENT_PENDING, EVENT_FULFILLED, EVENT_AWAITED, EVENT_ABANDONED };
+
+/* The event of a detach clause. Its task awaits it after running, or abandons it if cancelled. */
+typedef struct task_event {
+    _Atomic unsigned state;
+    struct task *task;
+    team *team;
+} task_event;
 
 typedef struct task {
     /* Counts its unfinished children, and what keeps this record alive: see task.h. */
@@ -31,10 +42,12 @@ typedef struct task {
     uint32_t depth;
     int priority;
 
-    outlined_fn function;
+    outlined_fn function; /* NULL if it has run, and is queued only to be completed */
+    const void *code;     /* what a profile calls it */
     void *data;
     void *large_data; /* to be freed */
     dependence_node *node;
+    task_event *event;
     struct task *newer, *older;
     _Alignas(16) char small_data[96];
 } task;

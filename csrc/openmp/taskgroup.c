@@ -24,7 +24,7 @@ void taskgroup_close(member *self) {
 }
 
 void taskgroup_cancel(taskgroup *group) {
-    while (group && group->for_workshare)
+    while (group && group->workshare_copies)
         group = group->outer;
     if (group)
         atomic_store_explicit(&group->cancelled, true, memory_order_relaxed);

@@ -14,8 +14,14 @@
 
 #define NOBODY (-1)
 
-typedef struct team team;
 typedef struct workshare workshare;
+
+/* An initial thread, and all the teams under it. */
+typedef struct contention_group {
+    int thread_limit;
+    _Atomic int extra_threads;   /* counted only if there is a limit */
+    int team_number, team_count; /* in its league */
+} contention_group;
 
 /* Except where noted, only the thread that runs the member touches it. */
 struct member {
@@ -29,6 +35,8 @@ struct member {
     uint64_t static_chunks;           /* how many it has taken */
     uint64_t chunk_start, chunk_stop; /* the iterations that it holds, in an ordered loop */
     uint64_t ordered_left;            /* how many of them have yet to pass the ordered construct */
+
+    uintptr_t allocator; /* its default, or 0 for that of its parent */
 
     task *spare_tasks;
     int spare_count, inline_depth;
@@ -61,7 +69,8 @@ typedef struct region_setting {
     int size, level, active_level;
     uint32_t float_mode;
     bool claiming, takes_turns;
-    uint16_t starts_in_share;
+    bool starts_in_share;
+    uint8_t binding; /* a bind_policy */
 } region_setting;
 
 struct team {
@@ -77,6 +86,7 @@ struct team {
     _Atomic bool everyone;  /* each member needs a thread at once */
     _Atomic bool tasking;   /* a task has been deferred in this region */
     _Atomic bool cancelled; /* the region was */
+    _Atomic bool detaching; /* a task has had a detach clause */
     _Atomic bool stopping;
     _Atomic uint64_t cancelled_share; /* the number of the barrier that ends it */
     eventcount events;                /* for every wait within the region */
@@ -88,14 +98,19 @@ struct team {
 
     _Alignas(WEAVE_LINE) team *next_idle;
     _Atomic(site *) site;
+    const void *code;   /* the construct, as profiles and statistics know it */
+    bind_policy clause; /* BIND_FALSE if it has no proc_bind */
     weave_span span;
     void (*run_member)(team *, int number); /* what a fiber starts in */
     uint64_t led_regions;                   /* a copy of `regions`, off the contended line */
     int threads;                            /* the leader and the workers */
     bool cannot_grow;                       /* a thread has failed to start */
-    _Atomic int owners;                     /* those threads, until they exit */
-    _Atomic int *extra_threads;             /* in all the teams under one initial thread */
-    _Atomic int extra_threads_here;
+    _Atomic int owners; /* those threads until they exit, and unfulfilled events */
+    contention_group *group;
+
+    /* These two are for the team of an initial task. */
+    contention_group own_group;
+    member *outer; /* the one that met the target or teams construct, if any */
 
     team *next_watched; /* these two are the watchdog's */
     uint64_t last_seen;

@@ -3,12 +3,15 @@
 #include <pthread.h>
 
 #include "openmp/audit.h"
+#include "openmp/display.h"
 #include "openmp/fibers.h"
 #include "openmp/lock.h"
+#include "openmp/member.h"
 #include "openmp/statistics.h"
 #include "openmp/team_memory.h"
 #include "openmp/watchdog.h"
 #include "openmp/workers.h"
+#include "openmp/workshare.h"
 #include "scheduler/worker.h"
 
 /* Teams that are not in a region, as two stacks: those of one member, and those with workers. Since
@@ -31,7 +34,24 @@ team *thread_take_team(bool with_workers) {
     return taken;
 }
 
+/* Clears only what was used, to leave the other lines in the workers' caches. */
+static void tidy_up(team *team) {
+#define CLEAR(field)                                                                               \
+    if (atomic_load_explicit(&team->field, memory_order_relaxed))                                  \
+    atomic_store_explicit(&team->field, 0, memory_order_relaxed)
+    CLEAR(arrivals);
+    CLEAR(singles);
+    CLEAR(tasking);
+    CLEAR(detaching);
+    CLEAR(cancelled);
+    CLEAR(cancelled_share);
+#undef CLEAR
+    if (atomic_load_explicit(&team->oldest_share, memory_order_relaxed))
+        workshare_clear(team);
+}
+
 void thread_return_team(team *team) {
+    tidy_up(team);
     bool with_workers = team->threads > 1 || team->cannot_grow;
     team->next_idle = idle_teams[with_workers];
     idle_teams[with_workers] = team;
@@ -57,22 +77,30 @@ void thread_note_outsider(void) {
     }
 }
 
+member *thread_begin_initial(team *team, task_controls controls) {
+    team->setting = (region_setting){.controls = controls, .size = 1};
+    team->own_group = (contention_group){.thread_limit = settings.thread_limit, .team_count = 1};
+    team->group = &team->own_group;
+    atomic_store_explicit(&team->everyone, true, memory_order_relaxed);
+    member_begin(team->members[0]);
+    return running_member = team->members[0];
+}
+
 member *thread_register(void) {
     thread_note_outsider();
     settings_read();
+    static pthread_once_t displayed = PTHREAD_ONCE_INIT;
+    if (settings.display_environment)
+        pthread_once(&displayed, display_environment);
     initial_team = create_team(1);
-    initial_team->extra_threads = &initial_team->extra_threads_here;
-    member *self = initial_team->members[0];
-    self->size = initial_team->setting.size = 1;
-    self->task = &self->implicit;
-    self->task->controls = settings.initial;
+    member *self = thread_begin_initial(initial_team, settings.initial);
     if (weave_private_is_worker()) {
         /* The pool already fills the cores. Libraries that see an active region around them keep
          * to one thread, whereas many break if they just get fewer than they asked for. */
         initial_team->setting.level = initial_team->setting.active_level = 1;
         self->task->controls.threads = 1;
     }
-    return running_member = self;
+    return self;
 }
 
 static void at_thread_exit(void *unused) {

@@ -14,7 +14,10 @@ static inline member *current_member(void) {
 }
 
 team *thread_take_team(bool with_workers);
+/* Once its region or its initial task has ended. */
 void thread_return_team(team *team);
+/* Makes the thread run a new initial task, as the one member of this team. */
+member *thread_begin_initial(team *team, task_controls controls);
 void thread_stop_workers(void);
 
 #endif

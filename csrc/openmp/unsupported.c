@@ -1,4 +1,4 @@
-/* The rest of libgomp's entries: offloading, OpenACC, and most of OpenMP 5.
+/* The rest of libgomp's entries: OpenACC, and what its offloading plugins call.
  *
  * If one were missing, a call could reach a real libgomp that knows nothing of our teams, and give
  * a wrong answer without a word. So each is here, and ends the process with its name. */
@@ -26,60 +26,6 @@ RETIRED(omp_set_lock_) RETIRED(omp_set_nest_lock) RETIRED(omp_set_nest_lock_) RE
 RETIRED(omp_test_lock_) RETIRED(omp_test_nest_lock) RETIRED(omp_test_nest_lock_)
 RETIRED(omp_unset_lock) RETIRED(omp_unset_lock_) RETIRED(omp_unset_nest_lock)
 RETIRED(omp_unset_nest_lock_)
-
-#define VERSION "OMP_4.5"
-X(omp_target_alloc) X(omp_target_associate_ptr) X(omp_target_disassociate_ptr) X(omp_target_free)
-X(omp_target_is_present) X(omp_target_memcpy) X(omp_target_memcpy_rect)
-#undef VERSION
-
-#define VERSION "OMP_5.0"
-X(omp_capture_affinity) X(omp_capture_affinity_) X(omp_display_affinity) X(omp_display_affinity_)
-X(omp_get_affinity_format) X(omp_get_affinity_format_) X(omp_set_affinity_format)
-X(omp_set_affinity_format_)
-#undef VERSION
-
-#define VERSION "OMP_5.0.1"
-X(omp_alloc) X(omp_destroy_allocator) X(omp_destroy_allocator_) X(omp_free) X(omp_fulfill_event)
-X(omp_fulfill_event_) X(omp_get_default_allocator) X(omp_get_default_allocator_)
-X(omp_init_allocator) X(omp_init_allocator_) X(omp_init_allocator_8_) X(omp_set_default_allocator)
-X(omp_set_default_allocator_)
-#undef VERSION
-
-#define VERSION "OMP_5.0.2"
-X(omp_aligned_alloc) X(omp_aligned_calloc) X(omp_calloc) X(omp_realloc)
-#undef VERSION
-
-#define VERSION "OMP_5.1"
-X(omp_display_env) X(omp_display_env_) X(omp_display_env_8_) X(omp_get_max_teams)
-X(omp_get_max_teams_) X(omp_get_teams_thread_limit) X(omp_get_teams_thread_limit_)
-X(omp_set_num_teams) X(omp_set_num_teams_) X(omp_set_num_teams_8_) X(omp_set_teams_thread_limit)
-X(omp_set_teams_thread_limit_) X(omp_set_teams_thread_limit_8_)
-#undef VERSION
-
-#define VERSION "GOMP_4.0"
-X(GOMP_target) X(GOMP_target_data) X(GOMP_target_end_data) X(GOMP_target_update) X(GOMP_teams)
-#undef VERSION
-
-#define VERSION "GOMP_4.0.1"
-X(GOMP_offload_register) X(GOMP_offload_unregister)
-#undef VERSION
-
-#define VERSION "GOMP_4.5"
-X(GOMP_offload_register_ver) X(GOMP_offload_unregister_ver) X(GOMP_target_data_ext)
-X(GOMP_target_enter_exit_data) X(GOMP_target_ext) X(GOMP_target_update_ext)
-#undef VERSION
-
-#define VERSION "GOMP_5.0"
-X(GOMP_teams_reg)
-#undef VERSION
-
-#define VERSION "GOMP_5.0.1"
-X(GOMP_alloc) X(GOMP_free)
-#undef VERSION
-
-#define VERSION "GOMP_5.1"
-X(GOMP_error) X(GOMP_scope_start) X(GOMP_teams4) X(GOMP_warning)
-#undef VERSION
 
 #define VERSION "GOMP_PLUGIN_1.0"
 X(GOMP_PLUGIN_acc_thread) X(GOMP_PLUGIN_async_unmap_vars) X(GOMP_PLUGIN_debug) X(GOMP_PLUGIN_error)

@@ -5,6 +5,7 @@
 
 #include <pthread.h>
 
+#include "openmp/elf_object.h"
 #include "openmp/slots.h"
 
 #define TICK_NS 2000000
@@ -83,8 +84,10 @@ static bool watchdog_alert(void) {
         return true;
     mutex_lock(&list_lock);
     uint32_t previous = atomic_load_explicit(&state, memory_order_seq_cst);
-    bool failed = previous == FAILED ||
-                  (previous == ABSENT && weave_private_thread_start(watch, NULL, 0) != 0);
+    bool failed =
+        previous == FAILED ||
+        (previous == ABSENT &&
+         weave_private_thread_start(watch, NULL, USUAL_STACK + elf_thread_local_bytes()) != 0);
     atomic_store_explicit(&state, failed ? FAILED : WATCHING, memory_order_seq_cst);
     mutex_unlock(&list_lock);
     if (previous == ASLEEP)

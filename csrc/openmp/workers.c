@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "openmp/elf_object.h"
 #include "openmp/fibers.h"
 #include "openmp/member.h"
 #include "openmp/placement.h"
@@ -144,11 +145,20 @@ static void *serve(void *argument) {
     return NULL;
 }
 
+static int start_thread(member *own) {
+    size_t data = elf_thread_local_bytes();
+    int error = weave_private_thread_start(serve, own, settings.stack_bytes + data);
+    /* The main thread's limit may be more than can be mapped. */
+    if (error && !settings.stack_is_chosen && settings.stack_bytes > USUAL_STACK)
+        error = weave_private_thread_start(serve, own, USUAL_STACK + data);
+    return error;
+}
+
 int workers_start(team *team, int size) {
     while (team->threads < size && !team->cannot_grow) {
         member *added = team_add_member(team, team->threads);
         atomic_fetch_add_explicit(&team->owners, 1, memory_order_relaxed);
-        int error = weave_private_thread_start(serve, added, settings.stack_bytes);
+        int error = start_thread(added);
         if (error) {
             warn("cannot start an OpenMP thread (%s): going on with teams of %d", strerror(error),
                  team->threads);

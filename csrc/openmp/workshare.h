@@ -14,4 +14,8 @@ team *workshare_preset(team *team, const loop_spec *spec);
 /* When no member is running. */
 void workshare_clear(team *team);
 
+/* For the workshare that the member has just entered. */
+reduction_copies *workshare_retain_copies(member *self);
+void workshare_release_copies(reduction_copies *copies);
+
 #endif

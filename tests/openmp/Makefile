@@ -23,7 +23,7 @@ address_FLAGS := -fsanitize=address,undefined -fno-sanitize-recover=all -DSLOWNE
 define build
 $(OUT)/$(1)/%.o: $(ROOT)/%.c Makefile
 	@mkdir -p $$(@D)
-	@$(CC) $(FLAGS) $($(1)_FLAGS) -fopenmp -c $$< -o $$@
+	@$(CC) $(FLAGS) $($(1)_FLAGS) -fopenmp -foffload=disable -c $$< -o $$@
 
 $(OUT)/$(1)/program: $(patsubst $(ROOT)/%.c,$(OUT)/$(1)/%.o,$(SOURCES))
 	@$(CC) $(FLAGS) $($(1)_FLAGS) $(WRAPPED:%=-Wl,--wrap=%) $$^ -o $$@ -ldl -lm
@@ -52,7 +52,7 @@ fortran: $(OUT)/routines4 $(OUT)/routines8
 
 $(OUT)/routines%: routines.f90
 	@mkdir -p $(@D)
-	gfortran -O1 -fopenmp $(if $(filter 8,$*),-fdefault-integer-8) -J$(@D) $< -o $@
+	gfortran -O1 -fopenmp -foffload=disable $(if $(filter 8,$*),-fdefault-integer-8) -J$(@D) $< -o $@
 
 tsan: export TSAN_OPTIONS := halt_on_error=1 atexit_sleep_ms=0
 tsan: $(OUT)/thread/program

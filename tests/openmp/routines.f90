@@ -5,6 +5,9 @@ program routines
     integer(omp_lock_kind) :: lock
     integer(omp_nest_lock_kind) :: nest(2)
     integer(omp_sched_kind) :: schedule
+    integer(omp_allocator_handle_kind) :: allocator
+    integer(omp_event_handle_kind) :: event
+    character(len=6) :: text
     integer :: chunk, total, i
 
     call omp_set_dynamic(.false.)
@@ -38,5 +41,24 @@ program routines
     call omp_unset_lock(lock)
     call omp_destroy_lock(lock)
     call omp_destroy_nest_lock(nest(1))
+
+    allocator = omp_init_allocator(omp_default_mem_space, 1, [omp_alloctrait(omp_atk_alignment, 64)])
+    call omp_set_default_allocator(allocator)
+    if (omp_get_default_allocator() /= allocator) error stop "allocator"
+    call omp_destroy_allocator(allocator)
+    call omp_set_affinity_format("n=%n")
+    if (omp_capture_affinity(text, "") /= 3 .or. text /= "n=0") error stop "affinity format"
+    call omp_set_num_teams(2)
+    total = 0
+    !$omp target teams reduction(+: total) map(total)
+    total = total + 1
+    !$omp end target teams
+    if (total /= 2) error stop "teams"
+    !$omp task detach(event) shared(total)
+    total = 7
+    !$omp end task
+    call omp_fulfill_event(event)
+    !$omp taskwait
+    if (total /= 7) error stop "detach"
     print "(a)", "the Fortran routines work"
 end program

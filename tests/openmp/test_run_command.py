@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import resource
 import shutil
 import signal
 
@@ -133,7 +134,83 @@ def test_each_bad_variable_warns_once_and_is_ignored(program):
         "OMP_DYNAMIC": "true-ish",
         "OMP_NUM_THREADS": "3,%n",
         "WEAVEPY_OPENMP_MODE": "fast",
+        "OMP_PLACES": "{0:99999999}",
+        "OMP_PROC_BIND": "close,true",
+        "GOMP_CPU_AFFINITY": "3-1",
+        "OMP_NUM_TEAMS": "0",
+        "OMP_ALLOCATOR": "malloc",
+        "OMP_TARGET_OFFLOAD": "yes",
+        "OMP_DISPLAY_ENV": "loud",
     }
     done = weavepy_run(program, env=bad)
     assert done.stdout == "3"
     assert sorted(re.findall(r"(\w+)='(.*?)'", done.stderr)) == sorted(bad.items())
+
+
+def test_the_settings_and_each_threads_affinity_are_displayed_once(program):
+    env = {"OMP_DISPLAY_ENV": "true", "OMP_DISPLAY_AFFINITY": "true", "OMP_AFFINITY_FORMAT": "#%n"}
+    lines = weavepy_run("--threads", "2", "--mode", "strict", program, env=env).stderr.splitlines()
+    assert lines.count("  OMP_NUM_THREADS = '2'") == 1
+    assert sorted(line for line in lines if line.startswith("#")) == ["#0", "#1"]
+
+
+def test_the_error_directive_warns_or_exits(tmp_path):
+    source = """int main(void) {
+        #pragma omp error at(execution) severity(warning) message("100%s")
+        #pragma omp error at(execution)
+    }"""
+    done = weavepy_run(build(tmp_path / "program", source), check=False)
+    assert done.returncode == 1
+    assert done.stderr.splitlines() == [
+        "weavepy: error directive encountered: 100%s",
+        "weavepy: fatal error directive encountered",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("limit_kib", "private_mib", "local_mib"), [(8192, 16, 6), (2000000, 1, 64), (2**40, 1, 6)]
+)
+def test_a_member_has_room_for_its_stack_and_its_threadprivate_data(
+    tmp_path, limit_kib, private_mib, local_mib
+):
+    if resource.getrlimit(resource.RLIMIT_STACK)[1] != resource.RLIM_INFINITY:
+        pytest.skip("the stack limit cannot be raised")
+    source = f"""
+        char table[{private_mib} << 20];
+        #pragma omp threadprivate(table)
+        int main(void) {{
+            int members = 0;
+            #pragma omp parallel num_threads(2) reduction(+: members)
+            {{
+                volatile char local[{local_mib} << 20];
+                members += local[0] = table[0] = 1;
+            }}
+            return members;
+        }}
+    """
+    program = build(tmp_path / "program", source, "-fstack-clash-protection")
+    done = weavepy_run("sh", "-c", f"ulimit -s {limit_kib}; {program}", check=False)
+    assert (done.returncode, done.stderr) == (2, "")
+
+
+def test_slices_nest_when_members_take_turns_on_a_thread(tmp_path):
+    source = """int main(void) {
+        #pragma omp parallel num_threads(64)
+        for (int i = 0; i < 3; i++) {
+            #pragma omp task
+            __asm__ volatile("");
+            #pragma omp barrier
+        }
+    }"""
+    trace, program = tmp_path / "trace.json", build(tmp_path / "program", source)
+    one_cpu = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+    weavepy_run("--profile", trace, *one_cpu, program, env={"WEAVEPY_OPENMP_MODE": "turns"})
+    events = [event for event in json.loads(trace.read_text())["traceEvents"] if "dur" in event]
+    assert len(events) >= 64
+    lanes = {}
+    for event in sorted(events, key=lambda event: (event["ts"], -event["dur"])):
+        start = round(event["ts"] * 1000)
+        end = start + round(event["dur"] * 1000)
+        enclosing = [stop for stop in lanes.get(event["tid"], []) if stop > start]
+        assert all(end <= stop for stop in enclosing)
+        lanes[event["tid"]] = [*enclosing, end]

@@ -1,0 +1,248 @@
+#include "openmp/places.h"
+
+#include <errno.h>
+#include <glob.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "openmp/environment.h"
+#include "openmp/failure.h"
+
+#define MOST_PLACES (4 * CPU_SETSIZE)
+
+static place_list list;
+static cpu_set_t allowed;
+
+/* CPUs that the process may not use are left out, and so is a place with no others. */
+static bool add_place(cpu_set_t cpus) {
+    if (list.count == MOST_PLACES)
+        return false;
+    CPU_AND(&list.cpus[list.count], &cpus, &allowed);
+    list.count += CPU_COUNT(&list.cpus[list.count]) > 0;
+    return true;
+}
+
+static bool is_cpu(long number) {
+    return number >= 0 && number < CPU_SETSIZE;
+}
+
+static cpu_set_t only(long cpu) {
+    cpu_set_t cpus = {0};
+    CPU_SET(cpu, &cpus);
+    return cpus;
+}
+
+/* ---- Lists such as "0 3-9:2,12", in which each CPU is a place ---- */
+
+static bool take_range(const char **text, long *first, long *last, long *step) {
+    *first = take_number(text);
+    *last = take_word(text, "-") ? take_number(text) : *first;
+    *step = take_word(text, ":") ? take_number(text) : 1;
+    take_word(text, ",");
+    return is_cpu(*first) && is_cpu(*last) && *first <= *last && *step > 0 && is_cpu(*step);
+}
+
+static bool take_cpu_list(const char **text) {
+    do {
+        long cpu, last, step;
+        if (!take_range(text, &cpu, &last, &step))
+            return false;
+        for (; cpu <= last; cpu += step)
+            if (!add_place(only(cpu)))
+                return false;
+    } while (**text && **text != ']');
+    return true;
+}
+
+/* ---- Places named after the hardware ---- */
+
+enum { THREADS, CORES, SOCKETS, CACHES, NODES };
+static const char *const unit_names[] = {"threads",   "cores",        "sockets",
+                                         "ll_caches", "numa_domains", NULL};
+
+/* The CPUs that share a unit with this one. If Linux does not say, it is alone. */
+static cpu_set_t siblings(int cpu, int unit) {
+    static const char *const files[] = {
+        [CORES] = "topology/thread_siblings_list",
+        [SOCKETS] = "topology/core_siblings_list",
+        [CACHES] = "cache/index*/shared_cpu_list",
+        [NODES] = "node*/cpulist",
+    };
+    cpu_set_t cpus = only(cpu);
+    char line[4096];
+    glob_t found;
+    snprintf(line, sizeof line, "/sys/devices/system/cpu/cpu%d/%s", cpu, files[unit]);
+    if (glob(line, 0, NULL, &found) != 0)
+        return cpus;
+    FILE *file = fopen(found.gl_pathv[found.gl_pathc - 1], "re");
+    globfree(&found);
+    if (!file)
+        return cpus;
+    const char *text = fgets(line, sizeof line, file);
+    for (long each, last, step; text && take_range(&text, &each, &last, &step);)
+        for (; each <= last; each += step)
+            CPU_SET(each, &cpus);
+    fclose(file);
+    return cpus;
+}
+
+/* Hardware threads come core by core, so that neighbours in the list are close. */
+static void add_units(int unit, long most) {
+    cpu_set_t listed = {0};
+    for (int cpu = 0; cpu < CPU_SETSIZE && list.count < most; cpu++) {
+        if (!CPU_ISSET(cpu, &allowed) || CPU_ISSET(cpu, &listed))
+            continue;
+        cpu_set_t cpus = siblings(cpu, unit == THREADS ? CORES : unit);
+        CPU_OR(&listed, &listed, &cpus);
+        if (unit != THREADS)
+            add_place(cpus);
+        for (int each = cpu; unit == THREADS && each < CPU_SETSIZE && list.count < most; each++)
+            if (CPU_ISSET(each, &cpus))
+                add_place(only(each));
+    }
+}
+
+/* ---- OMP_PLACES ---- */
+
+/* An optional ":length" or ":length:stride". */
+static bool take_repeat(const char **text, long *length, long *stride) {
+    *length = *stride = 1;
+    if (!take_word(text, ":"))
+        return true;
+    *length = take_number(text);
+    if (take_word(text, ":")) {
+        bool down = take_word(text, "-");
+        if (!is_cpu(*stride = take_number(text)))
+            return false;
+        *stride = down ? -*stride : *stride;
+    }
+    return *length > 0 && *length <= MOST_PLACES;
+}
+
+static bool take_place(const char **text, cpu_set_t *cpus) {
+    bool braced = take_word(text, "{");
+    cpu_set_t excluded = {0};
+    CPU_ZERO(cpus);
+    do {
+        bool exclude = braced && take_word(text, "!");
+        long cpu = take_number(text), length = 1, stride = 1;
+        if (braced && !exclude && !take_repeat(text, &length, &stride))
+            return false;
+        for (; length--; cpu += stride) {
+            if (!is_cpu(cpu))
+                return false;
+            CPU_SET(cpu, exclude ? &excluded : cpus);
+        }
+    } while (braced && take_word(text, ","));
+    CPU_AND(&excluded, &excluded, cpus);
+    CPU_XOR(cpus, cpus, &excluded);
+    return !braced || take_word(text, "}");
+}
+
+static bool add_shifted(const cpu_set_t *cpus, long shift) {
+    cpu_set_t shifted = {0};
+    for (long cpu = 0; cpu < CPU_SETSIZE; cpu++)
+        if (CPU_ISSET(cpu, cpus) && is_cpu(cpu + shift))
+            CPU_SET(cpu + shift, &shifted);
+    return add_place(shifted);
+}
+
+static void remove_place(cpu_set_t cpus) {
+    CPU_AND(&cpus, &cpus, &allowed);
+    int kept = 0;
+    for (int place = 0; place < list.count; place++)
+        if (!CPU_EQUAL(&list.cpus[place], &cpus))
+            list.cpus[kept++] = list.cpus[place];
+    list.count = kept;
+}
+
+static bool parse_places(const char *text) {
+    int unit = take_choice(&text, unit_names);
+    if (unit >= 0) {
+        bool counted = take_word(&text, "(");
+        add_units(unit, counted ? take_number(&text) : MOST_PLACES);
+        return (!counted || take_word(&text, ")")) && !*text;
+    }
+    do {
+        bool exclude = take_word(&text, "!");
+        cpu_set_t cpus;
+        long length = 0, stride;
+        if (!take_place(&text, &cpus) || (!exclude && !take_repeat(&text, &length, &stride)))
+            return false;
+        if (exclude)
+            remove_place(cpus);
+        for (long i = 0; i < length; i++)
+            if (!add_shifted(&cpus, i * stride))
+                return false;
+    } while (take_word(&text, ","));
+    return !*text;
+}
+
+static bool parse_cpu_affinity(const char *text) {
+    return take_cpu_list(&text) && !*text;
+}
+
+/* ---- Policies ---- */
+
+static void set_policy_from(int level, bind_policy policy) {
+    for (; level < LISTED_LEVELS; level++)
+        list.policy_at_level[level] = policy;
+}
+
+/* Returns whether OMP_PROC_BIND gives a policy. */
+static bool read_policies(void) {
+    const char *text = variable("OMP_PROC_BIND");
+    if (!text)
+        return false;
+    int level = 0, policy;
+    do {
+        policy = take_word(&text, "master")
+                     ? BIND_PRIMARY
+                     : take_choice(&text, (const char *[]){"false", "true", "primary", "close",
+                                                           "spread", NULL});
+        set_policy_from(level++, (bind_policy)policy);
+    } while (policy > BIND_TRUE && take_word(&text, ","));
+    if (!*text && policy >= (level == 1 ? BIND_FALSE : BIND_PRIMARY)) {
+        list.policy_per_level = level > 1;
+        return true;
+    }
+    reject("OMP_PROC_BIND", "true, false, or a list of primary, close and spread");
+    set_policy_from(0, BIND_FALSE);
+    return false;
+}
+
+static bool read_list(const char *name, bool (*parse)(const char *), const char *expected) {
+    const char *text = variable(name);
+    if (text && !(parse(text) && list.count)) {
+        reject(name, expected);
+        list.count = 0;
+    }
+    return list.count;
+}
+
+static void read_all(void) {
+    int saved_errno = errno;
+    bool has_policy = read_policies();
+    if (has_policy ? list.policy_at_level[0] != BIND_FALSE
+                   : variable("OMP_PLACES") || variable("GOMP_CPU_AFFINITY")) {
+        sched_getaffinity(0, sizeof allowed, &allowed);
+        list.cpus = allocate(MOST_PLACES, sizeof *list.cpus);
+        if (!read_list("OMP_PLACES", parse_places,
+                       "threads, cores, sockets, ll_caches, numa_domains, or places such as "
+                       "{0,1},{2:2} that hold a usable CPU") &&
+            !read_list("GOMP_CPU_AFFINITY", parse_cpu_affinity, "usable CPUs, such as 0 2-6:2") &&
+            has_policy)
+            add_units(THREADS, MOST_PLACES);
+    }
+    if (!has_policy || !list.count)
+        set_policy_from(0, list.count ? BIND_TRUE : BIND_FALSE);
+    errno = saved_errno;
+}
+
+const place_list *places(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, read_all);
+    return &list;
+}

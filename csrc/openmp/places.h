@@ -1,0 +1,32 @@
+/* The list of places and the binding policies, as the environment gives them. */
+#ifndef WEAVE_OPENMP_PLACES_H
+#define WEAVE_OPENMP_PLACES_H
+
+#include <sched.h>
+#include <stdbool.h>
+
+#include "openmp/arithmetic.h"
+
+/* How many levels of nesting a variable's list can cover. */
+#define LISTED_LEVELS 16
+
+/* The values of omp_proc_bind_t, which both compilers also use for the clause. */
+typedef enum { BIND_FALSE, BIND_TRUE, BIND_PRIMARY, BIND_CLOSE, BIND_SPREAD } bind_policy;
+
+typedef struct place_list {
+    int count; /* 0 if threads are not bound */
+    cpu_set_t *cpus;
+    bind_policy policy_at_level[LISTED_LEVELS];
+    bool policy_per_level; /* OMP_PROC_BIND is a list, which turns nesting on */
+} place_list;
+
+/* Reads the variables at its first call. That is apart from settings_read, since OpenBLAS asks for
+ * the number of places as NumPy loads, perhaps before a script has set OMP_NUM_THREADS. */
+const place_list *places(void);
+
+/* The policy for regions opened at this level, if they have no clause. */
+static inline bind_policy policy_at(int level) {
+    return places()->policy_at_level[smaller(level, LISTED_LEVELS - 1)];
+}
+
+#endif
