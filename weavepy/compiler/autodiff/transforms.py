@@ -19,6 +19,7 @@ from weavepy.compiler.autodiff.nesting import (
 from weavepy.compiler.call import Fused
 from weavepy.compiler.graph import Node
 from weavepy.compiler.trace import Tracer, active_trace, is_constant, lift, user_line
+from weavepy.compiler.trace.arguments import result_like
 
 Function = Callable[..., Any]
 _DIFFERENTIATED = (
@@ -106,7 +107,8 @@ def _differentiate(request: _Request, function: Function, /, *args: Any, **kwarg
     def gradient_of(source: Tracer | None, path: str) -> Tracer | None:
         if source is None:
             return None
-        return Tracer(found[source.node], scalar=source.scalar, weak=source.weak)
+        strides = None if source.plainly_c_ordered else result_like(source.node, [source]).strides
+        return Tracer(found[source.node], scalar=source.scalar, weak=source.weak, strides=strides)
 
     trees = tuple(map_leaves(gradient_of, tree) for tree in chosen.values())
     gradient = trees if request.several else trees[0]

@@ -10,9 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler.contract.labels import Term, rearrange, sum_of_products
-from weavepy.compiler.graph import Shape
-from weavepy.compiler.trace.arguments import as_array, as_target, deliver, require_cast
+from weavepy.compiler.contract.labels import Labels, Term, rearrange, sum_of_products
+from weavepy.compiler.graph import Node, Shape
+from weavepy.compiler.trace import layout
+from weavepy.compiler.trace.arguments import (
+    as_array,
+    as_target,
+    deliver,
+    in_order,
+    laid_out,
+    require_cast,
+)
 from weavepy.compiler.trace.errors import user_line
 from weavepy.compiler.trace.registry import implements
 from weavepy.compiler.trace.tracer import Tracer, as_dtype, wrap
@@ -48,7 +56,30 @@ def einsum(
     for source in dtypes:
         require_cast(source, dtype, casting)
     terms = [Term(operand.node, labels) for operand, labels in zip(operands, inputs, strict=True)]
-    return deliver(wrap(sum_of_products(terms, output, dtype)), out, casting)
+    result = laid_out_by_labels(sum_of_products(terms, output, dtype), output, terms, operands)
+    return deliver(in_order(result, order, operands), out, casting)
+
+
+def laid_out_by_labels(
+    node: Node, output: Labels, terms: Sequence[Term], operands: Sequence[Tracer], last: Labels = ""
+) -> Tracer:
+    """A product whose axes lie in the order of its operands', but for those that go `last`."""
+    if node.ndim < 2:
+        return wrap(node)
+    if last:
+        labels = [label for label in output if label not in tuple(last)]
+    else:
+        summed = {label for term in terms for label in term.labels} - {*output}
+        labels = [*output, *sorted(summed, key=str)]
+    layouts = []
+    for term, operand in zip(terms, operands, strict=True):
+        steps = dict.fromkeys(labels, 0)
+        for label, extent, stride in zip(term.labels, operand.shape, operand.strides, strict=True):
+            if label in steps and extent != 1:
+                steps[label] += stride
+        layouts.append(((2,) * len(labels), tuple(steps.values())))
+    ordered = [labels[axis] for axis in layout.common_order(len(labels), tuple(layouts))]
+    return laid_out(node, tuple(output.index(x) for x in (*ordered, *last) if x in output))
 
 
 def _error(problem: str) -> ValueError:

@@ -11,6 +11,7 @@ import numpy as np
 
 from weavepy.compiler import graph
 from weavepy.compiler.contract import einsum as einsum
+from weavepy.compiler.contract.einsum import laid_out_by_labels
 from weavepy.compiler.contract.labels import Labels, Term, sum_of_products
 from weavepy.compiler.trace.arguments import (
     as_array,
@@ -19,6 +20,8 @@ from weavepy.compiler.trace.arguments import (
     as_target,
     broadcast_shapes,
     deliver,
+    in_order,
+    result_like,
 )
 from weavepy.compiler.trace.errors import unsupported, user_line
 from weavepy.compiler.trace.registry import implements
@@ -81,7 +84,8 @@ def _core_product(
     node = sum_of_products(terms, [label for label in output if label != "k"], dtype)
     if keepdims:
         node = graph.expand_dims(node, [output.index("k")])
-    return deliver(wrap(node), target, casting)
+    result = laid_out_by_labels(node, output, terms, operands, last=result_core)
+    return deliver(in_order(result, order, operands), target, casting)
 
 
 for _name in _CORE_AXES:
@@ -158,7 +162,10 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Tracer:
 def dot(a: Any, b: Any, out: Any = None) -> Tracer:
     a, b = as_array(a), as_array(b)
     axes = (-1, max(b.ndim - 2, 0)) if a.ndim and b.ndim else ((), ())
-    return _deliver_exactly(_sum_over("dot", a, b, *axes), out)
+    node = _sum_over("dot", a, b, *axes)
+    if out is None and not (a.ndim and b.ndim):
+        return result_like(node, [a, b])
+    return _deliver_exactly(node, out)
 
 
 @implements(np.inner)
@@ -223,7 +230,7 @@ def matrix_power(a: Any, n: int) -> Tracer:
         )
     if n == 0:
         identity = graph.literal(np.eye(square.shape[-1], dtype=square.dtype))
-        return Tracer(graph.broadcast_to(identity, square.shape))
+        return result_like(graph.broadcast_to(identity, square.shape), [square])
     result = square
     for bit in f"{n:b}"[1:]:
         result = matmul(result, result)

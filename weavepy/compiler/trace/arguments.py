@@ -116,6 +116,23 @@ def result_like(node: Node, operands: Sequence[Tracer]) -> Tracer:
     return laid_out(node, order)
 
 
+def order_letter(order: Any, default: str) -> str:
+    letter = order.decode() if isinstance(order, bytes) else default if order is None else order
+    if not isinstance(letter, str) or letter.upper() not in ("C", "F", "A", "K"):
+        raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
+    return letter.upper()
+
+
+def in_order(result: Tracer, order: Any, operands: Sequence[Tracer]) -> Tracer:
+    """A new result under the `order=` of a ufunc or a product. It is laid out for "K" already."""
+    letter = order_letter(order, "K")
+    if letter == "K" or result.ndim < 2:
+        return result
+    if letter == "A":
+        letter = "F" if all(operand.flags.f_contiguous for operand in operands) else "C"
+    return laid_out(result.node, tuple(range(result.ndim))[:: 1 if letter == "C" else -1])
+
+
 def laid_out(node: Node, order: layout.AxisOrder) -> Tracer:
     if order == tuple(range(node.ndim)):
         return Tracer(node)

@@ -17,6 +17,7 @@ from weavepy.compiler.trace.arguments import (
     as_shape,
     fit,
     laid_out,
+    order_letter,
     require_cast,
     result_type,
     static,
@@ -46,7 +47,7 @@ def full(
     shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C", *, device: Any = None
 ) -> Tracer:
     filled = Tracer(fit(_fill(fill_value, dtype).node, as_shape(shape)))
-    return laid_out(filled.node, axis_order(filled, order))
+    return laid_out(filled.node, axis_order(filled, order, "C"))
 
 
 def _fill(value: Any, dtype: Any) -> Tracer:
@@ -69,6 +70,9 @@ def full_like(
     a = as_array(a)
     shape = a.shape if shape is None else as_shape(shape)
     result = full(shape, fill_value, a.dtype if dtype is None else dtype)
+    order = order_letter(order, "K")
+    if order == "A":
+        order = "F" if a.flags.f_contiguous and not a.flags.c_contiguous else "C"
     return laid_out(result.node, axis_order(a if a.ndim == len(shape) else result, order))
 
 
@@ -109,8 +113,8 @@ def array(
             return plain
         object, copy = constant_array(plain), None
     source = lift(object, None if dtype is None else as_dtype(dtype))
-    order = order or "K"
-    wanted = {"C": "c_contiguous", "F": "f_contiguous"}.get(order.upper())
+    order = order_letter(order, "K")
+    wanted = {"C": "c_contiguous", "F": "f_contiguous"}.get(order)
     converted = isinstance(object, Tracer | np.ndarray) and source.dtype != lift(object).dtype
     if copy or converted or source.scalar or (wanted and not source.flags[wanted]):
         if copy is False:
@@ -143,6 +147,19 @@ def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
     return result
 
 
+@implements(np.require, creates=True)
+def require(a: Any, dtype: Any = None, requirements: Any = None) -> Any:
+    np.require(np.zeros(()), None, requirements)  # Refuses what is not a requirement.
+    wanted = {name[0].upper() for name in requirements or ()}
+    order = "F" if "F" in wanted else "C" if "C" in wanted else "A"
+    result = array(a, dtype, copy=None, order=order if order != "A" else "K")
+    if "O" in wanted and result is a:
+        raise unsupported(
+            "np.require with OWNDATA", "Whether it copies is not known while tracing: use np.array."
+        )
+    return result.copy(order) if "W" in wanted and not result.flags.writeable else result
+
+
 @implements(np.fromiter, creates=True)
 def fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
     items = list(iter if count < 0 else itertools.islice(iter, count))
@@ -159,7 +176,7 @@ def copy(a: Any, order: Any = "K", subok: bool = False) -> Any:
 @implements(np.ndarray.copy)
 def copy_method(a: Any, order: Any = "C") -> Any:
     a = lift(a)
-    return a if a.scalar else array(a, order=order)
+    return a if a.scalar else array(a, order=order_letter(order, "C"))
 
 
 @implements(np.ndarray.astype, np.astype)
@@ -263,9 +280,19 @@ def linspace(
 
 @implements(np.logspace)
 def logspace(
-    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0, dtype: Any = None
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: bool = True,
+    base: Any = 10.0,
+    dtype: Any = None,
+    axis: Any = 0,
 ) -> Any:
-    return lift(np.power(base, linspace(start, stop, num, endpoint)), dtype)
+    if lift(base).ndim:
+        rank = max(lift(x).ndim for x in (start, stop, base))
+        start, stop, base = (array(x, copy=None, ndmin=rank) for x in (start, stop, base))
+        base = np.expand_dims(base, axis)
+    return lift(np.power(base, linspace(start, stop, num, endpoint, axis=axis)), dtype)
 
 
 def diagonal_offsets(shape: Shape) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler import graph
+from weavepy.compiler.trace import layout
 from weavepy.compiler.trace.arguments import (
     as_array,
     as_axis,
@@ -17,7 +18,6 @@ from weavepy.compiler.trace.arguments import (
     deliver,
     laid_out,
     require_cast,
-    result_like,
     result_type,
     static,
 )
@@ -52,7 +52,10 @@ def concatenate(
         shapes = ", ".join(str(node.shape) for node in nodes)
         raise ValueError(f"shapes {shapes} differ on other axes than {axis}{user_line()}")
     joined = graph.concatenate(nodes, axis)
-    return deliver(result_like(joined, parts) if joined.ndim > 1 else Tracer(joined), out)
+    if joined.ndim < 2 or all(part.plainly_c_ordered for part in parts):
+        return deliver(Tracer(joined), out)
+    order = layout.joined_order(joined.ndim, [(part.shape, part.strides) for part in parts])
+    return deliver(laid_out(joined, order), out)
 
 
 @implements(np.stack)
@@ -99,7 +102,7 @@ def block(arrays: Any) -> Any:
 
     def join(item: Any, level: int) -> Any:
         if level == 0:
-            return as_array(item)[(*[None] * (ndim - rank(item)), ...)].copy()
+            return as_array(item)[(*[None] * (ndim - rank(item)), ...)].copy("K")
         return concatenate([join(part, level - 1) for part in item], -level)
 
     ndim = max(depth(arrays), rank(arrays))
@@ -132,7 +135,8 @@ _MOST_SLICES = 4
 @implements(np.delete)
 def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     arr, axis = _flat_or_along(arr, axis)
-    return take_known(arr, np.delete(np.arange(arr.shape[axis]), static(obj, "A position")), axis)
+    kept = np.delete(np.arange(arr.shape[axis]), static(obj, "A position"))
+    return laid_out(take_known(arr, kept, axis).node, axis_order(arr, "A"))
 
 
 @implements(np.insert)
@@ -140,6 +144,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     arr, axis = _flat_or_along(arr, axis)
     extent, where = arr.shape[axis], static(obj, "A position")
     where = np.arange(*where.indices(extent)) if isinstance(where, slice) else np.asarray(where)
+    where = where if where.size else where.astype(np.intp)
     new: Any = lift(values, arr.dtype)
     new = new[(*[None] * (arr.ndim - new.ndim), ...)]
     if where.ndim == 0:
@@ -147,7 +152,9 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     count = new.shape[axis] if where.size == 1 else where.size
     new = np.broadcast_to(new, (*arr.shape[:axis], count, *arr.shape[axis + 1 :]))
     order = np.insert(np.arange(extent), where, np.arange(extent, extent + count))
-    return take_known(concatenate([arr, new], axis), order, axis)
+    return laid_out(
+        take_known(concatenate([arr, new], axis), order, axis).node, axis_order(arr, "A")
+    )
 
 
 @implements(np.tile)
@@ -155,6 +162,8 @@ def tile(A: Any, reps: Any) -> Any:
     array, reps = as_array(A), as_shape(reps)
     shape = (1,) * (len(reps) - array.ndim) + array.shape
     reps = (1,) * (array.ndim - len(reps)) + reps
+    if set(reps) <= {1}:
+        return laid_out(array.node, axis_order(array, "K")).reshape(shape)
     return tessellate(array, tuple(map(operator.mul, shape, reps)))
 
 
@@ -171,7 +180,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     a, axis = _flat_or_along(a, axis)
     counts = as_ints(repeats, "A count of np.repeat")
     if len(counts) != 1:
-        return take_known(a, np.repeat(np.arange(a.shape[axis]), counts), axis)
+        return Tracer(take_known(a, np.repeat(np.arange(a.shape[axis]), counts), axis).node)
     before, extent, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
     spaced = graph.expand_dims(a.node, [axis + 1])
     copies = graph.broadcast_to(spaced, as_shape((*before, extent, *counts, *after)))
@@ -215,12 +224,12 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> An
             "constant, edge, reflect, symmetric, wrap, maximum, minimum and mean can be.",
         )
     widths = _pad_widths(pad_width, result.ndim)
-    fills = np.broadcast_to(lift(kwargs.get("constant_values", 0), result.dtype), widths.shape)
+    fills = _pad_values(kwargs.get("constant_values", 0), result.dtype, result.ndim)
     for axis, (before, after) in enumerate(widths.tolist()):
         if not before and not after:
             continue
         if mode in ("constant", "empty"):
-            sides = [fills[axis, 0], fills[axis, 1]]
+            sides = list(fills[axis])
         elif result.shape[axis] == 0:
             raise ValueError(f"can't extend empty axis {axis} using mode '{mode}'")
         elif mode in _PAD_STATISTICS:
@@ -246,6 +255,14 @@ def _pad_widths(pad_width: Any, ndim: int) -> Any:
     if (widths < 0).any():
         raise ValueError("index can't contain negative values")
     return np.broadcast_to(widths, (ndim, 2))
+
+
+def _pad_values(values: Any, dtype: np.dtype[Any], ndim: int) -> Any:
+    """A pair for each axis. NumPy converts them from an array, so -1 fits an unsigned dtype."""
+    if holds_arrays(values):
+        return np.broadcast_to(lift(as_array(values), dtype), (ndim, 2))
+    pairs = np.broadcast_to(values, (ndim, 2))
+    return [np.pad(np.empty(0, dtype), 1, constant_values=pair) for pair in pairs]
 
 
 def _borders(a: Any, axis: int, before: int, after: int, mode: str) -> list[Any]:
@@ -289,15 +306,14 @@ class Grid:
         self.sparse = sparse
 
     def __getitem__(self, key: Any) -> Any:
-        def line(item: slice) -> Any:
-            bounds = static((item.start, item.stop, item.step), "A bound of a grid")
-            return Tracer(graph.literal(np.mgrid[slice(*bounds)]))
+        def known(item: slice) -> slice:
+            return slice(*static((item.start, item.stop, item.step), "A bound of a grid"))
 
         if isinstance(key, slice):
-            return line(key)
-        lines = [line(item) for item in key]
-        dtype = result_type(*lines)
-        grids = np.meshgrid(*(x.astype(dtype) for x in lines), sparse=self.sparse, indexing="ij")
+            return Tracer(graph.literal(np.mgrid[known(key)]))
+        # The points of a grid with several axes are rounded otherwise than those of np.arange.
+        lines = [Tracer(graph.literal(line)) for line in np.ogrid[tuple(map(known, key))]]
+        grids = np.meshgrid(*lines, sparse=self.sparse, indexing="ij")
         return grids if self.sparse else stack(grids)
 
 

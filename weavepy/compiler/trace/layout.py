@@ -1,13 +1,15 @@
 """The strides that NumPy's arrays would have had.
 
-Compiled code chooses its own layouts. These only decide what NumPy lets a program observe: whether
-a reshape shares memory with its source, and what the orders "A" and "K" mean.
+Compiled code lays out its temporaries as it likes. These decide what NumPy lets a program observe:
+whether a reshape shares memory with its source, what the orders "A" and "K" mean, and how a result
+lies in memory.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 
 from weavepy.compiler.graph import Shape
 
@@ -39,21 +41,34 @@ def memory_order(strides: Strides) -> AxisOrder:
 @functools.lru_cache(maxsize=256)
 def common_order(rank: int, operands: Sequence[tuple[Shape, Strides]]) -> AxisOrder:
     """The order of a ufunc's result: that of its operands, or C order where they disagree."""
+    return _agreed(range(rank)[::-1], operands, operator.lt)[::-1]
+
+
+def joined_order(rank: int, operands: Sequence[tuple[Shape, Strides]]) -> AxisOrder:
+    """The same for a concatenation. It differs in where axes of extent 1 go."""
+    return _agreed(range(rank), operands, operator.gt)
+
+
+def _agreed(
+    axes: range, operands: Sequence[tuple[Shape, Strides]], precedes: Callable[[int, int], bool]
+) -> AxisOrder:
+    """Sorts by insertion. An axis passes another if every operand that moves along both agrees."""
     steps = [
-        [0] * (rank - len(shape)) + [abs(s) * (n != 1) for n, s in zip(shape, strides, strict=True)]
+        [0] * (len(axes) - len(shape))
+        + [abs(s) * (n != 1) for n, s in zip(shape, strides, strict=True)]
         for shape, strides in operands
     ]
-    fastest_first: list[int] = []
-    for axis in reversed(range(rank)):
-        position = len(fastest_first)
-        for index, other in reversed(list(enumerate(fastest_first))):
-            votes = [step[axis] < step[other] for step in steps if step[axis] and step[other]]
+    order: list[int] = []
+    for axis in axes:
+        position = len(order)
+        for index, other in reversed(list(enumerate(order))):
+            votes = [precedes(s[axis], s[other]) for s in steps if s[axis] and s[other]]
             if not all(votes):
                 break
             if votes:
                 position = index
-        fastest_first.insert(position, axis)
-    return tuple(reversed(fastest_first))
+        order.insert(position, axis)
+    return tuple(order)
 
 
 def reshaped_strides(shape: Shape, strides: Strides, new_shape: Shape) -> Strides | None:

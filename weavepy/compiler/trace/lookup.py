@@ -50,7 +50,7 @@ def _as_index(indices: Any, extent: int, mode: str) -> Any:
 @implements(np.take)
 def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Any:
     a = as_array(a)
-    a, axis = (a.ravel(), 0) if axis is None else (a, as_axis(axis, a.ndim))
+    a, axis = (a.ravel(), 0) if axis is None or not a.ndim else (a, as_axis(axis, a.ndim))
     if type(indices) is not int or mode != "raise":
         indices = _as_index(indices, a.shape[axis], mode)
     return deliver(wrap(lift(a[along(axis, indices)]).node), out)
@@ -92,9 +92,11 @@ def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
 def putmask(a: Any, /, mask: Any, values: Any) -> None:
     target = as_target(a, "np.putmask")
     repeated: Any = lift(values, target.dtype)
+    condition = lift(mask, bool).reshape(target.shape)
+    if repeated.size == 0:
+        return
     if repeated.shape != target.shape:
         repeated = np.resize(repeated, target.shape)
-    condition = lift(mask, bool).reshape(target.shape)
     target.write(select(condition.node, repeated.node, target.node))
 
 
@@ -138,10 +140,15 @@ def argwhere(a: Any) -> Any:
 
 
 @implements(np.compress)
-def compress(condition: Any, a: Any, axis: Any = None) -> Any:
+def compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> Any:
     a, mask = as_array(a), lift(condition, bool)
     a, axis = (a.ravel(), 0) if axis is None else (a, as_axis(axis, a.ndim))
-    return a[along(axis, slice(len(mask)))][along(axis, mask)]
+    extent = a.shape[axis]
+    check(mask[extent:].node, IndexError, f"the condition selects beyond the {extent} elements")
+    kept = a[along(axis, slice(len(mask)))][along(axis, mask[:extent])]
+    return (
+        deliver(Tracer(lift(kept).node), out) if type(kept) is Tracer or out is not None else kept
+    )
 
 
 @implements(np.extract)
@@ -159,14 +166,16 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     return count_bins(index, weights, minlength)
 
 
-def count_bins(index: Any, weights: Any, minlength: Any, where: Any = None) -> Any:
-    """np.bincount at any rank, of the elements that are `where`."""
+def count_bins(
+    index: Any, weights: Any, minlength: Any, where: Any = None, dtype: Any = np.float64
+) -> Any:
+    """np.bincount at any rank, of the elements that are `where`. Weights are added in `dtype`."""
     if index.dtype.kind == "f" and index.size:
         raise TypeError(f"np.bincount takes integers, not {index.dtype}{user_line()}")
     (length,) = as_shape(minlength)
     never_beyond = index.dtype.kind == "u" and np.iinfo(index.dtype).max < length
     index = index.astype(np.int64)
-    values: Any = lift(1) if weights is None else lift(weights, np.float64)
+    values: Any = lift(1) if weights is None else lift(weights, dtype)
     if where is not None:
         index, values = np.where(where, index, 0), np.where(where, values, 0)
     if is_constant(index.node):
@@ -196,6 +205,8 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     if table.ndim != 1 or side not in ("left", "right"):
         raise ValueError("np.searchsorted takes a 1-D array, and side 'left' or 'right'")
     table = table if sorter is None else table[sorter]
+    # Unlike a comparison, this rounds int64 and uint64 to their common type.
+    table, values = (lift(x, result_type(table, values)) for x in (table, values))
 
     def precedes(bound: Any) -> Any:  # NaNs sort last.
         if side == "left":
@@ -219,10 +230,17 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
 def digitize(x: Any, bins: Any, right: Any = False) -> Any:
     edges: Any = as_array(bins)
     side = "left" if right else "right"
-    rising, falling = (edges[1:] >= edges[:-1]).all(), (edges[1:] <= edges[:-1]).all()
-    message = "bins must be monotonically increasing or decreasing"
-    check((~(rising | falling)).node, ValueError, message)
-    found = searchsorted(np.where(rising, edges, edges[::-1]), x, side)
+    if edges.ndim != 1:
+        raise ValueError("the bins of np.digitize must be 1-D" + user_line())
+    if len(edges) < 2:
+        return searchsorted(edges, x, side)
+    change = entry(edges, (edges != edges[0]).argmax())  # The first sets the direction.
+    rising = edges[0] <= change
+    table = np.where(rising, edges, edges[::-1])
+    earlier, later = table[:-1], table[1:]
+    unsorted = (later < earlier) | ((earlier != earlier) & (later == later))  # NaNs sort last.
+    check(unsorted.node, ValueError, "bins must be monotonically increasing or decreasing")
+    found = searchsorted(table, x, side)
     return wrap(select(rising.node, found.node, (len(edges) - found).node))
 
 
@@ -240,8 +258,8 @@ def interp(
     slope = (y1 - y0) / np.where(x1 == x0, 1, x1 - x0)  # Beyond the ends, the two are one point.
     result = slope * (x - x0) + y0
     # With an infinite end, the other end may still give a number.
-    result = np.where(np.isnan(result), np.where(x == x0, y0, slope * (x - x1) + y1), result)
-    result = np.where(np.isnan(result) & (y0 == y1), y0, result)
+    result = np.where(np.isnan(result), slope * (x - x1) + y1, result)
+    result = np.where((np.isnan(result) & (y0 == y1)) | (x == x0), y0, result)
     result = differentiated_as(result, _on_segment(x, xp, fp, index))
     result = np.where(x < xp[0], fp[0] if left is None else left, result)
     result = np.where(x > xp[-1], fp[-1] if right is None else right, result)
@@ -267,16 +285,23 @@ def histogram_where(
 ) -> Any:
     if isinstance(bins, str):
         raise unsupported(f"np.histogram with bins={bins!r}", "Give a number of bins, or edges.")
+    if weights is not None and as_array(weights).shape != data.shape:
+        raise ValueError("weights should have the same shape as a." + user_line())
+    dtype = np.dtype(np.intp) if weights is None else as_array(weights).dtype
+    working: Any = np.float64
     if lift(bins).ndim:
         edges: Any = as_array(bins)
         check((edges[:-1] > edges[1:]).node, ValueError, "`bins` must increase monotonically")
+        working = dtype if dtype.kind in "iu" else working  # Only here are NumPy's sums exact.
     else:
         edges = _even_edges(data, where, operator.index(bins), bounds)
     count = len(edges) - 1
+    if count < 1:
+        return full(0, 0, np.float64 if density else dtype), edges
+    data, last = (lift(x, result_type(data, edges)) for x in (data, edges[-1]))
     index = np.minimum(searchsorted(edges, data, "right") - 1, count - 1)
-    totals = count_bins(index, weights, count, where & (data >= edges[0]) & (data <= edges[-1]))
-    if weights is not None:
-        totals = totals.astype(as_array(weights).dtype)
+    inside = where & (index >= 0) & ((data <= last) | (last != last))  # NaNs sort last.
+    totals = count_bins(index, weights, count, inside, working).astype(dtype, copy=False)
     if density:
         totals = totals / np.diff(edges).astype(np.float64) / totals.sum()
     return totals, edges
@@ -333,6 +358,8 @@ def fill_diagonal(a: Any, val: Any, wrap: Any = False) -> None:
     if target.ndim < 2 or (target.ndim > 2 and len(set(target.shape)) > 1):
         raise ValueError("the array must be 2-D, or have equal extents on more axes")
     values = lift(val, target.dtype)
+    if values.size == 0:
+        return
     if static(wrap, "`wrap`") and target.ndim == 2:
         target.flat[:: target.shape[1] + 1] = values
     elif values.size == 1 and target.ndim == 2 and not target.is_input:

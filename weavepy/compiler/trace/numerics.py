@@ -7,13 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler.trace.arguments import MISSING, as_array, as_axes, as_axis, result_type
+from weavepy.compiler import graph
+from weavepy.compiler.trace.arguments import (
+    MISSING,
+    as_array,
+    as_axes,
+    as_axis,
+    laid_out,
+    result_type,
+)
 from weavepy.compiler.trace.creation import diagonal_offsets, full
 from weavepy.compiler.trace.errors import unsupported, user_line
 from weavepy.compiler.trace.joining import concatenate, stack
 from weavepy.compiler.trace.registry import implements, implements_if_present
-from weavepy.compiler.trace.shapes import along
-from weavepy.compiler.trace.tracer import lift
+from weavepy.compiler.trace.shapes import along, axis_order, sliding_window_view
+from weavepy.compiler.trace.slopes import differentiated_as
+from weavepy.compiler.trace.tracer import Tracer, lift
 from weavepy.compiler.trace.ufuncs import call_ufunc
 
 # A convolution with up to this many taps is written out as a stencil.
@@ -65,9 +74,10 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
             raise ValueError("np.gradient needs at least edge_order + 1 elements along each axis")
         if spacing.shape not in ((), (f.shape[axis],)):
             raise ValueError("distances must be scalars, or match the length of their axis")
-        derive = _uneven_derivative if spacing.ndim else _even_derivative
+        derive = _derivative_at if spacing.ndim else _even_derivative
         parts = derive(np.moveaxis(f, axis, -1), spacing, edge_order)
-        results.append(concatenate([np.moveaxis(x, -1, axis) for x in parts], axis, dtype=f.dtype))
+        joined = concatenate([np.moveaxis(x, -1, axis) for x in parts], axis, dtype=f.dtype)
+        results.append(laid_out(joined.node, axis_order(f, "K")))
     return results[0] if len(results) == 1 else tuple(results)
 
 
@@ -81,15 +91,37 @@ def _even_derivative(f: Any, step: Any, edge_order: int) -> list[Any]:
     return [first, interior, last]
 
 
-def _uneven_derivative(f: Any, x: Any, edge_order: int) -> list[Any]:
-    """Differentiates the parabola through each three neighbours, in Newton's form."""
+def _derivative_at(f: Any, x: Any, edge_order: int) -> list[Any]:
+    """Where the points `x` are evenly spaced, an element plays no part in its own slope."""
     steps = diff(x if x.dtype.kind == "f" else x.astype(np.float64))
-    slopes = diff(f) / steps
-    curvature = diff(slopes) / (steps[1:] + steps[:-1])
-    first, last = slopes[..., :1], slopes[..., -1:]
-    if edge_order == 2:
-        first, last = first - curvature[..., :1] * steps[0], last + curvature[..., -1:] * steps[-1]
-    return [first, slopes[..., :-1] + curvature * steps[:-1], last]
+    is_even = (steps == steps[0]).all()
+    forms = _even_derivative(f, steps[0], edge_order), _uneven_derivative(f, steps, edge_order)
+    return [
+        differentiated_as(np.where(is_even, even, uneven), uneven)
+        for even, uneven in zip(*forms, strict=True)
+    ]
+
+
+def _uneven_derivative(f: Any, steps: Any, edge_order: int) -> list[Any]:
+    """Differentiates the parabola through each three neighbours, in Lagrange's form."""
+    left, right = steps[:-1], steps[1:]
+    span = left + right
+
+    def slope(part: slice, *numerators: Any) -> Any:
+        points = f[..., :-2], f[..., 1:-1], f[..., 2:]
+        denominators = left * span, left * right, right * span
+        a, b, c = (
+            (numerator / denominator)[part] * point[..., part]
+            for numerator, denominator, point in zip(numerators, denominators, points, strict=True)
+        )
+        return a + b + c
+
+    if edge_order == 1:
+        first, last = diff(f[..., :2]) / steps[0], diff(f[..., -2:]) / steps[-1]
+    else:
+        first = slope(slice(1), -(2 * left + right), span, -left)
+        last = slope(slice(-1, None), right, -span, 2 * right + left)
+    return [first, slope(slice(None), -right, right - left, left), last]
 
 
 @implements_if_present(np, "trapezoid", "trapz")
@@ -110,19 +142,29 @@ def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
         raise ValueError("both arrays must be 1-D and not empty" + user_line())
     if taps.size > signal.size:
         return correlate(taps, signal, mode)[::-1]
-    count, dtype = taps.size, result_type(signal, taps)
-    margins: dict[str, Any] = {
-        "valid": 0,
-        "same": (count // 2, (count - 1) // 2),
-        "full": count - 1,
-    }
+    count = taps.size
+    margins = {"valid": (0, 0), "same": (count // 2, (count - 1) // 2), "full": (count - 1,) * 2}
     if mode not in margins:
         raise ValueError(f"mode must be one of 'valid', 'same', or 'full' (got {mode!r})")
-    windows = np.lib.stride_tricks.sliding_window_view(np.pad(signal, margins[mode]), count)
+    before, after = margins[mode]
+    windows, dtype = sliding_window_view(signal, count), result_type(signal, taps)
     if count > _UNROLLED_TAPS or dtype == np.float16:
-        return (windows * taps).sum(axis=1, dtype=dtype)
-    first, *others = (windows[:, k] * taps[k] for k in range(count))
-    return sum(others, first)
+        parts = [(windows * taps).sum(axis=1, dtype=dtype)]
+    else:
+        parts = [sum((windows[:, k] * taps[k] for k in range(count)), dtype.type(0))]
+    if before:
+        parts.insert(0, _overhanging(signal[: count - 1], taps, (before, 0)))
+    if after:
+        parts.append(_overhanging(signal[1 - count :], taps, (0, after)))
+    return concatenate(parts)
+
+
+def _overhanging(end: Any, taps: Any, margins: tuple[int, int]) -> Any:
+    """Where taps reach past an end they are left out: zeros there would spread a tap's NaN."""
+    present = Tracer(graph.literal(np.pad(np.ones(end.size, bool), margins)))
+    windows, counted = (sliding_window_view(x, taps.size) for x in (np.pad(end, margins), present))
+    products = windows * taps
+    return products.sum(axis=1, dtype=products.dtype, where=counted)
 
 
 @implements(np.convolve)
@@ -158,9 +200,17 @@ def cross(
         raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
     u, v = [lift(x) for x in u], [lift(x) for x in v]
     if len(u) == len(v) == 2:
-        return u[0] * v[1] - u[1] * v[0]
-    u, v = [*u, 0], [*v, 0]
-    return stack([u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))], axisc)
+        return Tracer((u[0] * v[1] - u[1] * v[0]).node)
+
+    def component(i: int, j: int) -> Any:
+        """A missing third element is left out, since as a zero it would spread NaNs."""
+        added, taken = (
+            (u[m] * v[n] if m < len(u) and n < len(v) else None) for m, n in ((i, j), (j, i))
+        )
+        return -taken if added is None else added if taken is None else added - taken
+
+    components = stack([component(1, 2), component(2, 0), component(0, 1)], -1)
+    return np.moveaxis(Tracer(components.node), -1, axisc)
 
 
 @implements(np.linalg.cross)

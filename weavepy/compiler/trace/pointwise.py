@@ -14,6 +14,7 @@ from weavepy.compiler.trace.arguments import (
     as_array,
     broadcast_shapes,
     deliver,
+    in_order,
     result_like,
     result_type,
 )
@@ -56,7 +57,7 @@ def select_first(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     result = lift(lift(default), dtype)
     for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
         result = where(condition, lift(lift(choice), dtype), result)
-    return result
+    return Tracer(result.node)
 
 
 @implements(np.piecewise)
@@ -126,12 +127,12 @@ def clip(
 def round_to(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     a, decimals = as_array(a), operator.index(decimals)
     if a.dtype.kind in "iu" and decimals >= 0:
-        return deliver(wrap(a.node), out)
+        return deliver(result_like(a.node, [a]), out)
     if decimals == 0:
         return call_ufunc(np.rint, a, out=out)
     scale = 10.0 ** abs(decimals) if abs(decimals) <= 308 else np.inf
     result = np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
-    return deliver(lift(result, a.dtype), out)
+    return deliver(in_order(lift(result, a.dtype), "A", [a]), out)
 
 
 @implements(np.fix)
@@ -201,18 +202,19 @@ def real(val: Any) -> Any:
 @implements(np.imag)
 def imag(val: Any) -> Any:
     val = lift(val)
-    zeros = graph.full(val.shape, 0, val.dtype)
-    return Tracer(zeros, scalar=val.scalar, read_only="it is the imaginary part of a real array")
+    zeros = in_order(Tracer(graph.full(val.shape, 0, val.dtype), scalar=val.scalar), "A", [val])
+    zeros.read_only = "it is the imaginary part of a real array"
+    return zeros
 
 
 @implements(np.isreal)
 def isreal(x: Any) -> Any:
-    return wrap(graph.full(lift(x).shape, True, bool))
+    return imag(x) == 0
 
 
 @implements(np.iscomplex)
 def iscomplex(x: Any) -> Any:
-    return ~isreal(x)
+    return wrap(graph.full(lift(x).shape, False, bool))
 
 
 @implements(np.sinc)
@@ -246,9 +248,9 @@ def polyval(p: Any, x: Any) -> Any:
 def polyval_lowest_first(x: Any, c: Any, tensor: Any = True) -> Any:
     terms: Any = np.atleast_1d(as_array(c))
     terms = terms if terms.dtype.kind == "f" else terms.astype(np.float64)
-    x = lift(x)
+    x = x if type(x) is int else lift(x)
     if tensor:
-        terms = terms[(..., *[None] * x.ndim)]
+        terms = terms[(..., *[None] * np.ndim(x))]
     result = terms[-1] + x * 0
     for term in terms[-2::-1]:
         result = term + result * x

@@ -135,7 +135,10 @@ class Traced:
     trace = _method(np.trace)
     var = _method(np.var)
     view = _method(np.ndarray.view)
-    copy = __copy__ = _method(np.ndarray.copy)
+    copy = _method(np.ndarray.copy)
+
+    def __copy__(self) -> Any:
+        return self.copy("K")
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self.copy("K")

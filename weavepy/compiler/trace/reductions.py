@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler import graph
-from weavepy.compiler.trace.arguments import MISSING, as_array, as_axis, deliver
+from weavepy.compiler.trace.arguments import MISSING, as_array, as_axis, deliver, laid_out
 from weavepy.compiler.trace.constants import check
 from weavepy.compiler.trace.errors import user_line
 from weavepy.compiler.trace.positions import first_extreme
 from weavepy.compiler.trace.registry import implements, implements_if_present
+from weavepy.compiler.trace.shapes import axis_order
 from weavepy.compiler.trace.tracer import Tracer, lift
 from weavepy.compiler.trace.ufunc_methods import accumulate, finish, reduce, reduced_axes
 
@@ -81,11 +82,12 @@ def _cumulative(ufunc: np.ufunc) -> Callable[..., Tracer]:
         if axis is None and x.ndim > 1:
             raise ValueError("For arrays of more than one dimension, `axis` is required.")
         axis = as_axis(axis or 0, x.ndim)
-        node = accumulate(ufunc, x, axis, dtype).node
+        totals = accumulate(ufunc, x, axis, dtype)
+        node = totals.node
         if include_initial:
             shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
             node = graph.concatenate([graph.full(shape, ufunc.identity, node.dtype), node], axis)
-        return deliver(Tracer(node), out, "unsafe")
+        return deliver(laid_out(node, axis_order(totals, "K")), out, "unsafe")
 
     return cumulative
 
@@ -100,7 +102,8 @@ def _position(largest: bool, skip_nans: bool) -> Callable[..., Tracer]:
         if skip_nans and a.dtype.kind == "f":
             check(np.isnan(a).all(axes).node, ValueError, "All-NaN slice encountered")
             a = without_nans(a, -np.inf if largest else np.inf)
-        return finish(first_extreme(a, axes, largest).node, a, axes, keepdims, out)
+        found = first_extreme(a, axes, largest)  # In C order, whatever that of `a`.
+        return finish(found.node, found, axes, keepdims, out)
 
     return position
 

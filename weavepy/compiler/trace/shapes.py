@@ -19,6 +19,7 @@ from weavepy.compiler.trace.arguments import (
     as_ints,
     as_shape,
     broadcast_shapes,
+    order_letter,
     promotion_key,
     shadow,
     static,
@@ -28,11 +29,9 @@ from weavepy.compiler.trace.registry import implements, implements_if_present
 from weavepy.compiler.trace.tracer import Tracer, holds_arrays, lift
 
 
-def axis_order(a: Tracer, order: Any) -> layout.AxisOrder:
+def axis_order(a: Tracer, order: Any, default: str = "K") -> layout.AxisOrder:
     """The axes from the slowest to the fastest, for one of NumPy's `order` letters."""
-    order = order.upper() if isinstance(order, str) else order
-    if order not in ("C", "F", "A", "K"):
-        raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
+    order = order_letter(order, default)
     axes = tuple(range(a.ndim))
     if order == "F":
         return axes[::-1]
@@ -60,9 +59,10 @@ def reshape(
 ) -> Tracer:
     a = as_array(a)
     shape = shadow(a.shape).reshape(as_ints(newshape if shape is None else shape)).shape
-    if order in ("K", "k"):
+    order = order_letter(order, "C")
+    if order == "K":
         raise ValueError("order 'K' is not permitted for reshaping")
-    if order in ("F", "f") or axis_order(a, order or "C") != tuple(range(a.ndim)):
+    if order == "F" or axis_order(a, order) != tuple(range(a.ndim)):
         return transpose(_reshaped(transpose(a), shape[::-1], copy))
     return _reshaped(a, shape, copy)
 
@@ -70,8 +70,11 @@ def reshape(
 @implements(np.ravel)
 def ravel(a: Any, order: Any = "C") -> Tracer:
     a = as_array(a)
-    if order != "C":
-        a = transpose(a, axis_order(a, order or "C"))
+    order = order_letter(order, "C")
+    if order == "K":  # Unlike a copy, this leaves a broadcast axis where it is.
+        a = transpose(a, layout.common_order(a.ndim, ((a.shape, a.strides),)))
+    elif order != "C":
+        a = transpose(a, axis_order(a, order))
     return _reshaped(a, (a.size,), copy=None if a.flags.c_contiguous else True)
 
 

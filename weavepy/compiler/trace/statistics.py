@@ -151,6 +151,8 @@ def average(
         result = np.multiply(a, weights, dtype=dtype).sum(axes, keepdims=keepdims) / scale
     if not returned:
         return result
+    if scale.shape == result.shape:
+        return result, scale
     return result, Tracer(graph.broadcast_to(scale.node, result.shape), scalar=result.scalar)
 
 

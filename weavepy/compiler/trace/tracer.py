@@ -332,7 +332,10 @@ class _Flat:
 
     def __getitem__(self, key: Any) -> Any:
         picked = self._view()[key]
-        return Tracer(picked.node, scalar=picked.scalar) if type(picked) is Tracer else picked
+        if type(picked) is Tracer:
+            picked = Tracer(picked.node, scalar=picked.scalar)
+            picked.swapped = self.array.swapped and not picked.scalar
+        return picked
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self.array.require_writable()
@@ -392,7 +395,11 @@ def lift(value: Any, dtype: DTypeLike | None = None) -> Tracer:
     tracer: Tracer = value
     if dtype is None or (tracer.dtype == dtype and not tracer.weak):
         return tracer
-    return Tracer(converted(tracer, as_dtype(dtype)), scalar=tracer.scalar)
+    node = converted(tracer, as_dtype(dtype))
+    if tracer.plainly_c_ordered:
+        return Tracer(node, scalar=tracer.scalar)
+    order = layout.common_order(node.ndim, ((node.shape, tracer.strides),))
+    return Tracer(node, strides=layout.dense_strides(node.shape, node.dtype.itemsize, order))
 
 
 def converted(tracer: Tracer, dtype: np.dtype[Any]) -> Node:

@@ -11,7 +11,7 @@ import numpy as np
 
 from weavepy.compiler import graph
 from weavepy.compiler.graph import Node
-from weavepy.compiler.trace.arguments import as_target, broadcast_shapes, result_like
+from weavepy.compiler.trace.arguments import as_target, broadcast_shapes, in_order, result_like
 from weavepy.compiler.trace.constants import depends_on_arrays
 from weavepy.compiler.trace.errors import unsupported, user_line
 from weavepy.compiler.trace.power import power
@@ -83,8 +83,8 @@ def call_ufunc(
     for node, target in zip(nodes, targets, strict=True):
         node = graph.broadcast_to(node, shape)
         if target is None:
-            result = result_like(node, arrays)
-            results.append(result if order == "K" else result.copy(order))
+            given = [x for x in (*arrays, *targets, mask) if x is not None]
+            results.append(in_order(result_like(node, given), order, given))
             continue
         node = graph.cast(node, target.dtype)
         target.write(node if mask is None else select(mask.node, node, target.node))

@@ -1,0 +1,62 @@
+"""NumPy's values where a formula is easy to get almost right: at NaNs, ends and extremes."""
+# ruff: noqa: E501
+
+import numpy as np
+import pytest
+from support import interpreter
+from support.agreement import assert_agrees, define, fused
+
+NOT_FINITE = """
+[np.convolve(x, y[:n], mode) for n in (2, 5) for mode in ('full', 'same', 'valid')]
+[np.correlate(y[:4], x, mode) for mode in ('full', 'same')], np.convolve(np.tile(x, 4), np.tile(y, 3))
+np.gradient(x, np.arange(6.0)), np.gradient(x, np.arange(6) * 2, edge_order=2), np.gradient(x, y)
+np.gradient(x, np.arange(6) ** 2), np.gradient(x, np.arange(6.0) ** 2, edge_order=2)
+np.cross(x[:2], y[:3]), np.cross(x[3:], y[4:]), np.cross(x[:3], y[3:]), np.kron(x, y), np.vander(x, 3)
+np.triu(np.outer(x, y)), np.diag(x, 1), np.trace(np.outer(x, y), 2), np.polyval(y[:3], x), np.unwrap(x)
+np.interp(np.arange(-1, 7, 0.5), np.arange(6), x), np.interp(x, np.arange(6), y), np.trapezoid(x[:3], y[:3])
+x[y > 2].sum(), x[y > 2] @ y[y > 2], np.bincount([0, 1, 1, 2, 3, 3], x), np.cumsum(x), np.pad(x, 2, 'reflect')
+""".strip().splitlines()
+
+
+@pytest.mark.parametrize("source", NOT_FINITE)
+def test_a_nan_or_an_infinity_spoils_what_it_spoils_in_numpy(source):
+    function = define(source, "xy")
+    for value in (np.nan, np.inf):
+        for at in np.ndindex(2, 6):
+            pair = np.array([[3.0, -1, 4, 0, 5, 9], [1, 2, 4, 5, 8, 9]])
+            pair[at] = value
+            run = fused if at == (1, 1) and value == np.inf else interpreter.run
+            assert assert_agrees(run, function, *pair, ulps=16) is None
+
+
+INPUTS = {
+    "x": np.array([-1, 0.5, 1, 1.5, 9, np.nan]),
+    "u": np.uint8([[0, 7], [200, 255]]),
+    "big": np.array([10**17, 3, 10**17 + 1, -5, 2**63 - 1, 1]),
+    "edges": np.array([1, 2, np.nan]),
+}
+EXACT = """
+np.digitize(x, edges), np.digitize(x, edges[::-1], True), np.digitize(x, [1, 1, 0]), np.digitize(x, [])
+np.histogram(x, [0, 1, 2], weights=big), np.histogram(x, [0, 2, 9], weights=big.astype('u8'))
+np.histogram(x, edges), np.histogram(x, [1]), np.histogram(x[:5], 2, weights=big[:5] % 99)
+np.searchsorted(np.array([0, 2**63 - 2, 2**63 - 1]), big.astype('u8') + 2)
+np.mgrid[-1:1:0.1, 0:1.1:0.1], np.ogrid[-1:1:0.1, 0:1:3j], np.mgrid[-1:1:0.1], np.mgrid[: np.float32(2), :2]
+np.pad(u, 1, constant_values=-1), np.pad(u, 1, constant_values=(300, -2)), np.pad(u, 1, constant_values=big[3])
+np.pad(u.astype('i1'), 1, constant_values=300)
+np.putmask(x, x > 0, []), np.putmask(big, big > 0, big[:0]), np.fill_diagonal(u, [])
+np.logspace(0, 2, 3, base=edges[:2]), np.logspace(0, edges[:2], 3, axis=-1), np.insert(x, [], 1)
+np.compress([1, 0, 0], u, 0), np.take(x[0], [0, 0], 0)
+np.compress([1, 0, 1], u, 0)
+np.polynomial.polynomial.polyval(2, edges[:2].astype('f4'))
+np.signbit(np.convolve(x[:1] * 0, [1])), np.signbit(np.interp(0, [0, 1], [-0.0, 1]))
+""".strip().splitlines()
+
+
+@pytest.mark.parametrize("source", EXACT)
+def test_edge_cases_are_numpys_exactly(source):
+    assert_agrees(fused, define(source, INPUTS), *INPUTS.values())
+
+
+def test_digitize_refuses_a_nan_among_the_edges():
+    with pytest.raises(ValueError, match="monotonically"):
+        fused(np.digitize, INPUTS["x"], np.array([1, np.nan, 3]))
