@@ -91,6 +91,10 @@ class Frame:
         distance = b.binary("and", b.binary("sub", 0, address), CACHE_LINE - 1)
         return b.binary("udiv", distance, self.spec.accesses[access].dtype.itemsize)
 
+    def known_now(self, instruction: int | None) -> Value | None:
+        """The value of an instruction that depends on no loop still to open."""
+        return self._values[instruction][0] if instruction in self._values else None
+
     def vectors(self, instruction: int) -> list[Value]:
         """An instruction's value, as one vector for each part of the window."""
         values = self._values[instruction]

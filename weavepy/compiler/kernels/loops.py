@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -153,8 +153,10 @@ def _term_accumulators(frame: Frame, width: int, parts: int) -> list[Accumulator
 
 def _map(frame: Frame) -> None:
     with _nested(frame, range(frame.spec.independent, frame.spec.vector_loop)):
-        for _ in _windows(frame):
-            _store_elements(frame)
+        is_changed = frame.known_now(frame.spec.only_if)
+        with nullcontext() if is_changed is None else frame.b.when(is_changed):
+            for _ in _windows(frame):
+                _store_elements(frame)
 
 
 def _map_streaming(frame: Frame, access: int) -> None:

@@ -90,6 +90,7 @@ class Spec(NamedTuple):
     body: Body
     accesses: tuple[Access, ...]
     results: tuple[Result, ...]
+    only_if: int | None = None  # an instruction: where it is false, the stores change nothing
 
     @property
     def vector_loop(self) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from weavepy.compiler.kernels.body import GATHER
+from weavepy.compiler.kernels.body import GATHER, LOAD
 from weavepy.compiler.kernels.loops import generate
 from weavepy.compiler.kernels.spec import (
     BLOCK_TERMS,
@@ -73,9 +73,22 @@ class _Emitter:
             access = accesses[number]._replace(streamed=step_bytes >= CACHE_LINE)
             accesses = (*accesses[:number], access, *accesses[number + 1 :])
         counts = len(self.independent), len(self.serial)
-        return Spec(
-            *counts, choice.along, self._is_short(lanes), lanes, nest.body, accesses, nest.results
-        )
+        work = nest.body, accesses, nest.results, self._mask_of_rows()
+        return Spec(*counts, choice.along, self._is_short(lanes), lanes, *work)
+
+    def _mask_of_rows(self) -> int | None:
+        """The condition of an assignment in place under a mask, if rows are worth a branch."""
+        nest, conditions = self.nest, set()
+        row_bytes = self.sizes[self.choice.vector] * nest.operands[-1].dtype.itemsize
+        for result, target in zip(nest.results, nest.written(), strict=True):
+            step = nest.body[result.value]
+            if result.kind is not Kind.STORE or step.op != "where" or row_bytes < CACHE_LINE:
+                return None
+            old = nest.body[step.args[2]]
+            if old.op != LOAD or not nest.operands[old.data].is_at(target):
+                return None
+            conditions.add(step.args[0])
+        return conditions.pop() if len(conditions) == 1 else None
 
     def _is_short(self, lanes: Lanes) -> bool:
         if self.nest.kind not in (Kind.REDUCE, Kind.SCAN):
