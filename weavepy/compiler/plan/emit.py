@@ -73,8 +73,10 @@ class _Emitter:
             access = accesses[number]._replace(streamed=step_bytes >= CACHE_LINE)
             accesses = (*accesses[:number], access, *accesses[number + 1 :])
         counts = len(self.independent), len(self.serial)
-        work = nest.body, accesses, nest.results, self._mask_of_rows()
-        return Spec(*counts, choice.along, self._is_short(lanes), lanes, *work)
+        spec = Spec(
+            *counts, choice.along, self._is_short(lanes), lanes, nest.body, accesses, nest.results
+        )
+        return spec._replace(only_if=self._mask_of_rows())
 
     def _mask_of_rows(self) -> int | None:
         """The condition of an assignment in place under a mask, if rows are worth a branch."""
