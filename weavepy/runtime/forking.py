@@ -28,7 +28,8 @@ def hold_across_fork(lock: Lock, *, innermost: bool = False) -> None:
     (_innermost if innermost else _registered).append(lock)
 
 
-def _loaded(module: str, *path: str) -> list[Lock]:
+def loaded_lock(module: str, *path: str) -> list[Lock]:
+    """Another library's lock, in a list that is empty if that library has not been imported."""
     found: Any = sys.modules.get(module)
     for name in path:
         found = getattr(found, name, None)
@@ -38,9 +39,9 @@ def _loaded(module: str, *path: str) -> list[Lock]:
 def _take_locks() -> None:
     _forker.held = ExitStack()
     for lock in (
-        *_loaded("numba.core.compiler_lock", "global_compiler_lock"),
+        *loaded_lock("numba.core.compiler_lock", "global_compiler_lock"),
         *_registered,
-        *_loaded("llvmlite.binding.ffi", "lib", "_lock"),
+        *loaded_lock("llvmlite.binding.ffi", "lib", "_lock"),
         *_innermost,
     ):
         _forker.held.enter_context(lock)

@@ -18,7 +18,7 @@ from weavepy.compiler.autodiff.nesting import (
     map_leaves,
     standing_for,
 )
-from weavepy.compiler.call import in_trace
+from weavepy.compiler.call import in_trace, signature_of
 from weavepy.compiler.graph import Node
 from weavepy.compiler.trace import Tracer, lift, user_line
 
@@ -78,7 +78,7 @@ class custom_vjp:
     def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """All arguments by position, defaults included."""
         try:
-            signature = inspect.signature(self.__wrapped__)
+            signature = signature_of(self.__wrapped__)
         except ValueError:  # Some functions written in C have none.
             pass
         else:

@@ -5,7 +5,15 @@ the function read, and the first that passes runs its program. If none does, `fu
 `specialize` trace the function with the stand-ins that `binder` makes, and `link` load the plan.
 """
 
-from weavepy.compiler.call.fused import Fused, fuse, in_trace
+from weavepy.compiler.call.fused import Fused, fuse, in_trace, signature_of
 from weavepy.compiler.call.public import map_reduce, tessellate, tessellate_backward
 
-__all__ = ["Fused", "fuse", "in_trace", "map_reduce", "tessellate", "tessellate_backward"]
+__all__ = [
+    "Fused",
+    "fuse",
+    "in_trace",
+    "map_reduce",
+    "signature_of",
+    "tessellate",
+    "tessellate_backward",
+]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import functools
 import inspect
 import os
@@ -12,7 +13,7 @@ import types
 import warnings
 import weakref
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from weavepy.compiler.call._entry import ABSENT, Dispatcher, Specialization, trim_memory
 from weavepy.compiler.call.history import History
@@ -22,6 +23,7 @@ MAX_SPECIALIZATIONS = 256
 _MAX_STALE_TRACES = 3
 
 Function = Callable[..., Any]
+Result = TypeVar("Result")
 
 _compiler = functools.partial(load, "compiler.call.specialize")
 
@@ -30,6 +32,11 @@ def _active_trace() -> object:
     """Without importing anything: there is no trace until the tracer has been loaded."""
     active_trace = getattr(sys.modules.get("weavepy.compiler.trace"), "active_trace", None)
     return active_trace() if active_trace else None
+
+
+def _isolated(function: Callable[..., Result], *args: Any) -> Result:
+    """A trace sets context variables, and Ctrl-C may land in the code that resets them."""
+    return contextvars.copy_context().run(function, *args)
 
 
 def in_trace(function: Function) -> Function:
@@ -111,6 +118,9 @@ class Fused(Dispatcher):
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """Describes the passes that a call with these arguments makes, without making it."""
+        return _isolated(self._explain, args, kwargs)
+
+    def _explain(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
         with _compiler().traced_call(self, args, kwargs) as call, compiler_lock:
             return str(call.explain())
 
@@ -157,7 +167,7 @@ class Fused(Dispatcher):
             with lock:
                 if self._specializations is not candidates:
                     continue
-                specialization, warning = self._specialize(args, kwargs)
+                specialization, warning = _isolated(self._specialize, args, kwargs)
             if warning is not None:
                 warnings.warn(warning, RuntimeWarning, stacklevel=2)
             if (result := specialization.attempt(*args, **kwargs)) is not ABSENT:

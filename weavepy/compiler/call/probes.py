@@ -64,9 +64,10 @@ class Installation:
     def remove(self) -> None:
         for function in self._functions:
             with compiler_lock:
-                self._users[function].discard(self)
-                if not self._users[function]:
-                    del self._users[function]
+                users = self._users.get(function, set())
+                users.discard(self)
+                if not users:
+                    self._users.pop(function, None)
                     function.__code__ = bytecode.original(function.__code__)
 
 

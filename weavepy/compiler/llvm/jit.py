@@ -9,25 +9,23 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from hashlib import sha256
 from typing import Any
 
 from weavepy.compiler.llvm import disk_cache
+from weavepy.compiler.llvm.sheltered import sheltered
 from weavepy.compiler.llvm.target import Target, current_target
-from weavepy.runtime.forking import hold_across_fork
 
 MAX_CACHED_KERNELS = 1024
 # Part of every key. Raise it when the same IR should compile to different code.
 _PIPELINE_VERSION = 1
 
-_lock = threading.RLock()
-hold_across_fork(_lock)
-_kernels: OrderedDict[str, Kernel] = OrderedDict()
+_Key = tuple[Target, bytes]
+_kernels: OrderedDict[_Key, Kernel] = OrderedDict()
 _library_numbers = itertools.count()
 
 
@@ -48,41 +46,53 @@ class Kernel:
 
 def compile_kernels(sources: Sequence[str]) -> list[Kernel]:
     """A kernel for each module of IR, from memory, from disk or newly compiled."""
-    with _lock:
-        target = current_target()
-        return [_kernel(source, target) for source in sources]
+    target = current_target()
+    keys = [(target, sha256(source.encode()).digest()) for source in sources]
+    with suppress(KeyError):  # Those in memory need neither LLVM nor its lock.
+        return [_recall(key) for key in keys]
+    return _compile(keys, sources)
 
 
+@sheltered
 def assembly(source: str) -> str:
     """The assembly that `source` compiles to, for tuning."""
-    with _lock:
-        machine = _machine(current_target())
-        with _optimised(source, machine) as module:
-            return str(machine.emit_assembly(module))
+    machine = _machine(current_target())
+    with _optimised(source, machine) as module:
+        return str(machine.emit_assembly(module))
 
 
+@sheltered
 def clear_memory_cache() -> None:
     """Forget the kernels in memory. Those that are still in use stay loaded."""
-    with _lock:
-        _kernels.clear()
+    _kernels.clear()
 
 
-def _kernel(source: str, target: Target) -> Kernel:
+def _recall(key: _Key) -> Kernel:
+    _kernels.move_to_end(key)
+    return _kernels[key]
+
+
+@sheltered
+def _compile(keys: Sequence[_Key], sources: Sequence[str]) -> list[Kernel]:
+    kernels = []
+    for key, source in zip(keys, sources, strict=True):
+        if key not in _kernels:
+            _kernels[key] = _load(source, key[0])
+        kernels.append(_recall(key))
+    while len(_kernels) > MAX_CACHED_KERNELS:
+        _kernels.popitem(last=False)
+    return kernels
+
+
+def _load(source: str, target: Target) -> Kernel:
     key = sha256((_fingerprint(target) + source).encode()).hexdigest()
-    kernel = _kernels.get(key)
-    if kernel is not None:
-        _kernels.move_to_end(key)
-        return kernel
     code = disk_cache.read(key)
     if code is None:
         machine = _machine(target)
         with _optimised(source, machine) as module:
             code = machine.emit_object(module)
         disk_cache.write(key, code)
-    kernel = _kernels[key] = _link(code)
-    while len(_kernels) > MAX_CACHED_KERNELS:
-        _kernels.popitem(last=False)
-    return kernel
+    return _link(code)
 
 
 @cache

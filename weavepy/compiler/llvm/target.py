@@ -6,6 +6,8 @@ import os
 from functools import cache
 from typing import NamedTuple
 
+from weavepy.compiler.llvm.sheltered import sheltered
+
 _SSE2 = ("sse", "sse2")
 _AVX2 = (*_SSE2, "sse3", "ssse3", "sse4.1", "sse4.2", "avx", "avx2", "fma", "f16c", "bmi", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
@@ -81,6 +83,7 @@ def _target(wanted: str) -> Target:
 
 
 @cache
+@sheltered
 def _host() -> tuple[str, dict[str, bool]]:
     from llvmlite import binding
 

@@ -54,7 +54,8 @@ def op(
 
     def enter(lowering: Lowering) -> Lowering:
         for name in names.split():
-            assert name not in OPS, name
+            # A module whose import was interrupted enters its ops again.
+            assert name not in OPS or OPS[name].lowering.__module__ == lowering.__module__, name
             OPS[name] = Op(
                 name, cost, lowering, derivatives, exact, converts, linear, selects, has_pole
             )

@@ -1,5 +1,7 @@
 """Tracing: runs a NumPy function on stand-ins for its arrays, and so builds its graph."""
 
+import sys
+
 # Importing these modules registers NumPy's functions.
 from weavepy.compiler.trace import membership, numerics, pointwise, reductions, statistics  # noqa: F401
 from weavepy.compiler.trace.arguments import deliver
@@ -22,6 +24,11 @@ from weavepy.compiler.trace.slopes import Slope, differentiated_as, with_slopes
 from weavepy.compiler.trace.tessellation import tessellate, tessellate_backward
 from weavepy.compiler.trace.tracer import Tracer, lift, wrap
 from weavepy.compiler.trace.weak import python_number
+
+# After Ctrl-C, Python imports this package anew but keeps those of its modules that had loaded.
+# The two that refer back to it must not be left with the half-made one.
+for _module in ("protocols", "tracer"):
+    vars(sys.modules[f"{__name__}.{_module}"])["trace"] = sys.modules[__name__]
 
 __all__ = [
     "IMPLEMENTATIONS",
