@@ -8,13 +8,16 @@ NumPy runs each statement as it is written. That gives the next one its shapes, 
 """
 
 import functools
+import itertools
 import warnings
 
 import numpy as np
 from hypothesis import strategies as st
 from programs import NUMPY_ERRORS, Program
 
-answers = st.binary(min_size=32, max_size=32)
+import weavepy as wp
+
+answers = st.binary(min_size=40, max_size=40)
 
 
 class Choices:
@@ -61,9 +64,11 @@ class Draft:
         self.memory, self.setup, self.parameters, self.lines = [], [], [], []
         self.written = set()  # the parameters whose memory is written to
         self.failing = None  # the number of the one line on which NumPy raises
+        self.raises = None  # the built-in class of that error
         self.tags = {}  # by variable
-        self.scope = {"np": np}
+        self.scope = {"np": np, "wp": wp}
         self.draw = Choices(b"")
+        self.may_fail = False  # whether to keep the line being written even if NumPy raises
 
     def __getitem__(self, expression):
         return eval(_compiled(expression, "eval"), self.scope)
@@ -82,8 +87,8 @@ class Draft:
     def allocate(self, values):
         """Names a new flat array, for arguments to be views of."""
         name = f"m{len(self.memory)}"
-        self.memory.append(f"{name} = {values}")
-        self._run(self.memory[-1])
+        self.memory.append(values)
+        self._run(f"{name} = {values}")
         return name
 
     def prepare(self, line):
@@ -110,6 +115,8 @@ class Draft:
         return f"v{len(self.lines)}"
 
     def writes_to(self, x):
+        if not self[x].flags.writeable:
+            raise Unfit  # Some of NumPy's functions would write all the same.
         arrays = (name for name in self.parameters if name in self.tags)
         self.written |= {name for name in arrays if np.may_share_memory(self[name], self[x])}
 
@@ -129,8 +136,9 @@ class Draft:
             return
         try:
             self._run(line)
-        except NUMPY_ERRORS:
+        except NUMPY_ERRORS as error:
             if self.may_fail and self.failing is None:
+                self.raises = next(x.__name__ for x in NUMPY_ERRORS if isinstance(error, x))
                 self.failing = len(self.lines)
                 self.lines.append(line)
         else:
@@ -143,35 +151,54 @@ class Draft:
 
     def _start_over(self):
         """Undoes a line, which may have written before it raised."""
-        self.scope = {"np": np}
+        self.scope = {"np": np, "wp": wp}
+        memory = (f"m{number} = {values}" for number, values in enumerate(self.memory))
         kept = (line for number, line in enumerate(self.lines) if number != self.failing)
-        for line in (*self.memory, *self.setup, *kept):
+        for line in (*memory, *self.setup, *kept):
             self._run(line)
 
     def _run(self, line):
         exec(_compiled(line, "exec"), self.scope)
 
-    def finish(self, results):
-        body = [*self.lines, f"return [{', '.join(results)}]"]
-        parts = self.memory, self.setup, self.parameters, body, sorted(self.written)
-        return Program(*map(tuple, parts))
+    def destination(self, result):
+        """An expression for the fused call's `out=`, or None."""
+        return None
+
+    def finish(self, lowered):
+        results = self.results()
+        out = self.destination(results[-1]) if results else None
+        returned = results[-1] if out else f"[{', '.join(results)}]"
+        return Program(
+            tuple(self.memory),
+            (*self.setup, f"out = {out}") if out else tuple(self.setup),
+            tuple(self.parameters),
+            (*self.lines, f"return {returned}"),
+            tuple(sorted(self.written)),
+            self.raises,
+            bool(out),
+            lowered,
+        )
 
 
-def drafted(start, statements, most_statements):
-    """Programs from `start(choices)`, a draft that has `add_argument()` and `results()`."""
+def drafted(start, statements, lowered, runs=1):
+    """Programs from `start(choices)`, a draft that has `add_argument()` and `results()`.
 
-    def write(header, arguments, lines, footer):
+    `lowered` is a strategy for whether the planner's thresholds are. Each of the `runs` adds up to
+    12 statements, and about 6 on average.
+    """
+
+    def write(header, arguments, footer, lowered, *lines):
         with warnings.catch_warnings(action="ignore"):
             draft = start(Choices(header))
             for data in arguments:
                 draft.draw = Choices(data)
                 draft.add_argument()
-            for line in lines:
+            for line in itertools.chain(*lines):
                 draft.add(*line)
-        draft.draw = Choices(footer)
-        return draft.finish(draft.results())
+            draft.draw = Choices(footer)
+            return draft.finish(lowered)
 
-    lines = st.lists(
-        st.tuples(st.sampled_from(statements), answers), min_size=1, max_size=most_statements
-    )
-    return st.builds(write, answers, st.lists(answers, min_size=1, max_size=3), lines, answers)
+    line = st.tuples(st.sampled_from(statements), answers)
+    lines = [st.lists(line, min_size=int(run == 0), max_size=12) for run in range(runs)]
+    arguments = st.lists(answers, min_size=1, max_size=3)
+    return st.builds(write, answers, arguments, answers, lowered, *lines)

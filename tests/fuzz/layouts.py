@@ -6,7 +6,7 @@ import numpy as np
 
 
 def strided(p, shape, dtype, values, layout):
-    """An expression for a view of new memory, which begins and ends with the view's elements.
+    """An expression for a view of new memory, which has nothing to spare at either end.
 
     `values(count)` is an expression for what fills it, between the elements too.
     """
@@ -15,6 +15,9 @@ def strided(p, shape, dtype, values, layout):
         return (
             f"{memory}.reshape({shape[::-1]}).T" if layout == "F" else f"{memory}.reshape({shape})"
         )
+    if layout == "field":  # of packed records, so it is not aligned
+        memory = p.allocate(f"({values(math.prod(shape))}).astype('u1, {dtype}')")
+        return f"{memory}['f1'].reshape({shape})"
     if layout == "broadcast":
         axis = p.draw.choice(range(len(shape)))
         thin = (*shape[:axis], 1, *shape[axis + 1 :])

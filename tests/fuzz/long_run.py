@@ -1,7 +1,8 @@
-"""Compares many generated programs that write with NumPy, on several processes: `make fuzz`.
+"""Compares many generated programs with NumPy, on several processes: `make fuzz`.
 
-Every other batch runs with the planner's thresholds lowered. The same count and seed give the same
-programs, on any number of processes.
+About half run with the planner's thresholds lowered. The same count and seed give the same
+programs, on any number of processes. The first failure of each kind is shrunk, and printed as a
+script.
 """
 
 import argparse
@@ -16,47 +17,51 @@ import os
 import sys
 import tempfile
 import time
+import traceback
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
+from typing import NamedTuple
 
-import hypothesis
+from compute_programs import compute_programs
+from hypothesis import strategies as st
 from programs import Outcome
-from support.thresholds import lowered_thresholds
+from searching import search
 from write_programs import write_programs
 
 from weavepy.compiler.llvm import jit
 
-BATCH = 500
-MOST_SHRUNK = 3
+PROGRAMS = {"write": write_programs, "compute": compute_programs}
+BATCH_SIZE = 500
+MOST_SHRUNK = 8
 SECONDS_FOR_A_PROGRAM = 120
-DIFFERED = "differed from NumPy, or were refused without a documented reason"
 
 
-def search(seed, batch, size, test):
-    """Calls `test` on each program of a batch. If it raises, Hypothesis shrinks that program."""
-    settings = hypothesis.settings(
-        max_examples=size,
-        database=None,
-        deadline=None,
-        derandomize=False,
-        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
-        report_multiple_bugs=False,
-        suppress_health_check=list(hypothesis.HealthCheck),
-    )
+class Batch(NamedTuple):
+    programs: str
+    seed: int
+    number: int
+    size: int
 
-    @hypothesis.seed(f"{seed} {batch}")
-    @settings
-    @hypothesis.given(write_programs())
-    def run(program):
-        test(program)
-
-    with lowered_thresholds() if batch % 2 else contextlib.nullcontext():
-        run()
+    def search(self, test):
+        """Calls `test` on each program. If it raises, Hypothesis shrinks that program."""
+        search(
+            PROGRAMS[self.programs](st.booleans()), self.size, f"{self.seed} {self.number}", test
+        )
 
 
 def digest(program):
-    return hashlib.blake2b(repr(program).encode(), digest_size=12).digest()
+    """The thresholds do not make a program another one."""
+    text = repr((program.memory, program.setup, program.body))
+    return hashlib.blake2b(text.encode(), digest_size=12).digest()
+
+
+def kind_of(error):
+    """Failures of one kind probably have one cause."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    if isinstance(error, AssertionError) and "numpy" in Path(frame.filename).parts:
+        return "had wrong values"
+    return f"failed with {type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}"
 
 
 def start_worker():
@@ -66,68 +71,94 @@ def start_worker():
     gc.set_threshold(50_000)
 
 
-def run_batch(seed, batch, size, folder):
-    """The outcome of each distinct program, by digest, and the CPU time taken."""
+def watched(program, folder):
+    """Checks a program. If that kills or hangs the process, its script is left in `folder`."""
+    running = Path(folder, f"{os.getpid()}.py")
+    running.write_text(repr(program))
+    faulthandler.dump_traceback_later(SECONDS_FOR_A_PROGRAM, exit=True)
+    try:
+        return program.check()
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+        running.unlink()
+
+
+def run_batch(batch, folder):
+    """By digest, each program's `Outcome` or kind of failure; and the CPU time taken."""
     outcomes, start = {}, time.process_time()
-    running = Path(folder, f"{batch}.py")
 
     def record(program):
-        if (key := digest(program)) in outcomes:
-            return
-        running.write_text(f"# batch {batch}{program!r}")
-        faulthandler.dump_traceback_later(SECONDS_FOR_A_PROGRAM, exit=True)
-        try:
-            outcomes[key] = program.check().value
-        except Exception:
-            outcomes[key] = DIFFERED
+        if (key := digest(program)) not in outcomes:
+            try:
+                outcomes[key] = watched(program, folder)
+            except Exception as error:
+                outcomes[key] = kind_of(error)
 
-    search(seed, batch, size, record)
-    faulthandler.cancel_dump_traceback_later()
-    running.unlink(missing_ok=True)
+    batch.search(record)
     return outcomes, time.process_time() - start
 
 
-def shrunk(seed, batch, size, outcomes):
-    """A report of the batch's first failure, made as small as Hypothesis can."""
+def shrunk(batch, folder, outcomes, kind):
+    """A report of the batch's first failure of a kind, made as small as Hypothesis can."""
+    failures = []
 
     def check(program):
-        if outcomes.get(digest(program), DIFFERED) == DIFFERED:
-            program.check()
+        if failures or outcomes.get(digest(program), kind) == kind:
+            try:
+                watched(program, folder)
+            except Exception as error:
+                if kind_of(error) == kind:
+                    failures.append((program, error))
+                    raise
 
-    try:
-        search(seed, batch, size, check)
-    except Exception as error:
-        return "\n".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())])
-    return "It did not fail again."
+    with contextlib.suppress(Exception):
+        batch.search(check)
+    if not failures:
+        return f"A program of batch {batch.number} {kind}, but not when it ran again."
+    program, error = failures[-1]
+    message = f"{type(error).__name__}: {error}\n"
+    return f"This program, shrunk from batch {batch.number}, {kind}:\n{program!r}\n{message}"
 
 
-def run(count, seed, processes, folder):
+def progress(totals):
+    counts = [f"{totals[outcome]:,} {outcome.name.lower()}" for outcome in Outcome]
+    failed = totals.total() - sum(totals[outcome] for outcome in Outcome)
+    return f"{totals.total():,} ran: {', '.join(counts)}, {failed:,} differed"
+
+
+def run(options, folder):
     """Prints the totals, and returns whether any program differed."""
-    size, numbers = min(count, BATCH), itertools.count()
-    seen, seconds, reports = {}, 0, 0
+    size = min(options.count, BATCH_SIZE)
+    batches = (Batch(options.programs, options.seed, n, size) for n in itertools.count())
+    seen, kinds, seconds = {}, set(), 0
     context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(processes, context, start_worker) as pool:
-        pending = collections.deque()
-        while len(seen) < count:
-            wanted = min(2 * processes, -((len(seen) - count) // size))
-            for batch in itertools.islice(numbers, max(wanted - len(pending), 0)):
-                pending.append((batch, pool.submit(run_batch, seed, batch, size, folder)))
+    with ProcessPoolExecutor(options.processes, context, start_worker) as pool:
+        pending, reports = collections.deque(), collections.deque()
+        while len(seen) < options.count:
+            wanted = min(3 * options.processes, -((len(seen) - options.count) // size))
+            for batch in itertools.islice(batches, max(wanted - len(pending), 0)):
+                pending.append((batch, pool.submit(run_batch, batch, folder)))
             batch, future = pending.popleft()
             outcomes, taken = future.result()
-            # A program that comes up twice may differ at only one setting of the thresholds.
-            seen |= {key: x for key, x in outcomes.items() if seen.get(key) != DIFFERED}
             seconds += taken
-            if DIFFERED in outcomes.values() and reports < MOST_SHRUNK:
-                reports += 1
-                report = pool.submit(shrunk, seed, batch, size, outcomes).result()
-                thresholds = "lowered" if batch % 2 else "normal"
-                print(f"\nBatch {batch}, with {thresholds} thresholds:\n{report}\n")
+            for key, outcome in outcomes.items():
+                # A program that comes up twice may differ at only one setting of the thresholds.
+                if not isinstance(seen.get(key), str):
+                    seen[key] = outcome
+                if isinstance(outcome, str) and outcome not in kinds:
+                    kinds.add(outcome)
+                    if len(kinds) <= MOST_SHRUNK:
+                        reports.append(pool.submit(shrunk, batch, folder, outcomes, outcome))
             totals = collections.Counter(seen.values())
-            print(f"{len(seen):,} ran, {totals[DIFFERED]:,} differed", flush=True)
+            print(progress(totals), flush=True)
+            while reports and (reports[0].done() or len(seen) >= options.count):
+                print(f"\n{reports.popleft().result()}", flush=True)
     print(f"\n{len(seen):,} distinct programs, {1000 * seconds / len(seen):.1f} ms of CPU each:")
-    for outcome in (*(outcome.value for outcome in Outcome), DIFFERED):
-        print(f"{totals[outcome]:>9,} {outcome}")
-    return totals[DIFFERED] > 0
+    for outcome in Outcome:
+        print(f"{totals[outcome]:>9,} {outcome.value}")
+    for kind in sorted(kinds):
+        print(f"{totals[kind]:>9,} {kind}")
+    return bool(kinds)
 
 
 def positive(text):
@@ -140,12 +171,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=positive, default=100_000, help="distinct programs to run")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--programs", choices=PROGRAMS, default="write", help="what they mostly do")
     parser.add_argument("--processes", type=positive, default=len(os.sched_getaffinity(0)))
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="weavepy-fuzz-") as folder:
+        os.environ.setdefault("WEAVEPY_VERIFY", "1")
         os.environ.setdefault("WEAVEPY_CACHE_DIR", os.path.join(folder, "kernels"))
         try:
-            return run(options.count, options.seed, options.processes, folder)
+            return run(options, folder)
         except BrokenProcessPool:
             scripts = (path.read_text() for path in Path(folder).glob("*.py"))
             return "\n".join(["A process crashed or hung, on one of these programs:", *scripts])

@@ -1,20 +1,23 @@
 """No kernel touches a byte beyond either end of an array. One that did would kill the child."""
 
-import random
+import os
 import signal
 from pathlib import Path
 
 import numpy as np
 import pytest
-from random_arrays import bytes_after_a_guard, bytes_before_a_guard, moved
-from random_programs import Program
+from compute_programs import compute_programs
+from guard_pages import after_a_guard, before_a_guard
+from hypothesis import strategies as st
+from searching import search
 from support import run_child
 from support.agreement import assert_same, define
 from support.lowering import LEVELS
+from write_programs import write_programs
 
 import weavepy as wp
 
-GUARDS = (bytes_before_a_guard, bytes_after_a_guard)
+GUARDS = (before_a_guard, after_a_guard)
 # x is read and y is written. Both have n rows.
 LOOPS = [
     "y[...] = x * x + 1; 0",
@@ -35,7 +38,7 @@ def check_loops(dtypes, lengths, widths):
         for dtype in dtypes:
             for shape in ((length, width) for length in lengths for width in widths):
                 x, y = rng.integers(0, 2, (2, *shape)).astype(dtype)
-                guarded = [[moved(x, guard), moved(y, guard)] for guard in GUARDS]
+                guarded = [[guard(x), guard(y)] for guard in GUARDS]
                 expected = function(x, y)
                 for args in guarded:
                     print(source, dtype, shape, flush=True)
@@ -44,11 +47,13 @@ def check_loops(dtypes, lengths, widths):
 
 
 def check_programs(count):
-    for seed in range(count):
-        program = Program(random.Random(seed), 20_000)
+    def check(program):
         print(program, flush=True)
         for guard in GUARDS:
             program.check(guard)
+
+    for programs in (compute_programs(st.booleans(), 20_000), write_programs(st.booleans())):
+        search(programs, count, os.environ["WEAVEPY_TARGET"], check)
 
 
 def in_child(call, level, **options):
@@ -65,11 +70,12 @@ def test_common_loops(level):
 @pytest.mark.slow
 @pytest.mark.parametrize("level", LEVELS)
 def test_more_dtypes_shapes_and_programs(level):
-    in_child("check_loops(['u1', 'f8'], [33, 1001], [3, 17]); check_programs(50)", level)
+    in_child("check_loops(['u1', 'f8'], [33, 1001], [3, 17]); check_programs(80)", level)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("guard", "at"), [(GUARDS[0], 8), (GUARDS[1], -1)])
 def test_the_guards_catch_a_single_byte(guard, at):
-    call = f"import ctypes; x = {guard.__name__}(8); ctypes.string_at(x.ctypes.data + {at}, 1)[0]"
+    call = f"import ctypes; x = {guard.__name__}(np.ones(1))\n"
+    call += f"ctypes.string_at(x.ctypes.data + {at}, 1)[0]"
     assert in_child(call, "", check=False).returncode == -signal.SIGSEGV

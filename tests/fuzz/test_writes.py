@@ -1,20 +1,15 @@
 """Programs that write leave NumPy's results and arguments, or raise and write nothing."""
 
-from hypothesis import given, settings
-from support.thresholds import lowered_thresholds
+import pytest
+from hypothesis import strategies as st
+from searching import search_by_profile
 from write_programs import write_programs
 
-many = settings(max_examples=4 * settings().max_examples, report_multiple_bugs=False)
+
+def check_writes(lowered, **options):
+    search_by_profile(write_programs(st.just(lowered)), 6, int(lowered), **options)
 
 
-@many
-@given(write_programs())
-def test_writes(program):
-    program.check()
-
-
-@many
-@given(write_programs())
-def test_writes_with_lowered_thresholds(program):
-    with lowered_thresholds():
-        program.check()
+@pytest.mark.parametrize("lowered", [False, True], ids=["normal", "lowered"])
+def test_writes(lowered):
+    check_writes(lowered)

@@ -25,6 +25,8 @@ SHAPES = [
     (20, 16),
     (300,),
 ]
+RARE_SHAPES = [(), (1,), (0, 4), (4, 1), (2, 2, 2, 4), (5000,), (96, 64), (600, 3)]
+LAYOUTS = ["C", "F", "any", "any", "field", "broadcast"]
 DTYPES = ["f8", "i8", "f4", "i4", "u1", "?", "f2", "i1", "i2", "u2", "u4", "u8"]
 SLICES = [":", "1:", ":-1", ":2", "2:", "1:-1", "-2:", "::2", "1::2", "::-1", "1:3", "-2::-2"]
 ALIASES = ["{}", "{}[...]", "{}[::-1]", "{}.T", "{}[1:]", "{}[0, ...]"]
@@ -33,8 +35,8 @@ SPLITS = [("::2", "1::2"), (":2", "2:"), ("1:", ":-1"), ("..., ::2", "..., 1::2"
 
 class WriteDraft(Draft):
     def __init__(self, draw):
-        super().__init__(most=2000)
-        self.usual_shape = draw.choice(SHAPES)
+        super().__init__(most=13_000)
+        self.usual_shape = draw.choice(RARE_SHAPES[3:] if draw.chance(0.06) else SHAPES)
         self.usual_dtype = draw.choice(DTYPES if draw.chance(0.3) else DTYPES[:2])
         self.usual_layout = draw.choice(["C", "C", "C", "C", "F", "any"])
         self.places = []  # expressions for the views that were read or written so far
@@ -45,16 +47,19 @@ class WriteDraft(Draft):
         draw = self.draw
         if self.tags and draw.chance(0.12):
             return self._add_alias(self.pick())
-        shape = draw.choice(SHAPES) if draw.chance(0.15) else self.usual_shape
+        shape = draw.choice(SHAPES + RARE_SHAPES) if draw.chance(0.15) else self.usual_shape
         dtype = draw.choice(DTYPES) if draw.chance(0.1) else self.usual_dtype
-        layout = draw.choice(["C", "F", "any"]) if draw.chance(0.15) else self.usual_layout
+        layout = draw.choice(LAYOUTS) if draw.chance(0.15) else self.usual_layout
+        return self.array(self._new(shape, dtype, layout))
+
+    def _new(self, shape, dtype, layout):
         start = 5 * len(self.memory)
         spread = "% 5 % 2" if dtype == "?" else "% 37" if dtype[0] == "u" else "% 37 - 9"
 
         def values(count):
             return f"np.arange({start}, {start + count}) * 11 {spread}"
 
-        return self.array(strided(self, shape, dtype, values, layout))
+        return strided(self, shape, dtype, values, layout)
 
     def _add_alias(self, x):
         if not self[x].ndim:
@@ -70,6 +75,16 @@ class WriteDraft(Draft):
         share = self.draw.choice([1, 0.5, 0.5, 0])
         odds = {name: share if name[0] == "v" else 0.05 for name in self.tags}
         return [name for name in self.tags if self.draw.chance(odds[name])]
+
+    def destination(self, result):
+        """New memory, or part of an argument."""
+        value = self[result]
+        if not self.draw.chance(0.1) or not np.ndim(value):
+            return None
+        part = self.part(value.shape, [name for name in self.parameters if name in self.tags])
+        if part and self[part].dtype == value.dtype and self[part].flags.writeable:
+            return part
+        return self._new(value.shape, value.dtype.str[1:], self.draw.choice(["C", "F", "any"]))
 
     def subject(self):
         """Half the time the first argument, so that it takes several writes."""
@@ -90,13 +105,17 @@ class WriteDraft(Draft):
 
     def position(self, extent):
         """An index along an axis. Now and then it is out of range, and the program must raise."""
-        if self.draw.chance(0.01):
+        if self.draw.chance(0.02):
             self.may_fail = True
             return self.draw.choice([extent, -extent - 1])
         return self.draw.choice([0, -1, 1, 2, -2, extent // 2, -extent]) % (2 * extent) - extent
 
     def row(self, extent):
         """An integer that is known only when the function runs."""
+        if self.draw.chance(0.25) and extent:
+            if self.draw.chance(0.5) and self.indices:
+                return f"{self.draw.choice(self.indices)}[0] % {extent}"
+            return f"{self.pick()}.argmax() % {extent}"
         return self.parameter("k", f"np.int64({self.position(extent)})")
 
     def key(self, x):
@@ -155,7 +174,8 @@ class WriteDraft(Draft):
         values += [(values[0] + 7 * n * n // 3) % extent for n in range(3, count)]
         if kind == "constant":
             return f"np.array({values})"
-        dtype = ", 'i4'" if self.draw.chance(0.05) else ""
+        narrow = self.draw.choice(["i4", "i2", "u4" if min(values) >= 0 else "i4"])
+        dtype = f", '{narrow}'" if self.draw.chance(0.05) else ""
         self.indices.append(self.parameter("i", f"np.array({values}{dtype})"))
         return self.indices[-1]
 
@@ -170,9 +190,9 @@ class WriteDraft(Draft):
 
     # Values
 
-    def part(self, shape):
+    def part(self, shape, names=None):
         """A variable or a view of one, of exactly this shape; None if the one picked has none."""
-        x = self.pick()
+        x = self.pick(names)
         if self.shape(x) == shape and not self.draw.chance(0.25):
             return x
         if self.draw.chance(0.15) and self[x].ndim > 1:
@@ -197,7 +217,10 @@ class WriteDraft(Draft):
         if dtype.kind == "b":
             return self.draw.choice(["True", "False"])
         value = self.draw.choice([7, 3, 1, 0, 7, 2])
-        return self.parameter("s", f"np.{dtype}({value})") if self.draw.chance(0.1) else str(value)
+        if not self.draw.chance(0.1):
+            return str(value)
+        is_python = self.draw.chance(0.5) and dtype.kind == "f"
+        return self.parameter("s", f"{value}.0" if is_python else f"np.{dtype}({value})")
 
     def value(self, target, shape=None):
         """What can be assigned to `target`, or to a `shape` of its elements."""

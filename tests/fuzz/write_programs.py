@@ -10,12 +10,20 @@ from write_drafts import WriteDraft
 
 def view(p, x):
     shape = p.shape(x)
-    kind = p.draw.choice(["part", "part", "part", "turn", "reshape", "reshape", "dtype"])
+    kind = p.draw.choice(["part", "turn", "reshape"] * 2 + ["part", "dtype", "other"])
     if kind == "part":
         return p.let(f"{x}[{p.key(x)}]")
     if kind == "turn":
         turns = ["{}.T", "np.flip({})", "{}.swapaxes(0, -1)", "{}[None]", "np.rot90({})"]
         return p.let(p.draw.choice(turns).format(x))
+    if kind == "other":
+        others = [
+            *("{0}.diagonal()", "{0}.diagonal(1)", "np.einsum('ii->i', {0})", "{0}.ravel('K')"),
+            *("np.split({0}, 2)[1]", "{0}.reshape(-1)[::len({0}) + 1]", "np.moveaxis({0}, 0, -1)"),
+            *("np.broadcast_to({0}, (2, *{0}.shape))", "{0}.reshape(2, -1, order='F')"),
+            "np.lib.stride_tricks.sliding_window_view({0}, 2, 0)",
+        ]
+        return p.let(p.draw.choice(others).format(x))
     if kind == "reshape":
         shapes = [-1, (2, -1), (-1, 2), shape[::-1], (-1, 4), (2, 2, -1)]
         return p.let(f"{x}{p.draw.choice(['', '', '.T'])}.reshape({p.draw.choice(shapes)})")
@@ -37,6 +45,8 @@ def local(p, x):
         *("{0}.copy()", "{0} + {0}", "np.zeros_like({0})", "np.ones({0}.shape, {0}.dtype)"),
         *("{0}.copy('F')", "np.concatenate([{0}, {0}])", "np.roll({0}, 1, 0)", "{0}.flatten()"),
         *("np.arange({0}.size).reshape({0}.shape)", "np.pad({0}, 1)"),
+        *("np.asfortranarray({0})", "np.ascontiguousarray({0})", "np.stack([{0}, {0}], -1)"),
+        *("np.where({0} > 0, {0}, {0}[::-1])", "np.full_like({0}, 3)", "np.tile({0}, 2)"),
     ]
     return p.let(p.draw.choice(makers).format(x))
 
@@ -76,7 +86,11 @@ def _fancy_key(p, x):
     items = [p.draw.choice([":", ":", "1:", "::-1"]) for _ in range(axis)] + [first]
     if axis + 1 < p[x].ndim and p.draw.chance(0.4):
         second = p.index(x, axis + 1, p[first].size)
-        items.append(p.draw.choice([second, second, "1:", "0"]))
+        items.append(p.draw.choice([second, f"{second}[:, None]", second, "1:", "0"]))
+    elif axis + 2 < p[x].ndim:
+        items += [":", p.index(x, axis + 2, p[first].size)]
+    elif axis and p.draw.chance(0.2):
+        items[0] = p.row(len(p[x]))
     return ", ".join(items)
 
 
@@ -121,6 +135,9 @@ def update(p, x):
 
 
 def update_all(p, x):
+    if not p[x].flags.writeable:
+        p.may_fail = True
+        return f"{x}[...] = 0"
     p.writes_to(x)
     return f"{x} {_operator(p, x)}= {p.operand(x)}"
 
@@ -158,6 +175,14 @@ def exchange(p, x):
     return f"{first}, {second} = {second}.copy(), {first}.copy()"
 
 
+def sweep(p, x):
+    """A Python loop, in which each row takes from the one before."""
+    p.writes_to(x)
+    lead, step = ":, " * p.axis(x), p.draw.choice([1, -1])
+    target, source = f"{x}[{lead}{step} * n]", f"{x}[{lead}{step} * (n - 1)]"
+    return f"for n in range(1, {p.draw.choice([3, 4])}): {target} {_operator(p, x)}= {source}"
+
+
 def fill(p, x):
     target = p.whole_or_part(x)
     return f"{target}.fill({p.value(target, ())})"
@@ -187,6 +212,23 @@ def store(p, x):
     return f"{target}[...] {p.draw.choice(['=', '+='])} {result}"
 
 
+def function_out(p, x):
+    source = p.place(x)
+    if not p.shape(source):
+        raise Unfit
+    calls = [
+        *("np.clip({0}, 1, 9)", "np.invert({0})", "np.negative({0})", "np.greater({0}, 0)"),
+        *("np.take({0}, [-1, 0], 0)", "np.maximum.accumulate(abs({0}))"),
+        "np.concatenate([{0}[1:].copy(), {0}[:1].copy()])",
+    ]
+    result = p.draw.choice(calls).format(source)
+    p.require_unsigned_zeros(source)
+    target = _room_for(p, result)
+    if not np.can_cast(p[result].dtype, p[target].dtype, "no" if "take" in result else "safe"):
+        raise Unfit
+    return f"{result.removesuffix(')')}, out={target})"
+
+
 # Writes under a mask
 
 
@@ -198,10 +240,39 @@ def masked(p, x):
     if p.draw.chance(0.4) and source and p[source].dtype == p[target].dtype:
         value = f"{source}[{mask}]"
     elif p.draw.chance(0.2) and p[mask].any():
-        value = p.apart(p.value(target, p.shape(place)), target)
+        return f"{place} = {p.apart(p.value(target, p.shape(place)), target)}"
     else:
         value = p.number(p[target].dtype)
     return f"{place} {p.draw.choice(['=', '+='])} {value}"
+
+
+def masked_axis(p, x):
+    target = p.whole_or_part(x)
+    axis = p.axis(target)
+    place = f"{target}[{':, ' * axis}{p.mask(p.shape(target)[axis : axis + 1])}]"
+    return f"{place} {p.draw.choice(['=', '+='])} {p.number(p[target].dtype)}"
+
+
+def _operand_of_at(p, target, shape):
+    """`ufunc.at` takes a Python int for an int64, and adds that to a uint64 as floats."""
+    value = p.operand(target, shape)
+    return f"np.uint64({value})" if value.isdigit() and p[target].dtype == "u8" else value
+
+
+def masked_index(p, x):
+    """The indices are those that a mask selects, so their number depends on the data."""
+    target = p.whole_or_part(x)
+    value = p.number(p[target].dtype)
+    if p.draw.chance(0.4):
+        return f"{target}[np.nonzero({p.mask(p.shape(target))})] = {value}"
+    index = p.index(target, 0)
+    selected = f"{index}[{p.mask(p.shape(index))}]"
+    if p.draw.chance(0.5):
+        return f"{target}[{selected}] = {value}"
+    value = _operand_of_at(p, target, ())
+    p.require_exact_sums(target, f"np.full({index}.size, {value}, {target}.dtype)")
+    p.require_unsigned_zeros(target, value)
+    return f"np.add.at({target}, {selected}, {value})"
 
 
 def masked_call(p, x):
@@ -233,7 +304,7 @@ def ufunc_at(p, x):
     target = p.whole_or_part(x)
     key = _fancy_key(p, target)
     shape = _picked_shape(p, target, key)
-    value = p.operand(target, shape)
+    value = _operand_of_at(p, target, shape)
     name = p.draw.choice(["add", "add", "add", "subtract", "maximum", "minimum", "multiply"])
     if name == "multiply" and p[target].dtype.kind == "f":
         value = "2"
@@ -242,11 +313,21 @@ def ufunc_at(p, x):
     return f"np.{name}.at({target}, np.s_[{key}], {value})"
 
 
+def reindex(p, x):
+    """Earlier statements have used these indices, and later ones may."""
+    name = p.draw.choice(p.indices or [None])
+    if name is None:
+        raise Unfit
+    return p.draw.choice(["{0}[:] = {0}[::-1]", "{0}[0] = 1", "{0} //= 2"]).format(name)
+
+
 def put(p, x):
     target = p.whole_or_part(x)
     index = p.index(f"{target}.ravel()", 0)
     value = p.apart(p.operand(target, p.draw.choice([p.shape(index), (2,)])), target)
     mode = p.draw.choice(["", "", ", mode='wrap'", ", mode='clip'"])
+    if mode and p.draw.chance(0.5):
+        index = f"{index} * 3"
     return f"np.put({target}, {index}, {value}{mode})"
 
 
@@ -268,7 +349,8 @@ def flat(p, x):
 def diagonal(p, x):
     target = p.whole_or_part(x)
     value = p.value(target, (min(p.shape(target)),))
-    return f"np.fill_diagonal({target}, {p.apart(value, target)})"
+    wrap = ", wrap=True" if p.draw.chance(0.2) else ""
+    return f"np.fill_diagonal({target}, {p.apart(value, target)}{wrap})"
 
 
 def along_axis(p, x):
@@ -284,11 +366,21 @@ def along_axis(p, x):
 
 
 SLICES = [assign, update, assign, update, update_all, save, restore, view, swap, arithmetic]
-INDICES = [scatter, scatter, ufunc_at, gather, put, flat, along_axis, exchange]
-OTHERS = [local, reduction, product, store, masked, masked_call, ufunc_out, fill, copy_to, diagonal]
+INDICES = [scatter, scatter, ufunc_at, gather, put, flat, along_axis, exchange, reindex]
+OTHERS = [
+    *(local, reduction, product, store, ufunc_out, function_out, fill, copy_to, diagonal, sweep),
+    *(masked, masked_axis, masked_index, masked_call),
+]
 
 
-def write_programs():
+def write_programs(lowered):
     """Some keep to a few kinds of statement, which makes long runs of those likely."""
-    themes = [SLICES, [*SLICES, local, reduction], SLICES + INDICES, SLICES + INDICES + OTHERS * 2]
-    return st.one_of([drafted(WriteDraft, theme, 12) for theme in themes])
+    themes = [
+        (SLICES, 1),
+        ([*SLICES, local, reduction], 1),
+        ([*SLICES, view, view, *INDICES], 1),
+        ([assign, update, save, restore, view, local, *INDICES, gather, reduction], 1),
+        (SLICES + INDICES + OTHERS * 2, 1),
+        (SLICES + INDICES + OTHERS, 2),
+    ]
+    return st.one_of([drafted(WriteDraft, theme, lowered, runs) for theme, runs in themes])
