@@ -25,18 +25,19 @@ SHAPES = [
     (20, 16),
     (300,),
 ]
+TABLES = [(20, 16), (40,), (8, 8), (300,), (6, 8, 4)]  # much larger than most writes to them
 RARE_SHAPES = [(), (1,), (0, 4), (4, 1), (2, 2, 2, 4), (5000,), (96, 64), (600, 3)]
 LAYOUTS = ["C", "F", "any", "any", "field", "broadcast"]
-DTYPES = ["f8", "i8", "f4", "i4", "u1", "?", "f2", "i1", "i2", "u2", "u4", "u8"]
+DTYPES = ["f8", "i8", "f4", "i4", "u1", "?", "f2", "i1", "i2", "u2", "u4", "u8", ">f8", ">i4"]
 SLICES = [":", "1:", ":-1", ":2", "2:", "1:-1", "-2:", "::2", "1::2", "::-1", "1:3", "-2::-2"]
 ALIASES = ["{}", "{}[...]", "{}[::-1]", "{}.T", "{}[1:]", "{}[0, ...]"]
 SPLITS = [("::2", "1::2"), (":2", "2:"), ("1:", ":-1"), ("..., ::2", "..., 1::2")]
 
 
 class WriteDraft(Draft):
-    def __init__(self, draw):
+    def __init__(self, draw, shapes=SHAPES):
         super().__init__(most=13_000)
-        self.usual_shape = draw.choice(RARE_SHAPES[3:] if draw.chance(0.06) else SHAPES)
+        self.usual_shape = draw.choice(RARE_SHAPES[3:] if draw.chance(0.06) else shapes)
         self.usual_dtype = draw.choice(DTYPES if draw.chance(0.3) else DTYPES[:2])
         self.usual_layout = draw.choice(["C", "C", "C", "C", "F", "any"])
         self.places = []  # expressions for the views that were read or written so far
@@ -84,7 +85,9 @@ class WriteDraft(Draft):
         part = self.part(value.shape, [name for name in self.parameters if name in self.tags])
         if part and self[part].dtype == value.dtype and self[part].flags.writeable:
             return part
-        return self._new(value.shape, value.dtype.str[1:], self.draw.choice(["C", "F", "any"]))
+        return self._new(
+            value.shape, value.dtype.str.lstrip("<|"), self.draw.choice(["C", "F", "any"])
+        )
 
     def subject(self):
         """Half the time the first argument, so that it takes several writes."""
@@ -159,11 +162,16 @@ class WriteDraft(Draft):
         """A vector of indices, often with duplicates: an argument, a list, or from an array."""
         extent = self.shape(x)[axis]
         count = count or self.draw.choice([3, 3, 3, 2, 1, 8, 40])
-        kind = self.draw.choice(["argument", "argument", "again", "again", "constant", "computed"])
+        kind = self.draw.choice(
+            ["argument", "argument", "again", "again", "constant", *["computed"] * 2]
+        )
         if kind == "computed":
-            source = self.pick()
+            source = self.subject()
             if self[source].size >= count and self.fits(source, np.dtype(int)):
-                return f"({source}.ravel()[:{count}].astype(int) % {extent})"
+                # If these are out of range, that shows only once the earlier writes are done.
+                self.may_fail |= (is_wild := self.draw.chance(0.15))
+                end = f"% {extent} + {extent - 1}" if is_wild else f"% {extent}"
+                return f"({source}.ravel()[:{count}].astype(int) {end})"
         for name in self.indices if kind == "again" else ():
             if (
                 self[name].size == count

@@ -1,9 +1,11 @@
 """Programs that write to their arguments and to their own arrays, in every way that NumPy has."""
 
+import functools
+
 import numpy as np
 from drafts import Unfit, drafted
 from hypothesis import strategies as st
-from write_drafts import WriteDraft
+from write_drafts import TABLES, WriteDraft
 
 # Reads
 
@@ -31,7 +33,8 @@ def view(p, x):
     if p[x].dtype == bool:
         raise Unfit  # A bool whose byte is neither 0 nor 1 has no specified value.
     kinds = [kind for kind in ("iuf" if size > 1 else "iu") if kind != p[x].dtype.kind]
-    return p.let(f"{x}.view('{p.draw.choice(kinds)}{size}')")
+    order = ">" * (p[x].dtype.byteorder == ">")
+    return p.let(f"{x}.view('{order}{p.draw.choice(kinds)}{size}')")
 
 
 def save(p, x):
@@ -375,12 +378,13 @@ OTHERS = [
 
 def write_programs(lowered):
     """Some keep to a few kinds of statement, which makes long runs of those likely."""
-    themes = [
-        (SLICES, 1),
-        ([*SLICES, local, reduction], 1),
-        ([*SLICES, view, view, *INDICES], 1),
-        ([assign, update, save, restore, view, local, *INDICES, gather, reduction], 1),
-        (SLICES + INDICES + OTHERS * 2, 1),
-        (SLICES + INDICES + OTHERS, 2),
-    ]
-    return st.one_of([drafted(WriteDraft, theme, lowered, runs) for theme, runs in themes])
+    on_tables = functools.partial(WriteDraft, shapes=TABLES)
+    sparse = [assign, update, save, restore, view, view, local, reduction, gather, *INDICES]
+    return st.one_of(
+        drafted(WriteDraft, SLICES, lowered),
+        drafted(WriteDraft, [*SLICES, local, reduction], lowered),
+        drafted(WriteDraft, SLICES + INDICES, lowered),
+        drafted(on_tables, sparse, lowered),
+        drafted(WriteDraft, SLICES + INDICES + OTHERS * 2, lowered),
+        drafted(WriteDraft, SLICES + INDICES + OTHERS, lowered, runs=2),
+    )
