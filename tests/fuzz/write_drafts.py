@@ -228,7 +228,7 @@ class WriteDraft(Draft):
         if not self.draw.chance(0.1):
             return str(value)
         is_python = self.draw.chance(0.5) and dtype.kind == "f"
-        return self.parameter("s", f"{value}.0" if is_python else f"np.{dtype}({value})")
+        return self.parameter("s", f"{value}.0" if is_python else f"np.{dtype.name}({value})")
 
     def value(self, target, shape=None):
         """What can be assigned to `target`, or to a `shape` of its elements."""
@@ -245,11 +245,11 @@ class WriteDraft(Draft):
 
     def operand(self, target, shape=None):
         """A value that an in-place operator can combine with `target`."""
-        value, dtype = self.value(target, shape), self[target].dtype
+        value, dtype = self.value(target, shape), self[target].dtype.newbyteorder("=")
         if np.result_type(self[value], dtype) == dtype:
             return value
         if dtype.kind != "f" or self[value].dtype.kind != "f":
-            return f"{value}.astype('{dtype}')"
+            return f"{value}.astype('{dtype.name}')"
         return value
 
     def apart(self, value, target):
