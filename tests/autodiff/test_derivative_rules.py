@@ -126,6 +126,24 @@ def test_any_view(index_map):
     np.testing.assert_allclose(actual, expected.reshape(extents), strict=True)
 
 
+@settings(max_examples=150)
+@given(index_maps(), st.booleans())
+def test_what_a_view_leaves_out_gets_no_gradient(index_map, masked):
+    extents, shape, *view = index_map
+    source = graph.parameter(0, extents, float)
+    kept = graph.parameter(1, shape[-1:], bool)
+    viewed = graph.view(graph.elementwise("log", source), shape, *view)
+    if masked:
+        viewed = graph.elementwise("where", kept, viewed, graph.constant(0, float))
+    numbered = np.arange(source.size).reshape(extents)
+    mask = (random(*shape[-1:]) > 0.4) | (not masked)
+    (read,) = evaluate([graph.view(source, shape, *view)], {0: numbered})
+    counts = np.bincount(read[..., mask].ravel().astype(int), minlength=source.size)
+    counts = counts.reshape(extents)
+    (actual,) = evaluate(gradients(viewed, [source]), {0: np.sign(counts), 1: mask})
+    np.testing.assert_array_equal(actual, counts)
+
+
 def test_slices_places_and_reshapes():
     def build(x, y):
         parts = [graph.strided_slice(x, [at, 1], (2, 2), [1, 2]) for at in (0, 1, 3)]
@@ -156,7 +174,7 @@ def test_scatters_with_repeated_indices(combiner):
     check_differences(build, base, values)
     values[0, 0] = values[1, 1, 0] = 0
     if combiner == "multiply":
-        check_differences(build, base, values, order=1)
+        check_differences(build, base, values)
 
 
 def test_gather():

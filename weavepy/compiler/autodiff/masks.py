@@ -22,12 +22,20 @@ _LARGEST_EVALUATED = 1 << 24
 
 
 class Masks:
-    """Collects masks for the nodes that `need` one, and for those on the way to them."""
+    """Collects masks for the nodes that `need` one, and for those on the way to them.
 
-    def __init__(self, nodes: Iterable[Node], need: Callable[[Node], bool]) -> None:
+    No mask goes back through a node that `stops` it.
+    """
+
+    def __init__(
+        self,
+        nodes: Iterable[Node],
+        need: Callable[[Node], bool],
+        stops: Callable[[Node], bool] = lambda node: False,
+    ) -> None:
         self._wanted: set[Node] = set()
         for node in nodes:
-            if need(node) or not self._wanted.isdisjoint(node.inputs):
+            if need(node) or not (self._wanted.isdisjoint(node.inputs) or stops(node)):
                 self._wanted.add(node)
         self._received: defaultdict[Node, dict[Mask, None]] = defaultdict(dict)
         self._varies: dict[Node, bool] = {}
@@ -74,11 +82,11 @@ def combined(name: str, a: Mask, b: Mask) -> Mask:
     return graph.broadcast_to(graph.elementwise(name, compact(a), compact(b)), a.shape)
 
 
-def pull_mask(node: Node, position: int, mask: Mask) -> Mask:
+def pull_mask(node: Node, position: int, mask: Mask, thorough: bool = False) -> Mask:
     """The elements of one input that the elements `mask` of `node` depend on."""
     shape = node.inputs[position].shape
     if node.op is Op.CONTRACT:
-        return mask and whole_rows(node, position, mask)
+        return mask and _whole_rows(node, position, mask, thorough)
     if node.op is Op.MARK or (node.op is Op.MAP and not OPS[node.attr].selects):
         return mask and graph.broadcast_to(mask, shape)
     if node.op in (Op.REDUCE, Op.SCAN, Op.SCATTER):
@@ -108,15 +116,20 @@ def _reads_all(node: Node, position: int) -> bool:
     return node.op is Op.RESHAPE or (node.op is Op.PLACE and position == 1)
 
 
-def whole_rows(product: Node, position: int, mask: Node) -> Mask:
-    """The rows of one factor of a contraction that count, if `mask` keeps or drops them whole."""
+def _whole_rows(product: Node, position: int, mask: Node, thorough: bool) -> Mask:
+    """The rows of one factor of a contraction that count. Only if `thorough` may it cost a pass."""
     (batch, summed), factor = product.attr, product.inputs[position]
     middle = product.inputs[0].ndim - summed
-    others = range(middle, product.ndim) if position == 0 else range(batch, middle)
+    others = tuple(range(middle, product.ndim) if position == 0 else range(batch, middle))
     small = compact(mask)
-    if any(small.shape[axis] > 1 for axis in others):
+    if (small.inputs[0] if small.op is Op.VIEW else small).op is Op.LITERAL:
+        value = evaluate([small], {})[0].any(others, keepdims=True)
+        if value.all():
+            return None
+        small = graph.literal(value)
+    if not thorough and any(small.shape[axis] > 1 for axis in others):
         return None
-    rows = graph.squeeze(small, others)
+    rows = graph.squeeze(graph.reduce("maximum", small, others), others)
     return graph.broadcast_to(graph.reshape(rows, rows.shape + (1,) * summed), factor.shape)
 
 

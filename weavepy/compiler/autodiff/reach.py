@@ -10,8 +10,7 @@ from __future__ import annotations
 import dataclasses
 import math
 
-from weavepy.compiler import graph
-from weavepy.compiler.autodiff.masks import Mask, Masks, combined, pull_mask, whole_rows
+from weavepy.compiler.autodiff.masks import Mask, Masks, combined, pull_mask
 from weavepy.compiler.autodiff.rules import RULES
 from weavepy.compiler.autodiff.views import Patch
 from weavepy.compiler.graph import Node, Op
@@ -24,9 +23,9 @@ class Reach:
     def __init__(self, active: dict[Node, None]) -> None:
         self._active = active
         # A selection can hide any value. A zero weight hides only finite ones, so it matters only
-        # at poles, and its mask is not worth a reduction.
+        # at poles, and it is not worth a reduction at each broadcast.
         self._selected = Masks(active, _multiplies)
-        self._weighted = Masks(active, _has_pole)
+        self._weighted = Masks(active, _has_pole, _broadcasts)
         # The nodes whose cotangent has come through a pole, and so may be infinite.
         self._steep: set[Node] = set()
 
@@ -49,16 +48,16 @@ class Reach:
         self, node: Node, g: Node, position: int, selected: Mask, weighted: Mask
     ) -> Node | Patch | None:
         source = node.inputs[position]
-        part = RULES[node.op](_cleaned(node, position, selected), g, position)
+        part = RULES[node.op](self._cleaned(node, position, selected), g, position)
         if part is None:
             return None
         weight = self._weight(node, position)
+        near_pole = self._weighted.wants(source)
         if self._selected.wants(source) or _multiplies(node):
-            selected = pull_mask(node, position, selected)
+            selected = pull_mask(node, position, selected, near_pole)
             self._selected.add(source, selected)
-        if self._weighted.wants(source):
-            is_summed = node.op is Op.VIEW and node.size > source.size
-            mask = None if weighted is None or is_summed else pull_mask(node, position, weighted)
+        if near_pole:
+            mask = weighted and pull_mask(node, position, weighted, near_pole)
             self._weighted.add(source, combined("logical_and", mask, weight))
         if isinstance(part, Patch):
             return part
@@ -69,6 +68,18 @@ class Reach:
         if selected is not None and _multiplies(node) and not _is_scaled(node, position):
             part = Term(part).where(Term(selected)).node
         return part
+
+    def _cleaned(self, node: Node, position: int, mask: Mask) -> Node:
+        """For a rule that mixes elements: the node with those that do not count made harmless."""
+        if mask is None or not (
+            node.op is Op.CONTRACT or (node.op is Op.SCAN and _multiplies(node))
+        ):
+            return node
+        other, harmless = (1 - position, 0) if node.op is Op.CONTRACT else (0, 1)
+        inputs = list(node.inputs)
+        if counts := pull_mask(node, other, mask, self._weighted.wants(inputs[other])):
+            inputs[other] = Term(inputs[other]).where(Term(counts), harmless).node
+        return dataclasses.replace(node, inputs=tuple(inputs))
 
     def _weight(self, node: Node, position: int) -> Mask:
         """Where the factor of this operand is not zero, if no source can change it."""
@@ -101,6 +112,10 @@ def _is_scaled(node: Node, position: int) -> bool:
     return 0 < abs(Term(node.inputs[1 - position]).number or 0) < math.inf
 
 
+def _broadcasts(node: Node) -> bool:
+    return node.op is Op.VIEW and node.size > node.inputs[0].size
+
+
 def _has_pole(node: Node) -> bool:
     if node.op is Op.MAP:
         return OPS[node.attr].has_pole
@@ -110,21 +125,3 @@ def _has_pole(node: Node) -> bool:
 def _without_nans(part: Node, counts: Node) -> Node:
     """Where it does not count. A zero stays, since a higher derivative may be by the weight."""
     return Term(part).where(Term(counts) | Term(part).equals(Term(part))).node
-
-
-def _cleaned(node: Node, position: int, mask: Mask) -> Node:
-    """For a rule that mixes elements: the node with those that do not count made harmless."""
-    if mask is None:
-        return node
-    if node.op is Op.CONTRACT:
-        other, counts, harmless = 1 - position, whole_rows(node, 1 - position, mask), 0
-    elif node.op is Op.SCAN and _multiplies(node):
-        other, counts, harmless = 0, pull_mask(node, 0, mask), 1
-    else:
-        return node
-    if counts is None:
-        return node
-    inputs = list(node.inputs)
-    filler = graph.constant(harmless, node.dtype)
-    inputs[other] = graph.elementwise("where", counts, inputs[other], filler)
-    return dataclasses.replace(node, inputs=tuple(inputs))

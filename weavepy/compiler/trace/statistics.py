@@ -79,9 +79,13 @@ def _norm_slope(x: Any, axes: tuple[int, ...], order: float) -> Any:
     if order == 2:
         slope = units * (1 / np.sqrt(np.square(units).sum(axes, keepdims=True)))
     else:
-        total = np.where(units == 0, 0, abs(units) ** order).sum(axes, keepdims=True)
-        slope = np.where(units == 0, 0, np.sign(x) * abs(units) ** (order - 1))
-        slope = slope * total ** (1 / order - 1)
+        # With a low order it is the quotient that may leave the range, rather than the powers.
+        size = abs(x if 0 < order < 1 else units)
+        powers = size ** (order - 1)
+        if 1 < order < 2:
+            powers = abs(x) ** (order - 1) / scale ** (order - 1)
+        total = np.where(size == 0, 0, size**order).sum(axes, keepdims=True)
+        slope = np.where(x == 0, 0, np.sign(x) * powers) * total ** (1 / order - 1)
     return np.where(scale == 0, 0, slope).astype(dtype)
 
 

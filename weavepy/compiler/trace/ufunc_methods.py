@@ -26,6 +26,7 @@ from weavepy.compiler.trace.errors import unsupported, user_line
 from weavepy.compiler.trace.indexing import scatter
 from weavepy.compiler.trace.keys import parse_key
 from weavepy.compiler.trace.selection import Selection
+from weavepy.compiler.trace.slopes import differentiated_as
 from weavepy.compiler.trace.tracer import Tracer, as_dtype, lift, wrap
 from weavepy.compiler.trace.ufuncs import as_mask, call_ufunc, select
 
@@ -154,6 +155,7 @@ def _reduce_by_halves(ufunc: Any, node: Node, axes: tuple[int, ...], mask: Node 
     identity = graph.literal(ufunc.reduce(np.empty(0, node.dtype)).astype(node.dtype))
     if mask is not None:
         node = select(mask, node, identity)
+    terms = node
     for axis in axes:
         unit = graph.broadcast_to(identity, (*node.shape[:axis], 1, *node.shape[axis + 1 :]))
         odd_ones = unit
@@ -163,7 +165,17 @@ def _reduce_by_halves(ufunc: Any, node: Node, axes: tuple[int, ...], mask: Node 
             half = extent // 2
             node = _apply(ufunc, _along(node, axis, 0, half), _along(node, axis, half, 2 * half))
         node = odd_ones
+    if ufunc is np.hypot:
+        return _as_root(node, graph.reduce("add", graph.elementwise("square", terms), axes))
     return node
+
+
+def _as_root(length: Node, squares: Node) -> Node:
+    """The hypot of two zeros has a kink that the whole length does not have."""
+    value: Any = Tracer(length)
+    limit = float(np.finfo(length.dtype).max) ** 0.25
+    twin = np.where((value > 1 / limit) & (value < limit), np.sqrt(Tracer(squares)), value)
+    return lift(differentiated_as(value, lift(twin))).node
 
 
 def _reduce_in_order(
@@ -201,7 +213,7 @@ def accumulate(
         )
         node = select(graph.scan("maximum", counted, axis), extremes, np.nan)
     elif ufunc.__name__ in _REORDERABLE:
-        reach = 1
+        terms, reach = node, 1
         while reach < extent:
             earlier, later = (
                 _along(node, axis, 0, extent - reach),
@@ -209,6 +221,8 @@ def accumulate(
             )
             parts = [_along(node, axis, 0, reach), _apply(ufunc, earlier, later)]
             node, reach = graph.concatenate(parts, axis), 2 * reach
+        if ufunc is np.hypot:
+            node = _as_root(node, graph.scan("add", graph.elementwise("square", terms), axis))
     elif extent:
         parts = [_along(node, axis, 0, 1)]
         for index in range(1, extent):
