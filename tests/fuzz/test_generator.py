@@ -10,6 +10,7 @@ from compute_programs import compute_programs
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from programs import Outcome, Program
+from searching import search
 from support import ROOT, run_command
 from write_programs import write_programs
 
@@ -88,13 +89,11 @@ def test_every_way_to_write_comes_up():
     ]
     counts = collections.Counter()
 
-    @settings(max_examples=1000)
-    @given(write_programs(st.just(False)))
     def count(program):
         script = repr(program)
         counts.update(text for text in spellings if text in script)
 
-    count()
+    search(write_programs(st.just(False)), 2000, 0, count)
     assert [text for text in spellings if not counts[text]] == []
 
 

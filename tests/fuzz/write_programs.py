@@ -12,16 +12,20 @@ from write_drafts import TABLES, WriteDraft
 
 def view(p, x):
     shape = p.shape(x)
-    kind = p.draw.choice(["part", "turn", "reshape"] * 2 + ["part", "dtype", "other"])
+    kind = p.draw.choice(
+        ["part", "turn", "reshape"] * 2 + ["part", "dtype", "other", "diagonal", "diagonal"]
+    )
     if kind == "part":
         return p.let(f"{x}[{p.key(x)}]")
     if kind == "turn":
         turns = ["{}.T", "np.flip({})", "{}.swapaxes(0, -1)", "{}[None]", "np.rot90({})"]
         return p.let(p.draw.choice(turns).format(x))
-    if kind == "other":
+    if kind == "diagonal" and len(shape) > 1:
+        diagonals = ["{}.diagonal()", "np.einsum('ii->i', {})", "{}.diagonal(1)"]
+        return p.let(p.draw.choice([*diagonals, f"{{}}.ravel()[::{shape[-1] + 1}]"]).format(x))
+    if kind in ("diagonal", "other"):
         others = [
-            *("{0}.diagonal()", "{0}.diagonal(1)", "np.einsum('ii->i', {0})", "{0}.ravel('K')"),
-            *("np.split({0}, 2)[1]", "{0}.reshape(-1)[::len({0}) + 1]", "np.moveaxis({0}, 0, -1)"),
+            *("np.split({0}, 2)[1]", "{0}.ravel('K')", "np.moveaxis({0}, 0, -1)"),
             *("np.broadcast_to({0}, (2, *{0}.shape))", "{0}.reshape(2, -1, order='F')"),
             "np.lib.stride_tricks.sliding_window_view({0}, 2, 0)",
         ]
