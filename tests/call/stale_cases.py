@@ -44,6 +44,11 @@ def method(body):
     return "class K:\n    def get(self, name=None):\n" + textwrap.indent(body, " " * 8) + "\n"
 
 
+def computed(member):
+    """An object whose attribute `k` comes from an array that `g` first writes to."""
+    return f"class K:\n {member}\nA = K(); A.j = np.ones(4)\ndef g(a):\n a.j[:] = G\n return a.k"
+
+
 VARIABLES = {
     "class body": ("def g():\n class L: v = G\n return L.v", "g()", "G = 3"),
     "class body, NumPy": (
@@ -95,6 +100,7 @@ FUNCTIONS = {
     "equal to a primitive": ("A = wp.nn.relu", "a == wp.nn.relu", "A = wp.nn.gelu"),
     "deep copy": ("A = {'f': one}", "copy.deepcopy(a)['f'](3)", "A['f'] = two"),
     "singledispatch": ("g = functools.singledispatch(one)", "g(3)", "g.register(int, two)"),
+    "frompyfunc": ("A = np.frompyfunc(lambda v: v * G, 1, 1)", "a(1)", "G = 3"),
     "bound builtin": ("T = {'k': 1}; A = T.get", "a('k')", "T['k'] = 2"),
 }
 
@@ -111,6 +117,29 @@ OBJECTS = {
         "a.k",
         "A.k = 3",
     ),
+    "__getattr__ after a write": (
+        computed(
+            "__getattr__ = lambda self, name: self.j * G if name == 'k' else getattr(0, name)"
+        ),
+        "g(a)",
+        "G = 3",
+    ),
+    "descriptor after a write": (
+        "class D:\n def __get__(self, a, _): return a.j * G\n" + computed("k = D()"),
+        "g(a)",
+        "G = 3",
+    ),
+    "registered with an ABC": (
+        "class P(abc.ABC): pass\nA = C()",
+        "isinstance(a, P)",
+        "P.register(C)",
+    ),
+    "__class__": (
+        "class K(C):\n def k(self): return __class__.rate\nA = K()",
+        "a.k()",
+        "C.rate = 3",
+    ),
+    "record": ("T = np.zeros(1, [('k', float)]); A = T[0]", "a['k']", "T['k'] = 2"),
     "empty slot": ("class K: __slots__ = ['k']\nA = K()", "getattr(a, 'k', 1)", "A.k = 2"),
     "new special method": (
         "A = C()",
@@ -220,6 +249,14 @@ CLASSES = {
         "K().get('k')",
         "G = 3",
     ),
+    "super in a method": (
+        method("return G") + "class L(K):\n def get(self): return super().get()",
+        "L().get()",
+        "G = 3",
+    ),
+    "__subclasses__": ("", "len(C.__subclasses__())", "class K(C): pass"),
+    "attrgetter from outside": ("A = operator.attrgetter('rate')", "a(C)", "C.rate = 3"),
+    "format": ("", "len('{0.rate}'.format(C))", "C.rate = 30"),
     "method imports": (method("import case\nreturn case.G"), "K().get()", "G = 3"),
     "method looks in globals()": (method("return globals()[name]"), "K().get('G')", "G = 3"),
     "method's builtin is hidden": (method("return abs(-2)"), "K().get()", "abs = one"),
@@ -265,6 +302,12 @@ CONTAINERS = {
 
 EQUAL = {
     "numbers": ("A = 1", "len(type(a).__name__)", "A = True", "A = 1.0", "A = np.float64(1)"),
+    "class pattern": (
+        "A = 1.0\ndef g(a):\n match a:\n  case Iterable(): return 2\n return 1",
+        "g(a)",
+        "A = (1.0,)",
+    ),
+    "repr": ("A = 1.0", "len(repr(a))", "A = np.float64(1)"),
     "zeros": ("A = 0.0", "math.copysign(1, a)", "A = -0.0"),
     "complex zeros": ("A = 0j", "math.copysign(1, a.imag)", "A = -0j"),
     "in a tuple": ("A = (1,)", "len(str(a[0]))", "A = (True,)", "A = (1.0,)"),
@@ -382,6 +425,17 @@ REFUSED = {
         "C.k = np.ones(2**18); A = 'k'",
         "x + vars(C)[a][:4]",
         "`C.k`",
+    ),
+    "attribute of an array": (
+        "class K(np.ndarray): pass\nA = K(1); A.k = 2",
+        "getattr(a, 'k', 1)",
+        "`k` of an array",
+    ),
+    "assignment that changes the value": (
+        "C.__setattr__ = lambda self, name, value: vars(self).update({name: -value})\n"
+        "A = C()\ndef g(a):\n a.k = 1\n return a.k",
+        "g(a)",
+        "C.k after assigning",
     ),
     "truth of data": ("", "bool(x.any()) is True", "Branching on the value"),
     "weak reference": ("import weakref; A = weakref.ref(C)", "a().rate", "hides what it reads"),

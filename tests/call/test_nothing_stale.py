@@ -9,7 +9,7 @@ import types
 import numpy as np
 import pytest
 from call_rig import X, traces
-from stale_cases import FOLLOWED, PRELUDE, REFUSED, method
+from stale_cases import FOLLOWED, PRELUDE, REFUSED, computed, method
 
 import weavepy as wp
 
@@ -55,7 +55,18 @@ def test_what_cannot_be_checked_is_refused_by_name(name, module):
 
 KINDS = [
     *("2.5", "np.float32(2)", "np.int8(2)", "np.True_", "np.array(2.0)", "np.ones(2)", "(1.0,)"),
-    *("{1}", "C()", "C", "one", "np.tanh", "np.float32", "np", "abs", "functools.partial(one)"),
+    *(
+        "[1.0]",
+        "{1}",
+        "C()",
+        "C",
+        "one",
+        "np.tanh",
+        "np.float32",
+        "np",
+        "abs",
+        "functools.partial(one)",
+    ),
 ]
 QUESTIONS = """
 NAMES = "__len__ __iter__ __getitem__ __call__ __array__ __index__ __name__ shape dtype dump node"
@@ -74,12 +85,17 @@ def has_shape(a):
         return a.shape is not None
     except AttributeError:
         return False
+def has_size(a):
+    try:
+        return a.size > 0
+    except:
+        return False
 def ask(a):
     return {
         **{name: hasattr(a, name) for name in NAMES.split()},
         **{kind.__name__: isinstance(a, kind) for kind in TYPES},
         "getattr": getattr(a, "ndim", None) is None,
-        "try": has_shape(a),
+        "try": (has_shape(a), has_size(a)),
         "type's name": type(a).__name__,
         "callable": callable(a),
         "len": fails(lambda: len(a)),
@@ -97,6 +113,13 @@ def test_a_stand_in_answers_as_the_real_thing(kind, asker, module):
     code = scope["ask"].__code__
     assert wp.fuse(scope["B"])(scope["A"]) == scope["ask"](scope["A"])
     assert scope["ask"].__code__ is code
+
+
+def test_a_cached_property_sees_earlier_writes_and_keeps_its_value(module):
+    scope = module(computed("k = functools.cached_property(lambda self: self.j * 2)"), "g(a)")
+    fused = wp.fuse(scope["f"])
+    for scope["G"] in (3, 5):
+        assert fused(X, scope["A"], None)[0] == scope["A"].k[0] == 6
 
 
 def test_other_threads_are_not_upset_by_a_trace_of_the_methods_that_they_run(module):

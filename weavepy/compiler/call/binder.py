@@ -117,6 +117,14 @@ class Binder:
         self.remember(real, proxy, place)
         return proxy
 
+    def has_updates(self, label: str) -> bool:
+        """Whether the function has yet written to an array or an attribute within this object."""
+        written = (
+            x.place for x in self.slots if x.tracer is not None and x.tracer.node is not x.node
+        )
+        owners = (x.place for x in map(objects.subject_of, self.proxies) if x.assigned)
+        return any(f"{x.label}.".startswith(f"{label}.") for x in (*written, *owners))
+
     def finish(self) -> None:
         """Adds the guards that depend on all that the function did."""
         self.frozen.finish()
@@ -378,6 +386,7 @@ class Binder:
             return value
         if _is_library_code(value):
             script.test(Op.EQUAL, place.source, value)
+            self.frozen.note_library_callable(value, place.label)
             return library.stand_in(value)
         self.facts[place.label] = ("type", kind)
         proxy = objects.make_proxy(self, value, place)

@@ -14,7 +14,10 @@ import dataclasses
 import dis
 import enum
 import functools
+import gc
+import operator
 import pathlib
+import re
 import sys
 import types
 from collections.abc import Iterable, Iterator, Mapping
@@ -23,21 +26,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from weavepy.compiler import trace
-from weavepy.compiler.call import arrays, bytecode, classes, kinds, probes
+from weavepy.compiler.call import arrays, attributes, bytecode, classes, kinds, probes
 from weavepy.compiler.call._entry import ABSENT
 from weavepy.compiler.call.script import Op, Script, Source
 
 # Each call compares this many bytes at most, for one array.
 MAX_FROZEN_BYTES = 1 << 20
-_IDLE_METHODS = frozenset(
-    {"__repr__", "__str__", "__format__", "__init_subclass__", "__annotate__", "__annotate_func__"}
-)
-_ENUM_CONSTRUCTORS = frozenset({"__init__", "__new__", "__new_member__", "_new_member_"})
 # Code that has one of these names may read an attribute that it does not name. The last two only
 # count in uncopied code: elsewhere their substitutes report each name.
 _REFLECTIVE = ("vars", "dir", "__dict__", "__getattribute__", "attrgetter", "methodcaller")
 _REFLECTIVE_IN_COPIES = frozenset({*_REFLECTIVE, "getmembers", "getattr_static", "eval"})
 _REFLECTIVE_UNCOPIED = _REFLECTIVE_IN_COPIES | {"getattr", "hasattr"}
+_FORMAT_FIELD = re.compile(r"\.(\w+)")  # as in "{0.rate}"
 _TRYING = frozenset({"getattr", "hasattr", "AttributeError"})
 # Where libraries' decorators and descriptors keep what they call.
 _WRAPPED = ("__func__", "fget", "fset", "func", "args", "keywords", "dispatcher", "registry")
@@ -81,7 +81,10 @@ class Frozen:
     def note_names(self, code: types.CodeType, copied: bool = True) -> None:
         reflective = _REFLECTIVE_IN_COPIES if copied else _REFLECTIVE_UNCOPIED
         for part in kinds.code_objects(code):
-            self.names.update(part.co_names, (x for x in part.co_consts if type(x) is str))
+            texts = [x for x in part.co_consts if type(x) is str]
+            self.names.update(part.co_names, texts)
+            if "format" in part.co_names:
+                self.names.update(*(_FORMAT_FIELD.findall(text) for text in texts))
             self._reflects |= not reflective.isdisjoint(part.co_names)
         self._look_up_names()
 
@@ -89,6 +92,13 @@ class Frozen:
         if name not in self.names:
             self.names.add(name)
             self._look_up_names()
+
+    def note_library_callable(self, value: Any, label: str) -> None:
+        """Some hold a name or a function of the user's, and do not say which."""
+        self._reflects |= isinstance(value, operator.attrgetter | operator.methodcaller)
+        if type(value) is np.ufunc and value.__name__.endswith("(vectorized)"):
+            for part in filter(callable, gc.get_referents(value)):
+                self.freeze_constant(part, label)
 
     def guard_class(self, kind: type) -> None:
         if id(kind) not in self._guarded_classes:
@@ -118,10 +128,14 @@ class Frozen:
         owners = [x for x in self._owners.values() if not _is_watched(x.value)]
         for owner in owners:
             if self._reflects:
-                self._look_up(owner, _unnamed_attributes(owner.value))
+                self._look_up(owner, attributes.reachable(owner.value))
             tries_names = self._reflects or not _TRYING.isdisjoint(self.names)
             if tries_names and not isinstance(owner.value, type):
                 self._guard_keys(owner)
+        for owner in owners:
+            if "__subclasses__" in self.names and isinstance(owner.value, type):
+                source = self._script.convert(type.__subclasses__, owner.source)
+                self._guesses.append((type.__subclasses__(owner.value), source, owner.label))
         while self._guesses:
             self.freeze(*self._guesses.pop())
 
@@ -150,7 +164,11 @@ class Frozen:
     def freeze_static(self, value: Any, source: Source, label: str) -> None:
         """A user's subclass of str, int or float has methods and attributes besides its value."""
         self._script.test(Op.EQUAL, source, value)
-        if type(value) in (tuple, frozenset, slice) and not kinds.is_plain(value):
+        if isinstance(value, np.void):  # It may be a view of an array.
+            guard_contents(
+                self._script, np.asarray(value), self._script.convert(np.asarray, source)
+            )
+        elif type(value) in (tuple, frozenset, slice) and not kinds.is_plain(value):
             for item in kinds.parts_of(value):
                 self.freeze_constant(item, label)
         elif not kinds.is_library(type(value)):
@@ -204,6 +222,7 @@ class Frozen:
             )
 
     def _freeze_object(self, value: Any, source: Source, label: str) -> None:
+        self.note_library_callable(value, label)
         if isinstance(value, types.ModuleType) or not kinds.is_library(value):
             self._add_owner(value, source, label)
         elif isinstance(value, functools._lru_cache_wrapper):
@@ -254,7 +273,7 @@ class Frozen:
                 self._refuse(f"`{name}`, in {function.__qualname__},", kinds.READS_OUTSIDE)
             self.freeze(namespace.get(name, ABSENT), script.item(home, name), name)
         if "globals" in names or "eval" in names:
-            data = [name for name, value in namespace.items() if _is_data(name, value)]
+            data = [name for name, value in namespace.items() if attributes.is_data(name, value)]
             self._guesses += [(namespace[name], script.item(home, name), name) for name in data]
         self._imported.update(imported)
         if not self._guessing:
@@ -297,18 +316,7 @@ class Frozen:
         if _is_watched(owner.value):
             self._refuse_impure(owner)
         else:
-            self._look_up(owner, self._names_in(owner.value))
-
-    def _names_in(self, owner: Any) -> Iterator[str]:
-        """The attributes that code may use, by name or through an operator."""
-        for name, value in list(_members(owner).items()):
-            if _is_protocol(name) and classes.is_descriptor(value):
-                if _is_called_implicitly(name, value, owner):
-                    yield name
-            elif name in self.names and (not name.startswith("__") or kinds.is_static(value)):
-                yield name
-        if isinstance(owner, enum.Enum) and not kinds.is_plain(owner._value_):
-            yield from ["_value_"] * ("value" in self.names)
+            self._look_up(owner, attributes.named(owner.value, self.names))
 
     def _look_up(self, owner: _Owner, names: Iterable[str]) -> None:
         script, holder = self._script, owner.value
@@ -318,11 +326,11 @@ class Frozen:
             owner.done.add(name)
             label = f"{owner.label}.{name}"
             if isinstance(holder, type):
-                found = classes.find(holder.__mro__, name)
-                if classes.is_descriptor(found):
-                    self.freeze_constant(found, label)  # The class's guard keeps it in place.
-                else:
-                    self.freeze(found, script.attribute(owner.source, name), label)
+                for base in classes.users_bases(holder):  # `super()` reaches them all.
+                    if classes.is_descriptor(found := vars(base).get(name, ABSENT)):
+                        self.freeze_constant(found, label)  # The class's guard keeps it in place.
+                    elif found is not ABSENT:
+                        self.freeze(found, script.attribute(script.constant(base), name), label)
             elif isinstance(classes.find(type(holder).__mro__, name), types.MemberDescriptorType):
                 source = script.attribute(owner.source, name)
                 self.freeze(getattr(holder, name, ABSENT), source, label)
@@ -351,48 +359,6 @@ class Frozen:
 def _is_watched(owner: Any) -> bool:
     """Whether it is a library's module or class, in which only impure functions matter."""
     return isinstance(owner, types.ModuleType | type) and kinds.is_library(owner)
-
-
-def _members(owner: Any) -> dict[str, Any]:
-    """What a class defines. For an object, what it holds, and what that could come to hide."""
-    if isinstance(owner, enum.Enum):
-        return vars(owner)
-    kind = owner if isinstance(owner, type) else type(owner)
-    enumerated = getattr(kind, "__members__", ()) if isinstance(kind, enum.EnumType) else ()
-    members = {
-        name: value
-        for base in reversed(classes.users_bases(kind))
-        for name, value in vars(base).items()
-        if name not in enumerated and (kind is owner or not _is_protocol(name))
-    }
-    return members if kind is owner else members | dict(getattr(owner, "__dict__", {}))
-
-
-def _unnamed_attributes(owner: Any) -> list[str]:
-    members = _members(owner).items()
-    if isinstance(owner, types.ModuleType):
-        return [name for name, value in members if _is_data(name, value)]
-    return [name for name, _ in members if not _is_protocol(name)]
-
-
-def _is_protocol(name: str) -> bool:
-    """Whether it is a name such as `__add__`, or `_missing_` in an enum."""
-    return len(name) > 2 and name[0] == name[-1] == "_"
-
-
-def _is_data(name: str, value: object) -> bool:
-    return not (name.startswith("_") or callable(value) or isinstance(value, types.ModuleType))
-
-
-def _is_called_implicitly(name: str, method: Any, owner: Any) -> bool:
-    if name in _IDLE_METHODS or (isinstance(owner, enum.EnumType) and name in _ENUM_CONSTRUCTORS):
-        return False
-    # What `dataclass` and `namedtuple` generate reads only fields.
-    function = getattr(method, "__func__", method)
-    return not isinstance(function, types.FunctionType) or not (
-        function.__code__.co_qualname.startswith("__create_fn__")
-        or kinds.module_of(function).startswith("namedtuple_")
-    )
 
 
 @functools.lru_cache(maxsize=256)

@@ -192,6 +192,8 @@ class Copier:
                 cells.append(types.CellType(Log(content, name)))
             elif name == "__class__":
                 cells.append(cell)
+                if "super" not in code.co_names:
+                    binder.bind_constant(content, name)
             else:
                 found = Place(binder.script.cell(place.source, index), name, role)
                 if id(cell) in self._cells:

@@ -29,6 +29,8 @@ class Identities:
 
     def note(self, stand_in: object, real: object, source: Source) -> None:
         """A value that is used as it is, such as a string, may come from several sources."""
+        if real is None or type(real) is bool:
+            return
         known = self._known.setdefault(id(stand_in), _Known(stand_in, real, []))
         if stand_in is real or not known.sources:
             known.sources.append(source)

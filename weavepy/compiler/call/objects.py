@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import functools
+import operator
 import sys
 import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from weavepy.compiler import trace
 from weavepy.compiler.call import classes, kinds, library
@@ -37,11 +40,15 @@ class Subject:
 
     def __init__(self, binder: Binder, real: Any, place: Place) -> None:
         self.binder, self.real, self.place = binder, real, place
+        self.hash = 0
         self.read: dict[str, Any] = {}
         self.assigned: dict[str, Any] = {}  # ABSENT for a deletion
+        self.read_back: set[str] = set()  # those assigned through the class's code, and then read
 
     def attribute(self, name: str) -> Any:
         if name in self.assigned:
+            if self._has_setter(name):
+                self.read_back.add(name)
             return self.assigned[name]
         if (
             isinstance(namespace := self.read.get("__dict__"), dict)
@@ -74,6 +81,39 @@ class Subject:
     def _is_plain(self, name: str) -> bool:
         return not hasattr(type(self.class_attribute(name)), "__set__")
 
+    def _has_setter(self, name: str) -> bool:
+        descriptor = classes.find(type(self.class_attribute(name)).__mro__, "__set__")
+        return any(map(_is_users_function, (descriptor, self.class_attribute("__setattr__"))))
+
+    def computed(self, proxy: ObjectProxy, name: str) -> Any:
+        """Traces the `__getattr__` or the descriptor that gives an attribute. ABSENT if none does.
+
+        Those are otherwise run on the real object, which shows nothing that the trace has updated.
+        """
+        found = self.class_attribute(name)
+        getter = classes.find(type(found).__mro__, "__get__")
+        if found is ABSENT:
+            getter = self.class_attribute("__getattr__")
+        elif type(found) is functools.cached_property:
+            getter = found.func
+        if not _is_users_function(getter) or name in self.assigned:
+            return ABSENT
+        if not self.binder.has_updates(self.place.label):
+            return ABSENT
+        if self._is_plain(name) and hasattr(self.real, "__dict__"):
+            script, held = self.binder.script, name in vars(self.real)
+            namespace = script.attribute(self.place.source, "__dict__")
+            script.pin(script.convert(operator.contains, namespace, script.constant(name)), held)
+            if held:
+                return ABSENT
+        traced = self.method(getter, name)
+        if found is ABSENT:
+            return traced(proxy, name)
+        if type(found) is not functools.cached_property:
+            return traced(self.binder.bind_constant(found, name), proxy, type(self.real))
+        self.assign(name, value := traced(proxy))
+        return value
+
     def method(self, function: Any, name: str) -> Any:
         """The traced version of something that was found in the class."""
         if isinstance(function, types.WrapperDescriptorType | types.MethodDescriptorType):
@@ -90,6 +130,21 @@ class Subject:
 
     def class_attribute(self, name: str) -> Any:
         return classes.find(type(self.real).__mro__, name)
+
+
+def _is_users_function(value: object) -> bool:
+    return type(value) is types.FunctionType and not kinds.is_library(value)
+
+
+def require_kept(owner: object, name: str, value: Any) -> None:
+    """After an assignment that the trace took to be a plain one."""
+    kept: Any = getattr(owner, name, ABSENT)
+    is_array = isinstance(value, np.ndarray | np.generic | float)
+    if not (kept is value or (np.array_equal(kept, value, True) if is_array else kept == value)):
+        raise TypeError(
+            f"Reading {type(owner).__name__}.{name} after assigning it cannot be fused. Its class "
+            "changes the value on the way: use a property, or keep the value in a variable."
+        )
 
 
 def subject_of(proxy: ObjectProxy) -> Subject:
@@ -112,7 +167,8 @@ class ObjectProxy:
             return found
         if isinstance(found, property) and not kinds.is_library(found.fget):
             return subject.method(found.fget, name)(self)
-        value = subject.attribute(name)
+        if (value := subject.computed(self, name)) is ABSENT:
+            value = subject.attribute(name)
         if value is ABSENT:
             raise AttributeError(f"{kind.__name__!r} object has no attribute {name!r}")
         return value
@@ -134,10 +190,15 @@ class ObjectProxy:
         subject_of(self).assign(name, ABSENT)
 
     def __eq__(self, other: object) -> bool:
-        return subject_of(self).binder.identities.same(self, other) or NotImplemented
+        subject = subject_of(self)
+        is_live = subject.real is not None  # A library's cache may hold it for longer.
+        return (is_live and subject.binder.identities.same(self, other)) or NotImplemented
 
     def __hash__(self) -> int:
-        return object.__hash__(_identity(self))
+        subject = subject_of(self)
+        if subject.real is not None:
+            subject.hash = object.__hash__(_identity(self))
+        return subject.hash
 
     def __repr__(self) -> str:
         return f"{PLACEHOLDER}{type(subject_of(self).real).__name__}>"

@@ -1,4 +1,4 @@
-"""Makes users' code report what no stand-in can notice: each `is`, and some attribute reads.
+"""Makes users' code report what no stand-in can notice: `is`, `case`, some attribute reads.
 
 A probe is a constant in the code, which is asked through the `in` operator: that needs the same
 few instructions in every version of Python, where a call does not. Outside a trace, code with
@@ -19,6 +19,7 @@ from weavepy.compiler.call import bytecode, kinds, library, reflection
 from weavepy.compiler.call.active import active_binder
 from weavepy.compiler.call.loading import compiler_lock
 
+_BARE_EXCEPT = bytes([dis.opmap["PUSH_EXC_INFO"], dis.opmap["POP_TOP"]])
 _CATCH_MISSING_ATTRIBUTES = frozenset({"AttributeError", "Exception"})
 
 
@@ -38,6 +39,12 @@ class _Attribute:
             reflection.require_attribute(owner, self._name)
         if binder := active_binder():
             binder.outside.before_reading(owner, self._name)
+        return True
+
+
+class _ClassPattern:
+    def __contains__(self, pair: tuple[Any, Any]) -> bool:
+        reflection.require_same_match(*pair)
         return True
 
 
@@ -86,7 +93,9 @@ def _with_probes(
     ]
     if any(new is not old for new, old in zip(constants, code.co_consts, strict=True)):
         code = code.replace(co_consts=tuple(constants))
-    edits = dict((*_attribute_edits(code), *_builtin_edits(code, substituted)))
+    edits = dict(
+        (*_attribute_edits(code), *_builtin_edits(code, substituted), *_pattern_edits(code))
+    )
     for test in _identity_tests(code):
         edits[test.offset] = [
             ("BUILD_TUPLE", 2),
@@ -105,6 +114,20 @@ def _builtin_edits(
             # The lowest bit asks for the NULL that goes beside a function that is to be called.
             edit = [("PUSH_NULL", 0), ("LOAD_CONST", reflection.SUBSTITUTES[load.argval])]
             yield load.offset, edit[::-1] if sys.version_info >= (3, 13) else edit
+
+
+def _pattern_edits(code: types.CodeType) -> Iterator[tuple[int, bytecode.Edit]]:
+    if dis.opmap["MATCH_CLASS"] in code.co_code[::2]:
+        # The subject and the class lie beneath the pattern's keywords.
+        pair = [("COPY", 3), ("COPY", 3), ("BUILD_TUPLE", 2)]
+        for match in dis.get_instructions(code):
+            if match.opname == "MATCH_CLASS":
+                yield match.offset, [*pair, *_tell(_ClassPattern()), bytecode.KEEP]
+
+
+def _tell(probe: object) -> bytecode.Edit:
+    """Hands it the top of the stack."""
+    return [("LOAD_CONST", probe), ("CONTAINS_OP", 0), ("POP_TOP", 0)]
 
 
 def _identity_tests(code: types.CodeType) -> list[dis.Instruction]:
@@ -126,15 +149,18 @@ def _loads_fixture(load: dis.Instruction) -> bool:
 
 
 def _attribute_edits(code: types.CodeType) -> Iterator[tuple[int, bytecode.Edit]]:
-    catches = not _CATCH_MISSING_ATTRIBUTES.isdisjoint(code.co_names)
-    if not catches and kinds.WATCHED_METHODS.isdisjoint(code.co_names):
+    names_error = not _CATCH_MISSING_ATTRIBUTES.isdisjoint(code.co_names)
+    tried = {
+        address
+        for handler in bytecode.handlers(code)
+        if names_error or code.co_code[2 * handler.target :: 2].startswith(_BARE_EXCEPT)
+        for address in range(handler.start, handler.stop)
+    }
+    if not tried and kinds.WATCHED_METHODS.isdisjoint(code.co_names):
         return
-    ranges = (range(x.start, x.stop) for x in bytecode.handlers(code) if catches)
-    tried = set(itertools.chain.from_iterable(ranges))
     for load in dis.get_instructions(code):
         is_tried = load.offset // 2 in tried
         is_read = load.opname in ("LOAD_ATTR", "LOAD_METHOD")
         if is_read and (is_tried or load.argval in kinds.WATCHED_METHODS):
             probe = _Attribute(load.argval, is_tried)
-            ask = [("COPY", 1), ("LOAD_CONST", probe), ("CONTAINS_OP", 0), ("POP_TOP", 0)]
-            yield load.offset, [*ask, bytecode.KEEP]
+            yield load.offset, [("COPY", 1), *_tell(probe), bytecode.KEEP]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import sys
 from typing import Any
 
@@ -12,10 +13,14 @@ from weavepy.compiler.call import library, objects
 from weavepy.compiler.call._entry import ABSENT
 from weavepy.compiler.call.active import active_binder
 from weavepy.compiler.call.counters import Counter
+from weavepy.compiler.call.kinds import is_library
+from weavepy.compiler.call.lists import NumberList
 
 
 def _specimen(value: Any) -> Any:
     """For a traced array or number, a real one of its type. Anything else is its own."""
+    if type(value) is NumberList:
+        return []
     if not issubclass(type(value), trace.Traced | Counter):
         return value
     binder = active_binder()
@@ -28,6 +33,16 @@ def require_attribute(value: Any, name: str) -> None:
     """A traced number has the attributes of an array, but code that tries them must not see so."""
     if (specimen := _specimen(value)) is not value and not _specimen_has(specimen, name):
         raise AttributeError(f"{type(specimen).__name__!r} object has no attribute {name!r}")
+
+
+def require_same_match(value: Any, kind: Any) -> None:
+    """`case kind():` asks the stand-in itself. Where that misleads, a number becomes static."""
+    is_traced = _specimen(value) is not value
+    if is_traced and isinstance(kind, type) and isinstance(value, kind) != _isinstance(value, kind):
+        what = f"The pattern `{kind.__name__}()` for this value"
+        if type(value) is trace.Tracer and value.scalar:
+            trace.concrete(value.node, what, "Use isinstance.")
+        raise trace.unsupported(what, "Use isinstance.")
 
 
 def _specimen_has(specimen: Any, name: str) -> bool:
@@ -44,6 +59,8 @@ def _getattr(value: Any, name: str, /, *default: Any) -> Any:
     specimen = _specimen(value)
     if default and specimen is not value and not _specimen_has(specimen, name):
         return getattr(specimen, name, *default)
+    if specimen is not value and name in getattr(specimen, "__dict__", ()):
+        raise trace.unsupported(f"The attribute `{name}` of an array", "Pass it in by itself.")
     return getattr(value, name, *default)
 
 
@@ -56,12 +73,16 @@ def _hasattr(value: Any, name: str, /) -> bool:
 def _isinstance(value: Any, kinds: Any, /) -> bool:
     if type(kinds) is tuple:
         return any(_isinstance(value, kind) for kind in kinds)
-    if issubclass(type(value), objects.ObjectProxy) and getattr(kinds, "_is_protocol", False):
+    is_proxy = issubclass(type(value), objects.ObjectProxy)
+    if is_proxy and getattr(kinds, "_is_protocol", False):
         # From Python 3.12 on, a protocol looks for its members without asking the object.
         members = getattr(kinds, "__protocol_attrs__", None)
         return isinstance(value, kinds) or bool(
             members and all(_hasattr(value, x) for x in members)
         )
+    is_users_abc = type(kinds) is abc.ABCMeta and not is_library(kinds)
+    if is_users_abc and is_proxy and not isinstance(value, kinds) and (binder := active_binder()):
+        binder.outside.ask(issubclass, "issubclass", value.__class__, kinds)  # It may register it.
     return isinstance(library.unwrap(_specimen(value)), library.unwrap(kinds))
 
 

@@ -194,6 +194,8 @@ class Results:
                     self._update(delattr, subject.place, name)
             elif value is not subject.read.get(name, ABSENT):
                 self._update(setattr, subject.place, name, value)
+                if name in subject.read_back:
+                    self._update(objects.require_kept, subject.place, name, value)
 
 
 def _fields(instance: object) -> dict[str, Any]:

@@ -295,7 +295,12 @@ class Tracer(Traced):
             return getattr(self._python_value(f"{self.__class__.__name__}.{name}"), name)
         raise AttributeError(f"'{self.__class__.__name__}' object has no attribute '{name}'")
 
+    def _can_show_value(self) -> bool:
+        return self.scalar and active_trace() is self._trace and not depends_on_arrays(self.node)
+
     def __repr__(self) -> str:
+        if self._can_show_value():
+            return repr(self._python_value("repr()"))
         return f"{PLACEHOLDER}{self.dtype}{list(self.shape)}>"
 
     def __str__(self) -> str:
@@ -303,8 +308,7 @@ class Tracer(Traced):
 
     def __format__(self, spec: str) -> str:
         """An array prints as a placeholder, so that `print` still helps with debugging."""
-        is_live = active_trace() is self._trace
-        if spec or (self.scalar and is_live and not depends_on_arrays(self.node)):
+        if spec or self._can_show_value():
             return format(self._python_value("Formatting the value"), spec)
         return repr(self)
 
