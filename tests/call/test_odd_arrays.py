@@ -55,6 +55,7 @@ def write(x):
     x *= 3
 
 
+@pytest.mark.filterwarnings("ignore:Undecorated")
 @pytest.mark.parametrize("name", LAYOUTS | READ_ONLY)
 def test_odd_arrays_are_read(name):
     for shift in (0, 1):

@@ -88,6 +88,11 @@ def test_gradients_and_inner_fused_functions_warn_too():
     assert count(wp.grad(spread), series) == count(wp.fuse(lambda s: inner(s + 1)), series) == 1
 
 
+def test_what_a_primitive_returns_is_followed():
+    relu, series = wp.nn.relu, pd.Series([1.0, 3.0])
+    assert count(wp.fuse(lambda s: relu(s).std()), series) == 1
+
+
 def test_tensors_that_need_gradients_warn_too():
     torch = pytest.importorskip("torch")
     x = torch.tensor([1.0, 3.0], requires_grad=True)

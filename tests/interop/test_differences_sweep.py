@@ -111,6 +111,7 @@ TENSOR_USES = [
     *("np.where(v > 0, v, w).std()", "v[v > 0].std()", "np.asarray(v[v > 0]).std()"),
     *("wp.nn.softmax(v).std()", "wp.nn.layer_norm(m)", "y = np.ones(4); y[:] = v; y.std()"),
     *("c[0, :, [0, 1]]", "c[:, 0, [0, 1]]", "c[[0, 1], :, 0]", "c[0, ..., [0, 1]]", "c[0, [0, 1]]"),
+    *("u.sum() - 9", "u.sum() - 1", "v.std(False)"),
     *("v[u]", "v[i]", "m[[[0, 1], [1, 0]]]", "w[v.nonzero()[0]].sum()", "m.sum(())"),
     *("y = v * 1; y.put(i, w); y", "np.asarray(m).max(0)", "v.median()", "v.sort()", "m.size(0)"),
 ]

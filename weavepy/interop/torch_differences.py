@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from weavepy.compiler.trace import lift
 from weavepy.compiler.trace.origins import Difference, Form, Origin, Use, origins
 
 # Besides its ufuncs, the functions of NumPy that give a tensor for one.
@@ -17,14 +18,19 @@ _KEPT_BY = frozenset(
     | {"real", "reduce", "repeat", "reshape", "rollaxis", "round", "searchsorted", "split"}
     | {"squeeze", "swapaxes", "take", "transpose", "vsplit"}
 )
+_SUBTRACTIONS = ("__sub__", "__rsub__", "__isub__", "__neg__")
 
 
 class Tensor(Origin):
     def follow(self, use: Use) -> None:
         if use.form is Form.NUMPY and not use.is_ufunc and use.name not in _KEPT_BY:
             return
+        if use.form is Form.FUSED and any(map(origins().of, use.results())):
+            return  # The user's own code has been followed inside it.
         use.gives(self)
-        if use.form is Form.METHOD and origins().of(use.args[0]) is self and use.name in _METHODS:
+        if use.name in _SUBTRACTIONS:
+            _subtract(use)
+        elif use.form is Form.METHOD and origins().of(use.args[0]) is self and use.name in _METHODS:
             _METHODS[use.name](use)
 
 
@@ -63,7 +69,8 @@ def _extreme(use: Use) -> None:
 
 
 def _spread(use: Use) -> None:
-    if use.kwargs.keys() <= {"axis", "keepdims"} and len(use.args) <= 2:
+    is_biased = use.argument(1, "unbiased") is False and use.args[0].ndim == 1
+    if use.kwargs.keys() <= {"axis", "keepdims"} and len(use.args) <= 2 and not is_biased:
         use.differs(
             f"Tensor.{use.name} divides by n - 1",
             "it divides by n",
@@ -77,6 +84,17 @@ def _total(use: Use) -> None:
             f"Tensor.{use.name} over no axes reduces them all",
             "it reduces none",
             f"Write {use.name}() for all, or np.asarray(t).{use.name}(())",
+        )
+
+
+def _subtract(use: Use) -> None:
+    """PyTorch cannot subtract in uint64, so a result of that dtype comes from a total."""
+    if use.result.dtype == np.uint64:
+        use.differs(
+            "the total of a uint8 tensor is signed",
+            "it is unsigned, and this difference has wrapped around",
+            "Write np.asarray(t).sum(dtype=int)",
+            when=lift(np.any(use.result > np.iinfo(np.int64).max)).node,
         )
 
 

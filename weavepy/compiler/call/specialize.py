@@ -28,6 +28,7 @@ from weavepy.compiler.program import Program
 from weavepy.compiler.trace.context import leak_error
 from weavepy.compiler.trace.errors import final_refusals
 from weavepy.compiler.trace.layout import dense_strides
+from weavepy.compiler.trace.origins import Form, observe
 from weavepy.compiler.trace.tracer import constant_array
 from weavepy.interop.adapters import Delegate, Runner
 
@@ -57,7 +58,7 @@ def inline(fused: Fused, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     function = fused.__wrapped__ if is_local else traced_copy(fused.__wrapped__)
     if fused._transform is not None:
         function = fused._transform(function)
-    result = function(*args, **kwargs)
+    result = observe(Form.FUSED, fused, args, kwargs, function(*args, **kwargs), depth=3)
     return result if out is None else _deliver(result, out)
 
 

@@ -178,16 +178,21 @@ def _leaves(value: Any) -> Iterator[Any]:
 
 
 def observe(
-    form: Form, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any
+    form: Form,
+    function: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    result: Any,
+    depth: int = 2,
 ) -> Any:
-    """Shows an operation to its operands' origins if the caller's caller is the user's code.
+    """Shows an operation to its operands' origins if the frame at `depth` is the user's code.
 
     `function` is the name of a method. Returns what the operation should return.
     """
     trace = active_trace()
     if trace is None or (known := trace.origins) is None or result is NotImplemented:
         return result
-    frame = sys._getframe(2)
+    frame = sys._getframe(depth)
     if not is_users(frame):
         return result
     operands = list(_leaves((args, kwargs)))
