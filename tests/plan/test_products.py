@@ -25,7 +25,8 @@ def seesaw(shape, axes, dtype):
         ((4,), (0,)),
         ((1001,), (0,)),
         ((600_001,), (0,)),
-        ((3000, 5), (0,)),
+        ((3001, 5), (0,)),
+        ((2000,), (0,)),
         ((40, 6), (1,)),
         ((70, 3, 50), (0, 2)),
         ((9, 400), (0, 1)),
@@ -69,6 +70,11 @@ def test_the_relatives_of_prod_stay_in_range():
         )
 
     assert wp.fuse(relatives)(np.tile([2.0**600, 2.0**-600], 40_002)) == (1,) * 6
+
+
+def test_a_short_float32_product_in_pieces_stays_in_range():
+    tiny, huge = np.float32([2.0**-100]), np.float32([2.0**100, 2.0**100])
+    assert wp.fuse(lambda a, b: np.concatenate([a, b]).prod())(tiny, huge) == 2.0**100
 
 
 def test_a_product_is_accurate_and_the_same_on_any_threads():

@@ -45,16 +45,21 @@ np.pad(u, 1, constant_values=-1), np.pad(u, 1, constant_values=(300, -2)), np.pa
 np.pad(u.astype('i1'), 1, constant_values=300)
 np.putmask(x, x > 0, []), np.putmask(big, big > 0, big[:0]), np.fill_diagonal(u, [])
 np.logspace(0, 2, 3, base=edges[:2]), np.logspace(0, edges[:2], 3, axis=-1), np.insert(x, [], 1)
-np.compress([1, 0, 0], u, 0), np.take(x[0], [0, 0], 0)
+np.compress([1, 0, 0], u, 0), np.take(x[0], [0, 0], 0), np.hypot.reduce(x, ())
 np.compress([1, 0, 1], u, 0)
 np.polynomial.polynomial.polyval(2, edges[:2].astype('f4'))
-np.signbit(np.convolve(x[:1] * 0, [1])), np.signbit(np.interp(0, [0, 1], [-0.0, 1]))
+np.signbit((x[:1] * 0).sum()), np.signbit(np.convolve(x[:1] * 0, [1])), np.signbit(np.interp(0, [0, 1], [-0.0, 1]))
 """.strip().splitlines()
 
 
 @pytest.mark.parametrize("source", EXACT)
 def test_edge_cases_are_numpys_exactly(source):
     assert_agrees(fused, define(source, INPUTS), *INPUTS.values())
+
+
+def test_a_float16_sum_is_rounded_once():
+    x = np.full(40_000, 3, np.float16)
+    assert fused(lambda x: np.concatenate([x, -x]).sum(), x) == 0
 
 
 def test_digitize_refuses_a_nan_among_the_edges():

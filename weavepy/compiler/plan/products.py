@@ -6,7 +6,10 @@ mantissas are multiplied and exponents added, apart, and only the result is put 
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,46 +18,64 @@ from weavepy.compiler.graph import Node
 
 # A mantissa is at least 1/2, so the product of this many is a normal float64.
 MAX_MANTISSAS = 1000
-# The run that a longer axis is cut into: whole vectors on every target.
+# A longer axis is cut into runs of at least this many terms, and if possible with none left over.
+MIN_RUN = 128
 RUN = 512
+
+
+class _Scaled(NamedTuple):
+    """values * 2**exponents."""
+
+    values: Node
+    exponents: Node
 
 
 def scaled_product(node: Node) -> Node:
     """Rewrites a reduction that multiplies floats."""
     (_, axes), (terms,) = node.attr, node.inputs
-    # Kernels multiply in float64, which holds any product of a few narrower terms.
+    # float64 holds any product of a few narrower terms, and two terms have only one order.
     reach = -math.log2(np.finfo(node.dtype).smallest_subnormal)
     if terms.size // node.size <= max(MAX_MANTISSAS // reach, 2):
-        return node
-    mantissas, exponents = _stage(terms, None, axes)
-    while mantissas.shape != node.shape:
-        mantissas, exponents = _stage(mantissas, exponents, axes)
-    return g.cast(g.elementwise("ldexp", mantissas, exponents, dtype=np.float64), node.dtype)
+        return g.cast(g.reduce("multiply", g.cast(terms, np.float64), axes), node.dtype)
+    values, exponents = _product(_Scaled(terms, g.full(terms.shape, 0, np.int32)), axes)
+    return g.cast(g.elementwise("ldexp", values, exponents, dtype=np.float64), node.dtype)
 
 
-def _stage(terms: Node, scales: Node | None, axes: tuple[int, ...]) -> tuple[Node, Node]:
-    """Shortens `axes` of terms * 2**scales by as much as is safe, from the last axis on."""
-    left, whole, count = [axis for axis in axes if terms.shape[axis] > 1], [], 1
-    while left and count * terms.shape[left[-1]] <= MAX_MANTISSAS:
-        count *= terms.shape[left[-1]]
+def _product(terms: _Scaled, axes: Sequence[int]) -> _Scaled:
+    """Takes as many terms at once as is safe, from the last axis on, and then their products."""
+    shape = terms.values.shape
+    left, whole, count = [axis for axis in axes if shape[axis] > 1], [], 1
+    while left and count * shape[left[-1]] <= MAX_MANTISSAS:
+        count *= shape[left[-1]]
         whole.append(left.pop())
-    if not left or 2 * count > RUN:
-        return _combine(terms, scales, whole)
-    cut, length = left[-1], RUN // count
-    inner = [axis + 1 for axis in (cut, *whole)]
-    runs = g.in_runs(terms, cut, length)
-    run_scales = [None] * len(runs) if scales is None else g.in_runs(scales, cut, length)
-    parts = [
-        [g.squeeze(part, [cut + 1]) for part in _combine(*pair, inner)]
-        for pair in zip(runs, run_scales, strict=True)
-    ]
-    mantissas, exponents = (g.concatenate(nodes, cut) for nodes in zip(*parts, strict=True))
-    return mantissas, exponents
+    if not left or count >= MIN_RUN:
+        products = _combine(terms, whole)
+        return _product(products, left) if left else products
+
+    cut = left[-1]
+    lengths = range(MAX_MANTISSAS // count, MIN_RUN // count, -1)
+    length = next((n for n in lengths if shape[cut] % n == 0), RUN // count)
+    parts = []
+    for runs in map(_Scaled, *(g.in_runs(node, cut, length) for node in terms)):
+        products = _combine(runs, [axis + 1 for axis in (cut, *whole)])
+        parts.append(_product(_Scaled(*(g.squeeze(node, [cut + 1]) for node in products)), left))
+    return functools.reduce(_times, parts)
 
 
-def _combine(terms: Node, scales: Node | None, axes: list[int]) -> tuple[Node, Node]:
-    mantissas = g.cast(g.elementwise("frexp_mantissa", terms), np.float64)
-    exponents = g.elementwise("frexp_exponent", terms, dtype=np.int32)
-    if scales is not None:
-        exponents = g.elementwise("add", g.cast(exponents, np.int64), scales)
-    return g.reduce("multiply", mantissas, axes), g.cast(g.reduce("add", exponents, axes), np.int64)
+def _normalised(number: _Scaled) -> _Scaled:
+    """With mantissas for values, in float64."""
+    values, scales = number
+    mantissas = g.cast(g.elementwise("frexp_mantissa", values), np.float64)
+    exponents = g.cast(g.elementwise("frexp_exponent", values, dtype=np.int32), scales.dtype)
+    return _Scaled(mantissas, g.elementwise("add", exponents, scales))
+
+
+def _combine(terms: _Scaled, axes: Sequence[int]) -> _Scaled:
+    mantissas, exponents = _normalised(terms)
+    total = g.cast(g.reduce("add", exponents, axes), np.int64)
+    return _Scaled(g.reduce("multiply", mantissas, axes), total)
+
+
+def _times(first: _Scaled, second: _Scaled) -> _Scaled:
+    mantissas, exponents = zip(_normalised(first), _normalised(second), strict=True)
+    return _Scaled(g.elementwise("multiply", *mantissas), g.elementwise("add", *exponents))

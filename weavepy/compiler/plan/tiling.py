@@ -29,6 +29,7 @@ TRANSPOSED_BYTES = 1 << 16
 PATCH_LANES = 128
 PATCH_ROWS = 32
 PATCH_BYTES = 1 << 17
+GATHERED_ELEMENTS = 1 << 13
 
 
 class Cut(NamedTuple):
@@ -132,6 +133,11 @@ class _Tiler:
                 and operand.footprint(nest.extents) > TRANSPOSED_BYTES
             ):
                 closest = min((abs(s), loop) for loop, s in enumerate(operand.strides) if s)[1]
+                step = abs(operand.strides[choice.vector])
+                if nest.kind is Kind.STORE and any(abs(s) < step for s, _ in operand.indexed):
+                    # As for `a[:, columns]` in Fortran order: a few rows serve all the columns.
+                    others = nest.size // nest.extents[choice.vector]
+                    most = min(most, max(PATCH_ROWS, GATHERED_ELEMENTS // others))
                 if closest != choice.vector:
                     most, self.floors[closest] = PATCH_LANES, PATCH_ROWS
         self._resize(choice.vector, -(-nest.extents[choice.vector] // most), 1)

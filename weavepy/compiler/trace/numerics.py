@@ -204,13 +204,14 @@ def cross(
 
     def component(i: int, j: int) -> Any:
         """A missing third element is left out, since as a zero it would spread NaNs."""
-        added, taken = (
-            (u[m] * v[n] if m < len(u) and n < len(v) else None) for m, n in ((i, j), (j, i))
-        )
-        return -taken if added is None else added if taken is None else added - taken
+        if i >= len(u) or j >= len(v):
+            return -(u[j] * v[i])
+        if j >= len(u) or i >= len(v):
+            return u[i] * v[j]
+        return u[i] * v[j] - u[j] * v[i]
 
     components = stack([component(1, 2), component(2, 0), component(0, 1)], -1)
-    return np.moveaxis(Tracer(components.node), -1, axisc)
+    return np.moveaxis(components.copy(), -1, axisc)
 
 
 @implements(np.linalg.cross)

@@ -105,6 +105,8 @@ def reduce(
 
     if start is not None and name == "multiply" and node.dtype.kind == "f" and node.size:
         node, start = _product_from(start, node, axes, mask), None
+    elif name == "add" and node.dtype.kind == "f":
+        node = _sum(node, axes, mask)
     elif combiner := _combiner(ufunc, node.dtype):
         node = _reduce_where(combiner, node, axes, mask)
     elif name in ("fmin", "fmax"):
@@ -133,6 +135,15 @@ def _reduce_where(combiner: str, node: Node, axes: tuple[int, ...], mask: Node |
     return graph.reduce(combiner, node, axes)
 
 
+def _sum(node: Node, axes: tuple[int, ...], mask: Node | None) -> Node:
+    """Of floats. A part of a float16 sum may overflow, so it is rounded only at the end."""
+    terms = graph.cast(node, np.promote_types(node.dtype, np.float32))
+    total = _reduce_where("add", terms, axes, mask)
+    if total.shape == node.shape:  # A sum starts from 0.0, which a lone -0.0 shows.
+        total = graph.elementwise("add", total, graph.constant(0, total.dtype))
+    return graph.cast(total, node.dtype)
+
+
 def _product_from(start: Node, node: Node, axes: tuple[int, ...], mask: Node | None) -> Node:
     """`start` joins the first term, since the product of the terms alone may be out of range."""
     terms = node if mask is None else select(mask, node, 1)
@@ -156,6 +167,8 @@ def _reduce_by_halves(ufunc: Any, node: Node, axes: tuple[int, ...], mask: Node 
     if mask is not None:
         node = select(mask, node, identity)
     terms = node
+    if not axes:
+        return _apply(ufunc, identity, node)
     for axis in axes:
         unit = graph.broadcast_to(identity, (*node.shape[:axis], 1, *node.shape[axis + 1 :]))
         odd_ones = unit
