@@ -47,6 +47,8 @@ np.putmask(x, x > 0, []), np.putmask(big, big > 0, big[:0]), np.fill_diagonal(u,
 np.logspace(0, 2, 3, base=edges[:2]), np.logspace(0, edges[:2], 3, axis=-1), np.insert(x, [], 1)
 np.compress([1, 0, 0], u, 0), np.take(x[0], [0, 0], 0), np.hypot.reduce(x, ())
 np.compress([1, 0, 1], u, 0)
+np.unravel_index(u % 6, (2, 3), 'f'), np.ravel_multi_index(u % 2, (2, 3), order='f')
+np.lib.stride_tricks.as_strided(u.T), np.ptp(big, out=np.zeros(()))
 np.polynomial.polynomial.polyval(2, edges[:2].astype('f4'))
 np.signbit((x[:1] * 0).sum()), np.signbit(np.convolve(x[:1] * 0, [1])), np.signbit(np.interp(0, [0, 1], [-0.0, 1]))
 """.strip().splitlines()

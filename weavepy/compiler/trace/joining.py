@@ -218,7 +218,8 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> An
     if extra := set(kwargs) - {_PAD_OPTIONS.get(mode)}:
         raise ValueError(f"unsupported keyword arguments for mode '{mode}': {extra}")
     known = mode in (*_PAD_OPTIONS, "edge", "wrap", "empty")
-    if not known or kwargs.get("reflect_type", "even") != "even" or kwargs.get("stat_length"):
+    is_plain = kwargs.get("reflect_type", "even") == "even" and kwargs.get("stat_length") is None
+    if not known or not is_plain:
         raise unsupported(
             f"np.pad with mode={mode!r} and {list(kwargs) or 'no options'}",
             "constant, edge, reflect, symmetric, wrap, maximum, minimum and mean can be.",

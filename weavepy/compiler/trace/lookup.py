@@ -16,6 +16,7 @@ from weavepy.compiler.trace.arguments import (
     as_target,
     deliver,
     fit,
+    order_letter,
     require_cast,
     result_type,
     static,
@@ -329,7 +330,7 @@ def _even_edges(data: Any, where: Any, count: int, bounds: Any) -> Any:
 @implements(np.unravel_index)
 def unravel_index(indices: Any, shape: Any, order: str = "C") -> Any:
     shape = as_shape(shape)
-    if order == "F":
+    if order_letter(order, "C") == "F":
         return unravel_index(indices, shape[::-1])[::-1]
     index: Any = as_array(indices).astype(np.int64, casting="same_kind")
     size = math.prod(shape)
@@ -344,7 +345,7 @@ def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: s
     modes = [mode] * len(shape) if isinstance(mode, str) else mode
     axes = list(zip(multi_index, shape, modes, strict=True))
     total: Any = 0
-    for indices, extent, axis_mode in axes[::-1] if order == "F" else axes:
+    for indices, extent, axis_mode in axes[::-1] if order_letter(order, "C") == "F" else axes:
         index = _as_index(indices, extent, axis_mode).astype(np.int64)
         message = "invalid entry in coordinates array"
         check(((index < 0) | (index >= extent)).node, ValueError, message)

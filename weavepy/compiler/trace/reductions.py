@@ -16,6 +16,7 @@ from weavepy.compiler.trace.registry import implements, implements_if_present
 from weavepy.compiler.trace.shapes import axis_order
 from weavepy.compiler.trace.tracer import Tracer, lift
 from weavepy.compiler.trace.ufunc_methods import accumulate, finish, reduce, reduced_axes
+from weavepy.compiler.trace.ufuncs import call_ufunc
 
 _COUNTS_ARE_INTS = np.lib.NumpyVersion(np.__version__) < "2.3.0"
 
@@ -133,7 +134,9 @@ implements(np.nanargmax)(_position(largest=True, skip_nans=True))
 @implements(np.ptp)
 def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
     high, low = (reduce(f, a, axis, keepdims=keepdims) for f in (np.maximum, np.minimum))
-    return deliver(high - low, out)
+    if out is None:
+        return high - low
+    return call_ufunc(np.subtract, deliver(high, out, "unsafe"), low, out=out)
 
 
 @implements(np.count_nonzero)

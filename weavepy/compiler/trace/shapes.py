@@ -203,7 +203,8 @@ def as_strided(
     array = as_array(x)
     shape = array.shape if shape is None else as_shape(shape)
     if strides is None:
-        strides = layout.dense_strides(shape, array.itemsize)
+        is_plain = array.flags.c_contiguous
+        strides = layout.dense_strides(shape, array.itemsize) if is_plain else array.strides
     steps = [divmod(stride, array.itemsize) for stride in as_ints(strides, "A stride")]
     if len(steps) != len(shape):
         raise ValueError("mismatch in length of strides and shape")
