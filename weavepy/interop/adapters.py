@@ -46,11 +46,11 @@ class Adapter(NamedTuple):
     after_write: Callable[[Any, np.ndarray], object] | None = None
     # Whether the array is a copy that `after_write` copies back.
     copies: bool = False
-    # Gives a result the object's type; called with the result.
-    wrap: Callable[..., Any] | None = None
-    # In place of `wrap`, where a result takes its type only from objects of its own shape. Called
-    # at the end of the trace with the result, those objects and all parameters. It may decline.
-    labelling: Callable[[Node, Sequence[Slot], Sequence[Slot]], Wrapping | None] | None = None
+    # How a result gets the object's type, if it does. Called at the end of the trace with the
+    # result, the parameters that can lend it that type, and all parameters.
+    wrap: Callable[[Node, Sequence[Slot], Sequence[Slot]], Wrapping | None] | None = None
+    # Whether a result takes its type only from objects of its own shape.
+    labelled: bool = False
     # What the object's own operations would mean. Called with it and its place, while tracing.
     origin: Callable[[Any, Place], Origin] | None = None
     # Raises unless all the objects of this kind in one call go together.

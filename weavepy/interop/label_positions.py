@@ -40,7 +40,7 @@ class Span(NamedTuple):
 
     def is_in_place(self, axis: int, extent: int) -> bool:
         if self.first is self.last:  # Nothing has touched the positions.
-            return self.first.shape[axis] == extent
+            return bool(self.first.shape[axis] == extent)
         own = _along(np.arange(extent), axis, self.first.ndim)
         return bool(((self.first == _NONE) | ((self.first <= own) & (own <= self.last))).all())
 

@@ -50,6 +50,9 @@ def _wraps_numpy(value: Any) -> bool:
 
 
 def _values(value: Any) -> np.ndarray:
+    # Where NumPy's array hides another dtype, it is one that no trace accepts.
+    if type(value) is pd.Series and type(values := value.values) is np.ndarray:
+        return values if values.dtype.isnative else native_array(values)
     if value.ndim == 1 and isinstance(value.dtype, np.dtype):
         return native_array(value.values)
     _require_plain(value, "the argument")
@@ -118,4 +121,4 @@ def _require_aligned(*values: Any) -> None:
 
 
 _UNLABELLED = Adapter(_values, read_only=_READ_ONLY, origin=_origin)
-_LABELLED = _UNLABELLED._replace(labelling=_labelling, agree=_require_aligned)
+_LABELLED = _UNLABELLED._replace(wrap=_labelling, labelled=True, agree=_require_aligned)

@@ -11,15 +11,14 @@ from torch.autograd import forward_ad
 from torch.utils import _python_dispatch
 
 from weavepy.compiler.call.loading import load
+from weavepy.compiler.graph import Node
 from weavepy.compiler.trace.origins import Origin
-from weavepy.interop.adapters import Adapter, Delegate
+from weavepy.interop.adapters import Adapter, Delegate, Wrapping
 from weavepy.interop.torch_differences import TENSOR
 
 # PyTorch answers these questions only in private, or through slow wrappers.
 _is_jit_tracing = torch._C._is_tracing
 _to_capsule = getattr(torch._C, "_to_dlpack_versioned", None)  # it came with release 2.9
-# A tensor without memory has its offset for an address, and so a lower one than this.
-_REAL_ADDRESS = 1 << 40
 
 _RECORDED = (
     "is being recorded by torch.fx or torch.export, whose graphs cannot hold a fused call. "
@@ -36,21 +35,25 @@ def adapter(tensor: Any, label: str) -> Adapter:
         )
     if obstacle := _obstacle(tensor):
         raise TypeError(f"`{label}` {obstacle}")
+    # A node of autograd is also what `jit.trace` records.
+    is_tracked = (tensor.requires_grad and torch.is_grad_enabled()) or _is_jit_tracing()
     try:
         if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
             raise TypeError(f"a {type(tensor).__name__} runs its own operations")
-        _memory(tensor)
+        _view(tensor, is_tracked)
     except (TypeError, RuntimeError, BufferError) as error:
         raise TypeError(
             f"`{label}` is a tensor that NumPy cannot view ({tensor.type()}): {error}"
         ) from None
-    # A node of autograd is also what `jit.trace` records.
-    is_tracked = (tensor.requires_grad and torch.is_grad_enabled()) or _is_jit_tracing()
     return _tracked() if is_tracked else _PLAIN
 
 
 def as_tensor(result: Any) -> Any:
     return torch.from_numpy(result if type(result) is np.ndarray else np.asarray(result))
+
+
+def _wrap(result: Node, *_: object) -> Wrapping:
+    return torch.from_numpy if result.shape else as_tensor, []
 
 
 def _obstacle(tensor: Any) -> str | None:
@@ -61,13 +64,9 @@ def _obstacle(tensor: Any) -> str | None:
         return _RECORDED
     if tensor.is_neg():
         return "is a tensor that NumPy cannot view: call its resolve_neg() first"
-    if _has_no_memory(tensor):
+    if tensor._is_zerotensor() or torch._is_functional_tensor(tensor):
         return "is a tensor that NumPy cannot view: it has no memory of its own"
     return None
-
-
-def _has_no_memory(tensor: Any) -> bool:
-    return bool(tensor._is_zerotensor() or torch._is_functional_tensor(tensor))
 
 
 def _is_fx_recording() -> bool:
@@ -88,16 +87,6 @@ class _Export:
         return _to_capsule(self.tensor)
 
 
-def _memory(tensor: Any) -> np.ndarray:
-    """Not by `Tensor.numpy` if possible, since after that a tensor can never be resized."""
-    if _to_capsule is None:
-        view: np.ndarray = tensor.detach().numpy()
-        return view
-    export: Any = _Export()
-    export.tensor = tensor
-    return np.from_dlpack(export)
-
-
 def _view(tensor: Any, tracked: bool = False) -> np.ndarray:
     """Each call comes here, so `_obstacle` is asked only if one of its cheaper signs shows."""
     is_tracked = (tensor.requires_grad and torch.is_grad_enabled()) or _is_jit_tracing()
@@ -105,11 +94,17 @@ def _view(tensor: Any, tracked: bool = False) -> np.ndarray:
         forward_ad._current_level >= 0
         or _python_dispatch._is_in_torch_dispatch_mode
         or tensor.is_neg()
-        or (tensor.data_ptr() < _REAL_ADDRESS and _has_no_memory(tensor))
+        # The address of a tensor without memory is just its offset.
+        or tensor.data_ptr() <= 8 * tensor.storage_offset()
     )
     if is_tracked != tracked or (is_odd and _obstacle(tensor)):
         raise TypeError("the tensor needs another adapter")
-    return _memory(tensor)
+    if _to_capsule is None:  # After this, the tensor can never be resized.
+        view: np.ndarray = tensor.detach().numpy()
+        return view
+    export: Any = _Export()
+    export.tensor = tensor
+    return np.from_dlpack(export)
 
 
 def _note_write(tensor: Any, _: np.ndarray) -> None:
@@ -121,7 +116,7 @@ def _origin(*_: object) -> Origin:
     return TENSOR
 
 
-_PLAIN = Adapter(_view, after_write=_note_write, wrap=as_tensor, origin=_origin)
+_PLAIN = Adapter(_view, after_write=_note_write, wrap=_wrap, origin=_origin)
 
 
 @functools.cache

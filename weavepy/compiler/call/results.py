@@ -124,17 +124,15 @@ class Results:
         """How a result gets the type of the first argument that can lend it one."""
         slots = self._binder.slots
         lenders = [
-            (slot, adapter)
+            (adapter.wrap, slot)
             for slot in slots
-            if (adapter := slot.adapter) and slot.place.role is Role.ARGUMENT
-            if adapter.wrap or (adapter.labelling and slot.node.shape == tracer.shape)
+            if (adapter := slot.adapter) and adapter.wrap and slot.place.role is Role.ARGUMENT
+            if not adapter.labelled or slot.node.shape == tracer.shape
         ]
         if not lenders:
             return None
-        first = lenders[0][1]
-        if first.labelling:
-            return first.labelling(tracer.node, [x for x, own in lenders if own is first], slots)
-        return (first.wrap, []) if first.wrap else None
+        wrap = lenders[0][0]
+        return wrap(tracer.node, [slot for own, slot in lenders if own is wrap], slots)
 
     # ---- Updates ----
 
