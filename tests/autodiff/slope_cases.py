@@ -94,7 +94,7 @@ np.average(x[:2], weights=x[2:])
 np.cov(x), np.cov(x[m])
 np.matmul(s, s), np.linalg.matmul(s, x[:2]), np.linalg.matrix_power(s, 2), np.linalg.multi_dot([s, s])
 np.tensordot(s, s), np.linalg.tensordot(s, s), np.einsum('ij,ji', s, s)
-(np.sqrt(s) @ np.ones((2, 3), x.dtype))[0], (np.sqrt(s) @ x[:2])[m[:2]].sum()
+(np.sqrt(s) @ np.ones((2, 3), x.dtype))[0], (np.sqrt(s) @ np.ones(2, x.dtype))[m[:2]].sum()
 nn.linear(x[:2], s, x[2:]), nn.conv2d(s[None], s[None, None])
 """)
 

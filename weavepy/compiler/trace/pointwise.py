@@ -110,12 +110,14 @@ def clip(
     if low is not None and high is not None:
         return call_ufunc(_CLIP, a, low, high, out=out, **kwargs)
     one_side = (np.maximum, a, low) if high is None else (np.minimum, a, high)
-    if a.dtype.kind != "f":
+    if a.dtype.kind != "f" or kwargs.keys() - {"where"}:
         return call_ufunc(*one_side, out=out, **kwargs)
     # At the bound the gradient is all the clipped value's, where that of a maximum is shared.
     bounds = (low, np.inf) if high is None else (-np.inf, high)
     target = out[0] if isinstance(out, tuple) else out
-    twin = call_ufunc(_CLIP, a, *bounds, out=None if target is None else target.copy(), **kwargs)
+    twin = call_ufunc(
+        _CLIP, a, *bounds, out=target if target is None else lift(target).copy(), **kwargs
+    )
     result = call_ufunc(*one_side, out=out, **kwargs)
     if target is None:
         return differentiated_as(result, twin)

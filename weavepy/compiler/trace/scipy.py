@@ -28,9 +28,13 @@ def _ndtr(x: Any) -> Any:
     return 0.5 * _apply("erfc", lift(x, np.float64) * -math.sqrt(0.5))
 
 
+_LOGIT_SLOPE = Slope(lambda p: 1 / (p * (1 - p)))
+
+
 def _logit(p: Any) -> Any:
     # Around a half, the odds are too close to 1 for log.
-    return np.where(p < 0.25, np.log(p / (1 - p)), np.log1p((2 * p - 1) / (1 - p)))
+    value = np.where(p < 0.25, np.log(p / (1 - p)), np.log1p((2 * p - 1) / (1 - p)))
+    return with_slopes(lift(value), (p,), _LOGIT_SLOPE)
 
 
 def _times(logarithm: np.ufunc) -> Callable[[Any, Any], Any]:
@@ -42,8 +46,12 @@ def _times(logarithm: np.ufunc) -> Callable[[Any, Any], Any]:
     return times
 
 
+_ENTR_SLOPE = Slope(lambda x: np.where(x <= 0, 0, -1 - np.log(x)))
+
+
 def _entr(x: Any) -> Any:
-    return np.where(x < 0, -np.inf, _times(np.log)(-x, x))
+    value = np.where(x < 0, -np.inf, _times(np.log)(-x, x))
+    return with_slopes(lift(value), (x,), _ENTR_SLOPE)
 
 
 def _log_ratio(x: Any, y: Any) -> Any:

@@ -75,6 +75,7 @@ def _norm_slope(x: Any, axes: tuple[int, ...], order: float) -> Any:
     """From x over its dominant element, whose powers stay in range. It is 0 at a zero."""
     x, dtype = lift(x, np.promote_types(x.dtype, np.float32)), x.dtype
     scale = held((np.max if order > 0 else np.min)(abs(x), axes, keepdims=True))
+    scale = np.where(scale == np.inf, 1, scale)
     units = x / scale
     if order == 2:
         slope = units * (1 / np.sqrt(np.square(units).sum(axes, keepdims=True)))
