@@ -52,7 +52,7 @@ test-slow: $(call extras,test test-slow peers) build ## Run the slow tests: inst
 fuzz: $(call extras,test) build ## Compare generated programs with NumPy: make fuzz COUNT=1000 SEED=7
 	PYTHONPATH=tests $(BIN)/python tests/fuzz/long_run.py --count $(COUNT) --seed $(SEED) $(ARGS)
 
-test-c: build ## Run the C tests of the scheduler and of OpenMP (needs gfortran)
+test-c: build ## Run the C tests of the scheduler and of OpenMP (needs gfortran, clang and libomp-dev)
 	$(MAKE) -C tests/c check OUT=$(OUT)/tests-c
 	$(MAKE) -C tests/openmp check OUT=$(OUT)/tests-openmp
 

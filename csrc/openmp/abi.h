@@ -10,4 +10,8 @@
 /* The proc_bind clause, in the flags of gcc's parallel entries. */
 #define GOMP_BINDING(flags) ((bind_policy)((flags) & 7))
 
+/* Another name for an entry of the same file. */
+#define ALIAS(name, target) ENTRY __typeof__(target) name __attribute__((alias(#target)))
+#define SAME_IN_FORTRAN(name) ALIAS(name##_, name)
+
 #endif

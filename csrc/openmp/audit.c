@@ -54,6 +54,21 @@ static bool is_entry(const char *name) {
     return false;
 }
 
+static uintptr_t target_of(const elf_reference *reference) {
+    uintptr_t target;
+    memcpy(&target, reference->place, sizeof target);
+    return target;
+}
+
+/* A runtime calls its own entries through the loader, which may have given it ours. */
+static bool find_captured_call(const elf_reference *reference, void *context) {
+    calls *calls = context;
+    if (is_entry(reference->name) &&
+        elf_holds(&calls->survey->objects[calls->survey->own], target_of(reference)))
+        calls->ours = reference->name;
+    return calls->ours;
+}
+
 static bool sort_call(const elf_reference *reference, void *context) {
     if (reference->also_defined || !is_entry(reference->name))
         return false;
@@ -62,8 +77,7 @@ static bool sort_call(const elf_reference *reference, void *context) {
     const elf_object *own = &all->objects[all->own], *candidate = NULL;
     const char *name = reference->name, *version = elf_version(calls->caller, reference->index);
     bool we_have_it = elf_defines(own, name, version);
-    uintptr_t target;
-    memcpy(&target, reference->place, sizeof target);
+    uintptr_t target = target_of(reference);
     if (elf_holds(own, target)) {
         calls->ours = name;
         return false;
@@ -109,6 +123,7 @@ static void check_calls(const survey *all, const elf_object *caller) {
     elf_find_reference(caller, sort_call, &calls);
     if (!calls.theirs)
         return;
+    elf_find_reference(calls.rival, find_captured_call, &calls);
     const char *ours = calls.ours ? calls.ours : calls.outranked ? NULL : calls.contested;
     const char *runtime = elf_path(calls.rival);
     if (ours)

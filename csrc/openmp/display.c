@@ -41,7 +41,7 @@ void display_environment(void) {
     SHOW("OMP_SCHEDULE", "%s%s,%d", initial->schedule & SCHEDULE_MONOTONIC ? "MONOTONIC:" : "",
          schedules[initial->schedule & ~SCHEDULE_MONOTONIC], initial->chunk);
     display_places();
-    SHOW("OMP_STACKSIZE", "%zuK", settings.stack_bytes >> 10);
+    SHOW("OMP_STACKSIZE", "%zuK", settings_stack_bytes() >> 10);
     SHOW("OMP_WAIT_POLICY", "%s", policies[settings.waiting]);
     SHOW("OMP_THREAD_LIMIT", "%d", settings.thread_limit);
     SHOW("OMP_MAX_ACTIVE_LEVELS", "%d", initial->max_active_levels);
@@ -54,6 +54,8 @@ void display_environment(void) {
     SHOW("OMP_AFFINITY_FORMAT", "%s", settings.affinity_format);
     SHOW("OMP_ALLOCATOR", "%s", allocator_names[settings.allocator - DEFAULT_ALLOCATOR]);
     SHOW("OMP_TARGET_OFFLOAD", "%s", settings.must_offload ? "MANDATORY" : "DEFAULT");
+    SHOW("KMP_BLOCKTIME", "%dus",
+         (int)(atomic_load_explicit(&settings.spin_ns, memory_order_relaxed) / 1000));
     SHOW("WEAVEPY_OPENMP_MODE", "%s", mode_names[settings.mode]);
     fputs("OPENMP DISPLAY ENVIRONMENT END\n", stderr);
     funlockfile(stderr);

@@ -63,8 +63,11 @@ int read_choice(const char *name, const char *const *choices, const char *expect
 }
 
 bool read_flag(const char *name, bool otherwise) {
-    int choice = read_choice(name, (const char *[]){"false", "true", NULL}, "true or false");
-    return choice < 0 ? otherwise : choice;
+    /* LLVM's runtime takes all of these. */
+    int choice = read_choice(
+        name, (const char *[]){"false", "true", "0", "1", "off", "on", "no", "yes", NULL},
+        "true or false");
+    return choice < 0 ? otherwise : choice % 2;
 }
 
 int read_number(const char *name, int least, int most, int otherwise) {

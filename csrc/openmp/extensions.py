@@ -1,5 +1,6 @@
 """The OpenMP runtime, and the template from which stubs with other sonames are made."""
 
+import re
 from pathlib import Path
 
 from setuptools import Extension
@@ -23,6 +24,12 @@ def library(name: str, file_name: str, sources: list[str], link_args: list[str])
     return extension
 
 
+def llvm_aliases() -> list[str]:
+    """Programs linked to LLVM's or Intel's runtime ask for gcc's entries under its version."""
+    names = re.findall(r"\b((?:GOMP|omp)_\w+);", Path(VERSIONS).read_text())
+    return [f'-Wl,--defsym="{name}@VERSION"={name}' for name in names]
+
+
 def extensions() -> list[Extension]:
     runtime = library(
         "gomp",
@@ -31,6 +38,7 @@ def extensions() -> list[Extension]:
         # Workers outlive any dlclose, so the code must stay mapped.
         ["-pthread", "-Wl,-soname,libgomp.so.1", "-Wl,-z,nodelete", "-Wl,-rpath,$ORIGIN/.."],
     )
+    runtime.extra_link_args += llvm_aliases()
     runtime.libraries = [":libweave.so.1"]
     stub = library(
         "gomp_stub",

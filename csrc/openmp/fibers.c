@@ -46,7 +46,8 @@ static void fiber_main(void) {
 
 static __attribute__((noinline)) fiber *create_fiber(void) {
     fiber *built = allocate(1, sizeof *built);
-    built->bytes = GUARD_BYTES + (settings.stack_is_chosen ? settings.stack_bytes : USUAL_STACK);
+    size_t chosen = atomic_load_explicit(&settings.chosen_stack_bytes, memory_order_relaxed);
+    built->bytes = GUARD_BYTES + (chosen ? chosen : USUAL_STACK);
     built->mapping = mmap(NULL, built->bytes, PROT_READ | PROT_WRITE,
                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK | MAP_NORESERVE, -1, 0);
     if (built->mapping == MAP_FAILED || mprotect(built->mapping, GUARD_BYTES, PROT_NONE) != 0)

@@ -40,8 +40,8 @@ void reduction_enter_workshare(loop_spec *spec, uintptr_t *reductions, void **me
     if (memory)
         spec->shared_bytes = (uintptr_t)*memory;
     if (reductions) {
-        spec->reduction_bytes = reductions[BLOCK_BYTES];
-        spec->reduction_alignment = reductions[COPIES];
+        spec->block_bytes_each = reductions[BLOCK_BYTES];
+        spec->block_alignment = reductions[COPIES];
     }
     workshare_enter(self, spec);
     if (memory)
@@ -50,7 +50,8 @@ void reduction_enter_workshare(loop_spec *spec, uintptr_t *reductions, void **me
 
         taskgroup *group = taskgroup_open(self);
         group->gomp_reductions = reductions;
-        group->workshare_copies = workshare_retain_copies(self);
+        group->hidden = true;
+        group->workshare_copies = workshare_retain_block(self);
         reduction_attach(reductions, group->workshare_copies->memory, self->size);
     }
 }
@@ -82,11 +83,11 @@ ENTRY void GOMP_scope_start(uintptr_t *reductions) {
 /* The barrier holds the team until member 0 has combined them. */
 ENTRY void GOMP_workshare_task_reduction_unregister(bool cancelled) {
     member *self = current_member();
-    reduction_copies *copies = self->task->group->workshare_copies;
+    team_block *copies = self->task->group->workshare_copies;
     taskgroup_close(self);
     if (!cancelled)
         barrier_wait(self);
-    workshare_release_copies(copies);
+    workshare_release_block(copies);
 }
 
 /* `*address` is a variable or some member's copy of it. If these reductions have it, points it at

@@ -87,8 +87,7 @@ ENTRY void GOMP_target_update_ext(int device, size_t count, void **addresses, co
         task_submit_empty(self, flags & NOWAIT, GOMP_DEPENDENCES(depend));
 }
 
-ENTRY __typeof__(GOMP_target_update_ext) GOMP_target_enter_exit_data
-    __attribute__((alias("GOMP_target_update_ext")));
+ALIAS(GOMP_target_enter_exit_data, GOMP_target_update_ext);
 
 ENTRY void GOMP_target_data_ext(int device) {
     check_device(device);

@@ -15,14 +15,13 @@ static inline void lock_acquire(mutex *lock) {
         lock_wait(lock);
 }
 
-typedef struct nest_lock {
-    mutex lock;
-    int depth;
-    _Atomic(task *) owner; /* relaxed: a task only asks whether it is the owner itself */
-} nest_lock;
+/* A lock that a task may take again. LLVM's omp_nest_lock_t, and Fortran's, have room only for a
+ * pointer. It is NULL until the first use. */
+typedef _Atomic(struct nest_state *) nest_lock;
 
 /* Returns the new depth, or 0 if another task has the lock and `wait` is false. */
-int nest_lock_enter(nest_lock *nest, task *self, bool wait);
-void nest_lock_leave(nest_lock *nest);
+int nest_lock_enter(nest_lock *lock, task *self, bool wait);
+void nest_lock_leave(nest_lock *lock);
+void nest_lock_destroy(nest_lock *lock);
 
 #endif

@@ -42,16 +42,16 @@ typedef struct loop_spec {
     bool sections;
     unsigned doacross_rank;
     const ull *doacross_counts;
-    /* Zeroed memory: for the team to share, and for each member's copies in a task reduction. */
-    size_t shared_bytes, reduction_bytes, reduction_alignment;
+    /* Zeroed memory for the team: `memory`, and if an alignment is given, `block`. */
+    size_t shared_bytes, block_bytes_each, block_alignment;
 } loop_spec;
 
-/* The private copies of a task reduction. A scope construct uses them after the team has passed on
- * to other workshares, so the workshare and each member that has entered it hold a reference. */
-typedef struct reduction_copies {
+/* Memory that a construct may use after the team has passed on to other workshares, as a scope does
+ * its reduction's copies. The workshare holds a reference, and so does each member that uses it. */
+typedef struct team_block {
     _Atomic int references;
     void *memory;
-} reduction_copies;
+} team_block;
 
 typedef struct doacross doacross;
 typedef struct batch batch;
@@ -65,7 +65,7 @@ struct workshare {
     batch *batches; /* one for each member, in a long dynamic loop that may run in any order */
     doacross *doacross;
     void *memory;
-    reduction_copies *copies;
+    team_block *block;
 
     _Alignas(WEAVE_LINE) _Atomic uint64_t taken; /* iterations, in a dynamic or guided loop */
     _Atomic(workshare *) next;

@@ -31,6 +31,9 @@ static const char *const thread_bound_calls[] = {
     "pthread_self",
     "gettid",
     "tss_get",
+    "__kmpc_threadprivate",
+    "__kmpc_threadprivate_cached",
+    "kmp_set_affinity",
 };
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))

@@ -117,3 +117,9 @@ ENTRY size_t omp_capture_affinity(char *buffer, size_t room, const char *format)
 ENTRY int32_t omp_capture_affinity_(char *buffer, const char *format, size_t room, size_t length) {
     return give_to_fortran(affinity_describe(current_member(), format, length), buffer, room);
 }
+
+/* LLVM's omp.h renames these. */
+ALIAS(ompc_set_affinity_format, omp_set_affinity_format);
+ALIAS(ompc_get_affinity_format, omp_get_affinity_format);
+ALIAS(ompc_display_affinity, omp_display_affinity);
+ALIAS(ompc_capture_affinity, omp_capture_affinity);

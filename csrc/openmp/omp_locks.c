@@ -1,11 +1,10 @@
 /* The lock routines. */
-#include <stdlib.h>
 
 #include "openmp/abi.h"
 #include "openmp/lock.h"
 #include "openmp/thread.h"
 
-/* ---- Simple locks, which are the same in Fortran ---- */
+/* ---- Simple locks ---- */
 
 ENTRY void omp_init_lock(mutex *lock) {
     atomic_init(lock, UNLOCKED);
@@ -27,7 +26,6 @@ ENTRY int omp_test_lock(mutex *lock) {
     return mutex_try(lock);
 }
 
-#define SAME_IN_FORTRAN(name) ENTRY __typeof__(name) name##_ __attribute__((alias(#name)))
 SAME_IN_FORTRAN(omp_init_lock);
 SAME_IN_FORTRAN(omp_destroy_lock);
 SAME_IN_FORTRAN(omp_set_lock);
@@ -36,14 +34,12 @@ SAME_IN_FORTRAN(omp_test_lock);
 
 /* ---- Nestable locks, which a task owns ---- */
 
-_Static_assert(sizeof(nest_lock) == 8 + sizeof(void *), "the size of omp_nest_lock_t");
-
 ENTRY void omp_init_nest_lock(nest_lock *nest) {
-    *nest = (nest_lock){0};
+    atomic_init(nest, NULL);
 }
 
 ENTRY void omp_destroy_nest_lock(nest_lock *nest) {
-    (void)nest;
+    nest_lock_destroy(nest);
 }
 
 ENTRY void omp_set_nest_lock(nest_lock *nest) {
@@ -58,25 +54,15 @@ ENTRY int omp_test_nest_lock(nest_lock *nest) {
     return nest_lock_enter(nest, current_member()->task, false);
 }
 
-/* Fortran's variable has room only for a pointer. */
+SAME_IN_FORTRAN(omp_init_nest_lock);
+SAME_IN_FORTRAN(omp_destroy_nest_lock);
+SAME_IN_FORTRAN(omp_set_nest_lock);
+SAME_IN_FORTRAN(omp_unset_nest_lock);
+SAME_IN_FORTRAN(omp_test_nest_lock);
 
-ENTRY void omp_init_nest_lock_(nest_lock **nest) {
-    *nest = allocate(1, sizeof **nest);
-}
+/* ---- Hints are ignored ---- */
 
-ENTRY void omp_destroy_nest_lock_(nest_lock **nest) {
-    free(*nest);
-    *nest = NULL;
-}
-
-ENTRY void omp_set_nest_lock_(nest_lock **nest) {
-    nest_lock_enter(*nest, current_member()->task, true);
-}
-
-ENTRY void omp_unset_nest_lock_(nest_lock **nest) {
-    nest_lock_leave(*nest);
-}
-
-ENTRY int omp_test_nest_lock_(nest_lock **nest) {
-    return nest_lock_enter(*nest, current_member()->task, false);
-}
+ALIAS(omp_init_lock_with_hint, omp_init_lock);
+ALIAS(omp_init_lock_with_hint_, omp_init_lock);
+ALIAS(omp_init_nest_lock_with_hint, omp_init_nest_lock);
+ALIAS(omp_init_nest_lock_with_hint_, omp_init_nest_lock);

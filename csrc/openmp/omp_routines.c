@@ -193,3 +193,12 @@ SETTER(omp_display_env, verbose) {
     process();
     display_environment();
 }
+
+/* Intel's omp.h renames these. */
+ALIAS(ompc_set_num_threads, omp_set_num_threads);
+ALIAS(ompc_set_dynamic, omp_set_dynamic);
+ALIAS(ompc_set_nested, omp_set_nested);
+ALIAS(ompc_set_max_active_levels, omp_set_max_active_levels);
+ALIAS(ompc_set_schedule, omp_set_schedule);
+ALIAS(ompc_get_ancestor_thread_num, omp_get_ancestor_thread_num);
+ALIAS(ompc_get_team_size, omp_get_team_size);

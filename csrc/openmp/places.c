@@ -19,6 +19,8 @@ static cpu_set_t allowed;
 static bool add_place(cpu_set_t cpus) {
     if (list.count == MOST_PLACES)
         return false;
+    if (!list.cpus)
+        list.cpus = allocate(MOST_PLACES, sizeof *list.cpus);
     CPU_AND(&list.cpus[list.count], &cpus, &allowed);
     list.count += CPU_COUNT(&list.cpus[list.count]) > 0;
     return true;
@@ -222,22 +224,86 @@ static bool read_list(const char *name, bool (*parse)(const char *), const char 
     return list.count;
 }
 
-static void read_all(void) {
-    int saved_errno = errno;
+static void read_standard_variables(void) {
     bool has_policy = read_policies();
-    if (has_policy ? list.policy_at_level[0] != BIND_FALSE
-                   : variable("OMP_PLACES") || variable("GOMP_CPU_AFFINITY")) {
-        sched_getaffinity(0, sizeof allowed, &allowed);
-        list.cpus = allocate(MOST_PLACES, sizeof *list.cpus);
-        if (!read_list("OMP_PLACES", parse_places,
-                       "threads, cores, sockets, ll_caches, numa_domains, or places such as "
-                       "{0,1},{2:2} that hold a usable CPU") &&
-            !read_list("GOMP_CPU_AFFINITY", parse_cpu_affinity, "usable CPUs, such as 0 2-6:2") &&
-            has_policy)
-            add_units(THREADS, MOST_PLACES);
-    }
+    if (has_policy && list.policy_at_level[0] == BIND_FALSE)
+        return;
+    if (!read_list("OMP_PLACES", parse_places,
+                   "threads, cores, sockets, ll_caches, numa_domains, or places such as "
+                   "{0,1},{2:2} that hold a usable CPU") &&
+        !read_list("GOMP_CPU_AFFINITY", parse_cpu_affinity, "usable CPUs, such as 0 2-6:2") &&
+        has_policy)
+        add_units(THREADS, MOST_PLACES);
     if (!has_policy || !list.count)
         set_policy_from(0, list.count ? BIND_TRUE : BIND_FALSE);
+}
+
+/* ---- KMP_AFFINITY: modifiers, a type, a permutation and an offset ---- */
+
+enum { UNSTATED = -1, NONE, DISABLED, COMPACT, SCATTER, BALANCED, EXPLICIT };
+
+typedef struct kmp_affinity {
+    int type, unit;
+    int numbers_given;
+    long numbers[2];
+} kmp_affinity;
+
+static bool take_kmp_item(const char **text, kmp_affinity *asked) {
+    if (take_word(text, "granularity")) {
+        bool assigned = take_word(text, "=");
+        int unit = take_choice(text, (const char *[]){"fine", "thread", "core", "socket", NULL});
+        asked->unit = unit == 3 ? SOCKETS : unit == 2 ? CORES : THREADS;
+        return assigned && unit >= 0;
+    }
+    if (take_word(text, "proclist"))
+        return take_word(text, "=") && take_word(text, "[") && take_cpu_list(text) &&
+               take_word(text, "]");
+    int type = take_choice(text, (const char *[]){"none", "disabled", "compact", "scatter",
+                                                  "balanced", "explicit", NULL});
+    if (type >= 0) {
+        asked->type = type;
+        return true;
+    }
+    long number = take_number(text);
+    if (number >= 0 && asked->numbers_given < 2) {
+        asked->numbers[asked->numbers_given++] = number;
+        return true;
+    }
+    take_word(text, "no");
+    return number < 0 && take_choice(text, (const char *[]){"verbose", "warnings", "respect",
+                                                            "reset", NULL}) >= 0;
+}
+
+/* Returns whether the variable settles the matter. */
+static bool read_kmp_affinity(void) {
+    const char *text = variable("KMP_AFFINITY");
+    if (!text)
+        return false;
+    kmp_affinity asked = {.type = UNSTATED, .unit = CORES};
+    bool valid;
+    do
+        valid = take_kmp_item(&text, &asked);
+    while (valid && take_word(&text, ","));
+    if (!valid || *text || asked.numbers[1] || (asked.type == EXPLICIT) != (list.count > 0)) {
+        reject("KMP_AFFINITY",
+               "none, compact, scatter, balanced or proclist=[0,2-4],explicit, with no offset");
+        list.count = 0;
+        return false;
+    }
+    if (asked.type >= COMPACT && asked.type != EXPLICIT)
+        /* A permutation is there to give each core one thread before any gets two. */
+        add_units(asked.numbers[0] && asked.unit == THREADS ? CORES : asked.unit, MOST_PLACES);
+    set_policy_from(0, !list.count                                       ? BIND_FALSE
+                       : asked.type == SCATTER || asked.type == BALANCED ? BIND_SPREAD
+                                                                         : BIND_CLOSE);
+    return asked.type != UNSTATED;
+}
+
+static void read_all(void) {
+    int saved_errno = errno;
+    sched_getaffinity(0, sizeof allowed, &allowed);
+    if (!read_kmp_affinity())
+        read_standard_variables();
     errno = saved_errno;
 }
 

@@ -14,6 +14,11 @@
 /* glibc's own minimum is not enough for the runtime. */
 #define SMALLEST_STACK ((size_t)128 << 10)
 
+/* Serial code between two regions often takes this long, and a sleeper is slow to come back. Such
+ * a spin is harmless only because it keeps offering its core to others. */
+#define SPIN_NS 2000000
+#define ACTIVE_SPIN_NS 200000000
+
 process_settings settings;
 const char *const mode_names[] = {"auto", "strict", "claiming", "turns", NULL};
 
@@ -58,20 +63,68 @@ static void read_schedule(void) {
     settings.initial.chunk = chunk ? (int)chunk : kind != SCHEDULE_STATIC;
 }
 
-static void read_stack_size(const char *name) {
+void settings_set_stack(size_t bytes) {
+    atomic_store_explicit(&settings.chosen_stack_bytes,
+                          larger(smaller(bytes, LONG_MAX), SMALLEST_STACK), memory_order_relaxed);
+}
+
+size_t settings_stack_bytes(void) {
+    size_t chosen = atomic_load_explicit(&settings.chosen_stack_bytes, memory_order_relaxed);
+    return chosen ? chosen : settings.default_stack_bytes;
+}
+
+/* A bare number is in units of 2^`shift` bytes. */
+static void read_stack_size(const char *name, int shift) {
     const char *text = variable(name);
     if (!text)
         return;
     long size = take_number(&text);
     int unit = take_choice(&text, (const char *[]){"b", "k", "m", "g", NULL});
-    int shift = unit < 0 ? 10 : 10 * unit;
+    shift = unit < 0 ? shift : 10 * unit;
+    if (unit > 0)
+        take_word(&text, "b");
     if (size < 1 || size > LONG_MAX >> shift || *text) {
         reject(name, "a size such as 512K or 16M");
         return;
     }
-    size_t bytes = (size_t)size << shift;
-    settings.stack_bytes = bytes < SMALLEST_STACK ? SMALLEST_STACK : bytes;
-    settings.stack_is_chosen = true;
+    settings_set_stack((size_t)size << shift);
+}
+
+void settings_set_spin(uint64_t ns) {
+    atomic_store_explicit(&settings.spin_ns, smaller(ns, ACTIVE_SPIN_NS), memory_order_relaxed);
+}
+
+static void read_block_time(void) {
+    static const uint64_t unit_ns[] = {1000000, 1000, 1000000, 1000000000};
+    const char *text = variable("KMP_BLOCKTIME");
+    if (!text)
+        return;
+    bool endless = take_choice(&text, (const char *[]){"infinite", "infinity", NULL}) >= 0;
+    long time = endless ? LONG_MAX : take_number(&text);
+    int unit = 1 + take_choice(&text, (const char *[]){"us", "ms", "s", NULL});
+    if (time < 0 || *text)
+        reject("KMP_BLOCKTIME", "a time such as 0, 200ms or 50us, or infinite");
+    else
+        settings_set_spin(smaller(time, ACTIVE_SPIN_NS) * unit_ns[unit]);
+}
+
+static void read_waiting(void) {
+    int library =
+        1 + read_choice("KMP_LIBRARY", (const char *[]){"serial", "turnaround", "throughput", NULL},
+                        "serial, turnaround or throughput");
+    atomic_init(&settings.library, library ? library : LIBRARY_THROUGHPUT);
+    settings.default_threads = settings.initial.threads;
+    if (library == LIBRARY_SERIAL)
+        settings.initial.threads = 1;
+    settings.waiting =
+        1 + read_choice("OMP_WAIT_POLICY", (const char *[]){"active", "passive", NULL},
+                        "active or passive");
+    if (settings.waiting == WAIT_ADAPTIVE && library == LIBRARY_TURNAROUND)
+        settings.waiting = WAIT_ACTIVE;
+    settings_set_spin(settings.waiting == WAIT_ACTIVE    ? ACTIVE_SPIN_NS
+                      : settings.waiting == WAIT_PASSIVE ? 0
+                                                         : SPIN_NS);
+    read_block_time();
 }
 
 /* What fits the main thread's stack should fit a worker's. */
@@ -102,6 +155,11 @@ static void read_devices(void) {
     settings.allocator = DEFAULT_ALLOCATOR + (allocator < 0 ? 0 : (uintptr_t)allocator);
 }
 
+static bool is_verbose(const char *name) {
+    const char *text = variable(name);
+    return text && take_word(&text, "verbose") && !*text;
+}
+
 static void read_all(void) {
     int saved_errno = errno;
     settings.cores = weave_private_cores();
@@ -122,17 +180,21 @@ static void read_all(void) {
     read_affinity();
     read_devices();
     settings.display_environment =
-        read_choice("OMP_DISPLAY_ENV", (const char *[]){"false", "true", "verbose", NULL},
-                    "true, false or verbose") > 0;
-    settings.stack_bytes = default_stack_bytes();
-    read_stack_size("GOMP_STACKSIZE");
-    read_stack_size("OMP_STACKSIZE");
+        is_verbose("OMP_DISPLAY_ENV") || read_flag("OMP_DISPLAY_ENV", false);
+    settings.display_environment |= read_flag("KMP_SETTINGS", false);
+    settings.ordered_reductions = read_flag("KMP_DETERMINISTIC_REDUCTION", false);
+    settings.default_stack_bytes = default_stack_bytes();
+    read_stack_size("GOMP_STACKSIZE", 10);
+    read_stack_size("OMP_STACKSIZE", 10);
+    read_stack_size("KMP_STACKSIZE", 0);
     settings.thread_limit = read_number("OMP_THREAD_LIMIT", 1, INT_MAX, INT_MAX);
+    settings.thread_limit =
+        read_number("KMP_ALL_THREADS", 1, settings.thread_limit, settings.thread_limit);
+    settings.thread_limit =
+        read_number("KMP_DEVICE_THREAD_LIMIT", 1, settings.thread_limit, settings.thread_limit);
     settings.max_task_priority = read_number("OMP_MAX_TASK_PRIORITY", 0, INT_MAX, 0);
     settings.cancellation = read_flag("OMP_CANCELLATION", false);
-    settings.waiting =
-        1 + read_choice("OMP_WAIT_POLICY", (const char *[]){"active", "passive", NULL},
-                        "active or passive");
+    read_waiting();
     int mode = read_choice("WEAVEPY_OPENMP_MODE", mode_names, "auto, strict, claiming or turns");
     settings.mode = mode < 0 ? MODE_AUTO : (team_mode)mode;
     settings.statistics = variable("WEAVEPY_OPENMP_STATS") != NULL;

@@ -27,6 +27,8 @@ typedef struct task_controls {
 } task_controls;
 
 typedef enum { WAIT_ADAPTIVE, WAIT_ACTIVE, WAIT_PASSIVE } wait_policy;
+/* The values of kmp_set_library. */
+enum { LIBRARY_SERIAL = 1, LIBRARY_TURNAROUND, LIBRARY_THROUGHPUT };
 /* Strict: member i runs on thread i. Claiming: on any thread. Turns: likewise, and members that
  * wait may share a thread. */
 typedef enum { MODE_AUTO, MODE_STRICT, MODE_CLAIMING, MODE_TURNS } team_mode;
@@ -37,19 +39,26 @@ typedef struct process_settings {
     int cores, allowed_cpus; /* the latter counts the affinity mask, whatever the quota */
     int thread_limit, max_task_priority;
     int team_count, teams_thread_limit; /* 0 if not given */
-    size_t stack_bytes;
-    bool stack_is_chosen;
+    int default_threads;                /* what `initial` would have but for KMP_LIBRARY */
+    size_t default_stack_bytes;
+    /* The kmp_* routines change these three. */
+    _Atomic size_t chosen_stack_bytes; /* 0 for the default */
+    _Atomic uint64_t spin_ns;
+    _Atomic int library;
     uintptr_t allocator;
     const char *affinity_format;
     wait_policy waiting;
     team_mode mode;
-    bool cancellation, statistics, must_offload;
+    bool cancellation, statistics, must_offload, ordered_reductions;
     bool bound, display_affinity, display_environment;
 } process_settings;
 
 /* Valid once settings_read has returned on this thread, or on one that started it. */
 extern WEAVE_HIDDEN process_settings settings;
 void settings_read(void);
+void settings_set_spin(uint64_t ns);
+void settings_set_stack(size_t bytes);
+size_t settings_stack_bytes(void);
 extern const char *const mode_names[];
 /* The predefined allocators, whose handles count up from DEFAULT_ALLOCATOR. */
 extern const char *const allocator_names[];

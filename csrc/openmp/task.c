@@ -103,12 +103,17 @@ static inline void clean(task *task) {
     }
 }
 
-static inline void run_at_once(member *self, task *child, outlined_fn function, void *data) {
+void task_enter(member *self, task *child) {
     self->task = child;
     self->inline_depth++;
-    function(data);
+}
+
+static inline void return_to_parent(member *self, task *child) {
     self->inline_depth--;
     self->task = child->parent;
+}
+
+static inline void retire(member *self, task *child) {
     clean(child);
     if (WEAVE_LIKELY(counts_of(child) == REFERENCE)) {
         recycle(self, child);
@@ -117,6 +122,13 @@ static inline void run_at_once(member *self, task *child, outlined_fn function, 
         atomic_fetch_add_explicit(&referent(child)->counts, REFERENCE, memory_order_relaxed);
         release(self, child, REFERENCE);
     }
+}
+
+static inline void run_at_once(member *self, task *child, outlined_fn function, void *data) {
+    task_enter(self, child);
+    function(data);
+    return_to_parent(self, child);
+    retire(self, child);
 }
 
 void task_run_at_once(member *self, outlined_fn function, void *data, bool final) {
@@ -237,6 +249,17 @@ void task_submit(member *self, task *child, bool deferrable, const dependences *
 
 static void do_nothing(void *data) {
     (void)data;
+}
+
+void task_leave(member *self) {
+    task *child = self->task;
+    return_to_parent(self, child);
+    if (!child->event) {
+        retire(self, child);
+        return;
+    }
+    child->function = do_nothing;
+    submit_among_detached(self, child, false, NULL);
 }
 
 void task_submit_empty(member *self, bool deferrable, const dependences *depend) {

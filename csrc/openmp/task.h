@@ -40,6 +40,9 @@ void task_submit(member *self, task *child, bool deferrable, const dependences *
 /* Both of those, for a task that has no dependences, is not deferred, and needs no copy of `data`.
  */
 void task_run_at_once(member *self, outlined_fn function, void *data, bool final);
+/* In place of task_submit, for a caller that runs the task itself between the two. */
+void task_enter(member *self, task *child);
+void task_leave(member *self);
 /* A task that does nothing but order others. */
 void task_submit_empty(member *self, bool deferrable, const dependences *depend);
 bool task_is_cancelled(member *self, const task *task);

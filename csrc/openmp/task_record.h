@@ -13,10 +13,11 @@ typedef struct dependence_table dependence_table;
 typedef struct taskgroup {
     struct taskgroup *outer;
     uintptr_t *gomp_reductions;
+    struct kmpc_reductions *kmpc_reductions;
     _Atomic uint64_t unfinished; /* seq_cst: see `eventcount` */
     _Atomic bool cancelled;
-    /* Not NULL if it only holds a workshare's reductions, and the user does not see it. */
-    struct reduction_copies *workshare_copies;
+    bool hidden; /* it only holds a construct's reductions, and the user does not see it */
+    struct team_block *workshare_copies;
 } taskgroup;
 
 enum { EVENT_PENDING, EVENT_FULFILLED, EVENT_AWAITED, EVENT_ABANDONED };
@@ -49,7 +50,7 @@ typedef struct task {
     dependence_node *node;
     task_event *event;
     struct task *newer, *older;
-    _Alignas(16) char small_data[96];
+    _Alignas(16) char small_data[144];
 } task;
 
 /* A task keeps its ancestors' records alive, but only back to the start of its segment. Otherwise a

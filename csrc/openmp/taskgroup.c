@@ -24,7 +24,7 @@ void taskgroup_close(member *self) {
 }
 
 void taskgroup_cancel(taskgroup *group) {
-    while (group && group->workshare_copies)
+    while (group && group->hidden)
         group = group->outer;
     if (group)
         atomic_store_explicit(&group->cancelled, true, memory_order_relaxed);

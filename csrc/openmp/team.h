@@ -36,7 +36,8 @@ struct member {
     uint64_t chunk_start, chunk_stop; /* the iterations that it holds, in an ordered loop */
     uint64_t ordered_left;            /* how many of them have yet to pass the ordered construct */
 
-    uintptr_t allocator; /* its default, or 0 for that of its parent */
+    struct doacross_nest *nest; /* see kmpc_doacross.c */
+    uintptr_t allocator;        /* its default, or 0 for that of its parent */
 
     task *spare_tasks;
     int spare_count, inline_depth;
@@ -94,6 +95,7 @@ struct team {
     _Alignas(WEAVE_LINE) _Atomic uint64_t arrivals; /* at all of the region's barriers */
     _Alignas(WEAVE_LINE) _Atomic uint64_t singles;
     void *broadcast;
+    mutex reduction_lock;
     _Atomic(workshare *) oldest_share;
 
     _Alignas(WEAVE_LINE) team *next_idle;

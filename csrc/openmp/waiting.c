@@ -5,10 +5,6 @@
 
 #include "scheduler/spin.h"
 
-/* Serial code between two regions often takes this long, and a sleeper is slow to come back. Such
- * a spin is harmless only because it keeps offering its core to others. */
-#define SPIN_NS 2000000
-#define ACTIVE_SPIN_NS 200000000
 #define CROWDED_SPIN_NS 1000000
 #define YIELD_EVERY_NS 20000
 /* A yield that takes longer has run something other than the kernel's housekeeping. */
@@ -26,14 +22,15 @@ bool core_is_wanted(uint64_t now_ns, bool crowded) {
     return true;
 }
 
-static uint64_t spin_budget(bool crowded) {
+static uint64_t spin_budget(uint64_t spin_ns, bool crowded) {
     if (settings.waiting == WAIT_ACTIVE && !crowded)
-        return ACTIVE_SPIN_NS;
-    return weave_private_contended() ? 0 : crowded ? CROWDED_SPIN_NS : SPIN_NS;
+        return spin_ns;
+    return weave_private_contended() ? 0 : crowded ? smaller(spin_ns, CROWDED_SPIN_NS) : spin_ns;
 }
 
 bool keep_spinning(backoff *backoff, bool crowded) {
-    if (settings.waiting == WAIT_PASSIVE)
+    uint64_t spin_ns = atomic_load_explicit(&settings.spin_ns, memory_order_relaxed);
+    if (!spin_ns)
         return false;
     weave_cpu_relax();
     if (++backoff->rounds % ROUNDS_PER_CLOCK != 0 && !crowded)
@@ -41,7 +38,7 @@ bool keep_spinning(backoff *backoff, bool crowded) {
     uint64_t now = weave_private_now_ns();
     if (!backoff->began_ns)
         backoff->began_ns = backoff->yielded_ns = now;
-    if (now - backoff->began_ns >= spin_budget(crowded))
+    if (now - backoff->began_ns >= spin_budget(spin_ns, crowded))
         return false;
     if (!crowded && now - backoff->yielded_ns < YIELD_EVERY_NS)
         return true;

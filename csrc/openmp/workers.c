@@ -146,10 +146,10 @@ static void *serve(void *argument) {
 }
 
 static int start_thread(member *own) {
-    size_t data = elf_thread_local_bytes();
-    int error = weave_private_thread_start(serve, own, settings.stack_bytes + data);
+    size_t stack = settings_stack_bytes(), data = elf_thread_local_bytes();
+    int error = weave_private_thread_start(serve, own, stack + data);
     /* The main thread's limit may be more than can be mapped. */
-    if (error && !settings.stack_is_chosen && settings.stack_bytes > USUAL_STACK)
+    if (error && stack == settings.default_stack_bytes && stack > USUAL_STACK)
         error = weave_private_thread_start(serve, own, USUAL_STACK + data);
     return error;
 }

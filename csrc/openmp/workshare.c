@@ -10,23 +10,23 @@ static void *zeroed(size_t alignment, size_t bytes) {
     return memset(allocate_aligned(alignment, bytes), 0, bytes);
 }
 
-static reduction_copies *create_copies(const loop_spec *spec, int size) {
-    reduction_copies *copies = allocate(1, sizeof *copies);
-    atomic_init(&copies->references, 1);
-    copies->memory = zeroed(spec->reduction_alignment, spec->reduction_bytes * (size_t)size);
-    return copies;
+static team_block *create_block(const loop_spec *spec, int size) {
+    team_block *block = allocate(1, sizeof *block);
+    atomic_init(&block->references, 1);
+    block->memory = zeroed(spec->block_alignment, spec->block_bytes_each * (size_t)size);
+    return block;
 }
 
-reduction_copies *workshare_retain_copies(member *self) {
-    atomic_fetch_add_explicit(&self->share->copies->references, 1, memory_order_relaxed);
-    return self->share->copies;
+team_block *workshare_retain_block(member *self) {
+    atomic_fetch_add_explicit(&self->share->block->references, 1, memory_order_relaxed);
+    return self->share->block;
 }
 
-void workshare_release_copies(reduction_copies *copies) {
+void workshare_release_block(team_block *block) {
     /* Pairs with itself: the last one sees all that the others did. */
-    if (atomic_fetch_sub_explicit(&copies->references, 1, memory_order_acq_rel) == 1) {
-        free(copies->memory);
-        free(copies);
+    if (atomic_fetch_sub_explicit(&block->references, 1, memory_order_acq_rel) == 1) {
+        free(block->memory);
+        free(block);
     }
 }
 
@@ -37,7 +37,7 @@ static workshare *create(member *self, const loop_spec *spec, const task_control
         share = allocate_aligned(WEAVE_LINE, sizeof *share);
     schedule_plan(share, spec, controls, self->size);
     share->doacross = spec->doacross_rank ? doacross_create(share, spec, self->size) : NULL;
-    share->copies = spec->reduction_alignment ? create_copies(spec, self->size) : NULL;
+    share->block = spec->block_alignment ? create_block(spec, self->size) : NULL;
     share->memory = spec->shared_bytes ? zeroed(WEAVE_LINE, spec->shared_bytes) : NULL;
     atomic_store_explicit(&share->taken, 0, memory_order_relaxed);
     atomic_store_explicit(&share->next, NULL, memory_order_relaxed);
@@ -50,8 +50,8 @@ static void destroy(member *self, workshare *share) {
     free(share->batches);
     free(share->doacross);
     free(share->memory);
-    if (share->copies)
-        workshare_release_copies(share->copies);
+    if (share->block)
+        workshare_release_block(share->block);
     if (self->spare_share)
         free(share);
     else

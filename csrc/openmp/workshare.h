@@ -15,7 +15,7 @@ team *workshare_preset(team *team, const loop_spec *spec);
 void workshare_clear(team *team);
 
 /* For the workshare that the member has just entered. */
-reduction_copies *workshare_retain_copies(member *self);
-void workshare_release_copies(reduction_copies *copies);
+team_block *workshare_retain_block(member *self);
+void workshare_release_block(team_block *block);
 
 #endif

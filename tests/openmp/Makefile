@@ -5,9 +5,10 @@ OUT ?= $(ROOT)/build/tests-openmp
 ONLY ?=
 RUNTIME := $(ROOT)/weavepy/lib/openmp/libgomp.so.1
 
+TESTS := $(wildcard test_*.c)
 PARTS := platform scheduler openmp
 SOURCES := $(foreach part,$(PARTS),$(wildcard $(ROOT)/csrc/$(part)/*.c)) \
-	$(ROOT)/tests/c/harness.c $(ROOT)/tests/c/faults.c $(abspath $(wildcard test_*.c))
+	$(ROOT)/tests/c/harness.c $(ROOT)/tests/c/faults.c $(abspath $(TESTS))
 # Its symbol versions need a shared library, and test_library.py covers it.
 SOURCES := $(filter-out %/unsupported.c,$(SOURCES))
 
@@ -29,7 +30,19 @@ $(OUT)/$(1)/program: $(patsubst $(ROOT)/%.c,$(OUT)/$(1)/%.o,$(SOURCES))
 	@$(CC) $(FLAGS) $($(1)_FLAGS) $(WRAPPED:%=-Wl,--wrap=%) $$^ -o $$@ -ldl -lm
 endef
 $(foreach name,$(BUILDS),$(eval $(call build,$(name))))
--include $(wildcard $(OUT)/*/*/*/*.d)
+
+# The same tests, compiled by clang, call the other front end. The runtime's objects are shared.
+define llvm_build
+$(OUT)/$(1)/llvm/%.o: %.c Makefile
+	@mkdir -p $$(@D)
+	@clang $(FLAGS) $($(1)_FLAGS) -fopenmp -fopenmp-version=51 -c $$< -o $$@
+
+$(OUT)/$(1)/llvm/program: $(patsubst %.c,$(OUT)/$(1)/llvm/%.o,$(TESTS) llvm_only.c) \
+		$(patsubst $(ROOT)/%.c,$(OUT)/$(1)/%.o,$(filter-out $(abspath $(TESTS)),$(SOURCES)))
+	@$(CC) $(FLAGS) $($(1)_FLAGS) $(WRAPPED:%=-Wl,--wrap=%) $$^ -o $$@ -ldl -lm -latomic
+endef
+$(foreach name,plain thread,$(eval $(call llvm_build,$(name))))
+-include $(wildcard $(OUT)/*/llvm/*.d $(OUT)/*/*/*/*.d)
 
 # Spinning hides lost wake-ups, so one run has none.
 CLAIMING := WEAVEPY_OPENMP_MODE=claiming
@@ -39,12 +52,15 @@ PASSIVE := OMP_WAIT_POLICY=passive
 FIXED_ADDRESSES := $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
 .DEFAULT_GOAL := check
-.PHONY: check fortran tsan asan
+.PHONY: check fortran llvm tsan asan
 
-check: $(OUT)/plain/program fortran
+check: $(OUT)/plain/program fortran llvm
 	$(CLAIMING) $< $(ONLY)
 	$(STRICT) $< $(ONLY)
 	$(CLAIMING) $(PASSIVE) $< $(ONLY)
+
+llvm: $(OUT)/plain/llvm/program
+	$(CLAIMING) $< $(ONLY)
 
 # Linked to the system's libgomp, as a user's program is, and run on the built library.
 fortran: $(OUT)/routines4 $(OUT)/routines8

@@ -25,12 +25,13 @@ def weavepy_run(*words, env=None, **options):
     return run_command([*RUN, *words], env={**DEFAULTS, **(env or {})}, **options)
 
 
-def build(path, source, *flags):
-    """Compiles as a user would, against gcc's own libgomp unless `flags` name another."""
-    if not shutil.which("gcc"):
-        pytest.skip("needs gcc")
-    path.with_suffix(".c").write_text(source)
-    run_command(["gcc", "-O1", "-fopenmp", path.with_suffix(".c"), "-o", path, *flags])
+def build(path, source, *flags, compiler="gcc"):
+    """Compiles as a user would, against the compiler's own runtime unless `flags` name another."""
+    if not shutil.which(compiler):
+        pytest.skip(f"needs {compiler}")
+    file = path.with_suffix(".cpp" if compiler.endswith("++") else ".c")
+    file.write_text(source)
+    run_command([compiler, "-O1", "-fopenmp", file, "-o", path, *flags])
     return path
 
 

@@ -19,6 +19,12 @@
     static void name##_on_pool(void)
 #endif
 
+#ifdef __clang__
+#define BY_CLANG true
+#else
+#define BY_CLANG false
+#endif
+
 #define PRAGMA(...) _Pragma(#__VA_ARGS__)
 
 static inline void set_variable(const char *name, const char *value) {

@@ -1,6 +1,8 @@
 /* Target and teams regions, allocators, detached tasks and the scope construct. */
 #include "rig.h"
 
+/* Without a device, clang leaves the runtime out of target constructs. */
+#ifndef __clang__
 TEST(a_target_region_is_a_new_initial_task_with_its_own_firstprivate_data) {
 #pragma omp parallel num_threads(2)
     {
@@ -35,6 +37,7 @@ TEST(target_tasks_keep_their_dependences) {
     }
     CHECK_EQUAL(second, 5);
 }
+#endif
 
 TEST_ONCE(each_team_of_a_league_has_its_number_and_its_thread_limit) {
     set_variable("OMP_NUM_TEAMS", "2");
@@ -110,7 +113,7 @@ TEST(members_inherit_the_default_allocator) {
 
 /* More successors than a creator would queue, and it fulfils the event only after making them. */
 static void make_tasks_after_a_detached_one(void) {
-    omp_event_handle_t event;
+    omp_event_handle_t event = 0;
     int gate = 0;
     counter ran = 0;
 #pragma omp task detach(event) depend(out : gate) shared(ran)
@@ -135,7 +138,7 @@ static int written_before_fulfilling;
 
 static void detach_or_fulfil(int role) {
     for (int round = 1; round <= 40; round++) {
-        omp_event_handle_t event;
+        omp_event_handle_t event = 0;
         if (role) {
             AWAIT((event = atomic_exchange(&passed_event, 0)));
             written_before_fulfilling = round;
@@ -156,7 +159,7 @@ TEST(a_region_waits_for_an_event_that_another_thread_fulfils) {
 
 TEST_ONCE(a_cancelled_task_does_not_wait_for_its_event) {
     set_variable("OMP_CANCELLATION", "true");
-    omp_event_handle_t event;
+    omp_event_handle_t event = 0;
     counter ran = 0;
 #pragma omp parallel num_threads(1)
 #pragma omp taskgroup
@@ -172,6 +175,7 @@ TEST_ONCE(a_cancelled_task_does_not_wait_for_its_event) {
     omp_fulfill_event(event);
 }
 
+#ifndef __clang__
 TEST(a_scope_keeps_its_reduction_across_the_loops_inside_it) {
     int total = 0;
 #pragma omp parallel
@@ -183,3 +187,4 @@ TEST(a_scope_keeps_its_reduction_across_the_loops_inside_it) {
             total += i;
     CHECK_EQUAL(total, 135);
 }
+#endif

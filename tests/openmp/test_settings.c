@@ -85,6 +85,8 @@ TEST(controls_belong_to_the_task_that_sets_them) {
         CHECK_EQUAL(omp_get_max_threads(), inherited);
     }
     CHECK_EQUAL(omp_get_max_threads(), 3);
-    omp_set_num_threads(-4);
+    /* Through a pointer, or clang would assume that it gets back what it gave. */
+    void (*volatile set)(int) = omp_set_num_threads;
+    set(-4);
     CHECK_EQUAL(omp_get_max_threads(), 1);
 }

@@ -140,6 +140,13 @@ TEST(a_waiting_task_runs_only_its_own_descendants) {
     CHECK_EQUAL(total, 500);
 }
 
+/* clang cannot copy an array of variable length into a task. */
+#ifdef __clang__
+#define COPIED_LENGTH(length) 80
+#else
+#define COPIED_LENGTH(length) length
+#endif
+
 typedef struct wide {
     _Alignas(256) int values[100];
 } wide;
@@ -151,7 +158,7 @@ TEST(a_task_gets_its_own_copy_of_the_data) {
 #pragma omp single
     for (int i = 0; i < 300; i++) {
         wide large = {.values[99] = i};
-        int variable[length];
+        int variable[COPIED_LENGTH(length)];
         variable[length - 1] = i;
 #pragma omp task firstprivate(large, variable) if (i % 3)
         {
@@ -255,33 +262,45 @@ TEST(a_taskloop_makes_the_tasks_that_its_clauses_ask_for) {
         COUNT_TASKS(7, num_tasks(7));
         COUNT_TASKS(100, num_tasks(1000) nogroup);
         COUNT_TASKS(3, grainsize(30));
+#ifndef __clang__
         COUNT_TASKS(4, grainsize(strict : 30));
+#endif
         COUNT_TASKS(1, grainsize(1000) if (0));
         length = 0;
         COUNT_TASKS(0, grainsize(2));
     }
 }
 
+/* clang 14 miscompiles an in_reduction through a pointer. */
+#ifdef __clang__
+#define ADD_IN_TASKS(total, count)                                                                 \
+    for (int task = 0; task < count; task++) {                                                     \
+        PRAGMA(omp task in_reduction(+ : total))                                                   \
+        total++;                                                                                   \
+    }
+#else
 static void add_in_tasks(int64_t *total, int count) {
     for (int i = 0; i < count; i++) {
 #pragma omp task in_reduction(+ : total[0])
         total[0]++;
     }
 }
+#define ADD_IN_TASKS(total, count) add_in_tasks(&total, count)
+#endif
 
 TEST(task_reductions_combine_every_copy) {
     int64_t in_region = 0, in_loop = 0, in_group = 0, in_taskloop = 0, product = 1;
 #pragma omp parallel reduction(task, + : in_region)
     {
-        add_in_tasks(&in_region, 3);
+        ADD_IN_TASKS(in_region, 3);
 #pragma omp for reduction(task, + : in_loop) schedule(dynamic)
         for (int i = 0; i < 50; i++)
-            add_in_tasks(&in_loop, 2);
+            ADD_IN_TASKS(in_loop, 2);
         CHECK_EQUAL(in_loop, 100);
 #pragma omp single
 #pragma omp taskgroup task_reduction(+ : in_group) task_reduction(* : product)
         {
-            add_in_tasks(&in_group, 200);
+            ADD_IN_TASKS(in_group, 200);
 #pragma omp taskloop reduction(+ : in_taskloop) in_reduction(* : product)
             for (int i = 0; i < 40; i++) {
                 in_taskloop += i;

@@ -1,4 +1,4 @@
-"""A stand-in for libgomp, gcc's OpenMP runtime. Importing this replaces nothing."""
+"""A stand-in for gcc's, LLVM's and Intel's OpenMP runtimes. Importing this replaces nothing."""
 
 from weavepy.openmp.loading import install
 

@@ -1,4 +1,4 @@
-"""`weavepy run`: starts a program with our runtime in libgomp's place."""
+"""`weavepy run`: starts a program with our runtime in the place of its own."""
 
 import argparse
 import os
@@ -6,7 +6,7 @@ import signal
 import sys
 from pathlib import Path
 
-from weavepy.openmp.preloading import ignores_preloading, libraries_to_preload
+from weavepy.openmp.preloading import libraries_to_preload, why_not_served
 
 _MOST_THREADS = 1024
 # The statuses of a shell.
@@ -45,8 +45,6 @@ def run(args: argparse.Namespace) -> int:
         environment = _environment(args, command[0])
     except OSError as error:
         return _refuse(str(error), _NOT_RUNNABLE)
-    if ignores_preloading(command[0]):
-        _say(f"{command[0]} is linked statically, so it runs on its own OpenMP runtime")
     # Python ignores these, and the program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
@@ -59,9 +57,12 @@ def run(args: argparse.Namespace) -> int:
 
 def _environment(args: argparse.Namespace, program: str) -> dict[str, str]:
     environment = dict(os.environ)
-    # Whatever is preloaded already stays first, as sanitizers insist.
-    preloaded = [environment.get("LD_PRELOAD", ""), *map(str, libraries_to_preload(program))]
-    environment["LD_PRELOAD"] = ":".join(filter(None, preloaded))
+    if reason := why_not_served(program):
+        _say(f"{program} {reason}, so it runs on its own OpenMP runtime")
+    else:
+        # Whatever is preloaded already stays first, as sanitizers insist.
+        preloaded = [environment.get("LD_PRELOAD", ""), *map(str, libraries_to_preload(program))]
+        environment["LD_PRELOAD"] = ":".join(filter(None, preloaded))
     if args.threads:
         environment["OMP_NUM_THREADS"] = environment["WEAVEPY_NUM_THREADS"] = str(args.threads)
     if args.mode:

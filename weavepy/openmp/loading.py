@@ -1,12 +1,14 @@
-"""Puts our runtime in libgomp's place in this process."""
+"""Puts our runtime in the place of the others in this process."""
 
 import ctypes
 import os
 import tempfile
 import threading
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
-from weavepy.openmp.stubs import LIBGOMP_NAME, RUNTIME, stub_image, wanted_sonames
+from weavepy.openmp.stubs import LIBGOMP_NAME, LIBOMP_NAME, RUNTIME, stub_image, wanted_sonames
 
 _lock = threading.Lock()
 
@@ -16,6 +18,8 @@ def install() -> None:
 
     Call it before importing torch, sklearn, lightgbm, xgboost or faiss. Calling it again, or
     under `weavepy run`, is harmless. Programs that this process starts are not affected.
+
+    If LLVM's or Intel's runtime is already loaded, it keeps its users, with a warning.
 
     Raises:
         RuntimeError: Another libgomp is already loaded.
@@ -27,10 +31,19 @@ def install() -> None:
                 "weavepy.openmp.install() before importing the package that loads it, or start "
                 "the program with `weavepy run -- python ...`"
             )
-        # Global, so that we also come before a copy of libgomp whose name was not foreseen.
-        ctypes.CDLL(str(RUNTIME), ctypes.RTLD_GLOBAL)
+        libomp = next((p for _, p in _mappings() if LIBOMP_NAME.fullmatch(Path(p).name)), None)
+        if libomp and not _loaded(RUNTIME.name):
+            warnings.warn(
+                f"{libomp} is already loaded, so the libraries that use it stay on it. Call "
+                "weavepy.openmp.install() earlier, or start the program with `weavepy run`",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        # Global, so that we also come before a copy whose name was not foreseen. But we must not
+        # take over the calls that a user of libomp has yet to bind.
+        ctypes.CDLL(str(RUNTIME), ctypes.RTLD_LOCAL if libomp else ctypes.RTLD_GLOBAL)
         for soname in wanted_sonames():
-            if not _loaded(soname):
+            if not _loaded(soname) and not (libomp and LIBOMP_NAME.fullmatch(soname)):
                 _load_stub(soname)
 
 
@@ -41,6 +54,13 @@ def _loaded(name: str) -> ctypes.CDLL | None:
         return None
 
 
+def _mappings() -> Iterator[tuple[range, str]]:
+    for line in os.fsdecode(Path("/proc/self/maps").read_bytes()).splitlines():
+        addresses, *fields = line.split(maxsplit=5)
+        start, stop = (int(address, 16) for address in addresses.split("-"))
+        yield range(start, stop), fields[-1].removesuffix(" (deleted)")
+
+
 def _rival_runtime() -> str | None:
     """The path of a libgomp that got here before ours."""
     holder = _loaded(RUNTIME.name)
@@ -48,12 +68,9 @@ def _rival_runtime() -> str | None:
     if holder is not None and hasattr(holder, "weave_for"):
         return None
     entry = ctypes.cast(holder.omp_get_wtime, ctypes.c_void_p).value if holder else None
-    for line in os.fsdecode(Path("/proc/self/maps").read_bytes()).splitlines():
-        addresses, *fields = line.split(maxsplit=5)
-        start, stop = (int(address, 16) for address in addresses.split("-"))
-        path = fields[-1].removesuffix(" (deleted)")
+    for addresses, path in _mappings():
         # conda links libgomp.so.1 to LLVM's runtime, whose file has another name.
-        if LIBGOMP_NAME.fullmatch(Path(path).name) or start <= (entry or 0) < stop:
+        if LIBGOMP_NAME.fullmatch(Path(path).name) or (entry or 0) in addresses:
             return path
     return None
 

@@ -26,20 +26,23 @@ def libraries_to_preload(program: str) -> list[Path]:
     return [_nameable_runtime(folder), *(_write_stub(folder, soname) for soname in sonames)]
 
 
-def ignores_preloading(program: str) -> bool:
-    """Whether `program` has an OpenMP runtime inside it, and no loader to bring ours in."""
+def why_not_served(program: str) -> str | None:
+    """The reason, if `program` must stay on its own OpenMP runtime."""
     try:
         with (
             open(shutil.which(program) or "", "rb") as file,
             mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as image,
         ):
             if image[:5] != b"\x7fELF\x02":
-                return False
+                return None
             table, size, count = struct.unpack_from("=32xQ14xHH", image)
             kinds = {struct.unpack_from("=I", image, table + i * size)[0] for i in range(count)}
-            return _PT_INTERP not in kinds and any(image.find(text) >= 0 for text in _RUNTIME_TEXTS)
+            if _PT_INTERP in kinds:
+                return "offloads to a device" if image.find(b"\0libomptarget.so") >= 0 else None
+            has_runtime = any(image.find(text) >= 0 for text in _RUNTIME_TEXTS)
+            return "is linked statically" if has_runtime else None
     except (OSError, ValueError, OverflowError, struct.error):
-        return False  # Starting it will say what is wrong, if anything is.
+        return None  # Starting it will say what is wrong, if anything is.
 
 
 def _site_packages(program: str) -> list[Path]:

@@ -1,3 +1,3 @@
-/* An empty library that depends on ours. Wheels ask for libgomp under names of their own, and
+/* An empty library that depends on ours. Programs ask for OpenMP under many names, and
  * weavepy/openmp/stubs.py writes each such name over this library's placeholder soname. */
 typedef int a_translation_unit_may_not_be_empty;
