@@ -41,7 +41,7 @@ def erfc(x):
 
 
 def logaddexp(a, b):
-    return a if a == b and mp.isinf(a) else maximum(a, b) + mp.log1p(exp(-abs(a - b)))
+    return a if a == b and mp.isinf(a) else maximum(a, b) + mp.log(1 + exp(-abs(a - b)))
 
 
 def maximum(a, b):
@@ -62,7 +62,7 @@ def exponent(x):
 
 floor, trunc = rounded(mp.floor), rounded(lambda x: mp.sign(x) * mp.floor(abs(x)))
 OPS = {
-    **{name: getattr(mp, name) for name in ("sin", "cos", "tan", "sqrt", "log", "log1p", "log10")},
+    **{name: getattr(mp, name) for name in ("sin", "cos", "tan", "sqrt", "log", "log10")},
     **{f"arc{name}": getattr(mp, f"a{name}") for name in ("sin", "cos", "tan")},
     **{f"arc{name}h": getattr(mp, f"a{name}h") for name in ("sin", "cos", "tan")},
     **{name: getattr(mp, name) for name in ("sign", "hypot", "isnan", "isinf", "isfinite")},
@@ -93,6 +93,7 @@ OPS = {
     "sinh": lambda x: (exp(x) - exp(-x)) / 2,
     "cosh": lambda x: (exp(x) + exp(-x)) / 2,
     "tanh": lambda x: 1 - 2 / (exp(2 * x) + 1),
+    "log1p": lambda x: mp.log(1 + x),
     "log2": lambda x: mp.log(x) / mp.ln2,
     "logaddexp": logaddexp,
     "logaddexp2": lambda a, b: logaddexp(a * mp.ln2, b * mp.ln2) / mp.ln2,
@@ -132,8 +133,16 @@ as_exact = np.frompyfunc(lambda x: x if isinstance(x, mpf) else mpf(float(x)), 1
 as_float = np.frompyfunc(lambda x: float(x) or math.ulp(0) * int(mp.sign(x)), 1, 1)
 
 
+@functools.lru_cache(maxsize=4096)
+def remembered(name, precision, *operands):
+    return real(OPS[name](*operands))
+
+
 @functools.cache
 def ufunc(name, arity):
+    if name.startswith(("log", "exp", "arc", "erf", "pow", "sin", "cos", "tan")):
+        # These are slow, and a step along one input leaves most operands as they were.
+        return np.frompyfunc(lambda *operands: remembered(name, mp.prec, *operands), arity, 1)
     return np.frompyfunc(lambda *operands: real(OPS[name](*operands)), arity, 1)
 
 

@@ -158,7 +158,7 @@ np.dstack([x[:2], x[2:]]), np.column_stack([x[:1], x[3:]]), np.block([x[1], x[2:
 np.tile(x[:2], 2), np.repeat(x, [0, 2, 1, 0]), np.resize(x, 6), np.pad(x, 1, 'reflect'), np.pad(x[1:], 1, 'mean')
 np.lib.stride_tricks.sliding_window_view(x, 2), np.lib.stride_tricks.as_strided(x, (2,), (2 * x.itemsize,))
 np.array(x), np.asarray(x[0]), np.asanyarray(x[1]), np.ascontiguousarray(s.T), np.asfortranarray(s)
-np.copy(x), x.copy(), x.view(), np.astype(x, float), x[:1].astype(float), np.real(x), np.imag(x)
+np.require(s, requirements="F"), np.copy(x), x.copy(), x.view(), np.astype(x, float), x[:1].astype(float), np.real(x), np.imag(x)
 np.asarray_chkfinite(np.nan_to_num(x)), np.round(x, 1), np.around(x), np.fix(x)
 np.full(2, x[0]), np.full_like(x, x[1]), np.linspace(x[2], x[3], 3), np.fromiter([x[0]], float)
 np.fromfunction(lambda i: i + x[1], (2,)), np.apply_along_axis(np.sum, 0, s)
@@ -257,7 +257,7 @@ def points(source, dtype):
         # Between equal bounds, clip follows PyTorch's convention.
         found = [point for point in found if count == 2 or len(set(point)) > 1]
     elif source in LINEAR:
-        found = [[4, 0, 2, -1], [-1, 3, 0, 1]]
+        found = [[4, 0, 2, -1], [-1, 3, 0, 1], [4, 1, 2, 9]]
     else:
         found = [
             *([0.5, 1.5, -0.75, 2], [0, 2, 3, 0.5], [3, 2, 0, 0], [0, 0, 0, 0], [2, 2, 2, 1]),
