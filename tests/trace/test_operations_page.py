@@ -12,7 +12,6 @@ import scipy.special
 import scipy.stats
 from support import ROOT
 
-import weavepy.compiler.contract.functions  # noqa: F401  Registers the products.
 from weavepy.compiler import trace
 from weavepy.compiler.trace import python, ufunc_methods, ufuncs
 from weavepy.compiler.trace.scipy import NORMAL_METHODS, SPECIAL_FUNCTIONS

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -147,4 +147,3 @@ class Program:
     literals: bytes = b""
     arena_bytes: int = 0
     scratch_bytes: int = 0
-    notes: list[str] = field(default_factory=list)  # further lines for `explain`

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-import weavepy.compiler.contract.functions  # noqa: F401  Registers `@`, `dot` and `einsum`.
 from weavepy.compiler import graph, trace
 from weavepy.compiler.call import arrays, counters, library, overlap
 from weavepy.compiler.call._entry import Specialization
@@ -23,11 +22,11 @@ from weavepy.compiler.call.link import link
 from weavepy.compiler.call.lists import NeedsArray
 from weavepy.compiler.call.results import Results
 from weavepy.compiler.call.script import Script, Source
+from weavepy.compiler.graph.strides import dense_strides
 from weavepy.compiler.plan import explain, plan
 from weavepy.compiler.program import Program
 from weavepy.compiler.trace.context import leak_error
 from weavepy.compiler.trace.errors import final_refusals
-from weavepy.compiler.trace.layout import dense_strides
 from weavepy.compiler.trace.origins import Form, observe
 from weavepy.compiler.trace.tracer import constant_array
 from weavepy.interop.adapters import Delegate, Runner

@@ -123,7 +123,9 @@ def _stretches(
 
 def _windows(frame: Frame) -> Iterator[Window]:
     """The whole vector loop. The caller's loop body is emitted once for each stretch."""
-    for stretch in _stretches(frame, 0, frame.extent(frame.spec.vector_loop)):
+    # The last tile of a long sum may have less than nothing to pack.
+    extent = frame.b.intrinsic("smax", frame.extent(frame.spec.vector_loop), 0)
+    for stretch in _stretches(frame, 0, extent):
         with frame.vector_loop(*stretch) as window:
             yield window
 

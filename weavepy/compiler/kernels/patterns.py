@@ -30,7 +30,7 @@ def store_lanes(
     size = BITS[value.type] // 8
     if _is_run(offsets):
         b.store(b.offset(pointer, offsets[0] * size), value, mask)
-    elif mask is None and has_cheap_masked_stores(b.target.name):
+    elif mask is None and b.target.has_cheap_masks:
         _shuffle_and_store(b, pointer, value, offsets)
     else:
         b.store(_addresses(b, pointer, offsets, size), value, mask)
@@ -46,8 +46,23 @@ def finish_streaming(b: Builder) -> None:
     b.call("llvm.x86.sse.sfence", [], "void")
 
 
-def has_cheap_masked_stores(target_name: str) -> bool:
-    return target_name == "avx512"
+def advance(b: Builder, pointer: Value, index: Value, stride: Value | int) -> Value:
+    return b.offset(pointer, b.binary("mul", index, stride))
+
+
+def first_lanes(b: Builder, count: Value, lanes: int) -> Value:
+    """A mask of the first `count` lanes, for any count."""
+    count = b.intrinsic("smax", b.intrinsic("smin", count, lanes), 0)
+    limit = b.splat(b.convert("trunc", count, "i32"), lanes)
+    return b.compare("slt", b.vector(range(lanes), "i32"), limit)
+
+
+def transposition_round(b: Builder, first: Value, second: Value, bit: int) -> tuple[Value, Value]:
+    """Exchanges the choice between two vectors with one bit of the lane number."""
+    lanes = first.lanes
+    low = [lanes + lane - bit if lane & bit else lane for lane in range(lanes)]
+    high = [lanes + lane if lane & bit else lane + bit for lane in range(lanes)]
+    return b.shuffle(first, second, low), b.shuffle(first, second, high)
 
 
 def _is_run(offsets: Sequence[int]) -> bool:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from weavepy.compiler.llvm.sheltered import sheltered
 
@@ -42,6 +44,14 @@ class Target(NamedTuple):
     l1_bytes: int
     l2_bytes: int
     l3_bytes: int
+
+    @property
+    def has_cheap_masks(self) -> bool:
+        """Whether a masked load or store costs no more than a plain one."""
+        return self.name == "avx512"
+
+    def lanes(self, dtype: np.dtype[Any]) -> int:
+        return self.vector_bytes // dtype.itemsize
 
     def has(self, feature: str) -> bool:
         """Whether LLVM's `feature`, such as 'f16c', may be used."""

@@ -27,7 +27,7 @@ def plan(graph: Graph, strides: Sequence[tuple[int, ...]]) -> Program:
     destinations = Destinations(graph)
     clusters = find_clusters(destinations.wanted, destinations.updates)
     lowering = Lowering(destinations, clusters, strides)
-    steps = schedule(lowering.passes)
+    steps = schedule(lowering.passes, lowering.literals)
     literals = bytes(lowering.literals.data)
     program = Program(steps, destinations.layouts, literals, *assign_places(steps))
     if os.environ.get("WEAVEPY_VERIFY") == "1":

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from weavepy.compiler.kernels.spec import BLOCK_TERMS, Kind
 from weavepy.compiler.llvm.target import current_target
 from weavepy.compiler.plan.nest import Operand, traffic
-from weavepy.compiler.plan.tiling import Tiled
+from weavepy.compiler.plan.tiling import NS_PER_INSTRUCTION, Tiled, duration_ns
 from weavepy.compiler.program import Buffer, Storage
 
 AHEAD_BYTES = 4096
@@ -29,7 +29,10 @@ def cache_hints(nests: Sequence[Tiled]) -> list[Hints]:
     target = current_target()
     moved = sum(traffic([tiled.choice.nest for tiled in nests]))
     # The hardware keeps up with one stream from the last cache, but it idles between stages.
-    costs = [tiled.choice.cost for tiled in nests]
+    costs = [
+        duration_ns(x.choice) / NS_PER_INSTRUCTION if x.choice.product else x.choice.cost
+        for x in nests
+    ]
     in_stages = max(costs) < MAIN_STAGE_SHARE * sum(costs)
     prefetches = moved > (2 * target.l2_bytes if in_stages else target.l3_bytes)
     ahead: list[dict[int, int]] = [{} for _ in nests]
@@ -37,7 +40,7 @@ def cache_hints(nests: Sequence[Tiled]) -> list[Hints]:
     # The nest with the most arithmetic has the most time in which to wait for memory.
     for position in sorted(range(len(nests)), key=lambda n: -costs[n]):
         tiled = nests[position]
-        leading = _leading_reads(tiled) if prefetches else {}
+        leading = _leading_reads(tiled) if prefetches and not tiled.choice.product else {}
         for number, operand in leading.items():
             if operand.buffer not in served:
                 ahead[position][number] = _distance(tiled, operand, in_stages)

@@ -18,7 +18,8 @@ from weavepy.compiler.kernels.spec import (
 )
 from weavepy.compiler.llvm.target import current_target
 from weavepy.compiler.plan.caching import STREAM_BYTES, Hints
-from weavepy.compiler.plan.tiling import Tiled, round_up
+from weavepy.compiler.plan.tiling import Block, round_up
+from weavepy.compiler.plan.vectorise import Vectorised
 from weavepy.compiler.program import Buffer, Call, Storage, Word
 
 # From this extent on, the vector loop has one general form, so that new shapes reuse its code.
@@ -30,19 +31,21 @@ MAX_UNROLLED_COST = 260
 STREAMS = 8  # as many as a prefetcher follows
 
 
-def emit(tiled: Tiled, hints: Hints) -> Call:
-    return _Emitter(tiled, hints).call()
+def emit(choice: Vectorised, block: Block, hints: Hints) -> Call:
+    return _Emitter(choice, block, hints).call()
 
 
 class _Emitter:
-    def __init__(self, tiled: Tiled, hints: Hints) -> None:
+    def __init__(self, choice: Vectorised, block: Block, hints: Hints) -> None:
         self.hints = hints
-        self.tiled, self.choice, self.nest = tiled, tiled.choice, tiled.choice.nest
-        self.sizes = [tiled.size(loop) for loop in range(len(self.nest.extents))]
+        self.block, self.choice, self.nest = block, choice, choice.nest
+        self.sizes = [block.size(loop) for loop in range(len(self.nest.extents))]
         inner = [self.choice.vector, self.choice.folded]
         outer = [loop for loop in range(len(self.sizes)) if loop not in inner]
         serial = [loop for loop in outer if self.nest.serial[loop]]
-        self.independent = [n for n in outer if n not in serial and self.sizes[n] > 1]
+        self.independent = [
+            n for n in outer if n not in serial and self.sizes[n] * block.last(n) != 1
+        ]
         self.serial = [loop for loop in serial if self.sizes[loop] > 1]
         if not self.choice.along and not self.serial:
             self.serial = serial[-1:]
@@ -114,14 +117,14 @@ class _Emitter:
         if choice.width == 1:
             return lanes
         size = self.sizes[choice.vector]
-        last = self.nest.extents[choice.vector] % size
+        last = self.block.last(choice.vector) % size
         unroll = self._unroll(lanes, accesses)
         if size >= GENERAL_EXTENT:
             return lanes._replace(unroll=unroll, tail=True)
         is_exact = size % lanes.rows == 0 and last % lanes.rows == 0
         # A masked loop can take everything, unless masks would turn shuffles into gathers.
         plain = ((0, 0), (0, 1), (choice.fold, int(choice.fold > 1)), None)
-        masks_are_cheap = current_target().name == "avx512" and all(
+        masks_are_cheap = current_target().has_cheap_masks and all(
             access.pattern in plain for access in accesses
         )
         span = -(-size // lanes.rows)
@@ -160,9 +163,9 @@ class _Emitter:
     def _word(self, wanted: WordNeed) -> Word:
         need, first, second = wanted
         if need is Need.EXTENT:
-            return self.tiled.extent(self.loops[first])
+            return self.block.trips[self.loops[first]]
         if need is Need.START:
-            return self.tiled.start(first)
+            return self.block.starts[first]
         if need is Need.BLOCK_ROWS:
             return Word(self._block_rows())
         if need is Need.AHEAD:

@@ -1,67 +1,79 @@
-"""Recognises elementwise work on a contraction, which can then do that work as it stores."""
+"""Finds elementwise work that alone reads a product, so that the two can share tiles and memory."""
 
 from __future__ import annotations
 
-from collections import ChainMap
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TypeVar
 
-from weavepy.compiler.graph import Node
-from weavepy.compiler.kernels.body import GATHER, INDEX, LOAD, Epilogue
-from weavepy.compiler.plan.flatten import Piece, Request, flatten
-from weavepy.compiler.plan.indexing import NotAffine, operand_at
-from weavepy.compiler.plan.memory import LiteralPool
-from weavepy.compiler.plan.nest import Operand
-from weavepy.compiler.program import Buffer, Storage, Strided
+from weavepy.compiler.graph.strides import reshaped_strides
+from weavepy.compiler.kernels.body import GATHER, INDEX, LOAD
+from weavepy.compiler.kernels.spec import Kind
+from weavepy.compiler.plan.nest import Nest, Product
+from weavepy.compiler.program import Buffer, Storage, Version
 
-# Each axis of the product gets a stride that no arithmetic on the others can reach.
-_TAG_BITS = 80
+_Other = TypeVar("_Other")
 
 
-class Match(NamedTuple):
-    product: Node
-    piece: Piece
-    access: int  # the operand that reads the product
-    loops: list[int | None]  # the loop that runs along each of its axes
+def with_epilogues(passes: Sequence[Nest | Product | _Other]) -> Iterator[Nest | Product | _Other]:
+    readers: Counter[Buffer | None] = Counter()
+    for item in passes:
+        if isinstance(item, Nest):
+            readers.update(operand.buffer for operand in item.read())
+        elif isinstance(item, Product):
+            readers.update((item.left.buffer, item.right.buffer))
+    pending = list(reversed(passes))
+    while pending:
+        item = pending.pop()
+        if isinstance(item, Product) and readers[item.out.buffer] == 1:
+            follower = pending[-1] if pending else None
+            if isinstance(follower, Nest) and (joined := _join(item, follower)):
+                item = joined
+                pending.pop()
+        yield item
 
-    def target(self, home: Strided) -> Strided:
-        """The pass's result, seen in the product's shape."""
-        return self._in_product_shape(operand_at(home, self.piece.domain.index))
 
-    def epilogue(self) -> Epilogue | None:
-        nest = self.piece.nest
-        if len(nest.body) == 1:
+def _join(product: Product, nest: Nest) -> Product | None:
+    """Succeeds if `nest` reads each sum once, in any order, and fills new memory of that dtype."""
+    out = product.out
+    numbers = [n for n, operand in enumerate(nest.operands) if operand.buffer is out.buffer]
+    if not numbers or nest.kind is not Kind.STORE or len(nest.results) > 1 or not out.version:
+        return None
+    sums, (target,) = nest.operands[numbers[0]], nest.written()
+    used = {product.left.buffer, product.right.buffer, *(each.buffer for each in nest.read())}
+    if (
+        out.buffer.storage is not Storage.TEMPORARY
+        or not target.buffer
+        or target.buffer in used
+        or target.buffer.storage is Storage.PARAMETER
+        or (target.dtype, sums.dtype, target.buffer.nbytes)
+        != (out.dtype, out.dtype, out.buffer.nbytes)
+        or nest.size * out.dtype.itemsize != out.buffer.nbytes
+        or sums.indexed
+    ):
+        return None
+    loops = sorted(range(len(nest.extents)), key=lambda loop: -sums.strides[loop])
+    extents, operands = tuple(nest.extents[loop] for loop in loops), []
+    for operand in (sums, *(each for each in nest.operands if each is not sums)):
+        steps = tuple(operand.strides[loop] for loop in loops)
+        if (strides := reshaped_strides(extents, steps, out.shape)) is None:
             return None
-        order = sorted(range(len(nest.operands)), key=lambda number: number != self.access)
-        body = tuple(
-            step._replace(data=order.index(step.data)) if step.op == LOAD else step
-            for step in nest.body
-        )
-        return Epilogue(body, tuple(self._in_product_shape(nest.operands[n]) for n in order[1:]))
-
-    def _in_product_shape(self, operand: Operand) -> Strided:
-        strides = tuple(0 if loop is None else operand.strides[loop] for loop in self.loops)
-        return operand._replace(strides=strides).region(self.product.shape)
-
-
-def match_epilogue(
-    product: Node, result: Node, homes: dict[Node, Strided], literals: LiteralPool
-) -> Match | None:
-    """Succeeds if `result` reads each element of `product` exactly once, in any order."""
-    if result.dtype != product.dtype or result.size != product.size:
+        operands.append(operand._replace(strides=strides))
+    if sums.offset or any(
+        n > 1 and a != b
+        for n, a, b in zip(out.shape, operands[0].strides, out.strides, strict=True)
+    ):
         return None
-    tags = tuple(1 << (_TAG_BITS * (axis + 1)) for axis in range(product.ndim))
-    stand_in = Strided(Buffer(Storage.TEMPORARY, 0), 0, product.shape, tags, product.dtype)
-    try:
-        request = Request([(result, result.dtype)])
-        (piece,) = flatten(request, ChainMap({product: stand_in}, homes), literals, most=1)
-    except NotAffine:
-        return None
-    nest = piece.nest
-    reads = [n for n, operand in enumerate(nest.operands) if operand.buffer is stand_in.buffer]
-    if len(reads) != 1 or any(step.op in (INDEX, GATHER) for step in nest.body):
-        return None
-    strides = nest.operands[reads[0]].strides
-    loops = [strides.index(tag) if tag in strides else None for tag in tags]
-    if tuple(1 if loop is None else nest.extents[loop] for loop in loops) != product.shape:
-        return None
-    return Match(product, piece, reads[0], loops)
+    version = Version(out.version.node, target.offset, operands[-1].strides)
+    operands[0] = operands[-1]._replace(version=version)
+    order = sorted(range(len(operands)), key=lambda number: number != numbers[0])
+    body = tuple(
+        step._replace(data=order.index(step.data)) if step.op in (LOAD, INDEX, GATHER) else step
+        for step in nest.body
+    )
+    serial = (False,) * len(out.shape)
+    epilogue = replace(nest, extents=out.shape, serial=serial, body=body, operands=tuple(operands))
+    if epilogue.is_copy:
+        return product._replace(out=operands[-1].region(out.shape))
+    return product._replace(out=operands[0].region(out.shape), epilogue=epilogue)

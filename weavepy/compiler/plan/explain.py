@@ -29,17 +29,21 @@ def explain(program: Program) -> str:
     if program.scratch_bytes:
         temporaries += f", and {format_bytes(program.scratch_bytes)} of scratch per thread"
     heading = _count(passes, "pass", "passes")
-    return "\n".join([heading, *lines, f"temporaries: {temporaries}", *program.notes])
+    return "\n".join([heading, *lines, f"temporaries: {temporaries}"])
 
 
-def describe_pass(nests: Sequence[Tiled]) -> str:
+def describe_stage(tiled: Tiled) -> str:
+    return f"{_work(tiled.choice.nest)}\n{_loops(tiled)}"
+
+
+def describe_pass(nests: Sequence[Tiled], descriptions: Sequence[str]) -> str:
     tiles = math.prod(nests[0].grid)
     sharing = "on the calling thread" if tiles == 1 else f"in {tiles:,} tiles"
     read, written = traffic([tiled.choice.nest for tiled in nests])
     summary = f"reads {format_bytes(read)}, writes {format_bytes(written)}, {sharing}"
     if len(nests) == 1:
-        return "\n".join([_work(nests[0].choice.nest), _loops(nests[0]), summary])
-    stages = [f"- {_work(tiled.choice.nest)}; {_loops(tiled)}" for tiled in nests]
+        return f"{descriptions[0]}\n{summary}"
+    stages = ["- " + text.replace("\n", "; ") for text in descriptions]
     return "\n".join([f"{len(nests)} stages on each tile while it is in cache", *stages, summary])
 
 

@@ -51,7 +51,7 @@ class Cluster:
     reads: set[Node]
     cost: int
     axes: tuple[int, ...] | None = None  # those that its reductions share
-    product: Node | None = None  # a contraction that only this pass reads: an epilogue's chance
+    follows_product: bool = False  # it alone reads the pass before it, a contraction
     bit: int = 0
     ancestors: int = 0  # the bits of all the clusters that must run first
     after: dict[Cluster, None] = field(default_factory=dict)
@@ -81,7 +81,6 @@ def find_clusters(wanted: Collection[Node], updates: dict[int, Node]) -> list[Cl
     merger = _Merger(lineage)
     for root, cone in cones.items():
         merger.add(root, cone)
-    merger.offer_epilogues(set(wanted), set(updates.values()))
     return list(_Order(merger, updates).of(wanted))
 
 
@@ -320,22 +319,6 @@ class _Merger:
                 return host
         return None
 
-    def offer_epilogues(self, wanted: set[Node], updates: set[Node]) -> None:
-        """Moves a contraction into the one elementwise pass that reads it."""
-        for node, source in list(self.home.items()):
-            if node.op is not Op.CONTRACT or node in wanted or len(self.readers[node]) != 1:
-                continue
-            (reader,) = self.readers[node]
-            if reader.space is None or reader.axes or reader.product:
-                continue
-            if updates.isdisjoint(reader.members):
-                reader.product = node
-                reader.reads.remove(node)
-                del reader.after[source]
-                for read in source.reads:
-                    del self.readers[read][source]
-                self._add_reads(reader, source.reads)
-
 
 class _Order:
     """Depth first, so that a pass tends to follow the one whose result it reads.
@@ -377,7 +360,11 @@ class _Order:
         if cluster.bit & self._done or (cluster.bit | cluster.ancestors) & self._waiting:
             return
         self._waiting |= cluster.bit
-        for other in (*self._update_yields_to[cluster], *cluster.after):
+        # A product that only this pass reads comes last, so that the two can share their tiles.
+        products = [other for other in cluster.after if self._is_only_read_by_one(other)][:1]
+        cluster.follows_product = bool(products)
+        sources = sorted(cluster.after, key=lambda other: other in products)
+        for other in (*self._update_yields_to[cluster], *sources):
             yield other, False
         first = self._merger.lineage.get(root := cluster.members[0])
         if first is not None:
@@ -386,6 +373,10 @@ class _Order:
             self._readers[first] += self._merger.readers[root]
         self._done, self._waiting = self._done | cluster.bit, self._waiting & ~cluster.bit
         yield cluster, True
+
+    def _is_only_read_by_one(self, cluster: Cluster) -> bool:
+        root = cluster.members[0]
+        return root.op is Op.CONTRACT and len(self._merger.readers[root]) == 1
 
     def _old_readers(self, write: Cluster, first: Node) -> Iterator[Cluster]:
         """Of a reader that must come later, what can come first: its indices let it be saved now.

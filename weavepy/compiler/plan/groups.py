@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from weavepy.compiler.kernels.spec import Kind
@@ -28,6 +29,8 @@ from weavepy.compiler.program import Buffer, Storage
 
 TILE_BYTES = 96 << 10  # what a tile should touch
 MAX_TILE_BYTES = 768 << 10
+PRODUCT_TILE_BYTES = 512 << 10
+FAR_BYTES_PER_NS = 10
 MAX_NESTS = 64
 MAX_POSTPONED = 8  # nests that a group may overtake
 MINOR_SHARE = 0.1  # a nest with less of the group's time than this may run on part-filled vectors
@@ -58,7 +61,6 @@ class _Touch(NamedTuple):
     stride: int
     low: int
     high: int
-    writes: bool
 
 
 class Group(NamedTuple):
@@ -97,7 +99,7 @@ def find_group(choices: Sequence[Vectorised], users: Counter[Buffer]) -> Group |
     }
     groups = [
         _grow(choices, rows, users, may_reduce_rows)
-        for may_reduce_rows in (False, True)
+        for may_reduce_rows in sorted({False, *(_reduces_rows(x.nest) for x in choices[1:])})
         for rows in sorted(counts, reverse=True)
     ]
     return min(filter(None, groups), key=lambda group: len(group.after), default=None)
@@ -133,16 +135,22 @@ def _grow(
             postponed.add(nest)
     # A nest that needs long tiles can spoil a group that is good without it.
     while len(members) > 1:
-        if size := _tile_rows(list(members.values()), rows):
+        size = _tile_rows(list(members.values()), rows)
+        tiled = _shrink_temporaries(list(members.values()), rows, size, users) if size else []
+        if size and _pays(tiled, rows, size):
             early = [at for at in before if at < max(members)]
             return Group(
                 [choices[at] for at in early],
-                _shrink_temporaries(list(members.values()), rows, size, users),
+                tiled,
                 [member.choice.nest for member in members.values()],
                 [choice for at, choice in enumerate(choices) if at not in (*members, *early)],
             )
         members.popitem()
     return None
+
+
+def _reduces_rows(nest: Nest) -> bool:
+    return nest.kind is Kind.REDUCE and nest.serial[0]
 
 
 def _is_small(choice: Vectorised) -> bool:
@@ -162,7 +170,9 @@ def _join(
         return None
     shared = written | {operand.buffer for operand in nest.written()}
     loops = [loop for loop, serial in enumerate(nest.serial) if not serial]
-    if may_reduce_rows and nest.kind is Kind.REDUCE and nest.serial[0]:
+    if choice.product:
+        loops = [0] if nest.extents[0] == rows else []
+    elif may_reduce_rows and _reduces_rows(nest):
         loops.append(0)
     for loop in loops:
         if loop == choice.folded or nest.extents[loop] % rows:
@@ -192,7 +202,7 @@ def _touch(member: _Member, operand: Operand, rows: int) -> _Touch | None:
     ]
     extents[member.loop] = member.per_row
     low, high = operand._replace(offset=operand.offset % period).span(extents)
-    return _Touch(stride, low, high, operand in nest.written())
+    return _Touch(stride, low, high)
 
 
 def _stay_in_row(touches: list[_Touch | None]) -> bool:
@@ -225,10 +235,28 @@ def _tile_rows(members: list[_Member], rows: int) -> int | None:
     row_bytes = max(sum(bytes_by_buffer.values()) / rows, 1)
     partials = sum(member.partial_bytes for member in members)
     floor = max(floor, int(PARTIAL_RATIO * partials / row_bytes))
-    size = round_up(max(min(-(-rows // wanted), int(TILE_BYTES / row_bytes)), floor), multiple)
+    products = [member.choice.product for member in members if member.choice.product]
+    # The more rows a product has, the less often it reads its other factor.
+    tile_bytes = PRODUCT_TILE_BYTES if products else TILE_BYTES
+    size = round_up(max(min(-(-rows // wanted), int(tile_bytes / row_bytes)), floor), multiple)
+    while (fitted := min([size, *(product.rows_near(size) for product in products)])) < size:
+        size = fitted
     if size * row_bytes > MAX_TILE_BYTES or -(-rows // size) < min(wanted, ENOUGH_TILES):
         return None
     return size
+
+
+def _pays(tiled: list[Tiled], rows: int, size: int) -> bool:
+    """Whether what stays out of memory makes up for what products lose in these tiles."""
+    products = [each.choice.product for each in tiled if each.choice.product]
+    if not products:
+        return True
+    runs = sorted({run for product in products for run in product.row_runs})
+    if any(longer % shorter for shorter, longer in pairwise(runs)):
+        return False  # No one grid has the axes of them all.
+    buffers = {buffer for each in tiled for buffer in buffers_of(each.choice.nest)}
+    spared = sum(x.nbytes for x in buffers if x.storage is Storage.SCRATCH) * rows / size
+    return sum(product.extra_ns(size) for product in products) < 2 * spared / FAR_BYTES_PER_NS
 
 
 def _shrink_temporaries(

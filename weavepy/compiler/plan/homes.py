@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from weavepy.compiler import graph as g
 from weavepy.compiler.graph import Graph, Node, Op
+from weavepy.compiler.graph.strides import dense_strides
 from weavepy.compiler.graph.views import is_sparse
 from weavepy.compiler.plan.indexing import reshaped
-from weavepy.compiler.plan.nest import dense_strides, temporary
+from weavepy.compiler.plan.nest import temporary
 from weavepy.compiler.program import Buffer, OutputLayout, Storage, Strided
 
 _NOT_COMPUTED = (Op.PARAMETER, Op.CONSTANT, Op.LITERAL, Op.IOTA, Op.VIEW, Op.RESHAPE)
@@ -56,7 +57,7 @@ class Destinations:
             is_free = owned is source and not regrouped
             self._outputs[owned] = _Output(position, None if is_free else range(owned.ndim))
             return
-        strides = dense_strides(node.shape, order, node.dtype.itemsize)
+        strides = dense_strides(node.shape, node.dtype.itemsize, order)
         self.layouts[position] = OutputLayout(node.shape, strides, node.dtype)
         source, _ = _before_reshaping(g.transpose(node, order))
         if source.op is Op.VIEW:
@@ -77,7 +78,7 @@ class Destinations:
         position, required = self._outputs[node]
         order = order if required is None else required
         buffer = Buffer(Storage.OUTPUT, node.size * node.dtype.itemsize, position)
-        strides = dense_strides(node.shape, order, node.dtype.itemsize)
+        strides = dense_strides(node.shape, node.dtype.itemsize, order)
         home = Strided(buffer, 0, node.shape, strides, node.dtype)
         if required is not None:
             return home
@@ -103,7 +104,7 @@ def _is_small_write(node: Node) -> bool:
 
 
 def _c_layout(array: Node | OutputLayout) -> OutputLayout:
-    strides = dense_strides(array.shape, range(len(array.shape)), array.dtype.itemsize)
+    strides = dense_strides(array.shape, array.dtype.itemsize)
     return OutputLayout(array.shape, strides, array.dtype)
 
 

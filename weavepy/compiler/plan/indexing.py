@@ -10,6 +10,7 @@ import math
 from dataclasses import dataclass
 
 from weavepy.compiler.graph import IndexMap, Node, Shape
+from weavepy.compiler.graph.strides import reshaped_strides
 from weavepy.compiler.graph.views import before_reshape, identity_map, index_range, one_side
 from weavepy.compiler.plan.nest import Operand
 from weavepy.compiler.program import Strided
@@ -85,22 +86,8 @@ def viewed(array: Strided, shape: Shape, index: IndexMap) -> Strided:
 
 def reshaped(array: Strided, shape: Shape) -> Strided | None:
     """The same memory in another shape, if strides can express it."""
-    runs: list[tuple[int, int]] = []
-    for extent, stride in zip(array.shape, array.strides, strict=True):
-        if runs and runs[-1][1] == extent * stride:
-            runs[-1] = (runs[-1][0] * extent, stride)
-        elif extent > 1:
-            runs.append((extent, stride))
-    strides: list[int] = []
-    left, step = 1, array.dtype.itemsize
-    for extent in reversed(shape):
-        if left == 1 and extent > 1:
-            left, step = runs.pop()
-        if left % extent:
-            return None
-        strides.append(step)
-        left, step = left // extent, step * extent
-    return array._replace(shape=shape, strides=tuple(reversed(strides)))
+    strides = reshaped_strides(array.shape, array.strides, shape)
+    return None if strides is None else array._replace(shape=shape, strides=strides)
 
 
 def through_reshape(node: Node, extents: Shape, index: IndexMap) -> IndexMap:

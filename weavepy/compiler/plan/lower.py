@@ -9,18 +9,16 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler.graph import Node, Op
-from weavepy.compiler.kernels.body import Epilogue
 from weavepy.compiler.kernels.spec import Kind, Result
 from weavepy.compiler.plan import indexing
 from weavepy.compiler.plan.changes import Change, changes_of, gaps
-from weavepy.compiler.plan.epilogue import match_epilogue
 from weavepy.compiler.plan.expression import find_in_memory, is_counter
 from weavepy.compiler.plan.flatten import Piece, Request, flatten
 from weavepy.compiler.plan.fusion import INLINE_PLACE_ELEMENTS, Cluster
 from weavepy.compiler.plan.homes import Destinations, is_dense
 from weavepy.compiler.plan.indexing import NotAffine, operand_at
 from weavepy.compiler.plan.memory import LiteralPool
-from weavepy.compiler.plan.nest import Nest, as_operand, temporary, transfer
+from weavepy.compiler.plan.nest import Nest, Product, as_operand, temporary, transfer
 from weavepy.compiler.plan.schedule import Checkpoint
 from weavepy.compiler.plan.vectorise import fastest_order, memory_order
 from weavepy.compiler.plan.writes import (
@@ -32,7 +30,7 @@ from weavepy.compiler.plan.writes import (
     holding,
     same_place,
 )
-from weavepy.compiler.program import Access, Buffer, Guard, Stage, Step, Storage, Strided, Word
+from weavepy.compiler.program import Buffer, Guard, Storage, Strided, Word
 
 # How many boxes a pass may be cut into before a copy of what it reads is cheaper.
 MAX_PIECES = 32
@@ -48,7 +46,7 @@ class Lowering:
         clusters: list[Cluster],
         strides: Sequence[tuple[int, ...]],
     ) -> None:
-        self.passes: list[Nest | Step | Checkpoint] = []
+        self.passes: list[Nest | Product | Checkpoint] = []
         self.literals = LiteralPool()
         self._versions = Versions(destinations.wanted, clusters)
         self.homes = self._versions.homes
@@ -90,11 +88,13 @@ class Lowering:
         stored = [node for node in cluster.members if node in wanted or node in self._read]
         first = stored[0]
         if first.op is Op.CONTRACT:
-            self._contract_alone(first)
+            self._contract(first)
         elif first.op in (Op.PLACE, Op.SCATTER):
             self._change(first)
-        elif not (cluster.product and len(stored) == 1 and self._fuse_into(cluster.product, first)):
-            self._compute(stored)
+        else:
+            self._compute(
+                stored, cluster.follows_product and len(stored) == 1 and first.op is Op.MAP
+            )
 
     # Choosing memory
 
@@ -158,8 +158,6 @@ class Lowering:
             self._in_memory(node.inputs[0])
         elif node.op is Op.CONSTANT:
             self.homes[node] = self.literals.add(np.asarray(node.attr))
-        elif node.op is Op.CONTRACT:
-            self._versions.settle(node, self._contract(node, self._in_c_order(node), None))
         elif node.op is Op.PLACE:
             self._change_a_copy(node, *changes_of(node, self.homes))
         elif node.op is Op.RESHAPE:
@@ -182,12 +180,20 @@ class Lowering:
 
     # Writing
 
-    def _compute(self, nodes: list[Node]) -> None:
-        """Maps and reductions over one space, or a scan."""
+    def _compute(self, nodes: list[Node], is_epilogue: bool) -> None:
+        """Maps and reductions over one space, or a scan. A product can store in any order."""
         pieces = self._flatten(_request(nodes))
         claimed = {home.buffer: (n, home) for n in nodes if (home := self._whole_argument(n))}
         arguments = dict(claimed.values())
-        homes = {n: arguments.get(n) or self._allocate(n, pieces, for_speed=True) for n in nodes}
+        homes = {
+            node: arguments.get(node)
+            or (
+                self._in_c_order(node)
+                if is_epilogue
+                else self._allocate(node, pieces, for_speed=True)
+            )
+            for node in nodes
+        }
         nests = [nest for piece in pieces for nest in _with_results(piece, nodes, homes)]
         if arguments and not Overwrites().add(nests):
             arguments, homes = {}, {node: self._allocate(node, pieces) for node in nodes}
@@ -293,36 +299,15 @@ class Lowering:
 
         return change._replace(value=kept(change.value), indices=tuple(map(kept, change.indices)))
 
-    # Contractions
-
-    def _contract_alone(self, node: Node) -> None:
-        read = {self._in_memory(source).buffer for source in node.inputs}
+    def _contract(self, node: Node) -> None:
+        left, right = (self._in_memory(source) for source in node.inputs)
         home = self._whole_argument(node)
-        if home is None or home.buffer in read or not is_dense(home):
+        if home is None or home.buffer in (left.buffer, right.buffer) or not is_dense(home):
             home = self._in_c_order(node)
         else:
             self._make_room(self._versions.eviction([home]))
-        self._versions.settle(node, self._contract(node, home, None))
-
-    def _fuse_into(self, product: Node, result: Node) -> bool:
-        match = match_epilogue(product, result, self.homes, self.literals)
-        if match is not None:
-            home = self._in_c_order(result)
-            self._contract(product, match.target(home), match.epilogue())
-            self._versions.settle(result, home)
-        return match is not None
-
-    def _contract(self, node: Node, out: Strided, epilogue: Epilogue | None) -> Strided:
-        # Here, so that a first call without products does not wait for their code to load.
-        from weavepy.compiler.contract.plan import plan_contraction
-
-        left, right = (self._in_memory(source) for source in node.inputs)
-        steps = plan_contraction(node.attr, left, right, out, epilogue, self.literals.add)
-        read = (left, right, *(epilogue.operands if epilogue else ()))
-        accesses = (*(Access(array, 0, False) for array in read), Access(out, 0, True))
-        steps[-1].stages = (Stage(accesses),)
-        self.passes += steps
-        return out
+        self.passes.append(Product(node.attr, left, right, home))
+        self._versions.settle(node, home)
 
 
 def _target(change: Change, home: Strided) -> Strided:

@@ -6,14 +6,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from weavepy.compiler.graph import Shape
+from weavepy.compiler.graph import Contraction, Shape
+from weavepy.compiler.graph.strides import dense_strides
 from weavepy.compiler.kernels.body import LOAD, Body, Instruction
 from weavepy.compiler.kernels.spec import Kind, Result
-from weavepy.compiler.program import Buffer, Storage, Strided, Version
+from weavepy.compiler.program import Access, Buffer, Stage, Step, Storage, Strided, Version
 
 
 class Operand(NamedTuple):
@@ -77,6 +78,12 @@ class Nest:
     def keeps_serial_order(self) -> bool:
         return self.kind in (Kind.SCAN, Kind.SCATTER)
 
+    @property
+    def is_copy(self) -> bool:
+        """Whether all that it does is store operand 0 to operand 1."""
+        is_one_store = self.kind is Kind.STORE and len(self.results) == 1
+        return is_one_store and [step.op for step in self.body] == [LOAD]
+
     def written(self) -> list[Operand]:
         return [self.operands[result.access] for result in self.results]
 
@@ -84,6 +91,17 @@ class Nest:
         written = {result.access for result in self.results}
         numbered = enumerate(self.operands)
         return [operand for n, operand in numbered if n not in written and operand.buffer]
+
+    def stage(self, cuts: tuple[tuple[int, int], ...] = (), whole: Nest | None = None) -> Stage:
+        """`whole` is this nest before some of its temporaries shrank to scratch."""
+        written, accesses = {result.access for result in self.results}, []
+        for number, operand in enumerate(self.operands):
+            if operand.buffer is not None:
+                in_scratch = operand.buffer.storage is Storage.SCRATCH
+                operand = whole.operands[number] if whole and in_scratch else operand
+                region = operand.region(self.extents)
+                accesses.append(Access(region, len(self.extents), number in written, in_scratch))
+        return Stage(tuple(accesses), cuts)
 
     @cached_property
     def bytes_moved(self) -> int:
@@ -114,6 +132,41 @@ class Nest:
         return replace(self, extents=extents, serial=serial, operands=operands)
 
 
+class Product(NamedTuple):
+    """A contraction from memory to memory."""
+
+    spec: Contraction
+    left: Strided
+    right: Strided
+    out: Strided
+    # Elementwise work on `out` in place, with a loop for each axis. Operand 0 reads the sums.
+    epilogue: Nest | None = None
+
+
+class RowProduct(Protocol):
+    """A product that can run on blocks of rows, in the tiles of a group."""
+
+    @property
+    def duration_ns(self) -> float:
+        """A rough time on one thread, in tiles of its own."""
+
+    @property
+    def row_runs(self) -> list[int]:
+        """The rows in one step of each of the axes that make them up."""
+
+    def alone(self) -> list[Nest | Step]:
+        """What runs it in tiles of its own."""
+
+    def rows_near(self, wanted: int) -> int:
+        """The rows that a tile can have, for at most this many."""
+
+    def extra_ns(self, rows: int) -> float:
+        """How much longer it takes in such tiles than in its own."""
+
+    def in_rows(self, nest: Nest, rows: int) -> tuple[list[Nest], Step]:
+        """What must come first, and the step. `nest` says where the operands now lie."""
+
+
 def traffic(nests: Sequence[Nest]) -> tuple[int, int]:
     """The bytes that one pass reads and writes outside scratch.
 
@@ -136,19 +189,9 @@ def _footprint(views: Sequence[Operand], extents: Shape) -> int:
     return min(max(highs) - min(lows), sum(operand.footprint(extents) for operand in views))
 
 
-def dense_strides(shape: Shape, order: Sequence[int], itemsize: int) -> tuple[int, ...]:
-    """`order` lists the axes from the outermost in. Those that it leaves out get no stride."""
-    strides = [0] * len(shape)
-    step = itemsize
-    for axis in reversed(order):
-        strides[axis] = step
-        step *= max(shape[axis], 1)
-    return tuple(strides)
-
-
 def temporary(shape: Shape, order: Sequence[int], dtype: np.dtype[Any]) -> Strided:
     nbytes = math.prod(shape[axis] for axis in order) * dtype.itemsize
-    strides = dense_strides(shape, order, dtype.itemsize)
+    strides = dense_strides(shape, dtype.itemsize, order)
     return Strided(Buffer(Storage.TEMPORARY, nbytes), 0, shape, strides, dtype)
 
 

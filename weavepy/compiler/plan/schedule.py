@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import math
+import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import groupby
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from weavepy.compiler.plan.caching import cache_hints
 from weavepy.compiler.plan.emit import emit
-from weavepy.compiler.plan.explain import describe_pass
+from weavepy.compiler.plan.epilogue import with_epilogues
+from weavepy.compiler.plan.explain import describe_pass, describe_stage
 from weavepy.compiler.plan.groups import MAX_NESTS, buffers_of, find_group
-from weavepy.compiler.plan.nest import Nest
+from weavepy.compiler.plan.memory import LiteralPool
+from weavepy.compiler.plan.nest import Nest, Product
 from weavepy.compiler.plan.tiling import Tiled, duration_ns, tile, with_partials
 from weavepy.compiler.plan.transposing import transpose_first
 from weavepy.compiler.plan.vectorise import Vectorised, vectorise
-from weavepy.compiler.program import Access, Buffer, Call, Guard, Stage, Step, Storage
+from weavepy.compiler.program import Buffer, Call, Guard, Step, Word
+from weavepy.runtime.limits import get_num_threads
 
 # Nests this small are not worth a search for a group.
 MIN_GROUP_ELEMENTS = 1024
@@ -29,14 +33,15 @@ class Checkpoint(NamedTuple):
     undo: list[Nest]
 
 
-def schedule(passes: Sequence[Nest | Step | Checkpoint]) -> list[Step | Guard]:
+def schedule(
+    passes: Sequence[Nest | Product | Checkpoint], literals: LiteralPool
+) -> list[Step | Guard]:
     items: list[Vectorised | Step | Guard] = []
-    for item in passes:
+    for item in with_epilogues(passes):
         if isinstance(item, Checkpoint):
-            undo = (step for nest in item.undo for part in vectorise(nest) for step in _alone(part))
-            items.append(item.guard._replace(undo=tuple(undo)))
+            items.append(item.guard._replace(undo=tuple(_each_alone(item.undo))))
         else:
-            items += vectorise(item) if isinstance(item, Nest) else [item]
+            items += vectorise(item) if isinstance(item, Nest) else _product(item, literals)
     users = Counter(buffer for item in items for buffer in _buffers(item))
     steps: list[Step | Guard] = []
     for _, run in groupby(items, key=type):
@@ -44,6 +49,20 @@ def schedule(passes: Sequence[Nest | Step | Checkpoint]) -> list[Step | Guard]:
         steps += _steps([item for item in alike if isinstance(item, Vectorised)], users)
         steps += [item for item in alike if not isinstance(item, Vectorised)]
     return steps
+
+
+def _product(product: Product, literals: LiteralPool) -> Iterable[Vectorised | Step]:
+    # Here, so that a first call without products does not wait for their code to load.
+    from weavepy.compiler.plan.products.steps import ProductPlan
+
+    plan = ProductPlan(product, literals, cores())
+    if (nest := plan.as_nest()) is None:
+        return _each_alone(plan.alone())
+    return [Vectorised(nest, len(nest.extents) - 1, None, 1, 0, 0, product=plan)]
+
+
+def cores() -> int:
+    return min(get_num_threads(), os.cpu_count() or 1)
 
 
 def _buffers(item: Vectorised | Step | Guard) -> set[Buffer]:
@@ -64,35 +83,69 @@ def _steps(choices: list[Vectorised], users: Counter[Buffer]) -> Iterator[Step]:
         for choice in group.before:
             yield from _alone(choice)
         stages = [with_partials(tiled) for tiled in group.tiled]
-        yield _step([tiled for tiled, _ in stages], group.whole)
+        yield from _step([tiled for tiled, _ in stages], group.whole)
         combining = [choice for _, nest in stages if nest for choice in vectorise(nest)]
         choices[:MAX_NESTS] = [*combining, *group.after]
 
 
+def _each_alone(passes: Iterable[Nest | Step]) -> Iterator[Step]:
+    for item in passes:
+        if isinstance(item, Step):
+            yield item
+        else:
+            yield from (step for choice in vectorise(item) for step in _alone(choice))
+
+
 def _alone(choice: Vectorised) -> Iterator[Step]:
+    if choice.product:
+        yield from _each_alone(choice.product.alone())
+        return
     tiled, combining = tile(choice)
-    yield _step([tiled], [choice.nest])
-    for later in vectorise(combining) if combining else []:
-        yield from _alone(later)
+    yield from _step([tiled], [choice.nest])
+    yield from _each_alone([combining] if combining else [])
 
 
-def _step(nests: list[Tiled], whole: list[Nest]) -> Step:
-    grid = nests[0].grid
-    tile_ns = sum(duration_ns(tiled.choice) for tiled in nests) / math.prod(grid)
-    calls: list[Call] = []
-    for tiled, hints in zip(nests, cache_hints(nests), strict=True):
-        copies, rest = transpose_first(tiled)
-        calls += [*copies, emit(rest, hints)] if rest else copies
-    return Step(grid, calls, tile_ns, describe_pass(nests), tuple(map(_stage, nests, whole)))
+def _step(stages: list[Tiled], whole: list[Nest]) -> Iterator[Step]:
+    """The step in which each tile runs all the stages, after what its products need packed."""
+    parts: list[Step] = []
+    for tiled, hints in zip(stages, cache_hints(stages), strict=True):
+        if product := tiled.choice.product:
+            packs, part = product.in_rows(tiled.choice.nest, tiled.cuts[0].size)
+            yield from _each_alone(packs)
+        else:
+            calls, rest = transpose_first(tiled)
+            calls += [emit(rest.choice, rest.block, hints)] if rest else []
+            part = Step(tiled.grid, calls, 0, describe_stage(tiled))
+        parts.append(part)
+    grid = _finest([part.grid for part in parts])
+    yield Step(
+        grid,
+        [call for part in parts for call in _on_grid(part, grid)],
+        sum(duration_ns(tiled.choice) for tiled in stages) / math.prod(grid),
+        describe_pass(stages, [part.description for part in parts]),
+        tuple(
+            tiled.choice.nest.stage(tiled.cuts, nest)
+            for tiled, nest in zip(stages, whole, strict=True)
+        ),
+    )
 
 
-def _stage(tiled: Tiled, whole: Nest) -> Stage:
-    nest = tiled.choice.nest
-    written = {result.access for result in nest.results}
-    accesses = []
-    for number, operand in enumerate(nest.operands):
-        if operand.buffer is not None:
-            in_scratch = operand.buffer.storage is Storage.SCRATCH
-            region = (whole.operands[number] if in_scratch else operand).region(nest.extents)
-            accesses.append(Access(region, len(nest.extents), number in written, in_scratch))
-    return Stage(tuple(accesses), tiled.cuts)
+def _finest(grids: list[tuple[int, ...]]) -> tuple[int, ...]:
+    """All have the same tiles in one order, but a batch of products counts them on several axes."""
+    if len(grids) == 1:
+        return grids[0]
+    weights = sorted({math.prod(grid[k:]) for grid in grids for k in range(len(grid) + 1)})
+    return tuple(outer // inner for inner, outer in pairwise(weights))[::-1]
+
+
+def _on_grid(step: Step, grid: tuple[int, ...]) -> list[Call]:
+    if step.grid == grid:
+        return step.calls
+    own, weights = ([math.prod(x[k + 1 :]) for k in range(len(x))] for x in (step.grid, grid))
+    axes = [next(k for k, unit in enumerate(own) if unit <= weight) for weight in weights]
+
+    def moved(word: Word) -> Word:
+        steps = (word.steps[k] * (n // own[k]) for k, n in zip(axes, weights, strict=True))
+        return word._replace(steps=word.steps and tuple(steps))
+
+    return [call._replace(words=tuple(map(moved, call.words))) for call in step.calls]

@@ -6,12 +6,12 @@ import math
 from collections.abc import Hashable
 
 from weavepy.compiler import graph as g
-from weavepy.compiler.contract.routing import prefers_reduction
 from weavepy.compiler.graph import Graph, Node, Op
 from weavepy.compiler.graph.build import identity_of
 from weavepy.compiler.graph.views import is_sparse, is_uniform
 from weavepy.compiler.plan.moments import squares_in_one_pass
-from weavepy.compiler.plan.products import scaled_product
+from weavepy.compiler.plan.products.routing import prefers_reduction
+from weavepy.compiler.plan.scaling import scaled_product
 
 # A scatter with this many terms, far more than it has targets, runs on private copies.
 PRIVATE_SCATTER_TERMS = 1 << 15

@@ -39,6 +39,24 @@ class Cut(NamedTuple):
     size: int
 
 
+class Block(NamedTuple):
+    """The part of a nest that each tile runs: the trips of each loop, and where operands start."""
+
+    grid: tuple[int, ...]
+    trips: list[Word]
+    starts: list[Word]
+
+    def size(self, loop: int) -> int:
+        """The trips in a whole tile."""
+        return self.trips[loop].limit or self.trips[loop].value
+
+    def last(self, loop: int) -> int:
+        """The trips in the last tile, the only one that can have fewer."""
+        value, _, steps, _ = self.trips[loop]
+        left = value + sum(step * (n - 1) for step, n in zip(steps, self.grid, strict=False))
+        return max(min(left, self.size(loop)), 0)
+
+
 class Tiled(NamedTuple):
     """`steps` gives the bytes per grid axis for operands that do not just follow the loops."""
 
@@ -54,22 +72,23 @@ class Tiled(NamedTuple):
         """A loop's extent in a whole tile."""
         return min([self.choice.nest.extents[loop], *(n for cut, n in self.cuts if cut == loop)])
 
-    def extent(self, loop: int) -> Word:
-        """A loop's extent in each tile."""
-        steps = tuple(-cut.size * (cut.loop == loop) for cut in self.cuts)
-        whole = self.choice.nest.extents[loop]
-        return Word(whole, None, steps, self.size(loop)) if any(steps) else Word(whole)
-
-    def start(self, number: int) -> Word:
-        """Where an operand starts in each tile."""
-        operand = self.choice.nest.operands[number]
-        following = tuple(operand.strides[cut.loop] * cut.size for cut in self.cuts)
-        steps = self.steps.get(number, following)
-        return Word(operand.offset, operand.buffer, steps if any(steps) else ())
+    @property
+    def block(self) -> Block:
+        nest, trips, starts = self.choice.nest, [], []
+        for loop, whole in enumerate(nest.extents):
+            steps = tuple(-cut.size * (cut.loop == loop) for cut in self.cuts)
+            trips.append(Word(whole, None, steps, self.size(loop)) if any(steps) else Word(whole))
+        for number, operand in enumerate(nest.operands):
+            following = tuple(operand.strides[cut.loop] * cut.size for cut in self.cuts)
+            steps = self.steps.get(number, following)
+            starts.append(Word(operand.offset, operand.buffer, steps if any(steps) else ()))
+        return Block(self.grid, trips, starts)
 
 
 def duration_ns(choice: Vectorised) -> float:
     """A rough time on one thread."""
+    if choice.product:
+        return choice.product.duration_ns
     return CALL_NS + max(choice.cost * NS_PER_INSTRUCTION, choice.nest.bytes_moved / BYTES_PER_NS)
 
 
@@ -77,8 +96,12 @@ def wanted_tiles(total_ns: float) -> int:
     return max(int(total_ns / max(MIN_TILE_NS, math.sqrt(total_ns * TILE_GROWTH_NS))), 1)
 
 
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
 def round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
+    return ceil_div(count, multiple) * multiple
 
 
 def tile(choice: Vectorised) -> tuple[Tiled, Nest | None]:

@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 from weavepy.compiler import ops
 from weavepy.compiler.kernels.body import GATHER, INDEX, LOAD
-from weavepy.compiler.kernels.patterns import has_cheap_masked_stores
 from weavepy.compiler.kernels.spec import BLOCK_TERMS, Kind, Lanes
 from weavepy.compiler.llvm.target import current_target
-from weavepy.compiler.plan.nest import Nest, Operand, as_operand, temporary, transfer
+from weavepy.compiler.plan.nest import Nest, Operand, RowProduct, as_operand, temporary, transfer
 
 MAX_PATTERN_STRIDE = 16  # strides up to here, in elements, are compiled into shuffles
 MAX_FOLD = 16
@@ -48,6 +47,9 @@ class Vectorised(NamedTuple):
     repacked: tuple[int, ...] = ()  # operands worth copying to a better layout first
     # Operands that each tile transposes into scratch, with the loop along which each is dense.
     transposed: tuple[tuple[int, int], ...] = ()
+    product: RowProduct | None = (
+        None  # what runs in its place: the nest only says what that touches
+    )
 
     @property
     def fold(self) -> int:
@@ -77,6 +79,11 @@ def vectorise(nest: Nest) -> list[Vectorised]:
     if widened := _widened(nest):
         return [part for stage in widened for part in vectorise(stage)]
     return _repack(_best(nest))
+
+
+def along_last_loop(nest: Nest) -> Vectorised:
+    """For a nest whose loops are settled, and which can have no helpers."""
+    return _estimate(nest, len(nest.extents) - 1, None)._replace(repacked=(), transposed=())
 
 
 def memory_order(nest: Nest) -> list[int]:
@@ -258,7 +265,7 @@ def _width(nest: Nest, vector: int, folded: int | None, varies: list[bool]) -> i
 def _access_cost(pattern: tuple[int, int] | None, fold: int, width: int, writes: bool) -> float:
     if width == 1 or pattern in ((0, 0), (fold, int(fold > 1))):
         return 1
-    if pattern is None or (writes and not has_cheap_masked_stores(current_target().name)):
+    if pattern is None or (writes and not current_target().has_cheap_masks):
         return width * LANE_BY_LANE_COST * (1.5 if writes else 1)
     windows = math.ceil(max(abs(pattern[0]) / fold, abs(pattern[1]), 1))
     return min(windows, width) * (4 if writes else 2)

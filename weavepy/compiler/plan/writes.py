@@ -20,7 +20,6 @@ import numpy as np
 
 from weavepy.compiler.graph import Node, Op, topological_order
 from weavepy.compiler.graph.views import only_moves
-from weavepy.compiler.kernels.body import LOAD
 from weavepy.compiler.kernels.spec import Kind
 from weavepy.compiler.plan.expression import find_in_memory
 from weavepy.compiler.plan.fusion import Cluster
@@ -66,12 +65,7 @@ class Versions:
         self._wanted = wanted
         self._residents: dict[Buffer, dict[Node, None]] = defaultdict(dict)
         self._users: dict[Node, list[Node]] = defaultdict(list)
-        self._pass_of = {
-            root: at
-            for at, cluster in enumerate(clusters)
-            for root in (*cluster.members, cluster.product)
-            if root is not None
-        }
+        self._pass_of = {root: at for at, each in enumerate(clusters) for root in each.members}
         # For each node, the last pass that computes it.
         self._last_pass = dict(self._pass_of)
         for node in reversed(topological_order(wanted)):
@@ -195,8 +189,7 @@ class Overwrites:
 
 def changes_nothing(nest: Nest) -> bool:
     """Whether it copies each element onto itself."""
-    is_copy = nest.kind is Kind.STORE and [step.op for step in nest.body] == [LOAD]
-    return is_copy and all(nest.operands[0].is_at(write) for write in nest.written())
+    return nest.is_copy and nest.operands[0].is_at(nest.operands[1])
 
 
 def can_take_writes(array: Strided, updated_slots: Collection[int]) -> bool:

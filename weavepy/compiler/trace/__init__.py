@@ -3,7 +3,14 @@
 import sys
 
 # Importing these modules registers NumPy's functions.
-from weavepy.compiler.trace import membership, numerics, pointwise, reductions, statistics  # noqa: F401
+from weavepy.compiler.trace import (  # noqa: F401
+    membership,
+    numerics,
+    pointwise,
+    products,
+    reductions,
+    statistics,
+)
 from weavepy.compiler.trace.arguments import deliver
 from weavepy.compiler.trace.constants import check, concrete, is_constant
 from weavepy.compiler.trace.context import (

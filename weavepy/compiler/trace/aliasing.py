@@ -17,8 +17,8 @@ import numpy as np
 
 from weavepy.compiler import graph
 from weavepy.compiler.graph import Node, Op
+from weavepy.compiler.graph.strides import dense_strides, reshaped_strides
 from weavepy.compiler.graph.views import is_sparse, unit_move
-from weavepy.compiler.trace import layout
 from weavepy.compiler.trace.constants import check
 from weavepy.compiler.trace.coordinates import carry_back
 from weavepy.compiler.trace.layout import Strides
@@ -85,17 +85,17 @@ class Storage:
                 return level
             if step.op is Op.RESHAPE:
                 strides = self.strides_of(source)
-                if layout.reshaped_strides(source.shape, strides, step.shape) is None:
+                if reshaped_strides(source.shape, strides, step.shape) is None:
                     return level
         return len(steps)
 
     def strides_of(self, path: Node | None) -> Strides:
-        strides = self.strides or layout.dense_strides(self.node.shape, self.node.dtype.itemsize)
+        strides = self.strides or dense_strides(self.node.shape, self.node.dtype.itemsize)
         for step in _steps(path) if path else ():
             if step.op is Op.RESHAPE:
-                reshaped = layout.reshaped_strides(step.inputs[0].shape, strides, step.shape)
+                reshaped = reshaped_strides(step.inputs[0].shape, strides, step.shape)
                 # Only `a.flat` makes a view that strides cannot express.
-                strides = reshaped or layout.dense_strides(step.shape, step.dtype.itemsize)
+                strides = reshaped or dense_strides(step.shape, step.dtype.itemsize)
             elif step.op is Op.GATHER:
                 strides = strides[len(step.inputs) - 1 :]
             elif step.op is Op.VIEW:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from weavepy.compiler import graph
 from weavepy.compiler.graph import Node, Shape
+from weavepy.compiler.graph.strides import dense_strides
 from weavepy.compiler.trace import layout
 from weavepy.compiler.trace.constants import concrete
 from weavepy.compiler.trace.errors import unsupported, user_line
@@ -136,7 +137,7 @@ def in_order(result: Tracer, order: Any, operands: Sequence[Tracer]) -> Tracer:
 def laid_out(node: Node, order: layout.AxisOrder) -> Tracer:
     if order == tuple(range(node.ndim)):
         return Tracer(node)
-    return Tracer(node, strides=layout.dense_strides(node.shape, node.dtype.itemsize, order))
+    return Tracer(node, strides=dense_strides(node.shape, node.dtype.itemsize, order))
 
 
 def deliver(result: Tracer, out: Any, casting: Any = "same_kind") -> Tracer:

@@ -12,18 +12,11 @@ import operator
 from collections.abc import Callable, Sequence
 
 from weavepy.compiler.graph import Shape
+from weavepy.compiler.graph.strides import Strides as Strides
+from weavepy.compiler.graph.strides import dense_strides
 
-Strides = tuple[int, ...]
 # The axes of a dense array, from the slowest to the fastest.
 AxisOrder = tuple[int, ...]
-
-
-def dense_strides(shape: Shape, itemsize: int, order: AxisOrder | None = None) -> Strides:
-    strides = [0] * len(shape)
-    for axis in reversed(range(len(shape)) if order is None else order):
-        strides[axis] = itemsize
-        itemsize *= max(shape[axis], 1)
-    return tuple(strides)
 
 
 def is_contiguous(shape: Shape, strides: Strides, itemsize: int) -> bool:
@@ -69,25 +62,3 @@ def _agreed(
                 position = index
         order.insert(position, axis)
     return tuple(order)
-
-
-def reshaped_strides(shape: Shape, strides: Strides, new_shape: Shape) -> Strides | None:
-    """None if the elements, in C order, cannot take the new shape where they lie."""
-    if 0 in shape:
-        return (0,) * len(new_shape)
-    runs: list[tuple[int, int]] = []  # The length and the stride of each evenly spaced run.
-    for extent, stride in zip(shape, strides, strict=True):
-        if runs and runs[-1][1] == extent * stride:
-            runs[-1] = (runs[-1][0] * extent, stride)
-        elif extent != 1:
-            runs.append((extent, stride))
-    result = []
-    length = stride = 1
-    for extent in reversed(new_shape):
-        if length == 1 and runs:
-            length, stride = runs.pop()
-        if length % extent:
-            return None
-        result.append(stride)
-        length, stride = length // extent, stride * extent
-    return tuple(reversed(result))

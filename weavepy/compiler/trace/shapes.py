@@ -10,6 +10,7 @@ import numpy as np
 
 from weavepy.compiler import graph
 from weavepy.compiler.graph import Shape
+from weavepy.compiler.graph.strides import dense_strides, reshaped_strides
 from weavepy.compiler.graph.views import unit_move
 from weavepy.compiler.trace import layout
 from weavepy.compiler.trace.arguments import (
@@ -43,7 +44,7 @@ def axis_order(a: Tracer, order: Any, default: str = "K") -> layout.AxisOrder:
 
 
 def _reshaped(a: Tracer, shape: Shape, copy: bool | None = None) -> Tracer:
-    in_place = a.plainly_c_ordered or layout.reshaped_strides(a.shape, a.strides, shape) is not None
+    in_place = a.plainly_c_ordered or reshaped_strides(a.shape, a.strides, shape) is not None
     if copy is False and not in_place:
         raise ValueError("Unable to avoid creating a copy while reshaping.")
     if a.scalar and not shape:
@@ -204,7 +205,7 @@ def as_strided(
     shape = array.shape if shape is None else as_shape(shape)
     if strides is None:
         is_plain = array.flags.c_contiguous
-        strides = layout.dense_strides(shape, array.itemsize) if is_plain else array.strides
+        strides = dense_strides(shape, array.itemsize) if is_plain else array.strides
     steps = [divmod(stride, array.itemsize) for stride in as_ints(strides, "A stride")]
     if len(steps) != len(shape):
         raise ValueError("mismatch in length of strides and shape")

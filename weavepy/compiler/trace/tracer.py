@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from weavepy.compiler import graph, trace
 from weavepy.compiler.graph import Node, Op, Shape
+from weavepy.compiler.graph.strides import dense_strides
 from weavepy.compiler.trace import layout
 from weavepy.compiler.trace.aliasing import Storage, reinterpret
 from weavepy.compiler.trace.constants import check, concrete, depends_on_arrays
@@ -359,7 +360,7 @@ def wrap(node: Node) -> Tracer:
 def constant_array(array: NDArray[Any], read_only: str | None = None) -> Tracer:
     """A copy of a concrete array, which a program sees in that array's memory and byte order."""
     order = layout.common_order(array.ndim, ((array.shape, array.strides),))
-    strides = layout.dense_strides(array.shape, array.itemsize, order)
+    strides = dense_strides(array.shape, array.itemsize, order)
     tracer = Tracer(
         graph.literal(array),
         read_only=read_only,
@@ -403,7 +404,7 @@ def lift(value: Any, dtype: DTypeLike | None = None) -> Tracer:
     if tracer.plainly_c_ordered:
         return Tracer(node, scalar=tracer.scalar)
     order = layout.common_order(node.ndim, ((node.shape, tracer.strides),))
-    return Tracer(node, strides=layout.dense_strides(node.shape, node.dtype.itemsize, order))
+    return Tracer(node, strides=dense_strides(node.shape, node.dtype.itemsize, order))
 
 
 def converted(tracer: Tracer, dtype: np.dtype[Any]) -> Node:

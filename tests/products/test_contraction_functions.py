@@ -7,8 +7,7 @@ import pytest
 from support.interpreter import run
 
 from weavepy.compiler import graph
-from weavepy.compiler.contract import functions  # noqa: F401
-from weavepy.compiler.contract.labels import Term, sum_of_products
+from weavepy.compiler.trace.labels import Term, sum_of_products
 
 F4 = np.dtype(np.float32)
 

@@ -1,4 +1,4 @@
-"""Decides whether a contraction gets the kernels of this package, or becomes a fused reduction."""
+"""Decides whether a contraction gets a product's kernel, or becomes a fused reduction."""
 
 from __future__ import annotations
 

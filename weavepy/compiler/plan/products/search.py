@@ -6,18 +6,18 @@ import math
 from collections.abc import Iterator
 from functools import lru_cache
 
-from weavepy.compiler.contract.costs import (
+from weavepy.compiler.kernels.patches import Form, Patch, patches_for
+from weavepy.compiler.llvm import Target
+from weavepy.compiler.plan.products.costs import (
     LARGEST_TEMPORARY,
     LONGEST_CHUNK,
     PARALLEL_CYCLES,
     Model,
     Tiling,
 )
-from weavepy.compiler.contract.geometry import box_of, ceil_div, round_up
-from weavepy.compiler.contract.patches import Form, Patch, patches_for
-from weavepy.compiler.contract.problem import Problem
-from weavepy.compiler.llvm import Target
-from weavepy.compiler.program import Buffer, Storage
+from weavepy.compiler.plan.products.geometry import box_of
+from weavepy.compiler.plan.products.problem import Problem
+from weavepy.compiler.plan.tiling import ceil_div, round_up
 
 # The most chunks that are added one after another, unless partial results would take more memory
 # than LARGEST_TEMPORARY.
@@ -27,8 +27,6 @@ _LARGEST_BLOCK = 1 << 21
 _LONGEST_SIDE = 2048
 # How many of the patches that do best in large tiles are also tried in smaller ones.
 _FINALISTS = 4
-# Stands for every buffer, so that equal layouts share a choice.
-_NOWHERE = Buffer(Storage.PARAMETER, 0)
 
 _Sizes = tuple[int, ...]  # of a tile's batch, rows, columns and depth
 
@@ -38,8 +36,11 @@ def choose_tiling(problem: Problem, target: Target, cores: int) -> Tiling:
 
     `cores` can make the tiles smaller, but never changes the order in which a sum is taken.
     """
-    a, b, out = (x._replace(buffer=_NOWHERE, offset=0) for x in (problem.a, problem.b, problem.out))
-    transposed, tiling = _choose(problem._replace(a=a, b=b, out=out, extras=()), target, cores)
+    # Without their places, equal layouts share a choice.
+    a, b, out = (
+        x._replace(buffer=None, offset=0, version=None) for x in (problem.a, problem.b, problem.out)
+    )
+    transposed, tiling = _choose(problem._replace(a=a, b=b, out=out, epilogue=None), target, cores)
     return tiling._replace(problem=problem.transposed() if transposed else problem)
 
 
@@ -130,8 +131,10 @@ def _largest_sizes(model: Model, patch: Patch) -> _Sizes:
 
 def _columns_within_an_item(problem: Problem) -> int:
     """Those before the batch comes between, in the memory of `b`: one image's, if grouped."""
-    between = min((abs(problem.b.stride(axis)) for axis in problem.batch), default=0) or math.inf
-    return math.prod(x.extent for x in problem.columns if abs(problem.b.stride(x)) < between)
+    between = (
+        min((abs(problem.b.strides[axis.name]) for axis in problem.batch), default=0) or math.inf
+    )
+    return math.prod(x.extent for x in problem.columns if abs(problem.b.strides[x.name]) < between)
 
 
 def _halvings(model: Model, patch: Patch, sizes: _Sizes) -> Iterator[_Sizes]:

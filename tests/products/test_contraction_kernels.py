@@ -8,10 +8,11 @@ from contraction_rig import expected, run, view_of
 from numpy.lib.stride_tricks import sliding_window_view
 from support import run_child
 
-from weavepy.compiler.contract.plan import plan_contraction
 from weavepy.compiler.graph import Contraction
 from weavepy.compiler.llvm.target import host_levels
 from weavepy.compiler.plan.memory import LiteralPool
+from weavepy.compiler.plan.nest import Product
+from weavepy.compiler.plan.schedule import schedule
 
 TARGETS = host_levels() or [""]
 # The oldest of three targets waits for the slow tests.
@@ -74,8 +75,8 @@ def test_strides_that_are_no_multiple_of_the_element():
 
 @pytest.mark.parametrize("order", [None, (1, 0)])
 def test_a_long_tile_is_cut_into_steps(monkeypatch, order):
-    monkeypatch.setattr("weavepy.compiler.contract.plan._LONGEST_TILE_NS", 1e4)
-    monkeypatch.setattr("weavepy.compiler.contract.tiling.LARGEST_TEMPORARY", 0)
+    monkeypatch.setattr("weavepy.compiler.plan.products.steps.LONGEST_TILE_NS", 1e4)
+    monkeypatch.setattr("weavepy.compiler.plan.products.search.LARGEST_TEMPORARY", 0)
     left, right = integers(300, 2500), integers(2500, 290).T
     got, steps = run(left, right, 0, 1, order, (np.float32(2), integers(290)))
     assert sum(step.description.startswith("contract") for step in steps) > 1
@@ -99,7 +100,7 @@ def plan(left, right, summed):
     """Arrays that were never touched take no memory."""
     out = np.empty(left.shape[:-summed] + right.shape[:-summed], left.dtype)
     views = map(view_of, (left, right, out))
-    return plan_contraction(Contraction(0, summed), *views, None, LiteralPool().add)
+    return schedule([Product(Contraction(0, summed), *views)], LiteralPool())
 
 
 def working_bytes(steps):

@@ -4,34 +4,30 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from weavepy.compiler.kernels.products import Walk
+from weavepy.compiler.plan.memory import LiteralPool
+from weavepy.compiler.plan.nest import Operand
+from weavepy.compiler.plan.tiling import Block, ceil_div, round_up
 from weavepy.compiler.program import ALIGNMENT, Buffer, Storage, Word
+
+# The most entries in a table of offsets.
+_LONGEST_TABLE = 4096
 
 
 class Axis(NamedTuple):
-    """`name` is unique within one contraction."""
+    """`name` is its position in the strides of every operand of one product."""
 
     name: int
     extent: int
 
 
 Group = tuple[Axis, ...]  # outermost first
-
-
-class Array(NamedTuple):
-    """Strides are in bytes, indexed by axis name, and zero for the axes that the array lacks."""
-
-    buffer: Buffer
-    offset: int
-    dtype: np.dtype[Any]
-    strides: tuple[int, ...]
-
-    def stride(self, axis: Axis) -> int:
-        return self.strides[axis.name] if axis.name < len(self.strides) else 0
 
 
 class Span(NamedTuple):
@@ -100,33 +96,17 @@ class Loop(NamedTuple):
     size: int  # the most trips
     strides: tuple[int, ...]
 
-    def is_multiple_of(self, number: int) -> bool:
-        """Whether the trips are, in every tile."""
-        return math.gcd(self.size, self.trips.value, *self.trips.steps) % number == 0
-
-
-def by_name(strides: Mapping[int, int]) -> tuple[int, ...]:
-    return tuple(strides.get(name, 0) for name in range(max(strides, default=-1) + 1))
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def round_up(a: int, multiple: int) -> int:
-    return ceil_div(a, multiple) * multiple
-
 
 def extent_of(group: Group) -> int:
     return math.prod(axis.extent for axis in group)
 
 
-def footprint(array: Array, *groups: Group) -> int:
+def footprint(array: Operand, *groups: Group) -> int:
     """About how many distinct bytes an array has. Windows and broadcasts repeat theirs."""
     size = count = array.dtype.itemsize
     axes = [axis for group in groups for axis in group]
-    for axis in sorted(axes, key=lambda axis: abs(array.stride(axis))):
-        size += (axis.extent - 1) * abs(array.stride(axis))
+    for axis in sorted(axes, key=lambda axis: abs(array.strides[axis.name])):
+        size += (axis.extent - 1) * abs(array.strides[axis.name])
         count = min(count * axis.extent, size)
     return count
 
@@ -148,26 +128,24 @@ def box_of(group: Group, size: int, multiple: int = 1) -> Box:
     return Box(group, 0, group[0].extent if group else 1)
 
 
-def address(array: Array, spans: Sequence[Span], grid: Sequence[int]) -> Word:
+def address(array: Operand, spans: Sequence[Span], grid: Sequence[int]) -> Word:
     """Where the spans begin. Scratch holds only the part that the tile is working on."""
-    if array.buffer.storage is Storage.SCRATCH:
-        return Word(array.offset, array.buffer)
-    steps = [0] * len(grid)
+    steps, in_scratch = [0] * len(grid), array.buffer and array.buffer.storage is Storage.SCRATCH
     for span in spans:
-        if span.grid_axis is not None:
-            steps[span.grid_axis] += span.step * array.stride(span.axis)
-    offset = array.offset + sum(span.start * array.stride(span.axis) for span in spans)
+        if span.grid_axis is not None and not in_scratch:
+            steps[span.grid_axis] += span.step * array.strides[span.axis.name]
+    offset = array.offset + sum(span.start * array.strides[span.axis.name] for span in spans)
     return Word(offset, array.buffer, tuple(steps) if any(steps) else ())
 
 
-def loops_over(spans: Sequence[Span], arrays: Sequence[Array], grid: Sequence[int]) -> list[Loop]:
+def loops_over(spans: Sequence[Span], arrays: Sequence[Operand], grid: Sequence[int]) -> list[Loop]:
     """The fewest loops that visit the spans in order in all of the arrays."""
     loops: list[Loop] = []
     for span in spans:
         count = count_of(span, grid)
         if span.size == 1 and not count.steps:
             continue
-        strides = tuple(array.stride(span.axis) for array in arrays)
+        strides = tuple(array.strides[span.axis.name] for array in arrays)
         outer = loops[-1] if loops and not count.steps else None
         if outer and (outer.size == 1 or outer.strides == tuple(s * span.size for s in strides)):
             loops[-1] = Loop(scaled(outer.trips, span.size), outer.size * span.size, strides)
@@ -176,25 +154,24 @@ def loops_over(spans: Sequence[Span], arrays: Sequence[Array], grid: Sequence[in
     return loops
 
 
-def run_stride(spans: Sequence[Span], array: Array) -> int | None:
+def run_stride(spans: Sequence[Span], array: Operand) -> int | None:
     """The stride of the spans as one run, or None if they are not one. One element is dense."""
     moving = [span for span in spans if span.size > 1]
     for outer, inner in itertools.pairwise(moving):
-        if array.stride(outer.axis) != array.stride(inner.axis) * inner.size:
+        if array.strides[outer.axis.name] != array.strides[inner.axis.name] * inner.size:
             return None
-    return array.stride(moving[-1].axis) if moving else array.dtype.itemsize
+    return array.strides[moving[-1].axis.name] if moving else array.dtype.itemsize
 
 
 def dense_array(
-    storage: Storage, dtype: np.dtype[Any], outer: Sequence[Span], inner: Sequence[Span]
-) -> Array:
+    storage: Storage, like: Operand, outer: Sequence[Span], inner: Sequence[Span], copies: int = 1
+) -> Operand:
     """A new matrix with a row for each index of `outer`.
 
     Long rows start on cache lines, an odd number of them apart, so that a column spreads over
     all the sets of a cache.
     """
-    strides: dict[int, int] = {}
-    stride = dtype.itemsize
+    strides, stride = [0] * len(like.strides), like.dtype.itemsize
     for span in reversed(inner):
         strides[span.axis.name] = stride
         stride *= span.size
@@ -205,7 +182,8 @@ def dense_array(
     for span in reversed(outer):
         strides[span.axis.name] = stride
         stride *= span.size
-    return Array(Buffer(storage, stride), 0, dtype, by_name(strides))
+    offset = -sum(span.start * strides[span.axis.name] for span in (*outer, *inner))
+    return Operand(Buffer(storage, copies * stride), offset, tuple(strides), like.dtype)
 
 
 def whole(group: Group) -> list[Span]:
@@ -224,3 +202,50 @@ def count_of(span: Span, grid: Sequence[int]) -> Word:
 def scaled(count: Word, factor: int) -> Word:
     limit = None if count.limit is None else count.limit * factor
     return Word(count.value * factor, None, tuple(step * factor for step in count.steps), limit)
+
+
+def walk_over(
+    spans: Sequence[Span], arrays: Sequence[Operand], grid: Sequence[int], literals: LiteralPool
+) -> Walk:
+    """Runs several axes as one loop, through a table of offsets where no single stride will do.
+
+    This is what lets a kernel read a sliding-window view in place. The spans are those of a box, so
+    a short one is a prefix of a whole one.
+    """
+    size = math.prod(span.size for span in spans)
+    trips = Word(size)
+    for span in spans:
+        if (count := count_of(span, grid)).steps:
+            trips = scaled(count, size // span.size)
+    moves = []
+    for array in arrays:
+        if (stride := run_stride(spans, array)) is not None:
+            moves.append(Word(stride))
+        else:
+            table = literals.add(_offsets(spans, array))
+            moves.append(Word(table.offset, table.buffer))
+    return Walk(trips, size, Block(tuple(grid), [trips], []).last(0), tuple(moves))
+
+
+def into_lines(spans: Sequence[Span], *arrays: Operand) -> tuple[Sequence[Span], Sequence[Span]]:
+    """The spans that count the lines, and those of one line: the most that are a single run."""
+    cut = next(
+        cut
+        for cut in range(len(spans) + 1)
+        if all(run_stride(spans[cut:], array) is not None for array in arrays)
+    )
+    return spans[:cut], spans[cut:]
+
+
+def can_walk(spans: Sequence[Span], array: Operand) -> bool:
+    is_short = math.prod(span.size for span in spans) <= _LONGEST_TABLE
+    return is_short or run_stride(spans, array) is not None
+
+
+def _offsets(spans: Sequence[Span], array: Operand) -> NDArray[np.int64]:
+    offsets = np.zeros(1, np.int64)
+    for span in spans:
+        offsets = np.add.outer(
+            offsets, np.arange(span.size) * array.strides[span.axis.name]
+        ).ravel()
+    return offsets

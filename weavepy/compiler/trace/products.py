@@ -10,9 +10,6 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler import graph
-from weavepy.compiler.contract import einsum as einsum
-from weavepy.compiler.contract.einsum import laid_out_by_labels
-from weavepy.compiler.contract.labels import Labels, Term, sum_of_products
 from weavepy.compiler.trace.arguments import (
     as_array,
     as_axes,
@@ -23,7 +20,9 @@ from weavepy.compiler.trace.arguments import (
     in_order,
     result_like,
 )
+from weavepy.compiler.trace.einsum import laid_out_by_labels
 from weavepy.compiler.trace.errors import unsupported, user_line
+from weavepy.compiler.trace.labels import Labels, Term, sum_of_products
 from weavepy.compiler.trace.registry import implements
 from weavepy.compiler.trace.tracer import Tracer, as_dtype, wrap
 

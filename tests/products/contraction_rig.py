@@ -8,9 +8,12 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
-from weavepy.compiler.contract.plan import plan_contraction
 from weavepy.compiler.graph import Contraction
-from weavepy.compiler.kernels.body import LOAD, Epilogue, Instruction
+from weavepy.compiler.kernels.body import LOAD, Instruction
+from weavepy.compiler.kernels.spec import Kind, Result
+from weavepy.compiler.plan.memory import LiteralPool
+from weavepy.compiler.plan.nest import Nest, Product, as_operand
+from weavepy.compiler.plan.schedule import schedule
 from weavepy.compiler.llvm import compile_kernels
 from weavepy.compiler.program import Buffer, Storage, Strided
 
@@ -59,21 +62,21 @@ def run(left, right, batch, summed, order=None, scale_and_shift=(), at_end=True)
     if extras:
         loads = [Instruction(LOAD, (), left.dtype, access) for access in range(3)]
         ops = [Instruction("multiply", (0, 1), left.dtype), Instruction("add", (3, 2), left.dtype)]
-        epilogue = Epilogue((*loads, *ops), tuple(views[3:]))
+        operands = tuple(map(as_operand, views[2:]))
+        epilogue = Nest(shape, (False,) * len(shape), (*loads, *ops), operands)
+        epilogue = epilogue.writing(Result(Kind.STORE, 4, 0), operands[0])
     memory = {view.buffer: array for view, array in zip(views, arrays, strict=True)}
 
-    def add_literal(table):
-        view = view_of(table, Storage.LITERAL)
-        memory[view.buffer] = fenced(table, at_end)
-        return view
-
-    steps = plan_contraction(Contraction(batch, summed), *views[:3], epilogue, add_literal)
+    literals = LiteralPool()
+    steps = schedule([Product(Contraction(batch, summed), *views[:3], epilogue)], literals)
 
     def value(word, tile):
         total = word.value + sum(at * step for at, step in zip(tile, word.steps, strict=False))
         if word.buffer is not None:
             if word.buffer not in memory:
-                memory[word.buffer] = fenced_bytes(word.buffer.nbytes, at_end)
+                block = memory[word.buffer] = fenced_bytes(word.buffer.nbytes, at_end)
+                if word.buffer.storage is Storage.LITERAL:
+                    block[:] = literals.data[word.buffer.place :][: len(block)]
             total += memory[word.buffer].ctypes.data
         return total if word.limit is None else min(total, word.limit)
 

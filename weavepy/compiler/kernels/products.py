@@ -15,19 +15,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from weavepy.compiler.contract.geometry import ceil_div
-from weavepy.compiler.contract.patches import SWEEP_DEPTH, Form, Patch
-from weavepy.compiler.contract.vectors import (
-    add_lanes,
-    advance,
-    first_lanes,
-    float_type,
-    has_free_masks,
-    lanes_of,
-    loader,
-)
-from weavepy.compiler.contract.walks import Walk
+from weavepy.compiler import ops
+from weavepy.compiler.kernels.patches import SWEEP_DEPTH, Form, Patch
+from weavepy.compiler.kernels.patterns import advance, first_lanes, transposition_round
+from weavepy.compiler.kernels.spec import CACHE_LINE
 from weavepy.compiler.llvm import Builder, Target, Value
+from weavepy.compiler.llvm.builder import BITS
 from weavepy.compiler.program import Call, Word
 
 _A, _B, _C, _ACCUMULATE, _BAND = range(5)
@@ -39,9 +32,21 @@ _COLUMNS, _B_COLUMN, _C_COLUMN = range(15, 18)
 _LINES, _OTHER_LINE, _B_LINE = range(18, 21)
 # No patch of outer products is taller, and no cache line holds fewer elements.
 _MOST_ROWS = 8
-_LINE_BYTES = 64
 # How far ahead in its rows a window is prefetched, in bytes.
 _WINDOW_LEAD = 96
+
+
+class Walk(NamedTuple):
+    """Several axes as one loop. `trips` can be zero or less in the last tile."""
+
+    trips: Word
+    size: int  # the most trips
+    last: int  # the trips in the last tile, the only one that can have fewer
+    moves: tuple[Word, ...]  # for each array a stride, or the address of a table of offsets
+
+    def remainders(self, unit: int) -> set[int]:
+        """What is left over in any tile when the trips are taken `unit` at a time."""
+        return {self.size % unit, self.last % unit} - {0}
 
 
 class Walks(NamedTuple):
@@ -82,7 +87,7 @@ def multiply_call(
     words = [*addresses, Word(int(accumulate)), band or Word(walks.columns.size)]
     for walk in filter(None, walks):
         words += [walk.trips, *walk.moves]
-    is_dots, lanes = patch.form is Form.DOTS, lanes_of(dtype, target)
+    is_dots, lanes = patch.form is Form.DOTS, target.lanes(dtype)
     vectorised = walks.depth if is_dots else walks.columns
     unit = lanes if is_dots or patch.form is Form.LINES else lanes * patch.width
     strides = {_A: _A_DEPTH, _B: _B_DEPTH} if is_dots else {_B: _B_COLUMN}
@@ -91,7 +96,7 @@ def multiply_call(
         dtype,
         patch,
         whole=vectorised.size >= unit,
-        tails=tuple(sorted({ceil_div(left, lanes) for left in vectorised.remainders(unit)})),
+        tails=tuple(sorted({-(-left // lanes) for left in vectorised.remainders(unit)})),
         lined=walks.lines is not None,
         tables=frozenset(at for at, word in enumerate(words) if word.buffer and at > _C),
         alternate=frozenset(x for x, at in strides.items() if words[at].value != dtype.itemsize),
@@ -144,7 +149,7 @@ class _Strip:
         self, b: Builder, variant: _Variant, item: Value, row: Value, depth: tuple[Value, Value]
     ) -> None:
         self.b, self.variant, self.item, self.row, self.depth = b, variant, item, row, depth
-        self.type, self.lanes = float_type(variant.dtype), lanes_of(variant.dtype, variant.target)
+        self.type, self.lanes = ops.memory_type(variant.dtype), variant.target.lanes(variant.dtype)
         self.size, self.width = variant.dtype.itemsize, variant.patch.width
         self.a_rows = self._rows(_A, _A_BATCH, _A_ROW)
         self.b_matrix = advance(b, b.pointer(_B), item, b.word(_B_BATCH))
@@ -199,7 +204,7 @@ class _Strip:
                     self._dot_line(sums, a_lines, [b.offset(x, in_b) for x in b_columns])
             else:
                 self._dot_line(sums, self.a_rows, b_columns)
-            totals = add_lanes(b, self._values(sums))
+            totals = _add_lanes(b, self._values(sums))
             in_c = [self._offset(column, _C_COLUMN) for column in columns]
             c_rows = self._rows(_C, _C_BATCH, _C_ROW)
             self._store([(b.offset(row, x), None) for row in c_rows for x in in_c], totals)
@@ -255,7 +260,7 @@ class _Strip:
         b, variant, step = self.b, self.variant, vectors * self.lanes
         stop = count if enough is None else b.intrinsic("smin", count, enough)
         is_dots = variant.patch.form is Form.DOTS
-        if variant.tails == (vectors,) and has_free_masks(variant.target) and not is_dots:
+        if variant.tails == (vectors,) and variant.target.has_cheap_masks and not is_dots:
             with b.loop(0, stop, step) as index:
                 left = b.binary("sub", count, index)
                 lefts = [b.binary("sub", left, at) for at in range(0, step, self.lanes)]
@@ -304,7 +309,7 @@ class _Strip:
         return advance(self.b, pointer, index, stride)
 
     def _loader(self, operand: int, left: Value | None) -> Callable[[Value], Value]:
-        return loader(self.b, self.type, self.lanes, left, operand in self.variant.alternate)
+        return _loader(self.b, self.type, self.lanes, left, operand in self.variant.alternate)
 
     def _new_sums(self, width: int) -> list[list[Value]]:
         sums = [[self.b.alloca(self.type, self.lanes) for _ in range(width)] for _ in self.a_rows]
@@ -326,7 +331,7 @@ class _Strip:
         if variant.patch.form is Form.SWEEP:
             if _B_DEPTH not in variant.tables:
                 ahead = b.binary("mul", b.word(_B_DEPTH), SWEEP_DEPTH)
-                for pointer in in_b[:: _LINE_BYTES // variant.target.vector_bytes]:
+                for pointer in in_b[:: CACHE_LINE // variant.target.vector_bytes]:
                     b.prefetch(b.offset(pointer, ahead), locality=2)
         elif _A_DEPTH in variant.tables:
             b.prefetch(b.offset(b.offset(self.a_rows[-1], in_a), _WINDOW_LEAD), locality=2)
@@ -350,3 +355,39 @@ class _Strip:
                 b.store(slot, b.binary("fadd", value, b.load(pointer, self.type, lanes, mask)))
         for slot, (pointer, mask) in zip(slots, places, strict=True):
             b.store(pointer, b.load(slot, self.type, lanes), mask)
+
+
+def _add_lanes(b: Builder, vectors: list[Value]) -> list[Value]:
+    """The sum of the lanes of each vector. Pairs of vectors share each addition."""
+    count, lanes = len(vectors), vectors[0].lanes
+    bit = 1
+    while bit < lanes:
+        padded = vectors + vectors[-1:] * (len(vectors) % 2)
+        pairs = zip(padded[::2], padded[1::2], strict=True)
+        vectors = [b.binary("fadd", *transposition_round(b, *pair, bit)) for pair in pairs]
+        bit *= 2
+    return [b.extract(vectors[at // lanes], at % lanes) for at in range(count)]
+
+
+def _loader(
+    b: Builder, type: str, lanes: int, left: Value | None, alternate: bool
+) -> Callable[[Value], Value]:
+    """Loads vectors of adjacent or alternate elements, or of the first `left` of them.
+
+    The masks are computed here and now, because LLVM would not move them out of a loop.
+    """
+    if not alternate:
+        mask = left and first_lanes(b, left, lanes)
+        return lambda pointer: b.load(pointer, type, lanes, mask)
+    # Two loads overlap by one element, so that the second ends on the last one wanted.
+    reach = left and b.binary("mul", left, 2)
+    low, high = (reach and first_lanes(b, b.binary("sub", reach, n), lanes) for n in (1, lanes))
+    picks = [at if at < lanes else at + 1 for at in range(0, 2 * lanes, 2)]
+
+    def load(pointer: Value) -> Value:
+        second = b.offset(pointer, (lanes - 1) * BITS[type] // 8)
+        return b.shuffle(
+            b.load(pointer, type, lanes, low), b.load(second, type, lanes, high), picks
+        )
+
+    return load

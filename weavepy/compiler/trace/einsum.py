@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler.contract.labels import Labels, Term, rearrange, sum_of_products
 from weavepy.compiler.graph import Node, Shape
 from weavepy.compiler.trace import layout
 from weavepy.compiler.trace.arguments import (
@@ -22,6 +21,7 @@ from weavepy.compiler.trace.arguments import (
     require_cast,
 )
 from weavepy.compiler.trace.errors import user_line
+from weavepy.compiler.trace.labels import Labels, Term, rearrange, sum_of_products
 from weavepy.compiler.trace.registry import implements
 from weavepy.compiler.trace.tracer import Tracer, as_dtype, wrap
 

@@ -1,14 +1,10 @@
-"""The patches of a result that a kernel keeps in registers, and what each costs to compute."""
+"""The patches of a product that a kernel can keep in registers."""
 
 from __future__ import annotations
 
 import enum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from weavepy.compiler.contract.geometry import ceil_div
-from weavepy.compiler.contract.vectors import lanes_of
 from weavepy.compiler.llvm import Target
 
 # Rows of `b` that a sweep reads side by side: few enough for the hardware to prefetch them all.
@@ -49,27 +45,3 @@ def patches_for(target: Target, form: Form) -> list[Patch]:
         fused_only = [(6, 2), (3, 3)] if target.has_fma else []
         shapes = [(8, 1), (4, 2), *fused_only, (2, 4), (1, 8)]
     return [Patch(form, *shape) for shape in shapes]
-
-
-def patch_cycles(
-    target: Target, dtype: np.dtype[Any], patch: Patch, depth: int, load_cost: float = 1
-) -> float:
-    """Two loads a cycle, and four cycles from one term of a sum to the next.
-
-    `load_cost` is the number of plain loads that a load of a vector is worth.
-    """
-    sums = patch.rows * patch.width
-    loads = patch.width * load_cost + patch.rows * (load_cost if patch.form is Form.DOTS else 1)
-    step = max(sums / _multiply_adds_per_cycle(target), loads / 2, 4) + loads / 16
-    if patch.form is Form.DOTS:
-        # Both operands pass through L1 at the full width of a vector.
-        return ceil_div(depth, lanes_of(dtype, target)) * (step + loads / 12) + 25 + 4 * sums
-    step += patch.rows / 8  # Each row of `a` is a stream of its own.
-    if patch.form is Form.SWEEP:
-        return depth * step + ceil_div(depth, SWEEP_DEPTH) * (6 + 2 * sums)
-    return depth * step + 25 + 2 * sums
-
-
-def _multiply_adds_per_cycle(target: Target) -> int:
-    """Zen 4 runs a 512-bit instruction as two halves."""
-    return 1 if target.cpu == "znver4" or not target.has_fma else 2

@@ -11,25 +11,24 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from weavepy.compiler.contract.geometry import (
-    Array,
+from weavepy.compiler.kernels.patches import SWEEP_DEPTH, Form, Patch
+from weavepy.compiler.llvm import Target
+from weavepy.compiler.plan.nest import Operand
+from weavepy.compiler.plan.products.copies import copy_cycles
+from weavepy.compiler.plan.products.geometry import (
     Box,
     Group,
     Span,
     box_of,
-    ceil_div,
+    can_walk,
     dense_array,
     extent_of,
     footprint,
-    round_up,
+    into_lines,
     run_stride,
 )
-from weavepy.compiler.contract.patches import SWEEP_DEPTH, Form, Patch, patch_cycles
-from weavepy.compiler.contract.problem import Problem
-from weavepy.compiler.contract.transfer import copy_cycles
-from weavepy.compiler.contract.vectors import lanes_of
-from weavepy.compiler.contract.walks import can_walk, into_lines
-from weavepy.compiler.llvm import Target
+from weavepy.compiler.plan.products.problem import Problem
+from weavepy.compiler.plan.tiling import ceil_div, round_up
 from weavepy.compiler.program import Storage
 
 CYCLES_PER_NS = 3.0
@@ -85,19 +84,21 @@ class Model:
     def __init__(self, problem: Problem, target: Target) -> None:
         self.problem, self.target, self.dtype = problem, target, problem.out.dtype
         self.size = self.dtype.itemsize
-        self.lanes = lanes_of(self.dtype, target)
+        self.lanes = target.lanes(self.dtype)
         self.batch, self.rows, self.columns, self.depth = map(extent_of, problem[:4])
         self.terms = self.batch * self.rows * self.columns * self.depth
         self.room = target.l2_bytes // 2
         self.out_bytes = self.batch * self.rows * self.columns * self.size
         self.a_bytes = footprint(problem.a, problem.batch, problem.rows, problem.depth)
         self.b_bytes = footprint(problem.b, problem.batch, problem.columns, problem.depth)
-        self._copies: dict[tuple[Array, Box, Box, bool], float] = {}
+        self._copies: dict[tuple[Operand, Box, Box, bool], float] = {}
 
     def suits(self, form: Form) -> bool:
         """Whether a form of kernel can run the problem, and is worth a thought."""
         if form is Form.SWEEP:
-            is_dense = any(self.problem.b.stride(x) == self.size for x in self.problem.columns[-1:])
+            is_dense = any(
+                self.problem.b.strides[x.name] == self.size for x in self.problem.columns[-1:]
+            )
             return is_dense and self.b_bytes > self.room // 2 and self.depth > SWEEP_DEPTH
         if form is Form.LINES:
             return self.column_line < self.columns
@@ -129,22 +130,38 @@ class Model:
         depth, unit = ceil_div(self.depth, chunks), self.patch_columns(patch)
         if patch.form is Form.LINES:
             # Loads straddle cache lines, and every second element takes two of them.
-            load_cost = 2 * self.problem.b.stride(columns.group[-1]) // self.size
+            load_cost = 2 * self.problem.b.strides[columns.group[-1].name] // self.size
             line = min(self.column_line, columns.size)
             panels = _pieces(columns, unit) * ceil_div(line, self.lanes)
-            strip = panels * patch_cycles(self.target, self.dtype, patch, depth, load_cost)
+            strip = panels * self._patch_cycles(patch, depth, load_cost)
         elif patch.form is Form.DOTS:
-            strip = _pieces(columns, unit) * patch_cycles(self.target, self.dtype, patch, depth, 2)
+            strip = _pieces(columns, unit) * self._patch_cycles(patch, depth, 2)
         else:
             strip = 0
             for number, length in _lengths(columns):
                 full, left = divmod(length, unit)
-                strip += number * full * patch_cycles(self.target, self.dtype, patch, depth)
+                strip += number * full * self._patch_cycles(patch, depth)
                 if left:
                     tail = patch._replace(width=ceil_div(left, self.lanes))
-                    strip += number * patch_cycles(self.target, self.dtype, tail, depth)
+                    strip += number * self._patch_cycles(tail, depth)
         share = min(0.5 + (unit / 2 + self.lanes) / self.rows, 1) if self.problem.symmetric else 1
         return self.batch * _pieces(rows, patch.rows) * chunks * strip * share
+
+    def _patch_cycles(self, patch: Patch, depth: int, load_cost: float = 1) -> float:
+        """Two loads a cycle, and four cycles from one term of a sum to the next.
+
+        `load_cost` is the number of plain loads that a load of a vector is worth.
+        """
+        sums = patch.rows * patch.width
+        loads = patch.width * load_cost + patch.rows * (load_cost if patch.form is Form.DOTS else 1)
+        step = max(sums / (2 if self.target.has_fma else 1), loads / 2, 4) + loads / 16
+        if patch.form is Form.DOTS:
+            # Both operands pass through L1 at the full width of a vector.
+            return ceil_div(depth, self.lanes) * (step + loads / 12) + 25 + 4 * sums
+        step += patch.rows / 8  # Each row of `a` is a stream of its own.
+        if patch.form is Form.SWEEP:
+            return depth * step + ceil_div(depth, SWEEP_DEPTH) * (6 + 2 * sums)
+        return depth * step + 25 + 2 * sums
 
     def evaluate(self, patch: Patch, sizes: Sequence[int], chunk: Box | None = None) -> Tiling:
         """`sizes` are those wanted for a tile's batch, rows, columns and depth."""
@@ -156,8 +173,21 @@ class Model:
         if chunk is None:
             longest = self.longest_chunk(patch, columns.size)
             chunk = split if split.size <= longest else box_of(problem.depth, longest, self.lanes)
-        chunks = split.number * math.prod(map(ceil_div, split.sizes, chunk.sizes))
+        return self.price(patch, batch, rows, columns, split, chunk)
 
+    def price(
+        self,
+        patch: Patch,
+        batch: Box,
+        rows: Box,
+        columns: Box,
+        split: Box,
+        chunk: Box,
+        is_whole: tuple[bool, bool] = (True, True),
+    ) -> Tiling:
+        """Of `a` and `b`, one that `is_whole` exists before the step, and so can be packed once."""
+        problem = self.problem
+        chunks = split.number * math.prod(map(ceil_div, split.sizes, chunk.sizes))
         cycles = self.arithmetic(patch, rows, columns, chunks)
         if patch.form is Form.DOTS:
             a_options = self._dot_factor(problem.a, rows, chunk, columns.number, cycles)
@@ -167,8 +197,12 @@ class Model:
             a_options = self._broadcast_factor(rows, chunk, columns.number, panels)
             b_options = self._vector_factor(patch, rows, columns, chunk)
         (a, a_cycles), (b, b_cycles) = (
-            min(options, key=lambda option: option[1], default=(Packing.TILE, math.inf))
-            for options in (a_options, b_options)
+            min(
+                (option for option in options if exists or option[0] is not Packing.SHARED),
+                key=lambda option: option[1],
+                default=(Packing.TILE, math.inf),
+            )
+            for options, exists in zip((a_options, b_options), is_whole, strict=True)
         )
         staged, out_cycles = self._staging(rows, columns, split.number, chunks, patch)
         calls = chunks * (1 + (a is Packing.TILE) + (b is Packing.TILE)) + staged
@@ -203,7 +237,7 @@ class Model:
         return _pieces(rows, patch.rows) * self.batch * self.columns * self.depth / self.lanes
 
     def _packed_along_depth(
-        self, array: Array, free: Box, chunk: Box, tiles: int
+        self, array: Operand, free: Box, chunk: Box, tiles: int
     ) -> Iterator[_Option]:
         """For an operand that `tiles` tiles each need."""
         elements = self.batch * extent_of(free.group) * self.depth
@@ -217,14 +251,14 @@ class Model:
             yield Packing.SHARED, _handover(elements * self.size) + copy + 2 * fetch + stream
 
     def _dot_factor(
-        self, array: Array, free: Box, chunk: Box, tiles: int, arithmetic: float
+        self, array: Operand, free: Box, chunk: Box, tiles: int, arithmetic: float
     ) -> Iterator[_Option]:
         yield from self._packed_along_depth(array, free, chunk, tiles)
         line = self._line(chunk.first(), array)
         if line is not None and can_walk(free.first(), array):
             nbytes = footprint(array, self.problem.batch, free.group, self.problem.depth)
             slowing = (round_up(line, self.lanes) + 4) / line if line < chunk.size else 1
-            if self.depth > 1 and array.stride(chunk.group[-1]) != self.size:
+            if self.depth > 1 and array.strides[chunk.group[-1].name] != self.size:
                 slowing *= 2
             yield Packing.NONE, tiles * self._far(nbytes) * _UNHIDDEN + arithmetic * (slowing - 1)
 
@@ -237,7 +271,7 @@ class Model:
         if not (can_walk(chunk.first(), a) and can_walk(rows.first(), a)):
             return
         fetch = self._far(self.a_bytes)
-        along = abs(a.stride(chunk.group[-1])) if chunk.group else 0
+        along = abs(a.strides[chunk.group[-1].name]) if chunk.group else 0
         is_one_run = run_stride(chunk.first(), a) is not None
         if not is_one_run and along <= _NEAR_ELEMENTS * self.size:
             yield Packing.NONE, tiles * fetch * 2 * _UNHIDDEN + passes * elements / 12
@@ -276,10 +310,10 @@ class Model:
             yield Packing.NONE, fetch * (0.5 + 2 * scatter) + loads * 0.1
         else:
             # Rows that lie far apart crowd into a few sets of the cache, and are fetched again.
-            reach = sum((x.size - 1) * abs(b.stride(x.axis)) for x in chunk.first())
+            reach = sum((x.size - 1) * abs(b.strides[x.axis.name]) for x in chunk.first())
             yield Packing.NONE, fetch + loads * (0.1 if reach <= self.room else 4)
 
-    def _line(self, spans: Sequence[Span], array: Array) -> int | None:
+    def _line(self, spans: Sequence[Span], array: Operand) -> int | None:
         """The length of the lines in which vectors can be loaded from an array, if they can."""
         outer, inner = into_lines(spans, array)
         if run_stride(inner, array) in (self.size, 2 * self.size) and can_walk(outer, array):
@@ -308,12 +342,12 @@ class Model:
         outer, line = into_lines(columns, self.problem.b) if form is Form.LINES else ((), columns)
         return run_stride(line, out) == self.size and can_walk(rows, out) and can_walk(outer, out)
 
-    def _copy(self, array: Array, outer: Box, inner: Box, packs: bool = True) -> float:
+    def _copy(self, array: Operand, outer: Box, inner: Box, packs: bool = True) -> float:
         """Cycles an element to copy a block into dense rows, or out of them."""
         key = array, outer, inner, packs
         if key not in self._copies:
             rows, columns = outer.first(), inner.first()
-            dense = dense_array(Storage.SCRATCH, array.dtype, rows, columns)
+            dense = dense_array(Storage.SCRATCH, array, rows, columns)
             to, source = (dense, array) if packs else (array, dense)
             self._copies[key] = copy_cycles(self.target, rows + columns, to, source)
         return self._copies[key]

@@ -1,10 +1,12 @@
 """Contractions through the whole compiler and the pool."""
 
+import sys
+
 import numpy as np
+import weavepy.compiler.plan
 import pytest
 
 import weavepy as wp
-from weavepy.compiler.contract import plan
 
 
 def normal(*shape):
@@ -58,7 +60,7 @@ def convolution_and_gradients(x, weight):
 def test_more_cores_get_more_tiles_and_the_same_bits(monkeypatch, function, left, right):
     arguments, results, plans = (normal(*left), normal(*right)), set(), set()
     for cores in (1, 96):
-        monkeypatch.setattr(plan, "_cores", lambda cores=cores: cores)
+        monkeypatch.setattr(sys.modules["weavepy.compiler.plan.schedule"], "cores", lambda cores=cores: cores)
         fused = wp.fuse(lambda a, b: function(a, b))
         results.add(fused(*arguments).tobytes())
         plans.add(str(fused.explain(*arguments)))
