@@ -30,7 +30,8 @@ from weavepy.compiler.program import Buffer, Storage
 TILE_BYTES = 96 << 10  # what a tile should touch
 MAX_TILE_BYTES = 768 << 10
 PRODUCT_TILE_BYTES = 512 << 10
-FAR_BYTES_PER_NS = 10
+FAR_BYTES_PER_NS = 36
+PRODUCT_ROWS = 128
 MAX_NESTS = 64
 MAX_POSTPONED = 8  # nests that a group may overtake
 MINOR_SHARE = 0.1  # a nest with less of the group's time than this may run on part-filled vectors
@@ -238,7 +239,8 @@ def _tile_rows(members: list[_Member], rows: int) -> int | None:
     products = [member.choice.product for member in members if member.choice.product]
     # The more rows a product has, the less often it reads its other factor.
     tile_bytes = PRODUCT_TILE_BYTES if products else TILE_BYTES
-    size = round_up(max(min(-(-rows // wanted), int(tile_bytes / row_bytes)), floor), multiple)
+    share = max(-(-rows // wanted), PRODUCT_ROWS if products else 1)
+    size = round_up(max(min(share, int(tile_bytes / row_bytes)), floor), multiple)
     while (fitted := min([size, *(product.rows_near(size) for product in products)])) < size:
         size = fitted
     if size * row_bytes > MAX_TILE_BYTES or -(-rows // size) < min(wanted, ENOUGH_TILES):

@@ -154,7 +154,7 @@ class Model:
         """
         sums = patch.rows * patch.width
         loads = patch.width * load_cost + patch.rows * (load_cost if patch.form is Form.DOTS else 1)
-        step = max(sums / (2 if self.target.has_fma else 1), loads / 2, 4) + loads / 16
+        step = max(sums / (1 if self.target.cpu == "znver4" or not self.target.has_fma else 2), loads / 2, 4) + loads / 16
         if patch.form is Form.DOTS:
             # Both operands pass through L1 at the full width of a vector.
             return ceil_div(depth, self.lanes) * (step + loads / 12) + 25 + 4 * sums

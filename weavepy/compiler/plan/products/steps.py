@@ -165,9 +165,12 @@ class ProductPlan:
         return [extent_of(self._cut_axes[first:]) for first in range(len(self._cut_axes))]
 
     def rows_near(self, wanted: int) -> int:
-        """A tile stays within one matrix of the batch."""
+        """A tile stays within one matrix of the batch, and else takes whole patches."""
         *outer, inner = (axis.extent for axis in self._cut_axes)
-        return next(n for n in range(min(wanted, inner), 0, -1) if not outer or inner % n == 0)
+        if outer:
+            return next(n for n in range(min(wanted, inner), 0, -1) if inner % n == 0)
+        unit = self._own.patch.rows if self._shares_rows else 1
+        return wanted // unit * unit or wanted
 
     def extra_ns(self, rows: int) -> float:
         tiling = self._by_rows(rows)
