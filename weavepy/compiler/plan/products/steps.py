@@ -15,7 +15,7 @@ from weavepy.compiler.llvm import current_target
 from weavepy.compiler.plan.memory import LiteralPool
 from weavepy.compiler.plan.nest import Nest, Operand, Product
 from weavepy.compiler.plan.products.calls import Tile, layout_of_b
-from weavepy.compiler.plan.products.copies import copy_nest
+from weavepy.compiler.plan.products.copies import copy_nest, is_transposition
 from weavepy.compiler.plan.products.costs import CYCLES_PER_NS, Model, Packing, Tiling
 from weavepy.compiler.plan.products.geometry import (
     Box,
@@ -87,7 +87,7 @@ class ProductPlan:
         steps[-1].stages = self._stages(parts == 1, epilogue is not None)
         passes: list[Nest | Step] = [*packs, *(_in_memory_order(step, tile) for step in steps)]
         if parts > 1:
-            passes.append(_sum_of_parts(problem, sums, parts, part_stride))
+            passes += _sum_of_parts(problem, sums, parts, part_stride)
         if problem.symmetric:
             passes.append(_mirror(tile))
         if self._product.epilogue and not epilogue:
@@ -233,16 +233,18 @@ def _packed_once(tiling: Tiling) -> tuple[list[Nest], Operand, Operand]:
     return nests, factors[0], factors[1]
 
 
-def _sum_of_parts(problem: Problem, sums: Operand, parts: int, stride: int) -> Nest:
-    """In float64."""
-    extents = copy_nest(whole(problem.batch + problem.rows + problem.columns), sums, sums).extents
+def _sum_of_parts(problem: Problem, sums: Operand, parts: int, stride: int) -> list[Nest]:
+    """In float64. A result that lies the other way round is a transposed copy of the total."""
+    outer, inner = whole(problem.batch + problem.rows), whole(problem.columns)
+    total = problem.out
+    if is_transposition(outer + inner, total, sums):
+        total = dense_array(Storage.TEMPORARY, sums, outer, inner)
+    copy = copy_nest(outer + inner, problem.out, total)
     body = (Instruction(LOAD, (), sums.dtype, 0), Instruction("cast", (0,), np.dtype(np.float64)))
     terms = sums._replace(strides=(stride, *sums.strides))
-    nest = Nest(
-        (parts, *extents), (True, *[False] * len(extents)), body, (terms,), kind=Kind.REDUCE
-    )
-    out = problem.out._replace(strides=(0, *problem.out.strides))
-    return nest.writing(Result(Kind.REDUCE, 1, 0, "add"), out)
+    nest = Nest((parts, *copy.extents), (True, *copy.serial), body, (terms,), kind=Kind.REDUCE)
+    nest = nest.writing(Result(Kind.REDUCE, 1, 0, "add"), total._replace(strides=(0, *total.strides)))
+    return [nest] if total is problem.out else [nest, copy]
 
 
 def _mirror(tile: Tile) -> Step:
