@@ -165,7 +165,8 @@ def test_a_first_call_loads_only_what_it_needs():
         before = set(sys.modules)
         loss(np.ones(9), np.ones(9))
         unwanted = ("numpy.polynomial", "numpy.random", "numpy.ma", "scipy", "torch", "dask")
-        unwanted += ("weavepy.nn", "weavepy.compiler.autodiff", "weavepy.compiler.plan.products.steps")
+        unwanted += ("weavepy.nn", "weavepy.compiler.autodiff")
+        unwanted += ("weavepy.compiler.plan.products.steps",)
         assert not (set(sys.modules) - before) & set(unwanted)
         """
     )

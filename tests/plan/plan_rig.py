@@ -6,7 +6,7 @@ import random
 import numpy as np
 
 from weavepy.compiler.llvm import compile_kernels
-from weavepy.compiler.plan import plan
+from weavepy.compiler.plan import current_tuning, plan
 from weavepy.compiler.program import Guard, Storage
 
 FENCE = 256
@@ -18,7 +18,7 @@ def fenced(nbytes):
 
 
 def run_graph(graph, arrays):
-    return run_program(plan(graph, [array.strides for array in arrays]), arrays)
+    return run_program(plan(graph, [array.strides for array in arrays], current_tuning()), arrays)
 
 
 def run_program(program, arrays):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from plan_rig import run_graph
 from random_graphs import RandomGraph
-from support.thresholds import LOWERED, lowered_thresholds, owners
+from support.thresholds import lowered_thresholds
 
 from weavepy.compiler.llvm.target import host_levels
 
@@ -26,10 +26,6 @@ def test_random_graph(seed):
 def test_random_graph_with_lowered_thresholds(seed):
     with lowered_thresholds():
         check(seed)
-
-
-def test_every_lowered_threshold_is_one_of_the_planner():
-    assert [name for name in LOWERED if not owners(name)] == []
 
 
 @pytest.mark.slow

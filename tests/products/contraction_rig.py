@@ -11,10 +11,11 @@ from numpy.lib.stride_tricks import as_strided, sliding_window_view
 from weavepy.compiler.graph import Contraction
 from weavepy.compiler.kernels.body import LOAD, Instruction
 from weavepy.compiler.kernels.spec import Kind, Result
+from weavepy.compiler.llvm import compile_kernels
 from weavepy.compiler.plan.memory import LiteralPool
 from weavepy.compiler.plan.nest import Nest, Product, as_operand
 from weavepy.compiler.plan.schedule import schedule
-from weavepy.compiler.llvm import compile_kernels
+from weavepy.compiler.plan.tuning import current_tuning
 from weavepy.compiler.program import Buffer, Storage, Strided
 
 _libc = ctypes.CDLL(None)
@@ -63,12 +64,14 @@ def run(left, right, batch, summed, order=None, scale_and_shift=(), at_end=True)
         loads = [Instruction(LOAD, (), left.dtype, access) for access in range(3)]
         ops = [Instruction("multiply", (0, 1), left.dtype), Instruction("add", (3, 2), left.dtype)]
         operands = tuple(map(as_operand, views[2:]))
-        epilogue = Nest(shape, (False,) * len(shape), (*loads, *ops), operands)
+        epilogue = Nest(current_tuning(), shape, (False,) * len(shape), (*loads, *ops), operands)
         epilogue = epilogue.writing(Result(Kind.STORE, 4, 0), operands[0])
     memory = {view.buffer: array for view, array in zip(views, arrays, strict=True)}
 
     literals = LiteralPool()
-    steps = schedule([Product(Contraction(batch, summed), *views[:3], epilogue)], literals)
+    steps = schedule(
+        [Product(Contraction(batch, summed), *views[:3], epilogue)], literals, current_tuning()
+    )
 
     def value(word, tile):
         total = word.value + sum(at * step for at, step in zip(tile, word.steps, strict=False))

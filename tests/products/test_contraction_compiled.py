@@ -1,12 +1,10 @@
 """Contractions through the whole compiler and the pool."""
 
-import sys
-
 import numpy as np
-import weavepy.compiler.plan
 import pytest
 
 import weavepy as wp
+from weavepy.compiler.plan.tuning import tuned
 
 
 def normal(*shape):
@@ -57,13 +55,13 @@ def convolution_and_gradients(x, weight):
         (convolution_and_gradients, (4, 24, 30, 30), (24, 1, 5, 5)),
     ],
 )
-def test_more_cores_get_more_tiles_and_the_same_bits(monkeypatch, function, left, right):
+def test_more_cores_get_more_tiles_and_the_same_bits(function, left, right):
     arguments, results, plans = (normal(*left), normal(*right)), set(), set()
     for cores in (1, 96):
-        monkeypatch.setattr(sys.modules["weavepy.compiler.plan.schedule"], "cores", lambda cores=cores: cores)
-        fused = wp.fuse(lambda a, b: function(a, b))
-        results.add(fused(*arguments).tobytes())
-        plans.add(str(fused.explain(*arguments)))
+        with tuned(cores=cores):
+            fused = wp.fuse(lambda a, b: function(a, b))
+            results.add(fused(*arguments).tobytes())
+            plans.add(str(fused.explain(*arguments)))
     assert (len(results), len(plans)) == (1, 2)
 
 

@@ -13,6 +13,7 @@ from weavepy.compiler.llvm.target import host_levels
 from weavepy.compiler.plan.memory import LiteralPool
 from weavepy.compiler.plan.nest import Product
 from weavepy.compiler.plan.schedule import schedule
+from weavepy.compiler.plan.tuning import current_tuning, tuned
 
 TARGETS = host_levels() or [""]
 # The oldest of three targets waits for the slow tests.
@@ -74,11 +75,10 @@ def test_strides_that_are_no_multiple_of_the_element():
 
 
 @pytest.mark.parametrize("order", [None, (1, 0)])
-def test_a_long_tile_is_cut_into_steps(monkeypatch, order):
-    monkeypatch.setattr("weavepy.compiler.plan.products.steps.LONGEST_TILE_NS", 1e4)
-    monkeypatch.setattr("weavepy.compiler.plan.products.search.LARGEST_TEMPORARY", 0)
+def test_a_long_tile_is_cut_into_steps(order):
     left, right = integers(300, 2500), integers(2500, 290).T
-    got, steps = run(left, right, 0, 1, order, (np.float32(2), integers(290)))
+    with tuned(longest_tile_ns=1e4, largest_temporary_bytes=0):
+        got, steps = run(left, right, 0, 1, order, (np.float32(2), integers(290)))
     assert sum(step.description.startswith("contract") for step in steps) > 1
     assert np.array_equal(got, expected(left, right, 0, 1) * 2 + integers(290))
 
@@ -100,7 +100,7 @@ def plan(left, right, summed):
     """Arrays that were never touched take no memory."""
     out = np.empty(left.shape[:-summed] + right.shape[:-summed], left.dtype)
     views = map(view_of, (left, right, out))
-    return schedule([Product(Contraction(0, summed), *views)], LiteralPool())
+    return schedule([Product(Contraction(0, summed), *views)], LiteralPool(), current_tuning())
 
 
 def working_bytes(steps):

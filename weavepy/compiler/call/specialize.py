@@ -23,7 +23,7 @@ from weavepy.compiler.call.lists import NeedsArray
 from weavepy.compiler.call.results import Results
 from weavepy.compiler.call.script import Script, Source
 from weavepy.compiler.graph.strides import dense_strides
-from weavepy.compiler.plan import explain, plan
+from weavepy.compiler.plan import current_tuning, explain, plan
 from weavepy.compiler.program import Program
 from weavepy.compiler.trace.context import leak_error
 from weavepy.compiler.trace.errors import final_refusals
@@ -198,7 +198,7 @@ class TracedCall:
             raise Retry
 
     def _plan(self) -> Program:
-        return plan(self.graph, [_strides(slot) for slot in self.binder.slots])
+        return plan(self.graph, [_strides(slot) for slot in self.binder.slots], current_tuning())
 
     def explain(self) -> str:
         return explain(self._plan())

@@ -13,21 +13,22 @@ from weavepy.compiler.plan.lower import Lowering
 from weavepy.compiler.plan.memory import assign_places
 from weavepy.compiler.plan.schedule import schedule
 from weavepy.compiler.plan.simplify import simplify
+from weavepy.compiler.plan.tuning import Tuning, current_tuning
 from weavepy.compiler.program import Program
 
-__all__ = ["explain", "plan"]
+__all__ = ["Tuning", "current_tuning", "explain", "plan"]
 
 
-def plan(graph: Graph, strides: Sequence[tuple[int, ...]]) -> Program:
+def plan(graph: Graph, strides: Sequence[tuple[int, ...]], tuning: Tuning) -> Program:
     """`strides` are those of the parameters, in bytes, by slot.
 
     A parameter that is updated must not overlap itself or any other parameter.
     """
-    graph = simplify(graph)
+    graph = simplify(graph, tuning)
     destinations = Destinations(graph)
-    clusters = find_clusters(destinations.wanted, destinations.updates)
-    lowering = Lowering(destinations, clusters, strides)
-    steps = schedule(lowering.passes, lowering.literals)
+    clusters = find_clusters(destinations.wanted, destinations.updates, tuning)
+    lowering = Lowering(destinations, clusters, strides, tuning)
+    steps = schedule(lowering.passes, lowering.literals, tuning)
     literals = bytes(lowering.literals.data)
     program = Program(steps, destinations.layouts, literals, *assign_places(steps))
     if os.environ.get("WEAVEPY_VERIFY") == "1":

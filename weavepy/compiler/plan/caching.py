@@ -6,17 +6,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from weavepy.compiler.kernels.spec import BLOCK_TERMS, Kind
-from weavepy.compiler.llvm.target import current_target
 from weavepy.compiler.plan.nest import Operand, traffic
-from weavepy.compiler.plan.tiling import NS_PER_INSTRUCTION, Tiled, duration_ns
+from weavepy.compiler.plan.tiling import Tiled, duration_ns
+from weavepy.compiler.plan.tuning import Tuning
 from weavepy.compiler.program import Buffer, Storage
 
-AHEAD_BYTES = 4096
-AHEAD_BYTES_ACROSS = 1024  # several rows are in flight at once
-STREAM_BYTES = 2048  # rows further apart than this are separate streams
-MIN_STREAMED_RUN = 2048  # bytes; the ends of each run are written in the ordinary way
 MAIN_STAGE_SHARE = 0.9
-FOLLOWER_BYTES = 1 << 18  # a read this far behind another of the same array finds it cached
 
 
 class Hints(NamedTuple):
@@ -26,11 +21,12 @@ class Hints(NamedTuple):
 
 def cache_hints(nests: Sequence[Tiled]) -> list[Hints]:
     """For the nests of one pass."""
-    target = current_target()
+    tuning = nests[0].choice.nest.tuning
+    target = tuning.target
     moved = sum(traffic([tiled.choice.nest for tiled in nests]))
     # The hardware keeps up with one stream from the last cache, but it idles between stages.
     costs = [
-        duration_ns(x.choice) / NS_PER_INSTRUCTION if x.choice.product else x.choice.cost
+        duration_ns(x.choice) / tuning.ns_per_instruction if x.choice.product else x.choice.cost
         for x in nests
     ]
     in_stages = max(costs) < MAIN_STAGE_SHARE * sum(costs)
@@ -55,7 +51,7 @@ def cache_hints(nests: Sequence[Tiled]) -> list[Hints]:
 
 def _leading_reads(tiled: Tiled) -> dict[int, Operand]:
     choice, nest = tiled.choice, tiled.choice.nest
-    reads = nest.read()
+    reads, tuning = nest.read(), nest.tuning
     return {
         nest.operands.index(operand): operand
         for operand in reads
@@ -64,18 +60,19 @@ def _leading_reads(tiled: Tiled) -> dict[int, Operand]:
         and not operand.indexed
         and nest.operands.index(operand) not in dict(choice.transposed)
         and (choice.pattern(operand) or (0, 0))[0] > 0
-        and operand.footprint(nest.extents) > current_target().l2_bytes // 2
-        and not any(_follows(operand, other) for other in reads)
+        and operand.footprint(nest.extents) > tuning.target.l2_bytes // 2
+        and not any(_follows(operand, other, tuning) for other in reads)
     }
 
 
-def _follows(operand: Operand, other: Operand) -> bool:
+def _follows(operand: Operand, other: Operand, tuning: Tuning) -> bool:
+    """Whether it finds its data still cached from another read of the same array."""
     alike = other.buffer is operand.buffer and other.strides == operand.strides
-    return alike and 0 < other.offset - operand.offset <= FOLLOWER_BYTES
+    return alike and 0 < other.offset - operand.offset <= tuning.target.l2_bytes // 4
 
 
 def _distance(tiled: Tiled, operand: Operand, in_stages: bool) -> int:
-    choice = tiled.choice
+    choice, tuning = tiled.choice, tiled.choice.nest.tuning
     if in_stages:
         (cut,) = tiled.cuts
         return operand.strides[cut.loop] * cut.size  # the next tile
@@ -83,15 +80,15 @@ def _distance(tiled: Tiled, operand: Operand, in_stages: bool) -> int:
         stride for stride, flag in zip(operand.strides, choice.nest.serial, strict=True) if flag
     ]
     if choice.along or not rows:
-        return AHEAD_BYTES
-    if 0 < rows[-1] < STREAM_BYTES:
-        return max(BLOCK_TERMS * rows[-1], AHEAD_BYTES)  # the next block of rows
-    return AHEAD_BYTES_ACROSS
+        return tuning.ahead_bytes
+    if 0 < rows[-1] < tuning.stream_bytes:
+        return max(BLOCK_TERMS * rows[-1], tuning.ahead_bytes)  # the next block of rows
+    return tuning.ahead_bytes // 4  # Several rows are in flight at once.
 
 
 def _streamable(tiled: Tiled, read: set[Buffer | None]) -> int | None:
     """Arguments are left out: they may not be aligned even to their elements."""
-    choice, nest = tiled.choice, tiled.choice.nest
+    choice, nest, tuning = tiled.choice, tiled.choice.nest, tiled.choice.nest.tuning
     if nest.kind is not Kind.STORE or choice.folded is not None or choice.width == 1:
         return None
     for result, operand in zip(nest.results, nest.written(), strict=True):
@@ -100,8 +97,8 @@ def _streamable(tiled: Tiled, read: set[Buffer | None]) -> int | None:
             and operand.buffer.storage in (Storage.OUTPUT, Storage.TEMPORARY)
             and operand.buffer not in read
             and choice.pattern(operand) == (1, 0)
-            and tiled.size(choice.vector) * operand.dtype.itemsize >= MIN_STREAMED_RUN
-            and operand.footprint(nest.extents) >= current_target().l3_bytes // 4
+            and tiled.size(choice.vector) * operand.dtype.itemsize >= tuning.stream_bytes
+            and operand.footprint(nest.extents) >= tuning.target.l3_bytes // 4
         ):
             return result.access
     return None

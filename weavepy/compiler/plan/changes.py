@@ -8,7 +8,7 @@ from typing import NamedTuple
 from weavepy.compiler.graph import Box, IndexMap, Node, Op, Shape
 from weavepy.compiler.graph.views import unit_move
 from weavepy.compiler.plan import indexing
-from weavepy.compiler.plan.fusion import INLINE_PLACE_ELEMENTS
+from weavepy.compiler.plan.tuning import Tuning
 
 MAX_GAPS = 8
 
@@ -53,7 +53,7 @@ def changes_of(node: Node, stored: Collection[Node]) -> tuple[Node, list[Change]
     return node, list(reversed(last_by_box.values()))
 
 
-def gaps(base: Node, changes: list[Change]) -> list[Change]:
+def gaps(base: Node, changes: list[Change], tuning: Tuning) -> list[Change]:
     """The parts of `base` that the changes may leave, as changes of their own.
 
     Their views do not look through `base`, whose own inputs may be overwritten by now.
@@ -63,7 +63,7 @@ def gaps(base: Node, changes: list[Change]) -> list[Change]:
         for _, value, box, *_ in changes
         if box is not None and set(box.steps) == {1}
     ]
-    most = MAX_GAPS if base.size >= INLINE_PLACE_ELEMENTS else 1
+    most = MAX_GAPS if base.size >= tuning.inline_place_elements else 1
     parts = []
     for starts, stops in indexing.uncovered(base.shape, boxes, most):
         shape = tuple(stop - start for start, stop in zip(starts, stops, strict=True))

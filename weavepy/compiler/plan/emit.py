@@ -16,8 +16,7 @@ from weavepy.compiler.kernels.spec import (
     Spec,
     WordNeed,
 )
-from weavepy.compiler.llvm.target import current_target
-from weavepy.compiler.plan.caching import STREAM_BYTES, Hints
+from weavepy.compiler.plan.caching import Hints
 from weavepy.compiler.plan.tiling import Block, round_up
 from weavepy.compiler.plan.vectorise import Vectorised
 from weavepy.compiler.program import Buffer, Call, Storage, Word
@@ -28,7 +27,6 @@ MAX_LANES = 64
 MAX_UNROLL = 4
 MAX_SPAN = 16
 MAX_UNROLLED_COST = 260
-STREAMS = 8  # as many as a prefetcher follows
 
 
 def emit(choice: Vectorised, block: Block, hints: Hints) -> Call:
@@ -108,8 +106,11 @@ class _Emitter:
         if self.nest.bytes_moved < self.nest.size:
             return BLOCK_TERMS
         row = self.serial[-1]
-        apart = sum(abs(operand.strides[row]) >= STREAM_BYTES for operand in self.nest.operands)
-        return max(STREAMS // apart, 2) if apart else BLOCK_TERMS
+        apart = sum(
+            abs(operand.strides[row]) >= self.nest.tuning.stream_bytes
+            for operand in self.nest.operands
+        )
+        return max(self.nest.tuning.streams // apart, 2) if apart else BLOCK_TERMS
 
     def _lanes(self, accesses: tuple[Access, ...]) -> Lanes:
         choice = self.choice
@@ -124,7 +125,7 @@ class _Emitter:
         is_exact = size % lanes.rows == 0 and last % lanes.rows == 0
         # A masked loop can take everything, unless masks would turn shuffles into gathers.
         plain = ((0, 0), (0, 1), (choice.fold, int(choice.fold > 1)), None)
-        masks_are_cheap = current_target().has_cheap_masks and all(
+        masks_are_cheap = self.nest.tuning.target.has_cheap_masks and all(
             access.pattern in plain for access in accesses
         )
         span = -(-size // lanes.rows)
@@ -141,7 +142,7 @@ class _Emitter:
             self.nest.kind is Kind.REDUCE
             and not choice.along
             and choice.fold == 1
-            and span * self._totals() <= min(MAX_SPAN, current_target().registers // 2)
+            and span * self._totals() <= min(MAX_SPAN, self.nest.tuning.target.registers // 2)
             and span * choice.vector_cost <= MAX_UNROLLED_COST // 2
         )
 
@@ -155,7 +156,7 @@ class _Emitter:
         most = min(
             MAX_UNROLL // lanes.parts,
             MAX_LANES // lanes.width,
-            current_target().registers // (2 * self._totals()),
+            self.nest.tuning.target.registers // (2 * self._totals()),
             int(MAX_UNROLLED_COST / self.choice.vector_cost),
         )
         return 1 << (max(most, 1).bit_length() - 1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +14,12 @@ from weavepy.compiler.plan.expression import Expression
 from weavepy.compiler.plan.indexing import Domain, NeedsCut, NeedsSplit
 from weavepy.compiler.plan.memory import LiteralPool
 from weavepy.compiler.plan.nest import Nest, Operand
+from weavepy.compiler.plan.tuning import Tuning
 from weavepy.compiler.program import Strided
+
+# How many boxes a pass may be cut into before a copy of what it reads is cheaper.
+MAX_PIECES = 32
+MAX_PIECES_WHEN_SMALL = 4
 
 
 class Request(NamedTuple):
@@ -48,17 +54,19 @@ class Piece(NamedTuple):
 
 
 def flatten(
-    request: Request, homes: Mapping[Node, Strided], literals: LiteralPool, most: int
+    request: Request, homes: Mapping[Node, Strided], literals: LiteralPool, tuning: Tuning
 ) -> list[Piece]:
-    """Raises NotAffine if a node must go to memory first, or if it takes over `most` pieces."""
+    """Raises NotAffine if a node must go to memory first, or if it takes too many pieces."""
+    is_large = math.prod(request.shape) >= tuning.inline_place_elements
+    most = MAX_PIECES if is_large else MAX_PIECES_WHEN_SMALL
+    most = 1 if request.kind in (Kind.SCAN, Kind.SCATTER) else most
     pieces: list[Piece] = []
     pending = [(Domain.whole(request.shape), True)]
     while pending:
         domain, is_first = pending.pop()
         try:
-            pieces.append(
-                _piece(request, domain, is_first, Expression(domain.extents, homes, literals))
-            )
+            expression = Expression(domain.extents, homes, literals)
+            pieces.append(_piece(request, domain, is_first, expression, tuning))
         except NeedsSplit as split:
             pending.append((domain.split(split.loop, split.inner), is_first))
         except NeedsCut as cut:
@@ -71,7 +79,9 @@ def flatten(
     return pieces
 
 
-def _piece(request: Request, domain: Domain, is_first: bool, expression: Expression) -> Piece:
+def _piece(
+    request: Request, domain: Domain, is_first: bool, expression: Expression, tuning: Tuning
+) -> Piece:
     values = [expression.value(node, domain.index, dtype) for node, dtype in request.values]
     loops = range(len(domain.extents))
     serial = tuple(domain.axis_of(loop) in request.serial_axes for loop in loops)
@@ -79,7 +89,9 @@ def _piece(request: Request, domain: Domain, is_first: bool, expression: Express
     if request.scatter:
         scatter = expression.address(*request.scatter, domain.index)
         serial = _may_collide(scatter[0], domain.extents)
-    nest = Nest(domain.extents, serial, expression.body, expression.operands, kind=request.kind)
+    nest = Nest(
+        tuning, domain.extents, serial, expression.body, expression.operands, kind=request.kind
+    )
     return Piece(domain, nest, values, is_first, scatter)
 
 

@@ -16,14 +16,11 @@ from typing import NamedTuple
 from weavepy.compiler import ops
 from weavepy.compiler.graph import Node, Op, Shape, topological_order
 from weavepy.compiler.graph.views import is_sparse, only_moves
+from weavepy.compiler.plan.tuning import Tuning
 
 # Costs are in vector instructions per element.
 LOAD_COST = 2
 RESHAPE_COST = 4  # free at run time; the charge bounds how deep views can nest
-GATHER_COST = 16
-RECOMPUTE_COST = 9  # up to here, computing twice beats storing
-MEMORY_COST = 40  # the same, where storing means main memory
-BROADCAST_COST = 4  # up to here, computing once per repeat beats storing
 MAX_ROOT_COST = 250  # LLVM's time grows faster than a kernel's length
 MAX_CLUSTER_COST = 500
 MAX_CLUSTER_ARRAYS = 32
@@ -33,11 +30,7 @@ LEAST_USE = 0.25
 SINGLE_USE = 1.3
 # What is this many times larger than its inputs is recomputed rather than stored.
 EXPANSION_RATIO = 8
-LARGE_ELEMENTS = 1 << 16
-HUGE_ELEMENTS = 1 << 21
 TINY_ELEMENTS = 256
-# Reading through a PLACE cuts the reader into boxes with a kernel each. That pays when it is large.
-INLINE_PLACE_ELEMENTS = 1 << 14
 
 _OWN_PASS = (Op.REDUCE, Op.SCAN, Op.SCATTER, Op.CONTRACT)
 
@@ -66,10 +59,21 @@ class _Cone(NamedTuple):
     largest: int  # the elements in the largest array read
 
 
+class _Use(NamedTuple):
+    """How a node is read."""
+
+    users: set[Node]
+    computations: float  # that read it, looking through views
+    largest: int  # the elements in the largest such read
+    across_rows: bool  # it would have to be stored in main memory
+
+
 _NOTHING: frozenset[Node] = frozenset()
 
 
-def find_clusters(wanted: Collection[Node], updates: dict[int, Node]) -> list[Cluster]:
+def find_clusters(
+    wanted: Collection[Node], updates: dict[int, Node], tuning: Tuning
+) -> list[Cluster]:
     """The passes in running order. `wanted` are the nodes that must end up in memory."""
     order = topological_order(wanted)
     users: dict[Node, set[Node]] = defaultdict(set)
@@ -77,7 +81,7 @@ def find_clusters(wanted: Collection[Node], updates: dict[int, Node]) -> list[Cl
         for source in node.inputs:
             users[source].add(node)
     lineage = _lineage(order, users, updates)
-    cones = _find_roots(order, users, wanted, lineage)
+    cones = _find_roots(order, users, wanted, lineage, tuning)
     merger = _Merger(lineage)
     for root, cone in cones.items():
         merger.add(root, cone)
@@ -111,19 +115,18 @@ def _find_roots(
     users: dict[Node, set[Node]],
     wanted: Collection[Node],
     lineage: Collection[Node],
+    tuning: Tuning,
 ) -> dict[Node, _Cone]:
     uses, repeats = _count_uses(order, users)
     forced = {*wanted, *_computed_factors(order), *_written_tables(order)}
     forced |= {n for n in lineage if n.op is Op.PLACE and not _is_mid_run(n, users[n])}
-    across_rows = _reduced_across_rows(order)
+    across_rows = _reduced_across_rows(order, tuning)
     roots: dict[Node, _Cone] = {}
     seen: dict[Node, _Cone] = {}
     for node in order:
-        cone = _cone(node, [seen[source] for source in dict.fromkeys(node.inputs)])
-        cheaper_than_memory = node in across_rows and cone.cost <= MEMORY_COST
-        if node in forced or _is_worth_storing(
-            node, cone, users[node], 1 if cheaper_than_memory else uses[node], repeats[node]
-        ):
+        cone = _cone(node, [seen[source] for source in dict.fromkeys(node.inputs)], tuning)
+        use = _Use(users[node], uses[node], repeats[node], node in across_rows)
+        if node in forced or _is_worth_storing(node, cone, use, tuning):
             roots[node] = cone
             cone = _in_memory(node)
         seen[node] = cone
@@ -159,7 +162,7 @@ def _is_mid_run(node: Node, users: set[Node]) -> bool:
     )
 
 
-def _reduced_across_rows(order: list[Node]) -> set[Node]:
+def _reduced_across_rows(order: list[Node], tuning: Tuning) -> set[Node]:
     """Huge nodes that feed a reduction over the first axis. Tiles rarely keep those in cache."""
     found: set[Node] = set()
     for node in reversed(order):
@@ -167,7 +170,9 @@ def _reduced_across_rows(order: list[Node]) -> set[Node]:
             feeds = math.prod(node.shape[: node.attr[1][0]]) == 1
         else:
             feeds = node in found and node.op in (Op.MAP, Op.VIEW, Op.RESHAPE)
-        found.update(source for source in node.inputs if feeds and source.size >= HUGE_ELEMENTS)
+        found.update(
+            source for source in node.inputs if feeds and source.size >= tuning.huge_elements
+        )
     return found
 
 
@@ -194,7 +199,7 @@ def _in_memory(node: Node) -> _Cone:
     return _Cone(LOAD_COST if node.size > 1 else 0, frozenset([node]), _NOTHING, node.size)
 
 
-def _cone(node: Node, sources: list[_Cone]) -> _Cone:
+def _cone(node: Node, sources: list[_Cone], tuning: Tuning) -> _Cone:
     if node.op in (Op.PARAMETER, Op.LITERAL):
         return _in_memory(node)
     if not sources:
@@ -209,11 +214,12 @@ def _cone(node: Node, sources: list[_Cone]) -> _Cone:
         return _Cone(cost + own, aligned, moved, largest)
     if node.op is Op.REDUCE:
         return _Cone(cost + 1, aligned, moved, largest)
-    own = {Op.GATHER: GATHER_COST, Op.RESHAPE: RESHAPE_COST, Op.PLACE: 1}.get(node.op, 0)
+    own = {Op.GATHER: tuning.gather_cost, Op.RESHAPE: RESHAPE_COST, Op.PLACE: 1}.get(node.op, 0)
     return _Cone(cost + own, _NOTHING, moved | aligned, largest)
 
 
-def _is_worth_storing(node: Node, cone: _Cone, users: set[Node], uses: float, repeat: int) -> bool:
+def _is_worth_storing(node: Node, cone: _Cone, use: _Use, tuning: Tuning) -> bool:
+    users, uses, repeat, across_rows = use
     if node.op in _OWN_PASS:
         return True
     if node.op is Op.VIEW or not node.inputs:
@@ -221,19 +227,22 @@ def _is_worth_storing(node: Node, cone: _Cone, users: set[Node], uses: float, re
     if node.op is Op.PLACE:
         if _is_mid_run(node, users):
             return False
-        if node.size < INLINE_PLACE_ELEMENTS:
+        if node.size < tuning.inline_place_elements:
             return True
     if cone.cost > MAX_ROOT_COST:
         return True
     if node.op is Op.RESHAPE:
         return False
-    if cone.cost > RECOMPUTE_COST and any(user.op in (Op.SCAN, Op.SCATTER) for user in users):
+    if cone.cost > tuning.recompute_cost and any(
+        user.op in (Op.SCAN, Op.SCATTER) for user in users
+    ):
         return True  # those may run one element at a time
-    if node.size > max(LARGE_ELEMENTS, EXPANSION_RATIO * cone.largest):
-        return uses > SINGLE_USE and cone.cost > MAX_ROOT_COST // 2
+    is_reused = uses > SINGLE_USE and not (across_rows and cone.cost <= tuning.memory_cost)
+    if node.size > max(tuning.large_elements, EXPANSION_RATIO * cone.largest):
+        return is_reused and cone.cost > MAX_ROOT_COST // 2
     if node.size > 1 and repeat >= max(2 * node.size, TINY_ELEMENTS):
-        return cone.cost > BROADCAST_COST
-    return (uses > SINGLE_USE or repeat > node.size > 1) and cone.cost > RECOMPUTE_COST
+        return cone.cost > tuning.broadcast_cost
+    return (is_reused or repeat > node.size > 1) and cone.cost > tuning.recompute_cost
 
 
 class _Merger:

@@ -15,8 +15,6 @@ from typing import NamedTuple
 from weavepy.compiler.kernels.spec import Kind
 from weavepy.compiler.plan.nest import Nest, Operand
 from weavepy.compiler.plan.tiling import (
-    ENOUGH_TILES,
-    MIN_TILE_NS,
     STEP_ELEMENTS,
     Cut,
     Tiled,
@@ -27,16 +25,9 @@ from weavepy.compiler.plan.tiling import (
 from weavepy.compiler.plan.vectorise import Vectorised
 from weavepy.compiler.program import Buffer, Storage
 
-TILE_BYTES = 96 << 10  # what a tile should touch
-MAX_TILE_BYTES = 768 << 10
-PRODUCT_TILE_BYTES = 512 << 10
-FAR_BYTES_PER_NS = 36
-PRODUCT_ROWS = 128
 MAX_NESTS = 64
 MAX_POSTPONED = 8  # nests that a group may overtake
 MINOR_SHARE = 0.1  # a nest with less of the group's time than this may run on part-filled vectors
-MIN_RUN_BYTES = 1024
-PARTIAL_RATIO = 32  # a tile touches this many times the bytes of its partial results
 
 
 class _Member(NamedTuple):
@@ -155,7 +146,7 @@ def _reduces_rows(nest: Nest) -> bool:
 
 
 def _is_small(choice: Vectorised) -> bool:
-    return duration_ns(choice) < MIN_TILE_NS
+    return duration_ns(choice) < choice.nest.tuning.min_tile_ns
 
 
 def _join(
@@ -216,7 +207,8 @@ def _stay_in_row(touches: list[_Touch | None]) -> bool:
 def _tile_rows(members: list[_Member], rows: int) -> int | None:
     """Rows per tile, or None if no size is both cache-sized and efficient."""
     times = [duration_ns(member.choice) for member in members]
-    wanted = wanted_tiles(sum(times))
+    tuning = members[0].choice.nest.tuning
+    wanted = wanted_tiles(sum(times), tuning)
     if wanted < 2:
         return None
     bytes_by_buffer: dict[Buffer | None, int] = {}
@@ -232,18 +224,20 @@ def _tile_rows(members: list[_Member], rows: int) -> int | None:
                 bytes_by_buffer[operand.buffer] = size
                 is_ours = operand.buffer and operand.buffer.storage is Storage.TEMPORARY
                 if is_major and not is_ours and max(map(abs, operand.strides)) > stride:
-                    floor = max(floor, MIN_RUN_BYTES // stride)
+                    floor = max(floor, tuning.min_run_bytes // stride)
     row_bytes = max(sum(bytes_by_buffer.values()) / rows, 1)
     partials = sum(member.partial_bytes for member in members)
-    floor = max(floor, int(PARTIAL_RATIO * partials / row_bytes))
+    floor = max(floor, int(tuning.partial_ratio * partials / row_bytes))
     products = [member.choice.product for member in members if member.choice.product]
     # The more rows a product has, the less often it reads its other factor.
-    tile_bytes = PRODUCT_TILE_BYTES if products else TILE_BYTES
-    share = max(-(-rows // wanted), PRODUCT_ROWS if products else 1)
+    tile_bytes = tuning.l2_bytes // 2 if products else tuning.tile_bytes
+    share = max(-(-rows // wanted), tuning.product_rows if products else 1)
     size = round_up(max(min(share, int(tile_bytes / row_bytes)), floor), multiple)
     while (fitted := min([size, *(product.rows_near(size) for product in products)])) < size:
         size = fitted
-    if size * row_bytes > MAX_TILE_BYTES or -(-rows // size) < min(wanted, ENOUGH_TILES):
+    if size * row_bytes > tuning.max_tile_bytes or -(-rows // size) < min(
+        wanted, tuning.enough_tiles
+    ):
         return None
     return size
 
@@ -258,7 +252,10 @@ def _pays(tiled: list[Tiled], rows: int, size: int) -> bool:
         return False  # No one grid has the axes of them all.
     buffers = {buffer for each in tiled for buffer in buffers_of(each.choice.nest)}
     spared = sum(x.nbytes for x in buffers if x.storage is Storage.SCRATCH) * rows / size
-    return sum(product.extra_ns(size) for product in products) < 2 * spared / FAR_BYTES_PER_NS
+    return (
+        sum(product.extra_ns(size) for product in products)
+        < 2 * spared / tiled[0].choice.nest.tuning.far_bytes_per_ns
+    )
 
 
 def _shrink_temporaries(

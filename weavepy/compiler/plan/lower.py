@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,12 +13,13 @@ from weavepy.compiler.plan import indexing
 from weavepy.compiler.plan.changes import Change, changes_of, gaps
 from weavepy.compiler.plan.expression import find_in_memory, is_counter
 from weavepy.compiler.plan.flatten import Piece, Request, flatten
-from weavepy.compiler.plan.fusion import INLINE_PLACE_ELEMENTS, Cluster
+from weavepy.compiler.plan.fusion import Cluster
 from weavepy.compiler.plan.homes import Destinations, is_dense
 from weavepy.compiler.plan.indexing import NotAffine, operand_at
 from weavepy.compiler.plan.memory import LiteralPool
 from weavepy.compiler.plan.nest import Nest, Product, as_operand, temporary, transfer
 from weavepy.compiler.plan.schedule import Checkpoint
+from weavepy.compiler.plan.tuning import Tuning
 from weavepy.compiler.plan.vectorise import fastest_order, memory_order
 from weavepy.compiler.plan.writes import (
     Eviction,
@@ -32,10 +32,6 @@ from weavepy.compiler.plan.writes import (
 )
 from weavepy.compiler.program import Buffer, Guard, Storage, Strided, Word
 
-# How many boxes a pass may be cut into before a copy of what it reads is cheaper.
-MAX_PIECES = 32
-MAX_PIECES_WHEN_SMALL = 4
-
 
 class Lowering:
     """`homes` says where each node that has been computed lies, for as long as it is there."""
@@ -45,7 +41,9 @@ class Lowering:
         destinations: Destinations,
         clusters: list[Cluster],
         strides: Sequence[tuple[int, ...]],
+        tuning: Tuning,
     ) -> None:
+        self._tuning = tuning
         self.passes: list[Nest | Product | Checkpoint] = []
         self.literals = LiteralPool()
         self._versions = Versions(destinations.wanted, clusters)
@@ -128,16 +126,9 @@ class Lowering:
     # Reading
 
     def _flatten(self, request: Request) -> list[Piece]:
-        most = (
-            MAX_PIECES
-            if math.prod(request.shape) >= INLINE_PLACE_ELEMENTS
-            else MAX_PIECES_WHEN_SMALL
-        )
-        if request.kind in (Kind.SCAN, Kind.SCATTER):
-            most = 1
         while True:
             try:
-                return flatten(request, self.homes, self.literals, most)
+                return flatten(request, self.homes, self.literals, self._tuning)
             except NotAffine as failure:
                 self._store(failure.node)
 
@@ -215,7 +206,9 @@ class Lowering:
         if argument and same_place(here, argument):
             is_done = self._overwrite(argument, base, changes, rest + node.size)
         elif argument and not self._checks:
-            is_done = self._overwrite(argument, base, gaps(base, changes) + changes, node.size)
+            is_done = self._overwrite(
+                argument, base, gaps(base, changes, self._tuning) + changes, node.size
+            )
         else:
             is_done = False
         if (
@@ -260,7 +253,7 @@ class Lowering:
         return True
 
     def _change_a_copy(self, node: Node, base: Node, changes: list[Change]) -> None:
-        changes = gaps(base, changes) + changes
+        changes = gaps(base, changes, self._tuning) + changes
         if node.op is Op.SCATTER:
             home = self._in_c_order(node)
             nests = [nest for change in changes for nest in self._nests(change, home)]
@@ -367,7 +360,9 @@ def _with_results(piece: Piece, nodes: list[Node], homes: dict[Node, Strided]) -
         target = operand_at(home, piece.domain.index)
         if node.op is Op.REDUCE and not piece.is_first:
             part = as_operand(temporary(nest.extents, kept, node.dtype))
-            merge = transfer(nest.extents, [False] * len(nest.extents), [("", part, target)])
+            merge = transfer(
+                nest.tuning, nest.extents, [False] * len(nest.extents), [("", part, target)]
+            )
             merges.append(merge.accumulating(result.combiner).with_loops([[n] for n in kept]))
             target = part
         nest = nest.writing(result, target)

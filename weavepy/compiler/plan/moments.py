@@ -10,16 +10,14 @@ import numpy as np
 
 from weavepy.compiler import graph as g
 from weavepy.compiler.graph import Node, Op
-
-# Below this, a second look at the data costs less than the wider arithmetic.
-MIN_ONE_PASS_ELEMENTS = 1 << 23
+from weavepy.compiler.plan.tuning import Tuning
 
 
-def squares_in_one_pass(node: Node) -> Node:
+def squares_in_one_pass(node: Node, tuning: Tuning) -> Node:
     """Rewrites a float32 sum of squared distances from a mean, and no other reduction."""
     (combiner, axes), (squares,) = node.attr, node.inputs
     terms = squares.size // node.size
-    if combiner != "add" or node.dtype != np.float32 or terms < MIN_ONE_PASS_ELEMENTS:
+    if combiner != "add" or node.dtype != np.float32 or terms < tuning.one_pass_elements:
         return node
     if not _is_map(squares, "square") or not _is_map(squares.inputs[0], "subtract"):
         return node

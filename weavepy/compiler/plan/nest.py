@@ -14,6 +14,7 @@ from weavepy.compiler.graph import Contraction, Shape
 from weavepy.compiler.graph.strides import dense_strides
 from weavepy.compiler.kernels.body import LOAD, Body, Instruction
 from weavepy.compiler.kernels.spec import Kind, Result
+from weavepy.compiler.plan.tuning import Tuning
 from weavepy.compiler.program import Access, Buffer, Stage, Step, Storage, Strided, Version
 
 
@@ -63,6 +64,7 @@ class Operand(NamedTuple):
 
 @dataclass(frozen=True)
 class Nest:
+    tuning: Tuning  # of the machine that it is planned for
     extents: Shape
     serial: tuple[bool, ...]  # whether a reduction, scan or scatter runs along each loop
     body: Body
@@ -200,13 +202,16 @@ def as_operand(array: Strided) -> Operand:
 
 
 def transfer(
-    extents: Shape, serial: Sequence[bool], moves: Sequence[tuple[str, Operand, Operand]]
+    tuning: Tuning,
+    extents: Shape,
+    serial: Sequence[bool],
+    moves: Sequence[tuple[str, Operand, Operand]],
 ) -> Nest:
     """A nest that only moves data: each of `moves` is a combiner, a source and a target."""
     sources = tuple(source for _, source, _ in moves)
     body = tuple(Instruction(LOAD, (), source.dtype, n) for n, source in enumerate(sources))
     kind = Kind.REDUCE if any(serial) else Kind.STORE
-    nest = Nest(tuple(extents), tuple(serial), body, sources, kind=kind)
+    nest = Nest(tuning, tuple(extents), tuple(serial), body, sources, kind=kind)
     for number, (combiner, _, target) in enumerate(moves):
         nest = nest.writing(Result(kind, number, 0, combiner if any(serial) else "set"), target)
     return nest

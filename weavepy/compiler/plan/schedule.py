@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, pairwise
@@ -18,12 +17,9 @@ from weavepy.compiler.plan.memory import LiteralPool
 from weavepy.compiler.plan.nest import Nest, Product
 from weavepy.compiler.plan.tiling import Tiled, duration_ns, tile, with_partials
 from weavepy.compiler.plan.transposing import transpose_first
+from weavepy.compiler.plan.tuning import Tuning
 from weavepy.compiler.plan.vectorise import Vectorised, vectorise
 from weavepy.compiler.program import Buffer, Call, Guard, Step, Word
-from weavepy.runtime.limits import get_num_threads
-
-# Nests this small are not worth a search for a group.
-MIN_GROUP_ELEMENTS = 1024
 
 
 class Checkpoint(NamedTuple):
@@ -34,14 +30,14 @@ class Checkpoint(NamedTuple):
 
 
 def schedule(
-    passes: Sequence[Nest | Product | Checkpoint], literals: LiteralPool
+    passes: Sequence[Nest | Product | Checkpoint], literals: LiteralPool, tuning: Tuning
 ) -> list[Step | Guard]:
     items: list[Vectorised | Step | Guard] = []
     for item in with_epilogues(passes):
         if isinstance(item, Checkpoint):
             items.append(item.guard._replace(undo=tuple(_each_alone(item.undo))))
         else:
-            items += vectorise(item) if isinstance(item, Nest) else _product(item, literals)
+            items += vectorise(item) if isinstance(item, Nest) else _product(item, literals, tuning)
     users = Counter(buffer for item in items for buffer in _buffers(item))
     steps: list[Step | Guard] = []
     for _, run in groupby(items, key=type):
@@ -51,18 +47,16 @@ def schedule(
     return steps
 
 
-def _product(product: Product, literals: LiteralPool) -> Iterable[Vectorised | Step]:
+def _product(
+    product: Product, literals: LiteralPool, tuning: Tuning
+) -> Iterable[Vectorised | Step]:
     # Here, so that a first call without products does not wait for their code to load.
     from weavepy.compiler.plan.products.steps import ProductPlan
 
-    plan = ProductPlan(product, literals, cores())
+    plan = ProductPlan(product, literals, tuning)
     if (nest := plan.as_nest()) is None:
         return _each_alone(plan.alone())
     return [Vectorised(nest, len(nest.extents) - 1, None, 1, 0, 0, product=plan)]
-
-
-def cores() -> int:
-    return min(get_num_threads(), os.cpu_count() or 1)
 
 
 def _buffers(item: Vectorised | Step | Guard) -> set[Buffer]:
@@ -75,7 +69,9 @@ def _buffers(item: Vectorised | Step | Guard) -> set[Buffer]:
 
 def _steps(choices: list[Vectorised], users: Counter[Buffer]) -> Iterator[Step]:
     while choices:
-        is_large = choices[0].nest.size >= MIN_GROUP_ELEMENTS
+        is_large = (
+            choices[0].nest.size >= choices[0].nest.tuning.run_elements
+        )  # or not worth a search
         group = find_group(choices[:MAX_NESTS], users) if is_large else None
         if group is None:
             yield from _alone(choices.pop(0))

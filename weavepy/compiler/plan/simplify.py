@@ -12,19 +12,17 @@ from weavepy.compiler.graph.views import is_sparse, is_uniform
 from weavepy.compiler.plan.moments import squares_in_one_pass
 from weavepy.compiler.plan.products.routing import prefers_reduction
 from weavepy.compiler.plan.scaling import scaled_product
+from weavepy.compiler.plan.tuning import Tuning
 
-# A scatter with this many terms, far more than it has targets, runs on private copies.
-PRIVATE_SCATTER_TERMS = 1 << 15
-PRIVATE_SCATTER_RATIO = 16
 MAX_PRIVATE_COPIES = 64
 
 
-def simplify(graph: Graph) -> Graph:
+def simplify(graph: Graph, tuning: Tuning) -> Graph:
     table = _Table()
     new: dict[Node, Node] = {}
     for node in sorted(g.topological_order(graph.roots()), key=lambda node: node.serial):
         inputs = tuple(new[source] for source in node.inputs)
-        new[node] = table.merge(_rewrite(node, inputs))
+        new[node] = table.merge(_rewrite(node, inputs, tuning))
     return Graph(
         [new[node] for node in graph.outputs],
         {slot: new[node] for slot, node in graph.updates.items()},
@@ -75,7 +73,7 @@ class _Table:
         return node
 
 
-def _rewrite(node: Node, inputs: tuple[Node, ...]) -> Node:
+def _rewrite(node: Node, inputs: tuple[Node, ...], tuning: Tuning) -> Node:
     if node.op is Op.MARK:
         return inputs[0]
     if node.size == 0:
@@ -88,13 +86,15 @@ def _rewrite(node: Node, inputs: tuple[Node, ...]) -> Node:
     if node.op is Op.MAP:
         return _broadcast_last(node)
     if node.op is Op.REDUCE:
-        return scaled_product(node) if _is_float_product(node) else squares_in_one_pass(node)
-    if node.op is Op.CONTRACT and prefers_reduction(node):
+        return (
+            scaled_product(node) if _is_float_product(node) else squares_in_one_pass(node, tuning)
+        )
+    if node.op is Op.CONTRACT and prefers_reduction(node, tuning):
         return _contraction_as_reduction(node)
     if node.op is Op.SCATTER and _repeats_its_base(node):
         return inputs[0]
     if node.op is Op.SCATTER and node.attr != "set" and not _is_float_product(node):
-        return _scatter_privately(node)
+        return _scatter_privately(node, tuning)
     return node
 
 
@@ -138,13 +138,15 @@ def _contraction_as_reduction(node: Node) -> Node:
     return g.squeeze(g.reduce("add", g.elementwise("multiply", left, right), axes), axes)
 
 
-def _scatter_privately(node: Node) -> Node:
+def _scatter_privately(node: Node, tuning: Tuning) -> Node:
     """Gives each run of terms its own copy of the target, so that runs go in parallel."""
     base, values, *indices = node.inputs
-    if indices[0].ndim == 0 or values.size < PRIVATE_SCATTER_TERMS:
+    if indices[0].ndim == 0 or values.size < tuning.private_scatter_terms:
         return node
     count = values.shape[0]
-    most = values.size // max(PRIVATE_SCATTER_RATIO * base.size, PRIVATE_SCATTER_TERMS // 4)
+    most = values.size // max(
+        tuning.private_scatter_ratio * base.size, tuning.private_scatter_terms // 4
+    )
     copies = min(most, count, MAX_PRIVATE_COPIES)
     if copies < 2:
         return node

@@ -7,29 +7,12 @@ from typing import NamedTuple
 
 from weavepy.compiler.kernels.spec import Kind, Lanes, wide_dtype
 from weavepy.compiler.plan.nest import Nest, Operand, temporary, transfer
+from weavepy.compiler.plan.tuning import Tuning
 from weavepy.compiler.plan.vectorise import Vectorised
 from weavepy.compiler.program import Word
 
-NS_PER_INSTRUCTION = 0.11
-BYTES_PER_NS = 80
-CALL_NS = 15
-MIN_TILE_NS = 1500
-# Tiles take sqrt(this * the whole pass): both their number and their length grow with the work.
-TILE_GROWTH_NS = 100
-
 STEP_ELEMENTS = 64  # a cut of the vector loop leaves whole unrolled steps and whole cache lines
-RUN_ELEMENTS = 1024  # prefetchers need runs about this long
-MAX_TOTALS = 4096  # running totals across the lanes stay in the first-level cache
-MIN_SPLIT_TERMS = 128  # keeps the partial results far smaller than the input
 NARROW_PARTIAL_TERMS = 1024  # up to here a partial is rounded to the dtype of its terms
-ENOUGH_TILES = 8
-MEMORY_BYTES = 1 << 24  # a pass that moves this much is taken to read main memory
-# When operands disagree on the layout, a tile is a patch in which each uses whole cache lines.
-TRANSPOSED_BYTES = 1 << 16
-PATCH_LANES = 128
-PATCH_ROWS = 32
-PATCH_BYTES = 1 << 17
-GATHERED_ELEMENTS = 1 << 13
 
 
 class Cut(NamedTuple):
@@ -89,11 +72,16 @@ def duration_ns(choice: Vectorised) -> float:
     """A rough time on one thread."""
     if choice.product:
         return choice.product.duration_ns
-    return CALL_NS + max(choice.cost * NS_PER_INSTRUCTION, choice.nest.bytes_moved / BYTES_PER_NS)
+    tuning = choice.nest.tuning
+    return tuning.call_cycles / tuning.cycles_per_ns + max(
+        choice.cost * tuning.ns_per_instruction, choice.nest.bytes_moved / tuning.near_bytes_per_ns
+    )
 
 
-def wanted_tiles(total_ns: float) -> int:
-    return max(int(total_ns / max(MIN_TILE_NS, math.sqrt(total_ns * TILE_GROWTH_NS))), 1)
+def wanted_tiles(total_ns: float, tuning: Tuning) -> int:
+    return max(
+        int(total_ns / max(tuning.min_tile_ns, math.sqrt(total_ns * tuning.tile_growth_ns))), 1
+    )
 
 
 def ceil_div(count: int, size: int) -> int:
@@ -116,28 +104,33 @@ class _Tiler:
     """Cuts from the outside of memory order in, and cuts a reduction only when it must."""
 
     def __init__(self, choice: Vectorised) -> None:
-        self.choice, self.nest = choice, choice.nest
+        self.choice, self.nest, self.tuning = choice, choice.nest, choice.nest.tuning
         self.sizes = list(self.nest.extents)
         self.floors = [1] * len(self.sizes)
         self.loops = [loop for loop in range(len(self.sizes)) if loop != choice.folded]
 
     def run(self) -> list[int]:
         nest = self.nest
-        wanted = wanted_tiles(duration_ns(self.choice))
-        enough = min(wanted, max(ENOUGH_TILES, wanted // 4))
+        wanted = wanted_tiles(duration_ns(self.choice), self.tuning)
+        enough = min(wanted, max(self.tuning.enough_tiles, wanted // 4))
         independent = [loop for loop in self.loops if not nest.serial[loop]]
         self._fit_caches()
         self._follow_memory(independent, wanted)
         for loop in independent:
-            self._cut(loop, wanted, self._rows_for(loop, RUN_ELEMENTS))
+            self._cut(loop, wanted, self._rows_for(loop, self.tuning.run_elements))
         if nest.kind is Kind.REDUCE and self._count() < enough:
             for loop in (loop for loop in self.loops if nest.serial[loop]):
                 later = range(loop + 1, len(self.sizes))
                 terms = math.prod(nest.extents[other] for other in later if nest.serial[other])
-                floor = max(-(-MIN_SPLIT_TERMS // terms), self._rows_for(loop, RUN_ELEMENTS))
+                floor = max(
+                    -(-self.tuning.min_split_terms // terms),
+                    self._rows_for(loop, self.tuning.run_elements),
+                )
                 self._cut(loop, wanted, floor)
         for loop in independent:
-            self._cut(loop, min(enough, ENOUGH_TILES), self._rows_for(loop, STEP_ELEMENTS))
+            self._cut(
+                loop, min(enough, self.tuning.enough_tiles), self._rows_for(loop, STEP_ELEMENTS)
+            )
         return self.sizes
 
     def _fit_caches(self) -> None:
@@ -148,30 +141,36 @@ class _Tiler:
             return
         most = nest.extents[choice.vector]
         if any(nest.serial) or choice.vector < self.loops[-1]:
-            most = MAX_TOTALS // choice.fold
+            most = self.tuning.totals_elements // choice.fold
         for number, operand in enumerate(nest.operands):
             if (
                 number not in dict(choice.transposed)
                 and choice.pattern(operand) is None
-                and operand.footprint(nest.extents) > TRANSPOSED_BYTES
+                and operand.footprint(nest.extents) > self.tuning.patch_bytes // 2
             ):
                 closest = min((abs(s), loop) for loop, s in enumerate(operand.strides) if s)[1]
                 step = abs(operand.strides[choice.vector])
                 if nest.kind is Kind.STORE and any(abs(s) < step for s, _ in operand.indexed):
                     # As for `a[:, columns]` in Fortran order: a few rows serve all the columns.
                     others = nest.size // nest.extents[choice.vector]
-                    most = min(most, max(PATCH_ROWS, GATHERED_ELEMENTS // others))
+                    most = min(
+                        most, max(self.tuning.patch_rows, 2 * self.tuning.totals_elements // others)
+                    )
                 if closest != choice.vector:
-                    most, self.floors[closest] = PATCH_LANES, PATCH_ROWS
+                    most, self.floors[closest] = self.tuning.patch_lanes, self.tuning.patch_rows
         self._resize(choice.vector, -(-nest.extents[choice.vector] // most), 1)
 
     def _follow_memory(self, independent: list[int], wanted: int) -> None:
         """Cuts a few outermost reduced steps apart, so that each tile is one run of main memory."""
         nest = self.nest
-        if nest.kind is not Kind.REDUCE or not independent or nest.bytes_moved < MEMORY_BYTES:
+        if (
+            nest.kind is not Kind.REDUCE
+            or not independent
+            or nest.bytes_moved < self.tuning.memory_bytes
+        ):
             return
         outer = independent[0]
-        has_long_runs = self.choice.along and nest.extents[-1] >= RUN_ELEMENTS
+        has_long_runs = self.choice.along and nest.extents[-1] >= self.tuning.run_elements
         if has_long_runs and math.prod(nest.extents[:outer]) <= wanted:
             self.sizes[:outer] = [1] * outer
 
@@ -181,12 +180,12 @@ class _Tiler:
         operands = [nest.operands[number] for number, _ in self.choice.transposed]
         across = sorted({loop for _, loop in self.choice.transposed})
         for loop in (*across, vector):
-            self.floors[loop] = PATCH_ROWS
-        room = PATCH_BYTES // sum(operand.dtype.itemsize for operand in operands)
+            self.floors[loop] = self.tuning.patch_rows
+        room = self.tuning.patch_bytes // sum(operand.dtype.itemsize for operand in operands)
         others = [loop for loop in reversed(self.loops) if loop not in (*across, vector)]
         for loop in (*across, vector, *others):
             if any(operand.strides[loop] for operand in operands):
-                most = max(min(room, PATCH_LANES) if loop in across else room, 1)
+                most = max(min(room, self.tuning.patch_lanes) if loop in across else room, 1)
                 self._resize(loop, -(-nest.extents[loop] // most), 1)
                 room //= self.sizes[loop]
 
@@ -206,7 +205,7 @@ class _Tiler:
     def _resize(self, loop: int, pieces: int, floor: int) -> None:
         extent = self.nest.extents[loop]
         pieces = max(min(pieces, extent // floor), 1)
-        if pieces > 1 and pieces % 2 and pieces < 4 * ENOUGH_TILES:
+        if pieces > 1 and pieces % 2 and pieces < 4 * self.tuning.enough_tiles:
             pieces += 1  # few tiles share out evenly only if their number is even
         size = -(-extent // pieces)
         if loop == self.choice.vector and self.choice.width > 1:
@@ -256,4 +255,4 @@ def with_partials(tiled: Tiled) -> tuple[Tiled, Nest | None]:
         source = Operand(partial.buffer, 0, partial.strides, dtype)
         moves.append((result.combiner, source, target._replace(strides=(*target.strides, 0))))
     first = Tiled(choice._replace(nest=nest.with_operands(changed)), tiled.cuts, steps)
-    return first, transfer(tuple(extents), (*nest.serial, True), moves)
+    return first, transfer(nest.tuning, tuple(extents), (*nest.serial, True), moves)

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from weavepy.compiler.graph.strides import dense_strides
-from weavepy.compiler.llvm.target import current_target
 from weavepy.compiler.plan.nest import Operand
 from weavepy.compiler.plan.tiling import Block, Tiled
+from weavepy.compiler.plan.tuning import Tuning
 from weavepy.compiler.program import Buffer, Call, Storage, Word
 
 
@@ -35,16 +35,20 @@ def transpose_first(tiled: Tiled) -> tuple[list[Call], Tiled | None]:
             start = Word(0, buffer)
         outer = [loop for loop, stride in enumerate(to.strides) if stride and loop not in inner]
         part = block._replace(starts=[block.starts[number], start])
-        calls.append(transposition(source, to, part, [*outer, *inner]))
+        calls.append(transposition(nest.tuning, source, to, part, [*outer, *inner]))
     if calls and not moved:
         return calls, None
     steps = tiled.steps | dict.fromkeys(moved, ())
     return calls, Tiled(choice._replace(nest=nest.with_operands(moved)), tiled.cuts, steps)
 
 
-def transposition(source: Operand, to: Operand, block: Block, loops: Sequence[int]) -> Call:
+def transposition(
+    tuning: Tuning, source: Operand, to: Operand, block: Block, loops: Sequence[int]
+) -> Call:
     """`source` is dense along the last of `loops` but one, and `to` along the last."""
-    target, words = current_target(), block.starts[::-1]
+    target, words = tuning.target, block.starts[::-1]
+    # Shallower nests are padded to three loops, so that they share their code.
+    words += [Word(1), Word(0), Word(0)] * (3 - len(loops))
     for loop in loops:
         words += [block.trips[loop], Word(to.strides[loop]), Word(source.strides[loop])]
     lanes = target.lanes(to.dtype)
@@ -52,7 +56,7 @@ def transposition(source: Operand, to: Operand, block: Block, loops: Sequence[in
     # Here, so that a first call without transposes does not wait for their code to load.
     from weavepy.compiler.kernels.transposition import transpose_source
 
-    code = transpose_source(target, np.dtype(f"f{to.dtype.itemsize}"), len(loops), ragged)
+    code = transpose_source(target, np.dtype(f"f{to.dtype.itemsize}"), max(len(loops), 3), ragged)
     return Call(code, tuple(words))
 
 

@@ -9,30 +9,12 @@ from typing import NamedTuple
 
 from weavepy.compiler import ops
 from weavepy.compiler.kernels.body import GATHER, INDEX, LOAD
-from weavepy.compiler.kernels.spec import BLOCK_TERMS, Kind, Lanes
-from weavepy.compiler.llvm.target import current_target
+from weavepy.compiler.kernels.spec import Kind, Lanes
 from weavepy.compiler.plan.nest import Nest, Operand, RowProduct, as_operand, temporary, transfer
 
 MAX_PATTERN_STRIDE = 16  # strides up to here, in elements, are compiled into shuffles
 MAX_FOLD = 16
 MAX_FOLDED_COST = 160  # a folded body is repeated for each part
-
-# Costs are in instructions.
-ROW_COST = 6
-HORIZONTAL_COST = 14
-TOTALS_COST = 4  # adding a block to running totals in memory
-LANE_BY_LANE_COST = 4
-EXTRA_PASS_COST = 600
-TRANSPOSE_COST = 8
-REPACK_REUSE = 4
-WIDEN_REUSE = 16
-MAX_WIDENED_ELEMENTS = 1 << 15
-
-# A reduction whose innermost run is this short, and that also runs over this many outer rows, is
-# faster with the rows first.
-SHORT_RUN = 256
-MANY_ROWS = 16
-LARGE_ELEMENTS = 1 << 13
 
 
 class Vectorised(NamedTuple):
@@ -109,9 +91,10 @@ def memory_order(nest: Nest) -> list[int]:
 def fastest_order(nest: Nest) -> list[int]:
     """The order in which to lay out what a nest is about to write: the vector loop innermost."""
     runs = _merged_loops(nest)
-    if _widened(nest.with_loops(runs)):
+    merged = nest.with_loops(runs)
+    if _to_widen(merged):
         return memory_order(nest)
-    best = _best(nest.with_loops(runs))
+    best = _best(merged)
     inner = [best.vector] if best.folded is None else [best.vector, best.folded]
     order = [*(run for run in range(len(runs)) if run not in inner), *inner]
     return [loop for run in order for loop in runs[run]]
@@ -128,10 +111,13 @@ def _merged_loops(nest: Nest) -> list[list[int]]:
 
 
 def _continues(nest: Nest, outer: int, inner: int) -> bool:
-    return nest.serial[outer] == nest.serial[inner] and all(
-        operand.strides[outer] == operand.strides[inner] * nest.extents[inner]
-        for operand in nest.operands
-    )
+    return nest.serial[outer] == nest.serial[inner] and not _jumps(nest, outer, inner)
+
+
+def _jumps(nest: Nest, outer: int, inner: int) -> list[int]:
+    """The operands in which a step of `outer` does not go on from where `inner` ends."""
+    steps = ((each.strides[outer], each.strides[inner]) for each in nest.operands)
+    return [n for n, (far, near) in enumerate(steps) if far != near * nest.extents[inner]]
 
 
 def _wants_rows_first(nest: Nest) -> bool:
@@ -141,7 +127,9 @@ def _wants_rows_first(nest: Nest) -> bool:
     rows = math.prod(nest.extents[loop] for loop in range(last_kept) if nest.serial[loop])
     run = math.prod(nest.extents[last_kept + 1 :])
     return (
-        rows >= MANY_ROWS and run <= SHORT_RUN and LARGE_ELEMENTS <= nest.size <= nest.bytes_moved
+        rows >= nest.tuning.many_rows
+        and run <= nest.tuning.short_run_elements
+        and nest.tuning.helper_pass_elements <= nest.size <= nest.bytes_moved
     )
 
 
@@ -156,41 +144,50 @@ def _rows_first(nest: Nest) -> tuple[Nest, Nest]:
             partial = as_operand(temporary(nest.extents, kept, nest.body[result.value].dtype))
             partials[result.access] = partial
             moves.append((result.combiner, partial, nest.operands[result.access]))
-    second = transfer(nest.extents, nest.serial, moves).with_loops([[loop] for loop in kept])
+    second = transfer(nest.tuning, nest.extents, nest.serial, moves).with_loops(
+        [[loop] for loop in kept]
+    )
     return replace(nest.with_operands(partials), serial=serial), second
 
 
-def _widened(nest: Nest) -> list[Nest] | None:
-    """Copies of small operands, repeated so that a short last loop merges with the one before it.
+def _to_widen(nest: Nest) -> dict[int, list[int]]:
+    """Small operands that alone keep a short last loop from merging with the one before it.
 
-    The nest that reads them comes last. None if that is impossible or does not pay.
+    Each has the loops that a copy of it, repeated along those two, would cover.
     """
-    inner = len(nest.extents) - 1
-    if inner < 2 or nest.extents[inner] > SHORT_RUN or nest.keeps_serial_order:
-        return None
-    if nest.serial[inner] != nest.serial[inner - 1] or nest.size < LARGE_ELEMENTS:
-        return None
-    copies, changed, readable = [], {}, nest.read()
-    for number, operand in enumerate(nest.operands):
-        if operand.strides[inner - 1] == operand.strides[inner] * nest.extents[inner]:
-            continue
-        loops = [*(loop for loop in range(inner - 1) if operand.strides[loop]), inner - 1, inner]
-        count = math.prod(nest.extents[loop] for loop in loops)
-        is_small = count * WIDEN_REUSE <= nest.size and count <= MAX_WIDENED_ELEMENTS
-        if not is_small or operand.indexed or operand not in readable:
-            return None
-        copy, changed[number] = _copy(nest, operand, loops)
+    inner, tuning, found = len(nest.extents) - 1, nest.tuning, {}
+    if inner < 2 or nest.extents[inner] > tuning.short_run_elements or nest.keeps_serial_order:
+        return {}
+    if nest.serial[inner] != nest.serial[inner - 1] or nest.size < tuning.helper_pass_elements:
+        return {}
+    for number in _jumps(nest, inner - 1, inner):
+        operand = nest.operands[number]
+        found[number] = [*(n for n in range(inner - 1) if operand.strides[n]), inner - 1, inner]
+        count = math.prod(nest.extents[loop] for loop in found[number])
+        is_small = count * tuning.widen_reuse <= nest.size and 4 * count <= tuning.patch_bytes
+        if not is_small or operand.indexed or operand not in nest.read():
+            return {}
+    return found
+
+
+def _widened(nest: Nest) -> list[Nest] | None:
+    """Those copies, and then the nest that reads them. None if they do not pay."""
+    inner, copies, changed = len(nest.extents) - 1, [], {}
+    for number, loops in _to_widen(nest).items():
+        copy, changed[number] = _copy(nest, nest.operands[number], loops)
         copies.append(copy)
+    if not copies:
+        return None
     wide = nest.with_operands(changed)
     wide = wide.with_loops([*([loop] for loop in range(inner - 1)), [inner - 1, inner]])
-    cost = _best(wide).cost + sum(_best(copy).cost + EXTRA_PASS_COST for copy in copies)
+    cost = _best(wide).cost + sum(_best(copy).cost + nest.tuning.extra_pass_cost for copy in copies)
     return [*copies, wide] if cost < _best(nest).cost else None
 
 
 def _copy(nest: Nest, operand: Operand, loops: list[int]) -> tuple[Nest, Operand]:
     """A nest that lays `operand` out densely over `loops`, and the copy as `nest` sees it."""
     target = as_operand(temporary(nest.extents, loops, operand.dtype))
-    copy = transfer(nest.extents, [False] * len(nest.extents), [("", operand, target)])
+    copy = transfer(nest.tuning, nest.extents, [False] * len(nest.extents), [("", operand, target)])
     return copy.with_loops([[loop] for loop in loops]), target
 
 
@@ -256,17 +253,19 @@ def _width(nest: Nest, vector: int, folded: int | None, varies: list[bool]) -> i
     dtypes = [step.dtype for step, flag in zip(nest.body, varies, strict=True) if flag]
     dtypes += [nest.body[result.value].dtype for result in nest.results]
     widest = max((4 if dtype == "float16" else dtype.itemsize for dtype in dtypes), default=4)
-    width = current_target().vector_bytes // widest
+    width = nest.tuning.target.vector_bytes // widest
     if folded is None:
         width = min(width, 1 << (nest.extents[vector] - 1).bit_length())
     return width
 
 
-def _access_cost(pattern: tuple[int, int] | None, fold: int, width: int, writes: bool) -> float:
+def _access_cost(
+    nest: Nest, pattern: tuple[int, int] | None, fold: int, width: int, writes: bool
+) -> float:
     if width == 1 or pattern in ((0, 0), (fold, int(fold > 1))):
         return 1
-    if pattern is None or (writes and not current_target().has_cheap_masks):
-        return width * LANE_BY_LANE_COST * (1.5 if writes else 1)
+    if pattern is None or (writes and not nest.tuning.target.has_cheap_masks):
+        return width * nest.tuning.lane_by_lane_cost * (1.5 if writes else 1)
     windows = math.ceil(max(abs(pattern[0]) / fold, abs(pattern[1]), 1))
     return min(windows, width) * (4 if writes else 2)
 
@@ -275,15 +274,15 @@ def _estimate(nest: Nest, vector: int, folded: int | None, one_lane: bool = Fals
     varies = _varying(nest, vector, folded)
     width = 1 if one_lane else _width(nest, vector, folded, varies)
     fold = 1 if folded is None else nest.extents[folded]
-    per_vector, per_row, fixed = 1.0, float(ROW_COST), 0.0
+    per_vector, per_row, fixed = 1.0, float(nest.tuning.row_cost), 0.0
     repacked, transposed = [], []
     for step, flag in zip(nest.body, varies, strict=True):
         cost: float = ops.OPS[step.op].cost if step.op in ops.OPS else 1
         if flag and step.op == GATHER and any(varies[arg] for arg in step.args):
-            cost = width * LANE_BY_LANE_COST
+            cost = width * nest.tuning.lane_by_lane_cost
         elif flag and step.op in (LOAD, GATHER):
             operand = nest.operands[step.data]
-            cost = _access_cost(_pattern(operand, vector, folded), fold, width, writes=False)
+            cost = _access_cost(nest, _pattern(operand, vector, folded), fold, width, writes=False)
             if folded is None and (price := _repack_price(nest, operand, cost, width)):
                 repacked.append(step.data)
                 cost, fixed = 1, fixed + price
@@ -299,17 +298,20 @@ def _estimate(nest: Nest, vector: int, folded: int | None, one_lane: bool = Fals
     terms = math.prod(n for n, serial in zip(nest.extents, nest.serial, strict=True) if serial)
     for result in nest.results:
         cost = _access_cost(
-            _pattern(nest.operands[result.access], vector, folded), fold, width, True
+            nest, _pattern(nest.operands[result.access], vector, folded), fold, width, True
         )
         per_vector += 1 + cost / terms if result.kind is Kind.REDUCE else cost
     lanes = Lanes(width, 1, True, fold)
     if nest.kind is Kind.REDUCE and nest.serial[vector]:
-        finish = HORIZONTAL_COST if folded is None else lanes.parts * width * LANE_BY_LANE_COST
+        finish = (
+            nest.tuning.horizontal_cost
+            if folded is None
+            else lanes.parts * width * nest.tuning.lane_by_lane_cost
+        )
         fixed += nest.size / terms * finish * max(len(nest.results), 1)
-        fixed += 0 if folded is None else EXTRA_PASS_COST
+        fixed += 0 if folded is None else nest.tuning.extra_pass_cost
     elif any(nest.serial) and nest.kind is not Kind.SCATTER:
         per_row /= min(terms, 8)
-        per_vector += TOTALS_COST / BLOCK_TERMS * (terms > BLOCK_TERMS)
     rows = nest.size / (nest.extents[vector] * fold)
     vectors = math.ceil(nest.extents[vector] / lanes.rows) * lanes.parts
     cost = rows * (vectors * per_vector + per_row) + fixed
@@ -329,9 +331,13 @@ def _transposed_cost(nest: Nest, operand: Operand, vector: int, width: int) -> f
         any(nest.serial) and not nest.serial[vector] and not nest.serial[across]
     ):
         return math.inf
-    lanes, rows = current_target().vector_bytes // size, nest.extents[across]
+    lanes, rows = nest.tuning.target.vector_bytes // size, nest.extents[across]
     blocks = math.ceil(rows / lanes) * lanes / rows
-    return TRANSPOSE_COST * blocks * width / lanes + EXTRA_PASS_COST * width / nest.size + 1
+    return (
+        nest.tuning.transpose_cost * blocks * width / lanes
+        + nest.tuning.extra_pass_cost * width / nest.size
+        + 1
+    )
 
 
 def _repack_price(nest: Nest, operand: Operand, cost: float, width: int) -> float:
@@ -340,7 +346,7 @@ def _repack_price(nest: Nest, operand: Operand, cost: float, width: int) -> floa
         return 0
     count = operand.elements(nest.extents)
     overlaps = operand.footprint(nest.extents) < count * operand.dtype.itemsize
-    if overlaps or count * REPACK_REUSE > nest.size:
+    if overlaps or count * nest.tuning.repack_reuse > nest.size:
         return 0
-    price = count / width * (cost + 2) + EXTRA_PASS_COST
+    price = count / width * (cost + 2) + nest.tuning.extra_pass_cost
     return price if price < (cost - 1) * nest.size / width else 0

@@ -9,7 +9,6 @@ from typing import NamedTuple, TypeVar
 
 from weavepy.compiler.kernels.patches import Form
 from weavepy.compiler.kernels.products import Walk, Walks, multiply_call
-from weavepy.compiler.llvm import Target
 from weavepy.compiler.plan.memory import LiteralPool
 from weavepy.compiler.plan.nest import Nest, Operand
 from weavepy.compiler.plan.products.copies import copy_nest, is_transposition, tile_call
@@ -21,6 +20,7 @@ from weavepy.compiler.plan.products.geometry import (
     into_lines,
     walk_over,
 )
+from weavepy.compiler.plan.tuning import Tuning
 from weavepy.compiler.program import Call, Storage, Word
 
 _Part = TypeVar("_Part")
@@ -35,7 +35,7 @@ class Tile(NamedTuple):
     """The block of the result that each tile of a grid computes, and its part of the depth."""
 
     tiling: Tiling
-    target: Target
+    tuning: Tuning
     literals: LiteralPool
     grid: list[int]
     split: list[Span]  # on the first axes of the grid
@@ -82,11 +82,11 @@ class Tile(NamedTuple):
             sums = out
         if epilogue:
             nest = replace(epilogue, operands=(sums, *epilogue.operands[1:-1], out))
-            calls.append(tile_call(self.target, nest, self.block, self.grid))
+            calls.append(tile_call(nest, self.block, self.grid))
         return calls
 
     def copy(self, spans: Sequence[Span], to: Operand, source: Operand) -> Call:
-        return tile_call(self.target, copy_nest(spans, to, source), spans, self.grid)
+        return tile_call(copy_nest(self.tuning, spans, to, source), spans, self.grid)
 
     def _multiply(
         self, a: Operand, b: Operand, c: Operand, chunk: list[Span], adds: bool, part_stride: int
@@ -99,7 +99,7 @@ class Tile(NamedTuple):
             rest = (c_address.steps or [0] * len(grid))[len(splits) :]
             c_address = c_address._replace(steps=(*steps, *rest))
         return multiply_call(
-            self.target,
+            self.tuning.target,
             c.dtype,
             self.tiling.patch,
             (address(a, spans, grid), address(b, spans, grid), c_address),
@@ -130,4 +130,4 @@ class Tile(NamedTuple):
         for (span,), sign in (self.rows, 1), (self.columns, -1):
             if span.grid_axis is not None:
                 steps[span.grid_axis] = sign * span.step
-        return Word(self.target.lanes(self.tiling.problem.out.dtype), None, tuple(steps))
+        return Word(self.tuning.target.lanes(self.tiling.problem.out.dtype), None, tuple(steps))

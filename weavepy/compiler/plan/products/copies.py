@@ -15,6 +15,7 @@ from weavepy.compiler.plan.nest import Nest, Operand, transfer
 from weavepy.compiler.plan.products.geometry import Loop, Span, address, loops_over
 from weavepy.compiler.plan.tiling import Block, ceil_div
 from weavepy.compiler.plan.transposing import transposition
+from weavepy.compiler.plan.tuning import Tuning
 from weavepy.compiler.plan.vectorise import along_last_loop
 from weavepy.compiler.program import Call, Storage, Word
 
@@ -22,14 +23,14 @@ from weavepy.compiler.program import Call, Storage, Word
 _PREFETCH_VECTORS = 48
 
 
-def copy_nest(spans: Sequence[Span], to: Operand, source: Operand) -> Nest:
+def copy_nest(tuning: Tuning, spans: Sequence[Span], to: Operand, source: Operand) -> Nest:
     """With a loop for each of the problem's axes. Those that are not in `spans` have extent 1."""
     sizes = {span.axis.name: span.size for span in spans}
     extents = tuple(sizes.get(name, 1) for name in range(len(to.strides)))
-    return transfer(extents, [False] * len(extents), [("", source, to)])
+    return transfer(tuning, extents, [False] * len(extents), [("", source, to)])
 
 
-def tile_call(target: Target, nest: Nest, spans: Sequence[Span], grid: Sequence[int]) -> Call:
+def tile_call(nest: Nest, spans: Sequence[Span], grid: Sequence[int]) -> Call:
     """Runs a nest of one store over the spans. Its operands have a stride for each axis."""
     loops, transposes = _arrange(spans, grid, nest.operands, nest.is_copy)
     starts = [address(operand, spans, grid) for operand in nest.operands]
@@ -39,10 +40,10 @@ def tile_call(target: Target, nest: Nest, spans: Sequence[Span], grid: Sequence[
         for number, operand in enumerate(nest.operands)
     )
     if transposes:
-        return transposition(operands[0], operands[1], block, range(len(loops)))
+        return transposition(nest.tuning, operands[0], operands[1], block, range(len(loops)))
     extents = tuple(loop.size for loop in loops)
     nest = replace(nest, extents=extents, serial=(False,) * len(loops), operands=operands)
-    ahead = _prefetch_distance(loops, target.lanes(operands[0].dtype))
+    ahead = _prefetch_distance(loops, nest.tuning.target.lanes(operands[0].dtype))
     is_far = nest.is_copy and not _in_scratch(operands[0])
     return emit(along_last_loop(nest), block, Hints({0: ahead} if is_far else {}, None))
 

@@ -1,6 +1,6 @@
 """What one way to cut a contraction into tiles costs, with the best packing for it.
 
-Only shapes, strides and the CPU enter the model. Costs are in cycles of one core.
+Only shapes, strides and the CPU target enter the model. Costs are in cycles of one core.
 """
 
 from __future__ import annotations
@@ -12,7 +12,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 from weavepy.compiler.kernels.patches import SWEEP_DEPTH, Form, Patch
-from weavepy.compiler.llvm import Target
 from weavepy.compiler.plan.nest import Operand
 from weavepy.compiler.plan.products.copies import copy_cycles
 from weavepy.compiler.plan.products.geometry import (
@@ -29,25 +28,11 @@ from weavepy.compiler.plan.products.geometry import (
 )
 from weavepy.compiler.plan.products.problem import Problem
 from weavepy.compiler.plan.tiling import ceil_div, round_up
+from weavepy.compiler.plan.tuning import Tuning
 from weavepy.compiler.program import Storage
 
-CYCLES_PER_NS = 3.0
 # The most terms that are added one after another. It bounds the rounding error.
 LONGEST_CHUNK = 1024
-LARGEST_TEMPORARY = 32 << 20
-# Below this, a second thread costs more than it saves.
-PARALLEL_CYCLES = 8000
-_CALL_CYCLES = 40
-_TILE_CYCLES = 400
-_STEP_CYCLES = 2500
-# What a vector from L2 costs beyond one from L1.
-_L2_LOAD_CYCLES = 0.3
-# A core is slow to get the first lines of what another has just written.
-_HANDOVER_BYTES, _HANDOVER_BYTES_PER_CYCLE = 128 << 10, 2
-# For data that comes from beyond L2.
-_FAR_BYTES_PER_CYCLE = 12
-# The share of that time which prefetching fails to hide behind arithmetic.
-_UNHIDDEN = 1 / 8
 # Taps of a window that are this many elements apart still share cache lines.
 _NEAR_ELEMENTS = 4
 
@@ -81,13 +66,15 @@ _Option = tuple[Packing, float]
 class Model:
     """The costs of one orientation of a problem."""
 
-    def __init__(self, problem: Problem, target: Target) -> None:
-        self.problem, self.target, self.dtype = problem, target, problem.out.dtype
+    def __init__(self, problem: Problem, tuning: Tuning) -> None:
+        self.problem, self.tuning, self.target = problem, tuning, tuning.target
+        self.dtype = problem.out.dtype
+        self.far_bytes_per_cycle = tuning.far_bytes_per_ns / tuning.cycles_per_ns
         self.size = self.dtype.itemsize
-        self.lanes = target.lanes(self.dtype)
+        self.lanes = self.target.lanes(self.dtype)
         self.batch, self.rows, self.columns, self.depth = map(extent_of, problem[:4])
         self.terms = self.batch * self.rows * self.columns * self.depth
-        self.room = target.l2_bytes // 2
+        self.room = tuning.l2_bytes // 2
         self.out_bytes = self.batch * self.rows * self.columns * self.size
         self.a_bytes = footprint(problem.a, problem.batch, problem.rows, problem.depth)
         self.b_bytes = footprint(problem.b, problem.batch, problem.columns, problem.depth)
@@ -154,7 +141,7 @@ class Model:
         """
         sums = patch.rows * patch.width
         loads = patch.width * load_cost + patch.rows * (load_cost if patch.form is Form.DOTS else 1)
-        step = max(sums / (1 if self.target.cpu == "znver4" or not self.target.has_fma else 2), loads / 2, 4) + loads / 16
+        step = max(sums / self.tuning.multiply_adds_per_cycle, loads / 2, 4) + loads / 16
         if patch.form is Form.DOTS:
             # Both operands pass through L1 at the full width of a vector.
             return ceil_div(depth, self.lanes) * (step + loads / 12) + 25 + 4 * sums
@@ -207,10 +194,12 @@ class Model:
         staged, out_cycles = self._staging(rows, columns, split.number, chunks, patch)
         calls = chunks * (1 + (a is Packing.TILE) + (b is Packing.TILE)) + staged
         blocks = batch.number * rows.number * columns.number
-        cycles += blocks * (split.number * _TILE_CYCLES + calls * _CALL_CYCLES)
+        cycles += blocks * (
+            split.number * self.tuning.tile_cycles + calls * self.tuning.call_cycles
+        )
         cycles += a_cycles + b_cycles + out_cycles
-        if columns.size * chunk.size * self.size > self.target.l1_bytes:
-            cycles += self._loads_of_b(patch, rows) * _L2_LOAD_CYCLES
+        if columns.size * chunk.size * self.size > self.tuning.l1_bytes:
+            cycles += self._loads_of_b(patch, rows) * self.tuning.l2_load_cycles
         prefetches = self._prefetches(patch, a)
         boxes = batch, rows, columns, split, chunk
         tiles = blocks * split.number
@@ -220,10 +209,10 @@ class Model:
 
     def _score(self, cycles: float, tiles: int, share: float) -> float:
         """Cores wait while the last tile runs, and a whole one has `share` of the work."""
-        if cycles < PARALLEL_CYCLES:
+        if cycles < self.tuning.parallel_cycles:
             return 2 * cycles
         idle = 1.0 if tiles % 2 or self.problem.symmetric else 0.3
-        return cycles * (1 + idle * share) + PARALLEL_CYCLES / 2
+        return cycles * (1 + idle * share) + self.tuning.parallel_cycles / 2
 
     def _prefetches(self, patch: Patch, a: Packing) -> bool:
         """Thin products are bound by their loads, so they gain only when L3 is too small."""
@@ -246,9 +235,11 @@ class Model:
         copy = elements * self._copy(array, free, chunk)
         spill = elements * self._spill(free.size * chunk.size)
         yield Packing.TILE, tiles * (copy + fetch + spill)
-        if elements * self.size <= min(LARGEST_TEMPORARY, max(2 * nbytes, self.room)):
-            stream = tiles * self._far(elements * self.size) * _UNHIDDEN
-            yield Packing.SHARED, _handover(elements * self.size) + copy + 2 * fetch + stream
+        if elements * self.size <= min(
+            self.tuning.largest_temporary_bytes, max(2 * nbytes, self.room)
+        ):
+            stream = tiles * self._far(elements * self.size) * self.tuning.unhidden_share
+            yield Packing.SHARED, self._handover(elements * self.size) + copy + 2 * fetch + stream
 
     def _dot_factor(
         self, array: Operand, free: Box, chunk: Box, tiles: int, arithmetic: float
@@ -260,7 +251,10 @@ class Model:
             slowing = (round_up(line, self.lanes) + 4) / line if line < chunk.size else 1
             if self.depth > 1 and array.strides[chunk.group[-1].name] != self.size:
                 slowing *= 2
-            yield Packing.NONE, tiles * self._far(nbytes) * _UNHIDDEN + arithmetic * (slowing - 1)
+            yield (
+                Packing.NONE,
+                tiles * self._far(nbytes) * self.tuning.unhidden_share + arithmetic * (slowing - 1),
+            )
 
     def _broadcast_factor(
         self, rows: Box, chunk: Box, tiles: int, passes: int
@@ -274,9 +268,12 @@ class Model:
         along = abs(a.strides[chunk.group[-1].name]) if chunk.group else 0
         is_one_run = run_stride(chunk.first(), a) is not None
         if not is_one_run and along <= _NEAR_ELEMENTS * self.size:
-            yield Packing.NONE, tiles * fetch * 2 * _UNHIDDEN + passes * elements / 12
-        elif is_one_run and (along <= self.size or along * chunk.size <= self.target.l1_bytes):
-            yield Packing.NONE, tiles * fetch * _UNHIDDEN
+            yield (
+                Packing.NONE,
+                tiles * fetch * 2 * self.tuning.unhidden_share + passes * elements / 12,
+            )
+        elif is_one_run and (along <= self.size or along * chunk.size <= self.tuning.l1_bytes):
+            yield Packing.NONE, tiles * fetch * self.tuning.unhidden_share
         elif is_one_run and along * chunk.size <= self.room // 2:
             yield Packing.NONE, tiles * fetch + passes * elements / 8
         else:
@@ -296,7 +293,7 @@ class Model:
             copy = elements * self._copy(b, chunk, columns)
             yield Packing.TILE, rows.number * copy + fetch * (1 + scatter)
             if elements * self.size <= self.room:
-                yield Packing.SHARED, _handover(elements * self.size) + 2 * copy
+                yield Packing.SHARED, self._handover(elements * self.size) + 2 * copy
         if not can_walk(chunk.first(), b):
             return
         loads = self._loads_of_b(patch, rows)
@@ -330,7 +327,7 @@ class Model:
         cycles += self._far(self.out_bytes) * 256 / max(columns.size * self.size, 256)
         if splits > 1:
             parts = splits * self.out_bytes
-            cycles += _handover(parts // 2) + 4 * parts / _FAR_BYTES_PER_CYCLE
+            cycles += self._handover(parts // 2) + 4 * parts / self.far_bytes_per_cycle
         elif self._can_store(patch.form, rows.first(), columns.first()):
             return False, cycles
         return splits == 1, cycles + spill + elements * self._copy(out, rows, columns, packs=False)
@@ -353,16 +350,19 @@ class Model:
         return self._copies[key]
 
     def _far(self, nbytes: int) -> float:
-        return nbytes / _FAR_BYTES_PER_CYCLE if nbytes > self.room else 0
+        return nbytes / self.far_bytes_per_cycle if nbytes > self.room else 0
+
+    def _handover(self, nbytes: int) -> float:
+        """The cost of a step of its own whose results all cores then read."""
+        tuning = self.tuning
+        return (
+            tuning.step_cycles
+            + min(nbytes, tuning.handover_bytes) / tuning.handover_bytes_per_cycle
+        )
 
     def _spill(self, elements: int) -> float:
         """Cycles an element for a tile's block to leave L2 and come back."""
         return self._far(elements * self.size) / elements
-
-
-def _handover(nbytes: int) -> float:
-    """The cost of a step of its own whose results all cores then read."""
-    return _STEP_CYCLES + min(nbytes, _HANDOVER_BYTES) / _HANDOVER_BYTES_PER_CYCLE
 
 
 def _axes_of(box: Box) -> Group:

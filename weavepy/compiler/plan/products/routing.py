@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 
 from weavepy.compiler.graph import Node, Op
+from weavepy.compiler.plan.tuning import Tuning
 
 # Each bound in this file is about where the two ways take equally long.
-_LEAST_MATRIX = 1 << 16
 _LEAST_SIDE = 8
 _LEAST_WINDOW_TERMS = 1 << 12
 
 
-def prefers_reduction(node: Node) -> bool:
+def prefers_reduction(node: Node, tuning: Tuning) -> bool:
     """Whether a contraction is better run as a multiplication and a sum, fused with neighbours."""
     if node.dtype.kind != "f" or node.dtype.itemsize not in (4, 8):
         return True
@@ -28,7 +28,9 @@ def prefers_reduction(node: Node) -> bool:
         return False
     if min(rows, columns) == 1:
         # A reduction can compute the matrix as it goes, but reads a stored one more slowly.
-        is_large = min(length, depth) >= _LEAST_SIDE and length * depth >= _LEAST_MATRIX
+        is_large = (
+            min(length, depth) >= _LEAST_SIDE and length * depth >= tuning.least_matrix_elements
+        )
         return not (is_large and _is_stored(larger))
     return rows * columns <= 4 or depth <= 2 or (depth <= 4 and min(rows, columns) <= 3)
 

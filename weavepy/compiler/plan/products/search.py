@@ -7,20 +7,18 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from weavepy.compiler.kernels.patches import Form, Patch, patches_for
-from weavepy.compiler.llvm import Target
 from weavepy.compiler.plan.products.costs import (
-    LARGEST_TEMPORARY,
     LONGEST_CHUNK,
-    PARALLEL_CYCLES,
     Model,
     Tiling,
 )
 from weavepy.compiler.plan.products.geometry import box_of
 from weavepy.compiler.plan.products.problem import Problem
 from weavepy.compiler.plan.tiling import ceil_div, round_up
+from weavepy.compiler.plan.tuning import Tuning
 
 # The most chunks that are added one after another, unless partial results would take more memory
-# than LARGEST_TEMPORARY.
+# than a temporary may.
 _MOST_CHUNKS = 64
 # Multiply-adds in one call, for blocks that are thin in all but their rows.
 _LARGEST_BLOCK = 1 << 21
@@ -31,22 +29,22 @@ _FINALISTS = 4
 _Sizes = tuple[int, ...]  # of a tile's batch, rows, columns and depth
 
 
-def choose_tiling(problem: Problem, target: Target, cores: int) -> Tiling:
+def choose_tiling(problem: Problem, tuning: Tuning) -> Tiling:
     """The tiling's `problem` is the one given, or its transpose.
 
-    `cores` can make the tiles smaller, but never changes the order in which a sum is taken.
+    `tuning.cores` can make the tiles smaller, but never changes the order in which a sum is taken.
     """
     # Without their places, equal layouts share a choice.
     a, b, out = (
         x._replace(buffer=None, offset=0, version=None) for x in (problem.a, problem.b, problem.out)
     )
-    transposed, tiling = _choose(problem._replace(a=a, b=b, out=out, epilogue=None), target, cores)
+    transposed, tiling = _choose(problem._replace(a=a, b=b, out=out, epilogue=None), tuning)
     return tiling._replace(problem=problem.transposed() if transposed else problem)
 
 
 @lru_cache(maxsize=256)
-def _choose(problem: Problem, target: Target, cores: int) -> tuple[bool, Tiling]:
-    models = Model(problem, target), Model(problem.transposed(), target)
+def _choose(problem: Problem, tuning: Tuning) -> tuple[bool, Tiling]:
+    models = Model(problem, tuning), Model(problem.transposed(), tuning)
     starts = [
         (model, model.evaluate(patch, _largest_sizes(model, patch)))
         for model in models
@@ -55,7 +53,7 @@ def _choose(problem: Problem, target: Target, cores: int) -> tuple[bool, Tiling]
     starts.sort(key=lambda start: start[1].cycles)
     finalists = [(model, *_descend(model, start)) for model, start in starts[:_FINALISTS]]
     model, best, sizes = min(finalists, key=lambda finalist: finalist[1].score)
-    return model.problem is not problem, _for_many_cores(model, best, sizes, cores)
+    return model.problem is not problem, _for_many_cores(model, best, sizes)
 
 
 def _likely_patches(model: Model) -> Iterator[Patch]:
@@ -74,7 +72,7 @@ def _descend(model: Model, start: Tiling) -> tuple[Tiling, _Sizes]:
     patch = start.patch
     best, best_sizes = current, sizes = start, _largest_sizes(model, patch)
     # One step uphill is allowed: an odd number of tiles can lie between two good choices.
-    while current.cycles > PARALLEL_CYCLES and current.score < 1.1 * best.score:
+    while current.cycles > model.tuning.parallel_cycles and current.score < 1.1 * best.score:
         options = [(model.evaluate(patch, x), x) for x in _halvings(model, patch, sizes)]
         if not options:
             break
@@ -86,8 +84,9 @@ def _descend(model: Model, start: Tiling) -> tuple[Tiling, _Sizes]:
     return best, best_sizes
 
 
-def _for_many_cores(model: Model, tiling: Tiling, sizes: _Sizes, cores: int) -> Tiling:
+def _for_many_cores(model: Model, tiling: Tiling, sizes: _Sizes) -> Tiling:
     """Cuts the result further, so that every core has work. The depth stays cut as it is."""
+    cores = model.tuning.cores
 
     def span(x: Tiling) -> float:
         return x.cycles / x.tiles * ceil_div(x.tiles, cores)
@@ -97,7 +96,11 @@ def _for_many_cores(model: Model, tiling: Tiling, sizes: _Sizes, cores: int) -> 
         return x.patch.form is not Form.DOTS or (x.a, x.b) == (tiling.a, tiling.b)
 
     best = tiling
-    while cores > 2 and tiling.tiles < 4 * cores and tiling.cycles > PARALLEL_CYCLES * tiling.tiles:
+    while (
+        cores > 2
+        and tiling.tiles < 4 * cores
+        and tiling.cycles > model.tuning.parallel_cycles * tiling.tiles
+    ):
         halved = [x for x in _halvings(model, tiling.patch, sizes) if x[3] == sizes[3]]
         options = [(model.evaluate(tiling.patch, x, tiling.chunk), x) for x in halved]
         if not (options := [option for option in options if sums_alike(option[0])]):
@@ -111,7 +114,7 @@ def _largest_sizes(model: Model, patch: Patch) -> _Sizes:
     # A sweep adds to its sums in memory all the time, so it has nothing to gain from chunks.
     chunks = 1 if patch.form is Form.SWEEP else _MOST_CHUNKS
     splits = ceil_div(model.depth, chunks * model.longest_chunk(patch, 1))
-    splits = max(min(splits, LARGEST_TEMPORARY // model.out_bytes), 1)
+    splits = max(min(splits, model.tuning.largest_temporary_bytes // model.out_bytes), 1)
     chunk = min(model.depth, LONGEST_CHUNK // 4)
     columns = min(model.room // 2 // (chunk * model.size), _LONGEST_SIDE)
     if patch.form is Form.SWEEP:
@@ -141,7 +144,9 @@ def _halvings(model: Model, patch: Patch, sizes: _Sizes) -> Iterator[_Sizes]:
     least = (1, patch.rows, model.patch_columns(patch), 128)
     partial_bytes = 2 * ceil_div(model.depth, sizes[3]) * model.out_bytes
     # Partial sums that only make more tiles must stay small beside the operands.
-    allowed = min(max((model.a_bytes + model.b_bytes) // 4, model.room), LARGEST_TEMPORARY)
+    allowed = min(
+        max((model.a_bytes + model.b_bytes) // 4, model.room), model.tuning.largest_temporary_bytes
+    )
     for at, size in enumerate(sizes):
         if size > least[at] and (at < 3 or partial_bytes <= allowed):
             yield (*sizes[:at], round_up(ceil_div(size, 2), least[at]), *sizes[at + 1 :])

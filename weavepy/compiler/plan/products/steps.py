@@ -11,12 +11,11 @@ import numpy as np
 
 from weavepy.compiler.kernels.body import LOAD, Instruction
 from weavepy.compiler.kernels.spec import Kind, Result
-from weavepy.compiler.llvm import current_target
 from weavepy.compiler.plan.memory import LiteralPool
 from weavepy.compiler.plan.nest import Nest, Operand, Product
 from weavepy.compiler.plan.products.calls import Tile, layout_of_b
 from weavepy.compiler.plan.products.copies import copy_nest, is_transposition
-from weavepy.compiler.plan.products.costs import CYCLES_PER_NS, Model, Packing, Tiling
+from weavepy.compiler.plan.products.costs import Model, Packing, Tiling
 from weavepy.compiler.plan.products.geometry import (
     Box,
     Group,
@@ -29,40 +28,35 @@ from weavepy.compiler.plan.products.geometry import (
     run_stride,
     whole,
 )
-from weavepy.compiler.plan.products.problem import Problem, describe_problem
+from weavepy.compiler.plan.products.problem import describe_problem
 from weavepy.compiler.plan.products.search import choose_tiling
 from weavepy.compiler.plan.tiling import ceil_div, duration_ns
+from weavepy.compiler.plan.tuning import Tuning
 from weavepy.compiler.plan.vectorise import along_last_loop
 from weavepy.compiler.program import Access, Call, Stage, Step, Storage, Word
-
-# A tile that would run for longer is cut into several steps, so that Ctrl-C is seen soon.
-LONGEST_TILE_NS = 4e6
-# A temporary this large is worth keeping out of memory, at some cost to the product's own tiles.
-SHARED_TILE_BYTES = 1 << 22
 
 
 class ProductPlan:
     """For non-empty float32 or float64 operands."""
 
-    def __init__(self, product: Product, literals: LiteralPool, cores: int) -> None:
-        self._product, self._literals, self._cores = product, literals, cores
-        self._target = current_target()
+    def __init__(self, product: Product, literals: LiteralPool, tuning: Tuning) -> None:
+        self._product, self._literals, self._tuning = product, literals, tuning
         self._problem = describe_problem(product)
 
     # In tiles of its own
 
     def alone(self) -> list[Nest | Step]:
-        tiling = choose_tiling(self._problem, self._target, self._cores)
+        tiling = choose_tiling(self._problem, self._tuning)
         problem, grid = tiling.problem, list[int]()
         # Threads start on runs of tiles. With rows first, they share few cache lines of the result.
         spans = [
             box.spread(grid) for box in (tiling.split, tiling.batch, tiling.rows, tiling.columns)
         ]
-        tile = Tile(tiling, self._target, self._literals, grid, *spans)
-        packs, a, b = _packed_once(tiling)
+        tile = Tile(tiling, self._tuning, self._literals, grid, *spans)
+        packs, a, b = _packed_once(tiling, self._tuning)
         chunks, parts = len(tile.chunks()), tiling.split.number
-        tile_ns = tiling.cycles / tiling.tiles / CYCLES_PER_NS
-        per_step = math.ceil(chunks / math.ceil(tile_ns / LONGEST_TILE_NS))
+        tile_ns = tiling.cycles / tiling.tiles / self._tuning.cycles_per_ns
+        per_step = math.ceil(chunks / math.ceil(tile_ns / self._tuning.longest_tile_ns))
         sums, part_stride = problem.out, 0
         if parts > 1 or (tiling.staged and per_step < chunks):
             outer = whole(problem.batch + problem.rows)
@@ -87,7 +81,7 @@ class ProductPlan:
         steps[-1].stages = self._stages(parts == 1, epilogue is not None)
         passes: list[Nest | Step] = [*packs, *(_in_memory_order(step, tile) for step in steps)]
         if parts > 1:
-            passes += _sum_of_parts(problem, sums, parts, part_stride)
+            passes += _sum_of_parts(tile, sums, parts, part_stride)
         if problem.symmetric:
             passes.append(_mirror(tile))
         if self._product.epilogue and not epilogue:
@@ -114,7 +108,7 @@ class ProductPlan:
     @cached_property
     def _own(self) -> Tiling:
         """Groups decide the order of sums, so the number of cores must not come into them."""
-        return choose_tiling(self._problem, self._target, 1)
+        return choose_tiling(self._problem, self._tuning._replace(cores=1))
 
     @cached_property
     def _shares_rows(self) -> bool:
@@ -133,12 +127,13 @@ class ProductPlan:
 
     @cached_property
     def duration_ns(self) -> float:
-        return self._own.cycles / CYCLES_PER_NS + self._epilogue_ns
+        return self._own.cycles / self._tuning.cycles_per_ns + self._epilogue_ns
 
     def as_nest(self) -> Nest | None:
         """What it touches, with the rows as the first loop. None if no group is worth joining."""
         if not any(
-            array.buffer.storage is Storage.TEMPORARY and array.buffer.nbytes >= SHARED_TILE_BYTES
+            array.buffer.storage is Storage.TEMPORARY
+            and array.buffer.nbytes >= self._tuning.shared_product_bytes
             for array in self._product[1:4]
         ):
             return None
@@ -157,7 +152,7 @@ class ProductPlan:
         *read, out = map(by_rows, (problem.a, problem.b, *rest))
         extents = (extent_of(cut), *(axis.extent for axis in others))
         serial = (False, *(axis in problem.depth for axis in others))
-        nest = Nest(extents, serial, (), tuple(read), kind=Kind.REDUCE)
+        nest = Nest(self._tuning, extents, serial, (), tuple(read), kind=Kind.REDUCE)
         return nest.writing(Result(Kind.REDUCE, 0, 0, "add"), out)
 
     @property
@@ -175,9 +170,14 @@ class ProductPlan:
     def extra_ns(self, rows: int) -> float:
         tiling = self._by_rows(rows)
         is_brief = (
-            tiling.cycles * rows / extent_of(self._cut_axes) / CYCLES_PER_NS < LONGEST_TILE_NS
+            tiling.cycles * rows / extent_of(self._cut_axes) / self._tuning.cycles_per_ns
+            < self._tuning.longest_tile_ns
         )
-        return (tiling.cycles - self._own.cycles) / CYCLES_PER_NS if is_brief else math.inf
+        return (
+            (tiling.cycles - self._own.cycles) / self._tuning.cycles_per_ns
+            if is_brief
+            else math.inf
+        )
 
     def _by_rows(self, rows: int) -> Tiling:
         own, problem = self._own, self._own.problem
@@ -186,7 +186,7 @@ class ProductPlan:
         boxes = (cut, own.columns) if self._shares_rows else (own.rows, cut)
         packed_once = (not self._shares_rows, self._shares_rows)
         batch = box_of(problem.batch, 1)
-        return Model(problem, self._target).price(
+        return Model(problem, self._tuning).price(
             own.patch, batch, *boxes, own.split, own.chunk, packed_once
         )
 
@@ -204,21 +204,21 @@ class ProductPlan:
         a, b, *extras, out = map(moved, (problem.a, problem.b, *rest), nest.operands)
         epilogue = problem.epilogue and replace(problem.epilogue, operands=(out, *extras, out))
         tiling = tiling._replace(problem=problem._replace(a=a, b=b, out=out))
-        packs, a, b = _packed_once(tiling)
+        packs, a, b = _packed_once(tiling, self._tuning)
         cut, other = (tiling.rows, tiling.columns)[:: 1 if self._shares_rows else -1]
         batch, own = tiling.batch.spread(grid), cut.spread(grid)
         calls: list[Call] = []
         for block in other.within(whole(other.group)):
             sides = (own, block) if self._shares_rows else (block, own)
             tile = Tile(
-                tiling, self._target, self._literals, grid, tiling.split.first(), batch, *sides
+                tiling, self._tuning, self._literals, grid, tiling.split.first(), batch, *sides
             )
             sums = tile.scratch(*sides) if tiling.staged else out
             calls += tile.products(a, b, sums, slice(None)) + tile.finish(sums, out, epilogue)
         return packs, Step(tuple(grid), calls, 0, _description(tiling, epilogue))
 
 
-def _packed_once(tiling: Tiling) -> tuple[list[Nest], Operand, Operand]:
+def _packed_once(tiling: Tiling, tuning: Tuning) -> tuple[list[Nest], Operand, Operand]:
     """The nests that copy whole factors into dense rows, and the factors to read after them."""
     problem, nests, factors = tiling.problem, [], []
     for source, packing, (outer, inner) in (
@@ -229,21 +229,26 @@ def _packed_once(tiling: Tiling) -> tuple[list[Nest], Operand, Operand]:
         if packing is Packing.SHARED:
             outer = tuple(axis for axis in problem.batch if source.strides[axis.name]) + outer
             factors[-1] = dense_array(Storage.TEMPORARY, source, whole(outer), whole(inner))
-            nests.append(copy_nest(whole(outer + inner), factors[-1], source))
+            nests.append(copy_nest(tuning, whole(outer + inner), factors[-1], source))
     return nests, factors[0], factors[1]
 
 
-def _sum_of_parts(problem: Problem, sums: Operand, parts: int, stride: int) -> list[Nest]:
+def _sum_of_parts(tile: Tile, sums: Operand, parts: int, stride: int) -> list[Nest]:
     """In float64. A result that lies the other way round is a transposed copy of the total."""
+    problem, tuning = tile.tiling.problem, tile.tuning
     outer, inner = whole(problem.batch + problem.rows), whole(problem.columns)
     total = problem.out
     if is_transposition(outer + inner, total, sums):
         total = dense_array(Storage.TEMPORARY, sums, outer, inner)
-    copy = copy_nest(outer + inner, problem.out, total)
+    copy = copy_nest(tuning, outer + inner, problem.out, total)
     body = (Instruction(LOAD, (), sums.dtype, 0), Instruction("cast", (0,), np.dtype(np.float64)))
     terms = sums._replace(strides=(stride, *sums.strides))
-    nest = Nest((parts, *copy.extents), (True, *copy.serial), body, (terms,), kind=Kind.REDUCE)
-    nest = nest.writing(Result(Kind.REDUCE, 1, 0, "add"), total._replace(strides=(0, *total.strides)))
+    nest = Nest(
+        tuning, (parts, *copy.extents), (True, *copy.serial), body, (terms,), kind=Kind.REDUCE
+    )
+    nest = nest.writing(
+        Result(Kind.REDUCE, 1, 0, "add"), total._replace(strides=(0, *total.strides))
+    )
     return [nest] if total is problem.out else [nest, copy]
 
 
@@ -254,7 +259,7 @@ def _mirror(tile: Tile) -> Step:
     swapped = list(out.strides)
     swapped[rows.name], swapped[columns.name] = swapped[columns.name], swapped[rows.name]
     spans = box_of(problem.batch, 1).spread(grid)
-    side = tile.target.lanes(out.dtype)
+    side = tile.tuning.target.lanes(out.dtype)
     below = rows.extent - side
     spans += [Span(rows, side, below, len(grid), side), Span(columns, 0, side, len(grid), side)]
     grid.append(ceil_div(below, side))

@@ -1,0 +1,127 @@
+"""Everything that the planner takes to be true of the machine.
+
+Limits on the size of kernels or of searches, and bounds on rounding errors, are not here: they
+stand beside the code that they bound.
+
+Whatever decides the order of a sum depends on the CPU target alone, so that results keep their bits
+from one machine of that kind to the next. `cores` and the target's own cache sizes do not.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from weavepy.compiler.llvm.target import Target, current_target
+from weavepy.runtime.limits import get_num_threads
+
+
+class Tuning(NamedTuple):
+    """A cost is a number of vector instructions. Other fields end in their unit."""
+
+    target: Target
+    cores: int  # a product has at least a few tiles for each
+    l2_bytes: int  # what is usual for the target, whatever this machine has
+    multiply_adds_per_cycle: int
+    l1_bytes: int = 32 << 10
+
+    # Rates of one core.
+    ns_per_instruction: float = 0.11
+    cycles_per_ns: float = 3.0
+    near_bytes_per_ns: float = 80  # from L2
+    far_bytes_per_ns: float = 36  # from beyond it
+
+    # Storing a node or computing it again. Each cost is for one element.
+    gather_cost: int = 16
+    recompute_cost: int = 9  # up to here, computing twice beats storing
+    memory_cost: int = 40  # the same, where storing means main memory
+    broadcast_cost: int = 4  # up to here, computing once for each repeat beats storing
+    large_elements: int = 1 << 16  # an expansion to this size is too large to store
+    huge_elements: int = 1 << 21  # an array of this size is taken to lie in main memory
+    one_pass_elements: int = 1 << 23  # below, a variance is quicker in two passes than in float64
+    inline_place_elements: int = 1 << 14  # from here, a kernel for each box beats a copy
+    private_scatter_terms: int = 1 << 15  # from here, private copies of a target pay for threads
+    private_scatter_ratio: int = 16  # the least terms for each element of such a copy
+
+    # Laying loops over lanes.
+    row_cost: int = 6  # to start the vector loop
+    horizontal_cost: int = 14  # to combine the lanes of a total
+    lane_by_lane_cost: int = 4  # for each lane of a gather or a scatter
+    transpose_cost: int = 8  # for each vector of a transposition in registers
+    extra_pass_cost: int = 600  # to start one more kernel and step
+    helper_pass_elements: int = 1 << 13  # no smaller nest gains from a pass that prepares for it
+    repack_reuse: int = 4  # the reads of each element that pay for a dense copy
+    widen_reuse: int = 16  # the same, for a copy that repeats it along a short row
+    short_run_elements: int = 256  # a shorter row is worth joining to the next, or reducing later
+    many_rows: int = 16  # from here, whole rows are reduced before their short runs
+
+    # Tiles.
+    min_tile_ns: float = 1500  # less is not worth handing to another thread
+    tile_growth_ns: float = (
+        100  # a tile takes sqrt(this * the pass), so number and length both grow
+    )
+    longest_tile_ns: float = 4e6  # so that Ctrl-C is seen soon
+    enough_tiles: int = 8  # with fewer, a reduced axis is cut too
+    min_split_terms: int = 128  # in each part of such an axis, so that partial results stay small
+    run_elements: int = 1024  # prefetchers need runs about this long
+    totals_elements: int = 4096  # running totals across the lanes that stay in L1
+    memory_bytes: int = 1 << 24  # a pass that moves this much is taken to read main memory
+    patch_lanes: int = 128  # where operands disagree on the layout, a tile is this wide
+    patch_rows: int = 32  # and at least this high, so that each uses whole cache lines
+    patch_bytes: int = (
+        1 << 17
+    )  # the scratch for its transposed operands; half as much needs no patch
+
+    # Stages that share a tile.
+    tile_bytes: int = 96 << 10  # what a tile should touch, to stay in L2 beside the streams
+    max_tile_bytes: int = 768 << 10  # with more, stages gain nothing from sharing
+    min_run_bytes: int = 1024  # of each row of an argument, or prefetchers lose track
+    partial_ratio: int = 32  # a tile touches this many times the bytes of its partial results
+    shared_product_bytes: int = 1 << 22  # to keep this much out of memory, a product may join
+    product_rows: int = (
+        128  # it then wants this many, since each tile reads all of the other factor
+    )
+
+    # Prefetches and streaming stores, which change no result.
+    ahead_bytes: int = 4096  # covers the latency of memory; shared out among rows in flight
+    stream_bytes: int = 2048  # the least run that is a stream of its own, to read or to write
+    streams: int = 8  # as many as a prefetcher follows
+
+    # Products in tiles of their own.
+    least_matrix_elements: int = 1 << 16  # times a vector, a smaller one is a fused reduction
+    parallel_cycles: int = 8000  # below this, a second thread costs more than it saves
+    call_cycles: int = 40
+    tile_cycles: int = 400
+    step_cycles: int = 2500
+    l2_load_cycles: float = 0.3  # what a vector from L2 costs beyond one from L1
+    handover_bytes: int = 128 << 10  # a core is slow to get this much of what another just wrote
+    handover_bytes_per_cycle: float = 2
+    unhidden_share: float = 1 / 8  # of the time for far data, which arithmetic fails to hide
+    largest_temporary_bytes: int = 32 << 20  # for a packed factor, or the parts of a long sum
+
+
+_changes: ContextVar[dict[str, Any]] = ContextVar("weavepy_tuning")
+
+
+def current_tuning() -> Tuning:
+    target = current_target()
+    return Tuning(
+        target,
+        cores=min(get_num_threads(), os.cpu_count() or 1),
+        l2_bytes=(1024 if target.name == "avx512" else 512) << 10,
+        # Zen 4 runs a 512-bit instruction as two halves.
+        multiply_adds_per_cycle=1 if target.cpu == "znver4" or not target.has_fma else 2,
+    )._replace(**_changes.get({}))
+
+
+@contextmanager
+def tuned(**changes: Any) -> Iterator[None]:
+    """Functions that are compiled inside get these fields, for tests and experiments."""
+    token = _changes.set(_changes.get({}) | changes)
+    try:
+        yield
+    finally:
+        _changes.reset(token)
