@@ -201,7 +201,7 @@ class Function:
 
     def slopes(self, point, direction):
         span = max([40] + [abs(math.frexp(x)[1]) for x in point])
-        with mp.workprec(4 * span + 560), np.errstate(all="ignore"):
+        with mp.workprec(5 * span + 520), np.errstate(all="ignore"):
             point, direction, axes = as_exact(point), as_exact(direction), np.eye(len(point))
             step = mp.ldexp(1, -span - 120)
             short = mp.ldexp(step, -60)
