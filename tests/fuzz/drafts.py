@@ -67,6 +67,7 @@ class Draft:
         self.raises = None  # the built-in class of that error
         self.tags = {}  # by variable
         self.scope = {"np": np, "wp": wp}
+        self._added = []  # each statement so far, with its answers
         self.draw = Choices(b"")
         self.may_fail = False  # whether to keep the line being written even if NumPy raises
 
@@ -128,6 +129,10 @@ class Draft:
         return np.size(self.scope.get(self.next_name)) <= self.most
 
     def add(self, statement, data):
+        """Now and then an earlier statement comes again instead, since equal work is merged."""
+        if data[-1] >= 240 and self._added:
+            statement, data = self._added[data[-2] % len(self._added)]
+        self._added.append((statement, data))
         self.draw = Choices(data)
         tag, self.may_fail = self.draw.byte(), self.draw.chance(0.02)
         try:
@@ -180,11 +185,11 @@ class Draft:
         )
 
 
-def drafted(start, statements, lowered, runs=1):
+def drafted(start, statements, lowered, runs=1, first=None):
     """Programs from `start(choices)`, a draft that has `add_argument()` and `results()`.
 
     `lowered` is a strategy for whether the planner's thresholds are. Each of the `runs` adds up to
-    12 statements, and about 6 on average.
+    12 statements, and about 6 on average. `first` is a statement to start with.
     """
 
     def write(header, arguments, footer, lowered, *lines):
@@ -200,5 +205,7 @@ def drafted(start, statements, lowered, runs=1):
 
     line = st.tuples(st.sampled_from(statements), answers)
     lines = [st.lists(line, min_size=int(run == 0), max_size=12) for run in range(runs)]
+    if first:
+        lines.insert(0, st.tuples(st.tuples(st.just(first), answers)))
     arguments = st.lists(answers, min_size=1, max_size=3)
     return st.builds(write, answers, arguments, answers, lowered, *lines)

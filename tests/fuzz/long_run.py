@@ -9,6 +9,7 @@ import argparse
 import collections
 import contextlib
 import faulthandler
+import functools
 import gc
 import hashlib
 import itertools
@@ -21,7 +22,6 @@ import traceback
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
-from typing import NamedTuple
 
 from compute_programs import compute_programs
 from hypothesis import strategies as st
@@ -29,25 +29,13 @@ from programs import Outcome
 from searching import search
 from write_programs import write_programs
 
+from weavepy.compiler.kernels import loops
 from weavepy.compiler.llvm import jit
 
-PROGRAMS = {"write": write_programs, "compute": compute_programs}
+PROGRAMS = {"write": write_programs(st.booleans()), "compute": compute_programs(st.booleans())}
 BATCH_SIZE = 500
 MOST_SHRUNK = 8
 SECONDS_FOR_A_PROGRAM = 120
-
-
-class Batch(NamedTuple):
-    programs: str
-    seed: int
-    number: int
-    size: int
-
-    def search(self, test):
-        """Calls `test` on each program. If it raises, Hypothesis shrinks that program."""
-        search(
-            PROGRAMS[self.programs](st.booleans()), self.size, f"{self.seed} {self.number}", test
-        )
 
 
 def digest(program):
@@ -66,8 +54,9 @@ def kind_of(error):
 
 def start_worker():
     faulthandler.enable()
-    # Linking a kernel again from the disk takes a good part of what a small program takes in all.
+    # Generating and linking a kernel again take a good part of what a small program takes in all.
     jit.MAX_CACHED_KERNELS = 8192
+    loops._generate = functools.lru_cache(8192)(loops._generate.__wrapped__)
     gc.set_threshold(50_000)
 
 
@@ -83,41 +72,40 @@ def watched(program, folder):
         running.unlink()
 
 
-def run_batch(batch, folder):
-    """By digest, each program's `Outcome` or kind of failure; and the CPU time taken."""
-    outcomes, start = {}, time.process_time()
+def run_batch(programs, seeds, folder):
+    """Each program's digest, seed, and `Outcome` or kind of failure; and the CPU time taken."""
+    records, start = [], time.process_time()
 
-    def record(program):
-        if (key := digest(program)) not in outcomes:
-            try:
-                outcomes[key] = watched(program, folder)
-            except Exception as error:
-                outcomes[key] = kind_of(error)
+    def record(seed, program):
+        try:
+            outcome = watched(program, folder)
+        except Exception as error:
+            outcome = kind_of(error)
+        records.append((digest(program), seed, outcome))
 
-    batch.search(record)
-    return outcomes, time.process_time() - start
+    for seed in seeds:
+        search(PROGRAMS[programs], [seed], functools.partial(record, seed))
+    return records, time.process_time() - start
 
 
-def shrunk(batch, folder, outcomes, kind):
-    """A report of the batch's first failure of a kind, made as small as Hypothesis can."""
+def shrunk(programs, seed, kind, folder):
+    """A report of a failure, made as small as Hypothesis can without changing its kind."""
     failures = []
 
     def check(program):
-        if failures or outcomes.get(digest(program), kind) == kind:
-            try:
-                watched(program, folder)
-            except Exception as error:
-                if kind_of(error) == kind:
-                    failures.append((program, error))
-                    raise
+        try:
+            watched(program, folder)
+        except Exception as error:
+            if kind_of(error) == kind:
+                failures.append((program, error))
+                raise
 
     with contextlib.suppress(Exception):
-        batch.search(check)
+        search(PROGRAMS[programs], [seed], check)
     if not failures:
-        return f"A program of batch {batch.number} {kind}, but not when it ran again."
+        return f"The program of seed {seed!r} {kind}, but not when it ran again."
     program, error = failures[-1]
-    message = f"{type(error).__name__}: {error}\n"
-    return f"This program, shrunk from batch {batch.number}, {kind}:\n{program!r}\n{message}"
+    return f"This program, shrunk from seed {seed!r}, {kind}:\n{program!r}\n{error!s}\n"
 
 
 def progress(totals):
@@ -128,27 +116,28 @@ def progress(totals):
 
 def run(options, folder):
     """Prints the totals, and returns whether any program differed."""
-    size = min(options.count, BATCH_SIZE)
-    batches = (Batch(options.programs, options.seed, n, size) for n in itertools.count())
+    seeds = (f"{options.seed} {number}" for number in itertools.count())
     seen, kinds, seconds = {}, set(), 0
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(options.processes, context, start_worker) as pool:
         pending, reports = collections.deque(), collections.deque()
         while len(seen) < options.count:
-            wanted = min(3 * options.processes, -((len(seen) - options.count) // size))
-            for batch in itertools.islice(batches, max(wanted - len(pending), 0)):
-                pending.append((batch, pool.submit(run_batch, batch, folder)))
-            batch, future = pending.popleft()
-            outcomes, taken = future.result()
+            left = options.count - len(seen) - sum(size for size, _ in pending)
+            if left and len(pending) < 3 * options.processes:
+                batch = list(itertools.islice(seeds, min(left, BATCH_SIZE)))
+                future = pool.submit(run_batch, options.programs, batch, folder)
+                pending.append((len(batch), future))
+                continue
+            records, taken = pending.popleft()[1].result()
             seconds += taken
-            for key, outcome in outcomes.items():
+            for key, seed, outcome in records:
                 # A program that comes up twice may differ at only one setting of the thresholds.
                 if not isinstance(seen.get(key), str):
                     seen[key] = outcome
                 if isinstance(outcome, str) and outcome not in kinds:
                     kinds.add(outcome)
                     if len(kinds) <= MOST_SHRUNK:
-                        reports.append(pool.submit(shrunk, batch, folder, outcomes, outcome))
+                        reports.append(pool.submit(shrunk, options.programs, seed, outcome, folder))
             totals = collections.Counter(seen.values())
             print(progress(totals), flush=True)
             while reports and (reports[0].done() or len(seen) >= options.count):

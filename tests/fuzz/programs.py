@@ -142,8 +142,10 @@ def _is_same_kind(error, numpys):
 
 def _overlap(first, second):
     """Whether two arguments share memory, other than by having the same elements in order."""
-    if not np.shares_memory(first, second):
+    if first is second or not np.shares_memory(first, second):
         return False
+    if not first.dtype.isnative:
+        return True
     return (
         first.__array_interface__ != second.__array_interface__ or first.strides != second.strides
     )

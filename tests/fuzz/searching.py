@@ -1,23 +1,31 @@
-"""Runs Hypothesis over generated programs."""
+"""Runs a test on generated programs, and shrinks the first that fails.
+
+Hypothesis builds each program from bytes that a seed gives. Its own search would spend five runs in
+six on variations of the last program, and would choose others whenever a constant in the source
+changed.
+"""
+
+import contextlib
+import os
+import random
+import unittest
 
 import hypothesis
 from hypothesis import HealthCheck, Phase, settings
+from hypothesis.database import InMemoryExampleDatabase
 from programs import Program
 
+BYTES_FOR_A_PROGRAM = 4096
 
-def search(programs, count, seed, test=Program.check, shrink=True):
-    """Calls `test` on `count` programs, and raises its first failure with the program's script.
 
-    A seed of None gives new programs each time.
-    """
+def search(programs, seeds, test=Program.check, shrink=True):
+    """Calls `test` on the program of each seed. A failure is raised with the program's script."""
 
-    @hypothesis.seed(seed)
     @settings(
-        max_examples=count,
-        database=None,
+        database=InMemoryExampleDatabase(),
         deadline=None,
         derandomize=False,
-        phases=[Phase.generate, Phase.shrink] if shrink else [Phase.generate],
+        phases=[Phase.reuse, Phase.shrink],
         print_blob=False,
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
@@ -26,10 +34,22 @@ def search(programs, count, seed, test=Program.check, shrink=True):
     def run(program):
         test(program)
 
-    run()
+    try:
+        for seed in seeds:
+            run.hypothesis.fuzz_one_input(random.Random(seed).randbytes(BYTES_FOR_A_PROGRAM))
+    except Exception as error:
+        if not shrink:
+            raise
+        first = error
+    else:
+        return
+    with contextlib.suppress(unittest.SkipTest):  # Hypothesis raises it if nothing fails again.
+        run()
+    raise first
 
 
-def search_by_profile(programs, scale, seed, **options):
-    """The profile sets the count, which is then scaled, and says whether the seed is used."""
+def seeds_by_profile(name, scale):
+    """Hypothesis's profile says how many, before scaling, and whether they are new each time."""
     profile = settings()
-    search(programs, scale * profile.max_examples, seed if profile.derandomize else None, **options)
+    salt = "" if profile.derandomize else os.urandom(8).hex()
+    return [f"{name}{salt} {number}" for number in range(scale * profile.max_examples)]

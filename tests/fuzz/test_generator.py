@@ -7,7 +7,6 @@ import sys
 
 import pytest
 from compute_programs import compute_programs
-from hypothesis import given, settings
 from hypothesis import strategies as st
 from programs import Outcome, Program
 from searching import search
@@ -27,11 +26,12 @@ def run_script(program):
 
 
 @pytest.mark.filterwarnings("ignore")
-@settings(max_examples=30)
-@given(write_programs(st.booleans()) | compute_programs(st.booleans()))
-def test_the_script_of_a_right_program_passes(program):
-    if program.check() is not Outcome.REFUSED:
-        run_script(program)
+def test_the_script_of_a_right_program_passes():
+    def check(program):
+        if program.check() is not Outcome.REFUSED:
+            run_script(program)
+
+    search(write_programs(st.booleans()) | compute_programs(st.booleans()), range(20), check)
 
 
 def wrong_result(f, a):
@@ -93,7 +93,7 @@ def test_every_way_to_write_comes_up():
         script = repr(program)
         counts.update(text for text in spellings if text in script)
 
-    search(write_programs(st.just(False)), 2000, 0, count)
+    search(write_programs(st.just(False)), range(1000), count)
     assert [text for text in spellings if not counts[text]] == []
 
 

@@ -1,6 +1,5 @@
 """No kernel touches a byte beyond either end of an array. One that did would kill the child."""
 
-import os
 import signal
 from pathlib import Path
 
@@ -53,7 +52,7 @@ def check_programs(count):
             program.check(guard)
 
     for programs in (compute_programs(st.booleans(), 20_000), write_programs(st.booleans())):
-        search(programs, count, os.environ["WEAVEPY_TARGET"], check)
+        search(programs, range(count), check)
 
 
 def in_child(call, level, **options):
@@ -70,7 +69,7 @@ def test_common_loops(level):
 @pytest.mark.slow
 @pytest.mark.parametrize("level", LEVELS)
 def test_more_dtypes_shapes_and_programs(level):
-    in_child("check_loops(['u1', 'f8'], [33, 1001], [3, 17]); check_programs(80)", level)
+    in_child("check_loops(['u1', 'f8'], [33, 1001], [3, 17]); check_programs(50)", level)
 
 
 @pytest.mark.slow

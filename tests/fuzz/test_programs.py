@@ -3,18 +3,18 @@
 import pytest
 from compute_programs import compute_programs
 from hypothesis import strategies as st
-from searching import search_by_profile
+from searching import search, seeds_by_profile
 from support.lowering import LEVELS
 
 
 @pytest.mark.parametrize("level", LEVELS)
 def test_small_arrays(level, monkeypatch):
     monkeypatch.setenv("WEAVEPY_TARGET", level)
-    search_by_profile(compute_programs(st.booleans()), 2, level)
+    search(compute_programs(st.booleans()), seeds_by_profile(level, 1))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("level", LEVELS)
 def test_arrays_that_are_split_among_threads(level, monkeypatch):
     monkeypatch.setenv("WEAVEPY_TARGET", level)
-    search_by_profile(compute_programs(st.just(False), 300_000), 3, level)
+    search(compute_programs(st.just(False), 300_000), seeds_by_profile(level, 2))

@@ -2,12 +2,12 @@
 
 import pytest
 from hypothesis import strategies as st
-from searching import search_by_profile
+from searching import search, seeds_by_profile
 from write_programs import write_programs
 
 
 def check_writes(lowered, **options):
-    search_by_profile(write_programs(st.just(lowered)), 6, int(lowered), **options)
+    search(write_programs(st.just(lowered)), seeds_by_profile(lowered, 5), **options)
 
 
 @pytest.mark.parametrize("lowered", [False, True], ids=["normal", "lowered"])

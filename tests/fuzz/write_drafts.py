@@ -35,7 +35,8 @@ SPLITS = [("::2", "1::2"), (":2", "2:"), ("1:", ":-1"), ("..., ::2", "..., 1::2"
 
 
 class WriteDraft(Draft):
-    def __init__(self, draw, shapes=SHAPES):
+    def __init__(self, draw, shapes=SHAPES, favourite="a0"):
+        """`favourite` is the variable that takes the most writes."""
         super().__init__(most=13_000)
         self.usual_shape = draw.choice(RARE_SHAPES[3:] if draw.chance(0.06) else shapes)
         self.usual_dtype = draw.choice(DTYPES if draw.chance(0.3) else DTYPES[:2])
@@ -43,6 +44,7 @@ class WriteDraft(Draft):
         self.places = []  # expressions for the views that were read or written so far
         self.saved = {}  # by variable, the place that it was taken from
         self.indices = []
+        self.favourite = favourite
 
     def add_argument(self):
         draw = self.draw
@@ -72,10 +74,14 @@ class WriteDraft(Draft):
         return self.array(self.draw.choice(ALIASES if self[x].size else ALIASES[:2]).format(x))
 
     def results(self):
-        """Often few, since a value that is not returned need not be stored."""
+        """Often few, and only read, since a value that is not returned need not be stored."""
         share = self.draw.choice([1, 0.5, 0.5, 0])
         odds = {name: share if name[0] == "v" else 0.05 for name in self.tags}
-        return [name for name in self.tags if self.draw.chance(odds[name])]
+        names = [name for name in self.tags if self.draw.chance(odds[name])]
+        results = [f"{name} + {name}" if self.draw.chance(0.3) else name for name in names]
+        if self.favourite in self.tags and self.favourite not in (*self.parameters, *names):
+            results.append(f"{self.favourite} + True")
+        return results
 
     def destination(self, result):
         """New memory, or part of an argument."""
@@ -90,10 +96,10 @@ class WriteDraft(Draft):
         )
 
     def subject(self):
-        """Half the time the first argument, so that it takes several writes."""
+        """Half the time the favourite, so that it takes several writes."""
         arrays = [name for name in self.tags if np.ndim(self[name]) and self[name].size]
         chosen = self.pick(arrays)
-        return chosen if self.draw.chance(0.5) else arrays[0]
+        return chosen if self.draw.chance(0.5) or self.favourite not in arrays else self.favourite
 
     def is_acceptable(self):
         """A NaN's bits are unspecified, and a view as integers would show them."""

@@ -47,6 +47,10 @@ def save(p, x):
     return p.let(p.draw.choice(["{}.copy()", "{}.copy()", "{}", "{} + False"]).format(place))
 
 
+def copy(p, x):
+    return p.let(p.draw.choice(["{0}.copy()", "{0}[::-1].copy()", "{0} + {0}"]).format(x))
+
+
 def local(p, x):
     makers = [
         *("{0}.copy()", "{0} + {0}", "np.zeros_like({0})", "np.ones({0}.shape, {0}.dtype)"),
@@ -115,6 +119,13 @@ def gather(p, x):
     return p.let(place)
 
 
+def bad_index(p, x):
+    """It shows only once the earlier writes to `x` are done, so those must be undone."""
+    p.may_fail = True
+    count = p.draw.choice([f"({x} > 0).sum()", f"({x}[{p.index(x, 0)}] > 0).sum()"])
+    return p.let(f"{x}[{count} + {len(p[x])}]")
+
+
 # Writes to slices
 
 
@@ -147,6 +158,15 @@ def update_all(p, x):
         return f"{x}[...] = 0"
     p.writes_to(x)
     return f"{x} {_operator(p, x)}= {p.operand(x)}"
+
+
+def rearrange(p, x):
+    """An array takes its own elements in another order."""
+    p.writes_to(x)
+    turned = p.draw.choice([f"{x}.T", f"{x}.T", f"{x}[::-1]", f"np.roll({x}, 1, -1)"])
+    if p.shape(turned) != p.shape(x):
+        turned = f"{x}.T.reshape({x}.shape)"
+    return f"{x}[...] = {turned}.copy()"
 
 
 def restore(p, x):
@@ -376,7 +396,7 @@ SLICES = [assign, update, assign, update, update_all, save, restore, view, swap,
 INDICES = [scatter, scatter, ufunc_at, gather, put, flat, along_axis, exchange, reindex]
 OTHERS = [
     *(local, reduction, product, store, ufunc_out, function_out, fill, copy_to, diagonal, sweep),
-    *(masked, masked_axis, masked_index, masked_call),
+    *(masked, masked_axis, masked_index, masked_call, rearrange),
 ]
 
 
@@ -384,11 +404,14 @@ def write_programs(lowered):
     """Some keep to a few kinds of statement, which makes long runs of those likely."""
     on_tables = functools.partial(WriteDraft, shapes=TABLES)
     sparse = [assign, update, save, restore, view, view, local, reduction, gather, *INDICES]
+    on_a_copy = functools.partial(WriteDraft, favourite="v0")
     return st.one_of(
         drafted(WriteDraft, SLICES, lowered),
-        drafted(WriteDraft, [*SLICES, local, reduction], lowered),
+        drafted(WriteDraft, [*SLICES, rearrange, local, reduction], lowered),
+        drafted(on_a_copy, [*SLICES, scatter, ufunc_at, gather, reduction], lowered, first=copy),
         drafted(WriteDraft, SLICES + INDICES, lowered),
         drafted(on_tables, sparse, lowered),
+        drafted(on_tables, [assign, update, scatter, ufunc_at, put, save, bad_index], lowered),
         drafted(WriteDraft, SLICES + INDICES + OTHERS * 2, lowered),
         drafted(WriteDraft, SLICES + INDICES + OTHERS, lowered, runs=2),
     )

@@ -1,0 +1,68 @@
+"""Mistakes that a change to the planner could make. Each function plants one, by monkeypatch."""
+
+from weavepy.compiler.plan import lower, memory, writes
+from weavepy.compiler.plan.nest import Operand
+
+
+def only_the_first_write_of_a_run_makes_room(patch):
+    eviction = writes.Versions.eviction
+    patch.setattr(writes.Versions, "eviction", lambda self, regions: eviction(self, regions[:1]))
+
+
+def an_overwritten_value_keeps_its_home(patch):
+    evict = writes.Versions.evict
+    patch.setattr(writes.Versions, "evict", lambda self, x: evict(self, x._replace(lost=[])))
+
+
+def a_shifted_read_passes_for_one_in_step(patch):
+    is_at = Operand.is_at
+    patch.setattr(Operand, "is_at", lambda self, x: is_at(self, x._replace(offset=self.offset)))
+
+
+def earlier_writes_of_a_pass_are_forgotten(patch):
+    patch.setattr(writes.Overwrites, "_record", lambda self, nest: None)
+
+
+def an_overlap_of_one_element_is_missed(patch):
+    may_overlap = writes.may_overlap
+
+    def by_more(first, second):
+        (low, high), (start, end) = (writes.as_operand(x).span(x.shape) for x in (first, second))
+        shared = min(high, end) - max(low, start)
+        return shared > first.dtype.itemsize and may_overlap(first, second)
+
+    patch.setattr(writes, "may_overlap", by_more)
+
+
+def an_argument_that_is_only_read_takes_writes(patch):
+    patch.setattr(
+        lower, "can_take_writes", lambda x, slots: writes.can_take_writes(x, [x.buffer.place])
+    )
+
+
+def a_place_is_known_by_its_first_address(patch):
+    patch.setattr(writes, "_long_strides", lambda array: [])
+
+
+def writes_are_undone_from_values_that_were_not_saved(patch):
+    patch.setattr(lower.Lowering, "_saved", lambda self, change: change)
+
+
+def writes_are_undone_in_the_order_they_were_made(patch):
+    checkpoint = lower.Checkpoint
+    patch.setattr(lower, "Checkpoint", lambda guard, undo: checkpoint(guard, undo[::-1]))
+
+
+def a_strided_write_is_taken_to_leave_no_gaps(patch):
+    gaps = lower.gaps
+
+    def dense(change):
+        box = change.box and change.box._replace(steps=tuple(min(s, 1) for s in change.box.steps))
+        return change._replace(box=box)
+
+    patch.setattr(lower, "gaps", lambda base, changes: gaps(base, list(map(dense, changes))))
+
+
+def a_temporary_is_given_the_place_of_a_live_one(patch):
+    first_gap = memory._first_gap
+    patch.setattr(memory, "_first_gap", lambda live, nbytes: first_gap(live[1:], nbytes))
