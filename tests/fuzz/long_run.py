@@ -23,14 +23,12 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
+from compiling import keep_more_kernels, unoptimised
 from compute_programs import compute_programs
 from hypothesis import strategies as st
 from programs import Outcome
 from searching import search
 from write_programs import write_programs
-
-from weavepy.compiler.kernels import loops
-from weavepy.compiler.llvm import jit
 
 PROGRAMS = {"write": write_programs(st.booleans()), "compute": compute_programs(st.booleans())}
 BATCH_SIZE = 500
@@ -54,58 +52,64 @@ def kind_of(error):
 
 def start_worker():
     faulthandler.enable()
-    # Generating and linking a kernel again take a good part of what a small program takes in all.
-    jit.MAX_CACHED_KERNELS = 8192
-    loops._generate = functools.lru_cache(8192)(loops._generate.__wrapped__)
+    keep_more_kernels()
     gc.set_threshold(50_000)
 
 
-def watched(program, folder):
-    """Checks a program. If that kills or hangs the process, its script is left in `folder`."""
-    running = Path(folder, f"{os.getpid()}.py")
-    running.write_text(repr(program))
-    faulthandler.dump_traceback_later(SECONDS_FOR_A_PROGRAM, exit=True)
-    try:
-        return program.check()
-    finally:
-        faulthandler.cancel_dump_traceback_later()
-        running.unlink()
+def search_at(options, number, test):
+    """Calls `test` on one program, and shrinks it if that raises.
+
+    If a program kills or hangs the process, its script is left in the run's folder.
+    """
+    running = Path(options.folder, f"{os.getpid()}.py")
+
+    def watched(program):
+        running.write_text(f"# program {number}{program!r}")
+        faulthandler.dump_traceback_later(SECONDS_FOR_A_PROGRAM, exit=True)
+        try:
+            test(program)
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+            running.unlink()
+
+    with unoptimised() if number % options.optimise_every else contextlib.nullcontext():
+        search(PROGRAMS[options.programs], [f"{options.seed} {number}"], watched)
 
 
-def run_batch(programs, seeds, folder):
-    """Each program's digest, seed, and `Outcome` or kind of failure; and the CPU time taken."""
+def run_batch(options, numbers):
+    """Each program's digest, number, and `Outcome` or kind of failure; and the CPU time taken."""
     records, start = [], time.process_time()
 
-    def record(seed, program):
+    def record(number, program):
         try:
-            outcome = watched(program, folder)
+            outcome = program.check()
         except Exception as error:
             outcome = kind_of(error)
-        records.append((digest(program), seed, outcome))
+        records.append((digest(program), number, outcome))
 
-    for seed in seeds:
-        search(PROGRAMS[programs], [seed], functools.partial(record, seed))
+    for number in numbers:
+        search_at(options, number, functools.partial(record, number))
     return records, time.process_time() - start
 
 
-def shrunk(programs, seed, kind, folder):
+def shrunk(options, number, kind):
     """A report of a failure, made as small as Hypothesis can without changing its kind."""
     failures = []
 
     def check(program):
         try:
-            watched(program, folder)
+            program.check()
         except Exception as error:
             if kind_of(error) == kind:
-                failures.append((program, error))
+                failures.append((program, str(error)))
                 raise
 
     with contextlib.suppress(Exception):
-        search(PROGRAMS[programs], [seed], check)
+        search_at(options, number, check)
     if not failures:
-        return f"The program of seed {seed!r} {kind}, but not when it ran again."
-    program, error = failures[-1]
-    return f"This program, shrunk from seed {seed!r}, {kind}:\n{program!r}\n{error!s}\n"
+        return f"Program {number} {kind}, but not when it ran again."
+    program, message = failures[-1]
+    return f"Program {number} {kind}. Shrunk, it is:\n{program!r}\n{message}\n"
 
 
 def progress(totals):
@@ -114,9 +118,9 @@ def progress(totals):
     return f"{totals.total():,} ran: {', '.join(counts)}, {failed:,} differed"
 
 
-def run(options, folder):
+def run(options):
     """Prints the totals, and returns whether any program differed."""
-    seeds = (f"{options.seed} {number}" for number in itertools.count())
+    numbers = itertools.count()
     seen, kinds, seconds = {}, set(), 0
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(options.processes, context, start_worker) as pool:
@@ -124,20 +128,19 @@ def run(options, folder):
         while len(seen) < options.count:
             left = options.count - len(seen) - sum(size for size, _ in pending)
             if left and len(pending) < 3 * options.processes:
-                batch = list(itertools.islice(seeds, min(left, BATCH_SIZE)))
-                future = pool.submit(run_batch, options.programs, batch, folder)
-                pending.append((len(batch), future))
+                batch = list(itertools.islice(numbers, min(left, BATCH_SIZE)))
+                pending.append((len(batch), pool.submit(run_batch, options, batch)))
                 continue
             records, taken = pending.popleft()[1].result()
             seconds += taken
-            for key, seed, outcome in records:
+            for key, number, outcome in records:
                 # A program that comes up twice may differ at only one setting of the thresholds.
                 if not isinstance(seen.get(key), str):
                     seen[key] = outcome
                 if isinstance(outcome, str) and outcome not in kinds:
                     kinds.add(outcome)
                     if len(kinds) <= MOST_SHRUNK:
-                        reports.append(pool.submit(shrunk, options.programs, seed, outcome, folder))
+                        reports.append(pool.submit(shrunk, options, number, outcome))
             totals = collections.Counter(seen.values())
             print(progress(totals), flush=True)
             while reports and (reports[0].done() or len(seen) >= options.count):
@@ -162,12 +165,20 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--programs", choices=PROGRAMS, default="write", help="what they mostly do")
     parser.add_argument("--processes", type=positive, default=len(os.sched_getaffinity(0)))
+    parser.add_argument(
+        "--optimise-every",
+        type=positive,
+        default=10,
+        metavar="N",
+        help="one program in N gets LLVM's usual optimisation level, and the others level 0",
+    )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="weavepy-fuzz-") as folder:
+        options.folder = folder
         os.environ.setdefault("WEAVEPY_VERIFY", "1")
         os.environ.setdefault("WEAVEPY_CACHE_DIR", os.path.join(folder, "kernels"))
         try:
-            return run(options, folder)
+            return run(options)
         except BrokenProcessPool:
             scripts = (path.read_text() for path in Path(folder).glob("*.py"))
             return "\n".join(["A process crashed or hung, on one of these programs:", *scripts])

@@ -21,8 +21,8 @@ def view(p, x):
         turns = ["{}.T", "np.flip({})", "{}.swapaxes(0, -1)", "{}[None]", "np.rot90({})"]
         return p.let(p.draw.choice(turns).format(x))
     if kind == "diagonal" and len(shape) > 1:
-        diagonals = ["{}.diagonal()", "np.einsum('ii->i', {})", "{}.diagonal(1)"]
-        return p.let(p.draw.choice([*diagonals, f"{{}}.ravel()[::{shape[-1] + 1}]"]).format(x))
+        writeable = f"ravel()[::{shape[-1] + 1}]"
+        return p.let(f"{x}.{p.draw.choice(['diagonal()', writeable, 'diagonal(1)', writeable])}")
     if kind in ("diagonal", "other"):
         others = [
             *("np.split({0}, 2)[1]", "{0}.ravel('K')", "np.moveaxis({0}, 0, -1)"),
