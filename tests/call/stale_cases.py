@@ -257,6 +257,12 @@ CLASSES = {
     "__subclasses__": ("", "len(C.__subclasses__())", "class K(C): pass"),
     "attrgetter from outside": ("A = operator.attrgetter('rate')", "a(C)", "C.rate = 3"),
     "format": ("", "len('{0.rate}'.format(C))", "C.rate = 30"),
+    "method has an impure branch": (
+        "import time; R = np.random.default_rng(); C.ids = itertools.count()\n"
+        + method("return G if not name else (os.environ, time.time(), open(name), next(C.ids), R)"),
+        "K().get()",
+        "G = 3",
+    ),
     "method imports": (method("import case\nreturn case.G"), "K().get()", "G = 3"),
     "method looks in globals()": (method("return globals()[name]"), "K().get('G')", "G = 3"),
     "method's builtin is hidden": (method("return abs(-2)"), "K().get()", "abs = one"),
@@ -409,13 +415,34 @@ REFUSED = {
     "memmap": ("", "np.memmap('f')[0]", "numpy.memmap"),
     "changing a set": ("A = {1}", "a.add(2)", "the set `a`"),
     "iterator in a class": ("C.k = itertools.count()", "next(C.k)", "`C.k`, an iterator"),
-    "open in a method": (method("return len(open('f').read())"), "K().get()", "`open`, in K.get"),
+    "open in a method": (method("return len(open('f').read())"), "K().get()", "open cannot"),
     "environ in a method": (method("return len(os.environ)"), "K().get()", "os.environ"),
     "clock that a method imports": (
         method("import time\nreturn time.time()"),
         "K().get()",
         "time.time",
     ),
+    "name that a method imports": (
+        method("from time import time\nreturn time()"),
+        "K().get()",
+        "time.time",
+    ),
+    "generator that a method names": (
+        "R = np.random.default_rng()\n" + method("return R.normal()"),
+        "K().get()",
+        "`R`",
+    ),
+    "generator that a method finds": (
+        method("return self.r.normal()") + "K.r = np.random.default_rng()",
+        "K().get()",
+        "`K.r`",
+    ),
+    "large array in a method": (
+        "T = np.ones(2**18)\n" + method("return T[0]"),
+        "K().get()",
+        "large array `T`",
+    ),
+    "large array in a class": ("C.k = [np.ones(2**18)]", "C.k[0][0]", "large array `C.k[0]`"),
     "random in an enum": (
         MODE.format("enum.Enum", 1) + "Mode.k = lambda self: np.random.rand()",
         "a.k()",

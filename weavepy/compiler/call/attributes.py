@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import enum
+import os
+import sys
 import types
 from collections.abc import Iterator
 from typing import Any
@@ -18,7 +20,8 @@ _ENUM_CONSTRUCTORS = frozenset({"__init__", "__new__", "__new_member__", "_new_m
 def named(owner: Any, names: set[str]) -> Iterator[str]:
     """The attributes that code may use, by name or through an operator."""
     for name, value in list(_members(owner).items()):
-        if _is_protocol(name) and classes.is_descriptor(value):
+        is_special = _is_protocol(name) and (name.startswith("__") or name == "_missing_")
+        if is_special and classes.is_descriptor(value):
             if _is_called_implicitly(name, value, owner):
                 yield name
         elif name in names and (not name.startswith("__") or kinds.is_static(value)):
@@ -47,7 +50,18 @@ def reachable(owner: Any) -> list[str]:
     members = _members(owner).items()
     if isinstance(owner, types.ModuleType):
         return [name for name, value in members if is_data(name, value)]
-    return [name for name, _ in members if not _is_protocol(name)]
+    # Following every method of an installed class could take in the whole of its package.
+    with_methods = not _is_installed(owner)
+    return [
+        name
+        for name, value in members
+        if not _is_protocol(name) and (with_methods or not classes.is_descriptor(value))
+    ]
+
+
+def _is_installed(owner: Any) -> bool:
+    path = str(getattr(sys.modules.get(kinds.module_of(owner)), "__file__", ""))
+    return not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
 
 
 def _is_protocol(name: str) -> bool:

@@ -4,6 +4,8 @@ Classes and the members of enums reach traced code as they are, so that `isinsta
 construction work. Their methods then run uncopied, and read real globals. Whatever those could
 read, judging by the names in the code, is guarded by value here, arrays included. If some code
 computes names, the rest of what those classes and objects hold is guarded too.
+
+What cannot be guarded becomes a *suspect*: probes refuse it if the code does come to read it.
 """
 
 from __future__ import annotations
@@ -18,7 +20,6 @@ import gc
 import operator
 import pathlib
 import re
-import sys
 import types
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -65,17 +66,22 @@ class Frozen:
         self._script = script
         # Every identifier and string in the code met so far.
         self.names: set[str] = set()
+        self._names_in_copies: set[str] = set()
+        # By name, each with the object or the globals that hold it.
+        self._suspects: dict[str, list[tuple[Any, trace.TraceError]]] = {}
+        self._large_arrays: list[tuple[np.ndarray, trace.TraceError]] = []
+        self._iterators: dict[int, str] = {}  # their labels
         self.probed = probes.Installation()
         self.lifted: list[np.ndarray] = []  # the real arrays that met traced ones
         self._reflects = False
-        # While set, what is frozen may well be unused, and so nothing is refused.
-        self._guessing = False
+        self._has_run = False
         self._guesses: list[tuple[Any, Source, str]] = []
         # Each class with its label and what it held when it was met.
         self._classes: list[tuple[type, str, dict[str, Any]]] = []
         self._guarded_classes: set[int] = set()
         self._owners: dict[int, _Owner] = {}
-        self._imported: set[str] = set()
+        self._globals: dict[Source, set[str]] = {}  # the names that are guarded in each
+        self._rounds = 0  # of looking up names: the one under way, and one more if it is due
         self._visited: dict[int, tuple[object, Source]] = {}
 
     def note_names(self, code: types.CodeType, copied: bool = True) -> None:
@@ -83,6 +89,8 @@ class Frozen:
         for part in kinds.code_objects(code):
             texts = [x for x in part.co_consts if type(x) is str]
             self.names.update(part.co_names, texts)
+            if copied:
+                self._names_in_copies.update(part.co_names, texts)
             if "format" in part.co_names:
                 self.names.update(*(_FORMAT_FIELD.findall(text) for text in texts))
             self._reflects |= not reflective.isdisjoint(part.co_names)
@@ -123,8 +131,7 @@ class Frozen:
 
     def finish(self) -> None:
         """Guards what the function may have read, although no code names it."""
-        self._freeze_imports()
-        self._guessing = True
+        self._has_run = True
         owners = [x for x in self._owners.values() if not _is_watched(x.value)]
         for owner in owners:
             if self._reflects:
@@ -137,14 +144,14 @@ class Frozen:
                 source = self._script.convert(type.__subclasses__, owner.source)
                 self._guesses.append((type.__subclasses__(owner.value), source, owner.label))
         while self._guesses:
-            self.freeze(*self._guesses.pop())
+            with contextlib.suppress(trace.TraceError):
+                self.freeze(*self._guesses.pop())
+        for array, refusal in self._large_arrays:
+            if any(np.may_share_memory(array, x) for x in self.lifted):
+                raise refusal
 
     def _guess(self, value: Any, label: str) -> None:
         self._guesses.append((value, self._script.constant(value), label))
-
-    def _refuse(self, what: str, advice: str) -> None:
-        if not self._guessing:
-            raise trace.unsupported(what, advice)
 
     # ---- Values ----
 
@@ -156,7 +163,11 @@ class Frozen:
             self._script.same(source, self._visited[id(value)][1])
         else:
             self._visited[id(value)] = (value, source)
-            self._freeze_new(value, source, label)
+            try:
+                self._freeze_new(value, source, label)
+            except trace.TraceError:
+                del self._visited[id(value)]  # It is a suspect wherever else it is found, too.
+                raise
 
     def freeze_constant(self, value: Any, label: str) -> None:
         self.freeze(value, self._script.constant(value), label)
@@ -195,7 +206,7 @@ class Frozen:
         elif isinstance(value, set | frozenset | collections.deque):
             self.freeze(tuple(value), script.convert(tuple, source), label)
         elif not isinstance(value, types.ModuleType) and (advice := kinds.impurity(value)):
-            self._refuse(f"`{label}`", advice)
+            raise trace.unsupported(f"`{label}`", advice)
         elif isinstance(value, types.FunctionType) and not kinds.is_library(value):
             self._freeze_function(value, source)
         elif isinstance(value, types.MethodType | types.BuiltinMethodType):
@@ -211,15 +222,14 @@ class Frozen:
             self._add_owner(value, source, label)
 
     def _freeze_array(self, array: np.ndarray, source: Source, label: str) -> None:
-        if array.nbytes <= MAX_FROZEN_BYTES:
-            guard_contents(self._script, array, source)
-        elif self._guessing and not any(np.may_share_memory(array, x) for x in self.lifted):
-            self._script.pin(source, array)
-        else:
-            raise trace.unsupported(
+        if array.nbytes > MAX_FROZEN_BYTES:
+            refusal = trace.unsupported(
                 f"The large array `{label}`, which is reached through a class,",
                 "Pass it in, or pass in an instance that holds it.",
             )
+            self._large_arrays.append((array, refusal))
+            raise refusal
+        guard_contents(self._script, array, source)
 
     def _freeze_object(self, value: Any, source: Source, label: str) -> None:
         self.note_library_callable(value, label)
@@ -236,21 +246,22 @@ class Frozen:
     def _freeze_state(self, value: Any, source: Source, label: str) -> None:
         """For an object of a library's class."""
         if arrays.is_array(value):
-            with contextlib.suppress(TypeError):  # It is no array that tracing can meet.
+            try:
                 adapter = arrays.adapter_for(value, label)
-                if adapter is not None and not adapter.lazy:
-                    array = adapter.to_array(value)
-                    source = self._script.convert(adapter.to_array, source)
-                    return self._freeze_array(array, source, label)
+                if adapter is None or adapter.lazy:
+                    return
+                array = adapter.to_array(value)
+            except (TypeError, ValueError):  # It is no array that tracing can meet.
+                return
+            self._freeze_array(array, self._script.convert(adapter.to_array, source), label)
         elif isinstance(value, Mapping):
             self.freeze(dict(value), self._script.convert(dict, source), label)
         elif isinstance(value, Iterator):
-            self._refuse(f"`{label}`, an iterator,", kinds.READS_OUTSIDE)
+            self._iterators[id(value)] = label
         elif classes.is_descriptor(value) or isinstance(value, functools.partial):
             self._freeze_wrapped(value, label)
         elif getattr(value, "__dict__", None) is not None and not callable(value):
             self._add_owner(value, source, label)
-        return None
 
     def _freeze_wrapped(self, wrapper: Any, label: str) -> None:
         for name in _WRAPPED:
@@ -267,34 +278,27 @@ class Frozen:
             self.freeze(content, script.cell(source, index), code.co_freevars[index])
         namespace = function.__globals__
         home = script.constant(namespace)
-        names, imported = _globals_and_imports(code)
-        for name in names:
-            if name in ("open", "input") and name not in namespace:
-                self._refuse(f"`{name}`, in {function.__qualname__},", kinds.READS_OUTSIDE)
-            self.freeze(namespace.get(name, ABSENT), script.item(home, name), name)
+        names = _globals_of(code)
+        done = self._globals.setdefault(home, set())
+        for name in (x for x in names if x not in done):
+            done.add(name)
+            with self._suspecting(namespace, name):
+                self.freeze(namespace.get(name, ABSENT), script.item(home, name), name)
         if "globals" in names or "eval" in names:
             data = [name for name, value in namespace.items() if attributes.is_data(name, value)]
             self._guesses += [(namespace[name], script.item(home, name), name) for name in data]
-        self._imported.update(imported)
-        if not self._guessing:
+        if not self._has_run:
             self.probed.add(function)
         if vars(function):
             self._add_owner(function, source, function.__name__)
         self.note_names(code, copied=False)
-
-    def _freeze_imports(self) -> None:
-        """Once the function has run, since only then are they sure to have been imported."""
-        while self._imported:
-            name = self._imported.pop()
-            if (module := sys.modules.get(name)) is not None:
-                self.freeze_constant(module, name)
 
     # ---- Attributes ----
 
     def _add_owner(self, value: Any, source: Source, label: str) -> None:
         if id(value) in self._owners:
             return
-        owner = self._owners[id(value)] = _Owner(value, source, label, set())
+        self._owners[id(value)] = _Owner(value, source, label, set())
         if not _is_watched(value):
             if not kinds.is_library(type(value)):
                 self.freeze_constant(type(value), type(value).__name__)
@@ -306,44 +310,69 @@ class Frozen:
             if isinstance(value, enum.EnumType):
                 for name, member in value.__members__.items():  # type: ignore[var-annotated]
                     self.freeze_constant(member, f"{label}.{name}")
-        self._look_up_in(owner)
+        self._look_up_names()
 
     def _look_up_names(self) -> None:
-        for owner in list(self._owners.values()):
-            self._look_up_in(owner)
-
-    def _look_up_in(self, owner: _Owner) -> None:
-        if _is_watched(owner.value):
-            self._refuse_impure(owner)
-        else:
-            self._look_up(owner, attributes.named(owner.value, self.names))
+        """That leads to more code, and so to more names. It loops rather than recurses."""
+        is_under_way, self._rounds = self._rounds > 0, min(self._rounds + 1, 2)
+        if is_under_way:
+            return
+        try:
+            while self._rounds:
+                for owner in list(self._owners.values()):
+                    if _is_watched(owner.value):
+                        self._watch_impure(owner)
+                    else:
+                        self._look_up(owner, attributes.named(owner.value, self.names))
+                self._rounds -= 1
+        finally:
+            self._rounds = 0
+        # A copy's attributes have no such probes, and its globals are no suspects.
+        for name in () if self._has_run else sorted(self._suspects.keys() & self._names_in_copies):
+            for holder, refusal in self._suspects[name]:
+                if type(holder) is not dict:
+                    raise refusal
 
     def _look_up(self, owner: _Owner, names: Iterable[str]) -> None:
-        script, holder = self._script, owner.value
         for name in sorted(set(names) - owner.done):
-            if name in owner.done:  # Freezing an earlier one led to it.
-                continue
-            owner.done.add(name)
-            label = f"{owner.label}.{name}"
-            if isinstance(holder, type):
-                for base in classes.users_bases(holder):  # `super()` reaches them all.
-                    if classes.is_descriptor(found := vars(base).get(name, ABSENT)):
-                        self.freeze_constant(found, label)  # The class's guard keeps it in place.
-                    elif found is not ABSENT:
-                        self.freeze(found, script.attribute(script.constant(base), name), label)
-            elif isinstance(classes.find(type(holder).__mro__, name), types.MemberDescriptorType):
-                source = script.attribute(owner.source, name)
-                self.freeze(getattr(holder, name, ABSENT), source, label)
-            elif type(getattr(holder, "__dict__", None)) is dict:
-                source = script.item(script.attribute(owner.source, "__dict__"), name)
-                self.freeze(vars(holder).get(name, ABSENT), source, label)
+            if name not in owner.done:  # Freezing an earlier one may have led to it.
+                owner.done.add(name)
+                with self._suspecting(owner.value, name):
+                    self._freeze_attribute(owner, name)
+
+    def _freeze_attribute(self, owner: _Owner, name: str) -> None:
+        script, holder, label = self._script, owner.value, f"{owner.label}.{name}"
+        if isinstance(holder, type):
+            for base in classes.users_bases(holder):  # `super()` reaches them all.
+                if classes.is_descriptor(found := vars(base).get(name, ABSENT)):
+                    self.freeze_constant(found, label)  # The class's guard keeps it in place.
+                elif found is not ABSENT:
+                    self.freeze(found, script.attribute(script.constant(base), name), label)
+        elif isinstance(classes.find(type(holder).__mro__, name), types.MemberDescriptorType):
+            source = script.attribute(owner.source, name)
+            self.freeze(getattr(holder, name, ABSENT), source, label)
+        elif type(getattr(holder, "__dict__", None)) is dict:
+            source = script.item(script.attribute(owner.source, "__dict__"), name)
+            self.freeze(vars(holder).get(name, ABSENT), source, label)
 
     def _guard_keys(self, owner: _Owner) -> None:
         if (namespace := getattr(owner.value, "__dict__", None)) is not None:
             source = self._script.convert(tuple, self._script.attribute(owner.source, "__dict__"))
             self._script.test(Op.EQUAL, source, tuple(namespace))
 
-    def _refuse_impure(self, watched: _Owner) -> None:
+    # ---- Suspects ----
+
+    @contextlib.contextmanager
+    def _suspecting(self, holder: Any, name: str) -> Iterator[None]:
+        try:
+            yield
+        except trace.TraceError as refusal:
+            if name.startswith("__") and not self._has_run:
+                raise  # Python reads it unseen.
+            self._suspects.setdefault(name, []).append((holder, refusal.with_traceback(None)))
+            self.probed.watch(name)
+
+    def _watch_impure(self, watched: _Owner) -> None:
         owner = watched.value
         for name in self.names - watched.done:
             watched.done.add(name)
@@ -353,7 +382,18 @@ class Frozen:
             value = np.random.default_rng if is_random else found
             self.watch_readers(value)
             if not isinstance(value, types.ModuleType) and (advice := kinds.impurity(value)):
-                self._refuse(f"{owner.__name__}.{name}", advice)
+                with self._suspecting(owner, name):
+                    raise trace.unsupported(f"{owner.__name__}.{name}", advice)
+
+    def before_reading(self, reader: Any, name: str) -> None:
+        bases = (*type(reader).__mro__, *(reader.__mro__ if issubclass(type(reader), type) else ()))
+        for holder, refusal in self._suspects.get(name, ()):
+            if any(holder is x for x in (reader, *bases)):
+                raise refusal
+
+    def before_next(self, iterator: object) -> None:
+        if label := self._iterators.get(id(iterator)):
+            raise trace.unsupported(f"`{label}`, an iterator,", kinds.READS_OUTSIDE)
 
 
 def _is_watched(owner: Any) -> bool:
@@ -362,12 +402,6 @@ def _is_watched(owner: Any) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _globals_and_imports(code: types.CodeType) -> tuple[list[str], set[str]]:
-    names, imported = set(), set()
-    for part in kinds.code_objects(code):
-        for instruction in dis.get_instructions(part):
-            if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-                names.add(instruction.argval)
-            elif instruction.opname == "IMPORT_NAME":
-                imported |= {instruction.argval, instruction.argval.partition(".")[0]}
-    return sorted(names), imported
+def _globals_of(code: types.CodeType) -> list[str]:
+    instructions = (x for part in kinds.code_objects(code) for x in dis.get_instructions(part))
+    return sorted({x.argval for x in instructions if x.opname in ("LOAD_GLOBAL", "LOAD_NAME")})

@@ -166,7 +166,6 @@ class Copier:
             **builtins.__dict__,
             "__import__": self._import,
             "input": library.Refused(input),
-            "open": library.Refused(open),
             "super": objects.traced_super,
             **reflection.SUBSTITUTES,
         }

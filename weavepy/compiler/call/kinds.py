@@ -126,7 +126,7 @@ def is_static(value: Any, floats: bool = True) -> bool:
         return True
     if kind in (tuple, frozenset, slice):
         return all(is_static(item, floats or kind is slice) for item in parts_of(value))
-    return kind.__module__.partition(".")[0] in _VALUE_MODULES
+    return str(kind.__module__).partition(".")[0] in _VALUE_MODULES
 
 
 def parts_of(value: Any) -> Collection[Any]:
@@ -151,7 +151,9 @@ def is_service(value: Any) -> bool:
         return bool(value.closed or not value.readable())
     is_local = kind.__name__ == "_local"
     return (
-        kind.__module__.partition(".")[0] in _SERVICE_MODULES and not is_local and is_library(kind)
+        str(kind.__module__).partition(".")[0] in _SERVICE_MODULES
+        and not is_local
+        and is_library(kind)
     )
 
 
@@ -179,7 +181,7 @@ def impurity(value: Any) -> str | None:
 
 def method_impurity(kind: type, name: str) -> str | None:
     """The same for a method that is known by its name."""
-    modules = [base.__module__ for base in kind.__mro__]
+    modules = [str(base.__module__) for base in kind.__mro__]
     if name in _PATH_READERS and any(x.startswith("pathlib") for x in modules):
         return READS_OUTSIDE
     is_distribution = any(x.startswith("torch.distributions") for x in modules)

@@ -13,7 +13,7 @@ from weavepy.compiler.call import library, objects
 from weavepy.compiler.call._entry import ABSENT
 from weavepy.compiler.call.active import active_binder
 from weavepy.compiler.call.counters import Counter
-from weavepy.compiler.call.kinds import is_library
+from weavepy.compiler.call.kinds import READS_OUTSIDE, is_library
 from weavepy.compiler.call.lists import NumberList
 
 
@@ -49,13 +49,10 @@ def _specimen_has(specimen: Any, name: str) -> bool:
     return name in dir(specimen)
 
 
-def _note(name: object) -> None:
+def _getattr(value: Any, name: str, /, *default: Any) -> Any:
     if isinstance(name, str) and (binder := active_binder()):
         binder.frozen.note_name(name)
-
-
-def _getattr(value: Any, name: str, /, *default: Any) -> Any:
-    _note(name)
+        binder.frozen.before_reading(value, name)
     specimen = _specimen(value)
     if default and specimen is not value and not _specimen_has(specimen, name):
         return getattr(specimen, name, *default)
@@ -88,6 +85,18 @@ def _isinstance(value: Any, kinds: Any, /) -> bool:
 
 def _issubclass(kind: Any, kinds: Any, /) -> bool:
     return issubclass(library.unwrap(kind), kinds)
+
+
+def _next(iterator: Any, /, *default: Any) -> Any:
+    if binder := active_binder():
+        binder.frozen.before_next(iterator)
+    return next(iterator, *default)
+
+
+def _open(file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+    if active_binder() and ("r" in mode or "+" in mode):
+        raise trace.unsupported("open", READS_OUTSIDE)
+    return open(file, mode, *args, **kwargs)
 
 
 def _id(value: Any, /) -> int:
@@ -125,5 +134,7 @@ SUBSTITUTES = {
     "hasattr": library.Substitute(hasattr, _hasattr),
     "isinstance": library.Substitute(isinstance, _isinstance),
     "issubclass": library.Substitute(issubclass, _issubclass),
+    "next": library.Substitute(next, _next),
+    "open": library.Substitute(open, _open),
     "id": library.Substitute(id, _id),
 }
