@@ -58,7 +58,10 @@ static void order_after(dependence_node *earlier, dependence_node *node) {
     mutex_lock(&earlier->lock);
     if (!has_finished(earlier)) {
         atomic_fetch_add_explicit(&node->blockers, 1, memory_order_relaxed);
-        append(&earlier->successors, node);
+        if (earlier->first_successor)
+            append(&earlier->successors, node);
+        else
+            earlier->first_successor = node;
     }
     mutex_unlock(&earlier->lock);
 }
@@ -67,17 +70,21 @@ static bool unblock(dependence_node *node) {
     return atomic_fetch_sub_explicit(&node->blockers, 1, memory_order_seq_cst) == 1;
 }
 
+static void pass_on(member *self, dependence_node *successor) {
+    task *task = successor->task; /* a wait's node is gone as soon as it has no blockers */
+    if (unblock(successor) && task)
+        task_enqueue(self, task);
+}
+
 void depend_finish(member *self, dependence_node *node) {
     mutex_lock(&node->lock);
     /* Pairs with has_finished. */
     atomic_store_explicit(&node->finished, true, memory_order_release);
     mutex_unlock(&node->lock);
-    for (size_t i = 0; i < node->successors.count; i++) {
-        task *task = node->successors.nodes[i]
-                         ->task; /* a wait's node is gone as soon as it has no blockers */
-        if (unblock(node->successors.nodes[i]) && task)
-            task_enqueue(self, task);
-    }
+    if (node->first_successor)
+        pass_on(self, node->first_successor);
+    for (size_t i = 0; i < node->successors.count; i++)
+        pass_on(self, node->successors.nodes[i]);
     free(node->successors.nodes);
     release(node);
 }
@@ -197,11 +204,9 @@ void depend_on(dependence_node *node, void *address, bool writes) {
 }
 
 bool depend_submit(task *task, const dependences *depend) {
-    dependence_node *node = task->node = allocate(1, sizeof *node);
-    atomic_init(&node->references, 1);
-    atomic_init(&node->blockers, 1);
-    node->task = task;
-    node->parent = task->parent;
+    /* Unlike calloc, malloc takes from the thread's own cache. */
+    dependence_node *node = task->node = checked(malloc(sizeof *node));
+    *node = (dependence_node){.references = 1, .blockers = 1, .parent = task->parent, .task = task};
     depend->declare(node, depend->list);
     return unblock(node);
 }

@@ -22,7 +22,8 @@ struct dependence_node {
      * `eventcount`), and hand their writes on. */
     _Atomic int blockers;
     _Atomic bool finished;
-    mutex lock; /* orders additions to `successors` and the setting of `finished` */
+    mutex lock; /* orders additions to its successors and the setting of `finished` */
+    dependence_node *first_successor; /* most have no other, and so need no list */
     node_list successors;
     task *parent;
     task *task; /* NULL if it stands for a wait */

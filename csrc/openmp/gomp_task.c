@@ -62,7 +62,7 @@ static void create_task(member *self, const task_spec *spec) {
     task_submit(self, child, spec->deferrable, GOMP_DEPENDENCES(spec->depend));
 }
 
-/* Older compilers do not pass the last two arguments, so only `flags` says if they are there. */
+/* Older compilers do not pass the last three arguments, so only `flags` says if they are there. */
 ENTRY void GOMP_task(outlined_fn function, void *data, void (*copy)(void *, void *), long size,
                      long alignment, bool deferrable, unsigned flags, void **depend, int priority,
                      task_event **event) {
@@ -72,7 +72,6 @@ ENTRY void GOMP_task(outlined_fn function, void *data, void (*copy)(void *, void
         task_run_at_once(self, function, data, flags & TASK_FINAL);
         return;
     }
-
     create_task(self, &(task_spec){function, data, copy, (size_t)size, (size_t)alignment, flags,
                                    flags & TASK_PRIORITY ? priority : 0, deferrable,
                                    flags & TASK_DEPENDS ? depend : NULL, NULL,
@@ -103,14 +102,56 @@ ENTRY void GOMP_taskgroup_end(void) {
     taskgroup_close(current_member());
 }
 
+/* The data of a task that runs a bundle. Its tasks share one copy of the construct's data, which
+ * without a copy function they only read. */
+typedef struct bundle {
+    outlined_fn function;
+    uint64_t *data; /* it begins with the bounds */
+    iterations space;
+    taskloop loop;
+} bundle;
+
+static void run_bundle(void *data) {
+    bundle *own = data;
+    member *self = running_member;
+    while (taskloop_next(&own->loop) &&
+           !(settings.cancellation && task_is_cancelled(self, self->task))) {
+        own->data[0] = iteration_value(&own->space, own->loop.start);
+        own->data[1] = iteration_value(&own->space, own->loop.stop);
+        task_run_at_once(self, own->function, own->data, false);
+    }
+}
+
+static void create_bundles(member *self, const task_spec *spec, iterations space, taskloop loop,
+                           uint64_t tasks) {
+    size_t alignment = larger(spec->alignment, _Alignof(bundle)),
+           offset = divide_up(sizeof(bundle), alignment) * alignment;
+    for (taskloop part; taskloop_next_bundle(&loop, tasks, &part);) {
+        task *child = task_new(self, spec->flags & TASK_FINAL, offset + spec->size, alignment);
+        *(bundle *)child->data =
+            (bundle){spec->function, memcpy((char *)child->data + offset, spec->data, spec->size),
+                     space, part};
+        child->function = run_bundle;
+        child->code = spec->function;
+        child->priority = (int)smaller(spec->priority, settings.max_task_priority);
+        task_submit(self, child, spec->deferrable, NULL);
+    }
+}
+
 /* `amount` is the grain size or the number of tasks, as the flags say, or 0 for neither. */
 static void create_tasks(member *self, task_spec spec, uint64_t amount, iterations space) {
     taskloop_rule rule = !(spec.flags & TASKLOOP_GRAINSIZE) ? BY_TASK_COUNT
                          : spec.flags & TASKLOOP_STRICT     ? BY_EXACT_GRAIN
                                                             : BY_GRAIN;
+    taskloop loop = taskloop_divide(self, space.count, rule, amount);
+    uint64_t bundled = spec.copy ? 1 : taskloop_bundle_size(self, &loop);
+    if (bundled > 1) {
+        create_bundles(self, &spec, space, loop, bundled);
+        return;
+    }
     uint64_t bounds[2];
     spec.bounds = bounds;
-    for (taskloop loop = taskloop_divide(self, space.count, rule, amount); taskloop_next(&loop);) {
+    while (taskloop_next(&loop)) {
         bounds[0] = iteration_value(&space, loop.start);
         bounds[1] = iteration_value(&space, loop.stop);
         create_task(self, &spec);

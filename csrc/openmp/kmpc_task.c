@@ -210,6 +210,33 @@ static void create_loop_tasks(member *self, const loop_pattern *pattern, taskloo
     }
 }
 
+/* The data of a task that runs a bundle. A copy of the pattern's prefix and bytes follows. */
+typedef struct bundle {
+    loop_pattern pattern;
+    taskloop loop;
+    _Alignas(max_align_t) prefix prefix;
+} bundle;
+
+static void run_bundle(void *data) {
+    bundle *own = data;
+    create_loop_tasks(running_member, &own->pattern, own->loop, false);
+}
+
+static void create_bundles(member *self, const loop_pattern *pattern, taskloop loop,
+                           uint64_t tasks) {
+    const prefix *original = prefix_of(pattern->thunk);
+    size_t bytes = original->thunk_bytes + original->shared_bytes;
+    for (taskloop part; taskloop_next_bundle(&loop, tasks, &part);) {
+        task *child = task_new(self, false, sizeof(bundle) + bytes, _Alignof(bundle));
+        bundle *own = child->data;
+        *own = (bundle){*pattern, part, *original};
+        own->pattern.thunk = memcpy(&own->prefix + 1, pattern->thunk, bytes);
+        child->function = run_bundle;
+        child->code = pattern->thunk->routine;
+        task_submit(self, child, true, NULL);
+    }
+}
+
 ENTRY void __kmpc_taskloop_5(CALLER, thunk *thunk, int deferrable, uint64_t *lower, uint64_t *upper,
                              int64_t step, int nogroup, int clause, uint64_t amount, int strict,
                              duplicate_fn duplicate) {
@@ -227,9 +254,14 @@ ENTRY void __kmpc_taskloop_5(CALLER, thunk *thunk, int deferrable, uint64_t *low
     taskloop_rule rule = clause != GRAINSIZE ? BY_TASK_COUNT : strict ? BY_EXACT_GRAIN : BY_GRAIN;
     if (!nogroup)
         taskgroup_open(self);
-    create_loop_tasks(self, &pattern,
-                      taskloop_divide(self, count, rule, clause == NO_CLAUSE ? 0 : amount),
-                      deferrable);
+    taskloop loop = taskloop_divide(self, count, rule, clause == NO_CLAUSE ? 0 : amount);
+    bool plain =
+        deferrable && !duplicate && !(prefix_of(thunk)->flags & (HAS_DESTRUCTORS | HAS_PRIORITY));
+    uint64_t bundled = plain ? taskloop_bundle_size(self, &loop) : 1;
+    if (bundled > 1)
+        create_bundles(self, &pattern, loop, bundled);
+    else
+        create_loop_tasks(self, &pattern, loop, deferrable);
     if (!nogroup)
         taskgroup_close(self);
     task_enter(self, prefix_of(thunk)->owner);

@@ -27,7 +27,7 @@ void member_take_place(member *self);
 
 /* After member_begin, on the thread that runs the member. */
 static inline void member_settle(member *self) {
-    if (WEAVE_UNLIKELY(settings.bound || settings.display_affinity))
+    if (WEAVE_UNLIKELY(settings.minds_places))
         member_take_place(self);
 }
 

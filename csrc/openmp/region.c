@@ -166,9 +166,3 @@ void region_join(void) {
     running_member = team->setting.parent;
     thread_return_team(team);
 }
-
-void region_run(team *team, outlined_fn function, void *data, uintptr_t *reductions) {
-    region_start_as(function, team, function, data, reductions);
-    function(data);
-    region_join();
-}

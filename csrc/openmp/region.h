@@ -11,12 +11,17 @@ team *region_prepare(unsigned threads_asked, bind_policy clause);
 void region_start_as(const void *code, team *team, outlined_fn function, void *data,
                      uintptr_t *reductions);
 void region_join(void);
-/* All of that but region_prepare. */
-void region_run(team *team, outlined_fn function, void *data, uintptr_t *reductions);
 
 static inline void region_start(team *team, outlined_fn function, void *data,
                                 uintptr_t *reductions) {
     region_start_as(function, team, function, data, reductions);
+}
+
+/* All but region_prepare. */
+static inline void region_run(team *team, outlined_fn function, void *data, uintptr_t *reductions) {
+    region_start(team, function, data, reductions);
+    function(data);
+    region_join();
 }
 
 #endif

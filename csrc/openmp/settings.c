@@ -140,6 +140,7 @@ static void read_affinity(void) {
     settings.allowed_cpus = CPU_COUNT(&allowed);
     settings.bound = places()->count > 0;
     settings.display_affinity = read_flag("OMP_DISPLAY_AFFINITY", false);
+    settings.minds_places = settings.bound || settings.display_affinity;
     const char *format = getenv("OMP_AFFINITY_FORMAT");
     settings.affinity_format = format ? checked(strdup(format)) : "level %L thread %i affinity %A";
 }

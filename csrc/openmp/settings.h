@@ -51,6 +51,7 @@ typedef struct process_settings {
     team_mode mode;
     bool cancellation, statistics, must_offload, ordered_reductions;
     bool bound, display_affinity, display_environment;
+    bool minds_places; /* `bound` or `display_affinity` */
 } process_settings;
 
 /* Valid once settings_read has returned on this thread, or on one that started it. */

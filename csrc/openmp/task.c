@@ -7,82 +7,8 @@
 #include "openmp/team_wait.h"
 #include "scheduler/profile.h"
 
-#define MOST_SPARES 256
 /* Tasks that wait for their dependences are in no queue, and get a limit of their own. */
 #define UNFINISHED_PER_MEMBER 1024
-
-/* ---- Records ---- */
-
-void task_init_implicit(task *implicit) {
-    atomic_init(&implicit->counts, REFERENCE);
-    implicit->root = implicit;
-}
-
-static task *root_of(task *task) {
-    while (!starts_segment(task))
-        task = task->parent;
-    return task->root;
-}
-
-static task *referent(task *task) {
-    return starts_segment(task) ? task->root : task->parent;
-}
-
-static inline task *new_record(member *self, bool final) {
-    task *created = self->spare_tasks, *parent = self->task;
-    if (WEAVE_LIKELY(created)) {
-        self->spare_tasks = created->older;
-        self->spare_count--;
-    } else {
-        created = allocate(1, sizeof *created);
-    }
-    atomic_store_explicit(&created->counts, REFERENCE, memory_order_relaxed);
-    created->parent = parent;
-    created->group = parent->group;
-    created->controls = parent->controls;
-    created->final = parent->final || final;
-    created->depth = parent->depth + 1;
-    if (WEAVE_UNLIKELY(starts_segment(created)))
-        created->root = root_of(parent);
-    return created;
-}
-
-static inline void recycle(member *self, task *task) {
-    if (WEAVE_UNLIKELY(self->spare_count == MOST_SPARES)) {
-        free(task);
-        return;
-    }
-    task->older = self->spare_tasks;
-    self->spare_tasks = task;
-    self->spare_count++;
-}
-
-void task_free_spares(member *self) {
-    for (task *spare; (spare = self->spare_tasks);) {
-        self->spare_tasks = spare->older;
-        free(spare);
-    }
-}
-
-static void release(member *self, task *held, uint64_t amount) {
-    while (atomic_fetch_sub_explicit(&held->counts, amount, memory_order_seq_cst) == amount) {
-        task *next = referent(held);
-        recycle(self, held);
-        held = next;
-        amount = REFERENCE;
-    }
-}
-
-task *task_new(member *self, bool final, size_t size, size_t alignment) {
-    task *created = new_record(self, final);
-    created->constructed = false;
-    created->priority = 0;
-    if (size <= sizeof created->small_data && alignment <= _Alignof(task))
-        created->data = created->small_data;
-    else
-        created->data = created->large_data = allocate_aligned(alignment, size);
-    return created;
-}
 
 /* ---- Running ---- */
 
@@ -91,48 +17,6 @@ bool task_is_cancelled(member *self, const task *task) {
         if (atomic_load_explicit(&group->cancelled, memory_order_relaxed))
             return true;
     return atomic_load_explicit(&self->team->cancelled, memory_order_relaxed);
-}
-
-/* Leaves the record's optional parts empty, as new_record expects them. */
-static inline void clean(task *task) {
-    if (WEAVE_UNLIKELY(task->children))
-        depend_forget_children(task);
-    if (WEAVE_UNLIKELY(task->large_data)) {
-        free(task->large_data);
-        task->large_data = NULL;
-    }
-}
-
-void task_enter(member *self, task *child) {
-    self->task = child;
-    self->inline_depth++;
-}
-
-static inline void return_to_parent(member *self, task *child) {
-    self->inline_depth--;
-    self->task = child->parent;
-}
-
-static inline void retire(member *self, task *child) {
-    clean(child);
-    if (WEAVE_LIKELY(counts_of(child) == REFERENCE)) {
-        recycle(self, child);
-    } else {
-        /* Its descendants outlive it, so it takes its reference after all. */
-        atomic_fetch_add_explicit(&referent(child)->counts, REFERENCE, memory_order_relaxed);
-        release(self, child, REFERENCE);
-    }
-}
-
-static inline void run_at_once(member *self, task *child, outlined_fn function, void *data) {
-    task_enter(self, child);
-    function(data);
-    return_to_parent(self, child);
-    retire(self, child);
-}
-
-void task_run_at_once(member *self, outlined_fn function, void *data, bool final) {
-    run_at_once(self, new_record(self, final), function, data);
 }
 
 /* Returns whether the task must wait for its event, after which it will be queued again. */
@@ -159,7 +43,7 @@ static void run_deferred(member *self, task *child) {
         self->task = suspended;
         weave_span_end(&span);
     }
-    clean(child);
+    record_clean(child);
     if (WEAVE_UNLIKELY(child->event) && awaits_event(child, skipped))
         return;
     if (child->node) {
@@ -168,8 +52,8 @@ static void run_deferred(member *self, task *child) {
     }
     if (child->group)
         atomic_fetch_sub_explicit(&child->group->unfinished, 1, memory_order_seq_cst);
-    release(self, child->parent, CHILD);
-    release(self, child, REFERENCE);
+    record_release(self, child->parent, CHILD);
+    record_release(self, child, REFERENCE);
     eventcount_notify(&self->team->events);
 }
 
@@ -204,8 +88,11 @@ static bool has_many_children(member *self) {
 /* Makes the task one that others may wait for. Returns whether its dependences let it start: if
  * not, the last of its predecessors will queue it. */
 static bool enlist(member *self, task *child, const dependences *depend) {
-    atomic_fetch_add_explicit(&child->parent->counts, CHILD, memory_order_relaxed);
-    atomic_fetch_add_explicit(&referent(child)->counts, REFERENCE, memory_order_relaxed);
+    if (atomic_fetch_add_explicit(&child->parent->counts, CHILD, memory_order_relaxed) %
+            REFERENCE ==
+        0)
+        child->parent->first_ticket = next_ticket(self);
+    atomic_fetch_add_explicit(&record_referent(child)->counts, REFERENCE, memory_order_relaxed);
     if (child->group)
         atomic_fetch_add_explicit(&child->group->unfinished, 1, memory_order_relaxed);
     if (!atomic_load_explicit(&self->team->tasking, memory_order_relaxed))
@@ -253,9 +140,9 @@ static void do_nothing(void *data) {
 
 void task_leave(member *self) {
     task *child = self->task;
-    return_to_parent(self, child);
+    task_return(self, child);
     if (!child->event) {
-        retire(self, child);
+        record_retire(self, child);
         return;
     }
     child->function = do_nothing;
@@ -278,21 +165,24 @@ void task_help_or_wait(member *self, task_search *search) {
         team_wait(self, &search->backoff);
         return;
     }
+    int inline_depth = self->inline_depth;
+    self->inline_depth = 0;
     run_deferred(self, found);
+    self->inline_depth = inline_depth;
     search->backoff = (backoff){0};
     search->pushes_seen = 0;
 }
 
-void task_await_descendants(member *self) {
+void task_finish_descendants(member *self) {
     task *implicit = &self->implicit;
-    if (WEAVE_UNLIKELY(counts_of(implicit) != REFERENCE))
-        for (task_search search = {0}; counts_of(implicit) != REFERENCE;)
-            task_help_or_wait(self, &search);
-    clean(implicit);
+    for (task_search search = {0}; counts_of(implicit) != REFERENCE;)
+        task_help_or_wait(self, &search);
+    record_clean(implicit);
 }
 
 void task_await_children(member *self, task *parent) {
-    for (task_search search = {.ancestor = parent}; counts_of(parent) % REFERENCE;)
+    for (task_search search = {.ancestor = parent, .first_ticket = parent->first_ticket};
+         counts_of(parent) % REFERENCE;)
         task_help_or_wait(self, &search);
     if (parent->children)
         depend_forget_children(parent);
@@ -303,7 +193,7 @@ void task_await_dependences(member *self, const dependences *depend) {
         return;
     dependence_node node = {.parent = self->task};
     depend->declare(&node, depend->list);
-    task_search search = {.ancestor = self->task};
+    task_search search = {.ancestor = self->task, .first_ticket = self->task->first_ticket};
     while (atomic_load_explicit(&node.blockers, memory_order_seq_cst))
         task_help_or_wait(self, &search);
 }

@@ -2,22 +2,13 @@
 #ifndef WEAVE_OPENMP_TASK_H
 #define WEAVE_OPENMP_TASK_H
 
-#include "openmp/depend.h"
+#include "openmp/task_memory.h"
 #include "openmp/task_queue.h"
 
-/* The units of `counts`. A task holds its own record until it ends, and each record holds its
- * parent's, or its root's if it starts a segment. So parents can be followed within a segment, and
- * an implicit task with a single reference has no descendants left. The accesses are seq_cst (see
- * `eventcount`), and hand a task's writes to whoever waits for it. */
-#define CHILD ((uint64_t)1)
-#define REFERENCE ((uint64_t)1 << 32)
-
-/* Past this, tasks are deferred however many are queued, so that a long chain fits the stack. */
+/* Past this many tasks run at once, each inside the last, they are deferred however many are
+ * queued, so that a long chain fits the stack. A task that is taken from a queue starts the count
+ * anew. */
 #define MOST_INLINE_DEPTH 64
-
-static inline uint64_t counts_of(task *task) {
-    return atomic_load_explicit(&task->counts, memory_order_seq_cst);
-}
 
 static inline bool task_should_defer(member *self) {
     task *parent = self->task;
@@ -29,19 +20,10 @@ static inline bool task_should_defer(member *self) {
     return !parent->final && self->team->setting.parent;
 }
 
-void task_init_implicit(task *implicit);
-void task_free_spares(member *self);
-
-/* A child of the current task, with `size` bytes at `data`. The caller fills those in, sets
- * `function` and `code`, and perhaps `constructed` and `priority`, and submits it. */
-task *task_new(member *self, bool final, size_t size, size_t alignment);
 /* Queues the task or runs it. `depend` may be NULL. */
 void task_submit(member *self, task *child, bool deferrable, const dependences *depend);
-/* Both of those, for a task that has no dependences, is not deferred, and needs no copy of `data`.
- */
-void task_run_at_once(member *self, outlined_fn function, void *data, bool final);
-/* In place of task_submit, for a caller that runs the task itself between the two. */
-void task_enter(member *self, task *child);
+
+/* For a caller that has run a task itself since task_enter, in place of submitting it. */
 void task_leave(member *self);
 /* A task that does nothing but order others. */
 void task_submit_empty(member *self, bool deferrable, const dependences *depend);
@@ -49,15 +31,43 @@ bool task_is_cancelled(member *self, const task *task);
 
 /* One step of a wait: runs a task if there is one, and otherwise is team_wait. */
 void task_help_or_wait(member *self, task_search *search);
-/* At a barrier or the end of the body: waits for all that descends from the implicit task. */
-void task_await_descendants(member *self);
+void task_finish_descendants(member *self);
 void task_await_children(member *self, task *parent);
 /* Waits until the current task's children allow a new one with these dependences to start. */
 void task_await_dependences(member *self, const dependences *depend);
 
+/* At a barrier or the end of the body: waits for all that descends from the implicit task. */
+static inline void task_await_descendants(member *self) {
+    if (WEAVE_UNLIKELY(counts_of(&self->implicit) != REFERENCE || self->implicit.children))
+        task_finish_descendants(self);
+}
+
 static inline void taskwait(member *self) {
     if (counts_of(self->task) % REFERENCE)
         task_await_children(self, self->task);
+}
+
+static inline void task_enter(member *self, task *child) {
+    self->task = child;
+    self->inline_depth++;
+}
+
+static inline void task_return(member *self, task *child) {
+    self->inline_depth--;
+    self->task = child->parent;
+}
+
+static inline void run_at_once(member *self, task *child, outlined_fn function, void *data) {
+    task_enter(self, child);
+    function(data);
+    task_return(self, child);
+    record_retire(self, child);
+}
+
+/* task_new and task_submit, for a task that has no dependences, is not deferred, and needs no copy
+ * of `data`. */
+static inline void task_run_at_once(member *self, outlined_fn function, void *data, bool final) {
+    run_at_once(self, record_create(self, final), function, data);
 }
 
 #endif

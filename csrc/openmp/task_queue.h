@@ -17,10 +17,16 @@ typedef struct task_search {
     /* A task that waits may hold a lock, so only its descendants may run on top of it. */
     const task *ancestor;
     const taskgroup *group;
+    /* In the member's own queue, all from this ticket on are such descendants. */
+    uint64_t first_ticket;
     /* The member, if it waits at a barrier: tasks made beyond that must not run inside it. */
     const member *at_barrier;
     uint64_t pushes_seen; /* one more than the team's total when a search last found nothing */
 } task_search;
+
+static inline uint64_t next_ticket(member *self) {
+    return atomic_load_explicit(&self->queue.pushes, memory_order_relaxed);
+}
 
 void task_enqueue(member *self, task *task);
 /* Takes a task that the search allows, or returns NULL. */

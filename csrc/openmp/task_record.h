@@ -15,6 +15,7 @@ typedef struct taskgroup {
     uintptr_t *gomp_reductions;
     struct kmpc_reductions *kmpc_reductions;
     _Atomic uint64_t unfinished; /* seq_cst: see `eventcount` */
+    uint64_t first_ticket; /* no task that it waits for has a lower one in its owner's queue */
     _Atomic bool cancelled;
     bool hidden; /* it only holds a construct's reductions, and the user does not see it */
     struct team_block *workshare_copies;
@@ -30,7 +31,7 @@ typedef struct task_event {
 } task_event;
 
 typedef struct task {
-    /* Counts its unfinished children, and what keeps this record alive: see task.h. */
+    /* Counts its unfinished children, and what keeps this record alive: see task_memory.h. */
     _Atomic uint64_t counts;
     struct task *parent;
     struct task
@@ -49,6 +50,9 @@ typedef struct task {
     void *large_data; /* to be freed */
     dependence_node *node;
     task_event *event;
+    /* A queue numbers its tasks in the order of their coming. */
+    uint64_t ticket;
+    uint64_t first_ticket; /* while it has unfinished children: none of them has a lower one here */
     struct task *newer, *older;
     _Alignas(16) char small_data[144];
 } task;
@@ -66,6 +70,7 @@ typedef struct task_queue {
     _Atomic uint32_t length;
     _Atomic uint64_t pushes; /* seq_cst: see `eventcount` */
     task *newest, *oldest;
+    bool unordered; /* a priority or an event has upset the order: see task_queue.c */
 } task_queue;
 
 #endif

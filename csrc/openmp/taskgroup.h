@@ -28,4 +28,11 @@ static inline bool taskloop_next(taskloop *loop) {
     return loop->start < loop->count;
 }
 
+/* With far more tasks than a team can use, most would cost more to hand over than to run. So they
+ * are queued in bundles, each a task that runs several in turn. Returns how many make a bundle,
+ * which is 1 if there are few. */
+uint64_t taskloop_bundle_size(member *self, const taskloop *loop);
+/* Moves on by that many tasks, if there are any, and gives them as a loop of their own. */
+bool taskloop_next_bundle(taskloop *loop, uint64_t tasks, taskloop *bundle);
+
 #endif

@@ -51,10 +51,10 @@ static void tidy_up(team *team) {
 }
 
 void thread_return_team(team *team) {
-    tidy_up(team);
     bool with_workers = team->threads > 1 || team->cannot_grow;
     team->next_idle = idle_teams[with_workers];
     idle_teams[with_workers] = team;
+    tidy_up(team);
 }
 
 static void drop_teams(team **stack) {

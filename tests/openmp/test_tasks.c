@@ -313,3 +313,69 @@ TEST(task_reductions_combine_every_copy) {
     CHECK_EQUAL(in_taskloop, 780);
     CHECK_EQUAL(product, (int64_t)1 << 40);
 }
+
+/* One branch in eight goes deep, so the queue fills with tasks that no waiter below may run. */
+static void grow(int trunk, int twig, counter *nodes) {
+    add(nodes, 1);
+    for (int branch = 0; branch < 8 && (trunk || twig); branch++) {
+#pragma omp task
+        grow(trunk && !branch ? trunk - 1 : 0, trunk ? 1 : twig - 1, nodes);
+    }
+#pragma omp taskwait
+}
+
+TEST(an_unbalanced_deep_tree_under_a_wide_root_is_finished) {
+    counter nodes = 0;
+#pragma omp parallel
+#pragma omp single
+    for (int i = 0; i < 200; i++) {
+#pragma omp task
+        grow(i == 199 ? 500 : 0, 0, &nodes);
+    }
+    CHECK_EQUAL(get(&nodes), 199 + 500 * (1 + 7 * 9) + 9);
+}
+
+TEST_ONCE(a_waiter_finds_what_it_needs_under_other_tasks) {
+    set_variable("OMP_MAX_TASK_PRIORITY", "5");
+    for (int urgency = 0; urgency < 2; urgency++) {
+        int value = 0;
+        counter others = 0;
+#pragma omp parallel num_threads(1)
+        {
+            for (int i = 0; i < 10; i++) {
+#pragma omp task priority(urgency)
+                add(&others, 1);
+            }
+#pragma omp task if (0)
+            {
+#pragma omp task depend(out : value)
+                value = 1;
+#pragma omp taskgroup
+#pragma omp task depend(inout : value)
+                value *= 7;
+                CHECK_EQUAL(value, 7);
+                CHECK_EQUAL(get(&others), 0);
+            }
+        }
+    }
+}
+
+TEST(a_taskloop_of_very_many_tasks_still_makes_each) {
+    enum { LENGTH = 20011 };
+    static counter visits[LENGTH];
+    counter tasks = 0;
+#pragma omp parallel
+#pragma omp single
+    for (int asked = LENGTH - 3000; asked <= LENGTH; asked += 3000) {
+        bool first = true;
+#pragma omp taskloop num_tasks(asked) firstprivate(first) shared(tasks) nogroup
+        for (int i = 0; i < LENGTH; i++) {
+            add(&visits[i], 1);
+            add(&tasks, first);
+            first = false;
+        }
+#pragma omp taskwait
+        check_all(visits, LENGTH, 1);
+        check_all(&tasks, 1, asked);
+    }
+}
