@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import run_child
+from support.thresholds import lowered_thresholds
 
 import weavepy as wp
 
@@ -212,6 +213,19 @@ def test_each_write_lands_once(statements, size):
     exec(f"def f(a):\n    {statements}", scope)
     ours, theirs = np.arange(size) + 1.0, np.arange(size) + 1.0
     np.testing.assert_equal((wp.fuse(scope["f"])(ours), ours), (scope["f"](theirs), theirs))
+
+
+def test_a_value_that_is_stored_halfway_through_a_run_is_read_from_there():
+    def f(a):
+        a += 7
+        a[...] = a.T.reshape(a.shape)
+        a[1:3] = 7
+
+    ours, theirs = (np.arange(320.0).reshape(20, 16)[::2] for _ in range(2))
+    with lowered_thresholds():
+        wp.fuse(f)(ours)
+    f(theirs)
+    np.testing.assert_array_equal(ours, theirs)
 
 
 def test_a_view_of_a_bool_array_takes_no_other_byte():

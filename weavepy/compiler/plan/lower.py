@@ -224,11 +224,12 @@ class Lowering:
 
     def _overwrite(self, home: Strided, base: Node, changes: list[Change], gain: int) -> bool:
         """Makes the changes in `home`, unless that takes saving `gain` elements or more."""
-        overwrites, regions = Overwrites(), []
+        overwrites, regions, is_safe = Overwrites(), [], True
         nests = [self._nests(change, home) for change in changes]
         endangered: list[Node] = []  # what reads an element after it has changed
         for change, own in zip(changes, nests, strict=True):
             if not overwrites.add(own):
+                is_safe = False
                 endangered += (node for node in change.inputs if self._reads(node, home.buffer))
             elif all(map(changes_nothing, own)):
                 continue
@@ -243,7 +244,7 @@ class Lowering:
         self._undo[:0] = [
             nest for each in inverses for nest in self._nests(self._saved(each), home)
         ]
-        if endangered:
+        if not is_safe:  # Even if nothing is endangered now: a later change may have stored it.
             self._save(endangered)
             nests = [self._nests(change, home) for change in changes]
             eviction = self._versions.eviction(regions)
