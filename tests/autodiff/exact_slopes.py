@@ -13,7 +13,7 @@ import mpmath
 import numpy as np
 from mpmath import inf, mp, mpf, nan
 
-from weavepy.compiler.graph import Op, topological_order
+from weavepy.compiler.graph import Kind, topological_order
 from weavepy.compiler.trace.evaluate import _RULES as NUMPY_RULES
 
 
@@ -148,20 +148,20 @@ def ufunc(name, arity):
 
 def compute(node, inputs):
     """Floats are arrays of objects, and all else is NumPy's."""
-    if node.op is Op.MAP and any(x.dtype == object for x in inputs):
+    if node.kind is Kind.MAP and any(x.dtype == object for x in inputs):
         return ufunc(node.attr, len(inputs))(*inputs)
-    if node.dtype.kind == "f" and node.op in (Op.REDUCE, Op.SCAN):
+    if node.dtype.kind == "f" and node.kind in (Kind.REDUCE, Kind.SCAN):
         (name, axes), (x,) = node.attr, inputs
-        if node.op is Op.SCAN:
+        if node.kind is Kind.SCAN:
             return ufunc(name, 2).accumulate(x, axes)
         for axis in axes:
             x = ufunc(name, 2).reduce(x, axis, keepdims=True)
         return x
-    if node.op is Op.CONTRACT:
+    if node.kind is Kind.CONTRACT:
         (batch, summed), (left, right) = node.attr, inputs
         shape = math.prod(left.shape[:batch]), -1, math.prod(left.shape[left.ndim - summed :])
         return (left.reshape(shape) @ right.reshape(shape).mT).reshape(node.shape)
-    return NUMPY_RULES[node.op](node, *inputs)
+    return NUMPY_RULES[node.kind](node, *inputs)
 
 
 class Slopes(NamedTuple):
@@ -178,7 +178,7 @@ class Function:
     def __init__(self, result):
         self.result, self.steps, self.fixed, self.source = result, [], {}, None
         for node in topological_order([result]):
-            if node.op is Op.PARAMETER:
+            if node.kind is Kind.PARAMETER:
                 self.source = node
             elif all(x in self.fixed for x in node.inputs):
                 with mp.workprec(53):

@@ -73,5 +73,5 @@ def test_every_op_with_a_derivative_has_a_case():
     ):
         assert source in SCALAR
         nodes = graph.topological_order(nodes_of(as_vector_function(source), np.zeros(1))[0])
-        named |= {node.attr for node in nodes if node.op is graph.Op.MAP}
+        named |= {node.attr for node in nodes if node.kind is graph.Kind.MAP}
     assert {name for name, op in OPS.items() if any(op.derivatives)} <= {*named, "cast"}

@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from weavepy.compiler.graph import Contraction
 from weavepy.compiler.kernels.body import LOAD, Instruction
-from weavepy.compiler.kernels.spec import Kind, Result
+from weavepy.compiler.kernels.spec import Effect, Result
 from weavepy.compiler.llvm import compile_kernels
 from weavepy.compiler.plan.memory import LiteralPool
 from weavepy.compiler.plan.nest import Nest, Product, as_operand
@@ -65,7 +65,7 @@ def run(left, right, batch, summed, order=None, scale_and_shift=(), at_end=True)
         ops = [Instruction("multiply", (0, 1), left.dtype), Instruction("add", (3, 2), left.dtype)]
         operands = tuple(map(as_operand, views[2:]))
         epilogue = Nest(current_tuning(), shape, (False,) * len(shape), (*loads, *ops), operands)
-        epilogue = epilogue.writing(Result(Kind.STORE, 4, 0), operands[0])
+        epilogue = epilogue.writing(Result(Effect.STORE, 4, 0), operands[0])
     memory = {view.buffer: array for view, array in zip(views, arrays, strict=True)}
 
     literals = LiteralPool()

@@ -133,7 +133,7 @@ def test_a_chain_is_multiplied_in_a_cheap_order():
     shapes = {"ij": (500, 2), "jk": (2, 500), "kl": (500, 500), "l": (500,)}
     terms = [Term(graph.parameter(0, shape, F4), labels) for labels, shape in shapes.items()]
     nodes = graph.topological_order([sum_of_products(terms, "i", F4)])
-    assert max(node.size for node in nodes if node.op is graph.Op.CONTRACT) == 500
+    assert max(node.size for node in nodes if node.kind is graph.Kind.CONTRACT) == 500
 
 
 def test_a_write_to_a_diagonal_is_refused():

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from weavepy.compiler.graph import Graph, Node, Op, topological_order
+from weavepy.compiler.graph import Graph, Kind, Node, topological_order
 from weavepy.compiler.program import (
     Access,
     Buffer,
@@ -88,17 +88,17 @@ class _Names:
             source = node.inputs[0] if node.inputs else node
             if not len(rows):
                 continue
-            if node.op is Op.VIEW:
+            if node.kind is Kind.VIEW:
                 moves = np.array(node.attr.moves, np.int64).reshape(node.ndim, source.ndim)
                 pending.append((source, index @ moves + np.array(node.attr.origin, np.int64), rows))
-            elif node.op is Op.RESHAPE:
+            elif node.kind is Kind.RESHAPE:
                 pending.append((source, _unravel(_ravel(index, node.shape), source.shape), rows))
-            elif node.op is Op.PLACE:
+            elif node.kind is Kind.PLACE:
                 inner, off_step = np.divmod(index - node.attr.starts, node.attr.steps)
                 inside = ((off_step == 0) & (inner >= 0) & (inner < node.inputs[1].shape)).all(1)
                 pending.append((source, index[~inside], rows[~inside]))
                 pending.append((node.inputs[1], inner[inside], rows[inside]))
-            elif node.op is Op.MAP and (
+            elif node.kind is Kind.MAP and (
                 node.attr == "bitcast" or (node.attr == "cast" and node.dtype == source.dtype)
             ):
                 pending.append((source, index, rows))
@@ -138,7 +138,7 @@ class _Replay:
         self._on_entry = [
             whole(Storage.PARAMETER, node.attr, node, strides[node.attr])
             for node in topological_order(graph.roots())
-            if node.op is Op.PARAMETER and node.attr in graph.updates and node.size
+            if node.kind is Kind.PARAMETER and node.attr in graph.updates and node.size
         ]
         self._on_exit = [
             whole(Storage.PARAMETER, slot, node, strides[slot])

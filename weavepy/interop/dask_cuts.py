@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import dask.array as da
 
 from weavepy.compiler import graph
-from weavepy.compiler.graph import Node, Op
+from weavepy.compiler.graph import Kind, Node
 from weavepy.compiler.graph.build import identity_of
 from weavepy.compiler.graph.views import unit_move
 
@@ -20,12 +20,12 @@ from weavepy.compiler.graph.views import unit_move
 Links = tuple[int | None, ...]
 
 _ACTIONS = {
-    Op.VIEW: "takes windows, repeats or a diagonal of",
-    Op.RESHAPE: "reshapes",
-    Op.PLACE: "joins, pads or assigns to a part of",
-    Op.SCAN: "accumulates along",
-    Op.GATHER: "picks elements by index from",
-    Op.SCATTER: "assigns by index along",
+    Kind.VIEW: "takes windows, repeats or a diagonal of",
+    Kind.RESHAPE: "reshapes",
+    Kind.PLACE: "joins, pads or assigns to a part of",
+    Kind.SCAN: "accumulates along",
+    Kind.GATHER: "picks elements by index from",
+    Kind.SCATTER: "assigns by index along",
 }
 
 
@@ -47,29 +47,29 @@ def links_of(node: Node) -> list[Links]:
     """For each input."""
     rank, inputs = node.ndim, node.inputs
     same = tuple(range(rank))
-    match node.op:
-        case Op.MAP:
+    match node.kind:
+        case Kind.MAP:
             return [same] * len(inputs)
-        case Op.VIEW:
+        case Kind.VIEW:
             return [tuple(_view_link(node, axis) for axis in range(inputs[0].ndim))]
-        case Op.RESHAPE:
+        case Kind.RESHAPE:
             result_axes = {key: axis for axis, key in enumerate(_blocks(node))}
             return [tuple(result_axes.get(key) for key in _blocks(inputs[0]))]
-        case Op.PLACE:
+        case Kind.PLACE:
             return [tuple(a if inputs[1].shape[a] == node.shape[a] else None for a in same)] * 2
-        case Op.REDUCE:
+        case Kind.REDUCE:
             axes = node.attr[1]
             return [tuple(rank + axes.index(a) if a in axes else a for a in same)]
-        case Op.SCAN:
+        case Kind.SCAN:
             return [tuple(None if axis == node.attr[1] else axis for axis in same)]
-        case Op.GATHER:
+        case Kind.GATHER:
             count, index_rank = len(inputs) - 1, inputs[1].ndim
             return [(None,) * count + same[index_rank:], *[same[:index_rank]] * count]
-        case Op.SCATTER:
+        case Kind.SCATTER:
             count = len(inputs) - 2
             terms = tuple(None if node.attr == "set" else rank + a for a in range(inputs[2].ndim))
             return [(None,) * count + same[count:], terms + same[count:], *[terms] * count]
-        case Op.CONTRACT:
+        case Kind.CONTRACT:
             batch, summed = node.attr
             rows_end, terms = inputs[0].ndim - summed, tuple(range(rank, rank + summed))
             return [same[:rows_end] + terms, same[:batch] + same[rows_end:] + terms]
@@ -78,7 +78,7 @@ def links_of(node: Node) -> list[Links]:
 
 def can_cut(node: Node, axis: int) -> bool:
     """Whether a range of this axis of the result can be computed alone."""
-    if node.op is Op.IOTA or (node.op is Op.VIEW and not any(node.attr.moves[axis])):
+    if node.kind is Kind.IOTA or (node.kind is Kind.VIEW and not any(node.attr.moves[axis])):
         return True
     return any(axis in links for links in links_of(node))
 
@@ -117,17 +117,17 @@ class Cuts:
         self.copies: dict[Node, Node] = {}
         for node in graph.topological_order(roots):
             inputs = tuple(self.copies[source] for source in node.inputs)
-            copy = Node(node.op, inputs, node.shape, node.dtype, node.attr)
-            if node.op is Op.MARK:
+            copy = Node(node.kind, inputs, node.shape, node.dtype, node.attr)
+            if node.kind is Kind.MARK:
                 copy = inputs[0]
-            elif node.op is Op.PARAMETER and node.attr in arrays:
+            elif node.kind is Kind.PARAMETER and node.attr in arrays:
                 label, array = arrays[node.attr]
                 self._enter(copy, {a: Cut(c, label, a) for a, c in enumerate(array.chunks)})
-            elif node.op is Op.VIEW:
+            elif node.kind is Kind.VIEW:
                 copy = self._infer(self._slice_first(copy))
-            elif node.op is Op.RESHAPE:
+            elif node.kind is Kind.RESHAPE:
                 copy = self._reshape(copy)
-            elif node.op is Op.SCATTER and node.attr != "set":
+            elif node.kind is Kind.SCATTER and node.attr != "set":
                 copy = self._scatter(copy)
             else:
                 self._infer(copy)
@@ -158,7 +158,7 @@ class Cuts:
                 if link is None:
                     raise ValueError(
                         f"{self._name} cannot be split by chunks: it "
-                        f"{_ACTIONS.get(node.op, 'needs the whole of')} axis {cut.axis} of "
+                        f"{_ACTIONS.get(node.kind, 'needs the whole of')} axis {cut.axis} of "
                         f"`{cut.label}`, which has {len(cut.sizes)} chunks. Make that axis one "
                         f"chunk, with .rechunk({{{cut.axis}: -1}}), or leave that step to Dask."
                     )
@@ -168,7 +168,7 @@ class Cuts:
 
     def _move(self, source: Node, apply: Callable[[Any], Any]) -> Node:
         model = apply(da.empty(source.shape, chunks=self.chunks(source)))
-        node = Node(Op.MARK, (source,), model.shape, source.dtype, Move(apply))
+        node = Node(Kind.MARK, (source,), model.shape, source.dtype, Move(apply))
         known = self.cuts[source]
         first = next(iter(known.values()))
         cuts = {a: known.get(a, first)._replace(sizes=c) for a, c in enumerate(model.chunks)}
@@ -200,7 +200,7 @@ class Cuts:
             return view
         sliced = self._move(source, operator.itemgetter(tuple(key)))
         index = view.attr._replace(origin=tuple(origin), moves=tuple(map(tuple, moves)))
-        return Node(Op.VIEW, (sliced,), view.shape, view.dtype, index)
+        return Node(Kind.VIEW, (sliced,), view.shape, view.dtype, index)
 
     def _scatter(self, node: Node) -> Node:
         """Each chunk of terms starts from nothing, so that the base is counted once."""
@@ -208,7 +208,7 @@ class Cuts:
         blank = graph.full(node.shape, identity_of(node.attr, node.dtype), node.dtype)
         for part in graph.topological_order([blank]):
             self._infer(part)
-        terms = self._infer(Node(node.op, (blank, *rest), node.shape, node.dtype, node.attr))
+        terms = self._infer(Node(node.kind, (blank, *rest), node.shape, node.dtype, node.attr))
         if terms not in self.barriers:
             return self._infer(node)
         return self._infer(graph.elementwise(node.attr, base, terms))

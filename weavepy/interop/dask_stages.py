@@ -20,7 +20,7 @@ from dask.highlevelgraph import HighLevelGraph
 
 from weavepy.compiler import graph
 from weavepy.compiler.call import Fused
-from weavepy.compiler.graph import Check, Graph, Node, Op
+from weavepy.compiler.graph import Check, Graph, Kind, Node
 from weavepy.interop.dask_cuts import Cuts, Move, can_cut, links_of
 from weavepy.interop.recipes import Part, Recipe
 
@@ -75,7 +75,7 @@ class Stages:
             self._arrays[node] = node.attr.apply(self._array(node.inputs[0]))
             self._checked[node] = self._checked[node.inputs[0]]
         else:
-            value = node.attr if node.op is Op.LITERAL else self._values[node.attr]
+            value = node.attr if node.kind is Kind.LITERAL else self._values[node.attr]
             # The copy is this call's own: the caller may write to its array before computing.
             lazy = isinstance(value, da.Array)
             self._arrays[node] = value if lazy else da.from_array(np.array(value), chunks=-1)
@@ -108,13 +108,13 @@ class Stages:
     def _flags(self, check: Check) -> Node:
         """The array in which any true element fails the check."""
         node = check.failed
-        inner = node.inputs[0] if node.op is Op.VIEW else node
-        is_any = inner.op is Op.REDUCE and inner.attr[0] == "maximum" and inner.size == 1
+        inner = node.inputs[0] if node.kind is Kind.VIEW else node
+        is_any = inner.kind is Kind.REDUCE and inner.attr[0] == "maximum" and inner.size == 1
         return inner.inputs[0] if is_any and inner.inputs[0] not in self._cuts.barriers else node
 
 
 def _is_computed(node: Node) -> bool:
-    return node.op not in (Op.PARAMETER, Op.LITERAL, Op.MARK)
+    return node.kind not in (Kind.PARAMETER, Kind.LITERAL, Kind.MARK)
 
 
 class _Writer:
@@ -135,7 +135,7 @@ class _Writer:
                 self.places[pair] = self._write(*pair, inputs)
 
     def _is_leaf(self, node: Node, axes: Axes) -> bool:
-        if node.op is Op.PARAMETER or (node in self._cuts.barriers and len(axes) == node.ndim):
+        if node.kind is Kind.PARAMETER or (node in self._cuts.barriers and len(axes) == node.ndim):
             return True
         return not all(axes[a] is None or can_cut(node, a) for a in range(node.ndim))
 
@@ -146,12 +146,14 @@ class _Writer:
         )
         if inputs is None:
             self.leaves.append((node, axes))
-            return add(Part(Op.PARAMETER, (), shape, node.dtype, self._rank + len(self.leaves) - 1))
+            return add(
+                Part(Kind.PARAMETER, (), shape, node.dtype, self._rank + len(self.leaves) - 1)
+            )
         sources = tuple(self.places[source] for source in inputs)
-        place = add(Part(node.op, sources, shape, node.dtype, node.attr))
-        if node.op is Op.IOTA and axes[0] is not None:
-            start = add(Part(Op.PARAMETER, (), (), _INDEX, axes[0]))
-            return add(Part(Op.MAP, (place, start), shape, _INDEX, "add"))
+        place = add(Part(node.kind, sources, shape, node.dtype, node.attr))
+        if node.kind is Kind.IOTA and axes[0] is not None:
+            start = add(Part(Kind.PARAMETER, (), (), _INDEX, axes[0]))
+            return add(Part(Kind.MAP, (place, start), shape, _INDEX, "add"))
         return place
 
 
@@ -208,7 +210,7 @@ def _collect(kernel: str, tasks: Any, grid: Grid, index: int, node: Node, axes: 
 
 
 def _combine(partials: Any, node: Node) -> Any:
-    combiner = {Op.CONTRACT: "add", Op.SCATTER: node.attr}.get(node.op) or node.attr[0]
+    combiner = {Kind.CONTRACT: "add", Kind.SCATTER: node.attr}.get(node.kind) or node.attr[0]
     axes = tuple(range(node.ndim, partials.ndim))
     if combiner in ("minimum", "maximum"):
         return partials.min(axes) if combiner == "minimum" else partials.max(axes)

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from weavepy.compiler import graph, trace
-from weavepy.compiler.graph import Node, Op
+from weavepy.compiler.graph import Kind, Node
 from weavepy.compiler.trace.evaluate import apply_rule
 
 # Broadcasts to a node's shape. Each element is the least of the numbers of its sources.
@@ -81,25 +81,27 @@ class Positions:
 
     def _step(self, node: Node, inputs: list[Any], anywhere: int) -> Least | None:
         source = inputs[0]
-        match node.op:
-            case Op.MAP:
+        match node.kind:
+            case Kind.MAP:
                 return self._merge(*inputs)
-            case Op.VIEW:
+            case Kind.VIEW:
                 viewed = _compact(apply_rule(node, _full(source, node.inputs[0])))
                 return viewed if viewed.size <= self._largest else None
-            case Op.RESHAPE | Op.PLACE | Op.GATHER | Op.SCATTER if node.size > self._largest:
+            case Kind.RESHAPE | Kind.PLACE | Kind.GATHER | Kind.SCATTER if (
+                node.size > self._largest
+            ):
                 return None
-            case Op.RESHAPE:
+            case Kind.RESHAPE:
                 return _compact(apply_rule(node, _full(source, node.inputs[0])))
-            case Op.PLACE:
+            case Kind.PLACE:
                 return _place(node, *inputs)
-            case Op.REDUCE:
+            case Kind.REDUCE:
                 return _reduce(source, node.attr[1])
-            case Op.CONTRACT:
+            case Kind.CONTRACT:
                 return self._merge(*_contract(node, *inputs))
-            case Op.GATHER:
+            case Kind.GATHER:
                 return self._gather(node, inputs, anywhere)
-            case Op.SCATTER:
+            case Kind.SCATTER:
                 return _scatter(node, source, inputs[1], anywhere)
         return source  # type: ignore[no-any-return]
 

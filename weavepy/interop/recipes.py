@@ -14,13 +14,13 @@ import numpy as np
 
 from weavepy.compiler import graph, trace
 from weavepy.compiler.call import Fused
-from weavepy.compiler.graph import Check, Node, Op, Shape
+from weavepy.compiler.graph import Check, Kind, Node, Shape
 
 
 class Part(NamedTuple):
     """A node whose inputs are earlier parts. An extent of `~k` stands for the k-th one given."""
 
-    op: Op
+    kind: Kind
     inputs: tuple[int, ...]
     shape: Shape
     dtype: np.dtype[Any]
@@ -46,7 +46,7 @@ class Recipe:
         for op, inputs, pattern, dtype, attr in self.parts:
             shape = tuple(extents[~n] if n < 0 else n for n in pattern)
             node = Node(op, tuple(nodes[index] for index in inputs), shape, dtype, attr)
-            is_parameter = op is Op.PARAMETER
+            is_parameter = op is Kind.PARAMETER
             nodes.append(self._argument(arguments[attr], node) if is_parameter else _normal(node))
         for index, error, message in self.checks:
             failed = graph.reduce("maximum", nodes[index], range(nodes[index].ndim))
@@ -66,21 +66,21 @@ class Recipe:
 def _normal(node: Node) -> Node:
     """With other extents a node may not be in its normal form, which the constructors restore."""
     inputs, attr = node.inputs, node.attr
-    match node.op:
-        case Op.VIEW:
+    match node.kind:
+        case Kind.VIEW:
             return graph.view(inputs[0], node.shape, *attr)
-        case Op.RESHAPE:
+        case Kind.RESHAPE:
             return graph.reshape(inputs[0], node.shape)
-        case Op.MAP:
+        case Kind.MAP:
             return graph.elementwise(attr, *inputs, dtype=node.dtype)
-        case Op.PLACE:
+        case Kind.PLACE:
             return graph.place(inputs[0], inputs[1], *attr)
-        case Op.REDUCE:
+        case Kind.REDUCE:
             return graph.reduce(attr[0], inputs[0], attr[1])
-        case Op.GATHER:
+        case Kind.GATHER:
             return graph.gather(inputs[0], inputs[1:])
-        case Op.SCATTER:
+        case Kind.SCATTER:
             return graph.scatter(attr, inputs[0], inputs[2:], inputs[1])
-        case Op.CONTRACT:
+        case Kind.CONTRACT:
             return graph.contract(inputs[0], inputs[1], *attr)
     return node

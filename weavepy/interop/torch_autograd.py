@@ -17,7 +17,7 @@ from weavepy.compiler import graph, trace
 from weavepy.compiler.autodiff.backward import gradients
 from weavepy.compiler.autodiff.marks import CustomCall
 from weavepy.compiler.autodiff.nesting import deeper
-from weavepy.compiler.graph import Check, Graph, Node, Op
+from weavepy.compiler.graph import Check, Graph, Kind, Node
 from weavepy.interop.recipes import Part, Recipe
 from weavepy.interop.torch_tensors import as_tensor
 
@@ -38,13 +38,13 @@ class _Pass:
         self.slots: list[int] = []
         for node in graph.topological_order([*outputs, *(check.failed for check in checks)]):
             attr = node.attr
-            if node.op is Op.PARAMETER:
+            if node.kind is Kind.PARAMETER:
                 self.slots.append(attr)
                 attr = len(self.slots) - 1
             elif isinstance(attr, CustomCall):
                 attr = attr._replace(pull_back=functools.partial(_refuse_second_order, attr.name))
             inputs = tuple(places[source] for source in node.inputs)
-            places[node] = recipe.add(Part(node.op, inputs, node.shape, node.dtype, attr))
+            places[node] = recipe.add(Part(node.kind, inputs, node.shape, node.dtype, attr))
         recipe.outputs = [places[node] for node in outputs]
         recipe.checks = [(places[failed], *rest) for failed, *rest in checks]  # type: ignore[misc]
         self._function = recipe.fused()
@@ -114,7 +114,7 @@ def _seeded(roots: Iterable[Node]) -> set[Node]:
     """The nodes that depend on the gradient of an output."""
     found: set[Node] = set()
     for node in graph.topological_order(roots):
-        is_seed = node.op is Op.PARAMETER and node.attr >= _FIRST_SEED
+        is_seed = node.kind is Kind.PARAMETER and node.attr >= _FIRST_SEED
         if is_seed or not found.isdisjoint(node.inputs):
             found.add(node)
     return found

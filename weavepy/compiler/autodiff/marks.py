@@ -9,7 +9,7 @@ import enum
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from weavepy.compiler.graph import Node, Op
+from weavepy.compiler.graph import Kind, Node
 
 
 class Mark(enum.Enum):
@@ -36,4 +36,4 @@ class CustomResult(NamedTuple):
 
 
 def mark(value: Node, attr: Mark | CustomCall | CustomResult, *others: Node) -> Node:
-    return Node(Op.MARK, (value, *others), value.shape, value.dtype, attr)
+    return Node(Kind.MARK, (value, *others), value.shape, value.dtype, attr)

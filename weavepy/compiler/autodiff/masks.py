@@ -10,7 +10,7 @@ from functools import partial, reduce
 from weavepy.compiler import graph
 from weavepy.compiler.autodiff.rules import RULES
 from weavepy.compiler.autodiff.views import Patch, compact
-from weavepy.compiler.graph import Node, Op, Shape
+from weavepy.compiler.graph import Kind, Node, Shape
 from weavepy.compiler.ops import OPS
 from weavepy.compiler.trace.evaluate import evaluate
 
@@ -60,14 +60,14 @@ class Masks:
         (value,) = evaluate([small], {})
         if value.all():
             return None
-        is_stored = small.op is Op.LITERAL
+        is_stored = small.kind is Kind.LITERAL
         return mask if is_stored else graph.broadcast_to(graph.literal(value), mask.shape)
 
     def _depends_on_data(self, root: Node) -> bool:
         stack = [root]
         while stack:
             node = stack[-1]
-            found = node.op is Op.PARAMETER or any(map(self._varies.get, node.inputs))
+            found = node.kind is Kind.PARAMETER or any(map(self._varies.get, node.inputs))
             if not found and (unknown := [x for x in node.inputs if x not in self._varies]):
                 stack.append(unknown[0])
             else:
@@ -85,19 +85,19 @@ def combined(name: str, a: Mask, b: Mask) -> Mask:
 def pull_mask(node: Node, position: int, mask: Mask, thorough: bool = False) -> Mask:
     """The elements of one input that the elements `mask` of `node` depend on."""
     shape = node.inputs[position].shape
-    if node.op is Op.CONTRACT:
+    if node.kind is Kind.CONTRACT:
         return mask and _whole_rows(node, position, mask, thorough)
-    if node.op is Op.MARK or (node.op is Op.MAP and not OPS[node.attr].selects):
+    if node.kind is Kind.MARK or (node.kind is Kind.MAP and not OPS[node.attr].selects):
         return mask and graph.broadcast_to(mask, shape)
-    if node.op in (Op.REDUCE, Op.SCAN, Op.SCATTER):
-        is_scatter = node.op is Op.SCATTER
+    if node.kind in (Kind.REDUCE, Kind.SCAN, Kind.SCATTER):
+        is_scatter = node.kind is Kind.SCATTER
         if (node.attr if is_scatter else node.attr[0]) in ("add", "multiply"):
             if mask is None:
                 return None
             node = dataclasses.replace(node, attr="add" if is_scatter else ("add", node.attr[1]))
     if mask is None and _reads_all(node, position):
         return None
-    part = RULES[node.op](node, mask or graph.full(node.shape, True, bool), position)
+    part = RULES[node.kind](node, mask or graph.full(node.shape, True, bool), position)
     assert part is not None
     return graph.broadcast_to(
         _laid_out(part, shape) if isinstance(part, Patch) else compact(part), shape
@@ -106,14 +106,14 @@ def pull_mask(node: Node, position: int, mask: Mask, thorough: bool = False) -> 
 
 def _reads_all(node: Node, position: int) -> bool:
     """A short cut for broadcasts, transposes, reshapes and the values of writes."""
-    if node.op is Op.VIEW:
+    if node.kind is Kind.VIEW:
         steps = [
             (move, n) for move, n in zip(node.attr.moves, node.shape, strict=True) if any(move)
         ]
         is_plain = all(sum(map(abs, move)) == 1 for move, _ in steps)
         walks = {(list(map(abs, move)).index(1), n) for move, n in steps} if is_plain else set()
         return walks >= {(axis, n) for axis, n in enumerate(node.inputs[0].shape) if n > 1}
-    return node.op is Op.RESHAPE or (node.op is Op.PLACE and position == 1)
+    return node.kind is Kind.RESHAPE or (node.kind is Kind.PLACE and position == 1)
 
 
 def _whole_rows(product: Node, position: int, mask: Node, thorough: bool) -> Mask:
@@ -122,7 +122,7 @@ def _whole_rows(product: Node, position: int, mask: Node, thorough: bool) -> Mas
     middle = product.inputs[0].ndim - summed
     others = tuple(range(middle, product.ndim) if position == 0 else range(batch, middle))
     small = compact(mask)
-    if (small.inputs[0] if small.op is Op.VIEW else small).op is Op.LITERAL:
+    if (small.inputs[0] if small.kind is Kind.VIEW else small).kind is Kind.LITERAL:
         value = evaluate([small], {})[0].any(others, keepdims=True)
         if value.all():
             return None

@@ -13,7 +13,7 @@ import math
 from weavepy.compiler.autodiff.masks import Mask, Masks, combined, pull_mask
 from weavepy.compiler.autodiff.rules import RULES
 from weavepy.compiler.autodiff.views import Patch
-from weavepy.compiler.graph import Node, Op
+from weavepy.compiler.graph import Kind, Node
 from weavepy.compiler.ops import OPS, Formula, Term
 
 
@@ -48,7 +48,7 @@ class Reach:
         self, node: Node, g: Node, position: int, selected: Mask, weighted: Mask
     ) -> Node | Patch | None:
         source = node.inputs[position]
-        part = RULES[node.op](self._cleaned(node, position, selected), g, position)
+        part = RULES[node.kind](self._cleaned(node, position, selected), g, position)
         if part is None:
             return None
         weight = self._weight(node, position)
@@ -72,10 +72,10 @@ class Reach:
     def _cleaned(self, node: Node, position: int, mask: Mask) -> Node:
         """For a rule that mixes elements: the node with those that do not count made harmless."""
         if mask is None or not (
-            node.op is Op.CONTRACT or (node.op is Op.SCAN and _multiplies(node))
+            node.kind is Kind.CONTRACT or (node.kind is Kind.SCAN and _multiplies(node))
         ):
             return node
-        other, harmless = (1 - position, 0) if node.op is Op.CONTRACT else (0, 1)
+        other, harmless = (1 - position, 0) if node.kind is Kind.CONTRACT else (0, 1)
         inputs = list(node.inputs)
         if counts := pull_mask(node, other, mask, self._weighted.wants(inputs[other])):
             inputs[other] = Term(inputs[other]).where(Term(counts), harmless).node
@@ -83,7 +83,7 @@ class Reach:
 
     def _weight(self, node: Node, position: int) -> Mask:
         """Where the factor of this operand is not zero, if no source can change it."""
-        if node.op is not Op.MAP or (node.attr, position) not in _WEIGHTED:
+        if node.kind is not Kind.MAP or (node.attr, position) not in _WEIGHTED:
             return None
         factor = Term(node.inputs[1 - position])
         if factor.node in self._active or factor.number:
@@ -97,27 +97,27 @@ _SCALED = (("multiply", 0), ("multiply", 1), ("divide", 0))
 
 def _multiplies(node: Node) -> bool:
     """Whether its rule multiplies the cotangent by something that may not be finite."""
-    if node.op is Op.MAP:
+    if node.kind is Kind.MAP:
         entry = OPS[node.attr]
         return not (entry.selects or entry.linear)
-    if node.op in (Op.REDUCE, Op.SCAN, Op.SCATTER):
+    if node.kind in (Kind.REDUCE, Kind.SCAN, Kind.SCATTER):
         return "multiply" in (node.attr, node.attr[0])
-    return node.op is Op.CONTRACT or isinstance(node.attr, Formula)
+    return node.kind is Kind.CONTRACT or isinstance(node.attr, Formula)
 
 
 def _is_scaled(node: Node, position: int) -> bool:
     """Whether that something is an ordinary constant after all."""
-    if node.op is not Op.MAP or (node.attr, position) not in _SCALED:
+    if node.kind is not Kind.MAP or (node.attr, position) not in _SCALED:
         return False
     return 0 < abs(Term(node.inputs[1 - position]).number or 0) < math.inf
 
 
 def _broadcasts(node: Node) -> bool:
-    return node.op is Op.VIEW and node.size > node.inputs[0].size
+    return node.kind is Kind.VIEW and node.size > node.inputs[0].size
 
 
 def _has_pole(node: Node) -> bool:
-    if node.op is Op.MAP:
+    if node.kind is Kind.MAP:
         return OPS[node.attr].has_pole
     return isinstance(node.attr, Formula) and node.attr.has_pole
 

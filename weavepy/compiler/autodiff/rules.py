@@ -23,7 +23,7 @@ from weavepy.compiler.autodiff.views import (
     transpose_view,
     zeros,
 )
-from weavepy.compiler.graph import Node, Op
+from weavepy.compiler.graph import Kind, Node
 from weavepy.compiler.ops import OPS, Formula, Term
 
 
@@ -143,15 +143,15 @@ def _contract(node: Node, g: Node, position: int) -> Node:
     return graph.contract(swapped, move_last(left, left_free)[0], batch, len(left_free))
 
 
-RULES: dict[Op, Callable[[Node, Node, int], Node | Patch | None]] = {
-    Op.MAP: _map,
-    Op.VIEW: _view,
-    Op.RESHAPE: _reshape,
-    Op.PLACE: _place,
-    Op.REDUCE: _reduce,
-    Op.SCAN: _scan,
-    Op.GATHER: _gather,
-    Op.SCATTER: _scatter,
-    Op.CONTRACT: _contract,
-    Op.MARK: _mark,
+RULES: dict[Kind, Callable[[Node, Node, int], Node | Patch | None]] = {
+    Kind.MAP: _map,
+    Kind.VIEW: _view,
+    Kind.RESHAPE: _reshape,
+    Kind.PLACE: _place,
+    Kind.REDUCE: _reduce,
+    Kind.SCAN: _scan,
+    Kind.GATHER: _gather,
+    Kind.SCATTER: _scatter,
+    Kind.CONTRACT: _contract,
+    Kind.MARK: _mark,
 }

@@ -11,7 +11,7 @@ import math
 from typing import NamedTuple
 
 from weavepy.compiler import graph
-from weavepy.compiler.graph import Node, Op, Shape
+from weavepy.compiler.graph import Kind, Node, Shape
 from weavepy.compiler.graph.views import unit_move
 
 
@@ -41,15 +41,17 @@ def summing(g: Node) -> str:
 
 def compact(node: Node) -> Node:
     """The node with an extent of 1 along each axis where it plainly repeats itself."""
-    views = node.inputs if node.op is Op.MAP else (node,)
-    if any(view.op is not Op.VIEW for view in views):
+    views = node.inputs if node.kind is Kind.MAP else (node,)
+    if any(view.kind is not Kind.VIEW for view in views):
         return node
     shape = tuple(
         extent if any(any(view.attr.moves[axis]) for view in views) else 1
         for axis, extent in enumerate(node.shape)
     )
     parts = tuple(graph.strided_slice(view, [0] * node.ndim, shape) for view in views)
-    return Node(Op.MAP, parts, shape, node.dtype, node.attr) if node.op is Op.MAP else parts[0]
+    return (
+        Node(Kind.MAP, parts, shape, node.dtype, node.attr) if node.kind is Kind.MAP else parts[0]
+    )
 
 
 def flip(node: Node, axis: int) -> Node:
@@ -101,13 +103,13 @@ def _sum(g: Node, axes: list[int]) -> Node:
     shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(g.shape))
 
     def is_shared(node: Node) -> bool:
-        return node.op is Op.VIEW and not any(any(node.attr.moves[axis]) for axis in axes)
+        return node.kind is Kind.VIEW and not any(any(node.attr.moves[axis]) for axis in axes)
 
     if g.dtype == bool:
         return graph.broadcast_to(graph.reduce("maximum", compact(g), axes), shape)
     postponed = []
     # In float16, the sum might overflow without its factor.
-    while g.op is Op.MAP and g.shape != shape and g.dtype.itemsize > 2:
+    while g.kind is Kind.MAP and g.shape != shape and g.dtype.itemsize > 2:
         terms, *others = sorted(g.inputs, key=is_shared) if g.attr == "multiply" else g.inputs
         if g.attr not in ("negative", "multiply", "divide") or not all(map(is_shared, others)):
             break

@@ -62,7 +62,7 @@ class Counter:
 
     def need_value(self, *_: object) -> Any:
         nodes = graph.topological_order([self.node])
-        raise trace.NeedsValue(frozenset(n.attr for n in nodes if n.op is graph.Op.PARAMETER))
+        raise trace.NeedsValue(frozenset(n.attr for n in nodes if n.kind is graph.Kind.PARAMETER))
 
     __add__, __radd__ = _arithmetic(operator.add, "add")
     __sub__, __rsub__ = _arithmetic(operator.sub, "subtract")

@@ -12,20 +12,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from weavepy.compiler.graph.node import COMBINERS, Contraction, Node, Op, Shape
+from weavepy.compiler.graph.node import COMBINERS, Contraction, Kind, Node, Shape
 from weavepy.compiler.graph.views import broadcast_to
 
 INDEX_DTYPE = np.dtype(np.int64)
 
 
 def parameter(slot: int, shape: Shape, dtype: DTypeLike) -> Node:
-    return Node(Op.PARAMETER, (), tuple(shape), np.dtype(dtype), slot)
+    return Node(Kind.PARAMETER, (), tuple(shape), np.dtype(dtype), slot)
 
 
 def constant(value: Any, dtype: DTypeLike) -> Node:
     with np.errstate(all="ignore"):
         scalar = np.dtype(dtype).type(value)
-    return Node(Op.CONSTANT, (), (), np.dtype(dtype), scalar)
+    return Node(Kind.CONSTANT, (), (), np.dtype(dtype), scalar)
 
 
 def full(shape: Shape, value: Any, dtype: DTypeLike) -> Node:
@@ -38,11 +38,11 @@ def literal(values: ArrayLike) -> Node:
     array = np.array(array, dtype=array.dtype.newbyteorder("="), order="C")
     if array.size == 1:
         return full(array.shape, array.reshape(())[()], array.dtype)
-    return Node(Op.LITERAL, (), array.shape, array.dtype, array)
+    return Node(Kind.LITERAL, (), array.shape, array.dtype, array)
 
 
 def iota(count: int) -> Node:
-    return Node(Op.IOTA, (), (count,), INDEX_DTYPE)
+    return Node(Kind.IOTA, (), (count,), INDEX_DTYPE)
 
 
 def elementwise(name: str, *operands: Node, dtype: DTypeLike | None = None) -> Node:
@@ -50,7 +50,7 @@ def elementwise(name: str, *operands: Node, dtype: DTypeLike | None = None) -> N
     shape = _common_shape(operands)
     inputs = tuple(broadcast_to(operand, shape) for operand in operands)
     return Node(
-        Op.MAP, inputs, shape, operands[-1].dtype if dtype is None else np.dtype(dtype), name
+        Kind.MAP, inputs, shape, operands[-1].dtype if dtype is None else np.dtype(dtype), name
     )
 
 
@@ -80,14 +80,14 @@ def reduce(combiner: str, source: Node, axes: Iterable[int]) -> Node:
     shape = tuple(1 if axis in reduced else extent for axis, extent in enumerate(source.shape))
     if source.size == 0:
         return full(shape, identity_of(combiner, source.dtype), source.dtype)
-    return Node(Op.REDUCE, (source,), shape, source.dtype, (combiner, reduced))
+    return Node(Kind.REDUCE, (source,), shape, source.dtype, (combiner, reduced))
 
 
 def scan(combiner: str, source: Node, axis: int) -> Node:
     assert combiner in COMBINERS and axis >= 0
     if source.shape[axis] <= 1:
         return source
-    return Node(Op.SCAN, (source,), source.shape, source.dtype, (combiner, axis))
+    return Node(Kind.SCAN, (source,), source.shape, source.dtype, (combiner, axis))
 
 
 def gather(source: Node, indices: Sequence[Node]) -> Node:
@@ -96,7 +96,7 @@ def gather(source: Node, indices: Sequence[Node]) -> Node:
     shape = inputs[0].shape + source.shape[len(inputs) :]
     if source.size == 0:
         return full(shape, 0, source.dtype)
-    return Node(Op.GATHER, (source, *inputs), shape, source.dtype)
+    return Node(Kind.GATHER, (source, *inputs), shape, source.dtype)
 
 
 def scatter(combiner: str, base: Node, indices: Sequence[Node], values: Node) -> Node:
@@ -105,7 +105,7 @@ def scatter(combiner: str, base: Node, indices: Sequence[Node], values: Node) ->
     values = broadcast_to(values, inputs[0].shape + base.shape[len(inputs) :])
     if values.size == 0 or base.size == 0:
         return base
-    return Node(Op.SCATTER, (base, values, *inputs), base.shape, base.dtype, combiner)
+    return Node(Kind.SCATTER, (base, values, *inputs), base.shape, base.dtype, combiner)
 
 
 def contract(left: Node, right: Node, batch: int, summed: int) -> Node:
@@ -116,7 +116,7 @@ def contract(left: Node, right: Node, batch: int, summed: int) -> Node:
     shape = left.shape[:left_end] + right.shape[batch:right_end]
     if left.size == 0 or right.size == 0:
         return full(shape, 0, left.dtype)
-    return Node(Op.CONTRACT, (left, right), shape, left.dtype, Contraction(batch, summed))
+    return Node(Kind.CONTRACT, (left, right), shape, left.dtype, Contraction(batch, summed))
 
 
 def _common_shape(nodes: Sequence[Node]) -> Shape:

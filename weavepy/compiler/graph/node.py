@@ -14,7 +14,7 @@ import numpy as np
 Shape = tuple[int, ...]
 
 
-class Op(enum.Enum):
+class Kind(enum.Enum):
     """The kinds of node. Each comment gives the inputs, then `attr`, then the meaning."""
 
     # (); the slot. An array or a run-time scalar (shape ()) given with each call.
@@ -86,7 +86,7 @@ class Contraction(NamedTuple):
 class Node:
     """An immutable array value. Nodes compare by identity; planning merges equal ones."""
 
-    op: Op
+    kind: Kind
     inputs: tuple[Node, ...]
     shape: Shape
     dtype: np.dtype[Any]
@@ -103,7 +103,7 @@ class Node:
         return math.prod(self.shape)
 
     def __repr__(self) -> str:
-        return f"<{self.op.name.lower()} {self.dtype}{list(self.shape)}>"
+        return f"<{self.kind.name.lower()} {self.dtype}{list(self.shape)}>"
 
 
 class Check(NamedTuple):
@@ -152,6 +152,6 @@ def format_nodes(roots: Iterable[Node]) -> str:
     names = {node: f"v{number}" for number, node in enumerate(topological_order(roots))}
     lines = []
     for node, name in names.items():
-        detail = "" if node.attr is None or node.op is Op.LITERAL else str(node.attr)
+        detail = "" if node.attr is None or node.kind is Kind.LITERAL else str(node.attr)
         lines.append(f"{name} = {node!r} {' '.join(names[x] for x in node.inputs)} {detail}")
     return "\n".join(lines)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
-from weavepy.compiler.graph.node import Box, IndexMap, Node, Op, Shape
+from weavepy.compiler.graph.node import Box, IndexMap, Kind, Node, Shape
 
 # A write to at most one element in this many is worth doing without a pass over the rest.
 SPARSE_RATIO = 4
@@ -17,7 +17,9 @@ def is_sparse(touched: int, array: Node) -> bool:
 
 def only_moves(node: Node) -> bool:
     """Whether its elements are, bit for bit, those of its input."""
-    return node.op in (Op.VIEW, Op.RESHAPE) or (node.op is Op.MAP and node.attr == "bitcast")
+    return node.kind in (Kind.VIEW, Kind.RESHAPE) or (
+        node.kind is Kind.MAP and node.attr == "bitcast"
+    )
 
 
 def unit_move(rank: int, axis: int | None, step: int = 1) -> tuple[int, ...]:
@@ -30,15 +32,15 @@ def view(source: Node, shape: Shape, origin: Sequence[int], moves: Sequence[Sequ
     shape = tuple(shape)
     index = _tidy(shape, origin, moves)
     while 0 not in shape:
-        if source.op is Op.VIEW:
+        if source.kind is Kind.VIEW:
             index, source = compose(index, source.attr), source.inputs[0]
-        elif source.op is Op.PLACE and (part := one_side(source, shape, index)):
+        elif source.kind is Kind.PLACE and (part := one_side(source, shape, index)):
             source, index = part
         else:
             break
     if shape == source.shape and (0 in shape or index == identity_map(shape)):
         return source
-    return Node(Op.VIEW, (source,), shape, source.dtype, index)
+    return Node(Kind.VIEW, (source,), shape, source.dtype, index)
 
 
 def broadcast_to(source: Node, shape: Shape) -> Node:
@@ -80,7 +82,7 @@ def strided_slice(
 def reshape(source: Node, shape: Shape) -> Node:
     shape = tuple(shape)
     assert math.prod(shape) == source.size
-    if source.op is Op.RESHAPE:
+    if source.kind is Kind.RESHAPE:
         source = source.inputs[0]
     if source.size == 0 or is_uniform(source):
         return _rearrange(source, shape, [None] * len(shape))
@@ -88,7 +90,7 @@ def reshape(source: Node, shape: Shape) -> Node:
     if [source.shape[axis] for axis in long_axes] == [extent for extent in shape if extent != 1]:
         remaining = iter(long_axes)
         return _rearrange(source, shape, [None if n == 1 else next(remaining) for n in shape])
-    return Node(Op.RESHAPE, (source,), shape, source.dtype)
+    return Node(Kind.RESHAPE, (source,), shape, source.dtype)
 
 
 def in_runs(source: Node, axis: int, length: int) -> list[Node]:
@@ -119,15 +121,15 @@ def place(
     if value.shape == base.shape:
         return value
     box = Box(tuple(starts), tuple(abs(step) for step in steps))
-    if base.op is Op.PLACE and base.attr == box and base.inputs[1].shape == value.shape:
+    if base.kind is Kind.PLACE and base.attr == box and base.inputs[1].shape == value.shape:
         base = base.inputs[0]
-    return Node(Op.PLACE, (base, value), base.shape, base.dtype, box)
+    return Node(Kind.PLACE, (base, value), base.shape, base.dtype, box)
 
 
 def concatenate(parts: Sequence[Node], axis: int) -> Node:
     first = parts[0]
     shape = (*first.shape[:axis], sum(part.shape[axis] for part in parts), *first.shape[axis + 1 :])
-    result = broadcast_to(Node(Op.CONSTANT, (), (), first.dtype, first.dtype.type(0)), shape)
+    result = broadcast_to(Node(Kind.CONSTANT, (), (), first.dtype, first.dtype.type(0)), shape)
     start = 0
     for part in parts:
         result = place(result, part, unit_move(len(shape), axis, start))
@@ -147,7 +149,7 @@ def _rearrange(source: Node, shape: Shape, axes: Sequence[int | None]) -> Node:
 
 
 def is_uniform(node: Node) -> bool:
-    return node.op is Op.VIEW and not any(any(move) for move in node.attr.moves)
+    return node.kind is Kind.VIEW and not any(any(move) for move in node.attr.moves)
 
 
 def _tidy(shape: Shape, origin: Sequence[int], moves: Sequence[Sequence[int]]) -> IndexMap:

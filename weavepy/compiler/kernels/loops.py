@@ -13,7 +13,7 @@ from weavepy.compiler import ops
 from weavepy.compiler.graph.build import identity_of
 from weavepy.compiler.kernels.frame import Frame, Window
 from weavepy.compiler.kernels.patterns import finish_streaming
-from weavepy.compiler.kernels.spec import BLOCK_TERMS, Code, Kind, Need, Result, Spec
+from weavepy.compiler.kernels.spec import BLOCK_TERMS, Code, Effect, Need, Result, Spec
 from weavepy.compiler.llvm.builder import Value
 from weavepy.compiler.llvm.target import Target, current_target
 
@@ -28,9 +28,9 @@ def _generate(spec: Spec, target: Target) -> Code:
     kinds = {result.kind for result in spec.results}
     streamed = [number for number, access in enumerate(spec.accesses) if access.streamed]
     with _nested(frame, range(spec.independent)):
-        if Kind.SCAN in kinds:
+        if Effect.SCAN in kinds:
             (_scan_along if spec.along else _scan_across)(frame)
-        elif Kind.REDUCE in kinds:
+        elif Effect.REDUCE in kinds:
             (_reduce_along if spec.along else _reduce_across)(frame)
         elif streamed:
             _map_streaming(frame, streamed[0])
@@ -132,9 +132,9 @@ def _windows(frame: Frame) -> Iterator[Window]:
 
 def _store_elements(frame: Frame) -> None:
     for result in frame.spec.results:
-        if result.kind is Kind.STORE:
+        if result.kind is Effect.STORE:
             frame.store(result, frame.vectors(result.value), _term_dtype(frame, result))
-        elif result.kind is Kind.SCATTER:
+        elif result.kind is Effect.SCATTER:
             frame.scatter(result)
 
 
@@ -143,7 +143,7 @@ def _term_dtype(frame: Frame, result: Result) -> np.dtype[Any]:
 
 
 def _reductions(frame: Frame) -> list[Result]:
-    return [result for result in frame.spec.results if result.kind is Kind.REDUCE]
+    return [result for result in frame.spec.results if result.kind is Effect.REDUCE]
 
 
 def _term_accumulators(frame: Frame, width: int, parts: int) -> list[Accumulator]:

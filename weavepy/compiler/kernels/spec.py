@@ -24,7 +24,7 @@ BLOCK_TERMS = 32
 CACHE_LINE = 64
 
 
-class Kind(enum.Enum):
+class Effect(enum.Enum):
     STORE = enum.auto()
     REDUCE = enum.auto()
     SCAN = enum.auto()
@@ -34,7 +34,7 @@ class Kind(enum.Enum):
 class Result(NamedTuple):
     """Writes instruction `value` through `access`, converted to that access's dtype."""
 
-    kind: Kind
+    kind: Effect
     value: int
     access: int
     combiner: str = "set"

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from weavepy.compiler.graph import Node, Op
+from weavepy.compiler.graph import Kind, Node
 from weavepy.compiler.ops.table import Rule
 from weavepy.compiler.ops.term import Term
 
@@ -28,4 +28,4 @@ def with_rules(
 ) -> Term:
     """`value`, differentiated as an op of `operands` with these rules would be."""
     node, inputs = value.node, (value.node, *(operand.node for operand in operands))
-    return Term(Node(Op.MARK, inputs, node.shape, node.dtype, Formula((None, *rules), has_pole)))
+    return Term(Node(Kind.MARK, inputs, node.shape, node.dtype, Formula((None, *rules), has_pole)))

@@ -19,8 +19,8 @@ class Term:
     @property
     def number(self) -> float | None:
         """The value of every element, if the term is a broadcast constant."""
-        source = self.node.inputs[0] if self.node.op is graph.Op.VIEW else self.node
-        return float(source.attr) if source.op is graph.Op.CONSTANT else None
+        source = self.node.inputs[0] if self.node.kind is graph.Kind.VIEW else self.node
+        return float(source.attr) if source.kind is graph.Kind.CONSTANT else None
 
     def apply(self, name: str, *others: Term | float) -> Term:
         """The op `name` of this term and `others`, with this term's dtype."""

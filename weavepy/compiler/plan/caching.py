@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from weavepy.compiler.kernels.spec import BLOCK_TERMS, Kind
+from weavepy.compiler.kernels.spec import BLOCK_TERMS, Effect
 from weavepy.compiler.plan.nest import Operand, traffic
 from weavepy.compiler.plan.tiling import Tiled, duration_ns
 from weavepy.compiler.plan.tuning import Tuning
@@ -89,7 +89,7 @@ def _distance(tiled: Tiled, operand: Operand, in_stages: bool) -> int:
 def _streamable(tiled: Tiled, read: set[Buffer | None]) -> int | None:
     """Arguments are left out: they may not be aligned even to their elements."""
     choice, nest, tuning = tiled.choice, tiled.choice.nest, tiled.choice.nest.tuning
-    if nest.kind is not Kind.STORE or choice.folded is not None or choice.width == 1:
+    if nest.kind is not Effect.STORE or choice.folded is not None or choice.width == 1:
         return None
     for result, operand in zip(nest.results, nest.written(), strict=True):
         if (

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import NamedTuple
 
-from weavepy.compiler.graph import Box, IndexMap, Node, Op, Shape
+from weavepy.compiler.graph import Box, IndexMap, Kind, Node, Shape
 from weavepy.compiler.graph.views import unit_move
 from weavepy.compiler.plan import indexing
 from weavepy.compiler.plan.tuning import Tuning
@@ -35,18 +35,18 @@ class Change(NamedTuple):
         """The change that puts back what `base` had in these places."""
         shape, dtype = self.value.shape, base.dtype
         if self.box is not None:
-            return Change(base, Node(Op.VIEW, (base,), shape, dtype, self.box_index()), self.box)
-        old = Node(Op.GATHER, (base, *self.indices), shape, dtype)
+            return Change(base, Node(Kind.VIEW, (base,), shape, dtype, self.box_index()), self.box)
+        old = Node(Kind.GATHER, (base, *self.indices), shape, dtype)
         return Change(base, old, None, self.indices, "set", self.result)
 
 
 def changes_of(node: Node, stored: Collection[Node]) -> tuple[Node, list[Change]]:
     """A scatter or a whole run of writes to boxes, and the array that it starts from."""
-    if node.op is Op.SCATTER:
+    if node.kind is Kind.SCATTER:
         base, values, *indices = node.inputs
         return base, [Change(node, values, None, tuple(indices), node.attr, base)]
     last_by_box: dict[tuple[Box, Shape], Change] = {}
-    while node.op is Op.PLACE and not (last_by_box and node in stored):
+    while node.kind is Kind.PLACE and not (last_by_box and node in stored):
         value = node.inputs[1]
         last_by_box.setdefault((node.attr, value.shape), Change(node, value, node.attr))
         node = node.inputs[0]
@@ -68,7 +68,7 @@ def gaps(base: Node, changes: list[Change], tuning: Tuning) -> list[Change]:
     for starts, stops in indexing.uncovered(base.shape, boxes, most):
         shape = tuple(stop - start for start, stop in zip(starts, stops, strict=True))
         box = Box(starts, (1,) * base.ndim)
-        part = Node(Op.VIEW, (base,), shape, base.dtype, _box_index(shape, box))
+        part = Node(Kind.VIEW, (base,), shape, base.dtype, _box_index(shape, box))
         parts.append(Change(base, part, box))
     return parts
 

@@ -10,7 +10,7 @@ from weavepy.compiler.kernels.spec import (
     BLOCK_TERMS,
     CACHE_LINE,
     Access,
-    Kind,
+    Effect,
     Lanes,
     Need,
     Spec,
@@ -57,7 +57,7 @@ class _Emitter:
     def _spec(self) -> Spec:
         choice, nest = self.choice, self.nest
         outer = self.independent + self.serial
-        reduced = {result.access for result in nest.results if result.kind is Kind.REDUCE}
+        reduced = {result.access for result in nest.results if result.kind is Effect.REDUCE}
         accesses = tuple(
             Access(
                 operand.dtype,
@@ -85,7 +85,7 @@ class _Emitter:
         row_bytes = self.sizes[self.choice.vector] * nest.operands[-1].dtype.itemsize
         for result, target in zip(nest.results, nest.written(), strict=True):
             step = nest.body[result.value]
-            if result.kind is not Kind.STORE or step.op != "where" or row_bytes < CACHE_LINE:
+            if result.kind is not Effect.STORE or step.op != "where" or row_bytes < CACHE_LINE:
                 return None
             old = nest.body[step.args[2]]
             if old.op != LOAD or not nest.operands[old.data].is_at(target):
@@ -94,7 +94,7 @@ class _Emitter:
         return conditions.pop() if len(conditions) == 1 else None
 
     def _is_short(self, lanes: Lanes) -> bool:
-        if self.nest.kind not in (Kind.REDUCE, Kind.SCAN):
+        if self.nest.kind not in (Effect.REDUCE, Effect.SCAN):
             return False
         rows = math.prod(self.sizes[loop] for loop in self.serial)
         if not self.choice.along:
@@ -139,7 +139,7 @@ class _Emitter:
         """Across the lanes, a reduction follows memory order only if a row is a single step."""
         choice = self.choice
         return (
-            self.nest.kind is Kind.REDUCE
+            self.nest.kind is Effect.REDUCE
             and not choice.along
             and choice.fold == 1
             and span * self._totals() <= min(MAX_SPAN, self.nest.tuning.target.registers // 2)
@@ -147,7 +147,7 @@ class _Emitter:
         )
 
     def _totals(self) -> int:
-        return max(sum(result.kind is Kind.REDUCE for result in self.nest.results), 1)
+        return max(sum(result.kind is Effect.REDUCE for result in self.nest.results), 1)
 
     def _unroll(self, lanes: Lanes, accesses: tuple[Access, ...]) -> int:
         gathers = any(step.op == GATHER for step in self.nest.body)

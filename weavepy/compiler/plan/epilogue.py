@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from weavepy.compiler.graph.strides import reshaped_strides
 from weavepy.compiler.kernels.body import GATHER, INDEX, LOAD
-from weavepy.compiler.kernels.spec import Kind
+from weavepy.compiler.kernels.spec import Effect
 from weavepy.compiler.plan.nest import Nest, Product
 from weavepy.compiler.program import Buffer, Storage, Version
 
@@ -38,7 +38,7 @@ def _join(product: Product, nest: Nest) -> Product | None:
     """Succeeds if `nest` reads each sum once, in any order, and fills new memory of that dtype."""
     out = product.out
     numbers = [n for n, operand in enumerate(nest.operands) if operand.buffer is out.buffer]
-    if not numbers or nest.kind is not Kind.STORE or len(nest.results) > 1 or not out.version:
+    if not numbers or nest.kind is not Effect.STORE or len(nest.results) > 1 or not out.version:
         return None
     sums, (target,) = nest.operands[numbers[0]], nest.written()
     used = {product.left.buffer, product.right.buffer, *(each.buffer for each in nest.read())}

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from weavepy.compiler.kernels.body import GATHER
-from weavepy.compiler.kernels.spec import Kind
+from weavepy.compiler.kernels.spec import Effect
 from weavepy.compiler.plan.nest import Nest, traffic
 from weavepy.compiler.plan.tiling import Tiled
 from weavepy.compiler.program import Guard, Program
@@ -63,11 +63,11 @@ def _work(nest: Nest) -> str:
     names = list(dict.fromkeys(name for name in steps if not name.startswith("#")))
     if len(names) > MAX_NAMED_OPS:
         names[MAX_NAMED_OPS:] = [f"{len(names) - MAX_NAMED_OPS} more"]
-    prefixes = {Kind.REDUCE: "", Kind.SCAN: "running ", Kind.SCATTER: "indexed "}
+    prefixes = {Effect.REDUCE: "", Effect.SCAN: "running ", Effect.SCATTER: "indexed "}
     ends = [
         prefixes[result.kind] + _NOUNS.get(result.combiner, result.combiner)
         for result in nest.results
-        if result.kind is not Kind.STORE
+        if result.kind is not Effect.STORE
     ]
     parts = [", ".join(part) for part in (names, ends) if part] or ["copy"]
     return f"{', then '.join(parts)} over {_count(nest.size, 'element', 'elements')}"
@@ -77,7 +77,7 @@ def _loops(tiled: Tiled) -> str:
     choice, nest = tiled.choice, tiled.choice.nest
     inner = [choice.vector, choice.folded]
     outer = sorted(set(range(len(nest.extents))) - set(inner), key=lambda n: (nest.serial[n], n))
-    word = " reduced" if nest.kind is Kind.REDUCE else " in order"
+    word = " reduced" if nest.kind is Effect.REDUCE else " in order"
     loops = [
         f"{nest.extents[loop]:,}{word * nest.serial[loop]}"
         for loop in (*outer, *inner)

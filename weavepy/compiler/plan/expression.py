@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler.graph import IndexMap, Node, Op, Shape
+from weavepy.compiler.graph import IndexMap, Kind, Node, Shape
 from weavepy.compiler.graph.views import compose, index_range, only_moves
 from weavepy.compiler.kernels.body import GATHER, IMMEDIATE, INDEX, LOAD, Instruction
 from weavepy.compiler.plan import indexing
@@ -33,16 +33,16 @@ def find_in_memory(node: Node, homes: Mapping[Node, Strided]) -> Strided | None:
     source = find_in_memory(node.inputs[0], homes)
     if source is None:
         return None
-    if node.op is Op.MAP:
+    if node.kind is Kind.MAP:
         return source._replace(dtype=node.dtype)
-    if node.op is Op.VIEW:
+    if node.kind is Kind.VIEW:
         return indexing.viewed(source, node.shape, node.attr)
     return indexing.reshaped(source, node.shape)
 
 
 def is_counter(node: Node) -> bool:
     """Whether it is an index that the loops alone decide."""
-    return (node.inputs[0] if node.op is Op.VIEW else node).op is Op.IOTA
+    return (node.inputs[0] if node.kind is Kind.VIEW else node).kind is Kind.IOTA
 
 
 class Expression:
@@ -78,7 +78,9 @@ class Expression:
                 self._values[read] = self._compute(*read, sources_of[read])
             else:
                 sources_of[read] = self._sources(*read)
-                stack.extend(reversed([s for s in sources_of[read] if s[0].op is not Op.CONSTANT]))
+                stack.extend(
+                    reversed([s for s in sources_of[read] if s[0].kind is not Kind.CONSTANT])
+                )
         value = self._values[wanted]
         if dtype is None or dtype == node.dtype:
             return value
@@ -95,7 +97,7 @@ class Expression:
         for axis, node in enumerate(indices):
             source, at = self._resolve(node, _axes(index, slice(rank)))
             stride, extent = array.strides[axis], array.shape[axis]
-            if source.op is Op.IOTA and index_range(self.extents, at, 0)[1] < extent:
+            if source.kind is Kind.IOTA and index_range(self.extents, at, 0)[1] < extent:
                 steps = zip(operand.strides, at.moves, strict=True)
                 strides = tuple(own + move[0] * stride for own, move in steps)
                 operand = operand._replace(
@@ -109,42 +111,44 @@ class Expression:
     def _resolve(self, node: Node, index: IndexMap) -> Read:
         """Looks through everything that only moves data."""
         while node not in self._homes:
-            if node.op is Op.VIEW:
+            if node.kind is Kind.VIEW:
                 node, index = node.inputs[0], compose(index, node.attr)
-            elif node.op is Op.PLACE:
+            elif node.kind is Kind.PLACE:
                 node, index = indexing.through_place(node, self.extents, index)
-            elif node.op is Op.RESHAPE and find_in_memory(node, self._homes) is None:
+            elif node.kind is Kind.RESHAPE and find_in_memory(node, self._homes) is None:
                 node, index = node.inputs[0], indexing.through_reshape(node, self.extents, index)
-            elif node.op is Op.MAP and node.attr == "cast" and node.dtype == node.inputs[0].dtype:
+            elif (
+                node.kind is Kind.MAP and node.attr == "cast" and node.dtype == node.inputs[0].dtype
+            ):
                 node = node.inputs[0]
             else:
                 break
         return node, index
 
     def _sources(self, node: Node, index: IndexMap) -> list[Read]:
-        if node.op is not Op.MAP or find_in_memory(node, self._homes) is not None:
+        if node.kind is not Kind.MAP or find_in_memory(node, self._homes) is not None:
             return []
         return [self._resolve(source, index) for source in node.inputs]
 
     def _compute(self, node: Node, index: IndexMap, sources: list[Read]) -> int:
-        if node.op is Op.CONSTANT:
+        if node.kind is Kind.CONSTANT:
             return self._constant(node, visible=False)
         if (array := find_in_memory(node, self._homes)) is not None:
             return self._access(LOAD, indexing.operand_at(array, index))
-        if node.op is Op.IOTA:
+        if node.kind is Kind.IOTA:
             steps = tuple(move[0] for move in index.moves)
             return self._access(INDEX, Operand(None, index.origin[0], steps, node.dtype))
-        if node.op is Op.GATHER:
+        if node.kind is Kind.GATHER:
             table = find_in_memory(node.inputs[0], self._homes)
             if table is None:
                 raise NotAffine(node.inputs[0])
             operand, indices = self.address(table, node.inputs[1:], index)
             return self._access(GATHER if indices else LOAD, operand, indices)
-        if node.op is not Op.MAP:
+        if node.kind is not Kind.MAP:
             raise NotAffine(node)
         args = tuple(
             self._constant(read[0], visible=position == 1 and node.attr in SPECIALISED_OPS)
-            if read[0].op is Op.CONSTANT
+            if read[0].kind is Kind.CONSTANT
             else self._values[read]
             for position, read in enumerate(sources)
         )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from weavepy.compiler.graph import Node, Shape
-from weavepy.compiler.kernels.spec import Kind
+from weavepy.compiler.kernels.spec import Effect
 from weavepy.compiler.plan.expression import Expression
 from weavepy.compiler.plan.indexing import Domain, NeedsCut, NeedsSplit
 from weavepy.compiler.plan.memory import LiteralPool
@@ -26,7 +26,7 @@ class Request(NamedTuple):
     """Values of one shape to compute together, each in the dtype beside it."""
 
     values: Sequence[tuple[Node, np.dtype[Any]]]
-    kind: Kind = Kind.STORE
+    kind: Effect = Effect.STORE
     serial_axes: tuple[int, ...] = ()
     scatter: tuple[Strided, tuple[Node, ...]] | None = None  # the target and its indices
 
@@ -59,7 +59,7 @@ def flatten(
     """Raises NotAffine if a node must go to memory first, or if it takes too many pieces."""
     is_large = math.prod(request.shape) >= tuning.inline_place_elements
     most = MAX_PIECES if is_large else MAX_PIECES_WHEN_SMALL
-    most = 1 if request.kind in (Kind.SCAN, Kind.SCATTER) else most
+    most = 1 if request.kind in (Effect.SCAN, Effect.SCATTER) else most
     pieces: list[Piece] = []
     pending = [(Domain.whole(request.shape), True)]
     while pending:

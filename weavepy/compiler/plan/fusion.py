@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from weavepy.compiler import ops
-from weavepy.compiler.graph import Node, Op, Shape, topological_order
+from weavepy.compiler.graph import Kind, Node, Shape, topological_order
 from weavepy.compiler.graph.views import is_sparse, only_moves
 from weavepy.compiler.plan.tuning import Tuning
 
@@ -32,7 +32,7 @@ SINGLE_USE = 1.3
 EXPANSION_RATIO = 8
 TINY_ELEMENTS = 256
 
-_OWN_PASS = (Op.REDUCE, Op.SCAN, Op.SCATTER, Op.CONTRACT)
+_OWN_PASS = (Kind.REDUCE, Kind.SCAN, Kind.SCATTER, Kind.CONTRACT)
 
 
 @dataclass(eq=False)
@@ -99,11 +99,11 @@ def _lineage(
     touched: Counter[Node] = Counter()
     for node in order:
         base = node.inputs[0] if node.inputs else node
-        if node.op is Op.SCATTER or (node.op is Op.PARAMETER and node.attr in updates):
+        if node.kind is Kind.SCATTER or (node.kind is Kind.PARAMETER and node.attr in updates):
             first[node] = first.get(base, node)
         elif base in first and only_moves(node) and node.size == base.size:
             first[node] = first[base]
-        elif base in first and node.op is Op.PLACE:
+        elif base in first and node.kind is Kind.PLACE:
             touched[node] = touched[base] * _is_mid_run(base, users[base]) + node.inputs[1].size
             if is_sparse(touched[node], node):
                 first[node] = first[base]
@@ -119,7 +119,7 @@ def _find_roots(
 ) -> dict[Node, _Cone]:
     uses, repeats = _count_uses(order, users)
     forced = {*wanted, *_computed_factors(order), *_written_tables(order)}
-    forced |= {n for n in lineage if n.op is Op.PLACE and not _is_mid_run(n, users[n])}
+    forced |= {n for n in lineage if n.kind is Kind.PLACE and not _is_mid_run(n, users[n])}
     across_rows = _reduced_across_rows(order, tuning)
     roots: dict[Node, _Cone] = {}
     seen: dict[Node, _Cone] = {}
@@ -136,29 +136,29 @@ def _find_roots(
 def _computed_factors(order: list[Node]) -> Iterator[Node]:
     """A contraction reads memory. As roots, its factors can be the epilogues of earlier ones."""
     for node in order:
-        for factor in node.inputs if node.op is Op.CONTRACT else ():
-            while factor.op in (Op.VIEW, Op.RESHAPE) and factor.inputs[0].size <= factor.size:
+        for factor in node.inputs if node.kind is Kind.CONTRACT else ():
+            while factor.kind in (Kind.VIEW, Kind.RESHAPE) and factor.inputs[0].size <= factor.size:
                 factor = factor.inputs[0]
-            if factor.op is Op.MAP:
+            if factor.kind is Kind.MAP:
                 yield factor
 
 
 def _written_tables(order: list[Node]) -> Iterator[Node]:
     """A gather reads memory. As a root, a table that is written to can have that done in place."""
-    bases = {node.inputs[0] for node in order if node.op in (Op.PLACE, Op.SCATTER)}
+    bases = {node.inputs[0] for node in order if node.kind in (Kind.PLACE, Kind.SCATTER)}
     for node in order:
-        if node.op is Op.GATHER:
+        if node.kind is Kind.GATHER:
             table = node.inputs[0]
             while only_moves(table) and table.inputs[0].size <= table.size:
                 table = table.inputs[0]
-            if table.op is Op.PLACE or (table.op is Op.MAP and table in bases):
+            if table.kind is Kind.PLACE or (table.kind is Kind.MAP and table in bases):
                 yield table
 
 
 def _is_mid_run(node: Node, users: set[Node]) -> bool:
     """Whether all that follows this write to a box is another. One pass does the whole run."""
     return len(users) == 1 and all(
-        user.op is Op.PLACE and user.inputs[0] is node is not user.inputs[1] for user in users
+        user.kind is Kind.PLACE and user.inputs[0] is node is not user.inputs[1] for user in users
     )
 
 
@@ -166,10 +166,10 @@ def _reduced_across_rows(order: list[Node], tuning: Tuning) -> set[Node]:
     """Huge nodes that feed a reduction over the first axis. Tiles rarely keep those in cache."""
     found: set[Node] = set()
     for node in reversed(order):
-        if node.op is Op.REDUCE:
+        if node.kind is Kind.REDUCE:
             feeds = math.prod(node.shape[: node.attr[1][0]]) == 1
         else:
-            feeds = node in found and node.op in (Op.MAP, Op.VIEW, Op.RESHAPE)
+            feeds = node in found and node.kind in (Kind.MAP, Kind.VIEW, Kind.RESHAPE)
         found.update(
             source for source in node.inputs if feeds and source.size >= tuning.huge_elements
         )
@@ -187,7 +187,7 @@ def _count_uses(
     repeats: Counter[Node] = Counter()
     for node in reversed(order):
         for user in users[node]:
-            if user.op in (Op.VIEW, Op.RESHAPE):
+            if user.kind in (Kind.VIEW, Kind.RESHAPE):
                 uses[node] += uses[user] * min(max(user.size / max(node.size, 1), LEAST_USE), 1)
                 repeats[node] = max(repeats[node], repeats[user], user.size)
             else:
@@ -200,41 +200,43 @@ def _in_memory(node: Node) -> _Cone:
 
 
 def _cone(node: Node, sources: list[_Cone], tuning: Tuning) -> _Cone:
-    if node.op in (Op.PARAMETER, Op.LITERAL):
+    if node.kind in (Kind.PARAMETER, Kind.LITERAL):
         return _in_memory(node)
     if not sources:
-        return _Cone(int(node.op is Op.IOTA), _NOTHING, _NOTHING, node.size)
+        return _Cone(int(node.kind is Kind.IOTA), _NOTHING, _NOTHING, node.size)
     cost = sum(source.cost for source in sources)
     aligned = _NOTHING.union(*(source.aligned for source in sources))
     moved = _NOTHING.union(*(source.moved for source in sources))
     largest = max(source.largest for source in sources)
-    if node.op is Op.MAP:
+    if node.kind is Kind.MAP:
         # Scalars are computed outside the loops, but they still lengthen the kernel.
         own = 1 if node.size == 1 else max(ops.OPS[node.attr].cost, 1)
         return _Cone(cost + own, aligned, moved, largest)
-    if node.op is Op.REDUCE:
+    if node.kind is Kind.REDUCE:
         return _Cone(cost + 1, aligned, moved, largest)
-    own = {Op.GATHER: tuning.gather_cost, Op.RESHAPE: RESHAPE_COST, Op.PLACE: 1}.get(node.op, 0)
+    own = {Kind.GATHER: tuning.gather_cost, Kind.RESHAPE: RESHAPE_COST, Kind.PLACE: 1}.get(
+        node.kind, 0
+    )
     return _Cone(cost + own, _NOTHING, moved | aligned, largest)
 
 
 def _is_worth_storing(node: Node, cone: _Cone, use: _Use, tuning: Tuning) -> bool:
     users, uses, repeat, across_rows = use
-    if node.op in _OWN_PASS:
+    if node.kind in _OWN_PASS:
         return True
-    if node.op is Op.VIEW or not node.inputs:
+    if node.kind is Kind.VIEW or not node.inputs:
         return False
-    if node.op is Op.PLACE:
+    if node.kind is Kind.PLACE:
         if _is_mid_run(node, users):
             return False
         if node.size < tuning.inline_place_elements:
             return True
     if cone.cost > MAX_ROOT_COST:
         return True
-    if node.op is Op.RESHAPE:
+    if node.kind is Kind.RESHAPE:
         return False
     if cone.cost > tuning.recompute_cost and any(
-        user.op in (Op.SCAN, Op.SCATTER) for user in users
+        user.kind in (Kind.SCAN, Kind.SCATTER) for user in users
     ):
         return True  # those may run one element at a time
     is_reused = uses > SINGLE_USE and not (across_rows and cone.cost <= tuning.memory_cost)
@@ -261,11 +263,11 @@ class _Merger:
         self.position[root] = len(self.position)
         reads = cone.aligned | cone.moved
         space = None
-        if root.op is Op.REDUCE:
+        if root.kind is Kind.REDUCE:
             space = root.inputs[0].shape
-        elif root.op not in (*_OWN_PASS, Op.PLACE):
+        elif root.kind not in (*_OWN_PASS, Kind.PLACE):
             space = root.shape
-        axes = root.attr[1] if root.op is Op.REDUCE else None
+        axes = root.attr[1] if root.kind is Kind.REDUCE else None
         cluster = self._find_host(space, axes, cone)
         if cluster is None:
             cluster = Cluster([], space, set(), 0, bit=1 << len(self.clusters))
@@ -274,7 +276,7 @@ class _Merger:
         cluster.cost += cone.cost
         cluster.axes = cluster.axes or axes
         self.home[root] = cluster
-        if root.op in (Op.PLACE, Op.SCATTER) and self.lineage.get(root, root) is not root:
+        if root.kind in (Kind.PLACE, Kind.SCATTER) and self.lineage.get(root, root) is not root:
             self.writes |= cluster.bit
         self._add_reads(cluster, reads)
 
@@ -310,11 +312,11 @@ class _Merger:
             if source := self.home.get(node):
                 barred |= source.ancestors
                 awaited |= source.ancestors | source.bit
-                if node in cone.moved or node.op is Op.REDUCE:
+                if node in cone.moved or node.kind is Kind.REDUCE:
                     barred |= source.bit
                 candidates.add(source)
         for host in sorted(candidates, key=lambda cluster: -cluster.bit):
-            reductions = sum(member.op is Op.REDUCE for member in host.members)
+            reductions = sum(member.kind is Kind.REDUCE for member in host.members)
             if (
                 host.space == space
                 and not host.bit & barred
@@ -343,7 +345,7 @@ class _Order:
         self._update_yields_to: dict[Cluster, list[Cluster]] = defaultdict(list)
         for node, readers in merger.readers.items():
             first = merger.lineage.get(node)
-            if first is not None and first.op is Op.PARAMETER:
+            if first is not None and first.kind is Kind.PARAMETER:
                 self._readers[node] += readers if node is first else ()
                 if merger.lineage.get(update := updates[first.attr]) is not first:
                     self._update_yields_to[merger.home[update]] += readers
@@ -385,7 +387,7 @@ class _Order:
 
     def _is_only_read_by_one(self, cluster: Cluster) -> bool:
         root = cluster.members[0]
-        return root.op is Op.CONTRACT and len(self._merger.readers[root]) == 1
+        return root.kind is Kind.CONTRACT and len(self._merger.readers[root]) == 1
 
     def _old_readers(self, write: Cluster, first: Node) -> Iterator[Cluster]:
         """Of a reader that must come later, what can come first: its indices let it be saved now.

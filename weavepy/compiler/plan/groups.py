@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from weavepy.compiler.kernels.spec import Kind
+from weavepy.compiler.kernels.spec import Effect
 from weavepy.compiler.plan.nest import Nest, Operand
 from weavepy.compiler.plan.tiling import (
     STEP_ELEMENTS,
@@ -43,7 +43,7 @@ class _Member(NamedTuple):
     @property
     def partial_bytes(self) -> int:
         nest = self.choice.nest
-        totals = [nest.operands[r.access] for r in nest.results if r.kind is Kind.REDUCE]
+        totals = [nest.operands[r.access] for r in nest.results if r.kind is Effect.REDUCE]
         return sum(total.footprint(nest.extents) for total in totals) * nest.serial[self.loop]
 
 
@@ -142,7 +142,7 @@ def _grow(
 
 
 def _reduces_rows(nest: Nest) -> bool:
-    return nest.kind is Kind.REDUCE and nest.serial[0]
+    return nest.kind is Effect.REDUCE and nest.serial[0]
 
 
 def _is_small(choice: Vectorised) -> bool:

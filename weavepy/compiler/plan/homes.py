@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from weavepy.compiler import graph as g
-from weavepy.compiler.graph import Graph, Node, Op
+from weavepy.compiler.graph import Graph, Kind, Node
 from weavepy.compiler.graph.strides import dense_strides
 from weavepy.compiler.graph.views import is_sparse
 from weavepy.compiler.plan.indexing import reshaped
 from weavepy.compiler.plan.nest import temporary
 from weavepy.compiler.program import Buffer, OutputLayout, Storage, Strided
 
-_NOT_COMPUTED = (Op.PARAMETER, Op.CONSTANT, Op.LITERAL, Op.IOTA, Op.VIEW, Op.RESHAPE)
+_NOT_COMPUTED = (Kind.PARAMETER, Kind.CONSTANT, Kind.LITERAL, Kind.IOTA, Kind.VIEW, Kind.RESHAPE)
 
 
 class _Output(NamedTuple):
@@ -31,7 +31,7 @@ class Destinations:
         self.updates = {
             slot: self._own(node)
             for slot, node in graph.updates.items()
-            if node.size and not (node.op is Op.PARAMETER and node.attr == slot)
+            if node.size and not (node.kind is Kind.PARAMETER and node.attr == slot)
         }
         for position, node in enumerate(graph.outputs):
             if node.size:
@@ -60,7 +60,7 @@ class Destinations:
         strides = dense_strides(node.shape, node.dtype.itemsize, order)
         self.layouts[position] = OutputLayout(node.shape, strides, node.dtype)
         source, _ = _before_reshaping(g.transpose(node, order))
-        if source.op is Op.VIEW:
+        if source.kind is Kind.VIEW:
             source, regrouped = _before_reshaping(node)
             source = node if regrouped else source  # Only axes of extent 1 differ.
             long_axes = ([k for k, n in enumerate(x.shape) if n > 1] for x in (node, source))
@@ -93,14 +93,16 @@ class Destinations:
         return home
 
     def _own(self, node: Node) -> Node:
-        if node.op in _NOT_COMPUTED or node in self._taken:
-            node = Node(Op.MAP, (node,), node.shape, node.dtype, "cast")
+        if node.kind in _NOT_COMPUTED or node in self._taken:
+            node = Node(Kind.MAP, (node,), node.shape, node.dtype, "cast")
         self._taken.add(node)
         return node
 
 
 def _is_small_write(node: Node) -> bool:
-    return node.op is Op.SCATTER or (node.op is Op.PLACE and is_sparse(node.inputs[1].size, node))
+    return node.kind is Kind.SCATTER or (
+        node.kind is Kind.PLACE and is_sparse(node.inputs[1].size, node)
+    )
 
 
 def _c_layout(array: Node | OutputLayout) -> OutputLayout:
@@ -111,19 +113,19 @@ def _c_layout(array: Node | OutputLayout) -> OutputLayout:
 def _before_reshaping(node: Node) -> tuple[Node, bool]:
     """The node with the same elements in C order, and whether long axes were regrouped."""
     regrouped = False
-    while node.op in (Op.VIEW, Op.RESHAPE) and node.inputs[0].size == node.size:
+    while node.kind in (Kind.VIEW, Kind.RESHAPE) and node.inputs[0].size == node.size:
         if (
-            node.op is Op.VIEW
+            node.kind is Kind.VIEW
             and g.reshape(_placeholder(node.inputs[0]), node.shape).attr != node.attr
         ):
             break
-        regrouped = regrouped or node.op is Op.RESHAPE
+        regrouped = regrouped or node.kind is Kind.RESHAPE
         node = node.inputs[0]
     return node, regrouped
 
 
 def _placeholder(node: Node) -> Node:
-    return Node(Op.PARAMETER, (), node.shape, node.dtype)
+    return Node(Kind.PARAMETER, (), node.shape, node.dtype)
 
 
 def is_dense(array: Strided) -> bool:

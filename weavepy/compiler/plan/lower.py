@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler.graph import Node, Op
-from weavepy.compiler.kernels.spec import Kind, Result
+from weavepy.compiler.graph import Kind, Node
+from weavepy.compiler.kernels.spec import Effect, Result
 from weavepy.compiler.plan import indexing
 from weavepy.compiler.plan.changes import Change, changes_of, gaps
 from weavepy.compiler.plan.expression import find_in_memory, is_counter
@@ -54,9 +54,9 @@ class Lowering:
         self._undo: list[Nest] = []  # for the writes to arguments since the last guard
         self._read = {node: None for cluster in clusters for node in cluster.reads}
         for node in self._read:
-            if node.op is Op.PARAMETER:
+            if node.kind is Kind.PARAMETER:
                 self._versions.settle(node, self._parameter(node.attr, node))
-            elif node.op is Op.LITERAL:
+            elif node.kind is Kind.LITERAL:
                 self.homes[node] = self.literals.add(node.attr)
         for self._versions.now, cluster in enumerate(clusters):
             self._lower(cluster)
@@ -85,13 +85,13 @@ class Lowering:
         wanted = self._destinations.wanted
         stored = [node for node in cluster.members if node in wanted or node in self._read]
         first = stored[0]
-        if first.op is Op.CONTRACT:
+        if first.kind is Kind.CONTRACT:
             self._contract(first)
-        elif first.op in (Op.PLACE, Op.SCATTER):
+        elif first.kind in (Kind.PLACE, Kind.SCATTER):
             self._change(first)
         else:
             self._compute(
-                stored, cluster.follows_product and len(stored) == 1 and first.op is Op.MAP
+                stored, cluster.follows_product and len(stored) == 1 and first.kind is Kind.MAP
             )
 
     # Choosing memory
@@ -145,13 +145,13 @@ class Lowering:
 
         It overwrites nothing, since the pass that asks may already hold addresses.
         """
-        if node.op is Op.VIEW and node.size >= node.inputs[0].size:
+        if node.kind is Kind.VIEW and node.size >= node.inputs[0].size:
             self._in_memory(node.inputs[0])
-        elif node.op is Op.CONSTANT:
+        elif node.kind is Kind.CONSTANT:
             self.homes[node] = self.literals.add(np.asarray(node.attr))
-        elif node.op is Op.PLACE:
+        elif node.kind is Kind.PLACE:
             self._change_a_copy(node, *changes_of(node, self.homes))
-        elif node.op is Op.RESHAPE:
+        elif node.kind is Kind.RESHAPE:
             home, source = self._in_c_order(node), node.inputs[0]
             before = indexing.reshaped(home, source.shape)
             assert before is not None
@@ -164,7 +164,7 @@ class Lowering:
     def _copy(self, node: Node) -> tuple[Node, Strided]:
         """Stores `node` in a temporary, as a new node that nothing else reads."""
         pieces = self._flatten_node(node)
-        copy = Node(Op.MAP, (node,), node.shape, node.dtype, "cast")
+        copy = Node(Kind.MAP, (node,), node.shape, node.dtype, "cast")
         home = self._allocate(copy, pieces)
         self.passes += _stores(pieces, home)
         return copy, home
@@ -255,7 +255,7 @@ class Lowering:
 
     def _change_a_copy(self, node: Node, base: Node, changes: list[Change]) -> None:
         changes = gaps(base, changes, self._tuning) + changes
-        if node.op is Op.SCATTER:
+        if node.kind is Kind.SCATTER:
             home = self._in_c_order(node)
             nests = [nest for change in changes for nest in self._nests(change, home)]
         else:
@@ -270,10 +270,12 @@ class Lowering:
         target = _target(change, home)
         if change.box is not None:
             return _stores(self._flatten_node(change.value), target)
-        request = Request([(change.value, home.dtype)], Kind.SCATTER, (), (target, change.indices))
+        request = Request(
+            [(change.value, home.dtype)], Effect.SCATTER, (), (target, change.indices)
+        )
         (piece,) = self._flatten(request)
         assert piece.scatter is not None
-        result = Result(Kind.SCATTER, piece.values[0], 0, change.combiner, piece.scatter[1])
+        result = Result(Effect.SCATTER, piece.values[0], 0, change.combiner, piece.scatter[1])
         return [piece.nest.writing(result, piece.scatter[0])]
 
     def _reads(self, node: Node, buffer: Buffer) -> bool:
@@ -286,8 +288,8 @@ class Lowering:
         def kept(node: Node) -> Node:
             if is_counter(node):
                 return node
-            if node.op is Op.VIEW and node.size > node.inputs[0].size:
-                return Node(Op.VIEW, (kept(node.inputs[0]),), node.shape, node.dtype, node.attr)
+            if node.kind is Kind.VIEW and node.size > node.inputs[0].size:
+                return Node(Kind.VIEW, (kept(node.inputs[0]),), node.shape, node.dtype, node.attr)
             copy, self.homes[copy] = self._copy(node)
             return copy
 
@@ -317,7 +319,7 @@ def _target(change: Change, home: Strided) -> Strided:
 def _stores(pieces: list[Piece], target: Strided) -> list[Nest]:
     return [
         piece.nest.writing(
-            Result(Kind.STORE, piece.values[0], 0), operand_at(target, piece.domain.index)
+            Result(Effect.STORE, piece.values[0], 0), operand_at(target, piece.domain.index)
         )
         for piece in pieces
     ]
@@ -325,13 +327,13 @@ def _stores(pieces: list[Piece], target: Strided) -> list[Nest]:
 
 def _request(nodes: list[Node]) -> Request:
     values: list[tuple[Node, np.dtype[Any]]] = []
-    kind, axes = Kind.STORE, ()
+    kind, axes = Effect.STORE, ()
     for node in nodes:
-        if node.op is Op.REDUCE:
-            kind, axes = Kind.REDUCE, node.attr[1]
-        elif node.op is Op.SCAN:
-            kind, axes = Kind.SCAN, node.attr[1:]
-        combines = node.op in (Op.REDUCE, Op.SCAN)
+        if node.kind is Kind.REDUCE:
+            kind, axes = Effect.REDUCE, node.attr[1]
+        elif node.kind is Kind.SCAN:
+            kind, axes = Effect.SCAN, node.attr[1:]
+        combines = node.kind in (Kind.REDUCE, Kind.SCAN)
         values.append((node.inputs[0], _term_dtype(node)) if combines else (node, node.dtype))
     return Request(values, kind, axes)
 
@@ -343,7 +345,7 @@ def _term_dtype(node: Node) -> np.dtype[Any]:
         return np.dtype(np.uint8)
     if node.dtype.kind != "f":
         return node.dtype
-    if combiner == "multiply" or (combiner == "add" and node.op is Op.SCAN):
+    if combiner == "multiply" or (combiner == "add" and node.kind is Kind.SCAN):
         return np.dtype(np.float64)
     return np.promote_types(node.dtype, np.float32)
 
@@ -353,13 +355,13 @@ def _with_results(piece: Piece, nodes: list[Node], homes: dict[Node, Strided]) -
     nest, merges = piece.nest, []
     kept = [loop for loop, serial in enumerate(nest.serial) if not serial]
     for node, value in zip(nodes, piece.values, strict=True):
-        home, result = homes[node], Result(Kind.STORE, value, 0)
-        if node.op in (Op.REDUCE, Op.SCAN):
+        home, result = homes[node], Result(Effect.STORE, value, 0)
+        if node.kind in (Kind.REDUCE, Kind.SCAN):
             result = Result(nest.kind, value, 0, _combiner(node))
             strides = tuple(s * (n > 1) for s, n in zip(home.strides, home.shape, strict=True))
             home = home._replace(strides=strides)
         target = operand_at(home, piece.domain.index)
-        if node.op is Op.REDUCE and not piece.is_first:
+        if node.kind is Kind.REDUCE and not piece.is_first:
             part = as_operand(temporary(nest.extents, kept, node.dtype))
             merge = transfer(
                 nest.tuning, nest.extents, [False] * len(nest.extents), [("", part, target)]

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from weavepy.compiler import graph as g
-from weavepy.compiler.graph import Node, Op
+from weavepy.compiler.graph import Kind, Node
 from weavepy.compiler.plan.tuning import Tuning
 
 
@@ -22,7 +22,7 @@ def squares_in_one_pass(node: Node, tuning: Tuning) -> Node:
     if not _is_map(squares, "square") or not _is_map(squares.inputs[0], "subtract"):
         return node
     x, spread = squares.inputs[0].inputs
-    if spread.op is not Op.VIEW or any(any(spread.attr.moves[axis]) for axis in axes):
+    if spread.kind is not Kind.VIEW or any(any(spread.attr.moves[axis]) for axis in axes):
         return node
     mean = g.strided_slice(spread, [0] * node.ndim, node.shape)
     if not _is_quotient_of_sum(mean, x, axes):
@@ -43,11 +43,11 @@ def squares_in_one_pass(node: Node, tuning: Tuning) -> Node:
 
 
 def _is_map(node: Node, name: str) -> bool:
-    return node.op is Op.MAP and node.attr == name
+    return node.kind is Kind.MAP and node.attr == name
 
 
 def _is_quotient_of_sum(node: Node, x: Node, axes: tuple[int, ...]) -> bool:
     """Only then does the rewrite save a pass."""
-    while node.op is Op.VIEW or _is_map(node, "cast") or _is_map(node, "divide"):
+    while node.kind is Kind.VIEW or _is_map(node, "cast") or _is_map(node, "divide"):
         node = node.inputs[0]
-    return node.op is Op.REDUCE and node.inputs[0] is x and node.attr == ("add", axes)
+    return node.kind is Kind.REDUCE and node.inputs[0] is x and node.attr == ("add", axes)

@@ -13,7 +13,7 @@ import numpy as np
 from weavepy.compiler.graph import Contraction, Shape
 from weavepy.compiler.graph.strides import dense_strides
 from weavepy.compiler.kernels.body import LOAD, Body, Instruction
-from weavepy.compiler.kernels.spec import Kind, Result
+from weavepy.compiler.kernels.spec import Effect, Result
 from weavepy.compiler.plan.tuning import Tuning
 from weavepy.compiler.program import Access, Buffer, Stage, Step, Storage, Strided, Version
 
@@ -70,7 +70,7 @@ class Nest:
     body: Body
     operands: tuple[Operand, ...]
     results: tuple[Result, ...] = ()
-    kind: Kind = Kind.STORE  # that of its results; a reduction may have plain stores beside it
+    kind: Effect = Effect.STORE  # that of its results; a reduction may have plain stores beside it
 
     @property
     def size(self) -> int:
@@ -78,12 +78,12 @@ class Nest:
 
     @property
     def keeps_serial_order(self) -> bool:
-        return self.kind in (Kind.SCAN, Kind.SCATTER)
+        return self.kind in (Effect.SCAN, Effect.SCATTER)
 
     @property
     def is_copy(self) -> bool:
         """Whether all that it does is store operand 0 to operand 1."""
-        is_one_store = self.kind is Kind.STORE and len(self.results) == 1
+        is_one_store = self.kind is Effect.STORE and len(self.results) == 1
         return is_one_store and [step.op for step in self.body] == [LOAD]
 
     def written(self) -> list[Operand]:
@@ -116,8 +116,8 @@ class Nest:
 
     def accumulating(self, combiner: str) -> Nest:
         """This nest of stores, combining each value with what is already there."""
-        results = tuple(r._replace(kind=Kind.SCATTER, combiner=combiner) for r in self.results)
-        return replace(self, results=results, kind=Kind.SCATTER)
+        results = tuple(r._replace(kind=Effect.SCATTER, combiner=combiner) for r in self.results)
+        return replace(self, results=results, kind=Effect.SCATTER)
 
     def with_operands(self, changed: dict[int, Operand]) -> Nest:
         operands = tuple(changed.get(n, operand) for n, operand in enumerate(self.operands))
@@ -210,7 +210,7 @@ def transfer(
     """A nest that only moves data: each of `moves` is a combiner, a source and a target."""
     sources = tuple(source for _, source, _ in moves)
     body = tuple(Instruction(LOAD, (), source.dtype, n) for n, source in enumerate(sources))
-    kind = Kind.REDUCE if any(serial) else Kind.STORE
+    kind = Effect.REDUCE if any(serial) else Effect.STORE
     nest = Nest(tuning, tuple(extents), tuple(serial), body, sources, kind=kind)
     for number, (combiner, _, target) in enumerate(moves):
         nest = nest.writing(Result(kind, number, 0, combiner if any(serial) else "set"), target)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Hashable
 
 from weavepy.compiler import graph as g
-from weavepy.compiler.graph import Graph, Node, Op
+from weavepy.compiler.graph import Graph, Kind, Node
 from weavepy.compiler.graph.build import identity_of
 from weavepy.compiler.graph.views import is_sparse, is_uniform
 from weavepy.compiler.plan.moments import squares_in_one_pass
@@ -44,14 +44,14 @@ class _Table:
             return node
         inputs = tuple(self.merge(source) for source in node.inputs)
         attr = node.attr
-        if node.op is Op.CONSTANT:
+        if node.kind is Kind.CONSTANT:
             attr = attr.tobytes()  # tells -0.0 from 0.0, and lets NaN equal itself
-        elif node.op is Op.LITERAL:
+        elif node.kind is Kind.LITERAL:
             attr = id(attr)
-        key = (node.op, inputs, node.shape, node.dtype, attr)
+        key = (node.kind, inputs, node.shape, node.dtype, attr)
         if key not in self._by_key:
             self._by_key[key] = self._in_turn(
-                Node(node.op, inputs, node.shape, node.dtype, node.attr)
+                Node(node.kind, inputs, node.shape, node.dtype, node.attr)
             )
             self._kept.add(self._by_key[key])
         return self._by_key[key]
@@ -61,39 +61,39 @@ class _Table:
 
         `g.place` leaves out a write that the next one replaces, though it may have readers.
         """
-        if node.op is not Op.PLACE or not is_sparse(node.inputs[1].size, node):
+        if node.kind is not Kind.PLACE or not is_sparse(node.inputs[1].size, node):
             return node
         base, value = node.inputs
         box = (base, node.attr, value.shape)
         if box in self._last_writes and not is_uniform(base):
             node = Node(
-                Op.PLACE, (self._last_writes[box], value), node.shape, node.dtype, node.attr
+                Kind.PLACE, (self._last_writes[box], value), node.shape, node.dtype, node.attr
             )
         self._last_writes[box] = node
         return node
 
 
 def _rewrite(node: Node, inputs: tuple[Node, ...], tuning: Tuning) -> Node:
-    if node.op is Op.MARK:
+    if node.kind is Kind.MARK:
         return inputs[0]
     if node.size == 0:
         return g.full(node.shape, 0, node.dtype)
-    if node.op is Op.VIEW:
+    if node.kind is Kind.VIEW:
         return g.view(inputs[0], node.shape, *node.attr)
-    if node.op is Op.RESHAPE:
+    if node.kind is Kind.RESHAPE:
         return g.reshape(inputs[0], node.shape)
-    node = Node(node.op, inputs, node.shape, node.dtype, node.attr)
-    if node.op is Op.MAP:
+    node = Node(node.kind, inputs, node.shape, node.dtype, node.attr)
+    if node.kind is Kind.MAP:
         return _broadcast_last(node)
-    if node.op is Op.REDUCE:
+    if node.kind is Kind.REDUCE:
         return (
             scaled_product(node) if _is_float_product(node) else squares_in_one_pass(node, tuning)
         )
-    if node.op is Op.CONTRACT and prefers_reduction(node, tuning):
+    if node.kind is Kind.CONTRACT and prefers_reduction(node, tuning):
         return _contraction_as_reduction(node)
-    if node.op is Op.SCATTER and _repeats_its_base(node):
+    if node.kind is Kind.SCATTER and _repeats_its_base(node):
         return inputs[0]
-    if node.op is Op.SCATTER and node.attr != "set" and not _is_float_product(node):
+    if node.kind is Kind.SCATTER and node.attr != "set" and not _is_float_product(node):
         return _scatter_privately(node, tuning)
     return node
 
@@ -102,7 +102,7 @@ def _repeats_its_base(node: Node) -> bool:
     """Python runs `a[i] += x` as a write through the view `a[i]`, and then the same write again."""
     base = node.inputs[0]
     return (
-        base.op is Op.SCATTER
+        base.kind is Kind.SCATTER
         and base.attr == node.attr == "set"
         and base.inputs[1:] == node.inputs[1:]
     )
@@ -110,13 +110,13 @@ def _repeats_its_base(node: Node) -> bool:
 
 def _is_float_product(node: Node) -> bool:
     """Taken out of order, a part of such a product could overflow."""
-    combiner = node.attr if node.op is Op.SCATTER else node.attr[0]
+    combiner = node.attr if node.kind is Kind.SCATTER else node.attr[0]
     return bool(combiner == "multiply" and node.dtype.kind == "f")
 
 
 def _broadcast_last(node: Node) -> Node:
     """Computes once what is the same all along an axis."""
-    if any(source.op is not Op.VIEW for source in node.inputs):
+    if any(source.kind is not Kind.VIEW for source in node.inputs):
         return node
     shape = tuple(
         extent if any(any(source.attr.moves[axis]) for source in node.inputs) else 1
@@ -125,7 +125,7 @@ def _broadcast_last(node: Node) -> Node:
     if shape == node.shape:
         return node
     inputs = tuple(g.strided_slice(source, [0] * node.ndim, shape) for source in node.inputs)
-    return g.broadcast_to(Node(Op.MAP, inputs, shape, node.dtype, node.attr), node.shape)
+    return g.broadcast_to(Node(Kind.MAP, inputs, shape, node.dtype, node.attr), node.shape)
 
 
 def _contraction_as_reduction(node: Node) -> Node:

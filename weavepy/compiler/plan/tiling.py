@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from weavepy.compiler.kernels.spec import Kind, Lanes, wide_dtype
+from weavepy.compiler.kernels.spec import Effect, Lanes, wide_dtype
 from weavepy.compiler.plan.nest import Nest, Operand, temporary, transfer
 from weavepy.compiler.plan.tuning import Tuning
 from weavepy.compiler.plan.vectorise import Vectorised
@@ -118,7 +118,7 @@ class _Tiler:
         self._follow_memory(independent, wanted)
         for loop in independent:
             self._cut(loop, wanted, self._rows_for(loop, self.tuning.run_elements))
-        if nest.kind is Kind.REDUCE and self._count() < enough:
+        if nest.kind is Effect.REDUCE and self._count() < enough:
             for loop in (loop for loop in self.loops if nest.serial[loop]):
                 later = range(loop + 1, len(self.sizes))
                 terms = math.prod(nest.extents[other] for other in later if nest.serial[other])
@@ -150,7 +150,7 @@ class _Tiler:
             ):
                 closest = min((abs(s), loop) for loop, s in enumerate(operand.strides) if s)[1]
                 step = abs(operand.strides[choice.vector])
-                if nest.kind is Kind.STORE and any(abs(s) < step for s, _ in operand.indexed):
+                if nest.kind is Effect.STORE and any(abs(s) < step for s, _ in operand.indexed):
                     # As for `a[:, columns]` in Fortran order: a few rows serve all the columns.
                     others = nest.size // nest.extents[choice.vector]
                     most = min(
@@ -164,7 +164,7 @@ class _Tiler:
         """Cuts a few outermost reduced steps apart, so that each tile is one run of main memory."""
         nest = self.nest
         if (
-            nest.kind is not Kind.REDUCE
+            nest.kind is not Effect.REDUCE
             or not independent
             or nest.bytes_moved < self.tuning.memory_bytes
         ):
@@ -241,7 +241,7 @@ def with_partials(tiled: Tiled) -> tuple[Tiled, Nest | None]:
     terms = math.prod(tiled.size(loop) for loop in loops if nest.serial[loop])
     changed, steps, moves = {}, dict(tiled.steps), []
     for result in nest.results:
-        if result.kind is not Kind.REDUCE:
+        if result.kind is not Effect.REDUCE:
             continue
         dtype = nest.body[result.value].dtype
         dtype = dtype if terms <= NARROW_PARTIAL_TERMS else wide_dtype(result.combiner, dtype)

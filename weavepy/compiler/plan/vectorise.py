@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from weavepy.compiler import ops
 from weavepy.compiler.kernels.body import GATHER, INDEX, LOAD
-from weavepy.compiler.kernels.spec import Kind, Lanes
+from weavepy.compiler.kernels.spec import Effect, Lanes
 from weavepy.compiler.plan.nest import Nest, Operand, RowProduct, as_operand, temporary, transfer
 
 MAX_PATTERN_STRIDE = 16  # strides up to here, in elements, are compiled into shuffles
@@ -53,9 +53,9 @@ class Vectorised(NamedTuple):
 def vectorise(nest: Nest) -> list[Vectorised]:
     """The nest, with any helpers that run before or after it."""
     nest = nest.with_loops(_merged_loops(nest))
-    if nest.kind in (Kind.REDUCE, Kind.SCAN) and not any(nest.serial):
-        results = tuple(result._replace(kind=Kind.STORE) for result in nest.results)
-        nest = replace(nest, results=results, kind=Kind.STORE)
+    if nest.kind in (Effect.REDUCE, Effect.SCAN) and not any(nest.serial):
+        results = tuple(result._replace(kind=Effect.STORE) for result in nest.results)
+        nest = replace(nest, results=results, kind=Effect.STORE)
     if _wants_rows_first(nest):
         return [part for stage in _rows_first(nest) for part in vectorise(stage)]
     if widened := _widened(nest):
@@ -121,7 +121,7 @@ def _jumps(nest: Nest, outer: int, inner: int) -> list[int]:
 
 
 def _wants_rows_first(nest: Nest) -> bool:
-    if nest.kind is not Kind.REDUCE or not nest.serial[-1] or all(nest.serial):
+    if nest.kind is not Effect.REDUCE or not nest.serial[-1] or all(nest.serial):
         return False
     last_kept = max(loop for loop, serial in enumerate(nest.serial) if not serial)
     rows = math.prod(nest.extents[loop] for loop in range(last_kept) if nest.serial[loop])
@@ -140,7 +140,7 @@ def _rows_first(nest: Nest) -> tuple[Nest, Nest]:
     kept = [loop for loop, flag in enumerate(serial) if not flag]
     partials, moves = {}, []
     for result in nest.results:
-        if result.kind is Kind.REDUCE:
+        if result.kind is Effect.REDUCE:
             partial = as_operand(temporary(nest.extents, kept, nest.body[result.value].dtype))
             partials[result.access] = partial
             moves.append((result.combiner, partial, nest.operands[result.access]))
@@ -213,7 +213,7 @@ def _candidates(nest: Nest) -> Iterator[Vectorised]:
             yield _estimate(nest, vector, None)
             # Scalar code can beat gathers, along a loop that suits some other operand's memory.
             patterns = {_pattern(each, vector, None) for each in nest.operands if each.buffer}
-            if nest.kind is Kind.STORE and None in patterns and patterns - {None, (0, 0)}:
+            if nest.kind is Effect.STORE and None in patterns and patterns - {None, (0, 0)}:
                 yield _estimate(nest, vector, None, one_lane=True)
     if len(loops) < 2 or nest.extents[-1] > MAX_FOLD or nest.keeps_serial_order:
         return
@@ -300,9 +300,9 @@ def _estimate(nest: Nest, vector: int, folded: int | None, one_lane: bool = Fals
         cost = _access_cost(
             nest, _pattern(nest.operands[result.access], vector, folded), fold, width, True
         )
-        per_vector += 1 + cost / terms if result.kind is Kind.REDUCE else cost
+        per_vector += 1 + cost / terms if result.kind is Effect.REDUCE else cost
     lanes = Lanes(width, 1, True, fold)
-    if nest.kind is Kind.REDUCE and nest.serial[vector]:
+    if nest.kind is Effect.REDUCE and nest.serial[vector]:
         finish = (
             nest.tuning.horizontal_cost
             if folded is None
@@ -310,7 +310,7 @@ def _estimate(nest: Nest, vector: int, folded: int | None, one_lane: bool = Fals
         )
         fixed += nest.size / terms * finish * max(len(nest.results), 1)
         fixed += 0 if folded is None else nest.tuning.extra_pass_cost
-    elif any(nest.serial) and nest.kind is not Kind.SCATTER:
+    elif any(nest.serial) and nest.kind is not Effect.SCATTER:
         per_row /= min(terms, 8)
     rows = nest.size / (nest.extents[vector] * fold)
     vectors = math.ceil(nest.extents[vector] / lanes.rows) * lanes.parts

@@ -18,9 +18,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from weavepy.compiler.graph import Node, Op, topological_order
+from weavepy.compiler.graph import Kind, Node, topological_order
 from weavepy.compiler.graph.views import only_moves
-from weavepy.compiler.kernels.spec import Kind
+from weavepy.compiler.kernels.spec import Effect
 from weavepy.compiler.plan.expression import find_in_memory
 from weavepy.compiler.plan.fusion import Cluster
 from weavepy.compiler.plan.nest import Nest, as_operand
@@ -115,7 +115,7 @@ class Versions:
         return parts
 
     def _keep_read(self, read: Node, regions: Sequence[Strided]) -> Eviction:
-        if read.op is Op.GATHER:
+        if read.kind is Kind.GATHER:
             if not self._is_computable(read):
                 return _IMPOSSIBLE
         elif not only_moves(read):
@@ -134,9 +134,9 @@ class Versions:
             node = pending.pop()
             if node in self.homes:
                 continue
-            if node.op is Op.PARAMETER or (
+            if node.kind is Kind.PARAMETER or (
                 node in self._pass_of
-                and (self._pass_of[node] <= self.now or node.op not in (Op.MAP, Op.GATHER))
+                and (self._pass_of[node] <= self.now or node.kind not in (Kind.MAP, Kind.GATHER))
             ):
                 return False
             pending += (source for source in node.inputs if source not in seen)
@@ -171,7 +171,7 @@ class Overwrites:
             if changed and low < changed[1] and changed[0] < high:
                 return False
             for result, write in zip(nest.results, nest.written(), strict=True):
-                in_step = read.is_at(write) and result.kind in (Kind.STORE, Kind.SCAN)
+                in_step = read.is_at(write) and result.kind in (Effect.STORE, Effect.SCAN)
                 if (
                     read.buffer is write.buffer
                     and not in_step

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler import graph
-from weavepy.compiler.graph import Node, Op
+from weavepy.compiler.graph import Kind, Node
 from weavepy.compiler.graph.strides import dense_strides, reshaped_strides
 from weavepy.compiler.graph.views import is_sparse, unit_move
 from weavepy.compiler.trace.constants import check
@@ -30,7 +30,7 @@ class Storage:
     def __init__(self, node: Node, strides: Strides | None) -> None:
         self.node = node
         self.strides = strides  # None stands for C order.
-        self.is_input = node.op is Op.PARAMETER
+        self.is_input = node.kind is Kind.PARAMETER
 
     def placeholder(self) -> Node:
         return graph.parameter(-1, self.node.shape, self.node.dtype)
@@ -66,7 +66,7 @@ class Storage:
             value = _scatter(combiner, bases[-1], indices, value)
         value = _as_stored(value, self.node.dtype)
         for step, base in reversed(list(zip(steps[:level], bases, strict=False))):
-            is_reshape = step.op is Op.RESHAPE
+            is_reshape = step.kind is Kind.RESHAPE
             value = (
                 graph.reshape(value, base.shape) if is_reshape else _write_view(base, step, value)
             )
@@ -81,9 +81,9 @@ class Storage:
             source = step.inputs[0]
             if not touched or not is_sparse(touched, step):
                 continue
-            if step.op is Op.VIEW and to_write and step.size < source.size:
+            if step.kind is Kind.VIEW and to_write and step.size < source.size:
                 return level
-            if step.op is Op.RESHAPE:
+            if step.kind is Kind.RESHAPE:
                 strides = self.strides_of(source)
                 if reshaped_strides(source.shape, strides, step.shape) is None:
                     return level
@@ -92,13 +92,13 @@ class Storage:
     def strides_of(self, path: Node | None) -> Strides:
         strides = self.strides or dense_strides(self.node.shape, self.node.dtype.itemsize)
         for step in _steps(path) if path else ():
-            if step.op is Op.RESHAPE:
+            if step.kind is Kind.RESHAPE:
                 reshaped = reshaped_strides(step.inputs[0].shape, strides, step.shape)
                 # Only `a.flat` makes a view that strides cannot express.
                 strides = reshaped or dense_strides(step.shape, step.dtype.itemsize)
-            elif step.op is Op.GATHER:
+            elif step.kind is Kind.GATHER:
                 strides = strides[len(step.inputs) - 1 :]
-            elif step.op is Op.VIEW:
+            elif step.kind is Kind.VIEW:
                 strides = tuple(
                     sum(count * stride for count, stride in zip(move, strides, strict=True))
                     for move in step.attr.moves
@@ -135,15 +135,15 @@ def _static_steps(path: Node, indices: Sequence[Node]) -> tuple[list[Node], list
     """The path as views and reshapes alone, and the indices for the one gather that ends it."""
     steps = _steps(path)
     rows: list[Node] = []
-    if any(step.op in (Op.GATHER, Op.MAP) for step in steps):
+    if any(step.kind in (Kind.GATHER, Kind.MAP) for step in steps):
         node = steps[0].inputs[0]
         for step in steps:
             front = node.shape[: len(rows)]
-            if step.op is Op.GATHER:
+            if step.kind is Kind.GATHER:
                 rows += step.inputs[1:]
-            elif step.op is Op.RESHAPE:
+            elif step.kind is Kind.RESHAPE:
                 node = graph.reshape(node, front + step.shape)
-            elif step.op is Op.VIEW:
+            elif step.kind is Kind.VIEW:
                 (origin, moves), still = step.attr, (0,) * len(rows)
                 own = [unit_move(node.ndim, axis) for axis in range(len(rows))]
                 moves = [*own, *(still + move for move in moves)]
@@ -161,7 +161,7 @@ def _replay(steps: list[Node], node: Node) -> list[Node]:
     """`node`, and then what each step makes of it."""
     nodes = [node]
     for step in steps:
-        if step.op is Op.RESHAPE:
+        if step.kind is Kind.RESHAPE:
             nodes.append(graph.reshape(nodes[-1], step.shape))
         else:
             nodes.append(graph.view(nodes[-1], step.shape, *step.attr))

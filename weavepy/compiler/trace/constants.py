@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from weavepy.compiler import graph
-from weavepy.compiler.graph import Check, Node, Op
+from weavepy.compiler.graph import Check, Kind, Node
 from weavepy.compiler.trace.context import current_trace
 from weavepy.compiler.trace.errors import NeedsValue, unsupported, user_line
 from weavepy.compiler.trace.evaluate import evaluate
@@ -22,7 +22,7 @@ def is_constant(root: Node) -> bool:
         node = stack[-1]
         if node in varies:
             stack.pop()
-        elif node.op in (Op.PARAMETER, Op.MARK) or any(varies.get(x) for x in node.inputs):
+        elif node.kind in (Kind.PARAMETER, Kind.MARK) or any(varies.get(x) for x in node.inputs):
             varies[node] = True
         elif unknown := [source for source in node.inputs if source not in varies]:
             stack.append(unknown[0])
@@ -37,7 +37,7 @@ def depends_on_arrays(root: Node) -> bool:
     pending, seen = [root], {root}
     while pending:
         node = pending.pop()
-        if node.op is Op.PARAMETER and node.attr not in trace.scalar_slots:
+        if node.kind is Kind.PARAMETER and node.attr not in trace.scalar_slots:
             return True
         fresh = [x for x in node.inputs if x not in seen and trace.varies.get(x, True)]
         seen.update(fresh)
@@ -51,7 +51,7 @@ def concrete(node: Node, what: str, advice: str = "") -> NDArray[Any]:
     if node not in trace.values:
         if not is_constant(node):
             sources = graph.topological_order([node])
-            slots = frozenset(source.attr for source in sources if source.op is Op.PARAMETER)
+            slots = frozenset(source.attr for source in sources if source.kind is Kind.PARAMETER)
             if slots and slots <= trace.scalar_slots:
                 raise NeedsValue(slots)
             raise unsupported(what, advice)
@@ -63,12 +63,12 @@ def concrete(node: Node, what: str, advice: str = "") -> NDArray[Any]:
 
 def uniform_value(node: Node) -> Any:
     """The NumPy scalar that a constant plainly repeats, or None."""
-    if node.op is Op.MAP and node.attr == "cast":
-        value = uniform_value(node.inputs[0]) if node.inputs[0].op is not Op.MAP else None
+    if node.kind is Kind.MAP and node.attr == "cast":
+        value = uniform_value(node.inputs[0]) if node.inputs[0].kind is not Kind.MAP else None
         with np.errstate(all="ignore"):
             return None if value is None else value.astype(node.dtype)
-    source = node.inputs[0] if node.op is Op.VIEW else node
-    return source.attr if source.op is Op.CONSTANT else None
+    source = node.inputs[0] if node.kind is Kind.VIEW else node
+    return source.attr if source.kind is Kind.CONSTANT else None
 
 
 def check(failed: Node, error: type[Exception], message: str) -> None:
@@ -90,9 +90,9 @@ def same_value(first: Node, second: Node) -> bool:
         if a is b or pair in seen:
             continue
         seen.add(pair)
-        if (a.op, a.shape, a.dtype, len(a.inputs)) != (b.op, b.shape, b.dtype, len(b.inputs)):
+        if (a.kind, a.shape, a.dtype, len(a.inputs)) != (b.kind, b.shape, b.dtype, len(b.inputs)):
             return False
-        holds_data = a.op in (Op.CONSTANT, Op.LITERAL)
+        holds_data = a.kind in (Kind.CONSTANT, Kind.LITERAL)
         if a.attr.tobytes() != b.attr.tobytes() if holds_data else a.attr != b.attr:
             return False
         pending.extend(zip(a.inputs, b.inputs, strict=True))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from weavepy.compiler import graph
-from weavepy.compiler.graph import IndexMap, Node, Op, Shape
+from weavepy.compiler.graph import IndexMap, Kind, Node, Shape
 from weavepy.compiler.graph.views import (
     before_reshape,
     compose,
@@ -72,7 +72,7 @@ def carry_back(steps: Sequence[Node], indices: Sequence[Node]) -> Coordinates:
     data = [graph.broadcast_to(graph.expand_dims(node, trailing), shape) for node in indices]
     at = _Affine(shape, data, list(trailing), extents, identity_map(extents))
     for step in reversed(steps):
-        if step.op is Op.VIEW:
+        if step.kind is Kind.VIEW:
             at = replace(at, index=compose(at.index, step.attr))
         else:
             at = _before_reshape(step, at)
@@ -99,7 +99,7 @@ def _before_reshape(step: Node, at: _Affine) -> _Affine:
     reaches = (index_range(at.extents, index, axis) for axis in range(len(source)))
     if all(low >= 0 and high < n for (low, high), n in zip(reaches, source, strict=True)):
         return replace(at, index=index)
-    in_line = Node(Op.RESHAPE, (graph.iota(step.size),), step.shape, step.dtype)
+    in_line = Node(Kind.RESHAPE, (graph.iota(step.size),), step.shape, step.dtype)
     rest = replace(at, index=before_reshape(in_line, at.index)).along(0, step.size)
     data = []
     for axis in range(len(source)):

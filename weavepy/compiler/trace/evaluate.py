@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from weavepy.compiler.graph import Node, Op, topological_order
+from weavepy.compiler.graph import Kind, Node, topological_order
 
 Array = NDArray[Any]
 
@@ -20,7 +20,7 @@ def evaluate(roots: Iterable[Node], parameters: Mapping[int, Any]) -> list[Array
     values: dict[Node, Array] = {}
     with np.errstate(all="ignore"):
         for node in topological_order(roots):
-            if node.op is Op.PARAMETER:
+            if node.kind is Kind.PARAMETER:
                 value = parameters[node.attr]
             else:
                 value = apply_rule(node, *(values[source] for source in node.inputs))
@@ -31,7 +31,7 @@ def evaluate(roots: Iterable[Node], parameters: Mapping[int, Any]) -> list[Array
 
 def apply_rule(node: Node, *inputs: Array) -> Any:
     """What the node makes of these values of its inputs."""
-    return _RULES[node.op](node, *inputs)
+    return _RULES[node.kind](node, *inputs)
 
 
 def _power(base: Array, exponent: Array) -> Any:
@@ -112,18 +112,18 @@ def _contract(node: Node, left: Array, right: Array) -> Any:
     return (left @ right.swapaxes(1, 2)).reshape(node.shape)
 
 
-_RULES: dict[Op, Callable[..., Any]] = {
-    Op.CONSTANT: lambda node: node.attr,
-    Op.LITERAL: lambda node: node.attr,
-    Op.IOTA: lambda node: np.arange(node.size),
-    Op.MAP: _map,
-    Op.VIEW: _view,
-    Op.RESHAPE: lambda node, source: source.reshape(node.shape),
-    Op.PLACE: _place,
-    Op.REDUCE: _reduce,
-    Op.SCAN: _scan,
-    Op.GATHER: lambda node, source, *indices: source[_clamped(indices, source)],
-    Op.SCATTER: _scatter,
-    Op.CONTRACT: _contract,
-    Op.MARK: lambda node, value, *others: value,
+_RULES: dict[Kind, Callable[..., Any]] = {
+    Kind.CONSTANT: lambda node: node.attr,
+    Kind.LITERAL: lambda node: node.attr,
+    Kind.IOTA: lambda node: np.arange(node.size),
+    Kind.MAP: _map,
+    Kind.VIEW: _view,
+    Kind.RESHAPE: lambda node, source: source.reshape(node.shape),
+    Kind.PLACE: _place,
+    Kind.REDUCE: _reduce,
+    Kind.SCAN: _scan,
+    Kind.GATHER: lambda node, source, *indices: source[_clamped(indices, source)],
+    Kind.SCATTER: _scatter,
+    Kind.CONTRACT: _contract,
+    Kind.MARK: lambda node, value, *others: value,
 }

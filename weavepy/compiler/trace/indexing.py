@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler import graph
-from weavepy.compiler.graph import Node, Op
+from weavepy.compiler.graph import Kind, Node
 from weavepy.compiler.graph.build import identity_of
 from weavepy.compiler.graph.views import is_sparse
 from weavepy.compiler.trace import layout
@@ -168,7 +168,7 @@ def _selected(values: Node, mask: Node, axis: int) -> Selection:
 
 def _element(node: Node) -> Any:
     """A real NumPy scalar if it is known, since those also serve as keys, counts and so on."""
-    source = node.inputs[0] if node.op is Op.VIEW else node
+    source = node.inputs[0] if node.kind is Kind.VIEW else node
     if math.prod(source.shape) > _LARGEST_EVALUATED or not is_constant(source):
         return wrap(node)
     return concrete(source, "An element")[() if source is node else node.attr.origin]

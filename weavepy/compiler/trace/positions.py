@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler import graph
-from weavepy.compiler.graph import Node, Op
+from weavepy.compiler.graph import Kind, Node
 from weavepy.compiler.graph.build import INDEX_DTYPE, identity_of
 from weavepy.compiler.graph.views import unit_move
 from weavepy.compiler.trace.tracer import Tracer
@@ -26,8 +26,10 @@ def first_extreme(a: Any, axes: tuple[int, ...], largest: bool, where: Any = Non
     combiner, axes = "maximum" if largest else "minimum", tuple(sorted(axes))
     mask = None if where is None else graph.broadcast_to(where.node, a.shape)
     count = math.prod(a.shape[axis] for axis in axes)
-    source = a.node.inputs[0] if a.node.op is Op.VIEW else a.node
-    is_long_argument = mask is None and source.op is Op.PARAMETER and count > 2 * BLOCK and a.size
+    source = a.node.inputs[0] if a.node.kind is Kind.VIEW else a.node
+    is_long_argument = (
+        mask is None and source.kind is Kind.PARAMETER and count > 2 * BLOCK and a.size
+    )
     if is_long_argument and (len(axes) == 1 or (len(axes) == a.ndim and a.plainly_c_ordered)):
         rows = a.ravel() if len(axes) > 1 else np.moveaxis(a, axes[0], -1)
         shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(a.shape))

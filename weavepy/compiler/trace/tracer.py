@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from weavepy.compiler import graph, trace
-from weavepy.compiler.graph import Node, Op, Shape
+from weavepy.compiler.graph import Kind, Node, Shape
 from weavepy.compiler.graph.strides import dense_strides
 from weavepy.compiler.trace import layout
 from weavepy.compiler.trace.aliasing import Storage, reinterpret
@@ -74,7 +74,7 @@ class Tracer(Traced):
         self.weak = weak
         self.read_only = read_only
         self.swapped = False
-        if weak and node.op is Op.PARAMETER:
+        if weak and node.kind is Kind.PARAMETER:
             self._trace.scalar_slots.add(node.attr)
 
     @property

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from weavepy.compiler.graph import Node, Op
+from weavepy.compiler.graph import Kind, Node
 from weavepy.compiler.plan.tuning import Tuning
 
 # Each bound in this file is about where the two ways take equally long.
@@ -37,12 +37,12 @@ def prefers_reduction(node: Node, tuning: Tuning) -> bool:
 
 def _is_window(node: Node) -> bool:
     """Whether a view moves along one axis of its source in two ways, and so repeats elements."""
-    if node.op is not Op.VIEW:
+    if node.kind is not Kind.VIEW:
         return False
     return any(sum(map(bool, steps)) > 1 for steps in zip(*node.attr.moves, strict=True))
 
 
 def _is_stored(node: Node) -> bool:
-    while node.op in (Op.VIEW, Op.RESHAPE) and node.size <= node.inputs[0].size:
+    while node.kind in (Kind.VIEW, Kind.RESHAPE) and node.size <= node.inputs[0].size:
         (node,) = node.inputs
-    return node.op in (Op.PARAMETER, Op.LITERAL, Op.CONTRACT)
+    return node.kind in (Kind.PARAMETER, Kind.LITERAL, Kind.CONTRACT)

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from weavepy.compiler.kernels.body import LOAD, Instruction
-from weavepy.compiler.kernels.spec import Kind, Result
+from weavepy.compiler.kernels.spec import Effect, Result
 from weavepy.compiler.plan.memory import LiteralPool
 from weavepy.compiler.plan.nest import Nest, Operand, Product
 from weavepy.compiler.plan.products.calls import Tile, layout_of_b
@@ -152,8 +152,8 @@ class ProductPlan:
         *read, out = map(by_rows, (problem.a, problem.b, *rest))
         extents = (extent_of(cut), *(axis.extent for axis in others))
         serial = (False, *(axis in problem.depth for axis in others))
-        nest = Nest(self._tuning, extents, serial, (), tuple(read), kind=Kind.REDUCE)
-        return nest.writing(Result(Kind.REDUCE, 0, 0, "add"), out)
+        nest = Nest(self._tuning, extents, serial, (), tuple(read), kind=Effect.REDUCE)
+        return nest.writing(Result(Effect.REDUCE, 0, 0, "add"), out)
 
     @property
     def row_runs(self) -> list[int]:
@@ -244,10 +244,10 @@ def _sum_of_parts(tile: Tile, sums: Operand, parts: int, stride: int) -> list[Ne
     body = (Instruction(LOAD, (), sums.dtype, 0), Instruction("cast", (0,), np.dtype(np.float64)))
     terms = sums._replace(strides=(stride, *sums.strides))
     nest = Nest(
-        tuning, (parts, *copy.extents), (True, *copy.serial), body, (terms,), kind=Kind.REDUCE
+        tuning, (parts, *copy.extents), (True, *copy.serial), body, (terms,), kind=Effect.REDUCE
     )
     nest = nest.writing(
-        Result(Kind.REDUCE, 1, 0, "add"), total._replace(strides=(0, *total.strides))
+        Result(Effect.REDUCE, 1, 0, "add"), total._replace(strides=(0, *total.strides))
     )
     return [nest] if total is problem.out else [nest, copy]
 
