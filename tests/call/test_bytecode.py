@@ -9,7 +9,7 @@ import traceback
 
 import pytest
 
-from weavepy.compiler.call import bytecode, kinds, probes
+from weavepy.compiler.capture import bytecode, kinds, probes
 
 PADDING = [("NOP", 0)] * 70  # A few of these make a jump need a prefix.
 

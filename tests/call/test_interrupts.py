@@ -15,7 +15,7 @@ slow = pytest.mark.slow
     ("mode", "count", "parts"),
     [
         ("cold", 1, ["trace/__init__"]),
-        ("warm", 16, ["trace/context", "call/probes", "llvm/sheltered", "llvmlite"]),
+        ("warm", 16, ["trace/context", "capture/probes", "llvm/sheltered", "llvmlite"]),
         pytest.param("cold", 6, [], marks=slow),
         pytest.param("cold", 4, ["__init__"], marks=slow),
         pytest.param("warm", 50, ["contextlib", "trace/context", "call/fused", "llvm"], marks=slow),

@@ -11,7 +11,7 @@ import pytest
 from differences_rig import faults, verdict
 
 from weavepy.compiler import trace
-from weavepy.compiler.call.loading import load
+from weavepy.compiler.loading import load
 
 VECTOR, OTHER = [0.5, 2.25, -1.5, 4.0], [3.0, 1.0, 0.0, 8.5]
 SQUARE = [[1.5, -2.0, 7.0], [4.0, 0.0, 6.5], [-3.0, 8.0, 9.25]]

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from weavepy.compiler.call.lists import sequence_origin
-from weavepy.compiler.call.loading import load
+from weavepy.compiler.capture.lists import sequence_origin
+from weavepy.compiler.loading import load
 
 if TYPE_CHECKING:
-    from weavepy.compiler.call.binder import Slot
-    from weavepy.compiler.call.kinds import Place
+    from weavepy.compiler.capture.binder import Slot
+    from weavepy.compiler.capture.kinds import Place
     from weavepy.compiler.graph import Graph, Node
     from weavepy.compiler.trace.origins import Origin
 

@@ -15,7 +15,7 @@ from weavepy.interop.adapters import Adapter, Delegate, Runner
 from weavepy.interop.dask_stages import Stages
 
 if TYPE_CHECKING:
-    from weavepy.compiler.call.binder import Slot
+    from weavepy.compiler.capture.binder import Slot
 
 
 def adapter(array: Any, label: str) -> Adapter:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from weavepy.compiler.call.kinds import Place, Role
+from weavepy.compiler.capture.kinds import Place, Role
 from weavepy.compiler.graph import Node
 from weavepy.compiler.trace.origins import Origin, origins
 from weavepy.interop import pandas_indexing  # noqa: F401  Registers its rules.
@@ -21,7 +21,7 @@ from weavepy.interop.pandas_origins import Labelled
 from weavepy.interop.pandas_reductions import Unlabelled
 
 if TYPE_CHECKING:
-    from weavepy.compiler.call.binder import Slot
+    from weavepy.compiler.capture.binder import Slot
 
 _AXES = ("index", "columns")
 _READ_ONLY = "pandas may share its values with other objects. Return the new values and assign them"

@@ -22,7 +22,7 @@ from weavepy.interop.recipes import Part, Recipe
 from weavepy.interop.torch_tensors import as_tensor
 
 if TYPE_CHECKING:
-    from weavepy.compiler.call.binder import Slot
+    from weavepy.compiler.capture.binder import Slot
 
 # In this context, functions with a rule of their own record it.
 differentiating = functools.partial(deeper, 1)

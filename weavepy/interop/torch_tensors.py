@@ -10,8 +10,8 @@ import torch
 from torch.autograd import forward_ad
 from torch.utils import _python_dispatch
 
-from weavepy.compiler.call.loading import load
 from weavepy.compiler.graph import Node
+from weavepy.compiler.loading import load
 from weavepy.compiler.trace.origins import Origin
 from weavepy.interop.adapters import Adapter, Delegate, Wrapping
 from weavepy.interop.torch_differences import TENSOR

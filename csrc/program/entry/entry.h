@@ -79,7 +79,7 @@ int executable_run(Executable *self, int64_t *addresses);
 
 /* ---- specialization.c, match.c and build.c ---- */
 
-/* The instructions are described in weavepy/compiler/call/script.py, in this order. */
+/* The instructions are described in weavepy/compiler/capture/script.py, in this order. */
 typedef enum opcode {
     OP_ARRAY,
     OP_TWIN,

@@ -24,10 +24,11 @@ PyMODINIT_FUNC PyInit__entry(void) {
         return NULL;
     if (blocks_initialise() != 0)
         return PyErr_NoMemory();
-    entry_absent = PyObject_CallNoArgs((PyObject *)&PyBaseObject_Type);
+    PyObject *capture = PyImport_ImportModule("weavepy.compiler.capture");
+    entry_absent = capture ? PyObject_GetAttrString(capture, "ABSENT") : NULL;
+    Py_XDECREF(capture);
     PyObject *module = entry_absent ? PyModule_Create(&definition) : NULL;
-    if (module && (PyModule_AddObjectRef(module, "ABSENT", entry_absent) < 0 ||
-                   PyModule_AddType(module, &ExecutableType) < 0 ||
+    if (module && (PyModule_AddType(module, &ExecutableType) < 0 ||
                    PyModule_AddType(module, &SpecializationType) < 0 ||
                    PyModule_AddType(module, &DispatcherType) < 0))
         Py_CLEAR(module);

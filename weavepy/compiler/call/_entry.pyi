@@ -3,8 +3,6 @@ from typing import Any, final
 
 import numpy as np
 
-ABSENT: object
-
 @final
 class Executable:
     def __new__(

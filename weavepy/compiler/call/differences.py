@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from weavepy.compiler import graph
-from weavepy.compiler.call.script import Script, Source
+from weavepy.compiler.capture.script import Script, Source
 from weavepy.compiler.graph import Node
 from weavepy.compiler.trace.origins import Difference, Origins, Question
 

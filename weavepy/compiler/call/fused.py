@@ -15,9 +15,10 @@ import weakref
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple, TypeVar
 
-from weavepy.compiler.call._entry import ABSENT, Dispatcher, Specialization, trim_memory
+from weavepy.compiler.call._entry import Dispatcher, Specialization, trim_memory
 from weavepy.compiler.call.history import History
-from weavepy.compiler.call.loading import compiler_lock, load
+from weavepy.compiler.capture import ABSENT
+from weavepy.compiler.loading import compiler_lock, load
 
 MAX_SPECIALIZATIONS = 256
 _MAX_STALE_TRACES = 3

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler.call.fused import Fused
-from weavepy.compiler.call.loading import load
+from weavepy.compiler.loading import load
 
 _REDUCTIONS = ("sum", "prod", "min", "max", "mean", "any", "all")
 _fuse_quietly = functools.partial(Fused, quiet=True)

@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler import graph, trace
-from weavepy.compiler.call import kinds, library, objects
-from weavepy.compiler.call._entry import ABSENT
-from weavepy.compiler.call.binder import Binder, Container
-from weavepy.compiler.call.counters import Counter
-from weavepy.compiler.call.kinds import Role
-from weavepy.compiler.call.script import Op, Source
+from weavepy.compiler.capture import ABSENT, kinds, library, objects
+from weavepy.compiler.capture.binder import Binder, Container
+from weavepy.compiler.capture.counters import Counter
+from weavepy.compiler.capture.kinds import Role
+from weavepy.compiler.capture.script import Op, Source
 from weavepy.compiler.trace import layout
 from weavepy.compiler.trace.tracer import PLACEHOLDER
 from weavepy.interop.adapters import Wrapping

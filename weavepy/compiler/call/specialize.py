@@ -11,17 +11,18 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler import graph, trace
-from weavepy.compiler.call import arrays, counters, library, overlap
+from weavepy.compiler.call import overlap
 from weavepy.compiler.call._entry import Specialization
-from weavepy.compiler.call.active import active_binder, binding
-from weavepy.compiler.call.binder import Binder, Choices, Slot
 from weavepy.compiler.call.differences import Warner
 from weavepy.compiler.call.fused import Fused
-from weavepy.compiler.call.kinds import Place, Role
 from weavepy.compiler.call.link import link
-from weavepy.compiler.call.lists import NeedsArray
 from weavepy.compiler.call.results import Results
-from weavepy.compiler.call.script import Script, Source
+from weavepy.compiler.capture import arrays, counters, library
+from weavepy.compiler.capture.active import active_binder, binding
+from weavepy.compiler.capture.binder import Binder, Choices, Slot
+from weavepy.compiler.capture.kinds import Place, Role
+from weavepy.compiler.capture.lists import NeedsArray
+from weavepy.compiler.capture.script import Script, Source
 from weavepy.compiler.graph.strides import dense_strides
 from weavepy.compiler.plan import current_tuning, explain, plan
 from weavepy.compiler.program import Program

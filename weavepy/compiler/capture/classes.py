@@ -6,9 +6,8 @@ import functools
 import types
 from typing import Any
 
-from weavepy.compiler.call import kinds
-from weavepy.compiler.call._entry import ABSENT
-from weavepy.compiler.call.script import Op, Script
+from weavepy.compiler.capture import ABSENT, kinds
+from weavepy.compiler.capture.script import Op, Script
 
 
 def find(classes: tuple[type, ...], name: str) -> Any:

@@ -15,9 +15,9 @@ import types
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from weavepy.compiler.call import bytecode, kinds, library, reflection
-from weavepy.compiler.call.active import active_binder
-from weavepy.compiler.call.loading import compiler_lock
+from weavepy.compiler.capture import bytecode, kinds, library, reflection
+from weavepy.compiler.capture.active import active_binder
+from weavepy.compiler.loading import compiler_lock
 
 Names = frozenset[str]
 

@@ -12,15 +12,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from weavepy.compiler import trace
-from weavepy.compiler.call import classes, kinds, library
-from weavepy.compiler.call._entry import ABSENT
-from weavepy.compiler.call.active import active_binder
-from weavepy.compiler.call.kinds import Place, Role
-from weavepy.compiler.call.script import Op
+from weavepy.compiler.capture import ABSENT, classes, kinds, library
+from weavepy.compiler.capture.active import active_binder
+from weavepy.compiler.capture.kinds import Place, Role
+from weavepy.compiler.capture.script import Op
 from weavepy.compiler.trace.tracer import PLACEHOLDER
 
 if TYPE_CHECKING:
-    from weavepy.compiler.call.binder import Binder
+    from weavepy.compiler.capture.binder import Binder
 
 _OPERATORS = "add sub mul matmul truediv floordiv mod divmod pow and or xor lshift rshift"
 _PROTOCOLS = (

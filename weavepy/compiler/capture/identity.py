@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from weavepy.compiler import trace
-from weavepy.compiler.call import library
-from weavepy.compiler.call.script import Script, Source
+from weavepy.compiler.capture import library
+from weavepy.compiler.capture.script import Script, Source
 
 _LOWEST_ADDRESS = 1 << 20
 

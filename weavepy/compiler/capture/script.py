@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from weavepy.compiler.call import bytecode
 from weavepy.compiler.call._entry import Executable, Specialization
+from weavepy.compiler.capture import bytecode
 
 Source = int
 OverlapHook = Callable[[dict[int, np.ndarray]], bool]

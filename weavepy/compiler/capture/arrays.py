@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler import trace
-from weavepy.compiler.call import kinds, lists
+from weavepy.compiler.capture import kinds, lists
 from weavepy.compiler.trace.tracer import is_supported as is_supported
 from weavepy.interop import adapters
 from weavepy.interop.adapters import Adapter

@@ -11,13 +11,12 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from weavepy.compiler import trace
-from weavepy.compiler.call import kinds, library, objects
-from weavepy.compiler.call._entry import ABSENT
-from weavepy.compiler.call.kinds import Place, Role
-from weavepy.compiler.call.script import Source
+from weavepy.compiler.capture import ABSENT, kinds, library, objects
+from weavepy.compiler.capture.kinds import Place, Role
+from weavepy.compiler.capture.script import Source
 
 if TYPE_CHECKING:
-    from weavepy.compiler.call.binder import Binder
+    from weavepy.compiler.capture.binder import Binder
 
 
 class Outside:

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler import trace
-from weavepy.compiler.call import library, objects
-from weavepy.compiler.call._entry import ABSENT
-from weavepy.compiler.call.active import active_binder
-from weavepy.compiler.call.counters import Counter
-from weavepy.compiler.call.kinds import READS_OUTSIDE, is_library
-from weavepy.compiler.call.lists import NumberList
+from weavepy.compiler.capture import ABSENT, library, objects
+from weavepy.compiler.capture.active import active_binder
+from weavepy.compiler.capture.counters import Counter
+from weavepy.compiler.capture.kinds import READS_OUTSIDE, is_library
+from weavepy.compiler.capture.lists import NumberList
 
 
 def _specimen(value: Any) -> Any:

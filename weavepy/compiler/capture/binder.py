@@ -14,7 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from weavepy.compiler import graph, trace
-from weavepy.compiler.call import (
+from weavepy.compiler.call import overlap
+from weavepy.compiler.call.fused import Fused, FusedMethod
+from weavepy.compiler.capture import (
+    ABSENT,
     arrays,
     classes,
     counters,
@@ -22,17 +25,14 @@ from weavepy.compiler.call import (
     library,
     lists,
     objects,
-    overlap,
     sets,
 )
-from weavepy.compiler.call._entry import ABSENT
-from weavepy.compiler.call.frozen import MAX_FROZEN_BYTES, Frozen, guard_contents
-from weavepy.compiler.call.functions import Copier, Globals
-from weavepy.compiler.call.fused import Fused, FusedMethod
-from weavepy.compiler.call.identity import Identities
-from weavepy.compiler.call.kinds import Place, Role
-from weavepy.compiler.call.outside import Outside
-from weavepy.compiler.call.script import Op, Script, Source
+from weavepy.compiler.capture.frozen import MAX_FROZEN_BYTES, Frozen, guard_contents
+from weavepy.compiler.capture.functions import Copier, Globals
+from weavepy.compiler.capture.identity import Identities
+from weavepy.compiler.capture.kinds import Place, Role
+from weavepy.compiler.capture.outside import Outside
+from weavepy.compiler.capture.script import Op, Script, Source
 from weavepy.compiler.trace import Tracer
 from weavepy.compiler.trace.origins import origins
 from weavepy.compiler.trace.tracer import constant_array

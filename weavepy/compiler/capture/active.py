@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from weavepy.compiler import trace
 
 if TYPE_CHECKING:
-    from weavepy.compiler.call.binder import Binder
+    from weavepy.compiler.capture.binder import Binder
 
 binding: ContextVar[tuple[object, Binder] | None] = ContextVar("weavepy_binder", default=None)
 

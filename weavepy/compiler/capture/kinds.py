@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from weavepy.compiler.call._entry import ABSENT
-from weavepy.compiler.call.script import Source
+from weavepy.compiler.capture import ABSENT
+from weavepy.compiler.capture.script import Source
 
 
 class Role(enum.Enum):

@@ -19,8 +19,8 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler import trace
-from weavepy.compiler.call import kinds
-from weavepy.compiler.call.active import active_binder
+from weavepy.compiler.capture import kinds
+from weavepy.compiler.capture.active import active_binder
 from weavepy.compiler.trace.origins import Form, observe
 
 _CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")

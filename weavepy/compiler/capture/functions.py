@@ -15,15 +15,14 @@ from collections.abc import Callable, ItemsView, Iterator, KeysView, ValuesView
 from typing import TYPE_CHECKING, Any
 
 from weavepy.compiler import trace
-from weavepy.compiler.call import bytecode, kinds, library, objects, probes, reflection
-from weavepy.compiler.call._entry import ABSENT
-from weavepy.compiler.call.active import active_binder
-from weavepy.compiler.call.kinds import Place, Role, cell_content
-from weavepy.compiler.call.script import Op, Source
+from weavepy.compiler.capture import ABSENT, bytecode, kinds, library, objects, probes, reflection
+from weavepy.compiler.capture.active import active_binder
+from weavepy.compiler.capture.kinds import Place, Role, cell_content
+from weavepy.compiler.capture.script import Op, Source
 
 if TYPE_CHECKING:
-    from weavepy.compiler.call.binder import Binder
     from weavepy.compiler.call.results import Results
+    from weavepy.compiler.capture.binder import Binder
 
 # What the interpreter, `import` and `warnings` look up in the dict itself.
 _MODULE_DETAILS = ("__name__", "__package__", "__spec__", "__loader__", "__file__")

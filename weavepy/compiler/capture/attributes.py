@@ -9,7 +9,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from weavepy.compiler.call import classes, kinds
+from weavepy.compiler.capture import classes, kinds
 
 _IDLE_METHODS = frozenset(
     {"__repr__", "__str__", "__format__", "__init_subclass__", "__annotate__", "__annotate_func__"}

@@ -27,9 +27,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from weavepy.compiler import trace
-from weavepy.compiler.call import arrays, attributes, bytecode, classes, kinds, probes
-from weavepy.compiler.call._entry import ABSENT
-from weavepy.compiler.call.script import Op, Script, Source
+from weavepy.compiler.capture import ABSENT, arrays, attributes, bytecode, classes, kinds, probes
+from weavepy.compiler.capture.script import Op, Script, Source
 
 # Each call compares this many bytes at most, for one array.
 MAX_FROZEN_BYTES = 1 << 20
