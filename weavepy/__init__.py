@@ -3,8 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
-from weavepy.interop import threadpoolctl_support as _threadpoolctl_support
-from weavepy.interop import torch_compile as _torch_compile
+from weavepy import interop as _interop
 from weavepy.runtime import (
     Event,
     Future,
@@ -20,6 +19,7 @@ from weavepy.runtime import (
     spawn,
     threads,
 )
+from weavepy.runtime import foreign as _foreign
 
 __version__ = "0.1.0"
 
@@ -81,5 +81,7 @@ def __dir__() -> list[str]:
     return [*__all__, *(name for name in globals() if name.startswith("__"))]
 
 
-_threadpoolctl_support.connect(__version__)
-_torch_compile.connect()
+_interop.register(__version__)
+_foreign.libraries[f"{__name__}.nn"] = _foreign.Library(traced=True)
+# The benchmarks stand for users' code.
+_foreign.libraries[f"{__name__}.bench"] = _foreign.Library(trusted=False)

@@ -1,5 +1,5 @@
-/* Carrying PyTorch's grad mode to another thread, through weavepy/runtime/grad_mode.py. Until
- * PyTorch is imported, each call costs one look-up. All need the GIL. */
+/* Carrying PyTorch's grad mode to another thread, through the functions that importing weavepy
+ * connects. Until PyTorch is imported, each call costs one look-up. All need the GIL. */
 #ifndef WEAVEPY_GRAD_MODE_H
 #define WEAVEPY_GRAD_MODE_H
 

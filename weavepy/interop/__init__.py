@@ -1,1 +1,72 @@
-"""Arrays and thread pools of other libraries. Each module is imported when it is first needed."""
+"""Other libraries' arrays, loop bodies and thread pools.
+
+`register` tells the runtime and the compiler of them, by name. A library is never imported for
+that, and the modules here that serve it are imported when it is first met.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from weavepy.interop import torch_grad_mode
+from weavepy.interop.imports import when_imported
+from weavepy.runtime import forking
+from weavepy.runtime.foreign import BodyCompiler, Library, arrays, bodies, libraries
+
+
+def register(version: str) -> None:
+    arrays.register("torch", ["Tensor", "Proxy"], _adapter_in("torch_tensors"))
+    arrays.register("pandas", ["NDFrame", "Index", "ExtensionArray"], _adapter_in("pandas_objects"))
+    arrays.register("dask", ["Array"], _adapter_in("dask_arrays"))
+    arrays.register("xarray", ["AbstractArray", "NamedArray", "Dataset"], _refuse_xarray)
+
+    bodies.register("numba", ["CPUDispatcher"], _numba_bodies)
+    forking.hold_outermost("numba.core.compiler_lock", "global_compiler_lock")
+
+    libraries.update(dict.fromkeys(("dask", "jax", "numba", "xarray"), Library()))
+    libraries["sklearn"] = Library(trusted=False)
+    formats = ("csv", "table", "parquet", "json", "excel", "pickle", "sql")
+    libraries["pandas"] = Library(readers={f"read_{name}" for name in formats})
+    samplers = {"rand", "randn", "randint", "randperm", "normal", "bernoulli", "multinomial"}
+    samplers |= {"rand_like", "randn_like", "randint_like", "poisson"}
+    libraries["torch"] = Library(readers={"load"}, samplers=samplers)
+    libraries["torch.distributions"] = Library(sampling_methods={"sample", "rsample"})
+
+    torch_grad_mode.connect()
+    when_imported("torch._dynamo", _keep_dynamo_out)
+    when_imported("threadpoolctl", functools.partial(_show_pool, version))
+
+
+def _adapter_in(module: str) -> Callable[[Any, str], Any]:
+    def adapter(value: Any, label: str) -> Any:
+        from weavepy.compiler.loading import load
+
+        return load(f"interop.{module}").adapter(value, label)
+
+    return adapter
+
+
+def _refuse_xarray(value: Any, label: str) -> NoReturn:
+    raise TypeError(
+        f"`{label}` is an xarray {type(value).__name__}, which broadcasts by name. Call the fused "
+        "function through xarray.apply_ufunc."
+    )
+
+
+@functools.cache
+def _numba_bodies() -> BodyCompiler:
+    from weavepy.interop import numba_bodies
+
+    return numba_bodies
+
+
+def _keep_dynamo_out(dynamo: Any) -> None:
+    from weavepy.interop import torch_compile
+
+    torch_compile.keep_out(dynamo)
+
+
+def _show_pool(version: str, threadpoolctl: Any) -> None:
+    from weavepy.interop import threadpoolctl_support
+
+    threadpoolctl_support.register(threadpoolctl, version)

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import dask.array as da
 import numpy as np
 
+from weavepy.compiler.capture.adapters import Adapter, Delegate, Runner, Slot
 from weavepy.compiler.graph import Graph
 from weavepy.compiler.trace.arguments import shadow
-from weavepy.interop.adapters import Adapter, Delegate, Runner
 from weavepy.interop.dask_stages import Stages
-
-if TYPE_CHECKING:
-    from weavepy.compiler.capture.binder import Slot
 
 
 def adapter(array: Any, label: str) -> Adapter:

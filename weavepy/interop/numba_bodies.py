@@ -1,4 +1,7 @@
-"""numba functions as loop bodies: natively on a tested numba, and through Python on any other."""
+"""numba functions as loop bodies: natively on a tested numba, and through Python on any other.
+
+This module is a `foreign.BodyCompiler`.
+"""
 
 import functools
 from collections.abc import Callable
@@ -16,12 +19,11 @@ def is_tested() -> bool:
     return tuple(numba.version_info[:2]) in TESTED_RELEASES
 
 
-def driver(body: Any, form: str | int, combine: object) -> Function | None:
-    """What `bridge.run_driver` needs to run `body`, or None on an untested numba.
+def is_native(function: Any) -> bool:
+    return not function.targetoptions.get("forceobj")
 
-    `form` is "int", "range" or the rank of a shape. `combine` is None for a plain loop, and for a
-    reduction either a numba function or "python".
-    """
+
+def driver(body: Any, form: str | int, combine: object) -> Function | None:
     if not is_tested():
         return None
     from weavepy.interop.numba_trampoline import make_driver
@@ -30,7 +32,7 @@ def driver(body: Any, form: str | int, combine: object) -> Function | None:
 
 
 def without_gil(body: Any) -> Function:
-    """`body`, releasing the GIL while it runs. This needs only numba's public interface."""
+    """This needs only numba's public interface."""
     if body.targetoptions.get("nogil"):
         return body  # type: ignore[no-any-return]
     callee = _not_inlined(body)
@@ -38,8 +40,8 @@ def without_gil(body: Any) -> Function:
 
 
 def after_recompile(function: Any, callback: Callable[[], None]) -> None:
-    """Has `function.recompile()` call `callback`, in place of any earlier one. Code that calls a
-    numba function keeps the machine code that it was compiled against, so it must be made again."""
+    """Code that calls a numba function keeps the machine code that it was compiled against, so it
+    must be made again after `function.recompile()`."""
     original = type(function).recompile
 
     @functools.wraps(original)

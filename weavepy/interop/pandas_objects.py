@@ -5,23 +5,20 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from weavepy.compiler.capture.adapters import Adapter, Slot, Wrapping, native_array
 from weavepy.compiler.capture.kinds import Place, Role
 from weavepy.compiler.graph import Node
 from weavepy.compiler.trace.origins import Origin, origins
 from weavepy.interop import pandas_indexing  # noqa: F401  Registers its rules.
-from weavepy.interop.adapters import Adapter, Wrapping, native_array
 from weavepy.interop.label_positions import Positions
 from weavepy.interop.pandas_axes import Axis
 from weavepy.interop.pandas_origins import Labelled
 from weavepy.interop.pandas_reductions import Unlabelled
-
-if TYPE_CHECKING:
-    from weavepy.compiler.capture.binder import Slot
 
 _AXES = ("index", "columns")
 _READ_ONLY = "pandas may share its values with other objects. Return the new values and assign them"

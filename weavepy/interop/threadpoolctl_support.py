@@ -1,20 +1,15 @@
 """Has threadpoolctl list and limit the pool, whichever of the two is imported first.
 
 threadpoolctl has no plug-in discovery, and importing it has side effects on the environment. So if
-it is not loaded yet, a finder waits for its import.
+it is not loaded yet, `imports` waits for its import.
 """
 
 from typing import Any
 
-from weavepy.interop.imports import when_imported
 from weavepy.runtime.native import lib
 
 
-def connect(version: str) -> None:
-    when_imported("threadpoolctl", lambda module: _register(module, version))
-
-
-def _register(threadpoolctl: Any, version: str) -> None:
+def register(threadpoolctl: Any, version: str) -> None:
     if not hasattr(threadpoolctl, "register"):  # it came with release 3.2
         return
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import torch
@@ -17,12 +17,10 @@ from weavepy.compiler import graph, trace
 from weavepy.compiler.autodiff.backward import gradients
 from weavepy.compiler.autodiff.marks import CustomCall
 from weavepy.compiler.autodiff.nesting import deeper
+from weavepy.compiler.capture.adapters import Slot
 from weavepy.compiler.graph import Check, Graph, Kind, Node
 from weavepy.interop.recipes import Part, Recipe
 from weavepy.interop.torch_tensors import as_tensor
-
-if TYPE_CHECKING:
-    from weavepy.compiler.capture.binder import Slot
 
 # In this context, functions with a rule of their own record it.
 differentiating = functools.partial(deeper, 1)

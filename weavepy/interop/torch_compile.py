@@ -6,16 +6,10 @@ After a break it would go on to compile each Python function that the call runs.
 import sys
 from typing import Any
 
-from weavepy.interop.imports import when_imported
+from weavepy.compiler.call import Fused
 
 
-def connect() -> None:
-    when_imported("torch._dynamo", _keep_out)
-
-
-def _keep_out(dynamo: Any) -> None:
-    from weavepy.compiler.call.fused import Fused
-
+def keep_out(dynamo: Any) -> None:
     # This covers a warm call at no cost. The rules are private, and an error here would fail
     # PyTorch's own import.
     if skip := getattr(sys.modules.get("torch._dynamo.trace_rules"), "add", None):

@@ -10,10 +10,10 @@ import torch
 from torch.autograd import forward_ad
 from torch.utils import _python_dispatch
 
+from weavepy.compiler.capture.adapters import Adapter, Delegate, Wrapping
 from weavepy.compiler.graph import Node
 from weavepy.compiler.loading import load
 from weavepy.compiler.trace.origins import Origin
-from weavepy.interop.adapters import Adapter, Delegate, Wrapping
 from weavepy.interop.torch_differences import TENSOR
 
 # PyTorch answers these questions only in private, or through slow wrappers.

@@ -1,7 +1,7 @@
 """Holds locks across `os.fork`, so that the child never inherits one half used.
 
-They are taken in the order in which they nest: numba's, weavepy's compiler's, llvmlite's, and last
-those that a finaliser may take anywhere.
+They are taken in the order in which they nest: other compilers', weavepy's compiler's, llvmlite's,
+and last those that a finaliser may take anywhere.
 """
 
 # Hooks run in reverse order of registration, and logging's takes a lock that compilers use. So it
@@ -15,6 +15,7 @@ from typing import Any
 
 Lock = AbstractContextManager[Any]
 
+_outermost: list[tuple[str, ...]] = []
 _registered: list[Lock] = []
 _innermost: list[Lock] = []
 _forker = threading.local()
@@ -28,6 +29,11 @@ def hold_across_fork(lock: Lock, *, innermost: bool = False) -> None:
     (_innermost if innermost else _registered).append(lock)
 
 
+def hold_outermost(module: str, *path: str) -> None:
+    """The same for another library's lock, once its module has been imported."""
+    _outermost.append((module, *path))
+
+
 def loaded_lock(module: str, *path: str) -> list[Lock]:
     """Another library's lock, in a list that is empty if that library has not been imported."""
     found: Any = sys.modules.get(module)
@@ -39,7 +45,7 @@ def loaded_lock(module: str, *path: str) -> list[Lock]:
 def _take_locks() -> None:
     _forker.held = ExitStack()
     for lock in (
-        *loaded_lock("numba.core.compiler_lock", "global_compiler_lock"),
+        *(lock for place in _outermost for lock in loaded_lock(*place)),
         *_registered,
         *loaded_lock("llvmlite.binding.ffi", "lib", "_lock"),
         *_innermost,

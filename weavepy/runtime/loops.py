@@ -3,13 +3,12 @@
 csrc/python reads the space and the grain, and runs the loop.
 """
 
-import sys
 from collections.abc import Callable
 from functools import partial
 from types import FunctionType
 from typing import Any, Final, SupportsIndex
 
-from weavepy.runtime import pointers
+from weavepy.runtime import foreign, pointers
 from weavepy.runtime.native import bridge, name_of, unwrapped
 from weavepy.runtime.progress import Report, progress_bar
 from weavepy.runtime.tree import Combine, Tree, fold
@@ -19,14 +18,14 @@ Grain = SupportsIndex | tuple[SupportsIndex, ...] | None
 Function = Callable[..., Any]
 Arguments = tuple[Any, ...]
 
-# A numba body's partials are kept for this many leaves at a time. As a power of two, it is a whole
-# subtree.
+# A native body's partials are kept for this many leaves at a time. As a power of two, it is a
+# whole subtree.
 _ROUND_LEAVES: Final = 4096
 
 # By the id of the body, which the driver keeps alive: numba never frees compiled code in any case.
 _drivers: dict[tuple[int, str | int, object], Function] = {}
 _count_drivers: dict[int, Function] = {}  # those of parallel_for over an int, for speed
-_gil_free: dict[int, Function] = {}  # for a numba that has no drivers
+_gil_free: dict[int, Function] = {}  # for a compiler that makes no drivers
 
 
 def parallel_for(
@@ -54,7 +53,7 @@ def parallel_for(
 def _run(space: Space, body: Any, args: Arguments, grain: Grain, report: Report | None) -> None:
     if type(body) is FunctionType:
         bridge.run_python(space, grain, report, body, body, args)
-    elif hasattr(body, "py_func") and (driver := _numba_driver(body, space, None)):
+    elif hasattr(body, "py_func") and (driver := _driver(body, space, None)):
         bridge.run_driver(space, grain, report, body, driver, args)
     elif address := pointers.address_of(body):
         bridge.run_pointer(space, grain, report, body, address, (), pointers.context_of(args))
@@ -102,7 +101,7 @@ def _reduce(
     leaves: int,
     report: Report | None,
 ) -> Any:
-    driver = _numba_driver(body, space, combine if _is_numba(combine) else "python")
+    driver = _driver(body, space, combine if _compiler_of(combine) else "python")
     if driver is None:
         tree = Tree(leaves, combine)
         bridge.run_python(space, grain, report, unwrapped(body), _python_body(body), args, tree.add)
@@ -126,7 +125,7 @@ def parallel_for_staged(
     """
     _require_callable(before, "before")
     _require_callable(after, "after")
-    driver = _numba_driver(body, space, None)
+    driver = _driver(body, space, None)
     runs = driver or _python_body(body)
     bridge.run_staged(space, grain, None, unwrapped(body), runs, args, before, after, bool(driver))
 
@@ -136,40 +135,36 @@ def _require_callable(value: object, role: str) -> None:
         raise TypeError(f"{role} must be callable, not {type(value).__name__}")
 
 
-def _is_numba(function: Any) -> bool:
-    """Whether it is compiled in nopython mode. If numba is not loaded, nothing is."""
-    dispatcher = getattr(sys.modules.get("numba.core.registry"), "CPUDispatcher", ())
-    return isinstance(function, dispatcher) and not function.targetoptions.get("forceobj")
+def _compiler_of(function: Any) -> foreign.BodyCompiler | None:
+    """What makes loops of it, if it is a registered compiler's native function."""
+    load = foreign.bodies.find(function)
+    return compiler if load and (compiler := load()).is_native(function) else None
 
 
-def _numba_driver(body: Any, space: Space, combine: object) -> Function | None:
+def _driver(body: Any, space: Space, combine: object) -> Function | None:
     """What runs `body` natively, or None. `combine` is None unless the loop is a reduction."""
     form = len(space) if isinstance(space, tuple) else "range" if type(space) is range else "int"
     driver = _drivers.get((id(body), form, combine))
-    if driver or not _is_numba(body):
+    if driver or not (compiler := _compiler_of(body)):
         return driver
-    from weavepy.interop import numba_bodies
-
-    if driver := numba_bodies.driver(body, form, combine):
+    if driver := compiler.driver(body, form, combine):
         _drivers[id(body), form, combine] = driver
         if form == "int" and combine is None:
             _count_drivers[id(body)] = driver
-        for function in filter(_is_numba, (body, combine)):
-            numba_bodies.after_recompile(function, partial(_forget, function))
+        for function in filter(_compiler_of, (body, combine)):
+            compiler.after_recompile(function, partial(_forget, function))
     return driver
 
 
-def _without_gil(body: Any) -> Function:
+def _without_gil(body: Any, compiler: foreign.BodyCompiler) -> Function:
     if id(body) not in _gil_free:
-        from weavepy.interop import numba_bodies
-
-        _gil_free[id(body)] = numba_bodies.without_gil(body)
-        numba_bodies.after_recompile(body, partial(_forget, body))
+        _gil_free[id(body)] = compiler.without_gil(body)
+        compiler.after_recompile(body, partial(_forget, body))
     return _gil_free[id(body)]
 
 
 def _forget(function: object) -> None:
-    """Drops all that was compiled around a numba body or `combine`."""
+    """Drops all that was compiled around a native body or `combine`."""
     _count_drivers.pop(id(function), None)
     _gil_free.pop(id(function), None)
     for key in list(_drivers):
@@ -181,8 +176,8 @@ def _python_body(body: Any) -> Function:
     """What to call from Python for each chunk of a body that has no native path."""
     if type(body) is FunctionType:
         return body
-    if _is_numba(body):
-        return _without_gil(body)
+    if compiler := _compiler_of(body):
+        return _without_gil(body, compiler)
     if pointers.address_of(body):
         raise TypeError("a C function can only be the body of parallel_for over an int")
     _require_callable(body, "the body")

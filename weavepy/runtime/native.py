@@ -6,7 +6,7 @@ import warnings
 from pathlib import Path
 
 from weavepy.runtime import _bridge as bridge
-from weavepy.runtime import daemons, grad_mode
+from weavepy.runtime import daemons
 from weavepy.runtime._native import ffi, lib
 
 __all__ = ["bridge", "ffi", "get_include", "get_library_dir", "lib", "name_of", "unwrapped"]
@@ -53,5 +53,4 @@ def _warn(message: bytes) -> None:
 bridge.connect_interpreter(
     threading.main_thread().ident or 0, _warn, _profile_name, daemons.pass_on
 )
-bridge.connect_grad_mode(grad_mode.MODULE, grad_mode.read, grad_mode.enter, grad_mode.leave)
 lib.weave_private_process_threads()  # reads the environment, and warns of it, at import

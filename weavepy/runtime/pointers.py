@@ -1,7 +1,6 @@
 """C function pointers as loop bodies: from cffi, from ctypes and from `numba.cfunc`."""
 
 import ctypes
-import sys
 from typing import Any
 
 from weavepy.runtime.native import ffi, lib
@@ -30,10 +29,8 @@ def address_of(body: Any) -> int | None:
 
 
 def _checked_address(body: Any) -> int | None:
-    cfunc = getattr(sys.modules.get("numba.core.ccallback"), "CFunc", ())
-    if isinstance(body, cfunc):
-        _check_ctypes(body.ctypes)
-        return int(body.address)
+    if hasattr(type(body), "ctypes"):  # a wrapper, such as a `numba.cfunc`
+        body = body.ctypes
     if isinstance(body, _CTYPES_FUNCTION):
         _check_ctypes(body)
         address = ctypes.c_void_p.from_buffer(body).value

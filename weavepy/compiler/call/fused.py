@@ -19,6 +19,7 @@ from weavepy.compiler.call._entry import Dispatcher, Specialization, trim_memory
 from weavepy.compiler.call.history import History
 from weavepy.compiler.capture import ABSENT
 from weavepy.compiler.loading import compiler_lock, load
+from weavepy.runtime import foreign
 
 MAX_SPECIALIZATIONS = 256
 _MAX_STALE_TRACES = 3
@@ -106,7 +107,7 @@ class Fused(Dispatcher):
             self.__name__ = self.__qualname__ = name
         self._transform = transform
         self._runtime_ints = frozenset(runtime_ints)
-        self._quiet = quiet or str(self.__module__).startswith("weavepy.nn")
+        self._quiet = quiet or foreign.library_of(str(self.__module__)).traced
         self._signature = Signature.of(function)
         self._history = History()
         self._warned: set[Any] = set()  # where it differs from the undecorated function

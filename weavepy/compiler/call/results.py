@@ -12,13 +12,13 @@ import numpy as np
 
 from weavepy.compiler import graph, trace
 from weavepy.compiler.capture import ABSENT, kinds, library, objects
+from weavepy.compiler.capture.adapters import Wrapping
 from weavepy.compiler.capture.binder import Binder, Container
 from weavepy.compiler.capture.counters import Counter
 from weavepy.compiler.capture.kinds import Role
 from weavepy.compiler.capture.script import Op, Source
 from weavepy.compiler.trace import layout
 from weavepy.compiler.trace.tracer import PLACEHOLDER
-from weavepy.interop.adapters import Wrapping
 
 
 class Results:

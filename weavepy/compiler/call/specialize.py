@@ -19,7 +19,8 @@ from weavepy.compiler.call.link import link
 from weavepy.compiler.call.results import Results
 from weavepy.compiler.capture import arrays, counters, library
 from weavepy.compiler.capture.active import active_binder, binding
-from weavepy.compiler.capture.binder import Binder, Choices, Slot
+from weavepy.compiler.capture.adapters import Delegate, Runner, Slot
+from weavepy.compiler.capture.binder import Binder, Choices
 from weavepy.compiler.capture.kinds import Place, Role
 from weavepy.compiler.capture.lists import NeedsArray
 from weavepy.compiler.capture.script import Script, Source
@@ -30,7 +31,6 @@ from weavepy.compiler.trace.context import leak_error
 from weavepy.compiler.trace.errors import final_refusals
 from weavepy.compiler.trace.origins import Form, observe
 from weavepy.compiler.trace.tracer import constant_array
-from weavepy.interop.adapters import Delegate, Runner
 
 # ---- Inside a trace ----
 

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler import trace
-from weavepy.compiler.capture import kinds, lists
+from weavepy.compiler.capture import adapters, kinds, lists
+from weavepy.compiler.capture.adapters import Adapter
 from weavepy.compiler.trace.tracer import is_supported as is_supported
-from weavepy.interop import adapters
-from weavepy.interop.adapters import Adapter
 
 _ARITHMETIC = (
     *("__array_ufunc__", "__array_function__", "__getitem__", "__setitem__", "sum", "mean"),

@@ -27,6 +27,7 @@ from weavepy.compiler.capture import (
     objects,
     sets,
 )
+from weavepy.compiler.capture.adapters import Adapter, Delegate, Slot
 from weavepy.compiler.capture.frozen import MAX_FROZEN_BYTES, Frozen, guard_contents
 from weavepy.compiler.capture.functions import Copier, Globals
 from weavepy.compiler.capture.identity import Identities
@@ -36,7 +37,6 @@ from weavepy.compiler.capture.script import Op, Script, Source
 from weavepy.compiler.trace import Tracer
 from weavepy.compiler.trace.origins import origins
 from weavepy.compiler.trace.tracer import constant_array
-from weavepy.interop.adapters import Adapter, Delegate
 
 MAX_VALUES = 50_000
 _CAPTURED = "it is `{}`, a global or closure variable. Pass it as an argument to update it"
@@ -51,19 +51,6 @@ class Choices:
         self.counters = counters  # an int that is tried as a run-time value
         self.merged: set[str] = set()  # an array that is passed more than once, or has a twin
         self.delegate: Delegate | None = None
-
-
-class Slot(NamedTuple):
-    """One parameter of the graph."""
-
-    place: Place
-    original: Any
-    node: graph.Node
-    # For arrays only:
-    tracer: Tracer | None = None
-    array: np.ndarray | None = None
-    array_source: Source = 0
-    adapter: Adapter | None = None
 
 
 class Container(NamedTuple):

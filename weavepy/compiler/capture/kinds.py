@@ -16,6 +16,7 @@ import numpy as np
 
 from weavepy.compiler.capture import ABSENT
 from weavepy.compiler.capture.script import Source
+from weavepy.runtime import foreign
 
 
 class Role(enum.Enum):
@@ -35,9 +36,7 @@ class Place(NamedTuple):
         return Place(source, self.label + suffix, self.role)
 
 
-_PACKAGES = frozenset(
-    {"numpy", "scipy", "torch", "pandas", "xarray", "dask", "numba", "jax", "weavepy"}
-)
+_OWN_PACKAGES = ("numpy", "scipy", "weavepy")  # Others register themselves in `foreign`.
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _VALUE_TYPES = frozenset(
     {type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes} | {range}
@@ -47,10 +46,7 @@ _VALUE_MODULES = frozenset({"datetime", "decimal", "fractions", "pathlib", "re"}
 _SERVICE_MODULES = frozenset({"logging", "_thread", "typing", "__future__", "weavepy"})
 _SERVICE_TYPES = (np.finfo, np.iinfo, np.errstate, enum.Enum, types.GenericAlias, types.UnionType)
 _RANDOM_MODULES = ("numpy.random", "random", "_random", "secrets", "uuid")
-_SAMPLERS = (
-    *("rvs", "rand", "randn", "randint", "randperm", "normal", "bernoulli", "multinomial"),
-    *("rand_like", "randn_like", "randint_like", "poisson"),
-)
+_SCIPY_SAMPLERS = ("rvs", "rand")
 _DRAWS = "It would give the same numbers on every call: draw them outside and pass them in."
 READS_OUTSIDE = "It would run only while tracing: use it outside and pass the result in."
 _CLOCKS = {"time", "monotonic", "perf_counter", "process_time", "thread_time", "clock_gettime"}
@@ -65,8 +61,6 @@ _OUTSIDE_READERS = {
     "posix": {"urandom"},
     "numpy": {"load", "loadtxt", "genfromtxt", "fromfile", "memmap", "fromregex", "open_memmap"},
     "pathlib": {"read_text", "read_bytes"},
-    "torch": {"load"},
-    "pandas": {f"read_{x}" for x in ("csv", "table", "parquet", "json", "excel", "pickle", "sql")},
 }
 # Cheap questions about the world, which each call can ask again. By the module that defines them.
 _QUERIES = {
@@ -77,8 +71,9 @@ _QUERIES = {
 }
 PATH_QUERIES = frozenset({"exists", "is_file", "is_dir"})
 _PATH_READERS = frozenset({"open", "read_text", "read_bytes", "stat", "iterdir", "glob", "rglob"})
-_DISTRIBUTION_SAMPLERS = frozenset({"sample", "rsample"})
-WATCHED_METHODS = PATH_QUERIES | _PATH_READERS | _DISTRIBUTION_SAMPLERS
+WATCHED_METHODS = PATH_QUERIES.union(
+    _PATH_READERS, *(library.sampling_methods for library in foreign.libraries.values())
+)
 # A class that is made at run time may claim to come from one of these.
 _CLASS_FACTORIES = ("types", "abc", "builtins")
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
@@ -111,10 +106,10 @@ def _is_library_module(name: str) -> bool:
     if package in sys.stdlib_module_names:
         path = getattr(sys.modules.get(package), "__file__", None)
         return path is None or path.startswith(_STANDARD_LIBRARY) or path.endswith(".so")
-    # The benchmarks stand for users' code, and named tuples' constructors name no real module.
-    if name.startswith(("weavepy.bench", "namedtuple_")):
-        return package != "weavepy"
-    return package in _PACKAGES
+    if (library := foreign.library_of(name)) is not foreign.UNKNOWN:
+        return library.trusted
+    # Named tuples' constructors name no real module.
+    return package in _OWN_PACKAGES or name.startswith("namedtuple_")
 
 
 def is_static(value: Any, floats: bool = True) -> bool:
@@ -171,7 +166,7 @@ def impurity(value: Any) -> str | None:
         ):
             return _DRAWS
     package = str(getattr(value, "__module__", "")).partition(".")[0]
-    readers: Collection[str] = _OUTSIDE_READERS.get(package, ())
+    readers: Collection[str] = _OUTSIDE_READERS.get(package) or foreign.library_of(package).readers
     if is_date_type(owner):
         readers = PRESENT
     if callable(value) and getattr(value, "__name__", "") in readers:
@@ -184,8 +179,8 @@ def method_impurity(kind: type, name: str) -> str | None:
     modules = [str(base.__module__) for base in kind.__mro__]
     if name in _PATH_READERS and any(x.startswith("pathlib") for x in modules):
         return READS_OUTSIDE
-    is_distribution = any(x.startswith("torch.distributions") for x in modules)
-    return _DRAWS if name in _DISTRIBUTION_SAMPLERS and is_distribution else None
+    libraries = map(foreign.library_of, modules)
+    return _DRAWS if any(name in library.sampling_methods for library in libraries) else None
 
 
 def is_query(value: Any) -> bool:
@@ -198,9 +193,12 @@ def is_date_type(value: Any) -> bool:
 
 
 def _draws(value: Any) -> bool:
-    """Whether it is one of SciPy's or PyTorch's samplers, which lie among their other functions."""
-    is_function = callable(value) and getattr(value, "__name__", "") in _SAMPLERS
-    return is_function and str(getattr(value, "__module__", "")).startswith(("scipy.", "torch"))
+    """Whether it is one of a library's samplers, which lie among its other functions."""
+    if not callable(value):
+        return False
+    package = str(getattr(value, "__module__", "")).partition(".")[0]
+    samplers = _SCIPY_SAMPLERS if package == "scipy" else foreign.library_of(package).samplers
+    return getattr(value, "__name__", "") in tuple(samplers)
 
 
 def is_number_list(value: list[Any]) -> bool:

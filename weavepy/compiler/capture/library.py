@@ -22,6 +22,7 @@ from weavepy.compiler import trace
 from weavepy.compiler.capture import kinds
 from weavepy.compiler.capture.active import active_binder
 from weavepy.compiler.trace.origins import Form, observe
+from weavepy.runtime import foreign
 
 _CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
 _ARRAY_FUNCTION = type(np.concatenate)
@@ -220,7 +221,7 @@ def stand_in(value: Any) -> Any:
         return PythonCallable(value)
     if is_numpy_callable(value):
         return NumpyCallable(value)
-    if isinstance(value, types.FunctionType) and kinds.module_of(value).startswith("weavepy.nn"):
+    if isinstance(value, types.FunctionType) and foreign.library_of(kinds.module_of(value)).traced:
         copy = copy_function(value, TrustedGlobals(value.__globals__), value.__closure__)
         return Substitute(value, copy)
     if inlined := getattr(type(value), "_inlined", None):

@@ -10,8 +10,10 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from types import FrameType
 
+from weavepy.runtime import foreign
+
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
-_LIBRARIES = frozenset({"numpy", "scipy", "sklearn", "pandas", "xarray", "torch", "jax", "numba"})
+_LIBRARIES = frozenset({"numpy", "scipy", *foreign.libraries})
 
 
 class TraceError(TypeError):

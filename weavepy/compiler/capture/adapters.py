@@ -6,18 +6,17 @@ import array
 import types
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from weavepy.compiler.capture.kinds import Place
 from weavepy.compiler.capture.lists import sequence_origin
-from weavepy.compiler.loading import load
-
-if TYPE_CHECKING:
-    from weavepy.compiler.capture.binder import Slot
-    from weavepy.compiler.capture.kinds import Place
-    from weavepy.compiler.graph import Graph, Node
-    from weavepy.compiler.trace.origins import Origin
+from weavepy.compiler.capture.script import Source
+from weavepy.compiler.graph import Graph, Node
+from weavepy.compiler.trace import Tracer
+from weavepy.compiler.trace.origins import Origin
+from weavepy.runtime import foreign
 
 # From the parameters, by slot, to the finished outputs.
 Runner = Callable[..., Sequence[Any]]
@@ -60,22 +59,21 @@ class Adapter(NamedTuple):
     lazy: bool = False
 
 
-# The package and the name of a base class, and the module here whose `adapter` serves it.
-_MODULES = {
-    ("torch", "Tensor"): "torch_tensors",
-    ("torch", "Proxy"): "torch_tensors",
-    ("pandas", "NDFrame"): "pandas_objects",
-    ("pandas", "Index"): "pandas_objects",
-    ("pandas", "ExtensionArray"): "pandas_objects",
-    ("dask", "Array"): "dask_arrays",
-}
+class Slot(NamedTuple):
+    """One parameter of the graph."""
+
+    place: Place
+    original: Any
+    node: Node
+    # For arrays only:
+    tracer: Tracer | None = None
+    array: np.ndarray | None = None
+    array_source: Source = 0
+    adapter: Adapter | None = None
+
+
 _MEMORY_PROTOCOLS = ("__array_interface__", "__array_struct__")
 _DLPACK_CPU = 1
-
-
-def _module_for(value: object) -> str | None:
-    keys = ((base.__module__.partition(".")[0], base.__name__) for base in type(value).__mro__)
-    return next((_MODULES[key] for key in keys if key in _MODULES), None)
 
 
 def _exposes_memory(value: Any) -> bool:
@@ -95,19 +93,14 @@ def is_array(value: object) -> bool:
         return False
     if hasattr(kind, "__dlpack__") or hasattr(kind, "__array__"):
         return True
-    return _module_for(value) is not None or _exposes_memory(value)
+    return foreign.arrays.find(value) is not None or _exposes_memory(value)
 
 
 def adapter_for(value: Any, label: str) -> Adapter:
     kind = type(value)
-    if (module := _module_for(value)) is not None:
-        adapter: Adapter = load(f"interop.{module}").adapter(value, label)
+    if (registered := foreign.arrays.find(value)) is not None:
+        adapter: Adapter = registered(value, label)
         return adapter
-    if kind.__module__.startswith("xarray."):
-        raise TypeError(
-            f"`{label}` is an xarray {kind.__name__}, which broadcasts by name. Call the fused "
-            "function through xarray.apply_ufunc."
-        )
     if hasattr(kind, "__dlpack__"):
         if value.__dlpack_device__()[0] != _DLPACK_CPU:
             raise TypeError(f"`{label}` is not in the CPU's memory")

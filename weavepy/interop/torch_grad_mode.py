@@ -1,17 +1,21 @@
 """PyTorch's grad mode and inference mode, which it keeps for each thread, follow chunks and tasks.
 
-The bridge calls these functions only once `MODULE` has been imported.
+The bridge calls these functions only once PyTorch has been imported.
 """
 
 import sys
 from typing import Any
 
-MODULE = "torch._C"
+from weavepy.runtime.native import bridge
 
 # A mode is a set of these bits, and 0 in a new thread.
 _NO_GRAD, _INFERENCE = 1, 2
 
 Undo = tuple[int, Any]
+
+
+def connect() -> None:
+    bridge.connect_grad_mode("torch._C", read, enter, leave)
 
 
 def read() -> int:
