@@ -82,10 +82,11 @@ test-free-threaded: $(FREE_THREADED)/bin/python ## Run the tests without the GIL
 	cd $(FREE_THREADED)/tree && $< -c 'import sys, weavepy; assert not sys._is_gil_enabled()'
 	cd $(FREE_THREADED)/tree && $< -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
-lint: $(call extras,lint) ## Check style and types
+lint: $(call extras,lint) ## Check style, types and the layers of imports
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 
 warnings: $(VENV)/.installed ## Build the native code with warnings as errors

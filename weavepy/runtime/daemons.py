@@ -3,14 +3,14 @@
 import contextvars
 import threading
 
-from weavepy.runtime import _bridge
+from weavepy.runtime._bridge import is_worker
 
 _on_workers = contextvars.ContextVar("weavepy_daemon", default=False)
 
 
 def pass_on(context: contextvars.Context) -> bool:
     """Says whether the code here is a daemon's, and notes that in `context` for the workers."""
-    if _bridge.is_worker():
+    if is_worker():
         return _on_workers.get()
     daemon = threading.current_thread().daemon
     if daemon != _on_workers.get():

@@ -2,12 +2,13 @@
 
 import logging
 import weakref
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from weavepy.runtime.tasks.scopes import Scope
+from typing import Protocol
 
 _logger = logging.getLogger("weavepy")
+
+
+class Cancellable(Protocol):
+    def cancel(self) -> None: ...
 
 
 class Failure:
@@ -17,7 +18,7 @@ class Failure:
         self.error = error
         self.origin = origin
         self.seen = False
-        self.scopes: set[Scope] = set()  # those that will raise it, unless it is seen first
+        self.scopes: set[Cancellable] = set()  # those that will raise it, unless it is seen first
         self.readers: set[int] = set()  # the ids of the futures that hold it
 
     def log(self) -> None:

@@ -7,15 +7,12 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import _base
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import Any, NoReturn, Protocol, TypeVar
 
 from weavepy.runtime.native import bridge, name_of
 from weavepy.runtime.tasks.failures import Failure, failures
 from weavepy.runtime.tasks.starvation import Rescue
 from weavepy.runtime.tasks.waiting import Signal, follow, here, insist, lock, may_help, wait
-
-if TYPE_CHECKING:
-    from weavepy.runtime.tasks.scopes import Scope
 
 T = TypeVar("T")
 Call = tuple[Callable[..., Any], tuple[Any, ...], contextvars.Context, int]
@@ -31,6 +28,15 @@ unfinished: "set[Future[Any]]" = set()
 ready: "OrderedDict[Future[Any], None]" = OrderedDict()
 
 
+class Owner(Protocol):
+    """The scope of a task. It is told of each change of the task's state, with the lock held."""
+
+    def note_ready(self, future: "Future[Any]") -> None: ...
+    def note_taken(self, future: "Future[Any]") -> None: ...
+    def note_failure(self, failure: Failure) -> None: ...
+    def note_retired(self, future: "Future[Any]") -> None: ...
+
+
 class Future(concurrent.futures.Future[T], Signal):
     """The outcome of `spawn`. It works with `concurrent.futures.wait` and `asyncio.wrap_future`."""
 
@@ -40,7 +46,7 @@ class Future(concurrent.futures.Future[T], Signal):
     _result: Any = None
     _exception: BaseException | None = None
 
-    _scope: "Scope | None" = None
+    _scope: Owner | None = None
     _failure: Failure | None = None
     _unmet: dict[int, Signal] | None = None  # the dependencies that it waits for, by id
     _awaited: tuple[Signal, ...] = ()  # what the running task waits for, with no time limit

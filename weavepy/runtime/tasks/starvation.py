@@ -7,27 +7,21 @@ the wait: another can fail first.
 """
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures._base import RUNNING
 from graphlib import TopologicalSorter
-from typing import TYPE_CHECKING, Any
 
-from weavepy.runtime.tasks.waiting import Signal, lock
-
-if TYPE_CHECKING:
-    from weavepy.runtime.tasks.futures import Future
+from weavepy.runtime.tasks.waiting import Signal, Task, lock
 
 # These run without a permit having come free. Long tasks stall the queue too, so only one of them
 # is at work at a time, and the thread count is exceeded by no more than that one.
-_rescued: "set[Future[Any]]" = set()
+_rescued: set[Task] = set()
 
 
 class Rescue:
     """What a thread calls between its naps, while it waits for `signal` and so for `goals`."""
 
-    def __init__(
-        self, signal: Signal, goals: "Iterable[Future[Any]]", queue: "Iterable[Future[Any]]"
-    ) -> None:
+    def __init__(self, signal: Signal, goals: Iterable[Task], queue: Iterable[Task]) -> None:
         self._signal, self._goals, self._queue = signal, goals, queue
         self._oldest: int | None = None  # the id of the queue's head at the last call
 
@@ -45,7 +39,7 @@ def _under_way() -> bool:
     return any(future._state == RUNNING and not future._awaited for future in list(_rescued))
 
 
-def _run_if_ready(future: "Future[Any]") -> None:
+def _run_if_ready(future: Task) -> None:
     with lock:
         if _under_way() or not future._claim():
             return
@@ -57,9 +51,9 @@ def _run_if_ready(future: "Future[Any]") -> None:
         del future  # an exception's traceback leads back to this frame
 
 
-def _dependencies_first(goals: "Iterable[Future[Any]]") -> "Iterable[Future[Any]]":
+def _dependencies_first(goals: Iterable[Task]) -> Iterable[Task]:
     """With the lock held. The goals and all the tasks that hold them back, in an order to run."""
-    graph: dict[Future[Any], list[Future[Any]]] = {}
+    graph: dict[Task, Sequence[Task]] = {}
     stack = list(goals)
     while stack:
         if (future := stack.pop()) not in graph:

@@ -5,14 +5,11 @@ import math
 import sys
 import threading
 import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 from weavepy.runtime.forking import hold_across_fork
 from weavepy.runtime.native import bridge, lib
-
-if TYPE_CHECKING:
-    from weavepy.runtime.tasks.futures import Future
 
 
 class _InterruptibleLock(_thread.RLock):  # type: ignore[misc]
@@ -50,7 +47,7 @@ class Signal:
     _fired = False
     _path = 0  # for profiles: the longest chain of work that leads to it
     _gates: "set[threading.Lock] | None" = None
-    _dependents: "list[Future[Any]] | None" = None
+    _dependents: list[Any] | None = None  # the futures that wait for it
 
     def _fire(self) -> None:
         self._fired = True
@@ -59,8 +56,19 @@ class Signal:
                 gate.release()
 
 
+class Task(Protocol):
+    """What a waiter needs of a future, to run it or to see what holds it back."""
+
+    _state: str
+    _awaited: tuple[Signal, ...]
+
+    def _unmet_tasks(self) -> "Sequence[Task]": ...
+    def _claim(self) -> bool: ...
+    def _run(self) -> None: ...
+
+
 class _Here(threading.local):
-    task: "Future[Any] | None" = None
+    task: Task | None = None
 
 
 here = _Here()
