@@ -18,7 +18,7 @@ import numpy as np
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
-from weavepy.compiler import graph
+from weavepy.compiler import dtypes, graph
 from weavepy.compiler.call import Fused
 from weavepy.compiler.graph import Check, Graph, Kind, Node
 from weavepy.interop.dask_cuts import Cuts, Move, can_cut, links_of
@@ -214,7 +214,7 @@ def _combine(partials: Any, node: Node) -> Any:
     axes = tuple(range(node.ndim, partials.ndim))
     if combiner in ("minimum", "maximum"):
         return partials.min(axes) if combiner == "minimum" else partials.max(axes)
-    wide = np.float64 if node.dtype.kind == "f" else node.dtype
+    wide = dtypes.row(node.dtype).accumulated_in
     total = partials.sum(axes, wide) if combiner == "add" else partials.prod(axes, wide)
     return total.astype(node.dtype)
 

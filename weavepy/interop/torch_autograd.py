@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 import torch
 
-from weavepy.compiler import graph, trace
+from weavepy.compiler import dtypes, graph, trace
 from weavepy.compiler.autodiff.backward import gradients
 from weavepy.compiler.autodiff.marks import CustomCall
 from weavepy.compiler.autodiff.nesting import deeper
@@ -71,8 +71,8 @@ class Differentiable:
         self._name = f"grad({name})"
         self.forward = _Pass(name, traced.outputs, traced.checks)
         delegated = (slot.node for slot in slots if slot.adapter and slot.adapter.delegate)
-        sources = [node for node in delegated if node.dtype.kind == "f"]
-        floats = {i: node for i, node in enumerate(traced.outputs) if node.dtype.kind == "f"}
+        sources = [node for node in delegated if dtypes.is_float(node.dtype)]
+        floats = {i: node for i, node in enumerate(traced.outputs) if dtypes.is_float(node.dtype)}
         # An output that the caller ignores must not enter as zeros, since 0 * inf is NaN.
         singles = {i: self._backward({i: node}, sources) for i, node in floats.items()}
         self.singles = {i: backward for i, backward in singles.items() if backward.targets}

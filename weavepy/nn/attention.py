@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from weavepy.compiler import dtypes
 from weavepy.nn.activations import peak
 from weavepy.nn.common import Array, float_type, fuse_with_counter, narrowed, widened
 from weavepy.nn.noise import drop
@@ -83,7 +84,7 @@ def _common_shape(*shapes: tuple[int, ...]) -> tuple[int, ...] | None:
 
 
 def _masked(scores: Array, mask: Array) -> Any:
-    if mask.dtype.kind not in "bf":
+    if mask.dtype != bool and not dtypes.is_float(mask.dtype):
         raise TypeError(f"{_NAME}: attn_mask must be bool or float, not {mask.dtype}")
     if _common_shape(mask.shape, scores.shape) != scores.shape:
         raise ValueError(

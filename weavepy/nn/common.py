@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from weavepy.compiler import graph, trace
+from weavepy.compiler import dtypes, graph, trace
 from weavepy.compiler.call import Fused, fuse
 
 Array = NDArray[Any]
@@ -76,13 +76,13 @@ def float_type(*arrays: Any) -> np.dtype[Any]:
     # As in NumPy, a Python float takes on the dtype of the others.
     typed = [x for x in arrays if x is not None and x.__class__ is not float]
     types = [np.asarray(x).dtype for x in typed]
-    return np.result_type(*([dtype for dtype in types if dtype.kind == "f"] or [np.dtype(float)]))
+    return np.result_type(*([*filter(dtypes.is_float, types)] or [np.dtype(float)]))
 
 
 def widened(x: Any, dtype: np.dtype[Any]) -> Any:
     """`x` as it is computed with for a result of `dtype`. Squares and sums overflow float16."""
     require_numbers(x)
-    return np.asarray(x, np.promote_types(dtype, np.float32))
+    return np.asarray(x, dtypes.row(dtype).computed_in)
 
 
 def narrowed(result: Any, dtype: np.dtype[Any]) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler import graph, trace
+from weavepy.compiler import dtypes, graph, trace
 from weavepy.compiler.call import fuse
 from weavepy.nn.activations import peak
 from weavepy.nn.common import Array, float_type, narrowed, require, require_shape, widened
@@ -115,7 +115,7 @@ def cross_entropy(
     along_classes = (classes,) + (1,) * (logits.ndim - axis - 1)
     factors = 1 if weight is None else widened(weight, dtype).reshape(along_classes)
 
-    if target.dtype.kind == "f":
+    if dtypes.is_float(target.dtype):
         if target.shape != logits.shape:
             raise ValueError(
                 f"cross_entropy: a float target holds probabilities of shape {logits.shape}, not "

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from weavepy.compiler import dtypes
 from weavepy.compiler.autodiff import stop_gradient
 from weavepy.compiler.call import fuse
 from weavepy.nn.common import Array, float_type, narrowed, require_shape, widened
@@ -41,7 +42,7 @@ def rms_norm(
     dtype = float_type(x, weight)
     x = widened(x, dtype)
     axes = _last_axes("rms_norm", x, normalized_shape, weight=weight)
-    floor = np.finfo(x.dtype).eps if eps is None else eps
+    floor = dtypes.finfo(x.dtype).eps if eps is None else eps
     return narrowed(_scale(x, _mean_square(x, axes) + floor, weight, None), dtype)
 
 
@@ -125,6 +126,6 @@ def _scale(x: Array, variance: Array, weight: Array | None, bias: Array | None) 
 
 
 def _move_towards(running: Array, batch: Array, momentum: float) -> None:
-    if not isinstance(running, np.ndarray) or running.dtype.kind != "f":
+    if not isinstance(running, np.ndarray) or not dtypes.is_float(running.dtype):
         raise TypeError("batch_norm: running_mean and running_var must be float arrays")
     running[...] = (1 - momentum) * running + momentum * stop_gradient(batch).reshape(-1)

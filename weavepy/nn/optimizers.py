@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from weavepy.compiler import dtypes
 from weavepy.compiler.autodiff.nesting import children
 from weavepy.compiler.call import fuse
 from weavepy.nn.common import Array, counter, fuse_with_counter, require, widened
@@ -86,7 +87,7 @@ def _leaves(function: str, nests: dict[str, Any]) -> Iterator[list[Array]]:
         for name, leaf in leaves.items():
             label = name + path
             if name != "grads":
-                if not isinstance(leaf, np.ndarray) or leaf.dtype.kind != "f":
+                if not isinstance(leaf, np.ndarray) or not dtypes.is_float(leaf.dtype):
                     raise TypeError(f"{function}: {label} must be a float array, to be updated")
                 if (first := updated.setdefault(id(leaf), label)) != label:
                     raise ValueError(f"{function}: {first} and {label} are the same array")

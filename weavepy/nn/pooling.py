@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from weavepy.compiler.autodiff import custom_vjp
 from weavepy.compiler.call import fuse
+from weavepy.compiler.graph.build import identity_of
 from weavepy.nn.common import Array, floats, narrowed, pair
 
 Pair = int | Sequence[int]
@@ -60,7 +61,7 @@ def max_pool2d(
     """
     x = np.asarray(x)
     axes = _axes("max_pool2d", x, kernel_size, stride, padding, dilation, ceil_mode)
-    lowest = -np.inf if x.dtype.kind == "f" else 0 if x.dtype == bool else np.iinfo(x.dtype).min
+    lowest = identity_of("maximum", x.dtype).item()
     windows = _windows(x, axes, lowest)
     maxima = _first_maximum(axes, windows)
     if return_indices:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import reduce
 
-from weavepy.compiler import graph
+from weavepy.compiler import dtypes, graph
 from weavepy.compiler.autodiff.marks import CustomCall, CustomResult, Mark
 from weavepy.compiler.autodiff.reach import Reach
 from weavepy.compiler.autodiff.views import Patch, assemble, zeros
@@ -46,7 +46,7 @@ def _dependents(result: Node, sources: set[Node]) -> dict[Node, None]:
     """The nodes through which a change of a source can reach `result`, inputs first."""
     active: dict[Node, None] = {}
     for node in graph.topological_order([result]):
-        carries = node.dtype.kind == "f" and node.size > 0 and node.attr is not Mark.STOP
+        carries = dtypes.is_float(node.dtype) and node.size > 0 and node.attr is not Mark.STOP
         operands = node.inputs[1:] if isinstance(node.attr, Formula) else node.inputs
         if carries and (node in sources or any(source in active for source in operands)):
             active[node] = None

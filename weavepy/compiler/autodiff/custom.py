@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from weavepy.compiler import graph
+from weavepy.compiler import dtypes, graph
 from weavepy.compiler.autodiff.marks import CustomCall, CustomResult, Mark, mark
 from weavepy.compiler.autodiff.nesting import (
     children,
@@ -158,7 +158,7 @@ class custom_vjp:
 
 
 def _is_float(leaf: Any) -> bool:
-    return is_numeric(leaf) and lift(leaf).dtype.kind == "f"
+    return is_numeric(leaf) and dtypes.is_float(lift(leaf).dtype)
 
 
 def _snapshot(tree: Any) -> Any:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from weavepy.compiler import dtypes
 from weavepy.compiler.graph import Node
 from weavepy.compiler.trace import Traced, Tracer
 from weavepy.compiler.trace.origins import inherit_origin
@@ -75,7 +76,7 @@ def is_numeric(leaf: Any) -> bool:
 
 
 def is_traced_float(leaf: Any) -> bool:
-    return issubclass(type(leaf), Traced) and leaf.dtype.kind == "f"
+    return issubclass(type(leaf), Traced) and dtypes.is_float(leaf.dtype)
 
 
 def standing_for(model: Tracer, node: Node, read_only: str | None = None) -> Tracer:

@@ -11,7 +11,7 @@ import math
 
 import numpy as np
 
-from weavepy.compiler import graph
+from weavepy.compiler import dtypes, graph
 from weavepy.compiler.autodiff.nesting import depth
 from weavepy.compiler.autodiff.views import flip, move_last
 from weavepy.compiler.graph import Node
@@ -116,7 +116,7 @@ def _balanced(x: Node, axis: int) -> tuple[Term, Term, Term]:
 
     Every product of neighbouring units is about 1 in size, but for zeros and infinities.
     """
-    x = graph.cast(x, np.promote_types(x.dtype, np.float32))
+    x = graph.cast(x, dtypes.row(x.dtype).computed_in)
     running = _whole(Term(graph.scan("add", _logarithms(x).node, axis)))
     own = running - _shifted(running, axis, 1, 0)
     return Term(x).apply("ldexp", -own), own, running

@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from weavepy.compiler import graph
+from weavepy.compiler import dtypes, graph
 from weavepy.compiler.autodiff import products
 from weavepy.compiler.autodiff.views import (
     Patch,
@@ -72,7 +72,7 @@ def _shared(g: Node, count: Node) -> Node:
     """g / count. The count may not fit in float16."""
     if g.dtype == bool:
         return g
-    wide = np.promote_types(g.dtype, np.float32)
+    wide = dtypes.row(g.dtype).computed_in
     return graph.cast((Term(graph.cast(g, wide)) / Term(graph.cast(count, wide))).node, g.dtype)
 
 

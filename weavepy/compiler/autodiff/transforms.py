@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from weavepy.compiler import dtypes
 from weavepy.compiler.autodiff.backward import gradients
 from weavepy.compiler.autodiff.marks import Mark, mark
 from weavepy.compiler.autodiff.nesting import (
@@ -136,7 +137,7 @@ def _float_argument(request: _Request, leaf: Any, path: str) -> Tracer:
             leaf.__class__.__name__,
             "Nest arrays in tuples, lists, dicts or dataclasses",
         )
-    elif (tracer := lift(leaf)).dtype.kind != "f":
+    elif not dtypes.is_float((tracer := lift(leaf)).dtype):
         found, advice = str(tracer.dtype), "Convert it to float, or pass it as another argument"
     else:
         return tracer
@@ -148,7 +149,7 @@ def _scalar_result(request: _Request, value: Any) -> Tracer:
         found, advice = f"a {value.__class__.__name__}", "To return more, use has_aux=True"
     elif (tracer := lift(value)).shape:
         found, advice = f"an array of shape {tracer.shape}", "Take its sum or its mean"
-    elif tracer.dtype.kind != "f":
+    elif not dtypes.is_float(tracer.dtype):
         found, advice = str(tracer.dtype), "Only floats have gradients"
     else:
         return tracer

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from weavepy.compiler import graph
+from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Kind, Node, Shape
 from weavepy.compiler.graph.views import unit_move
 
@@ -109,7 +109,7 @@ def _sum(g: Node, axes: list[int]) -> Node:
         return graph.broadcast_to(graph.reduce("maximum", compact(g), axes), shape)
     postponed = []
     # In float16, the sum might overflow without its factor.
-    while g.kind is Kind.MAP and g.shape != shape and g.dtype.itemsize > 2:
+    while g.kind is Kind.MAP and g.shape != shape and not dtypes.is_narrow(g.dtype):
         terms, *others = sorted(g.inputs, key=is_shared) if g.attr == "multiply" else g.inputs
         if g.attr not in ("negative", "multiply", "divide") or not all(map(is_shared, others)):
             break

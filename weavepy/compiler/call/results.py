@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler import graph, trace
+from weavepy.compiler import dtypes, graph, trace
 from weavepy.compiler.capture import ABSENT, kinds, library, objects
 from weavepy.compiler.capture.adapters import Wrapping
 from weavepy.compiler.capture.binder import Binder, Container
@@ -108,7 +108,7 @@ class Results:
             )
         source = self.output(tracer.node)
         if tracer.weak:
-            return self._script.call({"b": bool, "f": float}.get(tracer.dtype.kind, int), source)
+            return self._script.call(dtypes.python_type(tracer.dtype), source)
         if self._binder.choices.delegate is not None:
             return source
         if wrapping := self._wrapping(tracer):

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler import trace
+from weavepy.compiler import dtypes, trace
 from weavepy.compiler.capture import adapters, kinds, lists
 from weavepy.compiler.capture.adapters import Adapter
-from weavepy.compiler.trace.tracer import is_supported as is_supported
 
 _ARITHMETIC = (
     *("__array_ufunc__", "__array_function__", "__getitem__", "__setitem__", "sum", "mean"),
@@ -52,10 +51,8 @@ def is_array(value: Any) -> bool:
 
 
 def require_supported(dtype: np.dtype[Any], label: str) -> None:
-    if not is_supported(dtype):
-        raise trace.unsupported(
-            f"`{label}`, of dtype {dtype},", "Use bool, an integer type, or float16 to float64."
-        )
+    if not dtypes.is_supported(dtype):
+        raise trace.unsupported(f"`{label}`, of dtype {dtype},", dtypes.ADVICE)
 
 
 def require_plain_arithmetic(array: np.ndarray, what: str) -> None:

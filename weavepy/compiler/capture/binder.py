@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from weavepy.compiler import graph, trace
+from weavepy.compiler import dtypes, graph, trace
 from weavepy.compiler.call import overlap
 from weavepy.compiler.call.fused import Fused, FusedMethod
 from weavepy.compiler.capture import (
@@ -218,7 +218,7 @@ class Binder:
         if adapter and adapter.delegate:
             self._choose(adapter.delegate)
         elif could_be_static:
-            if label in self.choices.static or not arrays.is_supported(array.dtype):
+            if label in self.choices.static or not dtypes.is_supported(array.dtype):
                 return self._bind_contents(array, source, place, read_only, swapped)
             trace.current_trace().scalar_slots.add(len(self.slots))
         arrays.require_supported(array.dtype, label)
@@ -261,7 +261,7 @@ class Binder:
             arrays.require_supported(array.dtype, place.label)
         guard_contents(self.script, array, source)
         self.facts[place.label] = ("contents", hash(array.tobytes()))
-        if arrays.is_supported(array.dtype):
+        if dtypes.is_supported(array.dtype):
             tracer = constant_array(array, read_only)
             tracer.swapped = swapped
             return tracer

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from weavepy.compiler import dtypes
 from weavepy.compiler.graph.node import COMBINERS, Contraction, Kind, Node, Shape
 from weavepy.compiler.graph.views import broadcast_to
 
@@ -65,7 +66,7 @@ def identity_of(combiner: str, dtype: np.dtype[Any]) -> Any:
     wants_largest = combiner == "minimum"
     if dtype.kind == "b":
         return np.bool_(wants_largest)
-    if dtype.kind == "f":
+    if dtypes.is_float(dtype):
         return dtype.type(np.inf if wants_largest else -np.inf)
     return dtype.type(np.iinfo(dtype).max if wants_largest else np.iinfo(dtype).min)
 

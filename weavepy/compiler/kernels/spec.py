@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from weavepy.compiler.dtypes import row
 from weavepy.compiler.kernels.body import Body
 
 # A float32 lane adds up this many terms at most before they move into a float64 total.
@@ -103,7 +104,7 @@ class Spec(NamedTuple):
 
 
 def wide_dtype(combiner: str, dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return np.dtype(np.float64) if combiner == "add" and dtype.kind == "f" else dtype
+    return row(dtype).accumulated_in if combiner == "add" else dtype
 
 
 class Need(enum.Enum):

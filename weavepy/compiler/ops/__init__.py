@@ -13,14 +13,14 @@ from weavepy.compiler.ops import (  # noqa: F401 (importing a module adds its op
     trigonometry,
 )
 from weavepy.compiler.ops.formula import Formula, with_rules
-from weavepy.compiler.ops.storage import from_memory, memory_type, register_type, to_memory
-from weavepy.compiler.ops.table import OPS, Op, lower
+from weavepy.compiler.ops.storage import from_memory, memory_type, to_memory
+from weavepy.compiler.ops.table import OPS, lower
 from weavepy.compiler.ops.term import Term
+from weavepy.compiler.ops.vector import register_type
 
 __all__ = [
     "OPS",
     "Formula",
-    "Op",
     "Term",
     "from_memory",
     "lower",

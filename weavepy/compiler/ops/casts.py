@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from weavepy.compiler import graph
-from weavepy.compiler.ops.storage import from_memory, memory_type, round_to_half, to_memory
+from weavepy.compiler.dtypes import INT32, INT64, UINT32, UINT64, DType, is_float, is_narrow
+from weavepy.compiler.ops.storage import from_memory, memory_type, rounded_to, to_memory
 from weavepy.compiler.ops.table import op
 from weavepy.compiler.ops.term import Term
-from weavepy.compiler.ops.vector import FLOAT16, INT32, INT64, UINT32, UINT64, DType, Vector, select
+from weavepy.compiler.ops.vector import Vector, select
 
 
 @op(
@@ -22,14 +23,14 @@ def cast(x: Vector, dtype: DType) -> Vector:
         return x
     if dtype.kind == "b":
         return x.differs(0)
-    if dtype.kind != "f":
+    if not is_float(dtype):
         return _truncate(x, dtype) if x.is_float else x.resize(dtype)
     if x.is_bool:
         return select(x, x.constant(1, dtype), 0)
-    if dtype == FLOAT16:
+    if not x.is_float:
         # An integer too large for float32 to hold exactly is infinite in float16 anyway.
-        return round_to_half(x if x.is_float else x.to_float(dtype))
-    return x.resize(dtype) if x.is_float else x.to_float(dtype)
+        x = x.to_float(dtype)
+    return rounded_to(x, dtype) if is_narrow(dtype) else x.resize(dtype)
 
 
 def _truncate(x: Vector, dtype: DType) -> Vector:

@@ -7,18 +7,10 @@ from __future__ import annotations
 
 import math
 
+from weavepy.compiler.dtypes import FLOAT32, FLOAT64, INT32
 from weavepy.compiler.ops.floats import floor, trunc
 from weavepy.compiler.ops.table import op
-from weavepy.compiler.ops.vector import (
-    FLOAT32,
-    FLOAT64,
-    INT32,
-    Vector,
-    fma,
-    iterate,
-    libm,
-    select,
-)
+from weavepy.compiler.ops.vector import Vector, fma, iterate, libm, select
 
 
 def _truncating_divmod(a: Vector, b: Vector) -> tuple[Vector, Vector]:

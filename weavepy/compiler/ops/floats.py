@@ -7,11 +7,12 @@ import math
 import numpy as np
 
 from weavepy.compiler import graph
+from weavepy.compiler.dtypes import BOOL, FLOAT16, INT32
 from weavepy.compiler.ops.casts import bitcast
 from weavepy.compiler.ops.primitives import has_avx512, normalise, power_of_two, scale
 from weavepy.compiler.ops.table import op
 from weavepy.compiler.ops.term import Term
-from weavepy.compiler.ops.vector import BOOL, FLOAT16, INT32, Vector, select
+from weavepy.compiler.ops.vector import Vector, select
 
 
 def _has_rounding(x: Vector) -> bool:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from weavepy.compiler.dtypes import UINT8
 from weavepy.compiler.ops.table import op
-from weavepy.compiler.ops.vector import UINT8, Vector, select
+from weavepy.compiler.ops.vector import Vector, select
 
 
 def _relate(a: Vector, b: Vector, relation: Callable[[Vector, Vector], Vector]) -> Vector:

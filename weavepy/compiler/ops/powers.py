@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from weavepy.compiler.dtypes import FLOAT64
 from weavepy.compiler.ops import coefficients
 from weavepy.compiler.ops.exponential import LN2, LOG2_E
 from weavepy.compiler.ops.floats import floor, trunc
@@ -24,7 +25,7 @@ from weavepy.compiler.ops.primitives import (
 )
 from weavepy.compiler.ops.table import op
 from weavepy.compiler.ops.term import Term
-from weavepy.compiler.ops.vector import FLOAT64, Vector, fma, iterate, polynomial, select
+from weavepy.compiler.ops.vector import Vector, fma, iterate, polynomial, select
 
 
 def _for_root(x: Vector) -> Vector:

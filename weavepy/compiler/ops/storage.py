@@ -3,20 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
 
+from weavepy.compiler.dtypes import FLOAT32, INT32, UINT8, UINT16, DType, row
 from weavepy.compiler.llvm import Builder, Value
-from weavepy.compiler.ops.vector import (
-    FLOAT16,
-    FLOAT32,
-    INT32,
-    UINT16,
-    DType,
-    Vector,
-    register_type,
-    select,
-)
-
-__all__ = ["from_memory", "memory_type", "register_type", "round_to_half", "to_memory"]
+from weavepy.compiler.ops.vector import Vector, register_type, select
 
 _HALF_MAX = 65504.0
 _HALF_TINY = 2.0**-14
@@ -26,53 +19,48 @@ _EXTRA_BITS = 13
 _REBIAS = 112 << 23
 
 
+@cache
 def memory_type(dtype: DType) -> str:
-    """The IR type that is loaded and stored: i8 for bool, and i16 for float16."""
-    if dtype.kind == "b":
-        return "i8"
-    return "i16" if dtype == FLOAT16 else register_type(dtype)
+    """The IR type that is loaded and stored."""
+    return register_type(row(dtype).stored_as)
 
 
 def from_memory(b: Builder, value: Value, dtype: DType) -> Value:
-    if dtype.kind == "b":
-        return b.compare("ne", value, 0)
-    if dtype != FLOAT16:
-        return value
-    if b.target.has("f16c"):
-        return b.convert("fpext", b.convert("bitcast", value, "half"), "float")
-    return _decode_half(Vector(b, value, UINT16).resize(INT32)).value
+    codec = _CODECS.get(dtype.type.__name__)
+    return codec.decode(Vector(b, value, row(dtype).stored_as)).value if codec else value
 
 
 def to_memory(b: Builder, value: Value, dtype: DType) -> Value:
-    if dtype.kind == "b":
-        return b.convert("zext", value, "i8")
-    if dtype != FLOAT16:
-        return value
-    if b.target.has("f16c"):
-        return b.convert("bitcast", _to_half(b, value), "i16")
-    return _encode_half(round_to_half(Vector(b, value, FLOAT32))).resize(UINT16).value
+    codec = _CODECS.get(dtype.type.__name__)
+    return codec.encode(Vector(b, value, row(dtype).computed_in)).value if codec else value
 
 
-def round_to_half(x: Vector) -> Vector:
-    """The float16 nearest to a float32 or a float64, rounded once, in a float32 register."""
-    b = x.b
-    if b.target.has("f16c") and not x.is_double:
-        return x.wrap(b.convert("fpext", _to_half(b, x.value), "float"), FLOAT16)
+def rounded_to(x: Vector, dtype: DType) -> Vector:
+    """The nearest value of a narrow float, in the register that it is computed in."""
+    return _CODECS[dtype.type.__name__].round(x).resize(dtype)
+
+
+def _round_half(x: Vector) -> Vector:
+    if x.b.target.has("f16c") and not x.is_double:
+        return x.wrap(x.b.convert("fpext", _to_half(x), "float"))
     size = abs(x)
     binade = x.from_bits(size.bits & x.like(math.inf).bits).at_least(_HALF_TINY).at_most(2.0**16)
     # Adding a number whose last place is float16's makes the hardware do the rounding.
     shift = binade * 2.0 ** (x.mantissa_bits - 10)
     rounded = (size + shift) - shift
-    return select(rounded > _HALF_MAX, math.inf, rounded).with_sign_of(x).resize(FLOAT16)
+    return select(rounded > _HALF_MAX, math.inf, rounded).with_sign_of(x)
 
 
-def _to_half(b: Builder, value: Value) -> Value:
+def _to_half(x: Vector) -> Value:
     # Without the fence LLVM merges this with a truncation from double, into a call of a routine
     # that is slow and that the process may lack.
-    return b.convert("fptrunc", b.intrinsic("arithmetic.fence", value), "half")
+    return x.b.convert("fptrunc", x.intrinsic("arithmetic.fence").value, "half")
 
 
 def _decode_half(bits: Vector) -> Vector:
+    if bits.b.target.has("f16c"):
+        return bits.wrap(bits.b.convert("bitcast", bits.value, "half")).convert("fpext", FLOAT32)
+    bits = bits.resize(INT32)
     size = bits & 0x7FFF
     normal = (size << _EXTRA_BITS) + _REBIAS
     widened = select(size >= _HALF_INFINITY, normal + _REBIAS, normal).convert("bitcast", FLOAT32)
@@ -80,9 +68,26 @@ def _decode_half(bits: Vector) -> Vector:
 
 
 def _encode_half(x: Vector) -> Vector:
-    """The bits of a value that is a float16 already."""
+    if x.b.target.has("f16c"):
+        return x.wrap(_to_half(x)).convert("bitcast", UINT16)
+    x = _round_half(x)
     size = abs(x)
     normal = (size.bits - _REBIAS) >> _EXTRA_BITS
     subnormal = (size + 0.5).bits - x.like(0.5).bits
     bits = select(size < _HALF_TINY, subnormal, select(size > _HALF_MAX, _HALF_INFINITY, normal))
-    return select(x.is_nan(), _HALF_INFINITY | 0x200, bits) | ((x.bits >> 16) & 0x8000)
+    bits = select(x.is_nan(), _HALF_INFINITY | 0x200, bits) | ((x.bits >> 16) & 0x8000)
+    return bits.resize(UINT16)
+
+
+class _Codec(NamedTuple):
+    """The arithmetic of a dtype that is stored as one dtype and computed in another."""
+
+    decode: Callable[[Vector], Vector]  # from `stored_as` to `computed_in`
+    encode: Callable[[Vector], Vector]  # and back
+    round: Callable[[Vector], Vector] = lambda x: x  # a float32 or a float64, with one rounding
+
+
+_CODECS = {
+    "bool": _Codec(lambda x: x.differs(0), lambda x: x.resize(UINT8)),
+    "float16": _Codec(_decode_half, _encode_half, _round_half),
+}

@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
+from weavepy.compiler.dtypes import DType, is_narrow
 from weavepy.compiler.llvm import Builder, Value
-from weavepy.compiler.ops.storage import round_to_half
+from weavepy.compiler.ops.storage import rounded_to
 from weavepy.compiler.ops.term import Term
-from weavepy.compiler.ops.vector import FLOAT16, DType, Vector
+from weavepy.compiler.ops.vector import Vector
 
 # rule(g, y, *operands): the cotangent of one operand, given the cotangent g of the result y.
 Rule = Callable[..., Term]
 Lowering = TypeVar("Lowering", bound=Callable[..., Vector])
 
 
-class Op(NamedTuple):
+class Elementwise(NamedTuple):
     """An elementwise operation."""
 
     name: str
@@ -26,7 +27,7 @@ class Op(NamedTuple):
     derivatives: tuple[Rule | None, ...]
     """A rule for each operand; None, or no entry, where the derivative is zero."""
     exact: bool
-    """Whether float16 results need no rounding."""
+    """Whether results in a narrow float, such as float16, need no rounding."""
     converts: bool
     """Whether `lowering` takes the result's dtype after the operands."""
     linear: bool
@@ -37,7 +38,7 @@ class Op(NamedTuple):
     """Whether a slope can be infinite where the result is finite."""
 
 
-OPS: dict[str, Op] = {}
+OPS: dict[str, Elementwise] = {}
 
 
 def op(
@@ -56,7 +57,7 @@ def op(
         for name in names.split():
             # A module whose import was interrupted enters its ops again.
             assert name not in OPS or OPS[name].lowering.__module__ == lowering.__module__, name
-            OPS[name] = Op(
+            OPS[name] = Elementwise(
                 name, cost, lowering, derivatives, exact, converts, linear, selects, has_pole
             )
         return lowering
@@ -75,6 +76,6 @@ def lower(
     entry = OPS[name]
     vectors = [Vector(b, value, dtype) for value, dtype in zip(operands, in_dtypes, strict=True)]
     result = entry.lowering(*vectors, out_dtype) if entry.converts else entry.lowering(*vectors)
-    if out_dtype == FLOAT16 and not entry.exact:
-        result = round_to_half(result)
+    if not entry.exact and is_narrow(out_dtype):
+        result = rounded_to(result, out_dtype)
     return result.value

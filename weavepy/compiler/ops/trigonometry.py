@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from weavepy.compiler.dtypes import FLOAT64
 from weavepy.compiler.ops import coefficients
 from weavepy.compiler.ops.formula import with_rules
 from weavepy.compiler.ops.primitives import rounding_shift
 from weavepy.compiler.ops.table import op
 from weavepy.compiler.ops.term import Term
-from weavepy.compiler.ops.vector import FLOAT64, Vector, fma, libm, polynomial, select
+from weavepy.compiler.ops.vector import Vector, fma, libm, polynomial, select
 
 
 def _reduce_by_quarter_turns(x: Vector) -> tuple[Vector, Vector]:

@@ -7,27 +7,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from functools import cache
+from typing import TypeVar
 
 import numpy as np
 
+from weavepy.compiler.dtypes import BOOL, FLOAT64, INT32, INT64, DType, row
 from weavepy.compiler.llvm import Builder, Value
+from weavepy.compiler.llvm.builder import FLOAT_TYPES
 
 T = TypeVar("T")
-DType = np.dtype[Any]
-BOOL, UINT8, UINT16, UINT32, UINT64 = (np.dtype(code) for code in ("?", "u1", "u2", "u4", "u8"))
-INT32, INT64 = np.dtype("i4"), np.dtype("i8")
-FLOAT16, FLOAT32, FLOAT64 = np.dtype("f2"), np.dtype("f4"), np.dtype("f8")
 
 # Beyond this many terms, one chain of multiply-adds leaves the pipelines idle.
 _LONGEST_CHAIN = 10
 
 
+@cache
 def register_type(dtype: DType) -> str:
-    """The IR type in which a dtype is computed: i1 for bool, and float for float16."""
-    if dtype.kind == "f":
-        return "double" if dtype.itemsize == 8 else "float"
-    return "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
+    """The IR type in which a dtype is computed."""
+    held = row(dtype).computed_in
+    return {"?": "i1", "f": "float", "d": "double"}.get(held.char, f"i{8 * held.itemsize}")
 
 
 class Vector:
@@ -44,7 +43,7 @@ class Vector:
 
     @property
     def is_float(self) -> bool:
-        return self.dtype.kind == "f"
+        return self.value.type in FLOAT_TYPES
 
     @property
     def is_signed(self) -> bool:
@@ -186,7 +185,8 @@ class Vector:
         return self.binary("ashr" if self.is_signed else "lshr", other)
 
     def _ordered(self, relation: str, other: Vector | float) -> Vector:
-        return self.compare({"f": "o", "i": "s"}.get(self.dtype.kind, "u") + relation, other)
+        order = "o" if self.is_float else "s" if self.is_signed else "u"
+        return self.compare(order + relation, other)
 
     def __lt__(self, other: Vector | float) -> Vector:
         return self._ordered("lt", other)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from weavepy.compiler import dtypes
 from weavepy.compiler.graph import Kind, Node
 from weavepy.compiler.kernels.spec import Effect, Result
 from weavepy.compiler.plan import indexing
@@ -343,11 +344,9 @@ def _term_dtype(node: Node) -> np.dtype[Any]:
     combiner = node.attr[0]
     if node.dtype.kind == "b":
         return np.dtype(np.uint8)
-    if node.dtype.kind != "f":
-        return node.dtype
-    if combiner == "multiply" or (combiner == "add" and node.kind is Kind.SCAN):
-        return np.dtype(np.float64)
-    return np.promote_types(node.dtype, np.float32)
+    is_running = combiner == "multiply" or (combiner == "add" and node.kind is Kind.SCAN)
+    row = dtypes.row(node.dtype)
+    return row.accumulated_in if is_running else row.computed_in
 
 
 def _with_results(piece: Piece, nodes: list[Node], homes: dict[Node, Strided]) -> list[Nest]:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from weavepy.compiler import dtypes
 from weavepy.compiler import graph as g
 from weavepy.compiler.graph import Node
 
@@ -34,7 +35,7 @@ def scaled_product(node: Node) -> Node:
     """Rewrites a reduction that multiplies floats."""
     (_, axes), (terms,) = node.attr, node.inputs
     # float64 holds any product of a few narrower terms, and two terms have only one order.
-    reach = -math.log2(np.finfo(node.dtype).smallest_subnormal)
+    reach = -math.log2(dtypes.finfo(node.dtype).smallest_subnormal)
     if terms.size // node.size <= max(MAX_MANTISSAS // reach, 2):
         return g.cast(g.reduce("multiply", g.cast(terms, np.float64), axes), node.dtype)
     values, exponents = _product(_Scaled(terms, g.full(terms.shape, 0, np.int32)), axes)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable
 
+from weavepy.compiler import dtypes
 from weavepy.compiler import graph as g
 from weavepy.compiler.graph import Graph, Kind, Node
 from weavepy.compiler.graph.build import identity_of
@@ -111,7 +112,7 @@ def _repeats_its_base(node: Node) -> bool:
 def _is_float_product(node: Node) -> bool:
     """Taken out of order, a part of such a product could overflow."""
     combiner = node.attr if node.kind is Kind.SCATTER else node.attr[0]
-    return bool(combiner == "multiply" and node.dtype.kind == "f")
+    return bool(combiner == "multiply" and dtypes.is_float(node.dtype))
 
 
 def _broadcast_last(node: Node) -> Node:

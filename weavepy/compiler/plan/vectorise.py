@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from weavepy.compiler import ops
+from weavepy.compiler import dtypes, ops
 from weavepy.compiler.kernels.body import GATHER, INDEX, LOAD
 from weavepy.compiler.kernels.spec import Effect, Lanes
 from weavepy.compiler.plan.nest import Nest, Operand, RowProduct, as_operand, temporary, transfer
@@ -250,9 +250,9 @@ def _width(nest: Nest, vector: int, folded: int | None, varies: list[bool]) -> i
         return 1
     if any(varies[index] for result in nest.results for index in result.indices):
         return 1
-    dtypes = [step.dtype for step, flag in zip(nest.body, varies, strict=True) if flag]
-    dtypes += [nest.body[result.value].dtype for result in nest.results]
-    widest = max((4 if dtype == "float16" else dtype.itemsize for dtype in dtypes), default=4)
+    held = [step.dtype for step, flag in zip(nest.body, varies, strict=True) if flag]
+    held += [nest.body[result.value].dtype for result in nest.results]
+    widest = max((dtypes.row(dtype).computed_in.itemsize for dtype in held), default=4)
     width = nest.tuning.target.vector_bytes // widest
     if folded is None:
         width = min(width, 1 << (nest.extents[vector] - 1).bit_length())

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import NDArray
 
-from weavepy.compiler import graph
+from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Node, Shape
 from weavepy.compiler.graph.strides import dense_strides
 from weavepy.compiler.trace import layout
@@ -99,6 +99,12 @@ def as_array(value: Any) -> Tracer:
     """Like `lift`, but Python numbers become float64 or int64 for good."""
     tracer = lift(value)
     return Tracer(tracer.node, scalar=True) if tracer.weak else tracer
+
+
+def as_floats(value: Any) -> Any:
+    """Like `as_array`, but integers and bools become float64."""
+    array: Any = as_array(value)
+    return array if dtypes.is_float(array.dtype) else array.astype(np.float64)
 
 
 def as_target(value: Any, what: str = "out=") -> Tracer:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler import graph
+from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Shape
 from weavepy.compiler.trace.arguments import (
     as_array,
@@ -32,7 +32,6 @@ from weavepy.compiler.trace.tracer import (
     as_dtype,
     constant_array,
     holds_arrays,
-    is_supported,
     lift,
 )
 
@@ -109,7 +108,7 @@ def array(
     if not holds_arrays(object):
         # Such an array of strings or objects can only serve Python, so NumPy may keep it.
         plain = np.array(object, dtype, copy=copy, ndmin=ndmin)
-        if not is_supported(plain.dtype):
+        if not dtypes.is_supported(plain.dtype):
             return plain
         object, copy = constant_array(plain), None
     source = lift(object, None if dtype is None else as_dtype(dtype))
@@ -227,7 +226,7 @@ def arange(
         count = len(range(start, stop, step))
     else:
         count = max(math.ceil((stop - start) / step), 0)
-    if count <= 2 or dtype.kind == "b" or dtype == np.float16:
+    if count <= 2 or dtype.kind == "b" or dtypes.is_narrow(dtype):
         return Tracer(graph.literal(np.arange(start, stop, step, dtype=dtype)))
     # NumPy steps by the difference of the first two elements, in the result's dtype.
     first, second = np.array([start, start + step]).astype(dtype)
@@ -236,7 +235,7 @@ def arange(
     result = counting(as_shape(count)[0]).astype(dtype)
     result = result if delta == 1 else result * delta
     result = result if first == 0 else result + first
-    if dtype.kind == "f" and first + delta != second:
+    if dtypes.is_float(dtype) and first + delta != second:
         result[1] = second
     return result
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from weavepy.compiler import dtypes
 from weavepy.compiler.trace import masked, ufunc_methods
 from weavepy.compiler.trace.byte_order import involves_swapped, with_byte_order
 from weavepy.compiler.trace.constants import concrete
@@ -23,7 +24,6 @@ from weavepy.compiler.trace.tracer import (
     constant_array,
     converted,
     holds_arrays,
-    is_supported,
     lift,
 )
 from weavepy.compiler.trace.ufuncs import call_ufunc, is_elementwise
@@ -147,7 +147,7 @@ def _call_on_constants(function: Any, args: tuple[Any, ...], kwargs: dict[str, A
 
 def trace_constants(result: Any) -> Any:
     """Arrays that NumPy made become tracers, so that traced values can be written to them."""
-    if type(result) is np.ndarray and is_supported(result.dtype):
+    if type(result) is np.ndarray and dtypes.is_supported(result.dtype):
         return constant_array(result)
     if isinstance(result, list | tuple) and holds_arrays(result):
         items = map(trace_constants, result)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from weavepy.compiler import dtypes
 from weavepy.compiler.graph import Kind, Node, topological_order
 
 Array = NDArray[Any]
@@ -77,7 +78,7 @@ def _place(node: Node, base: Array, value: Array) -> Any:
 
 
 def _accumulator(node: Node) -> Any:
-    return np.float64 if node.dtype.kind == "f" else node.dtype
+    return dtypes.row(node.dtype).accumulated_in
 
 
 def _reduce(node: Node, source: Array) -> Any:

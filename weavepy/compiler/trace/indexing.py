@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler import graph
+from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Kind, Node
 from weavepy.compiler.graph.build import identity_of
 from weavepy.compiler.graph.views import is_sparse
@@ -105,7 +105,7 @@ def _harmless_unless(
     """
     rows = graph.expand_dims(active, range(active.ndim, values.ndim))
     if combiner != "set":
-        is_sum = combiner == "add" and values.dtype.kind == "f"
+        is_sum = combiner == "add" and dtypes.is_float(values.dtype)
         return indices, select(
             rows, values, -0.0 if is_sum else identity_of(combiner, values.dtype)
         )
@@ -163,7 +163,7 @@ def _gathered_order(view: Tracer, key: Key, count: int, rank: int) -> layout.Axi
 def _selected(values: Node, mask: Node, axis: int) -> Selection:
     selection = Selection(Tracer(values), mask, axis)
     # Replacing what is not selected keeps its infinities and NaNs out of gradients.
-    return selection.like(selection.filled(1)) if values.dtype.kind == "f" else selection
+    return selection.like(selection.filled(1)) if dtypes.is_float(values.dtype) else selection
 
 
 def _element(node: Node) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler import graph
+from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Node, Shape
 from weavepy.compiler.graph.views import unit_move
 from weavepy.compiler.trace.arguments import broadcast_shapes
@@ -148,7 +148,7 @@ def _read_item(item: Any) -> Any:
     array = lift(item)
     if array.size == 0 and isinstance(item, list | tuple | range):
         return lift(array, np.int64)
-    if array.dtype.kind == "f":
+    if dtypes.is_float(array.dtype):
         raise IndexError(_VALID + user_line())
     if array.scalar and array.dtype != bool and is_constant(array.node):
         return operator.index(array)

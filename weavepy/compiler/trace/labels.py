@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from weavepy.compiler import graph
+from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Node
 
 Labels = Sequence[Hashable]
@@ -36,7 +36,7 @@ def sum_of_products(terms: Sequence[Term], output: Labels, dtype: np.dtype[Any])
     if 0 in extents.values():
         return graph.full(shape, 0, dtype)
     # A sum of products of zeros and ones is zero only if each product is, however it is rounded.
-    working = np.dtype(np.float32) if dtype.kind == "b" or dtype == np.float16 else dtype
+    working = dtypes.FLOAT32 if dtype.kind == "b" else dtypes.row(dtype).computed_in
     pending = [
         _distinct(Term(graph.cast(graph.cast(node, dtype), working), labels))
         for node, labels in terms

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler import graph
+from weavepy.compiler import dtypes, graph
 from weavepy.compiler.trace.arguments import (
     as_array,
     as_axis,
@@ -39,7 +39,7 @@ def _as_index(indices: Any, extent: int, mode: str) -> Any:
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"mode must be one of 'clip', 'raise', or 'wrap' (got {mode!r})")
     index: Any = Tracer(as_array(indices).node)
-    if index.dtype.kind == "f" and index.size:
+    if dtypes.is_float(index.dtype) and index.size:
         raise TypeError(f"indices must be integers, not {index.dtype}{user_line()}")
     if mode != "raise" or index.dtype.kind not in "iu":
         index = index.astype(np.int64)
@@ -171,7 +171,7 @@ def count_bins(
     index: Any, weights: Any, minlength: Any, where: Any = None, dtype: Any = np.float64
 ) -> Any:
     """np.bincount at any rank, of the elements that are `where`. Weights are added in `dtype`."""
-    if index.dtype.kind == "f" and index.size:
+    if dtypes.is_float(index.dtype) and index.size:
         raise TypeError(f"np.bincount takes integers, not {index.dtype}{user_line()}")
     (length,) = as_shape(minlength)
     never_beyond = index.dtype.kind == "u" and np.iinfo(index.dtype).max < length
@@ -324,7 +324,7 @@ def _even_edges(data: Any, where: Any, count: int, bounds: Any) -> Any:
     margin = lift(np.where(np.equal(low, high), 0.5, 0.0), working)
     dtype = result_type(low, high, data)
     edges = np.linspace(lift(low, working) - margin, lift(high, working) + margin, count + 1)
-    return edges.astype(dtype if dtype.kind == "f" else np.float64)
+    return edges.astype(dtype if dtypes.is_float(dtype) else np.float64)
 
 
 @implements(np.unravel_index)

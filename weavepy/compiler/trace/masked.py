@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler import graph
+from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph.build import identity_of
 from weavepy.compiler.trace.arguments import MISSING, as_axes, as_axis, deliver
 from weavepy.compiler.trace.constants import check
@@ -137,7 +137,7 @@ def _reduce(function: Any, traced: Any, args: Any, kwargs: dict[str, Any]) -> An
         name = _EXTREMES[function]
         _require_any(selection, f"zero-size array to reduction operation {name} with no identity")
         combiner = {"fmin": "minimum", "fmax": "maximum"}.get(name, name)
-        skips_nans = name != combiner and selection.dtype.kind == "f"
+        skips_nans = name != combiner and dtypes.is_float(selection.dtype)
         options["initial"] = np.nan if skips_nans else identity_of(combiner, selection.dtype)
     result = traced(selection.values, **options)
     if keepdims:
@@ -183,14 +183,14 @@ def _average(a: Any, axis: Any = None, weights: Any = None) -> Any:
         return a.mean(axis)
     if weights.ndim == 1 and a.ndim > 1:
         weights = weights[(..., *[None] * (a.ndim - 1 - as_axes(axis, a.ndim)[0]))]
-    dtype = np.result_type(a.dtype, weights.dtype, *([float] if a.dtype.kind != "f" else []))
+    dtype = np.result_type(a.dtype if dtypes.is_float(a.dtype) else float, weights.dtype)
     total = weights.sum(axis, dtype)
     check(lift(np.any(total == 0)).node, ZeroDivisionError, "Weights sum to zero")
     return np.multiply(a, weights, dtype=dtype).sum(axis) / total
 
 
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
-    x = x if x.dtype.kind == "f" else x.astype(np.float64)
+    x = x if dtypes.is_float(x.dtype) else x.astype(np.float64)
     if ord is not None and len(as_axes(axis, x.ndim)) != 1:
         raise unsupported("A matrix norm of a selection")
     if ord == np.inf:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler import graph
+from weavepy.compiler import dtypes, graph
 from weavepy.compiler.trace.arguments import as_array
 from weavepy.compiler.trace.constants import concrete, is_constant
 from weavepy.compiler.trace.creation import counting, full
@@ -27,7 +27,7 @@ def isin(
     members: Any = as_array(test_elements).ravel()
     dtype = np.promote_types(x.dtype, members.dtype)
     # int64 and uint64 have no common type that holds both exactly.
-    inexact = dtype.kind == "f" and "f" not in (x.dtype.kind, members.dtype.kind)
+    inexact = dtypes.is_float(dtype) and not any(dtypes.is_float(y.dtype) for y in (x, members))
     if members.size <= _FEW_MEMBERS or x.size * members.size <= _FEW_COMPARISONS or inexact:
         found = (x[..., None] == members).any(axis=-1)
     elif dtype.kind in "iu" and dtype.itemsize <= 2:

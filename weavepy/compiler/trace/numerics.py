@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler import graph
+from weavepy.compiler import dtypes, graph
 from weavepy.compiler.trace.arguments import (
     MISSING,
     as_array,
     as_axes,
     as_axis,
+    as_floats,
     laid_out,
     result_type,
 )
@@ -58,8 +59,7 @@ def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
 
 @implements(np.gradient)
 def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
-    f = as_array(f)
-    f = f if f.dtype.kind == "f" else f.astype(np.float64)
+    f = as_floats(f)
     axes = as_axes(axis, f.ndim)
     spacings = [lift(x) if type(x) is not int else lift(float(x)) for x in varargs or (1.0,)]
     if len(spacings) == 1 and spacings[0].ndim == 0:
@@ -93,7 +93,7 @@ def _even_derivative(f: Any, step: Any, edge_order: int) -> list[Any]:
 
 def _derivative_at(f: Any, x: Any, edge_order: int) -> list[Any]:
     """Where the points `x` are evenly spaced, an element plays no part in its own slope."""
-    steps = diff(x if x.dtype.kind == "f" else x.astype(np.float64))
+    steps = diff(as_floats(x))
     is_even = (steps == steps[0]).all()
     forms = _even_derivative(f, steps[0], edge_order), _uneven_derivative(f, steps, edge_order)
     return [
@@ -148,7 +148,7 @@ def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
         raise ValueError(f"mode must be one of 'valid', 'same', or 'full' (got {mode!r})")
     before, after = margins[mode]
     windows, dtype = sliding_window_view(signal, count), result_type(signal, taps)
-    if count > _UNROLLED_TAPS or dtype == np.float16:
+    if count > _UNROLLED_TAPS or dtypes.is_narrow(dtype):
         parts = [(windows * taps).sum(axis=1, dtype=dtype)]
     else:
         parts = [sum((windows[:, k] * taps[k] for k in range(count)), dtype.type(0))]
@@ -280,7 +280,7 @@ def vander(x: Any, N: Any = None, increasing: Any = False) -> Any:
 @implements(np.unwrap)
 def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * np.pi) -> Any:
     p = as_array(p)
-    if result_type(p, period).kind != "f":
+    if not dtypes.is_float(result_type(p, period)):
         raise unsupported("np.unwrap of integers with an integer period", "Convert to float.")
     steps, half = diff(p, axis=axis), period / 2
     wrapped = (steps + half) % period - half

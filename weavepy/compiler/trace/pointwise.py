@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler import graph
+from weavepy.compiler import dtypes, graph
 from weavepy.compiler.trace.arguments import (
     MISSING,
     as_array,
+    as_floats,
     broadcast_shapes,
     deliver,
     in_order,
@@ -110,7 +111,7 @@ def clip(
     if low is not None and high is not None:
         return call_ufunc(_CLIP, a, low, high, out=out, **kwargs)
     one_side = (np.maximum, a, low) if high is None else (np.minimum, a, high)
-    if a.dtype.kind != "f" or kwargs.keys() - {"where"}:
+    if not dtypes.is_float(a.dtype) or kwargs.keys() - {"where"}:
         return call_ufunc(*one_side, out=out, **kwargs)
     # At the bound the gradient is all the clipped value's, where that of a maximum is shared.
     bounds = (low, np.inf) if high is None else (-np.inf, high)
@@ -147,8 +148,8 @@ def nan_to_num(
     x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Any:
     x = result = as_array(x)
-    if x.dtype.kind == "f":
-        limits = np.finfo(x.dtype)
+    if dtypes.is_float(x.dtype):
+        limits = dtypes.finfo(x.dtype)
         replacements = (
             (np.isnan(x), nan),
             (x == np.inf, limits.max if posinf is None else posinf),
@@ -163,7 +164,7 @@ def nan_to_num(
 def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any = False) -> Any:
     a = a if type(a) in (int, float) else lift(a)
     b = lift(float(b) if type(b) is int else b)
-    b = b if b.dtype.kind == "f" else b.astype(np.float64)
+    b = b if dtypes.is_float(b.dtype) else b.astype(np.float64)
     close = np.less_equal(abs(a - b), atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
     return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
 
@@ -222,7 +223,7 @@ def iscomplex(x: Any) -> Any:
 @implements(np.sinc)
 def sinc(x: Any) -> Any:
     angle = np.pi * as_array(x)
-    safe = where(angle != 0, angle, np.finfo(angle.dtype).eps)
+    safe = where(angle != 0, angle, dtypes.finfo(angle.dtype).eps)
     return with_slopes(np.sin(safe) / safe, (angle,), Slope(_sinc_slope))
 
 
@@ -248,8 +249,7 @@ def polyval(p: Any, x: Any) -> Any:
 
 
 def polyval_lowest_first(x: Any, c: Any, tensor: Any = True) -> Any:
-    terms: Any = np.atleast_1d(as_array(c))
-    terms = terms if terms.dtype.kind == "f" else terms.astype(np.float64)
+    terms: Any = np.atleast_1d(as_floats(c))
     x = x if type(x) is int else lift(x)
     if tensor:
         terms = terms[(..., *[None] * np.ndim(x))]

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler import graph
+from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Kind, Node
 from weavepy.compiler.graph.build import INDEX_DTYPE, identity_of
 from weavepy.compiler.graph.views import unit_move
@@ -47,7 +47,7 @@ def _search(
         values = graph.elementwise("where", mask, values, blank)
     extremes = graph.reduce(combiner, values, axes)
     found = graph.elementwise("equal", values, extremes, dtype=bool)
-    if values.dtype.kind == "f":
+    if dtypes.is_float(values.dtype):
         is_nan = graph.elementwise("isnan", values, dtype=bool)
         found = graph.elementwise("logical_or", found, is_nan)
     if mask is not None:

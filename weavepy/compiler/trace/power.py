@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from weavepy.compiler import graph
+from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Node, elementwise
 from weavepy.compiler.trace.constants import check, concrete, uniform_value
 from weavepy.compiler.trace.slopes import differentiated_as
@@ -32,7 +32,7 @@ def power(base: Node, exponent: Node, weak_exponent: bool = False) -> Node:
 def _known_power(base: Node, exponent: float) -> Node | None:
     if exponent == 0:
         return graph.full(base.shape, 1, base.dtype)
-    if base.dtype.kind != "f":
+    if not dtypes.is_float(base.dtype):
         return _multiply_out(base, int(exponent)) if exponent > 0 else None
     if exponent == 0.5:
         return elementwise("sqrt", base)

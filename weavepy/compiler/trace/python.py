@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler import graph
+from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Node, elementwise
 from weavepy.compiler.trace.arguments import result_type
 from weavepy.compiler.trace.constants import check, depends_on_arrays, is_constant
@@ -80,7 +80,7 @@ def _round(x: Any, digits: Any = None) -> Any:
         return _int("rint", x)
     if not (_is_data(x) and x.weak and type(digits) is int):
         return NotImplemented
-    if x.dtype.kind != "f":
+    if not dtypes.is_float(x.dtype):
         return python_int(np.round(x * 1, digits).node)
     if not 0 <= digits <= _EXACT_POWERS_OF_TEN:
         return NotImplemented
@@ -140,7 +140,7 @@ def _exceeds(items: list[Any], dtype: np.dtype[Any]) -> bool:
 
 def _extreme_element(real: Any, vector: Any) -> Any:
     best = (np.nanmax if real is max else np.nanmin)(vector)
-    if vector.dtype.kind != "f":
+    if not dtypes.is_float(vector.dtype):
         return best
     # No comparison with a NaN holds: it stays if it comes first, and is passed over otherwise.
     return np.where(np.isnan(vector[0]), np.nan, best)[()]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler import graph
+from weavepy.compiler import dtypes, graph
 from weavepy.compiler.trace.arguments import MISSING, as_array, as_axis, deliver, laid_out
 from weavepy.compiler.trace.constants import check
 from weavepy.compiler.trace.errors import user_line
@@ -23,7 +23,7 @@ _COUNTS_ARE_INTS = np.lib.NumpyVersion(np.__version__) < "2.3.0"
 
 def without_nans(array: Any, fill: float) -> Any:
     array = as_array(array)
-    return np.where(np.isnan(array), fill, array) if array.dtype.kind == "f" else array
+    return np.where(np.isnan(array), fill, array) if dtypes.is_float(array.dtype) else array
 
 
 def _total(ufunc: np.ufunc, skip_nans: bool) -> Callable[..., Tracer]:
@@ -100,7 +100,7 @@ def _position(largest: bool, skip_nans: bool) -> Callable[..., Tracer]:
         if any(a.shape[axis] == 0 for axis in axes):
             name = "argmax" if largest else "argmin"
             raise ValueError(f"attempt to get {name} of an empty sequence{user_line()}")
-        if skip_nans and a.dtype.kind == "f":
+        if skip_nans and dtypes.is_float(a.dtype):
             check(np.isnan(a).all(axes).node, ValueError, "All-NaN slice encountered")
             a = without_nans(a, -np.inf if largest else np.inf)
         found = first_extreme(a, axes, largest)  # In C order, whatever that of `a`.

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler import graph
+from weavepy.compiler import dtypes, graph
 from weavepy.compiler.ops import Term
-from weavepy.compiler.trace.arguments import as_array, as_axes
+from weavepy.compiler.trace.arguments import as_array, as_axes, as_floats
 from weavepy.compiler.trace.slopes import Slope, differentiated_as, held, with_slopes
 from weavepy.compiler.trace.tracer import Tracer, lift
 from weavepy.compiler.trace.ufuncs import SCIPY_FORMULAS
@@ -57,7 +57,7 @@ def _entr(x: Any) -> Any:
 def _log_ratio(x: Any, y: Any) -> Any:
     ratio = x / y
     close = np.log1p((x - y) / y)
-    in_range = (ratio > np.finfo(x.dtype).tiny) & (ratio < np.inf)
+    in_range = (ratio > dtypes.finfo(x.dtype).tiny) & (ratio < np.inf)
     far = np.log(np.where(in_range, ratio, x)) - np.log(np.where(in_range, 1, y))
     value = lift(np.where((ratio > 0.5) & (ratio < 2), close, far))
     return differentiated_as(value, np.log(x) - np.log(y))
@@ -94,11 +94,6 @@ SCIPY_FORMULAS.update(
 )
 
 
-def _as_float(x: Any) -> Any:
-    x = as_array(x)
-    return x if x.dtype.kind == "f" else x.astype(np.float64)
-
-
 def _finite_peak(x: Any, axis: Any) -> Any:
     peak = x.max(axis, keepdims=True, initial=-np.inf)
     return held(lift(np.where(np.isfinite(peak), peak, 0)))
@@ -112,7 +107,8 @@ def softmax(x: Any, axis: Any = None) -> Any:
 
 def log_softmax(x: Any, axis: Any = None) -> Any:
     x = as_array(x)
-    shifted = x - (_finite_peak(x, axis) if x.dtype.kind == "f" else x.max(axis, keepdims=True))
+    peak = _finite_peak(x, axis) if dtypes.is_float(x.dtype) else x.max(axis, keepdims=True)
+    shifted = x - peak
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
 
 
@@ -120,7 +116,7 @@ def logsumexp(
     a: Any, axis: Any = None, b: Any = None, keepdims: Any = False, return_sign: Any = False
 ) -> Any:
     if b is None:
-        a = np.atleast_1d(_as_float(a))
+        a = np.atleast_1d(as_floats(a))
     else:
         dtype = np.result_type(lift(a), lift(b), 0.0)
         a, b = np.broadcast_arrays(np.atleast_1d(lift(a, dtype)), lift(b, dtype))

@@ -8,8 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler import graph
-from weavepy.compiler.trace.arguments import MISSING, as_array, as_axes, fit, result_type, static
+from weavepy.compiler import dtypes, graph
+from weavepy.compiler.trace.arguments import (
+    MISSING,
+    as_array,
+    as_axes,
+    as_floats,
+    fit,
+    result_type,
+    static,
+)
 from weavepy.compiler.trace.constants import check
 from weavepy.compiler.trace.errors import unsupported
 from weavepy.compiler.trace.registry import implements
@@ -28,10 +36,10 @@ class _Sample:
     def __init__(self, a: Any, axis: Any, dtype: Any, where: Any, skip_nans: bool) -> None:
         self.array: Any = as_array(a)
         self.axes = as_axes(axis, self.array.ndim)
-        is_float = self.array.dtype.kind == "f"
+        is_float = dtypes.is_float(self.array.dtype)
         default = self.array.dtype if is_float else np.float64
         self.dtype = as_dtype(default if dtype is None else dtype)
-        self.working = np.dtype(np.float32) if self.dtype == np.float16 else self.dtype
+        self.working = dtypes.row(self.dtype).computed_in
         self.where: Any = True
         if where is not True and where is not MISSING:
             self.where = Tracer(fit(as_mask(where).node, self.array.shape))
@@ -63,7 +71,7 @@ def _mean(skip_nans: bool) -> Callable[..., Tracer]:
         *,
         where: Any = True,
     ) -> Tracer:
-        if dtype is None and out is not None and as_array(a).dtype.kind == "f":
+        if dtype is None and out is not None and dtypes.is_float(as_array(a).dtype):
             dtype = result_type(a, out)
         sample = _Sample(a, axis, dtype, where, skip_nans)
         return sample.result(sample.average(sample.array, sample.count), keepdims, out)
@@ -73,7 +81,7 @@ def _mean(skip_nans: bool) -> Callable[..., Tracer]:
 
 def _norm_slope(x: Any, axes: tuple[int, ...], order: float) -> Any:
     """From x over its dominant element, whose powers stay in range. It is 0 at a zero."""
-    x, dtype = lift(x, np.promote_types(x.dtype, np.float32)), x.dtype
+    x, dtype = lift(x, dtypes.row(x.dtype).computed_in), x.dtype
     scale = held((np.max if order > 0 else np.min)(abs(x), axes, keepdims=True))
     scale = np.where(scale == np.inf, 1, scale)
     units = x / scale
@@ -118,7 +126,7 @@ def _spread(root: bool, skip_nans: bool) -> Callable[..., Tracer]:
         divisor = np.maximum(freedom, 0) if isinstance(freedom, Tracer) else max(freedom, 0)
         deviations = sample.array - mean
         variance = sample.average(np.square(deviations), divisor)
-        if skip_nans and sample.array.dtype.kind == "f":
+        if skip_nans and dtypes.is_float(sample.array.dtype):
             variance = np.where(freedom > 0, variance, np.nan)
         if not root:
             return sample.result(variance, keepdims, out)
@@ -149,7 +157,7 @@ def average(
         scale = lift(math.prod(a.shape[axis] for axis in axes), result.dtype)
     else:
         weights = _align_weights(as_array(weights), a, axis, axes)
-        dtype = np.result_type(a.dtype, weights.dtype, *([float] if a.dtype.kind != "f" else []))
+        dtype = np.result_type(a.dtype if dtypes.is_float(a.dtype) else float, weights.dtype)
         scale = weights.sum(axes, dtype, keepdims=keepdims)
         message = "Weights sum to zero, can't be normalized"
         check((scale == 0).node, ZeroDivisionError, message)
@@ -204,8 +212,7 @@ def matrix_norm(x: Any, /, *, keepdims: Any = False, ord: Any = "fro") -> Any:
 
 @implements(np.linalg.vector_norm)
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
-    x = as_array(x)
-    x = x if x.dtype.kind == "f" else x.astype(np.float64)
+    x = as_floats(x)
     ord = static(ord, "The order of a norm")
     if isinstance(ord, str):
         raise ValueError(f"Invalid norm order '{ord}' for vectors")

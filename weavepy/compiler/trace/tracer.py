@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from weavepy.compiler import graph, trace
+from weavepy.compiler import dtypes, graph, trace
 from weavepy.compiler.graph import Kind, Node, Shape
 from weavepy.compiler.graph.strides import dense_strides
 from weavepy.compiler.trace import layout
@@ -23,7 +23,6 @@ from weavepy.compiler.trace.origins import observed
 from weavepy.compiler.trace.protocols import Traced
 
 PLACEHOLDER = "<traced "  # how the text of a value that is not known begins
-_SCALAR_TYPES = frozenset(np.dtype(code).type for code in "?bBhHiIlLqQefd")
 _KEEP_AS_ARRAY = (
     "Its value is not known while tracing: keep it as an array, and use NumPy's functions on it. "
     "Pass sizes and counts as Python ints."
@@ -205,7 +204,7 @@ class Tracer(Traced):
     def __class__(self) -> type:
         """Makes `isinstance(x, np.ndarray)` take the branch that it takes without tracing."""
         if self.weak:
-            return {"f": float, "b": bool}.get(self.dtype.kind, int)
+            return dtypes.python_type(self.dtype)
         return self.dtype.type if self.scalar else np.ndarray
 
     def __len__(self) -> int:
@@ -370,17 +369,10 @@ def constant_array(array: NDArray[Any], read_only: str | None = None) -> Tracer:
     return tracer
 
 
-def is_supported(dtype: np.dtype[Any]) -> bool:
-    """By scalar type, because the dtypes of other packages may claim the kind of NumPy's."""
-    return dtype.type in _SCALAR_TYPES
-
-
 def as_dtype(dtype: Any) -> np.dtype[Any]:
     result: np.dtype[Any] = np.dtype(dtype)
-    if not is_supported(result):
-        raise unsupported(
-            f"The dtype {result}", "Use bool, an integer type, or float16 to float64."
-        )
+    if not dtypes.is_supported(result):
+        raise unsupported(f"The dtype {result}", dtypes.ADVICE)
     return result if result.isnative else result.newbyteorder("=")
 
 

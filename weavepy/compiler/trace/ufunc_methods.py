@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler import graph
+from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Node
 from weavepy.compiler.graph.build import identity_of
 from weavepy.compiler.trace import layout
@@ -44,7 +44,7 @@ _REORDERABLE = {
 
 
 def _combiner(ufunc: np.ufunc, dtype: np.dtype[Any]) -> str | None:
-    table = {"b": _ON_BOOLS, "f": _SAME_NAME}.get(dtype.kind, _ON_INTEGERS)
+    table = {"b": _ON_BOOLS, "f": _SAME_NAME}.get(dtypes.row(dtype).kind, _ON_INTEGERS)
     return table.get(ufunc.__name__)
 
 
@@ -103,9 +103,9 @@ def reduce(
             raise ValueError(message + user_line())
     start = fit(lift(initial, node.dtype).node, ()) if has_initial else None
 
-    if start is not None and name == "multiply" and node.dtype.kind == "f" and node.size:
+    if start is not None and name == "multiply" and dtypes.is_float(node.dtype) and node.size:
         node, start = _product_from(start, node, axes, mask), None
-    elif name == "add" and node.dtype.kind == "f":
+    elif name == "add" and dtypes.is_float(node.dtype):
         node = _sum(node, axes, mask)
     elif combiner := _combiner(ufunc, node.dtype):
         node = _reduce_where(combiner, node, axes, mask)
@@ -137,7 +137,7 @@ def _reduce_where(combiner: str, node: Node, axes: tuple[int, ...], mask: Node |
 
 def _sum(node: Node, axes: tuple[int, ...], mask: Node | None) -> Node:
     """Of floats. A part of a float16 sum may overflow, so it is rounded only at the end."""
-    terms = graph.cast(node, np.promote_types(node.dtype, np.float32))
+    terms = graph.cast(node, dtypes.row(node.dtype).computed_in)
     total = _reduce_where("add", terms, axes, mask)
     if total.shape == node.shape:  # A sum starts from 0.0, which a lone -0.0 shows.
         total = graph.elementwise("add", total, graph.constant(0, total.dtype))
@@ -186,7 +186,7 @@ def _reduce_by_halves(ufunc: Any, node: Node, axes: tuple[int, ...], mask: Node 
 def _as_root(length: Node, squares: Node) -> Node:
     """The hypot of two zeros has a kink that the whole length does not have."""
     value: Any = Tracer(length)
-    limit = float(np.finfo(length.dtype).max) ** 0.25
+    limit = float(dtypes.finfo(length.dtype).max) ** 0.25
     twin = np.where((value > 1 / limit) & (value < limit), np.sqrt(Tracer(squares)), value)
     return lift(differentiated_as(value, lift(twin))).node
 
@@ -265,9 +265,7 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
     if ufunc is np.subtract:
         ufunc, values = np.add, -values.astype(dtype)
     combiner = _combiner(ufunc, dtype)
-    if combiner is None or (
-        array.dtype.kind != dtype.kind and "f" in dtype.kind + array.dtype.kind
-    ):
+    if combiner is None or dtypes.is_float(array.dtype) != dtypes.is_float(dtype):
         raise unsupported(
             f"np.{ufunc.__name__}.at of {values.dtype} into {array.dtype}",
             "add, subtract, multiply, minimum and maximum can be, with values of the array's kind.",
@@ -282,7 +280,7 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
 
 def _may_narrow(combiner: str, values: Any, dtype: np.dtype[Any]) -> bool:
     """Whether combining in `dtype` differs from NumPy's result by rounding at most."""
-    if dtype.kind == "f" or (combiner in ("add", "multiply") and dtype.kind != "b"):
+    if dtypes.is_float(dtype) or (combiner in ("add", "multiply") and dtype.kind != "b"):
         return True
     if dtype.kind == "b" or type(values) is Selection or not is_constant(values.node):
         return False

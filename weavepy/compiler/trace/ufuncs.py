@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler import graph
+from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Node
 from weavepy.compiler.trace.arguments import as_target, broadcast_shapes, in_order, result_like
 from weavepy.compiler.trace.constants import depends_on_arrays
@@ -168,7 +168,7 @@ def _resolve(
     kinds += [None if target is None else target.dtype for target in targets]
     options = {} if signature is None else {"signature": signature}
     loop = ufunc.resolve_dtypes(tuple(kinds), casting=casting, **options)
-    if any(dtype.kind not in "biuf" for dtype in loop):
+    if not all(dtype.kind in "biu" or dtypes.is_float(dtype) for dtype in loop):
         raise unsupported(f"np.{ufunc.__name__} with dtypes {', '.join(map(str, loop))}")
     return [as_dtype(dtype) for dtype in loop]
 

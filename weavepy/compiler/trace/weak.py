@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler import graph
+from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Node, elementwise
 from weavepy.compiler.trace.constants import check, depends_on_arrays, is_constant, uniform_value
 from weavepy.compiler.trace.power import power
@@ -42,7 +42,6 @@ _ON_VALUES: dict[str, Callable[..., Any]] = {
     "right_shift": operator.rshift,
 }
 _MAY_GROW = ("add", "subtract", "multiply", "power", "negative", "absolute", "floor_divide")
-_WIDEST = {"b": np.bool_, "i": np.int64, "u": np.int64, "f": np.float64}
 
 
 def is_python_number(value: Any) -> bool:
@@ -54,12 +53,12 @@ def python_number(node: Node) -> Tracer:
     node = graph.reshape(node, ())
     if node.dtype == np.uint64:
         _require_int64(compare("greater", node, np.iinfo(np.int64).max))
-    return Tracer(graph.cast(node, _WIDEST[node.dtype.kind]), weak=True)
+    return Tracer(graph.cast(node, dtypes.python_type(node.dtype)), weak=True)
 
 
 def python_int(node: Node, rounding: str = "trunc") -> Tracer:
     """What int() makes of one element; or math.floor, math.ceil or round, by their op."""
-    if node.dtype.kind == "f":
+    if dtypes.is_float(node.dtype):
         node = elementwise(rounding, graph.cast(node, np.float64))
         check(holds("isnan", node), ValueError, "cannot convert float NaN to integer")
         _require_int64(_is_huge(node))
@@ -72,7 +71,7 @@ def python_operator(name: str, operands: Sequence[Any]) -> Any:
         return tuple(python_operator(part, operands) for part in ("floor_divide", "remainder"))
     traced = [x for x in operands if isinstance(x, Tracer)]
     kinds = {x.dtype.kind if isinstance(x, Tracer) else np.dtype(type(x)).kind for x in operands}
-    if all(x.dtype.kind == "f" for x in traced):
+    if all(dtypes.is_float(x.dtype) for x in traced):
         at_run_time = not all(is_constant(x.node) for x in traced)
     else:  # Ints tend to become sizes, so they are real ones wherever that is possible.
         at_run_time = any(depends_on_arrays(x.node) for x in traced)
@@ -97,7 +96,7 @@ def _compute(name: str, nodes: list[Node]) -> Node:
     if nodes[0].dtype.kind == "i" and name in _MAY_GROW:
         _require_int64(_is_huge(elementwise(name, *(graph.cast(x, np.float64) for x in nodes))))
     if name == "power":
-        return _float_power(*nodes) if nodes[0].dtype.kind == "f" else power(nodes[0], nodes[1])
+        return (_float_power if dtypes.is_float(nodes[0].dtype) else power)(*nodes)
     return elementwise(name, *nodes)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from weavepy.compiler import dtypes
 from weavepy.compiler.graph import Kind, Node
 from weavepy.compiler.plan.tuning import Tuning
 
@@ -14,7 +15,7 @@ _LEAST_WINDOW_TERMS = 1 << 12
 
 def prefers_reduction(node: Node, tuning: Tuning) -> bool:
     """Whether a contraction is better run as a multiplication and a sum, fused with neighbours."""
-    if node.dtype.kind != "f" or node.dtype.itemsize not in (4, 8):
+    if not dtypes.row(node.dtype).has_product_kernels:
         return True
     left, right = node.inputs
     batch, summed = node.attr
