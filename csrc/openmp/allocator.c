@@ -17,10 +17,13 @@ enum {
     TO_ABORT,
     TO_ALLOCATOR,
     ENVIRONMENT,
-    INTERLEAVED = 18
+    INTERLEAVED = 18,
+    ALL_DEVICES
 };
 #define DEFAULT_VALUE UINTPTR_MAX
-#define LAST_SPACE 4
+#define LAST_SPACE 5
+/* Newer versions of LLVM's header give the default space this number. */
+#define LLVM_DEFAULT_SPACE 99
 /* No object has so low an address. */
 #define PREDEFINED_BELOW 4096
 
@@ -63,7 +66,7 @@ static bool apply_trait(allocator *made, int key, uintptr_t value) {
     case SYNC_HINT:
         return usual || (value >= CONTENDED && value <= PRIVATE);
     case ACCESS:
-        return usual || (value >= ALL && value <= CGROUP);
+        return usual || (value >= ALL && value <= CGROUP) || value == ALL_DEVICES;
     case PARTITION:
         return usual || (value >= ENVIRONMENT && value <= INTERLEAVED);
     default:
@@ -73,8 +76,7 @@ static bool apply_trait(allocator *made, int key, uintptr_t value) {
 
 allocator_handle allocator_create(uintptr_t space, int64_t count, const allocator_trait *traits) {
     allocator *made = memcpy(allocate(1, sizeof *made), &plain, sizeof plain);
-    /* Newer versions of LLVM's header give the default space another number. */
-    bool valid = space <= LAST_SPACE || space == 99;
+    bool valid = space <= LAST_SPACE || space == LLVM_DEFAULT_SPACE;
     for (int64_t i = 0; valid && i < count; i++)
         valid = apply_trait(made, traits[i].key, traits[i].value);
     if (valid && (made->fallback != TO_ALLOCATOR || made->next))

@@ -146,9 +146,7 @@ ENTRY void __kmpc_push_num_teams_51(CALLER, int32_t fewest, int32_t most, int32_
 
 /* The clause of a target construct, which the compiler has made a task of. */
 ENTRY void __kmpc_set_thread_limit(CALLER, int32_t limit) {
-    task_controls *controls = &current_member()->task->controls;
-    if (limit > 0 && limit < controls->threads)
-        controls->threads = limit;
+    current_member()->task->controls.thread_limit = (uint16_t)smaller(positive(limit), UINT16_MAX);
 }
 
 /* ---- Queries ---- */

@@ -94,7 +94,7 @@ QUERY(int, omp_get_dynamic) {
 }
 
 SETTER(omp_set_nested, enabled) {
-    uint16_t *levels = &controls()->max_active_levels;
+    uint8_t *levels = &controls()->max_active_levels;
     *levels = enabled ? SUPPORTED_LEVELS : *levels > 0;
 }
 
@@ -105,7 +105,7 @@ QUERY(int, omp_get_nested) {
 
 SETTER(omp_set_max_active_levels, levels) {
     if (levels >= 0)
-        controls()->max_active_levels = (uint16_t)smaller(levels, SUPPORTED_LEVELS);
+        controls()->max_active_levels = (uint8_t)smaller(levels, SUPPORTED_LEVELS);
 }
 
 QUERY(int, omp_get_max_active_levels) {
@@ -145,7 +145,8 @@ FORTRAN_SCHEDULE(_8_, int64_t)
 /* ---- The process ---- */
 
 QUERY(int, omp_get_thread_limit) {
-    return current_member()->team->group->thread_limit;
+    int limit = current_member()->team->group->thread_limit;
+    return controls()->thread_limit ? (int)smaller(controls()->thread_limit, limit) : limit;
 }
 
 QUERY(int, omp_get_cancellation) {

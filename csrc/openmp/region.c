@@ -34,6 +34,8 @@ static int choose_size(member *parent, unsigned asked) {
     if (asked == 1 || parent->team->setting.active_level >= controls->max_active_levels)
         return 1;
     int size = asked ? (int)smaller(asked, WEAVE_MAX_THREADS) : controls->threads;
+    if (WEAVE_UNLIKELY(controls->thread_limit))
+        size = (int)smaller(size, controls->thread_limit);
     if (controls->dynamic)
         size = (int)smaller(size, settings.cores);
     if (WEAVE_UNLIKELY(parent->team->group->thread_limit != INT_MAX))

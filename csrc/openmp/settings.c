@@ -173,8 +173,8 @@ static void read_all(void) {
         .schedule = SCHEDULE_DYNAMIC,
         .chunk = 1,
         .default_device = read_number("OMP_DEFAULT_DEVICE", 0, INT_MAX, 0),
-        .max_active_levels = (uint16_t)read_number("OMP_MAX_ACTIVE_LEVELS", 0, SUPPORTED_LEVELS,
-                                                   nested ? SUPPORTED_LEVELS : 1),
+        .max_active_levels = (uint8_t)read_number("OMP_MAX_ACTIVE_LEVELS", 0, SUPPORTED_LEVELS,
+                                                  nested ? SUPPORTED_LEVELS : 1),
         .dynamic = read_flag("OMP_DYNAMIC", false),
     };
     read_schedule();

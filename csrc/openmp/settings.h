@@ -22,8 +22,9 @@ typedef struct task_controls {
     unsigned schedule;
     int chunk;
     int default_device;
-    uint16_t max_active_levels;
-    uint16_t dynamic;
+    uint16_t thread_limit; /* from a target construct that clang has made a task of, or 0 */
+    uint8_t max_active_levels;
+    bool dynamic;
 } task_controls;
 
 typedef enum { WAIT_ADAPTIVE, WAIT_ACTIVE, WAIT_PASSIVE } wait_policy;

@@ -160,3 +160,16 @@ TEST(a_loop_that_counts_down_is_divided_among_teams_and_members) {
     check_all(visits, 20, 1);
     CHECK_EQUAL(get(&lasts), 1);
 }
+
+void __kmpc_set_thread_limit(void *, int, int);
+
+/* Newer versions of clang call this for a target construct's clause. */
+TEST_ONCE(a_thread_limit_holds_for_the_task_that_sets_it) {
+#pragma omp task if (0)
+    {
+        __kmpc_set_thread_limit(NULL, 0, 3);
+#pragma omp parallel num_threads(5)
+        CHECK(omp_get_num_threads() == 3 && omp_get_thread_limit() == 3);
+    }
+    CHECK(omp_get_thread_limit() > 3);
+}
