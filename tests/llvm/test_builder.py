@@ -16,8 +16,7 @@ def run(b, *words):
 
 def test_loops_nest_carry_state_and_may_be_empty():
     b = Builder()
-    total = b.alloca("i64")
-    b.store(total, b.constant(0, "i64"))
+    total = b.variable(b.constant(0, "i64"))
     with b.loop(0, b.word(0)) as i, b.loop(2, i, 3) as j, b.when(b.compare("ne", j, 5)):
         b.store(total, b.binary("add", b.load(total, "i64"), j))
     b.store(b.pointer(1), b.load(total, "i64"))

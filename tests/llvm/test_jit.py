@@ -47,7 +47,7 @@ def answer(kernel):
 def folder(tmp_path, monkeypatch):
     """An empty cache, in memory and on disk."""
     monkeypatch.setenv("WEAVEPY_CACHE_DIR", str(tmp_path / "cache"))
-    jit.clear_memory_cache()
+    jit._kernels.clear()
     return tmp_path / "cache"
 
 
@@ -63,7 +63,7 @@ def test_memory_is_bounded_and_kernels_in_use_outlive_it(folder, monkeypatch):
 
 def test_a_kernel_on_disk_is_not_compiled_again(folder, monkeypatch):
     compiled(7)
-    jit.clear_memory_cache()
+    jit._kernels.clear()
     monkeypatch.setattr(jit, "_optimised", None)
     assert answer(compiled(7)) == 7
     assert describe_cache().startswith(f"{folder} (1 kernels")
@@ -79,7 +79,7 @@ def test_a_damaged_entry_is_rebuilt(folder, damage):
     (entry,) = folder.iterdir()
     whole = entry.read_bytes()
     entry.write_bytes(damage(whole))
-    jit.clear_memory_cache()
+    jit._kernels.clear()
     assert answer(compiled(7)) == 7
     assert entry.read_bytes() == whole
 

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-
-from weavepy.compiler import ops
-from weavepy.compiler.llvm.builder import Builder, Value
 
 # Instructions beside the elementwise ops. Each comment gives `args` and `data`.
 LOAD = "#load"  # (); the access
@@ -27,12 +23,3 @@ class Instruction(NamedTuple):
 
 
 Body = tuple[Instruction, ...]
-
-
-def emit_immediate(b: Builder, step: Instruction, lanes: int) -> Value:
-    value = np.frombuffer(step.data, step.dtype)[0].item()
-    return b.constant(value, ops.register_type(step.dtype), lanes)
-
-
-def emit_op(b: Builder, body: Body, step: Instruction, operands: Sequence[Value]) -> Value:
-    return ops.lower(b, step.op, operands, [body[arg].dtype for arg in step.args], step.dtype)

@@ -177,13 +177,14 @@ class Frame:
     def _scalar(self, step: Instruction) -> Value:
         b, operands = self.b, [self._values[arg][0] for arg in step.args]
         if step.op == instructions.IMMEDIATE:
-            return instructions.emit_immediate(b, step, 1)
+            number = np.frombuffer(step.data, step.dtype)[0].item()
+            return b.constant(number, ops.register_type(step.dtype))
         if step.op == instructions.INDEX:
             return self._cursors[int(step.data)]
         if step.op in (instructions.LOAD, instructions.GATHER):
             pointer = b.offset(self._cursors[step.data], self._index_offset(step.data, operands))
             return ops.from_memory(b, b.load(pointer, ops.memory_type(step.dtype)), step.dtype)
-        return instructions.emit_op(b, self.spec.body, step, operands)
+        return self._apply(step, operands)
 
     def _vector(self, step: Instruction) -> list[Value]:
         b, parts = self.b, range(len(self.window.masks))
@@ -196,7 +197,11 @@ class Frame:
             distance = self._index_offset(step.data, [self._values[arg][0] for arg in step.args])
             return self._read(step.data, b.offset(self._cursors[step.data], distance))
         operands = zip(*(self.vectors(arg) for arg in step.args), strict=True)
-        return [instructions.emit_op(b, self.spec.body, step, part) for part in operands]
+        return [self._apply(step, part) for part in operands]
+
+    def _apply(self, step: Instruction, operands: Sequence[Value]) -> Value:
+        dtypes = [self.spec.body[arg].dtype for arg in step.args]
+        return ops.lower(self.b, step.op, operands, dtypes, step.dtype)
 
     def _gather(self, step: Instruction) -> list[Value]:
         b, values = self.b, []
@@ -265,7 +270,7 @@ class Frame:
         b, size = self.b, self.spec.accesses[number].dtype.itemsize
         ahead = b.offset(pointer, self.word(Need.AHEAD, number))
         for distance in range(min(offsets) * size, max(offsets) * size + 1, CACHE_LINE):
-            b.prefetch(b.offset(ahead, distance), locality=2)
+            b.prefetch(b.offset(ahead, distance))
 
     def _write(
         self, number: int, pointer: Value, values: Sequence[Value], dtype: np.dtype[Any]

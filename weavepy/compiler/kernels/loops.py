@@ -12,7 +12,7 @@ import numpy as np
 from weavepy.compiler import ops
 from weavepy.compiler.graph.build import identity_of
 from weavepy.compiler.kernels.frame import Frame, Window
-from weavepy.compiler.kernels.patterns import finish_streaming
+from weavepy.compiler.kernels.patterns import blocks, finish_streaming
 from weavepy.compiler.kernels.spec import BLOCK_TERMS, Code, Effect, Need, Result, Spec
 from weavepy.compiler.llvm.builder import Value
 from weavepy.compiler.llvm.target import Target, current_target
@@ -48,16 +48,27 @@ class Accumulator:
         self, frame: Frame, combiner: str, dtype: np.dtype[Any], width: int, parts: int = 1
     ) -> None:
         self.frame, self.combiner, self.dtype, self.width = frame, combiner, dtype, width
-        self.type = ops.register_type(dtype)
-        self.slots = [frame.b.alloca(self.type, width) for _ in range(parts)]
-        self.set([_identity(frame, combiner, dtype, width)] * parts)
+        self._slots = [frame.b.variable(self._identity(width)) for _ in range(parts)]
+
+    def _identity(self, width: int) -> Value:
+        number = identity_of(self.combiner, self.dtype).item()
+        return self.frame.b.constant(number, ops.register_type(self.dtype), width)
+
+    def _places(self) -> tuple[list[Value], int]:
+        """Where its vectors are, and their lanes."""
+        return self._slots, self.width
 
     def get(self) -> list[Value]:
-        return [self.frame.b.load(slot, self.type, self.width) for slot in self.slots]
+        places, width = self._places()
+        return [self.frame.b.load(x, ops.register_type(self.dtype), width) for x in places]
 
     def set(self, values: Sequence[Value]) -> None:
-        for slot, value in zip(self.slots, values, strict=True):
-            self.frame.b.store(slot, value)
+        for place, value in zip(self._places()[0], values, strict=True):
+            self.frame.b.store(place, value)
+
+    def absorb(self, part: Accumulator) -> None:
+        """Adds a partial result, whose dtype may be narrower."""
+        self.add([self.frame.convert(value, part.dtype, self.dtype) for value in part.get()])
 
     def add(self, values: Sequence[Value], masks: Sequence[Value | None] = ()) -> None:
         updated = []
@@ -83,27 +94,12 @@ class Accumulator:
         return values
 
 
-def _identity(frame: Frame, combiner: str, dtype: np.dtype[Any], width: int) -> Value:
-    return frame.b.constant(identity_of(combiner, dtype).item(), ops.register_type(dtype), width)
-
-
 @contextmanager
 def _nested(frame: Frame, loops: range) -> Iterator[None]:
     with ExitStack() as stack:
         for loop in loops:
             stack.enter_context(frame.loop(loop))
         yield
-
-
-@contextmanager
-def _blocks(frame: Frame, loop: int, size: Value | int) -> Iterator[tuple[Value | int, Value]]:
-    """The start and stop of each block of a loop. A short reduction is one block."""
-    b, extent = frame.b, frame.extent(loop)
-    if frame.spec.short:
-        yield 0, extent
-    else:
-        with b.loop(0, extent, size) as start:
-            yield start, b.intrinsic("smin", b.binary("add", start, size), extent)
 
 
 def _stretches(
@@ -133,13 +129,9 @@ def _windows(frame: Frame) -> Iterator[Window]:
 def _store_elements(frame: Frame) -> None:
     for result in frame.spec.results:
         if result.kind is Effect.STORE:
-            frame.store(result, frame.vectors(result.value), _term_dtype(frame, result))
+            frame.store(result, frame.vectors(result.value), frame.spec.term_dtype(result))
         elif result.kind is Effect.SCATTER:
             frame.scatter(result)
-
-
-def _term_dtype(frame: Frame, result: Result) -> np.dtype[Any]:
-    return frame.spec.body[result.value].dtype
 
 
 def _reductions(frame: Frame) -> list[Result]:
@@ -148,7 +140,7 @@ def _reductions(frame: Frame) -> list[Result]:
 
 def _term_accumulators(frame: Frame, width: int, parts: int) -> list[Accumulator]:
     return [
-        Accumulator(frame, result.combiner, _term_dtype(frame, result), width, parts)
+        Accumulator(frame, result.combiner, frame.spec.term_dtype(result), width, parts)
         for result in _reductions(frame)
     ]
 
@@ -186,17 +178,17 @@ def _reduce_along(frame: Frame) -> None:
         Accumulator(frame, result.combiner, spec.total_dtype(result), lanes.width, lanes.parts)
         for result in results
     ]
-    block = BLOCK_TERMS * lanes.rows * max(lanes.unroll, 1)
+    block = None if spec.short else BLOCK_TERMS * lanes.rows * max(lanes.unroll, 1)
     with (
         _nested(frame, range(spec.independent, spec.vector_loop)),
-        _blocks(frame, spec.vector_loop, block) as (start, stop),
+        blocks(frame.b, frame.extent(spec.vector_loop), block) as (start, stop),
     ):
         sums = totals if spec.short else _term_accumulators(frame, lanes.width, lanes.parts)
         for stretch in _stretches(frame, start, stop):
             _accumulate_stretch(frame, sums, stretch)
         if not spec.short:
             for total, part in zip(totals, sums, strict=True):
-                total.add([frame.convert(value, part.dtype, total.dtype) for value in part.get()])
+                total.absorb(part)
     for result, total in zip(results, totals, strict=True):
         for at, value in enumerate(total.get() if lanes.fold > 1 else total.narrowed(1, 1)):
             frame.store_run(result, value, total.dtype, at * lanes.width)
@@ -218,44 +210,40 @@ def _accumulate_stretch(
             total.add(accumulator.narrowed(lanes.width, lanes.parts))
 
 
-class Totals:
+class Totals(Accumulator):
     """One running total for each step of the vector loop, in scratch memory."""
 
     def __init__(self, frame: Frame, result: Result) -> None:
-        self.frame, self.dtype = frame, frame.spec.total_dtype(result)
+        self.frame, self.combiner, self.dtype = (
+            frame,
+            result.combiner,
+            frame.spec.total_dtype(result),
+        )
         self.start = frame.word(Need.TOTALS, frame.spec.results.index(result), type="ptr")
         extent = frame.extent(frame.spec.vector_loop)
         with frame.vector_loop(0, extent, 1, masked=False, evaluate=False) as window:
-            identity = _identity(frame, result.combiner, self.dtype, window.width)
-            self.set([identity] * len(window.masks))
+            self.set([self._identity(window.width)] * len(window.masks))
 
-    def get(self) -> list[Value]:
-        type, width = ops.register_type(self.dtype), self.frame.window.width
-        return [self.frame.b.load(pointer, type, width) for pointer in self._pointers()]
-
-    def set(self, values: Sequence[Value]) -> None:
-        for pointer, value in zip(self._pointers(), values, strict=True):
-            self.frame.b.store(pointer, value)
-
-    def _pointers(self) -> list[Value]:
+    def _places(self) -> tuple[list[Value], int]:
         b, window, size = self.frame.b, self.frame.window, self.dtype.itemsize
         first = b.offset(
             self.start, b.binary("mul", window.start, self.frame.spec.lanes.fold * size)
         )
-        return [b.offset(first, part * window.width * size) for part in range(len(window.masks))]
+        starts = range(0, len(window.masks) * window.width, window.width)
+        return [b.offset(first, start * size) for start in starts], window.width
 
 
-def _row_blocks(frame: Frame) -> Iterator[tuple[Window, Value | int, Value]]:
+def _row_blocks(frame: Frame) -> Iterator[tuple[Window, Value, Value]]:
     """Sweeps the vector loop once for each block of the last serial loop, which is left closed.
 
     A few rows at a time are few enough streams for the prefetcher, and enough to keep the totals
     in registers for most of the work.
     """
     spec = frame.spec
-    size = 0 if spec.short else frame.word(Need.BLOCK_ROWS)
+    size = None if spec.short else frame.word(Need.BLOCK_ROWS)
     with (
         _nested(frame, range(spec.independent, spec.vector_loop - 1)),
-        _blocks(frame, spec.vector_loop - 1, size) as (start, stop),
+        blocks(frame.b, frame.extent(spec.vector_loop - 1), size) as (start, stop),
     ):
         for window in _windows(frame):
             yield window, start, stop
@@ -274,11 +262,8 @@ def _reduce_across(frame: Frame) -> None:
         for number, (result, part) in enumerate(zip(results, sums, strict=True)):
             if spec.short:
                 frame.store(result, part.get(), part.dtype)
-                continue
-            total = totals[number]
-            terms = [frame.convert(value, part.dtype, total.dtype) for value in part.get()]
-            pairs = zip(total.get(), terms, strict=True)
-            total.set([frame.combine(result.combiner, total.dtype, *pair) for pair in pairs])
+            else:
+                totals[number].absorb(part)
     if totals:
         extent = frame.extent(spec.vector_loop)
         with frame.vector_loop(0, extent, 1, masked=spec.lanes.tail, evaluate=False):
@@ -294,7 +279,7 @@ def _scan_step(frame: Frame, result: Result, running: Accumulator) -> None:
 def _scan_along(frame: Frame) -> None:
     """One lane, in index order: a cumulative sum of non-negative terms never decreases."""
     spec, (result,) = frame.spec, frame.spec.results
-    running = Accumulator(frame, result.combiner, _term_dtype(frame, result), 1)
+    running = Accumulator(frame, result.combiner, frame.spec.term_dtype(result), 1)
     with _nested(frame, range(spec.independent, spec.vector_loop)):
         for _ in _windows(frame):
             _scan_step(frame, result, running)
@@ -304,7 +289,7 @@ def _scan_across(frame: Frame) -> None:
     spec, (result,) = frame.spec, frame.spec.results
     totals = None if spec.short else Totals(frame, result)
     for window, start, stop in _row_blocks(frame):
-        dtype = _term_dtype(frame, result)
+        dtype = frame.spec.term_dtype(result)
         running = Accumulator(frame, result.combiner, dtype, window.width, len(window.masks))
         if totals:
             running.set(totals.get())

@@ -1,11 +1,12 @@
-"""Loads and stores of vectors whose lanes lie at offsets known when the kernel is generated.
+"""What all kernels share: loads and stores of lanes at known offsets, masks, and edges of loops.
 
-None of them touches memory below the lowest active lane or above the highest.
+No load or store touches memory below the lowest active lane or above the highest.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from weavepy.compiler.llvm.builder import BITS, Builder, Value
 
@@ -55,6 +56,22 @@ def first_lanes(b: Builder, count: Value, lanes: int) -> Value:
     count = b.intrinsic("smax", b.intrinsic("smin", count, lanes), 0)
     limit = b.splat(b.convert("trunc", count, "i32"), lanes)
     return b.compare("slt", b.vector(range(lanes), "i32"), limit)
+
+
+def clamped(b: Builder, first: Value, end: Value, count: int) -> list[Value]:
+    """`count` indices from `first`. Those that would reach `end` repeat the one before it."""
+    last = b.binary("sub", end, 1)
+    return [first, *(b.intrinsic("smin", b.binary("add", first, n), last) for n in range(1, count))]
+
+
+@contextmanager
+def blocks(b: Builder, extent: Value, size: Value | int | None) -> Iterator[tuple[Value, Value]]:
+    """A loop over the start and stop of each block of a range. With no size it is one block."""
+    if size is None:
+        yield b.constant(0, "i64"), extent
+    else:
+        with b.loop(0, extent, size) as start:
+            yield start, b.intrinsic("smin", b.binary("add", start, size), extent)
 
 
 def transposition_round(b: Builder, first: Value, second: Value, bit: int) -> tuple[Value, Value]:

@@ -8,8 +8,7 @@ equal values in one place, so these edges need no code of their own.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -17,10 +16,15 @@ import numpy as np
 
 from weavepy.compiler import ops
 from weavepy.compiler.kernels.patches import SWEEP_DEPTH, Form, Patch
-from weavepy.compiler.kernels.patterns import advance, first_lanes, transposition_round
+from weavepy.compiler.kernels.patterns import (
+    advance,
+    blocks,
+    clamped,
+    first_lanes,
+    transposition_round,
+)
 from weavepy.compiler.kernels.spec import CACHE_LINE
 from weavepy.compiler.llvm import Builder, Target, Value
-from weavepy.compiler.llvm.builder import BITS
 from weavepy.compiler.program import Call, Word
 
 _A, _B, _C, _ACCUMULATE, _BAND = range(5)
@@ -111,7 +115,9 @@ def _source(variant: _Variant) -> str:
     b = Builder(variant.target)
     with (
         b.loop(0, b.word(_BATCH)) as item,
-        _sweeps(b, variant.patch.form) as depth,
+        blocks(
+            b, b.word(_DEPTH), SWEEP_DEPTH if variant.patch.form is Form.SWEEP else None
+        ) as depth,
         b.loop(0, b.word(_ROWS), variant.patch.rows) as row,
     ):
         strip = _Strip(b, variant, item, row, depth)
@@ -124,17 +130,7 @@ def _source(variant: _Variant) -> str:
     return b.finish()
 
 
-@contextmanager
-def _sweeps(b: Builder, form: Form) -> Iterator[tuple[Value, Value]]:
-    """The part of the depth that a patch sums before it is stored."""
-    if form is not Form.SWEEP:
-        yield b.constant(0, "i64"), b.word(_DEPTH)
-        return
-    with b.loop(0, b.word(_DEPTH), SWEEP_DEPTH) as start:
-        yield start, b.intrinsic("smin", b.binary("add", start, SWEEP_DEPTH), b.word(_DEPTH))
-
-
-class _Vector(NamedTuple):
+class _Columns(NamedTuple):
     """A vector of columns: its place in `b`, its offset in a row of `c`, and how many exist."""
 
     in_b: Value
@@ -148,7 +144,8 @@ class _Strip:
     def __init__(
         self, b: Builder, variant: _Variant, item: Value, row: Value, depth: tuple[Value, Value]
     ) -> None:
-        self.b, self.variant, self.item, self.row, self.depth = b, variant, item, row, depth
+        self.b, self.variant, self.item, self.row = b, variant, item, row
+        self.depth = depth  # the part of it that a patch sums before it is stored
         self.type, self.lanes = ops.memory_type(variant.dtype), variant.target.lanes(variant.dtype)
         self.size, self.width = variant.dtype.itemsize, variant.patch.width
         self.a_rows = self._rows(_A, _A_BATCH, _A_ROW)
@@ -163,8 +160,8 @@ class _Strip:
             starts = range(0, vectors * self.lanes, self.lanes)
             self._outer_patch(
                 [
-                    _Vector(self._along(_B, first, at), b.binary("add", in_c, at * self.size), left)
-                    for at, left in zip(starts, lefts, strict=True)
+                    _Columns(self._along(_B, first, x), b.binary("add", in_c, x * self.size), left)
+                    for x, left in zip(starts, lefts, strict=True)
                 ]
             )
 
@@ -178,7 +175,7 @@ class _Strip:
             in_c = b.binary("mul", column, self.size)
             self._outer_patch(
                 [
-                    _Vector(
+                    _Columns(
                         b.offset(first, self._offset(line, _B_LINE)),
                         b.binary("add", in_c, self._offset(line, _OTHER_LINE)),
                         lefts[0],
@@ -188,13 +185,13 @@ class _Strip:
             )
 
         with b.loop(0, b.word(_LINES), self.width) as line:
-            lines = self._clamped(line, _LINES, self.width)
+            lines = clamped(b, line, b.word(_LINES), self.width)
             self._vector_loop(b.word(_COLUMNS), 1, partial(patch, lines))
 
     def dot_products(self) -> None:
         b = self.b
         with b.loop(0, b.intrinsic("smin", b.word(_COLUMNS), self._band_end()), self.width) as at:
-            columns = self._clamped(at, _COLUMNS, self.width)
+            columns = clamped(b, at, b.word(_COLUMNS), self.width)
             b_columns = [b.offset(self.b_matrix, self._offset(x, _B_COLUMN)) for x in columns]
             sums = self._new_sums(self.width)
             if self.variant.lined:
@@ -224,7 +221,7 @@ class _Strip:
 
         self._vector_loop(b.word(_DEPTH), 1, step)
 
-    def _outer_patch(self, vectors: Sequence[_Vector]) -> None:
+    def _outer_patch(self, vectors: Sequence[_Columns]) -> None:
         b, variant = self.b, self.variant
         sums = self._new_sums(len(vectors))
         loaders = {x.left: self._loader(_B, x.left) for x in vectors}
@@ -288,17 +285,10 @@ class _Strip:
             return b.load(advance(b, b.pointer(move), index, 8), "i64")
         return b.binary("mul", index, b.word(move))
 
-    def _clamped(self, first: Value, count: int, number: int) -> list[Value]:
-        """`number` indices from `first`. Those past the word `count` repeat the last one."""
-        b = self.b
-        last = b.binary("sub", b.word(count), 1)
-        rest = (b.intrinsic("smin", b.binary("add", first, at), last) for at in range(1, number))
-        return [first, *rest]
-
     def _rows(self, base: int, batch_move: int, row_move: int) -> list[Value]:
         b = self.b
         matrix = advance(b, b.pointer(base), self.item, b.word(batch_move))
-        rows = self._clamped(self.row, _ROWS, self.variant.patch.rows)
+        rows = clamped(b, self.row, b.word(_ROWS), self.variant.patch.rows)
         return [b.offset(matrix, self._offset(row, row_move)) for row in rows]
 
     def _along(self, operand: int, pointer: Value, index: Value | int) -> Value:
@@ -309,14 +299,29 @@ class _Strip:
         return advance(self.b, pointer, index, stride)
 
     def _loader(self, operand: int, left: Value | None) -> Callable[[Value], Value]:
-        return _loader(self.b, self.type, self.lanes, left, operand in self.variant.alternate)
+        """Loads vectors of adjacent or alternate elements, or of the first `left` of them.
+
+        The masks are computed here and now, because LLVM would not move them out of a loop.
+        """
+        b, type, lanes = self.b, self.type, self.lanes
+        if operand not in self.variant.alternate:
+            mask = left and first_lanes(b, left, lanes)
+            return lambda pointer: b.load(pointer, type, lanes, mask)
+        # Two loads overlap by one element, so that the second ends on the last one wanted.
+        reach = left and b.binary("mul", left, 2)
+        low, high = (reach and first_lanes(b, b.binary("sub", reach, n), lanes) for n in (1, lanes))
+        picks = [at if at < lanes else at + 1 for at in range(0, 2 * lanes, 2)]
+
+        def load(pointer: Value) -> Value:
+            second = b.offset(pointer, (lanes - 1) * self.size)
+            halves = b.load(pointer, type, lanes, low), b.load(second, type, lanes, high)
+            return b.shuffle(*halves, picks)
+
+        return load
 
     def _new_sums(self, width: int) -> list[list[Value]]:
-        sums = [[self.b.alloca(self.type, self.lanes) for _ in range(width)] for _ in self.a_rows]
-        for slots in sums:
-            for slot in slots:
-                self.b.store(slot, self.b.constant(0, self.type, self.lanes))
-        return sums
+        zero = self.b.constant(0, self.type, self.lanes)
+        return [[self.b.variable(zero) for _ in range(width)] for _ in self.a_rows]
 
     def _values(self, sums: Sequence[Sequence[Value]]) -> list[Value]:
         return [self.b.load(slot, self.type, self.lanes) for slots in sums for slot in slots]
@@ -332,9 +337,9 @@ class _Strip:
             if _B_DEPTH not in variant.tables:
                 ahead = b.binary("mul", b.word(_B_DEPTH), SWEEP_DEPTH)
                 for pointer in in_b[:: CACHE_LINE // variant.target.vector_bytes]:
-                    b.prefetch(b.offset(pointer, ahead), locality=2)
+                    b.prefetch(b.offset(pointer, ahead))
         elif _A_DEPTH in variant.tables:
-            b.prefetch(b.offset(b.offset(self.a_rows[-1], in_a), _WINDOW_LEAD), locality=2)
+            b.prefetch(b.offset(b.offset(self.a_rows[-1], in_a), _WINDOW_LEAD))
         elif variant.dense_a:  # One line a step, from each of the next rows in turn.
             self._prefetch_row(b.binary("and", k, _MOST_ROWS - 1), in_a)
 
@@ -342,14 +347,12 @@ class _Strip:
         """A line from a row of the next strip, into L2."""
         if _A_ROW not in self.variant.tables:
             b, row = self.b, self.b.binary("add", row, self.variant.patch.rows)
-            b.prefetch(b.offset(advance(b, self.a_rows[0], row, b.word(_A_ROW)), along), locality=2)
+            b.prefetch(b.offset(advance(b, self.a_rows[0], row, b.word(_A_ROW)), along))
 
     def _store(self, places: Sequence[tuple[Value, Value | None]], values: Sequence[Value]) -> None:
         """Every load comes before any store, because places repeat at the edges."""
         b, lanes = self.b, values[0].lanes
-        slots = [b.alloca(self.type, lanes) for _ in values]
-        for slot, value in zip(slots, values, strict=True):
-            b.store(slot, value)
+        slots = [b.variable(value) for value in values]
         with b.when(b.compare("ne", b.binary("or", b.word(_ACCUMULATE), self.depth[0]), 0)):
             for slot, value, (pointer, mask) in zip(slots, values, places, strict=True):
                 b.store(slot, b.binary("fadd", value, b.load(pointer, self.type, lanes, mask)))
@@ -367,27 +370,3 @@ def _add_lanes(b: Builder, vectors: list[Value]) -> list[Value]:
         vectors = [b.binary("fadd", *transposition_round(b, *pair, bit)) for pair in pairs]
         bit *= 2
     return [b.extract(vectors[at // lanes], at % lanes) for at in range(count)]
-
-
-def _loader(
-    b: Builder, type: str, lanes: int, left: Value | None, alternate: bool
-) -> Callable[[Value], Value]:
-    """Loads vectors of adjacent or alternate elements, or of the first `left` of them.
-
-    The masks are computed here and now, because LLVM would not move them out of a loop.
-    """
-    if not alternate:
-        mask = left and first_lanes(b, left, lanes)
-        return lambda pointer: b.load(pointer, type, lanes, mask)
-    # Two loads overlap by one element, so that the second ends on the last one wanted.
-    reach = left and b.binary("mul", left, 2)
-    low, high = (reach and first_lanes(b, b.binary("sub", reach, n), lanes) for n in (1, lanes))
-    picks = [at if at < lanes else at + 1 for at in range(0, 2 * lanes, 2)]
-
-    def load(pointer: Value) -> Value:
-        second = b.offset(pointer, (lanes - 1) * BITS[type] // 8)
-        return b.shuffle(
-            b.load(pointer, type, lanes, low), b.load(second, type, lanes, high), picks
-        )
-
-    return load

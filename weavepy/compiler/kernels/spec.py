@@ -97,9 +97,12 @@ class Spec(NamedTuple):
     def vector_loop(self) -> int:
         return self.independent + self.serial
 
+    def term_dtype(self, result: Result) -> np.dtype[Any]:
+        return self.body[result.value].dtype
+
     def total_dtype(self, result: Result) -> np.dtype[Any]:
         """The dtype in which a reduction or a scan keeps its running total."""
-        dtype = self.body[result.value].dtype
+        dtype = self.term_dtype(result)
         return dtype if self.short else wide_dtype(result.combiner, dtype)
 
 

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from weavepy.compiler import ops
-from weavepy.compiler.kernels.patterns import advance, first_lanes, transposition_round
+from weavepy.compiler.kernels.patterns import advance, clamped, first_lanes, transposition_round
 from weavepy.compiler.llvm import Builder, Target, Value
 
 
@@ -24,11 +23,14 @@ def transpose_source(target: Target, dtype: np.dtype[Any], rank: int, ragged: bo
     type, lanes = ops.memory_type(dtype), target.lanes(dtype)
     height, (to_stride, _) = _loop_words(b, rank - 2)
     width, (_, source_stride) = _loop_words(b, rank - 1)
-    with (
-        _outer_loops(b, rank - 2) as (to, source),
-        b.loop(0, width, lanes) as column,
-        b.loop(0, height, lanes) as row,
-    ):
+    to, source = b.pointer(0), b.pointer(1)
+    with ExitStack() as loops:
+        for level in range(rank - 2):
+            count, (to_step, source_step) = _loop_words(b, level)
+            index = loops.enter_context(b.loop(0, count))
+            to, source = advance(b, to, index, to_step), advance(b, source, index, source_step)
+        column = loops.enter_context(b.loop(0, width, lanes))
+        row = loops.enter_context(b.loop(0, height, lanes))
         to = advance(b, advance(b, to, row, to_stride), column, dtype.itemsize)
         source = advance(b, advance(b, source, column, source_stride), row, dtype.itemsize)
         rows, columns = b.binary("sub", height, row), b.binary("sub", width, column)
@@ -36,7 +38,8 @@ def transpose_source(target: Target, dtype: np.dtype[Any], rank: int, ragged: bo
         def block(masked: bool) -> None:
             def lines(first: Value, stride: Value, left: Value) -> list[Value]:
                 if masked:
-                    return _clamped_rows(b, first, stride, left, lanes)
+                    _, *others = clamped(b, b.constant(0, "i64"), left, lanes)
+                    return [first, *(advance(b, first, index, stride) for index in others)]
                 pointers = [first]
                 while len(pointers) < lanes:
                     pointers.append(b.offset(pointers[-1], stride))
@@ -72,23 +75,5 @@ def _transposed(b: Builder, vectors: list[Value]) -> list[Value]:
     return vectors
 
 
-def _clamped_rows(b: Builder, first: Value, stride: Value, left: Value, count: int) -> list[Value]:
-    """Pointers to `count` rows. Those past the `left` that exist repeat the last one."""
-    last = b.binary("sub", left, 1)
-    rest = (advance(b, first, b.intrinsic("smin", last, row), stride) for row in range(1, count))
-    return [first, *rest]
-
-
 def _loop_words(b: Builder, level: int) -> tuple[Value, list[Value]]:
     return b.word(2 + 3 * level), [b.word(3 + 3 * level), b.word(4 + 3 * level)]
-
-
-@contextmanager
-def _outer_loops(b: Builder, levels: int) -> Iterator[list[Value]]:
-    pointers = [b.pointer(0), b.pointer(1)]
-    with ExitStack() as stack:
-        for level in range(levels):
-            count, strides = _loop_words(b, level)
-            index = stack.enter_context(b.loop(0, count))
-            pointers = [advance(b, p, index, s) for p, s in zip(pointers, strides, strict=True)]
-        yield pointers

@@ -3,7 +3,7 @@
 Importing this package does not import llvmlite; the first question about the CPU does.
 """
 
-from weavepy.compiler.llvm.builder import Builder, Value, type_text
+from weavepy.compiler.llvm.builder import Builder, Value
 from weavepy.compiler.llvm.disk_cache import describe_cache
 from weavepy.compiler.llvm.jit import Kernel, assembly, compile_kernels
 from weavepy.compiler.llvm.target import Target, current_target
@@ -17,5 +17,4 @@ __all__ = [
     "compile_kernels",
     "current_target",
     "describe_cache",
-    "type_text",
 ]

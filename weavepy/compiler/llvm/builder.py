@@ -15,10 +15,9 @@ from typing import NamedTuple
 
 from weavepy.compiler.llvm.target import Target, current_target
 
-BITS = {"i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64, "i128": 128}
-BITS |= {"half": 16, "float": 32, "double": 64, "ptr": 64}
-FLOAT_TYPES = frozenset({"half", "float", "double"})
-_MANGLED = {"half": "f16", "float": "f32", "double": "f64", "ptr": "p0"}
+BITS = {"i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64, "float": 32, "double": 64}
+FLOAT_TYPES = frozenset({"float", "double"})
+_MANGLED = {"float": "f32", "double": "f64", "ptr": "p0"}
 _ATTRIBUTES = 'nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512"'
 _UNLIKELY = ', !prof !{!"branch_weights", i32 1, i32 100000}'
 
@@ -59,10 +58,9 @@ def _literal(value: float, type: str) -> str:
         return "true" if value else "false"
     if type in FLOAT_TYPES:
         number = float(value)
-        if type != "double":
-            code = "f" if type == "float" else "e"
+        if type == "float":
             try:
-                (number,) = struct.unpack(code, struct.pack(code, number))
+                (number,) = struct.unpack("f", struct.pack("f", number))
             except OverflowError:
                 number *= float("inf")
         return "0x" + struct.pack(">d", number).hex()
@@ -105,10 +103,6 @@ class Builder:
         """Start a basic block. The previous one must have ended in a branch."""
         self._body.append(f"{name}:")
         self.block = name
-
-    def declare(self, name: str, text: str) -> None:
-        """Add `text` at module level, once for each `name`."""
-        self._globals.setdefault(name, text)
 
     # Constants
 
@@ -272,14 +266,13 @@ class Builder:
         """Word `index` of the parameter block as a pointer."""
         return self.word(index, "ptr")
 
-    def alloca(self, type: str, lanes: int = 1, count: int = 1) -> Value:
-        """Stack space for `count` values. With constant offsets alone it becomes registers."""
-        ref = self.fresh()
-        item = type_text(type, lanes)
-        space = item if count == 1 else f"[{count} x {item}]"
-        alignment = 64 if lanes * count > 1 else 8
-        self._entry.append(f"{ref} = alloca {space}, align {alignment}")
-        return Value(ref, "ptr")
+    def variable(self, first: Value) -> Value:
+        """A stack slot that holds `first`. With constant offsets alone it becomes registers."""
+        slot = Value(self.fresh(), "ptr")
+        alignment = 64 if first.lanes > 1 else 8
+        self._entry.append(f"{slot.ref} = alloca {first.full_type}, align {alignment}")
+        self.store(slot, first)
+        return slot
 
     def offset(self, pointer: Value, bytes: Value | int) -> Value:
         """`pointer` moved by a number of bytes. A vector of offsets gives a vector of pointers."""
@@ -317,9 +310,9 @@ class Builder:
         types = f"{mangle(value.type, value.lanes)}.{mangle('ptr', pointer.lanes)}"
         self.call(f"llvm.masked.{kind}.{types}", [value, pointer, Value("1", "i32"), mask], "void")
 
-    def prefetch(self, pointer: Value, locality: int = 3, write: bool = False) -> None:
-        """Ask for a cache line: locality 3 is L1, 2 is L2. Any address is safe."""
-        flags = [Value(str(flag), "i32") for flag in (int(write), locality, 1)]
+    def prefetch(self, pointer: Value) -> None:
+        """Ask for a cache line to be read into L2. Any address is safe."""
+        flags = [Value(flag, "i32") for flag in ("0", "2", "1")]  # to read, its locality, as data
         self.call("llvm.prefetch.p0", [pointer, *flags], "void")
 
     # Control flow

@@ -61,12 +61,6 @@ def assembly(source: str) -> str:
         return str(machine.emit_assembly(module))
 
 
-@sheltered
-def clear_memory_cache() -> None:
-    """Forget the kernels in memory. Those that are still in use stay loaded."""
-    _kernels.clear()
-
-
 def _recall(key: _Key) -> Kernel:
     _kernels.move_to_end(key)
     return _kernels[key]

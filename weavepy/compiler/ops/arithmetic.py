@@ -91,7 +91,7 @@ def heaviside(x: Vector, at_zero: Vector) -> Vector:
     selects=True,
 )
 def where(condition: Vector, a: Vector, b: Vector) -> Vector:
-    return select(condition if condition.is_bool else condition.differs(0), a, b)
+    return select(condition.truth, a, b)
 
 
 def _share(g: Term, loser: Term, winner: Term) -> Term:

@@ -206,6 +206,10 @@ class Vector:
     def differs(self, other: Vector | float) -> Vector:
         return self.compare("une" if self.is_float else "ne", other)
 
+    @property
+    def truth(self) -> Vector:
+        return self if self.is_bool else self.differs(0)
+
     def __bool__(self) -> bool:
         raise TypeError("lanes have no truth value while compiling: use select")
 
@@ -282,19 +286,14 @@ def iterate(
 ) -> list[Vector]:
     """Apply `step` to the state, at least once, and again while any lane is `unfinished`."""
     b = state[0].b
-    slots = [b.alloca(part.value.type, part.value.lanes) for part in state]
-
-    def save(parts: Sequence[Vector]) -> None:
-        for slot, part in zip(slots, parts, strict=True):
-            b.store(slot, part.value)
-
-    save(state)
+    slots = [b.variable(part.value) for part in state]
     name = b.fresh("repeat")
     b.statement(f"br label %{name}")
     b.label(name)
     pairs = zip(slots, state, strict=True)
     after = step(*(x.wrap(b.load(slot, x.value.type, x.value.lanes)) for slot, x in pairs))
-    save(after)
+    for slot, part in zip(slots, after, strict=True):
+        b.store(slot, part.value)
     b.statement(f"br {b.any(unfinished(*after).value).typed}, label %{name}, label %{name}.end")
     b.label(f"{name}.end")
     return list(after)
@@ -304,10 +303,7 @@ def libm(name: str, *operands: Vector) -> Vector:
     """The C library's double-precision function, called for one lane after another."""
     first = operands[0]
     b, lanes = first.b, first.value.lanes
-    values = [operand.resize(FLOAT64).value for operand in operands]
-    slots = [b.alloca("double", lanes) for _ in values]
-    for slot, value in zip(slots, values, strict=True):
-        b.store(slot, value)
+    slots = [b.variable(operand.resize(FLOAT64).value) for operand in operands]
     with b.loop(0, 8 * lanes, 8) as at:
         arguments = [b.load(b.offset(slot, at), "double") for slot in slots]
         b.store(b.offset(slots[0], at), b.call(name, arguments, "double"))
