@@ -14,7 +14,7 @@ import numpy as np
 from mpmath import inf, mp, mpf, nan
 
 from weavepy.compiler.graph import Kind, topological_order
-from weavepy.compiler.trace.evaluate import _RULES as NUMPY_RULES
+from weavepy.compiler.trace.evaluate import apply_rule
 
 
 def divide(a, b):
@@ -161,7 +161,7 @@ def compute(node, inputs):
         (batch, summed), (left, right) = node.attr, inputs
         shape = math.prod(left.shape[:batch]), -1, math.prod(left.shape[left.ndim - summed :])
         return (left.reshape(shape) @ right.reshape(shape).mT).reshape(node.shape)
-    return NUMPY_RULES[node.kind](node, *inputs)
+    return apply_rule(node, *inputs)
 
 
 class Slopes(NamedTuple):

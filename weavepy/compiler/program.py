@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from weavepy.compiler.graph import Node
+from weavepy.compiler.graph import Node, SourceLine
 
 ALIGNMENT = 64
 
@@ -112,6 +112,7 @@ class Step:
     tile_ns: float  # an estimate, for the pool's choice between inline and parallel
     description: str = ""  # a line or a few for `explain`
     stages: tuple[Stage, ...] = ()
+    lines: frozenset[SourceLine] = frozenset()  # those of the user's that it computes
 
 
 class Guard(NamedTuple):
@@ -125,6 +126,7 @@ class Guard(NamedTuple):
     error: type[Exception]
     message: str
     undo: tuple[Step, ...] = ()
+    line: SourceLine | None = None
 
 
 def undo_steps(steps: Sequence[Step | Guard]) -> list[Step]:

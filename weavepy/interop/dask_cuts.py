@@ -115,23 +115,20 @@ class Cuts:
         self.levels: dict[Node, int] = {}
         self.barriers: set[Node] = set()
         self.copies: dict[Node, Node] = {}
-        for node in graph.topological_order(roots):
-            inputs = tuple(self.copies[source] for source in node.inputs)
-            copy = Node(node.kind, inputs, node.shape, node.dtype, node.attr)
-            if node.kind is Kind.MARK:
-                copy = inputs[0]
-            elif node.kind is Kind.PARAMETER and node.attr in arrays:
-                label, array = arrays[node.attr]
-                self._enter(copy, {a: Cut(c, label, a) for a, c in enumerate(array.chunks)})
-            elif node.kind is Kind.VIEW:
-                copy = self._infer(self._slice_first(copy))
-            elif node.kind is Kind.RESHAPE:
-                copy = self._reshape(copy)
-            elif node.kind is Kind.SCATTER and node.attr != "set":
-                copy = self._scatter(copy)
-            else:
-                self._infer(copy)
-            self.copies[node] = copy
+        self._arrays = arrays
+        graph.rewrite(roots, self._cut, self.copies)
+
+    def _cut(self, node: Node) -> Node:
+        if node.kind is Kind.PARAMETER and node.attr in self._arrays:
+            label, array = self._arrays[node.attr]
+            return self._enter(node, {a: Cut(c, label, a) for a, c in enumerate(array.chunks)})
+        if node.kind is Kind.VIEW:
+            return self._infer(self._slice_first(node))
+        if node.kind is Kind.RESHAPE:
+            return self._reshape(node)
+        if node.kind is Kind.SCATTER and node.attr != "set":
+            return self._scatter(node)
+        return self._infer(node)
 
     def chunks(self, node: Node) -> tuple[tuple[int, ...], ...]:
         cuts = self.cuts[node]
@@ -208,7 +205,7 @@ class Cuts:
         blank = graph.full(node.shape, identity_of(node.attr, node.dtype), node.dtype)
         for part in graph.topological_order([blank]):
             self._infer(part)
-        terms = self._infer(Node(node.kind, (blank, *rest), node.shape, node.dtype, node.attr))
+        terms = self._infer(node.with_inputs(blank, *rest))
         if terms not in self.barriers:
             return self._infer(node)
         return self._infer(graph.elementwise(node.attr, base, terms))

@@ -47,7 +47,8 @@ class Span(NamedTuple):
 
 class Positions:
     def __init__(self, result: Node, labelled: set[Node]) -> None:
-        self._nodes = graph.topological_order([result])
+        kept = {node: node for node in labelled}
+        self._nodes = graph.topological_order(graph.rewrite([result], lambda node: node, kept))
         self._largest = max(_LARGEST, 4 * result.size)
         self._from_labelled = set(labelled)
         for node in self._nodes:

@@ -6,6 +6,7 @@ out again whatever it needs. It is called with tensors, so it can be differentia
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
@@ -15,7 +16,6 @@ import torch
 
 from weavepy.compiler import dtypes, graph, trace
 from weavepy.compiler.autodiff.backward import gradients
-from weavepy.compiler.autodiff.marks import CustomCall
 from weavepy.compiler.autodiff.nesting import deeper
 from weavepy.compiler.capture.adapters import Slot
 from weavepy.compiler.graph import Check, Graph, Kind, Node
@@ -39,12 +39,13 @@ class _Pass:
             if node.kind is Kind.PARAMETER:
                 self.slots.append(attr)
                 attr = len(self.slots) - 1
-            elif isinstance(attr, CustomCall):
-                attr = attr._replace(pull_back=functools.partial(_refuse_second_order, attr.name))
+            elif node.kind is Kind.CALL:
+                refusal = functools.partial(_refuse_second_order, attr.name)
+                attr = dataclasses.replace(attr, pull_back=refusal)
             inputs = tuple(places[source] for source in node.inputs)
             places[node] = recipe.add(Part(node.kind, inputs, node.shape, node.dtype, attr))
         recipe.outputs = [places[node] for node in outputs]
-        recipe.checks = [(places[failed], *rest) for failed, *rest in checks]  # type: ignore[misc]
+        recipe.checks = [(places[x.failed], x.error, x.message) for x in checks]
         self._function = recipe.fused()
 
     def __call__(self, values: Mapping[int, Any] | Sequence[Any]) -> list[Any]:

@@ -3,52 +3,60 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Iterable, Sequence
+from functools import partial, reduce
 
 from weavepy.compiler import dtypes, graph
-from weavepy.compiler.autodiff.marks import CustomCall, CustomResult, Mark
+from weavepy.compiler.autodiff.marks import Mark, mark
 from weavepy.compiler.autodiff.reach import Reach
 from weavepy.compiler.autodiff.views import Patch, assemble, zeros
-from weavepy.compiler.graph import Node
+from weavepy.compiler.graph import Kind, Node, locate
 from weavepy.compiler.ops import Formula
 
 
 def gradients(result: Node, sources: Sequence[Node]) -> list[Node]:
     """The derivative of the sum of `result` by each of `sources`, none of which feeds another."""
+    return _pull_back([(result, graph.full(result.shape, 1, result.dtype))], sources)
+
+
+def _pull_back(seeds: list[tuple[Node, Node]], sources: Sequence[Node]) -> list[Node]:
+    """`seeds` are nodes with their cotangents. A derivative has the line of what it is that of."""
     wanted = set(sources)
-    active = _dependents(result, wanted)
+    active = _dependents((node for node, _ in seeds), wanted)
     received: defaultdict[Node, list[Node | Patch]] = defaultdict(list)
-    received[result].append(graph.full(result.shape, 1, result.dtype))
-    custom: defaultdict[Node, dict[int, Node]] = defaultdict(dict)
+    for node, g in seeds:
+        received[node].append(g)
+    by_result: defaultdict[Node, dict[int, Node]] = defaultdict(dict)
     reach = Reach(active)
 
     for node in reversed(active):
         parts: Sequence[Node | Patch | None] = ()
-        if node in custom:
-            parts = [None, *node.attr.pull_back(custom.pop(node))]
+        if node in by_result:
+            parts = _through_call(node, by_result.pop(node), active)
             for source in node.inputs:
                 reach.include(source)
         elif node in wanted or node not in received:
             continue
-        elif isinstance(node.attr, CustomResult):
-            _refuse_hidden_inputs(node, active, wanted)
-            custom[node.inputs[1]][node.attr.position] = _total(node, received.pop(node))
+        elif node.kind is Kind.RESULT:
+            by_result[node.inputs[0]][node.attr] = _total(node, received.pop(node))
         else:
             parts = reach.pull_back(node, _total(node, received.pop(node)))
         for source, part in zip(node.inputs, parts, strict=False):
             if part is not None:
+                locate(part.value if isinstance(part, Patch) else part, node.line)
                 received[source].append(part)
     return [_total(source, received[source]) for source in sources]
 
 
-def _dependents(result: Node, sources: set[Node]) -> dict[Node, None]:
-    """The nodes through which a change of a source can reach `result`, inputs first."""
+def _dependents(results: Iterable[Node], sources: set[Node]) -> dict[Node, None]:
+    """The nodes through which a change of a source can reach `results`, inputs first."""
     active: dict[Node, None] = {}
-    for node in graph.topological_order([result]):
+    for node in graph.topological_order(results):
         carries = dtypes.is_float(node.dtype) and node.size > 0 and node.attr is not Mark.STOP
         operands = node.inputs[1:] if isinstance(node.attr, Formula) else node.inputs
-        if carries and (node in sources or any(source in active for source in operands)):
+        if (carries or node.kind is Kind.CALL) and (
+            node in sources or any(source in active for source in operands)
+        ):
             active[node] = None
     return active
 
@@ -56,24 +64,28 @@ def _dependents(result: Node, sources: set[Node]) -> dict[Node, None]:
 def _total(node: Node, parts: list[Node | Patch]) -> Node:
     whole = [part for part in parts if isinstance(part, Node)]
     whole += assemble([part for part in parts if isinstance(part, Patch)], node.shape)
-    if not whole:
-        return zeros(node.shape, node)
-    return reduce(lambda total, part: graph.elementwise("add", total, part), whole)
+    total = reduce(partial(graph.elementwise, "add"), whole or [zeros(node.shape, node)])
+    return locate(total, node.line)
 
 
-def _refuse_hidden_inputs(result: Node, active: dict[Node, None], sources: set[Node]) -> None:
-    """A custom rule answers for its arguments alone, so any other path would be lost."""
-    value, call = result.inputs
-    assert isinstance(call.attr, CustomCall)
-    seen, stack = set(call.inputs), [value]
-    while stack:
-        node = stack.pop()
-        if node in seen or node not in active:
-            continue
-        if node in sources:
-            raise TypeError(
-                f"the custom_vjp function {call.attr.name} uses a differentiated value that is not "
-                "one of its differentiable arguments: pass it in, or wrap it in stop_gradient"
-            )
-        seen.add(node)
-        stack.extend(node.inputs)
+def _through_call(
+    call: Node, cotangents: dict[int, Node], active: dict[Node, None]
+) -> Sequence[Node | None]:
+    """The cotangents of all its arguments at once, from those of its results."""
+    body = call.attr
+    if body.pull_back is None:
+        copies = [mark(argument, Mark.COPY) for argument in call.inputs]
+        results = graph.substitute(body.results, dict(zip(body.parameters, copies, strict=True)))
+        return _pull_back([(results[at], g) for at, g in cotangents.items()], copies)
+    parts = body.pull_back(cotangents)
+    # A rule answers for the function's own arguments alone, so any other path would be lost.
+    hidden = {
+        body.parameters[at] for at, x in enumerate(call.inputs) if at not in parts and x in active
+    }
+    results = [body.results[at] for at in cotangents]
+    if hidden and not _dependents(results, hidden).keys().isdisjoint(results):
+        raise TypeError(
+            f"the custom_vjp function {body.name} uses a differentiated value that is not "
+            "one of its differentiable arguments: pass it in, or wrap it in stop_gradient"
+        )
+    return [parts.get(at) for at in range(len(call.inputs))]

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from weavepy.compiler import dtypes, graph
-from weavepy.compiler.autodiff.marks import CustomCall, CustomResult, Mark, mark
+from weavepy.compiler.autodiff.marks import Mark, mark
 from weavepy.compiler.autodiff.nesting import (
     children,
     deeper,
@@ -105,6 +106,7 @@ class custom_vjp:
         chosen = {
             at: map_leaves(as_input, arg) for at, arg in enumerate(args) if at not in self._nondiff
         }
+        start = graph.constant(0, float)
         # `fwd` usually calls this very function, and must then get the plain one.
         with deeper(-1):
             pair = fwd(*(_snapshot(chosen[at]) if at in chosen else x for at, x in enumerate(args)))
@@ -112,7 +114,7 @@ class custom_vjp:
             raise self._error("needs a fwd that returns a pair (result, residuals)")
         result, residuals = _snapshot(pair)
 
-        def pull_back(received: dict[int, Node]) -> list[Node | None]:
+        def pull_back(received: dict[int, Node]) -> dict[int, Node | None]:
             positions = iter(range(len(outputs)))
 
             def cotangent(leaf: Any, path: str) -> Tracer | None:
@@ -126,18 +128,17 @@ class custom_vjp:
             if not isinstance(parts, tuple | list) or len(parts) != len(chosen):
                 raise self._error(f"needs a bwd that returns a tuple of {len(chosen)} cotangents")
             pairs = zip(chosen.items(), parts, strict=True)
-            return [g for (at, x), part in pairs for g in self._match(x, part, f"argument {at}")]
+            found = (g for (at, x), part in pairs for g in self._match(x, part, f"argument {at}"))
+            slots = {node: slot for slot, node in enumerate(arguments)}
+            return {slots[node]: g for node, g in zip(inputs, found, strict=True)}
 
-        call = mark(graph.constant(0, float), CustomCall(self.__name__, pull_back), *inputs)
         outputs: list[Node] = []
-
-        def as_output(leaf: Any, path: str) -> Any:
-            if not _is_float(leaf):
-                return leaf
-            outputs.append(mark(lift(leaf).node, CustomResult(len(outputs)), call))
-            return standing_for(lift(leaf), outputs[-1])
-
-        return map_leaves(as_output, result)
+        map_leaves(lambda x, path: outputs.append(lift(x).node) if _is_float(x) else None, result)
+        body, arguments = graph.outline(self.__name__, outputs, inputs, start)
+        called = iter(graph.call(dataclasses.replace(body, pull_back=pull_back), arguments))
+        return map_leaves(
+            lambda x, path: standing_for(lift(x), next(called)) if _is_float(x) else x, result
+        )
 
     def _match(self, argument: Any, cotangent: Any, path: str) -> Iterator[Node | None]:
         """The cotangent of each traced float in `argument`."""

@@ -6,8 +6,6 @@ Outside differentiation a mark is its first input.
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from weavepy.compiler.graph import Kind, Node
 
@@ -19,21 +17,5 @@ class Mark(enum.Enum):
     STOP = enum.auto()
 
 
-class CustomCall(NamedTuple):
-    """One call of a function with its own derivative. Inputs: a placeholder, then the arguments.
-
-    `pull_back` takes a cotangent for each result and gives one for each argument; None is zero.
-    """
-
-    name: str
-    pull_back: Callable[[dict[int, Node]], Sequence[Node | None]]
-
-
-class CustomResult(NamedTuple):
-    """One result of such a call. Inputs: its value, then the `CustomCall` node."""
-
-    position: int
-
-
-def mark(value: Node, attr: Mark | CustomCall | CustomResult, *others: Node) -> Node:
-    return Node(Kind.MARK, (value, *others), value.shape, value.dtype, attr)
+def mark(value: Node, attr: Mark) -> Node:
+    return Node(Kind.MARK, (value,), value.shape, value.dtype, attr)

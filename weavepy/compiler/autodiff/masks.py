@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable
 from functools import partial, reduce
 
 from weavepy.compiler import graph
-from weavepy.compiler.autodiff.rules import RULES
-from weavepy.compiler.autodiff.views import Patch, compact
+from weavepy.compiler.autodiff.rules import derivative
+from weavepy.compiler.autodiff.views import Patch
 from weavepy.compiler.graph import Kind, Node, Shape
+from weavepy.compiler.graph.views import compact
 from weavepy.compiler.ops import OPS
 from weavepy.compiler.trace.evaluate import evaluate
 
@@ -97,7 +98,7 @@ def pull_mask(node: Node, position: int, mask: Mask, thorough: bool = False) -> 
             node = dataclasses.replace(node, attr="add" if is_scatter else ("add", node.attr[1]))
     if mask is None and _reads_all(node, position):
         return None
-    part = RULES[node.kind](node, mask or graph.full(node.shape, True, bool), position)
+    part = derivative(node, mask or graph.full(node.shape, True, bool), position)
     assert part is not None
     return graph.broadcast_to(
         _laid_out(part, shape) if isinstance(part, Patch) else compact(part), shape

@@ -11,7 +11,7 @@ import dataclasses
 import math
 
 from weavepy.compiler.autodiff.masks import Mask, Masks, combined, pull_mask
-from weavepy.compiler.autodiff.rules import RULES
+from weavepy.compiler.autodiff.rules import derivative
 from weavepy.compiler.autodiff.views import Patch
 from weavepy.compiler.graph import Kind, Node
 from weavepy.compiler.ops import OPS, Formula, Term
@@ -48,7 +48,7 @@ class Reach:
         self, node: Node, g: Node, position: int, selected: Mask, weighted: Mask
     ) -> Node | Patch | None:
         source = node.inputs[position]
-        part = RULES[node.kind](self._cleaned(node, position, selected), g, position)
+        part = derivative(self._cleaned(node, position, selected), g, position)
         if part is None:
             return None
         weight = self._weight(node, position)

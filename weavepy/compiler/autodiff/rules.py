@@ -143,7 +143,15 @@ def _contract(node: Node, g: Node, position: int) -> Node:
     return graph.contract(swapped, move_last(left, left_free)[0], batch, len(left_free))
 
 
-RULES: dict[Kind, Callable[[Node, Node, int], Node | Patch | None]] = {
+def derivative(node: Node, g: Node, position: int) -> Node | Patch | None:
+    rule = DERIVATIVES[node.kind]
+    assert rule is not None, node
+    return rule(node, g, position)
+
+
+DERIVATIVES: dict[Kind, Callable[[Node, Node, int], Node | Patch | None] | None] = {
+    **dict.fromkeys([Kind.PARAMETER, Kind.CONSTANT, Kind.LITERAL, Kind.IOTA]),  # no inputs
+    **dict.fromkeys([Kind.CALL, Kind.RESULT]),  # all inputs at once, in `backward._through_call`
     Kind.MAP: _map,
     Kind.VIEW: _view,
     Kind.RESHAPE: _reshape,

@@ -19,7 +19,7 @@ from weavepy.compiler.autodiff.nesting import (
 )
 from weavepy.compiler.call import Fused
 from weavepy.compiler.graph import Node
-from weavepy.compiler.trace import Tracer, active_trace, is_constant, lift, user_line
+from weavepy.compiler.trace import Tracer, active_trace, current_trace, is_constant, lift, user_line
 from weavepy.compiler.trace.arguments import result_like
 
 Function = Callable[..., Any]
@@ -103,7 +103,8 @@ def _differentiate(request: _Request, function: Function, /, *args: Any, **kwarg
         raise TypeError(f"with has_aux, the function must return a pair (value, aux){user_line()}")
     value = _scalar_result(request, result[0] if request.has_aux else result)
 
-    found = dict(zip(sources, gradients(value.node, sources), strict=True))
+    with current_trace().called_from_here():
+        found = dict(zip(sources, gradients(value.node, sources), strict=True))
 
     def gradient_of(source: Tracer | None, path: str) -> Tracer | None:
         if source is None:

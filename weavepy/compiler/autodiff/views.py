@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Kind, Node, Shape
-from weavepy.compiler.graph.views import unit_move
+from weavepy.compiler.graph.views import compact, unit_move
 
 
 class Patch(NamedTuple):
@@ -37,21 +37,6 @@ def zeros(shape: Shape, like: Node) -> Node:
 def summing(g: Node) -> str:
     """The combiner that adds cotangents, or masks."""
     return "maximum" if g.dtype == bool else "add"
-
-
-def compact(node: Node) -> Node:
-    """The node with an extent of 1 along each axis where it plainly repeats itself."""
-    views = node.inputs if node.kind is Kind.MAP else (node,)
-    if any(view.kind is not Kind.VIEW for view in views):
-        return node
-    shape = tuple(
-        extent if any(any(view.attr.moves[axis]) for view in views) else 1
-        for axis, extent in enumerate(node.shape)
-    )
-    parts = tuple(graph.strided_slice(view, [0] * node.ndim, shape) for view in views)
-    return (
-        Node(Kind.MAP, parts, shape, node.dtype, node.attr) if node.kind is Kind.MAP else parts[0]
-    )
 
 
 def flip(node: Node, axis: int) -> Node:

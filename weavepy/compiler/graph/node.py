@@ -1,11 +1,20 @@
-"""Nodes, and what each kind means. Build them with the functions of `build` and `views`."""
+"""Nodes, and what each kind means. Build them with the functions of `build`, `views` and `calls`.
+
+Each layer has one table with an entry for every kind:
+
+    shape rule    graph/shapes.py       SHAPE_RULES
+    evaluation    trace/evaluate.py     EVALUATIONS
+    derivative    autodiff/rules.py     DERIVATIVES
+    lowering      plan/lowerings.py     LOWERINGS
+"""
 
 from __future__ import annotations
 
 import enum
 import itertools
+import linecache
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -46,6 +55,10 @@ class Kind(enum.Enum):
     SCATTER = enum.auto()
     # (left, right); a Contraction.
     CONTRACT = enum.auto()
+    # The arguments; a Subgraph. With its several results it is no array: only RESULT reads it.
+    CALL = enum.auto()
+    # (call,); a position among the results of its subgraph.
+    RESULT = enum.auto()
     # (value, *others); whatever autodiff needs. Planning reads it as `value` alone.
     MARK = enum.auto()
 
@@ -82,6 +95,30 @@ class Contraction(NamedTuple):
     summed: int
 
 
+class SourceLine(NamedTuple):
+    """A line of the user's code."""
+
+    path: str
+    number: int
+    function: str
+
+    @property
+    def text(self) -> str:
+        return linecache.getline(self.path, self.number).strip()
+
+
+def at_line(line: SourceLine | None) -> str:
+    """What the message of an error ends with."""
+    if line is None:
+        return ""
+    return f"\n  at {line.path}:{line.number}" + (f": {line.text}" if line.text else "")
+
+
+def printable(text: str) -> str:
+    """For the user's text in a report, where it must not start a line or steer a terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
 class Node:
     """An immutable array value. Nodes compare by identity; planning merges equal ones."""
@@ -91,6 +128,8 @@ class Node:
     shape: Shape
     dtype: np.dtype[Any]
     attr: Any = None
+    # Set once, by `locate`. None if no code of the user's made it, as in a bare call of `nn.gelu`.
+    line: SourceLine | None = None
     # Nodes are made in the order of the function's statements. Planning runs writes in that order.
     serial: int = field(default_factory=itertools.count().__next__)
 
@@ -102,8 +141,34 @@ class Node:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    def with_inputs(self, *inputs: Node) -> Node:
+        """The same operation, as the latest node."""
+        return Node(self.kind, inputs, self.shape, self.dtype, self.attr, self.line)
+
     def __repr__(self) -> str:
         return f"<{self.kind.name.lower()} {self.dtype}{list(self.shape)}>"
+
+
+@dataclass(frozen=True, eq=False)
+class Subgraph:
+    """A function inside a graph. It is closed: `results` read nothing but its own `parameters`."""
+
+    name: str
+    parameters: tuple[Node, ...]  # in the order of their slots
+    results: tuple[Node, ...]
+    # In place of the derivative of its nodes: from cotangents of results to those of parameters,
+    # each by position. None is zero.
+    pull_back: Callable[[dict[int, Node]], Mapping[int, Node | None]] | None = None
+
+
+def locate(root: Node, line: SourceLine | None) -> Node:
+    """Gives `line` to the nodes that have just been made for `root`: those that have none yet."""
+    pending = [root] if line else []
+    while pending:
+        if (node := pending.pop()).line is None:
+            object.__setattr__(node, "line", line)
+            pending += node.inputs
+    return root
 
 
 class Check(NamedTuple):
@@ -111,7 +176,12 @@ class Check(NamedTuple):
 
     failed: Node
     error: type[Exception]
-    message: str
+    reason: str
+    line: SourceLine | None = None  # where `failed` was made: it may merge with an earlier node
+
+    @property
+    def message(self) -> str:
+        return self.reason + at_line(self.line)
 
 
 @dataclass
@@ -131,7 +201,9 @@ class Graph:
         return [*(check.failed for check in self.checks), *self.outputs, *self.updates.values()]
 
 
-def topological_order(roots: Iterable[Node]) -> list[Node]:
+def topological_order(
+    roots: Iterable[Node], is_leaf: Callable[[Node], bool] | None = None
+) -> list[Node]:
     """All that `roots` depend on, inputs first. Iterative, because graphs can be very deep."""
     order: list[Node] = []
     seen: set[Node] = set()
@@ -143,15 +215,6 @@ def topological_order(roots: Iterable[Node]) -> list[Node]:
         elif node not in seen:
             seen.add(node)
             stack.append((node, True))
-            stack.extend((source, False) for source in reversed(node.inputs))
+            if not (is_leaf and is_leaf(node)):
+                stack.extend((source, False) for source in reversed(node.inputs))
     return order
-
-
-def format_nodes(roots: Iterable[Node]) -> str:
-    """One line a node, for debugging."""
-    names = {node: f"v{number}" for number, node in enumerate(topological_order(roots))}
-    lines = []
-    for node, name in names.items():
-        detail = "" if node.attr is None or node.kind is Kind.LITERAL else str(node.attr)
-        lines.append(f"{name} = {node!r} {' '.join(names[x] for x in node.inputs)} {detail}")
-    return "\n".join(lines)

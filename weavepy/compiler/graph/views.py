@@ -137,6 +137,21 @@ def concatenate(parts: Sequence[Node], axis: int) -> Node:
     return result
 
 
+def compact(node: Node) -> Node:
+    """The node with an extent of 1 along each axis where it plainly repeats itself."""
+    views = node.inputs if node.kind is Kind.MAP else (node,)
+    if any(view.kind is not Kind.VIEW for view in views):
+        return node
+    shape = tuple(
+        extent if any(any(view.attr.moves[axis]) for view in views) else 1
+        for axis, extent in enumerate(node.shape)
+    )
+    if shape == node.shape:
+        return node
+    parts = tuple(strided_slice(view, [0] * node.ndim, shape) for view in views)
+    return Node(Kind.MAP, parts, shape, node.dtype, node.attr) if views != (node,) else parts[0]
+
+
 def index_range(shape: Shape, index: IndexMap, axis: int) -> tuple[int, int]:
     """The lowest and the highest index that a non-empty view reaches on a source axis."""
     reaches = [(extent - 1) * move[axis] for extent, move in zip(shape, index.moves, strict=True)]

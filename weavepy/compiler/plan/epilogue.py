@@ -74,6 +74,7 @@ def _join(product: Product, nest: Nest) -> Product | None:
     )
     serial = (False,) * len(out.shape)
     epilogue = replace(nest, extents=out.shape, serial=serial, body=body, operands=tuple(operands))
+    product = product._replace(lines=product.lines | nest.lines)
     if epilogue.is_copy:
         return product._replace(out=operands[-1].region(out.shape))
     return product._replace(out=operands[0].region(out.shape), epilogue=epilogue)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
+from weavepy.compiler.graph import SourceLine, printable
 from weavepy.compiler.kernels.body import GATHER
 from weavepy.compiler.kernels.spec import Effect
 from weavepy.compiler.plan.nest import Nest, traffic
@@ -22,14 +23,23 @@ def explain(program: Program) -> str:
             undoes = undoes or bool(step.undo)
             when = "after undoing the writes" if undoes else "before any argument is written"
             lines.append(f"check: raises {step.error.__name__} {when}")
+            lines += _sources([step.line] if step.line else [])
         else:
             passes += 1
             lines.append(f"pass {passes}: " + step.description.replace("\n", "\n    "))
+            lines += _sources(step.lines)
     temporaries = format_bytes(program.arena_bytes) if program.arena_bytes else "none"
     if program.scratch_bytes:
         temporaries += f", and {format_bytes(program.scratch_bytes)} of scratch per thread"
     heading = _count(passes, "pass", "passes")
     return "\n".join([heading, *lines, f"temporaries: {temporaries}"])
+
+
+def _sources(lines: Collection[SourceLine]) -> list[str]:
+    return [
+        "    " + printable(f"line {line.number} in {line.function}: {line.text}".removesuffix(": "))
+        for line in sorted(lines)
+    ]
 
 
 def describe_stage(tiled: Tiled) -> str:

@@ -56,6 +56,7 @@ class Expression:
         self._body: dict[Instruction, int] = {}
         self._operands: dict[Operand, int] = {}
         self._values: dict[Read, int] = {}
+        self.computed: list[Node] = []
 
     @property
     def body(self) -> tuple[Instruction, ...]:
@@ -135,6 +136,7 @@ class Expression:
             return self._constant(node, visible=False)
         if (array := find_in_memory(node, self._homes)) is not None:
             return self._access(LOAD, indexing.operand_at(array, index))
+        self.computed.append(node)
         if node.kind is Kind.IOTA:
             steps = tuple(move[0] for move in index.moves)
             return self._access(INDEX, Operand(None, index.origin[0], steps, node.dtype))

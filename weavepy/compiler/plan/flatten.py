@@ -13,7 +13,7 @@ from weavepy.compiler.kernels.spec import Effect
 from weavepy.compiler.plan.expression import Expression
 from weavepy.compiler.plan.indexing import Domain, NeedsCut, NeedsSplit
 from weavepy.compiler.plan.memory import LiteralPool
-from weavepy.compiler.plan.nest import Nest, Operand
+from weavepy.compiler.plan.nest import Nest, Operand, lines_of
 from weavepy.compiler.plan.tuning import Tuning
 from weavepy.compiler.program import Strided
 
@@ -89,9 +89,8 @@ def _piece(
     if request.scatter:
         scatter = expression.address(*request.scatter, domain.index)
         serial = _may_collide(scatter[0], domain.extents)
-    nest = Nest(
-        tuning, domain.extents, serial, expression.body, expression.operands, kind=request.kind
-    )
+    body, lines = expression.body, lines_of(expression.computed)
+    nest = Nest(tuning, domain.extents, serial, body, expression.operands, (), request.kind, lines)
     return Piece(domain, nest, values, is_first, scatter)
 
 

@@ -94,9 +94,14 @@ class Destinations:
 
     def _own(self, node: Node) -> Node:
         if node.kind in _NOT_COMPUTED or node in self._taken:
-            node = Node(Kind.MAP, (node,), node.shape, node.dtype, "cast")
+            node = copy_of(node)
         self._taken.add(node)
         return node
+
+
+def copy_of(node: Node) -> Node:
+    """The same values, as a node that has to be computed."""
+    return Node(Kind.MAP, (node,), node.shape, node.dtype, "cast", node.line)
 
 
 def _is_small_write(node: Node) -> bool:
@@ -114,18 +119,12 @@ def _before_reshaping(node: Node) -> tuple[Node, bool]:
     """The node with the same elements in C order, and whether long axes were regrouped."""
     regrouped = False
     while node.kind in (Kind.VIEW, Kind.RESHAPE) and node.inputs[0].size == node.size:
-        if (
-            node.kind is Kind.VIEW
-            and g.reshape(_placeholder(node.inputs[0]), node.shape).attr != node.attr
-        ):
+        blank = g.parameter(0, node.inputs[0].shape, node.dtype)
+        if node.kind is Kind.VIEW and g.reshape(blank, node.shape).attr != node.attr:
             break
         regrouped = regrouped or node.kind is Kind.RESHAPE
         node = node.inputs[0]
     return node, regrouped
-
-
-def _placeholder(node: Node) -> Node:
-    return Node(Kind.PARAMETER, (), node.shape, node.dtype)
 
 
 def is_dense(array: Strided) -> bool:

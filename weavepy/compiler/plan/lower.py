@@ -15,10 +15,10 @@ from weavepy.compiler.plan.changes import Change, changes_of, gaps
 from weavepy.compiler.plan.expression import find_in_memory, is_counter
 from weavepy.compiler.plan.flatten import Piece, Request, flatten
 from weavepy.compiler.plan.fusion import Cluster
-from weavepy.compiler.plan.homes import Destinations, is_dense
+from weavepy.compiler.plan.homes import Destinations, copy_of, is_dense
 from weavepy.compiler.plan.indexing import NotAffine, operand_at
 from weavepy.compiler.plan.memory import LiteralPool
-from weavepy.compiler.plan.nest import Nest, Product, as_operand, temporary, transfer
+from weavepy.compiler.plan.nest import Nest, Product, as_operand, lines_of, temporary, transfer
 from weavepy.compiler.plan.schedule import Checkpoint
 from weavepy.compiler.plan.tuning import Tuning
 from weavepy.compiler.plan.vectorise import fastest_order, memory_order
@@ -76,9 +76,11 @@ class Lowering:
     def _raise_failed_checks(self) -> None:
         """In the order in which the function made them."""
         while self._checks and self._checks[0].failed in self.homes:
-            failed, error, message = self._checks.pop(0)
-            flag = self.homes[failed]
-            guard = Guard(Word(flag.offset, flag.buffer), error, message)
+            check = self._checks.pop(0)
+            flag = self.homes[check.failed]
+            guard = Guard(
+                Word(flag.offset, flag.buffer), check.error, check.message, line=check.line
+            )
             self.passes.append(Checkpoint(guard, self._undo))
             self._undo = []
 
@@ -165,7 +167,7 @@ class Lowering:
     def _copy(self, node: Node) -> tuple[Node, Strided]:
         """Stores `node` in a temporary, as a new node that nothing else reads."""
         pieces = self._flatten_node(node)
-        copy = Node(Kind.MAP, (node,), node.shape, node.dtype, "cast")
+        copy = copy_of(node)
         home = self._allocate(copy, pieces)
         self.passes += _stores(pieces, home)
         return copy, home
@@ -290,7 +292,7 @@ class Lowering:
             if is_counter(node):
                 return node
             if node.kind is Kind.VIEW and node.size > node.inputs[0].size:
-                return Node(Kind.VIEW, (kept(node.inputs[0]),), node.shape, node.dtype, node.attr)
+                return node.with_inputs(kept(node.inputs[0]))
             copy, self.homes[copy] = self._copy(node)
             return copy
 
@@ -303,7 +305,7 @@ class Lowering:
             home = self._in_c_order(node)
         else:
             self._make_room(self._versions.eviction([home]))
-        self.passes.append(Product(node.attr, left, right, home))
+        self.passes.append(Product(node.attr, left, right, home, lines=lines_of([node])))
         self._versions.settle(node, home)
 
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from weavepy.compiler.graph import Contraction, Shape
+from weavepy.compiler.graph import Contraction, Node, Shape, SourceLine
 from weavepy.compiler.graph.strides import dense_strides
 from weavepy.compiler.kernels.body import LOAD, Body, Instruction
 from weavepy.compiler.kernels.spec import Effect, Result
@@ -71,6 +71,7 @@ class Nest:
     operands: tuple[Operand, ...]
     results: tuple[Result, ...] = ()
     kind: Effect = Effect.STORE  # that of its results; a reduction may have plain stores beside it
+    lines: frozenset[SourceLine] = frozenset()  # those of the user's that it computes
 
     @property
     def size(self) -> int:
@@ -112,7 +113,8 @@ class Nest:
     def writing(self, result: Result, operand: Operand) -> Nest:
         """This nest with one more result, whose `access` is filled in."""
         results = (*self.results, result._replace(access=len(self.operands)))
-        return replace(self, operands=(*self.operands, operand), results=results)
+        lines = self.lines | lines_of([operand.version.node] if operand.version else [])
+        return replace(self, operands=(*self.operands, operand), results=results, lines=lines)
 
     def accumulating(self, combiner: str) -> Nest:
         """This nest of stores, combining each value with what is already there."""
@@ -143,6 +145,7 @@ class Product(NamedTuple):
     out: Strided
     # Elementwise work on `out` in place, with a loop for each axis. Operand 0 reads the sums.
     epilogue: Nest | None = None
+    lines: frozenset[SourceLine] = frozenset()
 
 
 class RowProduct(Protocol):
@@ -167,6 +170,10 @@ class RowProduct(Protocol):
 
     def in_rows(self, nest: Nest, rows: int) -> tuple[list[Nest], Step]:
         """What must come first, and the step. `nest` says where the operands now lie."""
+
+
+def lines_of(nodes: Iterable[Node]) -> frozenset[SourceLine]:
+    return frozenset(node.line for node in nodes if node.line)
 
 
 def traffic(nests: Sequence[Nest]) -> tuple[int, int]:

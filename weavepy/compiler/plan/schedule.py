@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
@@ -107,7 +108,7 @@ def _step(stages: list[Tiled], whole: list[Nest]) -> Iterator[Step]:
     for tiled, hints in zip(stages, cache_hints(stages), strict=True):
         if product := tiled.choice.product:
             packs, part = product.in_rows(tiled.choice.nest, tiled.cuts[0].size)
-            yield from _each_alone(packs)
+            yield from _each_alone(replace(pack, lines=tiled.choice.nest.lines) for pack in packs)
         else:
             calls, rest = transpose_first(tiled)
             calls += [emit(rest.choice, rest.block, hints)] if rest else []
@@ -123,6 +124,7 @@ def _step(stages: list[Tiled], whole: list[Nest]) -> Iterator[Step]:
             tiled.choice.nest.stage(tiled.cuts, nest)
             for tiled, nest in zip(stages, whole, strict=True)
         ),
+        frozenset().union(*(tiled.choice.nest.lines for tiled in stages)),
     )
 
 

@@ -9,7 +9,7 @@ from weavepy.compiler import dtypes
 from weavepy.compiler import graph as g
 from weavepy.compiler.graph import Graph, Kind, Node
 from weavepy.compiler.graph.build import identity_of
-from weavepy.compiler.graph.views import is_sparse, is_uniform
+from weavepy.compiler.graph.views import compact, is_sparse, is_uniform
 from weavepy.compiler.plan.moments import squares_in_one_pass
 from weavepy.compiler.plan.products.routing import prefers_reduction
 from weavepy.compiler.plan.scaling import scaled_product
@@ -21,9 +21,7 @@ MAX_PRIVATE_COPIES = 64
 def simplify(graph: Graph, tuning: Tuning) -> Graph:
     table = _Table()
     new: dict[Node, Node] = {}
-    for node in sorted(g.topological_order(graph.roots()), key=lambda node: node.serial):
-        inputs = tuple(new[source] for source in node.inputs)
-        new[node] = table.merge(_rewrite(node, inputs, tuning))
+    g.rewrite(graph.roots(), lambda node: table.merge(_simpler(node, tuning)), new)
     return Graph(
         [new[node] for node in graph.outputs],
         {slot: new[node] for slot, node in graph.updates.items()},
@@ -51,9 +49,7 @@ class _Table:
             attr = id(attr)
         key = (node.kind, inputs, node.shape, node.dtype, attr)
         if key not in self._by_key:
-            self._by_key[key] = self._in_turn(
-                Node(node.kind, inputs, node.shape, node.dtype, node.attr)
-            )
+            self._by_key[key] = self._in_turn(node.with_inputs(*inputs))
             self._kept.add(self._by_key[key])
         return self._by_key[key]
 
@@ -67,25 +63,21 @@ class _Table:
         base, value = node.inputs
         box = (base, node.attr, value.shape)
         if box in self._last_writes and not is_uniform(base):
-            node = Node(
-                Kind.PLACE, (self._last_writes[box], value), node.shape, node.dtype, node.attr
-            )
+            node = node.with_inputs(self._last_writes[box], value)
         self._last_writes[box] = node
         return node
 
 
-def _rewrite(node: Node, inputs: tuple[Node, ...], tuning: Tuning) -> Node:
-    if node.kind is Kind.MARK:
-        return inputs[0]
+def _simpler(node: Node, tuning: Tuning) -> Node:
+    inputs = node.inputs
     if node.size == 0:
         return g.full(node.shape, 0, node.dtype)
     if node.kind is Kind.VIEW:
         return g.view(inputs[0], node.shape, *node.attr)
     if node.kind is Kind.RESHAPE:
         return g.reshape(inputs[0], node.shape)
-    node = Node(node.kind, inputs, node.shape, node.dtype, node.attr)
     if node.kind is Kind.MAP:
-        return _broadcast_last(node)
+        return g.broadcast_to(compact(node), node.shape)  # once for what is the same along an axis
     if node.kind is Kind.REDUCE:
         return (
             scaled_product(node) if _is_float_product(node) else squares_in_one_pass(node, tuning)
@@ -113,20 +105,6 @@ def _is_float_product(node: Node) -> bool:
     """Taken out of order, a part of such a product could overflow."""
     combiner = node.attr if node.kind is Kind.SCATTER else node.attr[0]
     return bool(combiner == "multiply" and dtypes.is_float(node.dtype))
-
-
-def _broadcast_last(node: Node) -> Node:
-    """Computes once what is the same all along an axis."""
-    if any(source.kind is not Kind.VIEW for source in node.inputs):
-        return node
-    shape = tuple(
-        extent if any(any(source.attr.moves[axis]) for source in node.inputs) else 1
-        for axis, extent in enumerate(node.shape)
-    )
-    if shape == node.shape:
-        return node
-    inputs = tuple(g.strided_slice(source, [0] * node.ndim, shape) for source in node.inputs)
-    return g.broadcast_to(Node(Kind.MAP, inputs, shape, node.dtype, node.attr), node.shape)
 
 
 def _contraction_as_reduction(node: Node) -> Node:

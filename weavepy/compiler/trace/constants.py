@@ -10,19 +10,22 @@ from numpy.typing import NDArray
 from weavepy.compiler import graph
 from weavepy.compiler.graph import Check, Kind, Node
 from weavepy.compiler.trace.context import current_trace
-from weavepy.compiler.trace.errors import NeedsValue, unsupported, user_line
+from weavepy.compiler.trace.errors import NeedsValue, line_of, unsupported, user_frame
 from weavepy.compiler.trace.evaluate import evaluate
+
+# Folding a mark or a call would lose a derivative.
+_NEVER_FOLDED = (Kind.PARAMETER, Kind.MARK, Kind.CALL)
 
 
 def is_constant(root: Node) -> bool:
-    """Whether it is the same in every call. Marks are not: folding one would lose a gradient."""
+    """Whether it is the same in every call."""
     varies = current_trace().varies
     stack = [root]
     while stack:
         node = stack[-1]
         if node in varies:
             stack.pop()
-        elif node.kind in (Kind.PARAMETER, Kind.MARK) or any(varies.get(x) for x in node.inputs):
+        elif node.kind in _NEVER_FOLDED or any(varies.get(x) for x in node.inputs):
             varies[node] = True
         elif unknown := [source for source in node.inputs if source not in varies]:
             stack.append(unknown[0])
@@ -76,10 +79,12 @@ def check(failed: Node, error: type[Exception], message: str) -> None:
     if failed.size == 0:
         return
     failed = graph.reshape(graph.reduce("maximum", failed, range(failed.ndim)), ())
+    current_trace().locate(failed)
+    made = Check(failed, error, message, line_of(user_frame()))
     if not is_constant(failed):
-        current_trace().checks.append(Check(failed, error, message + user_line()))
+        current_trace().checks.append(made)
     elif evaluate([failed], {})[0]:
-        raise error(message + user_line())
+        raise error(made.message)
 
 
 def same_value(first: Node, second: Node) -> bool:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from weavepy.compiler.graph import Check, Node
-from weavepy.compiler.trace.errors import TraceError, unsupported, user_line
+from weavepy.compiler.graph import Check, Node, locate
+from weavepy.compiler.trace.errors import TraceError, line_of, unsupported, user_frame, user_line
 
 if TYPE_CHECKING:
     from weavepy.compiler.trace.origins import Origins
@@ -34,11 +34,27 @@ class Trace:
         self.origins: Origins | None = None
         self.finished = False
         self.operations = 0
+        # The user's frame that asked for the trace or the derivative. Its line made no node.
+        self.caller = user_frame()
         # What `constants` has learnt so far.
         self.varies: dict[Node, bool] = {}
         self.values: dict[Node, NDArray[Any]] = {}
 
-    def count_operation(self) -> None:
+    def locate(self, node: Node) -> None:
+        """Gives the user's present line to the new nodes of one operation."""
+        if node.line is None and (frame := user_frame()) is not self.caller:
+            locate(node, line_of(frame))
+
+    @contextlib.contextmanager
+    def called_from_here(self) -> Iterator[None]:
+        outer, self.caller = self.caller, user_frame()
+        try:
+            yield
+        finally:
+            self.caller = outer
+
+    def count_operation(self, result: Node) -> None:
+        self.locate(result)
         self.operations += 1
         if self.operations > MAX_OPERATIONS:
             raise unsupported(
@@ -60,7 +76,7 @@ def tracing(lift_array: ArrayHook | None = None) -> Iterator[Trace]:
     finally:
         _current.reset(token)
         trace.finished = True
-        trace.origins = None
+        trace.origins = trace.caller = None
         trace.varies.clear()
         trace.values.clear()
 

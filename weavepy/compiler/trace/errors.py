@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import linecache
 import os
 import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
 from types import FrameType
 
+from weavepy.compiler.graph import SourceLine, at_line
 from weavepy.runtime import foreign
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
@@ -60,34 +60,38 @@ def is_users(frame: FrameType) -> bool:
     return not is_ours and _package(frame) not in (*_LIBRARIES, "contextlib", "logging")
 
 
-def _frames_to_user() -> tuple[FrameType | None, FrameType | None]:
-    """The innermost frame of the user's code, and that of the library function that it called."""
+def user_frame() -> FrameType | None:
+    """The innermost frame outside weavepy and the libraries."""
+    frame: FrameType | None = sys._getframe(1)
+    # The first test is the quicker, and passes over most frames.
+    while frame and (frame.f_code.co_filename.startswith(_PACKAGE) or not is_users(frame)):
+        frame = frame.f_back
+    return frame
+
+
+def line_of(frame: FrameType | None) -> SourceLine | None:
+    if frame is None:
+        return None
+    return SourceLine(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+
+
+def library_call() -> str | None:
+    """The name of the library function that the user's code is calling, if it is Python code."""
     frame: FrameType | None = sys._getframe(1)
     called = None
     while frame is not None and not is_users(frame):
         if _package(frame) in _LIBRARIES:
             called = frame
         frame = frame.f_back
-    return frame, called
-
-
-def library_call() -> str | None:
-    """The name of the library function that the user's code is calling, if it is Python code."""
-    frame = _frames_to_user()[1]
-    if frame is None:
+    if called is None:
         return None
-    public = (x for x in frame.f_globals["__name__"].split(".") if not x.startswith("_"))
-    return ".".join([*public, frame.f_code.co_qualname])
+    public = (x for x in called.f_globals["__name__"].split(".") if not x.startswith("_"))
+    return ".".join([*public, called.f_code.co_qualname])
 
 
 def user_line() -> str:
     """The innermost line being run outside weavepy and the libraries, to end a message with."""
-    frame = _frames_to_user()[0]
-    if frame is None:
-        return ""
-    path = frame.f_code.co_filename
-    text = linecache.getline(path, frame.f_lineno).strip()
-    return f"\n  at {path}:{frame.f_lineno}" + (f": {text}" if text else "")
+    return at_line(line_of(user_frame()))
 
 
 def unsupported(what: str, advice: str = "") -> TraceError:

@@ -18,21 +18,21 @@ Array = NDArray[Any]
 def evaluate(roots: Iterable[Node], parameters: Mapping[int, Any]) -> list[Array]:
     """The values of `roots`, which may share memory with each other and with `parameters`."""
     roots = list(roots)
-    values: dict[Node, Array] = {}
+    values: dict[Node, Any] = {}
     with np.errstate(all="ignore"):
         for node in topological_order(roots):
-            if node.kind is Kind.PARAMETER:
-                value = parameters[node.attr]
-            else:
-                value = apply_rule(node, *(values[source] for source in node.inputs))
-            values[node] = np.asarray(value).astype(node.dtype, copy=False)
-            assert values[node].shape == node.shape, node
+            inputs = [values[source] for source in node.inputs]
+            value = apply_rule(node, *([parameters] if node.kind is Kind.PARAMETER else inputs))
+            if node.kind is not Kind.CALL:
+                value = np.asarray(value).astype(node.dtype, copy=False)
+                assert value.shape == node.shape, node
+            values[node] = value
     return [values[root] for root in roots]
 
 
-def apply_rule(node: Node, *inputs: Array) -> Any:
+def apply_rule(node: Node, *inputs: Any) -> Any:
     """What the node makes of these values of its inputs."""
-    return _RULES[node.kind](node, *inputs)
+    return EVALUATIONS[node.kind](node, *inputs)
 
 
 def _power(base: Array, exponent: Array) -> Any:
@@ -113,7 +113,8 @@ def _contract(node: Node, left: Array, right: Array) -> Any:
     return (left @ right.swapaxes(1, 2)).reshape(node.shape)
 
 
-_RULES: dict[Kind, Callable[..., Any]] = {
+EVALUATIONS: dict[Kind, Callable[..., Any]] = {
+    Kind.PARAMETER: lambda node, parameters: parameters[node.attr],
     Kind.CONSTANT: lambda node: node.attr,
     Kind.LITERAL: lambda node: node.attr,
     Kind.IOTA: lambda node: np.arange(node.size),
@@ -126,5 +127,7 @@ _RULES: dict[Kind, Callable[..., Any]] = {
     Kind.GATHER: lambda node, source, *indices: source[_clamped(indices, source)],
     Kind.SCATTER: _scatter,
     Kind.CONTRACT: _contract,
+    Kind.CALL: lambda node, *arguments: evaluate(node.attr.results, dict(enumerate(arguments))),
+    Kind.RESULT: lambda node, results: results[node.attr],
     Kind.MARK: lambda node, value, *others: value,
 }

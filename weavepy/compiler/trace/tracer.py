@@ -64,7 +64,7 @@ class Tracer(Traced):
         strides: Strides | None = None,
     ) -> None:
         self._trace = current_trace()
-        self._trace.count_operation()
+        self._trace.count_operation(node)
         self._storage = Storage(node, strides)
         self._path: Node | None = None
         # This array's value, and the value of the storage that it was read from.
@@ -91,13 +91,14 @@ class Tracer(Traced):
         """Replaces every element, here and in all arrays that share them."""
         assert value.shape == self.shape and value.dtype == self.dtype
         self.require_writable()
-        current_trace().count_operation()
+        current_trace().count_operation(value)
         if value is self.node:
             return
         if self._path is None:
             self._storage.node = value
         else:
             self._storage.write(self._path, value)
+            self._trace.locate(self._storage.node)
         self._node, self._seen = value, self._storage.node
 
     def gathered(self, move: Callable[[Node], Node], indices: Sequence[Node]) -> Node:
@@ -112,6 +113,7 @@ class Tracer(Traced):
         if self.size:
             path = self._path or self._storage.placeholder()
             self._storage.write(path, values, indices, combiner)
+            self._trace.locate(self._storage.node)
 
     @property
     def is_input(self) -> bool:

@@ -39,7 +39,7 @@ class Problem(NamedTuple):
 
 def describe_problem(product: Product) -> Problem:
     """Names the axes, orders each group by memory, and merges the axes that every array allows."""
-    spec, left, right, out, epilogue = product
+    spec, left, right, out, epilogue, _ = product
     left_end, rank = len(left.shape) - spec.summed, len(out.shape)
     extents = out.shape + left.shape[left_end:]
     batch, rows = range(spec.batch), range(spec.batch, left_end)

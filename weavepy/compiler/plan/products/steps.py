@@ -86,10 +86,10 @@ class ProductPlan:
             passes.append(_mirror(tile))
         if self._product.epilogue and not epilogue:
             passes.append(self._product.epilogue)
-        return passes
+        return [replace(each, lines=self._product.lines) for each in passes]
 
     def _stages(self, writes: bool, has_epilogue: bool) -> tuple[Stage, ...]:
-        _, left, right, out, epilogue = self._product
+        _, left, right, out, epilogue, _ = self._product
         accesses = [Access(left, 0, False), Access(right, 0, False), Access(out, 0, True)]
         stages = [Stage(tuple(accesses[: 2 + writes]))]
         return (*stages, epilogue.stage()) if epilogue and has_epilogue else tuple(stages)
@@ -153,6 +153,7 @@ class ProductPlan:
         extents = (extent_of(cut), *(axis.extent for axis in others))
         serial = (False, *(axis in problem.depth for axis in others))
         nest = Nest(self._tuning, extents, serial, (), tuple(read), kind=Effect.REDUCE)
+        nest = replace(nest, lines=self._product.lines)
         return nest.writing(Result(Effect.REDUCE, 0, 0, "add"), out)
 
     @property
