@@ -96,10 +96,10 @@ class WriteDraft(Draft):
         )
 
     def subject(self):
-        """Half the time the favourite, so that it takes several writes."""
+        """Most often the favourite, so that it takes several writes."""
         arrays = [name for name in self.tags if np.ndim(self[name]) and self[name].size]
         chosen = self.pick(arrays)
-        return chosen if self.draw.chance(0.5) or self.favourite not in arrays else self.favourite
+        return chosen if self.draw.chance(0.35) or self.favourite not in arrays else self.favourite
 
     def is_acceptable(self):
         """A NaN's bits are unspecified, and a view as integers would show them."""

@@ -67,6 +67,12 @@ def arithmetic(p, x):
     return p.let(f"{place} {p.draw.choice('++*')} {p.value(place)}")
 
 
+def difference(p, x):
+    """What was saved is still needed after the writes that came since."""
+    name = p.pick([name for name in p.saved if name in p.tags])
+    return p.let(f"{name} {'^' if p[name].dtype == bool else '-'} {p.saved[name]}")
+
+
 def _reduced(p, x):
     axis = p.draw.choice([None, p.axis(x), p.axis(x)])
     method = p.draw.choice(["sum", "sum", "sum", "max", "argmax", "cumsum", "cumsum"])
@@ -396,7 +402,7 @@ SLICES = [assign, update, assign, update, update_all, save, restore, view, swap,
 INDICES = [scatter, scatter, ufunc_at, gather, put, flat, along_axis, exchange, reindex]
 OTHERS = [
     *(local, reduction, product, store, ufunc_out, function_out, fill, copy_to, diagonal, sweep),
-    *(masked, masked_axis, masked_index, masked_call, rearrange),
+    *(masked, masked_axis, masked_index, masked_call, rearrange, difference),
 ]
 
 
@@ -404,10 +410,12 @@ def write_programs(lowered):
     """Some keep to a few kinds of statement, which makes long runs of those likely."""
     on_tables = functools.partial(WriteDraft, shapes=TABLES)
     sparse = [assign, update, save, restore, view, view, local, reduction, gather, *INDICES]
+    on_squares = functools.partial(WriteDraft, shapes=[(4, 4), (8, 8)])
     on_a_copy = functools.partial(WriteDraft, favourite="v0")
     return st.one_of(
         drafted(WriteDraft, SLICES, lowered),
-        drafted(WriteDraft, [*SLICES, rearrange, local, reduction], lowered),
+        drafted(WriteDraft, [*SLICES, difference, local, reduction], lowered),
+        drafted(on_squares, [assign, assign, update, rearrange, difference], lowered, first=save),
         drafted(on_a_copy, [*SLICES, scatter, ufunc_at, gather, reduction], lowered, first=copy),
         drafted(WriteDraft, SLICES + INDICES, lowered),
         drafted(on_tables, sparse, lowered),
