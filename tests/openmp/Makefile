@@ -32,16 +32,14 @@ endef
 $(foreach name,$(BUILDS),$(eval $(call build,$(name))))
 
 # The same tests, compiled by clang, call the other front end. The runtime's objects are shared.
-define llvm_build
-$(OUT)/$(1)/llvm/%.o: %.c Makefile
-	@mkdir -p $$(@D)
-	@clang $(FLAGS) $($(1)_FLAGS) -fopenmp -fopenmp-version=51 -c $$< -o $$@
+$(OUT)/plain/llvm/%.o: %.c Makefile
+	@mkdir -p $(@D)
+	@clang $(FLAGS) -fopenmp -fopenmp-version=51 -c $< -o $@
 
-$(OUT)/$(1)/llvm/program: $(patsubst %.c,$(OUT)/$(1)/llvm/%.o,$(TESTS) llvm_only.c) \
-		$(patsubst $(ROOT)/%.c,$(OUT)/$(1)/%.o,$(filter-out $(abspath $(TESTS)),$(SOURCES)))
-	@$(CC) $(FLAGS) $($(1)_FLAGS) $(WRAPPED:%=-Wl,--wrap=%) $$^ -o $$@ -ldl -lm -latomic
-endef
-$(foreach name,plain thread,$(eval $(call llvm_build,$(name))))
+$(OUT)/plain/llvm/program: $(patsubst %.c,$(OUT)/plain/llvm/%.o,$(TESTS) llvm_only.c) \
+		$(patsubst $(ROOT)/%.c,$(OUT)/plain/%.o,$(filter-out $(abspath $(TESTS)),$(SOURCES)))
+	@$(CC) $(FLAGS) $(WRAPPED:%=-Wl,--wrap=%) $^ -o $@ -ldl -lm -latomic
+
 -include $(wildcard $(OUT)/*/llvm/*.d $(OUT)/*/*/*/*.d)
 
 # Spinning hides lost wake-ups, so one run has none.

@@ -176,6 +176,27 @@ TEST_ONCE(a_cancelled_task_does_not_wait_for_its_event) {
 }
 
 #ifndef __clang__
+void GOMP_taskwait_depend_nowait(void **depend);
+int omp_in_explicit_task(void);
+
+/* gcc 13 passes omp_all_memory as a write to the null address. */
+TEST(a_dependence_on_all_memory_parts_earlier_tasks_from_later) {
+    counter cells[40] = {0}, earlier = 0;
+#pragma omp parallel
+#pragma omp single
+    {
+        CHECK(!omp_in_explicit_task());
+        for (int i = 0; i < 20; i++)
+#pragma omp task depend(out : cells[i])
+            add(&earlier, omp_in_explicit_task());
+        GOMP_taskwait_depend_nowait((void *[]){(void *)1, (void *)1, NULL});
+        for (int i = 20; i < 40; i++)
+#pragma omp task depend(in : cells[i])
+            add(&cells[i], get(&earlier));
+    }
+    check_all(cells + 20, 20, 20);
+}
+
 TEST(a_scope_keeps_its_reduction_across_the_loops_inside_it) {
     int total = 0;
 #pragma omp parallel

@@ -44,6 +44,7 @@ TEST(a_nestable_lock_belongs_to_a_task_not_a_thread) {
 #pragma omp task shared(nest)
     CHECK_EQUAL(omp_test_nest_lock(&nest), 0);
     CHECK_EQUAL(omp_test_nest_lock(&nest), 2);
+    omp_destroy_nest_lock(&nest);
 }
 
 TEST(cancelling_a_region_frees_those_at_a_barrier) {
