@@ -7,7 +7,7 @@ import pytest
 from support.interpreter import run
 
 from weavepy.compiler import graph
-from weavepy.compiler.trace.labels import Term, sum_of_products
+from weavepy.compiler.trace.labels import Factor, sum_of_products
 
 F4 = np.dtype(np.float32)
 
@@ -131,7 +131,7 @@ def test_einsum_with_random_extents(subscripts):
 
 def test_a_chain_is_multiplied_in_a_cheap_order():
     shapes = {"ij": (500, 2), "jk": (2, 500), "kl": (500, 500), "l": (500,)}
-    terms = [Term(graph.parameter(0, shape, F4), labels) for labels, shape in shapes.items()]
+    terms = [Factor(graph.parameter(0, shape, F4), labels) for labels, shape in shapes.items()]
     nodes = graph.topological_order([sum_of_products(terms, "i", F4)])
     assert max(node.size for node in nodes if node.kind is graph.Kind.CONTRACT) == 500
 

@@ -67,7 +67,7 @@ class Strided(NamedTuple):
     version: Version | None = None  # None for constants, and for a pass's own working memory
 
 
-class Access(NamedTuple):
+class MemoryUse(NamedTuple):
     """Memory that a stage touches. Its first `loops` axes are the stage's; data picks the rest."""
 
     array: Strided
@@ -79,7 +79,7 @@ class Access(NamedTuple):
 class Stage(NamedTuple):
     """What some calls of a step read and write. It is a record for `verify`, and does not run."""
 
-    accesses: tuple[Access, ...]
+    accesses: tuple[MemoryUse, ...]
     cuts: tuple[tuple[int, int], ...] = ()  # for each axis of the grid, a loop and a tile's extent
 
 

@@ -22,9 +22,9 @@ from numpy.typing import NDArray
 
 from weavepy.compiler.graph import Graph, Kind, Node, topological_order
 from weavepy.compiler.program import (
-    Access,
     Buffer,
     Guard,
+    MemoryUse,
     Program,
     Stage,
     Step,
@@ -118,7 +118,7 @@ class _Names:
 class _Touch(NamedTuple):
     """The followed elements that an access reaches, and when it reaches each."""
 
-    access: Access
+    access: MemoryUse
     stage: int
     probes: Ints
     tiles: Ints
@@ -216,7 +216,7 @@ class _Replay:
             if any(touch.access.in_scratch for touch in found):
                 self._held[buffer][:] = _UNWRITTEN
 
-    def _touch(self, access: Access, number: int, stage: Stage) -> _Touch:
+    def _touch(self, access: MemoryUse, number: int, stage: Stage) -> _Touch:
         array = access.array
         probes, index = self._find(array)
         repeats = [n > 1 and not s for n, s in zip(array.shape, array.strides, strict=True)]
@@ -279,7 +279,7 @@ def _all_steps(program: Program) -> Iterator[Step]:
         yield from step.undo if isinstance(step, Guard) else (step,)
 
 
-def _accesses(step: Step) -> Iterator[Access]:
+def _accesses(step: Step) -> Iterator[MemoryUse]:
     return (access for stage in step.stages for access in stage.accesses)
 
 

@@ -9,7 +9,7 @@ from functools import partial, reduce
 from weavepy.compiler import dtypes, graph
 from weavepy.compiler.autodiff.marks import Mark, mark
 from weavepy.compiler.autodiff.reach import Reach
-from weavepy.compiler.autodiff.views import Patch, assemble, zeros
+from weavepy.compiler.autodiff.views import Inset, assemble, zeros
 from weavepy.compiler.graph import Kind, Node, locate
 from weavepy.compiler.ops import Formula
 
@@ -23,14 +23,14 @@ def _pull_back(seeds: list[tuple[Node, Node]], sources: Sequence[Node]) -> list[
     """`seeds` are nodes with their cotangents. A derivative has the line of what it is that of."""
     wanted = set(sources)
     active = _dependents((node for node, _ in seeds), wanted)
-    received: defaultdict[Node, list[Node | Patch]] = defaultdict(list)
+    received: defaultdict[Node, list[Node | Inset]] = defaultdict(list)
     for node, g in seeds:
         received[node].append(g)
     by_result: defaultdict[Node, dict[int, Node]] = defaultdict(dict)
     reach = Reach(active)
 
     for node in reversed(active):
-        parts: Sequence[Node | Patch | None] = ()
+        parts: Sequence[Node | Inset | None] = ()
         if node in by_result:
             parts = _through_call(node, by_result.pop(node), active)
             for source in node.inputs:
@@ -43,7 +43,7 @@ def _pull_back(seeds: list[tuple[Node, Node]], sources: Sequence[Node]) -> list[
             parts = reach.pull_back(node, _total(node, received.pop(node)))
         for source, part in zip(node.inputs, parts, strict=False):
             if part is not None:
-                locate(part.value if isinstance(part, Patch) else part, node.line)
+                locate(part.value if isinstance(part, Inset) else part, node.line)
                 received[source].append(part)
     return [_total(source, received[source]) for source in sources]
 
@@ -61,9 +61,9 @@ def _dependents(results: Iterable[Node], sources: set[Node]) -> dict[Node, None]
     return active
 
 
-def _total(node: Node, parts: list[Node | Patch]) -> Node:
+def _total(node: Node, parts: list[Node | Inset]) -> Node:
     whole = [part for part in parts if isinstance(part, Node)]
-    whole += assemble([part for part in parts if isinstance(part, Patch)], node.shape)
+    whole += assemble([part for part in parts if isinstance(part, Inset)], node.shape)
     total = reduce(partial(graph.elementwise, "add"), whole or [zeros(node.shape, node)])
     return locate(total, node.line)
 

@@ -9,7 +9,7 @@ from functools import partial, reduce
 
 from weavepy.compiler import graph
 from weavepy.compiler.autodiff.rules import derivative
-from weavepy.compiler.autodiff.views import Patch
+from weavepy.compiler.autodiff.views import Inset
 from weavepy.compiler.graph import Kind, Node, Shape
 from weavepy.compiler.graph.views import compact
 from weavepy.compiler.ops import OPS
@@ -101,7 +101,7 @@ def pull_mask(node: Node, position: int, mask: Mask, thorough: bool = False) -> 
     part = derivative(node, mask or graph.full(node.shape, True, bool), position)
     assert part is not None
     return graph.broadcast_to(
-        _laid_out(part, shape) if isinstance(part, Patch) else compact(part), shape
+        _laid_out(part, shape) if isinstance(part, Inset) else compact(part), shape
     )
 
 
@@ -134,10 +134,10 @@ def _whole_rows(product: Node, position: int, mask: Node, thorough: bool) -> Mas
     return graph.broadcast_to(graph.reshape(rows, rows.shape + (1,) * summed), factor.shape)
 
 
-def _laid_out(patch: Patch, shape: Shape) -> Node:
-    """With an extent of 1 along each axis that the patch fills evenly."""
-    value, box = compact(patch.value), patch.value.shape
+def _laid_out(inset: Inset, shape: Shape) -> Node:
+    """With an extent of 1 along each axis that the inset fills evenly."""
+    value, box = compact(inset.value), inset.value.shape
     even = {axis for axis, n in enumerate(shape) if box[axis] == n and value.shape[axis] == 1}
     shape, box = (tuple(1 if a in even else n for a, n in enumerate(s)) for s in (shape, box))
     blank = graph.full(shape, False, bool)
-    return graph.place(blank, graph.broadcast_to(value, box), patch.starts, patch.steps)
+    return graph.place(blank, graph.broadcast_to(value, box), inset.starts, inset.steps)

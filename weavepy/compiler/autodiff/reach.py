@@ -12,7 +12,7 @@ import math
 
 from weavepy.compiler.autodiff.masks import Mask, Masks, combined, pull_mask
 from weavepy.compiler.autodiff.rules import derivative
-from weavepy.compiler.autodiff.views import Patch
+from weavepy.compiler.autodiff.views import Inset
 from weavepy.compiler.graph import Kind, Node
 from weavepy.compiler.ops import OPS, Formula, Term
 
@@ -34,7 +34,7 @@ class Reach:
         self._selected.add(node, None)
         self._weighted.add(node, None)
 
-    def pull_back(self, node: Node, g: Node) -> list[Node | Patch | None]:
+    def pull_back(self, node: Node, g: Node) -> list[Node | Inset | None]:
         """The cotangent of each input."""
         selected, weighted = self._selected.total(node), self._weighted.total(node)
         if node in self._steep or _has_pole(node):
@@ -46,7 +46,7 @@ class Reach:
 
     def _part(
         self, node: Node, g: Node, position: int, selected: Mask, weighted: Mask
-    ) -> Node | Patch | None:
+    ) -> Node | Inset | None:
         source = node.inputs[position]
         part = derivative(self._cleaned(node, position, selected), g, position)
         if part is None:
@@ -59,7 +59,7 @@ class Reach:
         if near_pole:
             mask = weighted and pull_mask(node, position, weighted, near_pole)
             self._weighted.add(source, combined("logical_and", mask, weight))
-        if isinstance(part, Patch):
+        if isinstance(part, Inset):
             return part
         if weighted is not None and _has_pole(node):
             part = _without_nans(part, weighted)

@@ -15,7 +15,7 @@ import numpy as np
 from weavepy.compiler import dtypes, graph
 from weavepy.compiler.autodiff import products
 from weavepy.compiler.autodiff.views import (
-    Patch,
+    Inset,
     flip,
     move_last,
     positions,
@@ -44,7 +44,7 @@ def _mark(node: Node, g: Node, position: int) -> Node | None:
     return graph.broadcast_to(part.node, node.inputs[position].shape)
 
 
-def _view(node: Node, g: Node, position: int) -> Patch:
+def _view(node: Node, g: Node, position: int) -> Inset:
     return transpose_view(node, g)
 
 
@@ -143,13 +143,13 @@ def _contract(node: Node, g: Node, position: int) -> Node:
     return graph.contract(swapped, move_last(left, left_free)[0], batch, len(left_free))
 
 
-def derivative(node: Node, g: Node, position: int) -> Node | Patch | None:
+def derivative(node: Node, g: Node, position: int) -> Node | Inset | None:
     rule = DERIVATIVES[node.kind]
     assert rule is not None, node
     return rule(node, g, position)
 
 
-DERIVATIVES: dict[Kind, Callable[[Node, Node, int], Node | Patch | None] | None] = {
+DERIVATIVES: dict[Kind, Callable[[Node, Node, int], Node | Inset | None] | None] = {
     **dict.fromkeys([Kind.PARAMETER, Kind.CONSTANT, Kind.LITERAL, Kind.IOTA]),  # no inputs
     **dict.fromkeys([Kind.CALL, Kind.RESULT]),  # all inputs at once, in `backward._through_call`
     Kind.MAP: _map,

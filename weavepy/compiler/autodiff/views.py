@@ -15,7 +15,7 @@ from weavepy.compiler.graph import Kind, Node, Shape
 from weavepy.compiler.graph.views import compact, unit_move
 
 
-class Patch(NamedTuple):
+class Inset(NamedTuple):
     """A cotangent that is `value` at `starts + i * steps`, and zero elsewhere."""
 
     value: Node
@@ -57,7 +57,7 @@ def move_last(node: Node, axes: tuple[int, ...]) -> tuple[Node, list[int]]:
     return graph.transpose(node, order), [order.index(axis) for axis in range(node.ndim)]
 
 
-def transpose_view(node: Node, g: Node) -> Patch:
+def transpose_view(node: Node, g: Node) -> Inset:
     """The cotangent of the source of the VIEW `node`."""
     origin, moves = node.attr
     still = [axis for axis, move in enumerate(moves) if not any(move)]
@@ -80,7 +80,7 @@ def transpose_view(node: Node, g: Node) -> Patch:
     g = graph.transpose(g, sorted(range(g.ndim), key=walks.__getitem__))
     steps = {walk.axis: walk.step for walk in walks}
     g = graph.expand_dims(g, [axis for axis in range(len(starts)) if axis not in steps])
-    return Patch(g, tuple(starts), tuple(steps.get(axis, 1) for axis in range(len(starts))))
+    return Inset(g, tuple(starts), tuple(steps.get(axis, 1) for axis in range(len(starts))))
 
 
 def _sum(g: Node, axes: list[int]) -> Node:
@@ -148,12 +148,12 @@ def _merge(g: Node, outer_step: int, inner_step: int) -> tuple[Node, int]:
     return graph.squeeze(graph.reduce(summing(g), sheared, [rank - 2]), [rank - 2]), step
 
 
-def assemble(patches: list[Patch], shape: Shape) -> list[Node]:
-    """Whole arrays whose sum is that of the patches. Patches that lie apart share an array."""
+def assemble(insets: list[Inset], shape: Shape) -> list[Node]:
+    """Whole arrays whose sum is that of the insets. Insets that lie apart share an array."""
     layers: list[Node] = []
     low: list[int] = []
     high: list[int] = []
-    for value, starts, steps in sorted(patches, key=lambda patch: patch.starts):
+    for value, starts, steps in sorted(insets, key=lambda inset: inset.starts):
         ends = [at + (n - 1) * step for at, n, step in zip(starts, value.shape, steps, strict=True)]
         if layers and any(starts[i] > high[i] or ends[i] < low[i] for i in range(len(shape))):
             low, high = list(map(min, low, starts)), list(map(max, high, ends))

@@ -15,7 +15,7 @@ from weavepy.compiler.graph.strides import dense_strides
 from weavepy.compiler.kernels.body import LOAD, Body, Instruction
 from weavepy.compiler.kernels.spec import Effect, Result
 from weavepy.compiler.plan.tuning import Tuning
-from weavepy.compiler.program import Access, Buffer, Stage, Step, Storage, Strided, Version
+from weavepy.compiler.program import Buffer, MemoryUse, Stage, Step, Storage, Strided, Version
 
 
 class Operand(NamedTuple):
@@ -103,7 +103,7 @@ class Nest:
                 in_scratch = operand.buffer.storage is Storage.SCRATCH
                 operand = whole.operands[number] if whole and in_scratch else operand
                 region = operand.region(self.extents)
-                accesses.append(Access(region, len(self.extents), number in written, in_scratch))
+                accesses.append(MemoryUse(region, len(self.extents), number in written, in_scratch))
         return Stage(tuple(accesses), cuts)
 
     @cached_property

@@ -21,7 +21,7 @@ from weavepy.compiler.trace.arguments import (
     require_cast,
 )
 from weavepy.compiler.trace.errors import user_line
-from weavepy.compiler.trace.labels import Labels, Term, rearrange, sum_of_products
+from weavepy.compiler.trace.labels import Factor, Labels, rearrange, sum_of_products
 from weavepy.compiler.trace.registry import implements
 from weavepy.compiler.trace.tracer import Tracer, as_dtype, wrap
 
@@ -55,13 +55,17 @@ def einsum(
     dtype = as_dtype(dtype)
     for source in dtypes:
         require_cast(source, dtype, casting)
-    terms = [Term(operand.node, labels) for operand, labels in zip(operands, inputs, strict=True)]
+    terms = [Factor(operand.node, labels) for operand, labels in zip(operands, inputs, strict=True)]
     result = laid_out_by_labels(sum_of_products(terms, output, dtype), output, terms, operands)
     return deliver(in_order(result, order, operands), out, casting)
 
 
 def laid_out_by_labels(
-    node: Node, output: Labels, terms: Sequence[Term], operands: Sequence[Tracer], last: Labels = ""
+    node: Node,
+    output: Labels,
+    terms: Sequence[Factor],
+    operands: Sequence[Tracer],
+    last: Labels = "",
 ) -> Tracer:
     """A product whose axes lie in the order of its operands', but for those that go `last`."""
     if node.ndim < 2:

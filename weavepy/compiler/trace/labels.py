@@ -18,14 +18,14 @@ _MOST_LABELS = 52
 _MOST_FOR_SEARCH = 5
 
 
-class Term(NamedTuple):
+class Factor(NamedTuple):
     """An array with a label for each axis."""
 
     node: Node
     labels: Labels
 
 
-def sum_of_products(terms: Sequence[Term], output: Labels, dtype: np.dtype[Any]) -> Node:
+def sum_of_products(terms: Sequence[Factor], output: Labels, dtype: np.dtype[Any]) -> Node:
     """What einsum computes. Axes that share a label have equal extents, or extent 1."""
     extents: dict[Hashable, int] = {}
     for term in terms:
@@ -38,7 +38,7 @@ def sum_of_products(terms: Sequence[Term], output: Labels, dtype: np.dtype[Any])
     # A sum of products of zeros and ones is zero only if each product is, however it is rounded.
     working = dtypes.FLOAT32 if dtype.kind == "b" else dtypes.row(dtype).computed_in
     pending = [
-        _distinct(Term(graph.cast(graph.cast(node, dtype), working), labels))
+        _distinct(Factor(graph.cast(graph.cast(node, dtype), working), labels))
         for node, labels in terms
     ]
     kept = [label for label in output if extents[label] != 1]
@@ -61,24 +61,24 @@ def rearrange(node: Node, labels: Labels, output: Labels) -> Node:
     return graph.view(node, shape, [0] * node.ndim, moves)
 
 
-def _distinct(term: Term) -> Term:
+def _distinct(term: Factor) -> Factor:
     """Without repeated labels, and without axes of extent 1, which would only be broadcast."""
     pairs = zip(term.labels, term.node.shape, strict=True)
     labels = list(dict.fromkeys(label for label, extent in pairs if extent != 1))
-    return Term(_ordered(term, labels), labels)
+    return Factor(_ordered(term, labels), labels)
 
 
-def _ordered(term: Term, labels: Labels) -> Node:
+def _ordered(term: Factor, labels: Labels) -> Node:
     return rearrange(term.node, term.labels, labels)
 
 
-def _sum_unless(term: Term, needed: Collection[Hashable]) -> Term:
+def _sum_unless(term: Factor, needed: Collection[Hashable]) -> Factor:
     axes = [axis for axis, label in enumerate(term.labels) if label not in needed]
     node = graph.squeeze(graph.reduce("add", term.node, axes), axes)
-    return Term(node, [label for label in term.labels if label in needed])
+    return Factor(node, [label for label in term.labels if label in needed])
 
 
-def _product(left: Term, right: Term, needed: set[Hashable]) -> Term:
+def _product(left: Factor, right: Factor, needed: set[Hashable]) -> Factor:
     left = _sum_unless(left, {*needed, *right.labels})
     right = _sum_unless(right, {*needed, *left.labels})
     shared = [label for label in left.labels if label in right.labels]
@@ -93,10 +93,10 @@ def _product(left: Term, right: Term, needed: set[Hashable]) -> Term:
         a = graph.expand_dims(a, range(a.ndim, a.ndim + len(columns)))
         b = graph.expand_dims(b, range(len(batch), len(batch) + len(rows)))
         node = graph.elementwise("multiply", a, b)
-    return Term(node, batch + rows + columns)
+    return Factor(node, batch + rows + columns)
 
 
-def _path(terms: Sequence[Term], output: Labels) -> list[Sequence[int]]:
+def _path(terms: Sequence[Factor], output: Labels) -> list[Sequence[int]]:
     """Which terms to multiply in each round. Their product goes to the end of the list."""
     labels = list(dict.fromkeys(label for term in terms for label in term.labels))
     if len(terms) < 3 or len(labels) > _MOST_LABELS:

@@ -22,7 +22,7 @@ from weavepy.compiler.trace.arguments import (
 )
 from weavepy.compiler.trace.einsum import laid_out_by_labels
 from weavepy.compiler.trace.errors import unsupported, user_line
-from weavepy.compiler.trace.labels import Labels, Term, sum_of_products
+from weavepy.compiler.trace.labels import Factor, Labels, sum_of_products
 from weavepy.compiler.trace.registry import implements
 from weavepy.compiler.trace.tracer import Tracer, as_dtype, wrap
 
@@ -68,7 +68,7 @@ def _core_product(
                 f"{name}: operand {position}, of shape {operand.shape}, does not have enough "
                 f"dimensions{user_line()}"
             )
-        terms.append(Term(operand.node, _place_core(core, places[position], operand.ndim)))
+        terms.append(Factor(operand.node, _place_core(core, places[position], operand.ndim)))
     _require_aligned(name, terms[0], terms[1], "k")
     loop_shape = broadcast_shapes(*map(_loop_shape, terms))
     output = _place_core(result_core, places[2], len(loop_shape) + len(result_core))
@@ -115,12 +115,12 @@ def _place_core(core: str, places: tuple[int, ...], ndim: int) -> Labels:
     return [letters.get(axis) or next(numbers) for axis in range(ndim)]
 
 
-def _loop_shape(term: Term) -> graph.Shape:
+def _loop_shape(term: Factor) -> graph.Shape:
     pairs = zip(term.labels, term.node.shape, strict=True)
     return tuple(extent for label, extent in pairs if isinstance(label, int))
 
 
-def _require_aligned(name: str, left: Term, right: Term, label: Any) -> None:
+def _require_aligned(name: str, left: Factor, right: Factor, label: Any) -> None:
     i, j = left.labels.index(label), right.labels.index(label)
     a, b = left.node.shape, right.node.shape
     if a[i] != b[j]:
@@ -133,8 +133,8 @@ def _require_aligned(name: str, left: Term, right: Term, label: Any) -> None:
 def _sum_over(name: str, a: Tracer, b: Tracer, a_axes: Any, b_axes: Any) -> graph.Node:
     """Sums over pairs of axes. The result has the other axes of `a`, then those of `b`."""
     pairs = dict(zip(as_axes(b_axes, b.ndim), as_axes(a_axes, a.ndim), strict=True))
-    left = Term(a.node, range(a.ndim))
-    right = Term(b.node, [pairs.get(axis, a.ndim + axis) for axis in range(b.ndim)])
+    left = Factor(a.node, range(a.ndim))
+    right = Factor(b.node, [pairs.get(axis, a.ndim + axis) for axis in range(b.ndim)])
     for label in pairs.values():
         _require_aligned(name, left, right, label)
     output = [label for label in (*left.labels, *right.labels) if label not in pairs.values()]
@@ -209,7 +209,7 @@ def multi_dot(arrays: Any, *, out: Any = None) -> Tracer:
         if operand.ndim != len(labels):
             message = f"multi_dot: array {at} has shape {operand.shape}; it must be two-dimensional"
             raise np.linalg.LinAlgError(message + user_line())
-        terms.append(Term(operand.node, labels))
+        terms.append(Factor(operand.node, labels))
         if at:
             _require_aligned("multi_dot", terms[at - 1], terms[at], at)
     output = [label for term in terms for label in term.labels if label in (0, count)]

@@ -15,15 +15,15 @@ from weavepy.compiler.kernels.patches import SWEEP_DEPTH, Form, Patch
 from weavepy.compiler.plan.nest import Operand
 from weavepy.compiler.plan.products.copies import copy_cycles
 from weavepy.compiler.plan.products.geometry import (
-    Box,
     Group,
+    Partition,
     Span,
-    box_of,
     can_walk,
     dense_array,
     extent_of,
     footprint,
     into_lines,
+    partition_of,
     run_stride,
 )
 from weavepy.compiler.plan.products.problem import Problem
@@ -46,11 +46,11 @@ class Packing(enum.Enum):
 class Tiling(NamedTuple):
     problem: Problem
     patch: Patch
-    batch: Box
-    rows: Box
-    columns: Box
-    split: Box  # the depth that one tile sums
-    chunk: Box  # the depth that one call sums
+    batch: Partition
+    rows: Partition
+    columns: Partition
+    split: Partition  # the depth that one tile sums
+    chunk: Partition  # the depth that one call sums
     a: Packing
     b: Packing
     staged: bool  # sums are collected in scratch, not in the result
@@ -78,7 +78,7 @@ class Model:
         self.out_bytes = self.batch * self.rows * self.columns * self.size
         self.a_bytes = footprint(problem.a, problem.batch, problem.rows, problem.depth)
         self.b_bytes = footprint(problem.b, problem.batch, problem.columns, problem.depth)
-        self._copies: dict[tuple[Operand, Box, Box, bool], float] = {}
+        self._copies: dict[tuple[Operand, Partition, Partition, bool], float] = {}
 
     def suits(self, form: Form) -> bool:
         """Whether a form of kernel can run the problem, and is worth a thought."""
@@ -95,7 +95,7 @@ class Model:
     def column_line(self) -> int:
         """The columns in a line that can be read in place, or all of them if there is none."""
         problem = self.problem
-        line = self._line(box_of(problem.columns, self.columns).first(), problem.b)
+        line = self._line(partition_of(problem.columns, self.columns).first(), problem.b)
         return self.columns if line is None else line
 
     def patch_columns(self, patch: Patch) -> int:
@@ -112,7 +112,7 @@ class Model:
         accurate = LONGEST_CHUNK * (self.lanes if patch.form is Form.DOTS else 1)
         return max(min(accurate, self.room // 2 // (columns * self.size)), self.lanes)
 
-    def arithmetic(self, patch: Patch, rows: Box, columns: Box, chunks: int) -> float:
+    def arithmetic(self, patch: Patch, rows: Partition, columns: Partition, chunks: int) -> float:
         """The cycles of all the patches, with their operands at hand."""
         depth, unit = ceil_div(self.depth, chunks), self.patch_columns(patch)
         if patch.form is Form.LINES:
@@ -150,26 +150,30 @@ class Model:
             return depth * step + ceil_div(depth, SWEEP_DEPTH) * (6 + 2 * sums)
         return depth * step + 25 + 2 * sums
 
-    def evaluate(self, patch: Patch, sizes: Sequence[int], chunk: Box | None = None) -> Tiling:
+    def evaluate(
+        self, patch: Patch, sizes: Sequence[int], chunk: Partition | None = None
+    ) -> Tiling:
         """`sizes` are those wanted for a tile's batch, rows, columns and depth."""
         problem = self.problem
-        batch = box_of(problem.batch, sizes[0])
-        rows = box_of(problem.rows, sizes[1], patch.rows)
-        columns = box_of(problem.columns, sizes[2], self.patch_columns(patch))
-        split = box_of(problem.depth, sizes[3], self.lanes)
+        batch = partition_of(problem.batch, sizes[0])
+        rows = partition_of(problem.rows, sizes[1], patch.rows)
+        columns = partition_of(problem.columns, sizes[2], self.patch_columns(patch))
+        split = partition_of(problem.depth, sizes[3], self.lanes)
         if chunk is None:
             longest = self.longest_chunk(patch, columns.size)
-            chunk = split if split.size <= longest else box_of(problem.depth, longest, self.lanes)
+            chunk = (
+                split if split.size <= longest else partition_of(problem.depth, longest, self.lanes)
+            )
         return self.price(patch, batch, rows, columns, split, chunk)
 
     def price(
         self,
         patch: Patch,
-        batch: Box,
-        rows: Box,
-        columns: Box,
-        split: Box,
-        chunk: Box,
+        batch: Partition,
+        rows: Partition,
+        columns: Partition,
+        split: Partition,
+        chunk: Partition,
         is_whole: tuple[bool, bool] = (True, True),
     ) -> Tiling:
         """Of `a` and `b`, one that `is_whole` exists before the step, and so can be packed once."""
@@ -201,11 +205,11 @@ class Model:
         if columns.size * chunk.size * self.size > self.tuning.l1_bytes:
             cycles += self._loads_of_b(patch, rows) * self.tuning.l2_load_cycles
         prefetches = self._prefetches(patch, a)
-        boxes = batch, rows, columns, split, chunk
+        partitions = batch, rows, columns, split, chunk
         tiles = blocks * split.number
         share = batch.size * rows.size * columns.size * split.size / self.terms
         score = self._score(cycles, tiles, share)
-        return Tiling(problem, patch, *boxes, a, b, staged, prefetches, cycles, tiles, score)
+        return Tiling(problem, patch, *partitions, a, b, staged, prefetches, cycles, tiles, score)
 
     def _score(self, cycles: float, tiles: int, share: float) -> float:
         """Cores wait while the last tile runs, and a whole one has `share` of the work."""
@@ -222,11 +226,11 @@ class Model:
         near = self.target.l3_bytes // 4 if is_thin else self.room // 2
         return a is not Packing.TILE and self.a_bytes > near
 
-    def _loads_of_b(self, patch: Patch, rows: Box) -> float:
+    def _loads_of_b(self, patch: Patch, rows: Partition) -> float:
         return _pieces(rows, patch.rows) * self.batch * self.columns * self.depth / self.lanes
 
     def _packed_along_depth(
-        self, array: Operand, free: Box, chunk: Box, tiles: int
+        self, array: Operand, free: Partition, chunk: Partition, tiles: int
     ) -> Iterator[_Option]:
         """For an operand that `tiles` tiles each need."""
         elements = self.batch * extent_of(free.group) * self.depth
@@ -242,7 +246,7 @@ class Model:
             yield Packing.SHARED, self._handover(elements * self.size) + copy + 2 * fetch + stream
 
     def _dot_factor(
-        self, array: Operand, free: Box, chunk: Box, tiles: int, arithmetic: float
+        self, array: Operand, free: Partition, chunk: Partition, tiles: int, arithmetic: float
     ) -> Iterator[_Option]:
         yield from self._packed_along_depth(array, free, chunk, tiles)
         line = self._line(chunk.first(), array)
@@ -257,7 +261,7 @@ class Model:
             )
 
     def _broadcast_factor(
-        self, rows: Box, chunk: Box, tiles: int, passes: int
+        self, rows: Partition, chunk: Partition, tiles: int, passes: int
     ) -> Iterator[_Option]:
         """For `a`, which `tiles` tiles each need, and which patches read `passes` times."""
         a, elements = self.problem.a, self.batch * self.rows * self.depth
@@ -280,7 +284,7 @@ class Model:
             yield Packing.NONE, passes * (elements / 2 + 3 * fetch)
 
     def _vector_factor(
-        self, patch: Patch, rows: Box, columns: Box, chunk: Box
+        self, patch: Patch, rows: Partition, columns: Partition, chunk: Partition
     ) -> Iterator[_Option]:
         """For `b`, when it is loaded along the columns."""
         b, elements = self.problem.b, self.batch * self.columns * self.depth
@@ -318,7 +322,7 @@ class Model:
         return None
 
     def _staging(
-        self, rows: Box, columns: Box, splits: int, chunks: int, patch: Patch
+        self, rows: Partition, columns: Partition, splits: int, chunks: int, patch: Patch
     ) -> tuple[bool, float]:
         out, elements = self.problem.out, self.batch * self.rows * self.columns
         spill = elements * self._spill(rows.size * columns.size)
@@ -339,7 +343,9 @@ class Model:
         outer, line = into_lines(columns, self.problem.b) if form is Form.LINES else ((), columns)
         return run_stride(line, out) == self.size and can_walk(rows, out) and can_walk(outer, out)
 
-    def _copy(self, array: Operand, outer: Box, inner: Box, packs: bool = True) -> float:
+    def _copy(
+        self, array: Operand, outer: Partition, inner: Partition, packs: bool = True
+    ) -> float:
         """Cycles an element to copy a block into dense rows, or out of them."""
         key = array, outer, inner, packs
         if key not in self._copies:
@@ -365,19 +371,19 @@ class Model:
         return self._far(elements * self.size) / elements
 
 
-def _axes_of(box: Box) -> Group:
-    return tuple(span.axis._replace(extent=span.size) for span in box.first())
+def _axes_of(partition: Partition) -> Group:
+    return tuple(span.axis._replace(extent=span.size) for span in partition.first())
 
 
-def _lengths(box: Box) -> list[tuple[int, int]]:
+def _lengths(partition: Partition) -> list[tuple[int, int]]:
     """How many boxes there are of each size."""
-    if not box.group:
+    if not partition.group:
         return [(1, 1)]
-    outer = extent_of(box.group[: box.cut])
-    full, rest = divmod(box.group[box.cut].extent, box.block)
-    return [(outer * full, box.size), (outer, rest * (box.size // box.block))]
+    outer = extent_of(partition.group[: partition.cut])
+    full, rest = divmod(partition.group[partition.cut].extent, partition.block)
+    return [(outer * full, partition.size), (outer, rest * (partition.size // partition.block))]
 
 
-def _pieces(box: Box, size: int) -> int:
+def _pieces(partition: Partition, size: int) -> int:
     """How many runs of `size` it takes to cover all of the boxes, each on its own."""
-    return sum(number * ceil_div(length, size) for number, length in _lengths(box))
+    return sum(number * ceil_div(length, size) for number, length in _lengths(partition))

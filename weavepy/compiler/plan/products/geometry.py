@@ -40,8 +40,8 @@ class Span(NamedTuple):
     step: int = 0
 
 
-class Box(NamedTuple):
-    """A way to cut a group into runs of consecutive indices.
+class Partition(NamedTuple):
+    """A way to cut a group into boxes, which are runs of consecutive indices.
 
     Axes before `cut` are taken one index at a time, `cut` in blocks, and the later ones whole.
     """
@@ -111,7 +111,7 @@ def footprint(array: Operand, *groups: Group) -> int:
     return count
 
 
-def box_of(group: Group, size: int, multiple: int = 1) -> Box:
+def partition_of(group: Group, size: int, multiple: int = 1) -> Partition:
     """Even boxes of about `size` indices, a multiple of `multiple` where that is within reach."""
     inner = 1
     for cut in reversed(range(len(group))):
@@ -123,9 +123,9 @@ def box_of(group: Group, size: int, multiple: int = 1) -> Box:
             # In a large box, a ragged end costs less than making the boxes uneven would.
             if unit <= (2 * most if inner * block < 8 * multiple else block // 8):
                 block = min(round_up(block, unit), extent)
-            return Box(group, cut, block)
+            return Partition(group, cut, block)
         inner *= extent
-    return Box(group, 0, group[0].extent if group else 1)
+    return Partition(group, 0, group[0].extent if group else 1)
 
 
 def address(array: Operand, spans: Sequence[Span], grid: Sequence[int]) -> Word:

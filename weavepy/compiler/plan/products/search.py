@@ -12,7 +12,7 @@ from weavepy.compiler.plan.products.costs import (
     Model,
     Tiling,
 )
-from weavepy.compiler.plan.products.geometry import box_of
+from weavepy.compiler.plan.products.geometry import partition_of
 from weavepy.compiler.plan.products.problem import Problem
 from weavepy.compiler.plan.tiling import ceil_div, round_up
 from weavepy.compiler.plan.tuning import Tuning
@@ -58,8 +58,8 @@ def _choose(problem: Problem, tuning: Tuning) -> tuple[bool, Tiling]:
 
 def _likely_patches(model: Model) -> Iterator[Patch]:
     """Those of each form with the least arithmetic."""
-    rows = box_of(model.problem.rows, model.rows)
-    columns = box_of(model.problem.columns, model.columns)
+    rows = partition_of(model.problem.rows, model.rows)
+    columns = partition_of(model.problem.columns, model.columns)
     chunks = ceil_div(model.depth, LONGEST_CHUNK)
     for form in filter(model.suits, Form):
         patches = patches_for(model.target, form)

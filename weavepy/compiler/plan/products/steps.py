@@ -17,14 +17,14 @@ from weavepy.compiler.plan.products.calls import Tile, layout_of_b
 from weavepy.compiler.plan.products.copies import copy_nest, is_transposition
 from weavepy.compiler.plan.products.costs import Model, Packing, Tiling
 from weavepy.compiler.plan.products.geometry import (
-    Box,
     Group,
+    Partition,
     Span,
     address,
-    box_of,
     dense_array,
     extent_of,
     footprint,
+    partition_of,
     run_stride,
     whole,
 )
@@ -33,7 +33,7 @@ from weavepy.compiler.plan.products.search import choose_tiling
 from weavepy.compiler.plan.tiling import ceil_div, duration_ns
 from weavepy.compiler.plan.tuning import Tuning
 from weavepy.compiler.plan.vectorise import along_last_loop
-from weavepy.compiler.program import Access, Call, Stage, Step, Storage, Word
+from weavepy.compiler.program import Call, MemoryUse, Stage, Step, Storage, Word
 
 
 class ProductPlan:
@@ -49,9 +49,7 @@ class ProductPlan:
         tiling = choose_tiling(self._problem, self._tuning)
         problem, grid = tiling.problem, list[int]()
         # Threads start on runs of tiles. With rows first, they share few cache lines of the result.
-        spans = [
-            box.spread(grid) for box in (tiling.split, tiling.batch, tiling.rows, tiling.columns)
-        ]
+        spans = [x.spread(grid) for x in (tiling.split, tiling.batch, tiling.rows, tiling.columns)]
         tile = Tile(tiling, self._tuning, self._literals, grid, *spans)
         packs, a, b = _packed_once(tiling, self._tuning)
         chunks, parts = len(tile.chunks()), tiling.split.number
@@ -90,7 +88,7 @@ class ProductPlan:
 
     def _stages(self, writes: bool, has_epilogue: bool) -> tuple[Stage, ...]:
         _, left, right, out, epilogue, _ = self._product
-        accesses = [Access(left, 0, False), Access(right, 0, False), Access(out, 0, True)]
+        accesses = [MemoryUse(left, 0, False), MemoryUse(right, 0, False), MemoryUse(out, 0, True)]
         stages = [Stage(tuple(accesses[: 2 + writes]))]
         return (*stages, epilogue.stage()) if epilogue and has_epilogue else tuple(stages)
 
@@ -183,12 +181,12 @@ class ProductPlan:
     def _by_rows(self, rows: int) -> Tiling:
         own, problem = self._own, self._own.problem
         side = self._cut_axes[len(problem.batch) :]
-        cut = Box(side, len(side) - 1, rows)
-        boxes = (cut, own.columns) if self._shares_rows else (own.rows, cut)
+        cut = Partition(side, len(side) - 1, rows)
+        partitions = (cut, own.columns) if self._shares_rows else (own.rows, cut)
         packed_once = (not self._shares_rows, self._shares_rows)
-        batch = box_of(problem.batch, 1)
+        batch = partition_of(problem.batch, 1)
         return Model(problem, self._tuning).price(
-            own.patch, batch, *boxes, own.split, own.chunk, packed_once
+            own.patch, batch, *partitions, own.split, own.chunk, packed_once
         )
 
     def in_rows(self, nest: Nest, rows: int) -> tuple[list[Nest], Step]:
@@ -259,7 +257,7 @@ def _mirror(tile: Tile) -> Step:
     out, (rows,), (columns,), grid = problem.out, problem.rows, problem.columns, list[int]()
     swapped = list(out.strides)
     swapped[rows.name], swapped[columns.name] = swapped[columns.name], swapped[rows.name]
-    spans = box_of(problem.batch, 1).spread(grid)
+    spans = partition_of(problem.batch, 1).spread(grid)
     side = tile.tuning.target.lanes(out.dtype)
     below = rows.extent - side
     spans += [Span(rows, side, below, len(grid), side), Span(columns, 0, side, len(grid), side)]
