@@ -1,14 +1,17 @@
-"""Tracing: runs a NumPy function on stand-ins for its arrays, and so builds its graph."""
+"""Tracing: runs a NumPy function on stand-ins for its arrays, and so builds its graph.
 
-import sys
+From the bottom up: the state of a trace (`context`, `constants`), the stand-ins (`protocols`,
+`tracer`, `selection`), what functions share (`arguments`, `ufuncs`, `keys`), NumPy's functions by
+topic, which enter themselves in `registry`, and `dispatching`, which picks one for each call.
+"""
 
 # Importing these modules registers NumPy's functions.
 from weavepy.compiler.trace import (  # noqa: F401
-    membership,
     numerics,
     pointwise,
     products,
     reductions,
+    searching,
     statistics,
 )
 from weavepy.compiler.trace.arguments import deliver
@@ -20,7 +23,7 @@ from weavepy.compiler.trace.context import (
     current_trace,
     tracing,
 )
-from weavepy.compiler.trace.dispatching import dispatch, operate
+from weavepy.compiler.trace.dispatching import dispatch
 from weavepy.compiler.trace.errors import NeedsValue, TraceError, unsupported, user_line
 from weavepy.compiler.trace.joining import INDEX_TRICKS
 from weavepy.compiler.trace.protocols import Traced
@@ -30,12 +33,6 @@ from weavepy.compiler.trace.scipy import is_from_scipy, log_of_sum
 from weavepy.compiler.trace.slopes import Slope, differentiated_as, with_slopes
 from weavepy.compiler.trace.tessellation import tessellate, tessellate_backward
 from weavepy.compiler.trace.tracer import Tracer, lift, wrap
-from weavepy.compiler.trace.weak import python_number
-
-# After Ctrl-C, Python imports this package anew but keeps those of its modules that had loaded.
-# The two that refer back to it must not be left with the half-made one.
-for _module in ("protocols", "tracer"):
-    vars(sys.modules[f"{__name__}.{_module}"])["trace"] = sys.modules[__name__]
 
 __all__ = [
     "IMPLEMENTATIONS",
@@ -61,8 +58,6 @@ __all__ = [
     "is_python_function",
     "lift",
     "log_of_sum",
-    "operate",
-    "python_number",
     "tessellate",
     "tessellate_backward",
     "tracing",

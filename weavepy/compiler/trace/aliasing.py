@@ -19,6 +19,7 @@ from weavepy.compiler import graph
 from weavepy.compiler.graph import Kind, Node
 from weavepy.compiler.graph.strides import dense_strides, reshaped_strides
 from weavepy.compiler.graph.views import is_sparse, unit_move
+from weavepy.compiler.ops import Term
 from weavepy.compiler.trace.constants import check
 from weavepy.compiler.trace.coordinates import carry_back
 from weavepy.compiler.trace.layout import Strides
@@ -117,8 +118,7 @@ def reinterpret(node: Node, dtype: np.dtype[Any]) -> Node:
 def _as_stored(value: Node, dtype: np.dtype[Any]) -> Node:
     """What is written through a view of another dtype. A bool here holds no byte but 0 and 1."""
     if dtype.kind == "b" and value.dtype.kind != "b":
-        one = graph.constant(1, np.uint8)
-        failed = graph.elementwise("greater", graph.cast(value, np.uint8), one, dtype=bool)
+        failed = (Term(graph.cast(value, np.uint8)) > 1).node
         check(failed, ValueError, "only 0 and 1 can be written to a view of a bool array")
     return reinterpret(value, dtype)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,6 @@ from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Node, Shape
 from weavepy.compiler.graph.strides import dense_strides
 from weavepy.compiler.trace import layout
-from weavepy.compiler.trace.constants import concrete
 from weavepy.compiler.trace.errors import unsupported, user_line
 from weavepy.compiler.trace.tracer import Tracer, holds_arrays, lift
 
@@ -22,16 +21,25 @@ from weavepy.compiler.trace.tracer import Tracer, holds_arrays, lift
 MISSING: Any = vars(np)["_NoValue"]
 
 
-def static(value: Any, what: str) -> Any:
-    """An argument that decides a shape, with arrays in it replaced by their values."""
+def map_arrays(function: Callable[[Any], Any], value: Any) -> Any:
+    """Replaces an array of either sort, or each of those in nested sequences."""
     if not holds_arrays(value):
         return value
-    if isinstance(value, list | tuple):
-        return type(value)(static(item, what) for item in value)
-    tracer = lift(value)
-    advice = "It must be known while tracing: pass Python numbers, or tuples of them."
-    array = concrete(tracer.node, f"{what} that depends on an array's values", advice)
-    return array.item() if tracer.weak else array[()]
+    if not isinstance(value, list | tuple):
+        return function(value)
+    make = getattr(type(value), "_make", list if isinstance(value, list) else tuple)
+    return make(map_arrays(function, item) for item in value)
+
+
+def static(value: Any, what: str) -> Any:
+    """An argument that decides a shape, with arrays in it replaced by their values."""
+
+    def known(array: Any) -> Any:
+        advice = "It must be known while tracing: pass Python numbers, or tuples of them."
+        found = lift(array).known_value(f"{what} that depends on an array's values", advice)
+        return found[()] if isinstance(found, np.ndarray) else found
+
+    return map_arrays(known, value)
 
 
 def as_ints(value: Any, what: str = "A shape") -> tuple[int, ...]:
@@ -61,6 +69,15 @@ def shadow(shape: Shape, dtype: Any = bool) -> NDArray[Any]:
     return np.broadcast_to(np.zeros((), dtype), shape)
 
 
+def model_of(value: Any) -> Any:
+    """The same for a value: a real array or scalar that has all of it but its elements."""
+    if not holds_arrays(value):
+        return value
+    array = lift(value)
+    dtype = array.dtype.newbyteorder("S" if array.swapped else "=")
+    return array.__class__(1) if array.scalar else shadow(array.shape, dtype)
+
+
 def broadcast_shapes(*shapes: Shape) -> Shape:
     distinct = set(shapes) - {()}
     if len(distinct) < 2:
@@ -81,6 +98,12 @@ def fit(node: Node, shape: Shape) -> Node:
         message = f"could not broadcast input array from shape {node.shape} into shape {shape}"
         raise ValueError(message + user_line())
     return graph.broadcast_to(graph.squeeze(node, range(extra)) if extra else node, shape)
+
+
+def cut(node: Node, axis: int, start: int, stop: int) -> Node:
+    """A slice along one axis."""
+    shape = (*node.shape[:axis], stop - start, *node.shape[axis + 1 :])
+    return graph.strided_slice(node, [start * (k == axis) for k in range(node.ndim)], shape)
 
 
 def promotion_key(value: Any) -> Any:
@@ -105,6 +128,11 @@ def as_floats(value: Any) -> Any:
     """Like `as_array`, but integers and bools become float64."""
     array: Any = as_array(value)
     return array if dtypes.is_float(array.dtype) else array.astype(np.float64)
+
+
+def flat_or_along(a: Any, axis: Any) -> tuple[Any, int]:
+    a = as_array(a)
+    return (a.ravel(), 0) if axis is None or a.ndim == 0 else (a, as_axis(axis, a.ndim))
 
 
 def as_target(value: Any, what: str = "out=") -> Tracer:

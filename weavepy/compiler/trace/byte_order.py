@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler.trace.arguments import shadow
+from weavepy.compiler.trace.arguments import map_arrays, model_of
 from weavepy.compiler.trace.tracer import Tracer
 
 
@@ -50,14 +50,7 @@ def with_byte_order(
 
 
 def _model(value: Any) -> Any:
-    if type(value) in (list, tuple):
-        return type(value)(map(_model, value))
-    if type(value) is not Tracer:
-        return value
-    dtype = value.dtype.newbyteorder("S" if value.swapped else "=")
-    if value.scalar:
-        return value.__class__(1)
-    return shadow(value.shape, dtype)
+    return map_arrays(lambda x: model_of(x) if type(x) is Tracer else x, value)
 
 
 def _following(result: Any, model: Any, operands: tuple[Any, ...]) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,14 +13,10 @@ from numpy.typing import NDArray
 from weavepy.compiler.graph import Check, Node, locate
 from weavepy.compiler.trace.errors import TraceError, line_of, unsupported, user_frame, user_line
 
-if TYPE_CHECKING:
-    from weavepy.compiler.trace.origins import Origins
-    from weavepy.compiler.trace.tracer import Tracer
-
 # Each result, view and write counts as one. A whole transformer takes a few thousand.
 MAX_OPERATIONS = 50_000
 
-ArrayHook = Callable[[NDArray[Any]], "Tracer"]
+ArrayHook = Callable[[NDArray[Any]], Any]  # It returns a tracer.
 
 
 class Trace:
@@ -31,7 +27,7 @@ class Trace:
         self.checks: list[Check] = []
         # The parameters that the caller can make static when `NeedsValue` asks for them.
         self.scalar_slots: set[int] = set()
-        self.origins: Origins | None = None
+        self.origins: Any = None  # for `origins` to fill
         self.finished = False
         self.operations = 0
         # The user's frame that asked for the trace or the derivative. Its line made no node.

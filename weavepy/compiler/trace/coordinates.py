@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
-
-import numpy as np
 
 from weavepy.compiler import graph
 from weavepy.compiler.graph import IndexMap, Kind, Node, Shape
@@ -19,6 +16,7 @@ from weavepy.compiler.graph.views import (
     index_range,
     unit_move,
 )
+from weavepy.compiler.ops import Term
 
 
 class Coordinates(NamedTuple):
@@ -47,12 +45,13 @@ class _Affine:
         origin, moves = self.index.origin[axis], [move[axis] for move in self.index.moves]
         steps = dict(zip(self.walked, moves[len(self.data) :], strict=True))
         counted = [(steps.get(k, 0),) for k in range(len(self.shape))]
-        terms = [_times(node, move) for node, move in zip(self.data, moves, strict=False) if move]
+        moved = [(Term(node), move) for node, move in zip(self.data, moves, strict=False) if move]
+        terms = [term if move == 1 else term * move for term, move in moved]
         if not terms or any(steps.values()):
-            terms.append(graph.view(graph.iota(extent), self.shape, [origin], counted))
+            terms.append(Term(graph.view(graph.iota(extent), self.shape, [origin], counted)))
         elif origin:
-            terms.append(graph.constant(origin, np.int64))
-        return functools.reduce(functools.partial(graph.elementwise, "add"), terms)
+            terms.append(terms[0].like(origin))
+        return sum(terms[1:], terms[0]).node
 
     def whole_axis(self, axis: int, extent: int) -> int | None:
         """The axis of `shape` that alone runs over all of this one, in order, if there is one."""
@@ -100,22 +99,10 @@ def _before_reshape(step: Node, at: _Affine) -> _Affine:
     if all(low >= 0 and high < n for (low, high), n in zip(reaches, source, strict=True)):
         return replace(at, index=index)
     in_line = Node(Kind.RESHAPE, (graph.iota(step.size),), step.shape, step.dtype)
-    rest = replace(at, index=before_reshape(in_line, at.index)).along(0, step.size)
+    rest = Term(replace(at, index=before_reshape(in_line, at.index)).along(0, step.size))
     data = []
     for axis in range(len(source)):
         weight = math.prod(source[axis + 1 :])
-        data.append(_divided("floor_divide", rest, weight) if weight > 1 else rest)
-        rest = _divided("remainder", rest, weight)
+        data.append((rest.apply("floor_divide", weight) if weight > 1 else rest).node)
+        rest = rest.apply("remainder", weight)
     return _Affine(at.shape, data, [], source, identity_map(source))
-
-
-def _times(node: Node, factor: int) -> Node:
-    return (
-        node
-        if factor == 1
-        else graph.elementwise("multiply", node, graph.constant(factor, np.int64))
-    )
-
-
-def _divided(name: str, node: Node, divisor: int) -> Node:
-    return graph.elementwise(name, node, graph.constant(divisor, np.int64))

@@ -10,11 +10,12 @@ import numpy as np
 
 from weavepy.compiler import dtypes
 from weavepy.compiler.trace import masked, ufunc_methods
+from weavepy.compiler.trace.arguments import map_arrays
 from weavepy.compiler.trace.byte_order import involves_swapped, with_byte_order
-from weavepy.compiler.trace.constants import concrete
 from weavepy.compiler.trace.context import active_trace, current_trace
+from weavepy.compiler.trace.origins import leaves
 from weavepy.compiler.trace.pointwise import polyval_lowest_first
-from weavepy.compiler.trace.protocols import Traced
+from weavepy.compiler.trace.protocols import Forward, Traced
 from weavepy.compiler.trace.registry import CREATORS, IMPLEMENTATIONS
 from weavepy.compiler.trace.scipy import loaded, scipy_implementation
 from weavepy.compiler.trace.selection import holds_selection
@@ -44,7 +45,7 @@ def dispatch(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Calls a NumPy function, ufunc, ufunc method or scalar type on values that may be traced."""
     values = (*args, *kwargs.values())
     has_arrays = holds_arrays(values)
-    if active_trace() is None and not _holds_traced(values):
+    if active_trace() is None and not any(isinstance(x, Traced) for x in leaves(values)):
         return function(*args, **kwargs)
     current_trace()
     traced = _implementation(function)
@@ -58,28 +59,28 @@ def dispatch(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return with_byte_order(result, function, args, kwargs) if involves_swapped(values) else result
 
 
-def operate(ufunc: np.ufunc, *operands: Any, in_place: bool = False) -> Tracer:
+def operate(ufunc: np.ufunc, *operands: Any, in_place: bool = False) -> Any:
     """A Python operator. The result may also be a selection, a pair or a Python number."""
-    result: Any
     if all(type(x) is Tracer or type(x) in (bool, int, float) for x in operands):
         if all(map(is_python_number, operands)):
-            result = python_operator(ufunc.__name__, operands)
-            return result  # type: ignore[no-any-return]
+            return python_operator(ufunc.__name__, operands)
         call: Any = call_ufunc if ufunc.signature is None else dispatch
     elif any(x is None or isinstance(x, str) for x in operands):
         if ufunc not in (np.equal, np.not_equal) or operands[0].scalar:
-            return NotImplemented  # type: ignore[no-any-return]
-        return dispatch(np.full_like, operands[0], ufunc is np.not_equal, bool)  # type: ignore[no-any-return]
+            return NotImplemented
+        return dispatch(np.full_like, operands[0], ufunc is np.not_equal, bool)
     elif _opts_out(operands) or _repeats_sequence(ufunc, operands):
-        return NotImplemented  # type: ignore[no-any-return]
+        return NotImplemented
     else:
         call = dispatch
     is_square = ufunc is np.power and type(operands[1]) is int and operands[1] == 2
     if is_square and not operands[0].scalar:
         # NumPy's own short cut, which shows in the dtype of bool ** 2.
         ufunc, operands = np.square, operands[:1]
-    result = call(ufunc, *operands, out=operands[0]) if in_place else call(ufunc, *operands)
-    return result  # type: ignore[no-any-return]
+    return call(ufunc, *operands, out=operands[0]) if in_place else call(ufunc, *operands)
+
+
+Forward.dispatch, Forward.operate = dispatch, operate
 
 
 def _opts_out(operands: tuple[Any, ...]) -> bool:
@@ -90,12 +91,6 @@ def _repeats_sequence(ufunc: np.ufunc, operands: tuple[Any, ...]) -> bool:
     """As in `[0] * n`, which Python itself has to do."""
     has_scalar = any(type(x) is Tracer and x.scalar for x in operands)
     return ufunc is np.multiply and has_scalar and any(type(x) in (list, tuple) for x in operands)
-
-
-def _holds_traced(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return any(map(_holds_traced, value))
-    return isinstance(value, Traced)
 
 
 def _implementation(function: Any) -> Callable[..., Any] | None:
@@ -131,25 +126,14 @@ def _call_on_constants(function: Any, args: tuple[Any, ...], kwargs: dict[str, A
         prefix = "scipy.special" if function is loaded("scipy.special", name) else ""
     what = f"{prefix}.{name}" if prefix else name
 
-    def value_of(argument: Any) -> Any:
-        if not holds_arrays(argument):
-            return argument
-        if isinstance(argument, list | tuple):
-            return (list if isinstance(argument, list) else tuple)(map(value_of, argument))
-        tracer = lift(argument)
-        value = concrete(tracer.node, what, _ADVICE.get(name, _DEFAULT_ADVICE))
-        return value.item() if tracer.weak else value[()] if tracer.scalar else value
+    def value_of(array: Any) -> Any:
+        return lift(array).known_value(what, _ADVICE.get(name, _DEFAULT_ADVICE))
 
-    return trace_constants(
-        function(*map(value_of, args), **{key: value_of(x) for key, x in kwargs.items()})
-    )
+    options = {key: map_arrays(value_of, x) for key, x in kwargs.items()}
+    return map_arrays(_trace_constant, function(*map_arrays(value_of, args), **options))
 
 
-def trace_constants(result: Any) -> Any:
+def _trace_constant(array: Any) -> Any:
     """Arrays that NumPy made become tracers, so that traced values can be written to them."""
-    if type(result) is np.ndarray and dtypes.is_supported(result.dtype):
-        return constant_array(result)
-    if isinstance(result, list | tuple) and holds_arrays(result):
-        items = map(trace_constants, result)
-        return getattr(type(result), "_make", type(result))(items)
-    return result
+    is_plain = type(array) is np.ndarray and dtypes.is_supported(array.dtype)
+    return constant_array(array) if is_plain else array

@@ -31,6 +31,13 @@ def getitem(array: Any, item: Any) -> Any:
     if type(array) is Selection:
         return _index_selection(array, item)
     array = lift(array)
+    result = _read(array, item)
+    if type(result) is Tracer and not result.scalar:
+        result.swapped = array.swapped
+    return result
+
+
+def _read(array: Tracer, item: Any) -> Any:
     if array.weak:
         raise TypeError(f"'{array.__class__.__name__}' object is not subscriptable")
     key = parse_key(array.shape, item)

@@ -16,6 +16,7 @@ from weavepy.compiler.trace.arguments import (
     as_ints,
     as_shape,
     deliver,
+    flat_or_along,
     laid_out,
     require_cast,
     result_type,
@@ -114,11 +115,6 @@ def append(arr: Any, values: Any, axis: Any = None) -> Any:
     return concatenate([as_array(arr), as_array(values)], axis)
 
 
-def _flat_or_along(a: Any, axis: Any) -> tuple[Any, int]:
-    a = as_array(a)
-    return (a.ravel(), 0) if axis is None or a.ndim == 0 else (a, as_axis(axis, a.ndim))
-
-
 def take_known(a: Any, order: Any, axis: int) -> Any:
     """Picks by concrete indices: with slices if they form a few runs, so that it still fuses."""
     order = np.asarray(order, np.int64)
@@ -134,14 +130,14 @@ _MOST_SLICES = 4
 
 @implements(np.delete)
 def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
-    arr, axis = _flat_or_along(arr, axis)
+    arr, axis = flat_or_along(arr, axis)
     kept = np.delete(np.arange(arr.shape[axis]), static(obj, "A position"))
     return laid_out(take_known(arr, kept, axis).node, axis_order(arr, "A"))
 
 
 @implements(np.insert)
 def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
-    arr, axis = _flat_or_along(arr, axis)
+    arr, axis = flat_or_along(arr, axis)
     extent, where = arr.shape[axis], static(obj, "A position")
     where = np.arange(*where.indices(extent)) if isinstance(where, slice) else np.asarray(where)
     where = where if where.size else where.astype(np.intp)
@@ -177,7 +173,7 @@ def resize(a: Any, new_shape: Any) -> Any:
 
 @implements(np.repeat)
 def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
-    a, axis = _flat_or_along(a, axis)
+    a, axis = flat_or_along(a, axis)
     counts = as_ints(repeats, "A count of np.repeat")
     if len(counts) != 1:
         return Tracer(take_known(a, np.repeat(np.arange(a.shape[axis]), counts), axis).node)

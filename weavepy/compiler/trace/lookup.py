@@ -1,9 +1,8 @@
-"""Functions that read or write by index: take, put, bincount, searching and interpolation."""
+"""Functions that read or write by index: take, put and their kin."""
 
 from __future__ import annotations
 
 import math
-import operator
 from typing import Any
 
 import numpy as np
@@ -16,23 +15,20 @@ from weavepy.compiler.trace.arguments import (
     as_target,
     deliver,
     fit,
+    flat_or_along,
     order_letter,
     require_cast,
     result_type,
     static,
 )
-from weavepy.compiler.trace.constants import check, concrete, is_constant
-from weavepy.compiler.trace.creation import counting, full
-from weavepy.compiler.trace.errors import unsupported, user_line
+from weavepy.compiler.trace.constants import check
+from weavepy.compiler.trace.creation import counting
+from weavepy.compiler.trace.errors import user_line
 from weavepy.compiler.trace.keys import nonzero, positions
 from weavepy.compiler.trace.registry import implements
 from weavepy.compiler.trace.shapes import along
-from weavepy.compiler.trace.slopes import differentiated_as
 from weavepy.compiler.trace.tracer import Tracer, lift, wrap
 from weavepy.compiler.trace.ufuncs import as_mask, select
-
-# Up to this many entries, comparing with each is quicker than a binary search's gathers.
-_LINEAR_SEARCH = 16
 
 
 def _as_index(indices: Any, extent: int, mode: str) -> Any:
@@ -50,8 +46,7 @@ def _as_index(indices: Any, extent: int, mode: str) -> Any:
 
 @implements(np.take)
 def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Any:
-    a = as_array(a)
-    a, axis = (a.ravel(), 0) if axis is None or not a.ndim else (a, as_axis(axis, a.ndim))
+    a, axis = flat_or_along(a, axis)
     if type(indices) is not int or mode != "raise":
         indices = _as_index(indices, a.shape[axis], mode)
     return deliver(wrap(lift(a[along(axis, indices)]).node), out)
@@ -157,174 +152,9 @@ def extract(condition: Any, arr: Any) -> Any:
     return compress(as_array(condition).ravel(), arr)
 
 
-@implements(np.bincount)
-def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
-    index: Any = as_array(x)
-    if index.ndim != 1:
-        raise ValueError("np.bincount takes a 1-D array" + user_line())
-    if weights is not None and as_array(weights).shape != index.shape:
-        raise ValueError("The weights and list don't have the same length." + user_line())
-    return count_bins(index, weights, minlength)
-
-
-def count_bins(
-    index: Any, weights: Any, minlength: Any, where: Any = None, dtype: Any = np.float64
-) -> Any:
-    """np.bincount at any rank, of the elements that are `where`. Weights are added in `dtype`."""
-    if dtypes.is_float(index.dtype) and index.size:
-        raise TypeError(f"np.bincount takes integers, not {index.dtype}{user_line()}")
-    (length,) = as_shape(minlength)
-    never_beyond = index.dtype.kind == "u" and np.iinfo(index.dtype).max < length
-    index = index.astype(np.int64)
-    values: Any = lift(1) if weights is None else lift(weights, dtype)
-    if where is not None:
-        index, values = np.where(where, index, 0), np.where(where, values, 0)
-    if is_constant(index.node):
-        length = max(length, int(concrete(index.node, "np.bincount").max(initial=-1)) + 1)
-    elif length == 0 and index.size:
-        raise unsupported(
-            "np.bincount without `minlength`",
-            "The length of its result would depend on the data: pass minlength=number_of_bins.",
-        )
-    if not never_beyond:
-        check((index < 0).node, ValueError, "the input of np.bincount must not be negative")
-        message = f"a fused np.bincount cannot grow: its input must be below minlength={length}"
-        check((index >= length).node, ValueError, message)
-    bins = graph.full((length,), 0, values.dtype)
-    return Tracer(graph.scatter("add", bins, [index.node], values.node))
-
-
 def entry(table: Any, index: Any) -> Any:
     """table[index], with the index clamped and unchecked."""
     return wrap(graph.gather(table.node, [index.node]))
-
-
-@implements(np.searchsorted)
-def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
-    table: Any = as_array(a)
-    values: Any = as_array(v)
-    if table.ndim != 1 or side not in ("left", "right"):
-        raise ValueError("np.searchsorted takes a 1-D array, and side 'left' or 'right'")
-    table = table if sorter is None else table[sorter]
-    # Unlike a comparison, this rounds int64 and uint64 to their common type.
-    table, values = (lift(x, result_type(table, values)) for x in (table, values))
-
-    def precedes(bound: Any) -> Any:  # NaNs sort last.
-        if side == "left":
-            return (bound < values) | ((values != values) & (bound == bound))
-        return (bound <= values) | (values != values)
-
-    found: Any = full(values.shape, 0)
-    if len(table) <= _LINEAR_SEARCH:
-        for bound in table:
-            found = found + precedes(bound)
-        return wrap(found.node)
-    remaining = len(table)
-    while remaining > 1:
-        half = remaining // 2
-        found = np.where(precedes(entry(table, found + (half - 1))), found + half, found)
-        remaining -= half
-    return found + precedes(entry(table, found))
-
-
-@implements(np.digitize)
-def digitize(x: Any, bins: Any, right: Any = False) -> Any:
-    edges: Any = as_array(bins)
-    side = "left" if right else "right"
-    if edges.ndim != 1:
-        raise ValueError("the bins of np.digitize must be 1-D" + user_line())
-    if len(edges) < 2:
-        return searchsorted(edges, x, side)
-    change = entry(edges, (edges != edges[0]).argmax())  # The first sets the direction.
-    rising = edges[0] <= change
-    table = np.where(rising, edges, edges[::-1])
-    earlier, later = table[:-1], table[1:]
-    unsorted = (later < earlier) | ((earlier != earlier) & (later == later))  # NaNs sort last.
-    check(unsorted.node, ValueError, "bins must be monotonically increasing or decreasing")
-    found = searchsorted(table, x, side)
-    return wrap(select(rising.node, found.node, (len(edges) - found).node))
-
-
-@implements(np.interp)
-def interp(
-    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
-) -> Any:
-    if period is not None:
-        raise unsupported("np.interp with a period", "Reduce x and xp modulo the period first.")
-    x, xp, fp = (lift(as_array(array), np.float64) for array in (x, xp, fp))
-    if xp.ndim != 1 or xp.shape != fp.shape or xp.size == 0:
-        raise ValueError("xp and fp must be 1-D, non-empty and of the same length" + user_line())
-    index = searchsorted(xp, x, "right") - 1
-    x0, x1, y0, y1 = (entry(table, i) for table in (xp, fp) for i in (index, index + 1))
-    slope = (y1 - y0) / np.where(x1 == x0, 1, x1 - x0)  # Beyond the ends, the two are one point.
-    result = slope * (x - x0) + y0
-    # With an infinite end, the other end may still give a number.
-    result = np.where(np.isnan(result), slope * (x - x1) + y1, result)
-    result = np.where((np.isnan(result) & (y0 == y1)) | (x == x0), y0, result)
-    result = differentiated_as(result, _on_segment(x, xp, fp, index))
-    result = np.where(x < xp[0], fp[0] if left is None else left, result)
-    result = np.where(x > xp[-1], fp[-1] if right is None else right, result)
-    return wrap(lift(np.where(np.isnan(x) & (xp.size > 1), x, result)).node)
-
-
-def _on_segment(x: Any, xp: Any, fp: Any, index: Any) -> Any:
-    """The line from knot `index` to the next. The last knot ends the last segment."""
-    start = np.minimum(index, len(xp) - 2)
-    x0, x1, y0, y1 = (entry(table, i) for table in (xp, fp) for i in (start, start + 1))
-    return np.where(x1 == x0, y1, y0 + (y1 - y0) * ((x - x0) / (x1 - x0)))
-
-
-@implements(np.histogram)
-def histogram(
-    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
-) -> Any:
-    return histogram_where(as_array(a), True, bins, range, density, weights)
-
-
-def histogram_where(
-    data: Any, where: Any, bins: Any, bounds: Any, density: Any, weights: Any
-) -> Any:
-    if isinstance(bins, str):
-        raise unsupported(f"np.histogram with bins={bins!r}", "Give a number of bins, or edges.")
-    if weights is not None and as_array(weights).shape != data.shape:
-        raise ValueError("weights should have the same shape as a." + user_line())
-    dtype = np.dtype(np.intp) if weights is None else as_array(weights).dtype
-    working: Any = np.float64
-    if lift(bins).ndim:
-        edges: Any = as_array(bins)
-        check((edges[:-1] > edges[1:]).node, ValueError, "`bins` must increase monotonically")
-        working = dtype if dtype.kind in "iu" else working  # Only here are NumPy's sums exact.
-    else:
-        edges = _even_edges(data, where, operator.index(bins), bounds)
-    count = len(edges) - 1
-    if count < 1:
-        return full(0, 0, np.float64 if density else dtype), edges
-    data, last = (lift(x, result_type(data, edges)) for x in (data, edges[-1]))
-    index = np.minimum(searchsorted(edges, data, "right") - 1, count - 1)
-    inside = where & (index >= 0) & ((data <= last) | (last != last))  # NaNs sort last.
-    totals = count_bins(index, weights, count, inside, working).astype(dtype, copy=False)
-    if density:
-        totals = totals / np.diff(edges).astype(np.float64) / totals.sum()
-    return totals, edges
-
-
-def _even_edges(data: Any, where: Any, count: int, bounds: Any) -> Any:
-    if count < 1:
-        raise ValueError("`bins` must be positive, when an integer")
-    if bounds is None and where is not True:
-        some, filler = where.any(), data.ravel()[where.argmax()]
-        chosen = np.where(where, data, filler)
-        bounds = np.where(some, chosen.min(), 0)[()], np.where(some, chosen.max(), 1)[()]
-    elif bounds is None:
-        bounds = (data.min(), data.max()) if data.size else (0, 1)
-    low, high = (lift(float(x) if type(x) is int else x) for x in bounds)
-    failed = ~(np.isfinite(low) & np.isfinite(high)) | (low > high)
-    check(lift(failed).node, ValueError, "the range of np.histogram must be finite and increasing")
-    working = result_type(low, high, 0.0)
-    margin = lift(np.where(np.equal(low, high), 0.5, 0.0), working)
-    dtype = result_type(low, high, data)
-    edges = np.linspace(lift(low, working) - margin, lift(high, working) + margin, count + 1)
-    return edges.astype(dtype if dtypes.is_float(dtype) else np.float64)
 
 
 @implements(np.unravel_index)

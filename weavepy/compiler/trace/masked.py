@@ -13,10 +13,10 @@ from weavepy.compiler.graph.build import identity_of
 from weavepy.compiler.trace.arguments import MISSING, as_axes, as_axis, deliver
 from weavepy.compiler.trace.constants import check
 from weavepy.compiler.trace.errors import unsupported
-from weavepy.compiler.trace.lookup import count_bins, histogram_where
 from weavepy.compiler.trace.masked_shapes import SHAPE_FUNCTIONS, flatten
 from weavepy.compiler.trace.positions import first_extreme
 from weavepy.compiler.trace.reductions import as_count
+from weavepy.compiler.trace.searching import count_bins, histogram_where
 from weavepy.compiler.trace.selection import Selection, first_selection
 from weavepy.compiler.trace.shapes import along
 from weavepy.compiler.trace.statistics import correlation, vector_norm

@@ -104,9 +104,9 @@ class Origins:
 def origins() -> Origins:
     """Those of the current trace, which has none until it meets another library's object."""
     trace = current_trace()
-    if trace.origins is None:
-        trace.origins = Origins()
-    return trace.origins
+    known: Origins = trace.origins or Origins()
+    trace.origins = known
+    return known
 
 
 def inherit_origin(value: object, model: object) -> None:
@@ -139,7 +139,7 @@ class Use:
     def results(self) -> list[Any]:
         """The new arrays and scalars. What an update returns stays what it was."""
         known = set(map(id, self.operands))
-        traced = (x for x in _leaves(self.result) if hasattr(type(x), "__array_function__"))
+        traced = (x for x in leaves(self.result) if hasattr(type(x), "__array_function__"))
         return [x for x in traced if id(x) not in known]
 
     def gives(self, origin: Origin) -> None:
@@ -169,10 +169,10 @@ def _with_origin(origin: Origin, value: Any) -> Any:
     return value
 
 
-def _leaves(value: Any) -> Iterator[Any]:
+def leaves(value: Any) -> Iterator[Any]:
     if issubclass(type(value), tuple | list | dict):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(item)
+            yield from leaves(item)
     else:
         yield value
 
@@ -195,10 +195,10 @@ def observe(
     frame = sys._getframe(depth)
     if not is_users(frame):
         return result
-    operands = list(_leaves((args, kwargs)))
+    operands = list(leaves((args, kwargs)))
     found = {type(x): x for x in map(known.of, reversed(operands)) if x is not None}
     if form is Form.NUMPY and args and result is args[0] and known.of(result) and not result.scalar:
-        is_update = any(result is x for x in _leaves((args[1:], kwargs)))
+        is_update = any(result is x for x in leaves((args[1:], kwargs)))
         result = result if is_update else known.plain_view(result)
     name = function if form is Form.METHOD else getattr(function, "__name__", "")
     use = Use(form, name, function, args, kwargs, result, frame, operands)

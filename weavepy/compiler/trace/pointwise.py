@@ -24,9 +24,8 @@ from weavepy.compiler.trace.creation import full_like
 from weavepy.compiler.trace.keys import nonzero
 from weavepy.compiler.trace.registry import implements
 from weavepy.compiler.trace.slopes import Slope, differentiated_as, with_slopes
-from weavepy.compiler.trace.tracer import Tracer, as_dtype, holds_arrays, lift, wrap
+from weavepy.compiler.trace.tracer import Tracer, as_dtype, holds_arrays, lift, python_number, wrap
 from weavepy.compiler.trace.ufuncs import call_ufunc, select
-from weavepy.compiler.trace.weak import python_number
 
 # The ufunc behind np.clip, which has no public name.
 _CLIP: np.ufunc = np._core.umath.clip  # type: ignore[attr-defined]

@@ -15,6 +15,7 @@ from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Kind, Node
 from weavepy.compiler.graph.build import INDEX_DTYPE, identity_of
 from weavepy.compiler.graph.views import unit_move
+from weavepy.compiler.ops import Term
 from weavepy.compiler.trace.tracer import Tracer
 
 BLOCK = 4096
@@ -42,19 +43,17 @@ def _search(
     combiner: str, values: Node, axes: tuple[int, ...], mask: Node | None, positions: Node
 ) -> tuple[Node, Node]:
     """The extremes and their positions. Where the mask leaves nothing, the dtype's largest."""
+    x = Term(values)
     if mask is not None:
-        blank = graph.constant(identity_of(combiner, values.dtype), values.dtype)
-        values = graph.elementwise("where", mask, values, blank)
-    extremes = graph.reduce(combiner, values, axes)
-    found = graph.elementwise("equal", values, extremes, dtype=bool)
+        x = x.where(Term(mask), identity_of(combiner, values.dtype))
+    extremes = graph.reduce(combiner, x.node, axes)
+    found = x.equals(Term(extremes))
     if dtypes.is_float(values.dtype):
-        is_nan = graph.elementwise("isnan", values, dtype=bool)
-        found = graph.elementwise("logical_or", found, is_nan)
+        found |= x.test("isnan")
     if mask is not None:
-        found = graph.elementwise("logical_and", found, mask)
-    nowhere = graph.constant(np.iinfo(positions.dtype).max, positions.dtype)
-    candidates = graph.elementwise("where", found, positions, nowhere)
-    return extremes, graph.cast(graph.reduce("minimum", candidates, axes), INDEX_DTYPE)
+        found &= Term(mask)
+    candidates = Term(positions).where(found, np.iinfo(positions.dtype).max)
+    return extremes, graph.cast(graph.reduce("minimum", candidates.node, axes), INDEX_DTYPE)
 
 
 def _search_whole(
@@ -89,10 +88,8 @@ def _search_blocks(
     firsts = graph.reshape(graph.iota(math.prod(outer)), outer)
     steps = [rows if axis == cut else 1 for axis in range(values.ndim)]
     firsts = graph.strided_slice(firsts, [0] * values.ndim, _only(within.shape, axes), steps)
-    starts = graph.elementwise("multiply", firsts, graph.constant(row, INDEX_DTYPE))
-    if mask is not None:
-        mask = graph.elementwise("less", within, graph.constant(BLOCK, INDEX_DTYPE), dtype=bool)
-    return _search(combiner, extremes, axes, mask, graph.elementwise("add", starts, within))
+    mask = None if mask is None else (Term(within) < BLOCK).node
+    return _search(combiner, extremes, axes, mask, (Term(firsts) * row + Term(within)).node)
 
 
 def _search_best_window(combiner: str, values: Node) -> Node:
@@ -109,10 +106,7 @@ def _search_best_window(combiner: str, values: Node) -> Node:
 
     ends = [extremes(length - width, 1)] if length % width else []
     found = graph.concatenate([extremes(0, length // width), *ends], last)
-    starts = graph.elementwise(
-        "multiply", graph.iota(found.shape[-1]), graph.constant(width, INDEX_DTYPE)
-    )
-    starts = graph.elementwise("minimum", starts, graph.constant(length - width, INDEX_DTYPE))
+    starts = (Term(graph.iota(found.shape[-1])) * width).apply("minimum", length - width).node
     start = graph.squeeze(_search(combiner, found, (last,), None, starts)[1], [last])
     rows = [graph.reshape(graph.iota(n), _only((*lead,), (axis,))) for axis, n in enumerate(lead)]
     _, within = _search_whole(combiner, graph.gather(windows, [*rows, start]), (last,), None)

@@ -6,6 +6,7 @@ import numpy as np
 
 from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Node, elementwise
+from weavepy.compiler.ops import Term
 from weavepy.compiler.trace.constants import check, concrete, uniform_value
 from weavepy.compiler.trace.slopes import differentiated_as
 from weavepy.compiler.trace.tracer import Tracer
@@ -22,8 +23,8 @@ def power(base: Node, exponent: Node, weak_exponent: bool = False) -> Node:
     if value is None and weak_exponent:
         value = concrete(exponent, "A Python float exponent")[()]
     if base.dtype.kind == "i" and base.size:
-        negative = elementwise("less", exponent, graph.constant(0, exponent.dtype), dtype=bool)
-        check(negative, ValueError, "Integers to negative integer powers are not allowed.")
+        message = "Integers to negative integer powers are not allowed."
+        check((Term(exponent) < 0).node, ValueError, message)
     if value is not None and (result := _known_power(base, value.item())) is not None:
         return result
     return elementwise("power", base, exponent)
@@ -56,12 +57,8 @@ def _multiply_out(base: Node, count: int) -> Node:
 
 def _inverse_root(base: Node, cubed: bool) -> Node:
     # Unlike sqrt, power treats -0.0 and -inf as their absolute values.
-    finite_negative = elementwise(
-        "logical_and",
-        elementwise("less", base, graph.constant(0, base.dtype), dtype=bool),
-        elementwise("greater", base, graph.constant(-np.inf, base.dtype), dtype=bool),
-    )
-    size = elementwise("where", finite_negative, base, elementwise("absolute", base))
+    x = Term(base)
+    size = x.where((x < 0) & (x > -np.inf), x.apply("absolute")).node
     base = differentiated_as(Tracer(size), Tracer(base)).node
     root = elementwise("reciprocal", elementwise("sqrt", base))
     return elementwise("divide", root, base) if cubed else root

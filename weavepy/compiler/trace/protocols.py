@@ -4,40 +4,44 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-# The package, because the functions that this forwards to are themselves built on these classes.
-from weavepy.compiler import trace
+from weavepy.compiler.trace.context import current_trace
 from weavepy.compiler.trace.origins import Form, observe, observed_class
+from weavepy.compiler.trace.registry import IMPLEMENTATIONS
 
-if TYPE_CHECKING:
-    from weavepy.compiler.trace.tracer import Tracer
-
-Binary = Callable[[Any, Any], "Tracer"]
+Binary = Callable[[Any, Any], Any]
 
 
-def _unary(ufunc: np.ufunc) -> Callable[[Any], Tracer]:
-    return lambda self: trace.operate(ufunc, self)
+class Forward:
+    """`dispatching` sets these, since the functions that it picks from are built on tracers."""
+
+    dispatch: Callable[..., Any]
+    operate: Callable[..., Any]
+
+
+def _unary(ufunc: np.ufunc) -> Callable[[Any], Any]:
+    return lambda self: Forward.operate(ufunc, self)
 
 
 def _binary(ufunc: np.ufunc) -> Binary:
-    return lambda self, other: trace.operate(ufunc, self, other)
+    return lambda self, other: Forward.operate(ufunc, self, other)
 
 
 def _arithmetic(ufunc: np.ufunc) -> tuple[Binary, Binary, Binary]:
     """The plain, the reflected and the in-place operator."""
     return (
         _binary(ufunc),
-        lambda self, other: trace.operate(ufunc, other, self),
-        lambda self, other: trace.operate(ufunc, self, other, in_place=not self.scalar),
+        lambda self, other: Forward.operate(ufunc, other, self),
+        lambda self, other: Forward.operate(ufunc, self, other, in_place=not self.scalar),
     )
 
 
 def _method(function: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-        return trace.dispatch(function, self, *args, **kwargs)
+        return Forward.dispatch(function, self, *args, **kwargs)
 
     return method
 
@@ -55,16 +59,16 @@ class Traced:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         function = ufunc if method == "__call__" else getattr(ufunc, method)
-        result = trace.dispatch(function, *inputs, **kwargs)
+        result = Forward.dispatch(function, *inputs, **kwargs)
         return observe(Form.NUMPY, function, inputs, kwargs, result)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        result = trace.dispatch(function, *args, **kwargs)
+        result = Forward.dispatch(function, *args, **kwargs)
         return observe(Form.NUMPY, function, args, kwargs, result)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
-        return trace.current_trace().namespace
+        return current_trace().namespace
 
     __add__, __radd__, __iadd__ = _arithmetic(np.add)
     __sub__, __rsub__, __isub__ = _arithmetic(np.subtract)
@@ -92,13 +96,10 @@ class Traced:
     __invert__ = _unary(np.invert)
 
     def __getitem__(self, key: Any) -> Any:
-        result = trace.IMPLEMENTATIONS[operator.getitem](self, key)
-        if type(self) is type(result) is trace.Tracer and not result.scalar:
-            result.swapped = self.swapped
-        return result
+        return IMPLEMENTATIONS[operator.getitem](self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        trace.IMPLEMENTATIONS[operator.setitem](self, key, value)
+        IMPLEMENTATIONS[operator.setitem](self, key, value)
 
     T = _attribute(np.transpose)
     mT = _attribute(np.matrix_transpose)
@@ -144,16 +145,16 @@ class Traced:
         return self.copy("K")
 
     def clip(self, min: Any = None, max: Any = None, out: Any = None, **kwargs: Any) -> Any:
-        return trace.dispatch(np.clip, self, min, max, out=out, **kwargs)
+        return Forward.dispatch(np.clip, self, min, max, out=out, **kwargs)
 
     def compress(self, condition: Any, axis: Any = None) -> Any:
-        return trace.dispatch(np.compress, condition, self, axis)
+        return Forward.dispatch(np.compress, condition, self, axis)
 
     def fill(self, value: Any) -> None:
         self[...] = value
 
     def reshape(self, shape: Any, *more: Any, **kwargs: Any) -> Any:
-        return trace.dispatch(np.reshape, self, (shape, *more) if more else shape, **kwargs)
+        return Forward.dispatch(np.reshape, self, (shape, *more) if more else shape, **kwargs)
 
     def transpose(self, axes: Any = None, *more: Any) -> Any:
-        return trace.dispatch(np.transpose, self, (axes, *more) if more else axes)
+        return Forward.dispatch(np.transpose, self, (axes, *more) if more else axes)

@@ -8,20 +8,22 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from weavepy.compiler import dtypes, graph
-from weavepy.compiler.graph import Node, elementwise
+from weavepy.compiler.graph import elementwise
+from weavepy.compiler.ops import Term
 from weavepy.compiler.trace.arguments import result_type
 from weavepy.compiler.trace.constants import check, depends_on_arrays, is_constant
 from weavepy.compiler.trace.protocols import Traced
 from weavepy.compiler.trace.selection import Selection
-from weavepy.compiler.trace.tracer import Tracer, lift
+from weavepy.compiler.trace.tracer import Tracer, lift, python_number
 from weavepy.compiler.trace.ufuncs import compare, select
-from weavepy.compiler.trace.weak import both, holds, is_python_number, python_int, python_number
+from weavepy.compiler.trace.weak import is_python_number, python_int
 
 # By the real function. Each returns NotImplemented to leave a call to that.
 _TRACED: dict[Any, Callable[..., Any]] = {}
@@ -176,29 +178,27 @@ def _truth(real: Any, items: Any, *others: Any) -> Any:
 def _math(op: str, arity: int, *args: Any) -> Any:
     if len(args) != arity or not all(map(_is_number, args)) or not any(map(_varies, args)):
         return NotImplemented
-    nodes = [lift(arg, np.float64).node for arg in args]
+    terms = [Term(lift(arg, np.float64).node) for arg in args]
     if op in _TESTS:
-        return python_number(holds(op, nodes[0]))
-    result = elementwise(op, *nodes)
-    _check_domain(op, nodes, result)
-    return python_number(result)
+        return python_number(terms[0].test(op).node)
+    result = terms[0].apply(op, *terms[1:])
+    _check_domain(op, terms, result)
+    return python_number(result.node)
 
 
-def _check_domain(op: str, nodes: list[Node], result: Node) -> None:
+def _check_domain(op: str, terms: list[Term], result: Term) -> None:
     """`math` raises where NumPy makes a NaN of numbers, or an infinity of finite ones."""
     if op in _TOTAL:
         return
-    numbers = functools.reduce(both, (compare("equal", x, x) for x in nodes))
-    finite = functools.reduce(both, (holds("isfinite", x) for x in nodes))
-    invalid = both(numbers, holds("isnan", result))
-    infinite = both(finite, holds("isinf", result))
+    numbers = functools.reduce(operator.and_, (x.equals(x) for x in terms))
+    finite = functools.reduce(operator.and_, (x.test("isfinite") for x in terms))
+    invalid, infinite = numbers & result.test("isnan"), finite & result.test("isinf")
     if op in _WITH_POLES or op == "power":
-        at_pole = both(infinite, compare("equal", nodes[0], 0)) if op == "power" else infinite
-        invalid = elementwise("logical_or", invalid, at_pole)
+        invalid |= infinite & terms[0].equals(0) if op == "power" else infinite
     if op not in _GROWING or op == "power":
-        check(invalid, ValueError, "math domain error")
+        check(invalid.node, ValueError, "math domain error")
     if op in _GROWING:
-        check(infinite, OverflowError, "math range error")
+        check(infinite.node, OverflowError, "math range error")
 
 
 def _log(x: Any, *base: Any) -> Any:
@@ -223,12 +223,7 @@ for _op in (*_TESTS, *_TOTAL, *_WITH_POLES, *_GROWING, *_PARTIAL):
     _arity = 2 if _op in ("arctan2", "hypot", "copysign", "power", "fmod") else 1
     _TRACED[_real] = functools.partial(_math, _op, _arity)
 _TRACED |= {float: _float, bool: _bool, round: _round, len: _len, sum: _sum, math.log: _log}
-for _real, _op in (
-    (int, "trunc"),
-    (math.trunc, "trunc"),
-    (math.floor, "floor"),
-    (math.ceil, "ceil"),
-):
-    _TRACED[_real] = functools.partial(_int, _op)
+_TRACED[int] = functools.partial(_int, "trunc")
+_TRACED |= {f: functools.partial(_int, f.__name__) for f in (math.trunc, math.floor, math.ceil)}
 _TRACED |= {real: functools.partial(_extreme, real) for real in (min, max)}
 _TRACED |= {real: functools.partial(_truth, real) for real in (any, all)}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import operator
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -16,18 +16,17 @@ from weavepy.compiler.trace import layout
 from weavepy.compiler.trace.arguments import (
     as_array,
     as_axes,
-    as_axis,
     as_ints,
     as_shape,
     broadcast_shapes,
+    model_of,
     order_letter,
-    promotion_key,
     shadow,
     static,
 )
 from weavepy.compiler.trace.errors import unsupported
 from weavepy.compiler.trace.registry import implements, implements_if_present
-from weavepy.compiler.trace.tracer import Tracer, holds_arrays, lift
+from weavepy.compiler.trace.tracer import Tracer
 
 
 def axis_order(a: Tracer, order: Any, default: str = "K") -> layout.AxisOrder:
@@ -93,19 +92,20 @@ def transpose(a: Any, axes: Any = None) -> Tracer:
     return array if array.scalar else array.alias(lambda node: graph.transpose(node, axes))
 
 
+def _call_on(model: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Has NumPy itself check the arguments, and apply them to an array that holds no data."""
+    options = {name: static(value, "An axis or a position") for name, value in kwargs.items()}
+    return function(model, *static(args, "An axis or a position"), **options)
+
+
 def _permuting(function: Callable[..., Any]) -> Callable[..., Tracer]:
     """NumPy permutes an empty array whose extents are the axes' numbers; we do as it did."""
 
     def permute(a: Any, *args: Any, **kwargs: Any) -> Tracer:
         a = as_array(a)
-        return transpose(a, _on_shadow(function, tuple(range(a.ndim)), args, kwargs).shape)
+        return transpose(a, _call_on(shadow((*range(a.ndim),)), function, *args, **kwargs).shape)
 
     return permute
-
-
-def _on_shadow(function: Callable[..., Any], shape: Shape, args: Any, kwargs: Any) -> Any:
-    options = {name: static(value, "An axis") for name, value in kwargs.items()}
-    return function(shadow(shape), *static(args, "An axis"), **options)
 
 
 for _function in (np.swapaxes, np.moveaxis, np.rollaxis, np.matrix_transpose):
@@ -113,16 +113,55 @@ for _function in (np.swapaxes, np.moveaxis, np.rollaxis, np.matrix_transpose):
 implements(np.linalg.matrix_transpose)(_permuting(np.matrix_transpose))
 
 
+def _viewing(function: Callable[..., Any], read_only: str | None = None) -> Callable[..., Any]:
+    """For any function that returns a view of its first argument, or a list of them.
+
+    NumPy applies it to one probe for each axis, which has a stride along that axis alone. The
+    address and the strides of the result then tell where the view starts on it, and how it moves.
+    """
+
+    def view(*args: Any, **kwargs: Any) -> Any:
+        if not args:
+            bound = inspect.signature(function).bind(**kwargs)
+            args, kwargs = bound.args, bound.kwargs
+        a = as_array(args[0])
+        steps = (unit_move(a.ndim, axis) for axis in range(a.ndim or 1))
+        probes = (np.lib.stride_tricks.as_strided(_NO_BYTES, a.shape, step) for step in steps)
+        results = [_call_on(probe, function, *args[1:], **kwargs) for probe in probes]
+
+        def like(*found: Any) -> Any:
+            if isinstance(found[0], np.generic):
+                return a[()]
+            origin = [x.ctypes.data - _NO_BYTES.ctypes.data for x in found[: a.ndim]]
+            moves = list(zip(*(x.strides for x in found), strict=True))
+            return a.alias(lambda node: graph.view(node, found[0].shape, origin, moves), read_only)
+
+        return list(map(like, *results)) if type(results[0]) is list else like(*results)
+
+    return view
+
+
+# Its elements take no memory, so no stride can lead out of it.
+_NO_BYTES = np.empty(1, [])
+_SPLITS: tuple[Any, ...] = (np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit)
+for _function in (np.flip, np.flipud, np.fliplr, np.rot90, *_SPLITS):
+    implements(_function)(_viewing(_function))
+for _function in (np.diagonal, np.linalg.diagonal):
+    implements(_function)(_viewing(_function, "it is a diagonal"))
+sliding_window_view = _viewing(np.lib.stride_tricks.sliding_window_view, "its windows overlap")
+implements(np.lib.stride_tricks.sliding_window_view)(sliding_window_view)
+
+
 @implements(np.squeeze)
 def squeeze(a: Any, axis: Any = None) -> Tracer:
     a = as_array(a)
-    return _reshaped(a, _on_shadow(np.squeeze, a.shape, (axis,), {}).shape)
+    return _reshaped(a, _call_on(shadow(a.shape), np.squeeze, axis).shape)
 
 
 @implements(np.expand_dims)
 def expand_dims(a: Any, axis: Any) -> Tracer:
     a = as_array(a)
-    return _reshaped(a, _on_shadow(np.expand_dims, a.shape, (axis,), {}).shape)
+    return _reshaped(a, _call_on(shadow(a.shape), np.expand_dims, axis).shape)
 
 
 def _at_least(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -157,46 +196,6 @@ def along(axis: int, item: Any) -> tuple[Any, ...]:
     return (*[slice(None)] * axis, item)
 
 
-@implements(np.flip)
-def flip(m: Any, axis: Any = None) -> Any:
-    m = as_array(m)
-    axes = as_axes(axis, m.ndim)
-    return m[tuple(slice(None, None, -1 if k in axes else 1) for k in range(m.ndim))]
-
-
-@implements(np.flipud)
-def flipud(m: Any) -> Any:
-    return flip(m, 0)
-
-
-@implements(np.fliplr)
-def fliplr(m: Any) -> Any:
-    return flip(m, 1)
-
-
-@implements(np.rot90)
-def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
-    m = as_array(m)
-    first, second = as_axes(axes, m.ndim)
-    for _ in range(operator.index(k) % 4):
-        m = flip(m, second).swapaxes(first, second)
-    return m[...]
-
-
-@implements(np.lib.stride_tricks.sliding_window_view)
-def sliding_window_view(
-    x: Any, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False
-) -> Tracer:
-    array = as_array(x)
-    function = np.lib.stride_tricks.sliding_window_view
-    shape = _on_shadow(function, array.shape, (window_shape, axis), {}).shape
-    rank = array.ndim
-    slid = range(rank) if axis is None else [as_axis(k, rank) for k in as_ints(axis)]
-    moves = [unit_move(rank, k) for k in (*range(rank), *slid)]
-    reason = "its windows overlap"
-    return array.alias(lambda node: graph.view(node, shape, [0] * rank, moves), reason)
-
-
 @implements(np.lib.stride_tricks.as_strided)
 def as_strided(
     x: Any, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True
@@ -222,86 +221,21 @@ def as_strided(
     return ravel(memory).alias(lambda node: graph.view(node, shape, [0], moves), reason)
 
 
-@implements(np.diagonal)
-def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Tracer:
-    array = as_array(a)
-    offset = operator.index(offset)
-    shape = _on_shadow(np.diagonal, array.shape, (offset, axis1, axis2), {}).shape
-    rank = array.ndim
-    pair = as_axes((axis1, axis2), rank)
-    origin = unit_move(rank, pair[offset > 0], abs(offset))
-    moves = [unit_move(rank, axis) for axis in range(rank) if axis not in pair]
-    moves.append(tuple(int(axis in pair) for axis in range(rank)))
-    return array.alias(lambda node: graph.view(node, shape, origin, moves), "it is a diagonal")
-
-
-@implements(np.linalg.diagonal)
-def last_diagonal(x: Any, /, *, offset: Any = 0) -> Tracer:
-    return diagonal(x, offset, -2, -1)
-
-
-@implements(np.array_split)
-def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Any]:
-    ary = as_array(ary)
-    axis = as_axis(axis, ary.ndim)
-    cuts = static(indices_or_sections, "A split")
-    if not np.iterable(cuts):
-        pieces = np.array_split(shadow((ary.shape[axis],)), cuts)
-        cuts = np.cumsum([len(piece) for piece in pieces])[:-1]
-    bounds = zip((0, *cuts), (*cuts, None), strict=True)
-    return [ary[along(axis, slice(start, stop))] for start, stop in bounds]
-
-
-@implements(np.split)
-def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Any]:
-    _on_shadow(np.split, as_array(ary).shape, (indices_or_sections, axis), {})
-    return array_split(ary, indices_or_sections, axis)
-
-
-@implements(np.hsplit)
-def hsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
-    return split(ary, indices_or_sections, int(as_array(ary).ndim > 1))
-
-
-@implements(np.vsplit)
-def vsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
-    return split(ary, indices_or_sections, 0)
-
-
-@implements(np.dsplit)
-def dsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
-    return split(ary, indices_or_sections, 2)
-
-
 @implements_if_present(np, "unstack")
 def unstack(x: Any, /, *, axis: Any = 0) -> tuple[Any, ...]:
     x = as_array(x)
     return tuple(np.moveaxis(x, axis, 0))
 
 
-def _stand_in(value: Any) -> Any:
-    if not holds_arrays(value):
-        return value
-    array = lift(value)
-    if array.weak:
-        return array.__class__(0)
-    return array.dtype.type(0) if array.scalar else shadow(array.shape, array.dtype)
-
-
 def _asking(function: Callable[..., Any]) -> Callable[..., Any]:
     """For functions whose answer does not depend on the values."""
-    return lambda *args, **kwargs: function(*map(_stand_in, args), **kwargs)
+    return lambda *args, **kwargs: function(*map(model_of, args), **kwargs)
 
 
 _QUESTIONS: tuple[Any, ...] = (
     *(np.shape, np.ndim, np.size, np.isscalar, np.iterable, np.iscomplexobj, np.isrealobj),
-    *(np.can_cast, np.common_type, np.finfo, np.iinfo, np.broadcast),
+    *(np.can_cast, np.result_type, np.common_type, np.finfo, np.iinfo, np.broadcast),
     *(np.diag_indices_from, np.tril_indices_from, np.triu_indices_from),
 )
 for _function in _QUESTIONS:
     implements(_function)(_asking(_function))
-
-
-@implements(np.result_type)
-def result_type(*arrays_and_dtypes: Any) -> np.dtype[Any]:
-    return np.result_type(*(promotion_key(x) if holds_arrays(x) else x for x in arrays_and_dtypes))

@@ -8,7 +8,7 @@ import numpy as np
 
 from weavepy.compiler import graph
 from weavepy.compiler.graph import Node, Shape
-from weavepy.compiler.trace.arguments import as_array, as_shape
+from weavepy.compiler.trace.arguments import as_array, as_shape, cut
 from weavepy.compiler.trace.errors import user_line
 from weavepy.compiler.trace.tracer import Tracer
 
@@ -76,12 +76,10 @@ def _fold_ragged(node: Node, even: list[int], axis: int, period: int) -> Node:
     def with_extent(shape: Any, extent: int) -> Shape:
         return (*shape[:axis], extent, *shape[axis + 1 :])
 
-    corner = [0] * node.ndim
     rest = node.shape[axis] % period
     whole = node.shape[axis] - rest
-    head = graph.strided_slice(node, corner, with_extent(node.shape, whole))
-    tail = graph.strided_slice(node, with_extent(corner, whole), with_extent(node.shape, rest))
+    head, tail = cut(node, axis, 0, whole), cut(node, axis, whole, whole + rest)
     shape = with_extent(even, period)
     zeros = graph.full(shape, 0, node.dtype)
-    partial = graph.place(zeros, _fold(tail, with_extent(even, rest)), corner)
+    partial = graph.place(zeros, _fold(tail, with_extent(even, rest)), [0] * node.ndim)
     return graph.elementwise("add", _fold(head, shape), partial) if whole else partial

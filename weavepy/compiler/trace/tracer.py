@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from weavepy.compiler import dtypes, graph, trace
+from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Kind, Node, Shape
 from weavepy.compiler.graph.strides import dense_strides
+from weavepy.compiler.ops import Term
 from weavepy.compiler.trace import layout
 from weavepy.compiler.trace.aliasing import Storage, reinterpret
 from weavepy.compiler.trace.constants import check, concrete, depends_on_arrays
@@ -224,9 +225,13 @@ class Tracer(Traced):
     def __contains__(self, value: Any) -> bool:
         return bool((self == value).any())
 
-    def _python_value(self, what: str, advice: str = _KEEP_AS_ARRAY) -> Any:
-        value = concrete(self.node, f"{what} of a traced array", advice)
+    def known_value(self, what: str, advice: str) -> Any:
+        """The real array, scalar or Python number, as `concrete` finds it."""
+        value = concrete(self.node, what, advice)
         return value.item() if self.weak else value[()] if self.scalar else value
+
+    def _python_value(self, what: str, advice: str = _KEEP_AS_ARRAY) -> Any:
+        return self.known_value(f"{what} of a traced array", advice)
 
     def __bool__(self) -> bool:
         return bool(self._python_value("Branching on the value", _USE_WHERE))
@@ -273,7 +278,7 @@ class Tracer(Traced):
             raise ValueError("can only convert an array of size 1 to a Python scalar")
         key = index[0] if len(index) == 1 else index or 0
         element = self[key] if isinstance(key, tuple) else self.flat[key]
-        return trace.python_number(lift(element).node)
+        return python_number(lift(element).node)
 
     def tolist(self) -> Any:
         if not depends_on_arrays(self.node):
@@ -358,6 +363,19 @@ def wrap(node: Node) -> Tracer:
     return Tracer(node, scalar=not node.shape)
 
 
+def python_number(node: Node) -> Tracer:
+    """The bool, int or float that `item()` makes of one element."""
+    node = graph.reshape(node, ())
+    if node.dtype == np.uint64:
+        require_int64(Term(node) > np.iinfo(np.int64).max)
+    return Tracer(graph.cast(node, dtypes.python_type(node.dtype)), weak=True)
+
+
+def require_int64(failed: Term) -> None:
+    message = "a Python int that is computed from arrays must fit in 64 bits"
+    check(failed.node, OverflowError, message)
+
+
 def constant_array(array: NDArray[Any], read_only: str | None = None) -> Tracer:
     """A copy of a concrete array, which a program sees in that array's memory and byte order."""
     order = layout.common_order(array.ndim, ((array.shape, array.strides),))
@@ -406,10 +424,8 @@ def converted(tracer: Tracer, dtype: np.dtype[Any]) -> Node:
     node = tracer.node
     if tracer.weak and node.dtype.kind == "i" and dtype.kind in "iu" and dtype != node.dtype:
         limits, widest = np.iinfo(dtype), np.iinfo(node.dtype).max
-        bounds = (graph.constant(x, node.dtype) for x in (limits.min, min(limits.max, widest)))
-        failed = graph.elementwise(
-            "not_equal", graph.elementwise("clip", node, *bounds), node, dtype=bool
-        )
+        clipped = Term(node).apply("clip", limits.min, min(limits.max, widest))
+        failed = clipped.test("not_equal", Term(node)).node
         check(failed, OverflowError, f"a Python integer is out of bounds for {dtype}")
     return graph.cast(node, dtype)
 
@@ -425,7 +441,7 @@ def _lift_other(value: Any, dtype: DTypeLike | None) -> Tracer:
         return lift(value.array.flatten())
     if isinstance(value, np.ndarray):
         if (hook := current_trace().lift_array) is not None:
-            return hook(value)
+            return hook(value)  # type: ignore[no-any-return]
         as_dtype(value.dtype)
         return constant_array(value, "it was not made by the fused function")
     if holds_arrays(value):

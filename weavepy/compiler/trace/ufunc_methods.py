@@ -17,6 +17,7 @@ from weavepy.compiler.trace.arguments import (
     as_axes,
     as_axis,
     as_target,
+    cut,
     deliver,
     fit,
     laid_out,
@@ -28,7 +29,7 @@ from weavepy.compiler.trace.keys import parse_key
 from weavepy.compiler.trace.selection import Selection
 from weavepy.compiler.trace.slopes import differentiated_as
 from weavepy.compiler.trace.tracer import Tracer, as_dtype, lift, wrap
-from weavepy.compiler.trace.ufuncs import as_mask, call_ufunc, select
+from weavepy.compiler.trace.ufuncs import as_mask, call_ufunc, compare, select
 
 _SAME_NAME = {name: name for name in ("add", "multiply", "minimum", "maximum")}
 _ON_INTEGERS = {**_SAME_NAME, "fmin": "minimum", "fmax": "maximum"}
@@ -110,7 +111,7 @@ def reduce(
     elif combiner := _combiner(ufunc, node.dtype):
         node = _reduce_where(combiner, node, axes, mask)
     elif name in ("fmin", "fmax"):
-        node = _reduce_numbers(_ON_INTEGERS[name], node, axes, mask)
+        node = _skipping_nans(graph.reduce, name, node, axes, mask)
     elif name in _REORDERABLE:
         node = _reduce_by_halves(ufunc, node, axes, mask)
     else:
@@ -122,11 +123,6 @@ def reduce(
 
 def _apply(ufunc: np.ufunc, left: Node, right: Node) -> Node:
     return graph.cast(call_ufunc(ufunc, Tracer(left), Tracer(right)).node, right.dtype)
-
-
-def _along(node: Node, axis: int, start: int, stop: int) -> Node:
-    shape = (*node.shape[:axis], stop - start, *node.shape[axis + 1 :])
-    return graph.strided_slice(node, [start * (k == axis) for k in range(node.ndim)], shape)
 
 
 def _reduce_where(combiner: str, node: Node, axes: tuple[int, ...], mask: Node | None) -> Node:
@@ -153,13 +149,13 @@ def _product_from(start: Node, node: Node, axes: tuple[int, ...], mask: Node | N
     return graph.reduce("multiply", graph.place(terms, first, corner), axes)
 
 
-def _reduce_numbers(combiner: str, node: Node, axes: tuple[int, ...], mask: Node | None) -> Node:
-    """Skips NaNs, unless there is nothing else."""
-    counted = graph.elementwise("equal", node, node, dtype=bool)
+def _skipping_nans(fold: Any, name: str, node: Node, axes: Any, mask: Node | None = None) -> Node:
+    """fmin or fmax under `graph.reduce` or `graph.scan`: NaN only if there is nothing else."""
+    combiner, counted = _ON_INTEGERS[name], compare("equal", node, node)
     if mask is not None:
         counted = graph.elementwise("logical_and", counted, mask)
-    extreme = _reduce_where(combiner, node, axes, counted)
-    return select(graph.reduce("maximum", counted, axes), extreme, np.nan)
+    extremes = fold(combiner, select(counted, node, identity_of(combiner, node.dtype)), axes)
+    return select(fold("maximum", counted, axes), extremes, np.nan)
 
 
 def _reduce_by_halves(ufunc: Any, node: Node, axes: tuple[int, ...], mask: Node | None) -> Node:
@@ -174,9 +170,9 @@ def _reduce_by_halves(ufunc: Any, node: Node, axes: tuple[int, ...], mask: Node 
         odd_ones = unit
         while (extent := node.shape[axis]) > 0:
             if extent % 2:
-                odd_ones = _apply(ufunc, odd_ones, _along(node, axis, extent - 1, extent))
+                odd_ones = _apply(ufunc, odd_ones, cut(node, axis, extent - 1, extent))
             half = extent // 2
-            node = _apply(ufunc, _along(node, axis, 0, half), _along(node, axis, half, 2 * half))
+            node = _apply(ufunc, cut(node, axis, 0, half), cut(node, axis, half, 2 * half))
         node = odd_ones
     if ufunc is np.hypot:
         return _as_root(node, graph.reduce("add", graph.elementwise("square", terms), axes))
@@ -200,9 +196,9 @@ def _reduce_in_order(
         return node if total is None else _apply(ufunc, total, node)
     (axis,) = axes
     for index in range(node.shape[axis]):
-        part = _along(node, axis, index, index + 1)
+        part = cut(node, axis, index, index + 1)
         new = part if total is None else _apply(ufunc, total, part)
-        total = new if mask is None else select(_along(mask, axis, index, index + 1), new, total)
+        total = new if mask is None else select(cut(mask, axis, index, index + 1), new, total)
     assert total is not None
     return graph.broadcast_to(total, (*node.shape[:axis], 1, *node.shape[axis + 1 :]))
 
@@ -219,27 +215,21 @@ def accumulate(
     if combiner := _combiner(ufunc, node.dtype):
         node = graph.scan(combiner, node, axis)
     elif ufunc.__name__ in ("fmin", "fmax"):
-        combiner = _ON_INTEGERS[ufunc.__name__]
-        counted = graph.elementwise("equal", node, node, dtype=bool)
-        extremes = graph.scan(
-            combiner, select(counted, node, identity_of(combiner, node.dtype)), axis
-        )
-        node = select(graph.scan("maximum", counted, axis), extremes, np.nan)
+        node = _skipping_nans(graph.scan, ufunc.__name__, node, axis)
     elif ufunc.__name__ in _REORDERABLE:
         terms, reach = node, 1
         while reach < extent:
-            earlier, later = (
-                _along(node, axis, 0, extent - reach),
-                _along(node, axis, reach, extent),
+            later = _apply(
+                ufunc, cut(node, axis, 0, extent - reach), cut(node, axis, reach, extent)
             )
-            parts = [_along(node, axis, 0, reach), _apply(ufunc, earlier, later)]
+            parts = [cut(node, axis, 0, reach), later]
             node, reach = graph.concatenate(parts, axis), 2 * reach
         if ufunc is np.hypot:
             node = _as_root(node, graph.scan("add", graph.elementwise("square", terms), axis))
     elif extent:
-        parts = [_along(node, axis, 0, 1)]
+        parts = [cut(node, axis, 0, 1)]
         for index in range(1, extent):
-            parts.append(_apply(ufunc, parts[-1], _along(node, axis, index, index + 1)))
+            parts.append(_apply(ufunc, parts[-1], cut(node, axis, index, index + 1)))
         node = graph.concatenate(parts, axis)
     return finish(node, source, (), True, out)
 

@@ -2,71 +2,41 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Node, elementwise
+from weavepy.compiler.ops import Term
 from weavepy.compiler.trace.constants import check, depends_on_arrays, is_constant, uniform_value
 from weavepy.compiler.trace.power import power
-from weavepy.compiler.trace.tracer import Tracer
+from weavepy.compiler.trace.tracer import Tracer, python_number, require_int64
 from weavepy.compiler.trace.ufuncs import COMPARISONS, compare
 
-_ARITHMETIC: dict[str, Callable[..., Any]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "divide": operator.truediv,
-    "floor_divide": operator.floordiv,
-    "remainder": operator.mod,
-    "power": operator.pow,
-    "negative": operator.neg,
-    "positive": operator.pos,
-    "absolute": operator.abs,
-    **COMPARISONS,
-}
-_BITWISE: dict[str, Callable[..., Any]] = {
-    "bitwise_and": operator.and_,
-    "bitwise_or": operator.or_,
-    "bitwise_xor": operator.xor,
-    "invert": operator.invert,
-}
-_ON_VALUES: dict[str, Callable[..., Any]] = {
-    **_ARITHMETIC,
-    **_BITWISE,
-    "matmul": operator.matmul,
-    "left_shift": operator.lshift,
-    "right_shift": operator.rshift,
-}
 _MAY_GROW = ("add", "subtract", "multiply", "power", "negative", "absolute", "floor_divide")
+_ARITHMETIC = (*_MAY_GROW, "divide", "remainder", "positive", *COMPARISONS)
+_BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor", "invert")
 
 
 def is_python_number(value: Any) -> bool:
     return value.weak if type(value) is Tracer else type(value) in (bool, int, float)
 
 
-def python_number(node: Node) -> Tracer:
-    """The bool, int or float that `item()` makes of one element."""
-    node = graph.reshape(node, ())
-    if node.dtype == np.uint64:
-        _require_int64(compare("greater", node, np.iinfo(np.int64).max))
-    return Tracer(graph.cast(node, dtypes.python_type(node.dtype)), weak=True)
-
-
 def python_int(node: Node, rounding: str = "trunc") -> Tracer:
     """What int() makes of one element; or math.floor, math.ceil or round, by their op."""
     if dtypes.is_float(node.dtype):
         node = elementwise(rounding, graph.cast(node, np.float64))
-        check(holds("isnan", node), ValueError, "cannot convert float NaN to integer")
-        _require_int64(_is_huge(node))
+        check(Term(node).test("isnan").node, ValueError, "cannot convert float NaN to integer")
+        _require_small(node)
     return python_number(node if node.dtype.kind == "u" else graph.cast(node, np.int64))
 
 
 def python_operator(name: str, operands: Sequence[Any]) -> Any:
     """An operator whose operands are all Python numbers, some of them traced."""
+    if name == "matmul":
+        return NotImplemented
     if name == "divmod":
         return tuple(python_operator(part, operands) for part in ("floor_divide", "remainder"))
     traced = [x for x in operands if isinstance(x, Tracer)]
@@ -78,7 +48,8 @@ def python_operator(name: str, operands: Sequence[Any]) -> Any:
     is_inverse = name == "power" and type(operands[1]) is int and operands[1] < 0
     dtype: Any = np.float64 if "f" in kinds or name == "divide" or is_inverse else np.int64
     if not at_run_time or not (name in _ARITHMETIC or (name in _BITWISE and "f" not in kinds)):
-        return _ON_VALUES[name](*map(_value, operands))
+        with np.errstate(all="ignore"):  # A ufunc's loop for objects applies Python's operator.
+            return getattr(np, name)(*map(_value, operands), dtype=object)
     if kinds == {"b"} and name.startswith("bitwise"):
         dtype = np.bool_
     nodes = [
@@ -94,19 +65,15 @@ def _compute(name: str, nodes: list[Node]) -> Node:
     if name in ("divide", "floor_divide", "remainder"):
         check(compare("equal", nodes[1], 0), ZeroDivisionError, "division by zero")
     if nodes[0].dtype.kind == "i" and name in _MAY_GROW:
-        _require_int64(_is_huge(elementwise(name, *(graph.cast(x, np.float64) for x in nodes))))
+        _require_small(elementwise(name, *(graph.cast(x, np.float64) for x in nodes)))
     if name == "power":
         return (_float_power if dtypes.is_float(nodes[0].dtype) else power)(*nodes)
     return elementwise(name, *nodes)
 
 
-def _is_huge(node: Node) -> Node:
+def _require_small(node: Node) -> None:
     # A little below 2**63, because `node` may be a rounded estimate.
-    return compare("greater", elementwise("absolute", node), 2.0**63 - 2.0**14)
-
-
-def _require_int64(failed: Node) -> None:
-    check(failed, OverflowError, "a Python int that is computed from arrays must fit in 64 bits")
+    require_int64(Term(node).apply("absolute") > 2.0**63 - 2.0**14)
 
 
 def _value(number: Any) -> Any:
@@ -115,25 +82,16 @@ def _value(number: Any) -> Any:
 
 def _float_power(base: Node, exponent: Node) -> Node:
     """Where NumPy gives inf or NaN for finite operands, Python raises or turns complex."""
-    result = power(base, exponent)
+    x, y, result = map(Term, (base, exponent, power(base, exponent)))
     known = uniform_value(exponent)
-    finite = both(holds("isfinite", base), holds("isfinite", exponent))
-    zero = compare("equal", base, 0)
+    finite, zero = x.test("isfinite") & y.test("isfinite"), x.equals(0)
     if known is None or known < 0:
-        failed = both(finite, both(zero, compare("less", exponent, 0)))
-        check(failed, ZeroDivisionError, "0.0 cannot be raised to a negative power")
+        failed = finite & (zero & (y < 0))
+        check(failed.node, ZeroDivisionError, "0.0 cannot be raised to a negative power")
     if known is None or not known.is_integer():
         message = "a negative Python float to a fractional power is complex, which cannot be fused"
-        check(both(finite, holds("isnan", result)), ValueError, message)
+        check((finite & result.test("isnan")).node, ValueError, message)
     if known is None or not 0 <= known <= 1:
-        failed = both(both(finite, holds("logical_not", zero)), holds("isinf", result))
-        check(failed, OverflowError, "the power of a Python float is out of range")
-    return result
-
-
-def holds(test: str, node: Node) -> Node:
-    return elementwise(test, node, dtype=bool)
-
-
-def both(first: Node, second: Node) -> Node:
-    return elementwise("logical_and", first, second)
+        failed = finite & zero.test("logical_not") & result.test("isinf")
+        check(failed.node, OverflowError, "the power of a Python float is out of range")
+    return result.node
