@@ -67,3 +67,21 @@ def test_a_float16_sum_is_rounded_once():
 def test_digitize_refuses_a_nan_among_the_edges():
     with pytest.raises(ValueError, match="monotonically"):
         fused(np.digitize, INPUTS["x"], np.array([1, np.nan, 3]))
+
+
+VIEWS = """
+np.flip(x), np.flip(m=x, axis=-1)
+np.flipud(x), np.split(x, [1, -1, 9])
+np.fliplr(x), np.hsplit(x, [1]), [np.rot90(x, k, (-1, 0)) for k in range(4)]
+np.array_split(x, 3, axis=-1), np.split(ary=x, indices_or_sections=np.arange(2))
+np.vsplit(x, 1), [np.diagonal(x, k, -1, 0) for k in (-5, -1, 0, 1, 5)], np.linalg.diagonal(x, offset=1)
+np.dsplit(x, 2)
+np.lib.stride_tricks.sliding_window_view(x, (2, 1, 2), (-1, 0, -1))
+""".strip().splitlines()
+
+
+@pytest.mark.parametrize("source", VIEWS)
+@pytest.mark.parametrize("shape", [(), (0,), (5,), (1, 1), (3, 0), (3, 4), (2, 1, 4), (0, 3, 4)])
+def test_views_pick_what_numpys_do_at_every_rank_and_when_empty(source, shape):
+    x = np.arange(np.prod(shape)).reshape(shape)
+    assert_agrees(interpreter.run, define(source, "x"), x)  # Or both refuse.

@@ -16,19 +16,13 @@ from weavepy.compiler.trace import (  # noqa: F401
 )
 from weavepy.compiler.trace.arguments import deliver
 from weavepy.compiler.trace.constants import check, concrete, is_constant
-from weavepy.compiler.trace.context import (
-    MAX_OPERATIONS,
-    Trace,
-    active_trace,
-    current_trace,
-    tracing,
-)
+from weavepy.compiler.trace.context import MAX_OPERATIONS, active_trace, current_trace, tracing
 from weavepy.compiler.trace.dispatching import dispatch
 from weavepy.compiler.trace.errors import NeedsValue, TraceError, unsupported, user_line
 from weavepy.compiler.trace.joining import INDEX_TRICKS
 from weavepy.compiler.trace.protocols import Traced
 from weavepy.compiler.trace.python import call_python, is_python_function
-from weavepy.compiler.trace.registry import IMPLEMENTATIONS, implements
+from weavepy.compiler.trace.registry import IMPLEMENTATIONS
 from weavepy.compiler.trace.scipy import is_from_scipy, log_of_sum
 from weavepy.compiler.trace.slopes import Slope, differentiated_as, with_slopes
 from weavepy.compiler.trace.tessellation import tessellate, tessellate_backward
@@ -40,7 +34,6 @@ __all__ = [
     "MAX_OPERATIONS",
     "NeedsValue",
     "Slope",
-    "Trace",
     "TraceError",
     "Traced",
     "Tracer",
@@ -52,7 +45,6 @@ __all__ = [
     "deliver",
     "differentiated_as",
     "dispatch",
-    "implements",
     "is_constant",
     "is_from_scipy",
     "is_python_function",

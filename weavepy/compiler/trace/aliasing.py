@@ -1,7 +1,7 @@
 """NumPy's views and writes, on top of immutable nodes.
 
-Arrays that share memory share one `Storage`, which holds the latest value of all of that memory.
-Each array has a *path*: the chain of nodes that leads to it from a placeholder for the storage.
+Arrays that share elements share one `Memory`, which holds the latest value of all of it.
+Each array has a *path*: the chain of nodes that leads to it from a placeholder for the memory.
 Its steps are VIEW, RESHAPE, GATHER (`a[i]` with a run-time integer) and MAP (`a.view(dtype)`). A
 read replays the path on the latest value, and a write runs it backwards. A step that would be far
 larger than what is read or written is left out: the indices are carried back past it.
@@ -25,7 +25,7 @@ from weavepy.compiler.trace.coordinates import carry_back
 from weavepy.compiler.trace.layout import Strides
 
 
-class Storage:
+class Memory:
     __slots__ = ("is_input", "node", "strides")
 
     def __init__(self, node: Node, strides: Strides | None) -> None:

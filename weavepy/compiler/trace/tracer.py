@@ -15,7 +15,7 @@ from weavepy.compiler.graph import Kind, Node, Shape
 from weavepy.compiler.graph.strides import dense_strides
 from weavepy.compiler.ops import Term
 from weavepy.compiler.trace import layout
-from weavepy.compiler.trace.aliasing import Storage, reinterpret
+from weavepy.compiler.trace.aliasing import Memory, reinterpret
 from weavepy.compiler.trace.constants import check, concrete, depends_on_arrays
 from weavepy.compiler.trace.context import active_trace, current_trace, leak_error
 from weavepy.compiler.trace.errors import library_call, unsupported, user_line
@@ -44,10 +44,10 @@ class Tracer(Traced):
     """
 
     __slots__ = (
+        "_memory",
         "_node",
         "_path",
         "_seen",
-        "_storage",
         "_trace",
         "read_only",
         "scalar",
@@ -66,9 +66,9 @@ class Tracer(Traced):
     ) -> None:
         self._trace = current_trace()
         self._trace.count_operation(node)
-        self._storage = Storage(node, strides)
+        self._memory = Memory(node, strides)
         self._path: Node | None = None
-        # This array's value, and the value of the storage that it was read from.
+        # This array's value, and the value of the memory that it was read from.
         self._node = self._seen = node
         self.scalar = scalar or weak
         self.weak = weak
@@ -82,10 +82,10 @@ class Tracer(Traced):
         """The current value."""
         if self._trace.finished and active_trace() is not None:
             raise leak_error()
-        storage = self._storage
-        if self._seen is not storage.node:
-            self._seen = storage.node
-            self._node = storage.node if self._path is None else storage.read(self._path)
+        memory = self._memory
+        if self._seen is not memory.node:
+            self._seen = memory.node
+            self._node = memory.node if self._path is None else memory.read(self._path)
         return self._node
 
     def write(self, value: Node) -> None:
@@ -96,30 +96,30 @@ class Tracer(Traced):
         if value is self.node:
             return
         if self._path is None:
-            self._storage.node = value
+            self._memory.node = value
         else:
-            self._storage.write(self._path, value)
-            self._trace.locate(self._storage.node)
-        self._node, self._seen = value, self._storage.node
+            self._memory.write(self._path, value)
+            self._trace.locate(self._memory.node)
+        self._node, self._seen = value, self._memory.node
 
     def gathered(self, move: Callable[[Node], Node], indices: Sequence[Node]) -> Node:
         """What indices of one shape pick from the view that `move` describes."""
         if self._path is None or (path := move(self._path)).size == 0:
             return graph.gather(move(self.node), indices)
-        return self._storage.read(path, indices)
+        return self._memory.read(path, indices)
 
     def scatter(self, combiner: str, indices: Sequence[Node], values: Node) -> None:
         """As `graph.scatter`, here and in all arrays that share the elements."""
         self.require_writable()
         if self.size:
-            path = self._path or self._storage.placeholder()
-            self._storage.write(path, values, indices, combiner)
-            self._trace.locate(self._storage.node)
+            path = self._path or self._memory.placeholder()
+            self._memory.write(path, values, indices, combiner)
+            self._trace.locate(self._memory.node)
 
     @property
     def is_input(self) -> bool:
         """Whether its memory is the caller's, so that it costs nothing to have it in memory."""
-        return self._storage.is_input
+        return self._memory.is_input
 
     def require_writable(self) -> None:
         if self.scalar:
@@ -131,10 +131,10 @@ class Tracer(Traced):
         """The view that `move`, a composition of the graph's view constructors, describes."""
         result = Tracer(move(self.node), read_only=self.read_only or read_only)
         if not self.scalar and result.size:
-            result._storage, result._seen = self._storage, self._seen
-            result._path = path = move(self._path or self._storage.placeholder())
-            if path.inputs and path.inputs[0].inputs:  # The storage may know a shorter way.
-                result._node = self._storage.read(path)
+            result._memory, result._seen = self._memory, self._seen
+            result._path = path = move(self._path or self._memory.placeholder())
+            if path.inputs and path.inputs[0].inputs:  # The memory may know a shorter way.
+                result._node = self._memory.read(path)
         return result
 
     def reinterpret(self, dtype: np.dtype[Any]) -> Tracer:
@@ -177,12 +177,12 @@ class Tracer(Traced):
 
     @property
     def strides(self) -> Strides:
-        return self._storage.strides_of(self._path)
+        return self._memory.strides_of(self._path)
 
     @property
     def plainly_c_ordered(self) -> bool:
         """A quick test that may miss some views."""
-        return self.ndim < 2 or (self._path is None and self._storage.strides is None)
+        return self.ndim < 2 or (self._path is None and self._memory.strides is None)
 
     @property
     def flags(self) -> Any:
