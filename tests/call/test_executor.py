@@ -58,7 +58,7 @@ def test_ragged_tiles_pass_through_scratch(tile_ns, scratch_bytes):
         copy(Word(0, OUTPUT, steps), scratch, count),
     ]
     step = Step((5, 1, 7, 16), calls, tile_ns)
-    run = link(Program([step], vector(data.size), scratch_bytes=scratch_bytes))
+    run = link(Program([step], vector(data.size), scratch_bytes=scratch_bytes), "test", 1)
     for shift in range(8):
         np.testing.assert_array_equal(run([data + shift])[0], data.ravel() + shift)
 
@@ -67,14 +67,14 @@ def test_ragged_tiles_pass_through_scratch(tile_ns, scratch_bytes):
 def test_literals_pass_through_the_arena(offset):
     temporary = Buffer(Storage.TEMPORARY, 3, offset)
     steps = [whole(temporary, Buffer(Storage.LITERAL, 3, 1), 3), whole(OUTPUT, temporary, 3)]
-    run = link(Program(steps, vector(3), b"abcd", arena_bytes=offset + 3))
+    run = link(Program(steps, vector(3), b"abcd", arena_bytes=offset + 3), "test", 0)
     assert {run([])[0].tobytes() for _ in range(8)} == {b"bcd"}
 
 
 def test_a_guard_stops_later_steps():
     target = Buffer(Storage.PARAMETER, 1, 1)
     steps = [Guard(Word(1, INPUT), IndexError, "too far"), whole(target, INPUT, 1)]
-    run = link(Program(steps, []))
+    run = link(Program(steps, []), "test", 2)
     for _ in range(8):
         written = np.zeros(1, np.uint8)
         with pytest.raises(IndexError, match="too far"):
@@ -89,13 +89,13 @@ def test_failed_allocation_is_a_memory_error(part):
     program = Program([whole(OUTPUT, INPUT, 1)], vector(1))
     setattr(program, part, vector(1 << 60) if part == "outputs" else 1 << 60)
     with pytest.raises(MemoryError):
-        link(program)([np.zeros(1, np.uint8)])
+        link(program, "test", 1)([np.zeros(1, np.uint8)])
 
 
 def test_a_wrong_estimate_is_corrected():
     data = np.ones(1 << 20, np.uint8)
     steps = [whole(OUTPUT, INPUT, data.size, tile_ns=1), whole(OUTPUT, INPUT, 1, tile_ns=1e12)]
-    run = link(Program(steps, vector(data.size)))
+    run = link(Program(steps, vector(data.size)), "test", 1)
     for _ in range(4):
         run([data])
     too_low, too_high = run.tile_times()
@@ -104,7 +104,7 @@ def test_a_wrong_estimate_is_corrected():
 
 def test_large_results_are_aligned_ordinary_arrays():
     data = np.arange(1 << 20).astype(np.uint8)
-    run = link(Program([whole(OUTPUT, INPUT, data.size)], vector(data.size)))
+    run = link(Program([whole(OUTPUT, INPUT, data.size)], vector(data.size)), "test", 1)
     tracemalloc.start()
     result = run([data]).pop()
     traced, _ = tracemalloc.get_traced_memory()
@@ -116,7 +116,7 @@ def test_large_results_are_aligned_ordinary_arrays():
 
 
 def test_freed_results_are_reused_within_a_bound():
-    run = link(Program([], vector(48 << 20)))
+    run = link(Program([], vector(48 << 20)), "test", 0)
     _entry.trim_memory()
     address = run([])[0].ctypes.data
     results = [run([]) for _ in range(10)]

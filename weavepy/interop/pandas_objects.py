@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from weavepy.compiler.capture.adapters import Adapter, Slot, Wrapping, native_array
+from weavepy.compiler.capture.adapters import Adapter, Slot, Wrapping
+from weavepy.compiler.capture.arrays import native_array
 from weavepy.compiler.capture.kinds import Place, Role
 from weavepy.compiler.graph import Node
 from weavepy.compiler.trace.origins import Origin, origins

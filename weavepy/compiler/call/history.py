@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from weavepy.compiler.capture import counters
+
 # How many different values of one argument may be traced before that is pointed out.
 _VALUES_BEFORE_WARNING = 10
 _SHAPES_BEFORE_WARNING = 40
 _MAX_SERIES = 256
-_MAX_GUESSES = 4  # Each wrong one costs a run of the function's Python.
 
 Facts = dict[str, tuple[str, Any]]
 
@@ -21,38 +22,8 @@ _ADVICE = {
 
 class History:
     def __init__(self) -> None:
-        # The labels of int arguments that are run-time values, and of those that cannot be.
-        self.counters: set[str] = set()
-        self._static_ints: set[str] = set()
-        self._ints: dict[str, int] | None = None
-        self._guesses: set[str] = set()
+        self.counters = counters.Memory()
         self._series: dict[tuple[int, ...], _Series] = {}
-
-    def promote(self, ints: dict[str, int]) -> set[str]:
-        """The ints that are worth trying as counters: those that changed since the last trace.
-
-        At first none has. Then the least nested are guessed, so that a seed never retraces.
-        """
-        last, self._ints = self._ints, ints
-        if last is None:
-            by_depth = sorted(ints, key=lambda label: label.count(".") + label.count("["))
-            likely = self._guesses = set(by_depth[:_MAX_GUESSES]) - self.counters
-        else:
-            likely = {label for label, value in ints.items() if last.get(label, value) != value}
-            self._guesses = set()
-        promoted = likely - self._static_ints - self.counters
-        self.counters |= promoted
-        return promoted
-
-    def withdraw_guesses(self) -> set[str]:
-        """After a trace with them has failed. Each is tried again once it changes."""
-        guesses, self._guesses = self._guesses, set()
-        self.counters -= guesses
-        return guesses
-
-    def demote(self, labels: set[str]) -> None:
-        self.counters -= labels
-        self._static_ints |= labels
 
     def record(self, name: str, facts: Facts, callees: list[int]) -> str | None:
         """Notes a trace. Returns a warning, once, when there have been many for one cause.

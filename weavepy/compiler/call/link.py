@@ -17,7 +17,7 @@ _MAX_RANK = 64
 _NO_LIMIT = 2**63 - 1
 
 
-def link(program: Program, name: str = "fused", parameter_count: int | None = None) -> Executable:
+def link(program: Program, name: str, parameter_count: int) -> Executable:
     """A callable from a list of arrays, by parameter slot, to a list of new output arrays.
 
     It trusts the arrays to have the shapes, strides and dtypes that the program was planned for.
@@ -28,8 +28,6 @@ def link(program: Program, name: str = "fused", parameter_count: int | None = No
     calls = [call for step in (*steps, *undo) if isinstance(step, Step) for call in step.calls]
     sources = list(dict.fromkeys(call.source for call in calls))
     kernels = compile_kernels(sources) if sources else []
-    if parameter_count is None:
-        parameter_count = _count_parameters(steps)
     literals = _aligned_copy(program.literals)
     addresses = {source: kernel.address for source, kernel in zip(sources, kernels, strict=True)}
     encoder = _Encoder(addresses, literals.__array_interface__["data"][0], parameter_count)
@@ -56,18 +54,6 @@ def _has_work(step: Step) -> bool:
     return bool(step.calls) and 0 not in step.grid
 
 
-def _words(step: Step | Guard) -> list[Word]:
-    if isinstance(step, Guard):
-        return [step.flag]
-    return [word for call in step.calls for word in call.words]
-
-
-def _count_parameters(steps: list[Step | Guard]) -> int:
-    buffers = {word.buffer for step in steps for word in _words(step)}
-    slots = [b.place for b in buffers if b is not None and b.storage is Storage.PARAMETER]
-    return max(slots, default=-1) + 1
-
-
 def _aligned_copy(data: bytes) -> np.ndarray:
     block = np.zeros(len(data) + 2 * ALIGNMENT, np.uint8)
     aligned = block[-block.__array_interface__["data"][0] % ALIGNMENT :]
@@ -89,7 +75,7 @@ class _Encoder:
     def step(self, step: Step) -> list[int]:
         axes = [axis for axis, extent in enumerate(step.grid) if extent > 1]
         assert len(axes) <= _MAX_RANK and math.isfinite(step.tile_ns)
-        words = _words(step)
+        words = [word for call in step.calls for word in call.words]
         resolved = [self._resolve(word, fixed=not axes) for word in words]
         lengths = [len(call.words) for call in step.calls]
         return [

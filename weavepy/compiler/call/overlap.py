@@ -14,6 +14,8 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
+from weavepy.compiler.capture.arrays import address, are_twins
+
 # Beyond this, NumPy gives up on an exact answer and we assume the worst.
 _MAX_WORK = 100_000
 
@@ -48,17 +50,6 @@ class Writes(NamedTuple):
         return True
 
 
-def are_twins(first: np.ndarray, second: np.ndarray) -> bool:
-    """Whether both are writeable, and have each element at the same address."""
-    if (first.shape, first.strides, first.dtype) != (second.shape, second.strides, second.dtype):
-        return False
-    return first.flags.writeable and second.flags.writeable and _address(first) == _address(second)
-
-
-def _address(array: np.ndarray) -> int:
-    return int(array.__array_interface__["data"][0])
-
-
 def overlaps_itself(array: np.ndarray) -> bool:
     """May also say so of interleavings that only `as_strided` can make."""
     reach = array.itemsize
@@ -78,7 +69,7 @@ def _share_memory(first: np.ndarray, second: np.ndarray) -> bool:
 
 def _copy_with_strides(array: np.ndarray) -> np.ndarray:
     low, high = byte_bounds(array)
-    offset = _address(array) - low
+    offset = address(array) - low
     first = np.empty(high - low, np.uint8)[offset : offset + array.itemsize].view(array.dtype)
     copy: np.ndarray = as_strided(first, array.shape, array.strides)
     copy[...] = array

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler import dtypes, graph, trace
-from weavepy.compiler.capture import ABSENT, kinds, library, objects
+from weavepy.compiler.capture import ABSENT, classes, kinds, objects
 from weavepy.compiler.capture.adapters import Wrapping
 from weavepy.compiler.capture.binder import Binder, Container
 from weavepy.compiler.capture.counters import Counter
+from weavepy.compiler.capture.identity import unwrap
 from weavepy.compiler.capture.kinds import Role
 from weavepy.compiler.capture.script import Op, Source
 from weavepy.compiler.trace import layout
@@ -38,13 +39,13 @@ class Results:
             return origin
         if id(value) not in self._built:
             self._built[id(value)] = (value, None)
-            self._built[id(value)] = (value, self._build(library.unwrap(value)))
+            self._built[id(value)] = (value, self._build(unwrap(value)))
         source = self._built[id(value)][1]
         if source is None:
             raise trace.unsupported("A result that contains itself")
         return source
 
-    def stored(self, value: Any, label: str, role: Role) -> Source:
+    def _stored(self, value: Any, label: str, role: Role) -> Source:
         """The same for a value that the function left in the place called `label`."""
         if role is not Role.ARGUMENT and not kinds.is_static(value):
             raise trace.unsupported(
@@ -55,7 +56,7 @@ class Results:
 
     def output(self, node: graph.Node) -> Source:
         self.outputs.append(node)
-        return self._script.output(len(self.outputs) - 1)
+        return self._script.output()
 
     def _build(self, value: Any) -> Source:
         script, kind = self._script, type(value)
@@ -84,7 +85,7 @@ class Results:
         if kind is dict:
             return self._build_dict(value)
         if kind is collections.defaultdict and kinds.is_library(value.default_factory):
-            factory = library.unwrap(value.default_factory)
+            factory = unwrap(value.default_factory)
             return script.call(functools.partial(kind, factory), self._build_dict(value))
         if isinstance(value, dict) and kind is not collections.defaultdict:
             return script.call(kind, self._build_dict(value))
@@ -143,14 +144,15 @@ class Results:
                 self._update_list(container)
             else:
                 self._update_dict(container)
-        subjects = [objects.subject_of(proxy) for proxy in binder.proxies]
-        for subject in subjects:
+        for subject in binder.subjects:
             self._update_object(subject)
-        binder.copier.replay_assignments(self)
+        for setter, holder, key, value, name in binder.copier.assignments():
+            stored = self._stored(value, name, Role.CAPTURED)
+            self._script.call(setter, holder, self._script.constant(key), stored)
 
         # The trace saw separate objects. Were one of them another, it would have seen its updates.
         holders = [(type(c.before), c.place.source) for c in binder.containers]
-        holders += [(type(subject.real), subject.place.source) for subject in subjects]
+        holders += [(type(subject.real), subject.place.source) for subject in binder.subjects]
         for kind, source in holders:
             if source in self._changed:
                 others = [s for other, s in holders if other is kind and s != source]
@@ -160,7 +162,7 @@ class Results:
         self._changed.add(place.source)
         operands = [place.source, self._script.constant(key)]
         if value is not ABSENT:
-            operands.append(self.stored(value, place.label, place.role))
+            operands.append(self._stored(value, place.label, place.role))
         self._script.call(function, *operands)
 
     def _update_list(self, container: Container) -> None:
@@ -196,13 +198,8 @@ class Results:
 
 
 def _fields(instance: object) -> dict[str, Any]:
-    fields = dict(getattr(instance, "__dict__", {}))
-    for base in type(instance).__mro__:
-        for name, member in vars(base).items():
-            is_slot = isinstance(member, types.MemberDescriptorType) and name != "__dict__"
-            if is_slot and hasattr(instance, name):
-                fields[name] = getattr(instance, name)
-    return fields
+    slots = (name for name in classes.slots(type(instance).__mro__) if hasattr(instance, name))
+    return {**getattr(instance, "__dict__", {}), **{x: getattr(instance, x) for x in slots}}
 
 
 def _instantiate(kind: Any, fields: dict[str, Any]) -> object:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import array
-import types
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
@@ -11,12 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from weavepy.compiler.capture.kinds import Place
-from weavepy.compiler.capture.lists import sequence_origin
 from weavepy.compiler.capture.script import Source
 from weavepy.compiler.graph import Graph, Node
 from weavepy.compiler.trace import Tracer
 from weavepy.compiler.trace.origins import Origin
-from weavepy.runtime import foreign
 
 # From the parameters, by slot, to the finished outputs.
 Runner = Callable[..., Sequence[Any]]
@@ -70,60 +66,3 @@ class Slot(NamedTuple):
     array: np.ndarray | None = None
     array_source: Source = 0
     adapter: Adapter | None = None
-
-
-_MEMORY_PROTOCOLS = ("__array_interface__", "__array_struct__")
-_DLPACK_CPU = 1
-
-
-def _exposes_memory(value: Any) -> bool:
-    attributes = getattr(value, "__dict__", ())
-    if any(hasattr(type(value), name) or name in attributes for name in _MEMORY_PROTOCOLS):
-        return True
-    try:
-        memoryview(value).release()
-    except (TypeError, ValueError, BufferError):
-        return False
-    return True
-
-
-def is_array(value: object) -> bool:
-    kind = type(value)
-    if isinstance(value, type | types.GenericAlias):  # NDArray[Any] has its class's attributes.
-        return False
-    if hasattr(kind, "__dlpack__") or hasattr(kind, "__array__"):
-        return True
-    return foreign.arrays.find(value) is not None or _exposes_memory(value)
-
-
-def adapter_for(value: Any, label: str) -> Adapter:
-    kind = type(value)
-    if (registered := foreign.arrays.find(value)) is not None:
-        adapter: Adapter = registered(value, label)
-        return adapter
-    if hasattr(kind, "__dlpack__"):
-        if value.__dlpack_device__()[0] != _DLPACK_CPU:
-            raise TypeError(f"`{label}` is not in the CPU's memory")
-        return Adapter(np.from_dlpack)
-    if getattr(kind, "__array_ufunc__", None) is not None:
-        raise TypeError(
-            f"`{label}` is a {kind.__name__}, whose own arithmetic would be lost. "
-            "Pass a plain array."
-        )
-    if not _exposes_memory(value):
-        return Adapter(native_array, read_only="it does not expose its memory")
-    if not np.asarray(value).dtype.isnative:
-        return Adapter(native_array, read_only="its byte order is not the CPU's")
-    is_sequence = isinstance(value, array.array | bytearray)
-    return Adapter(np.asarray, origin=sequence_origin if is_sequence else None)
-
-
-def native_array(value: Any) -> np.ndarray:
-    """Copies only if it must."""
-    array: np.ndarray = np.asanyarray(value)
-    if type(array) not in (np.ndarray, np.memmap):
-        raise TypeError(
-            f"a {type(value).__name__} holds a {type(array).__name__}, whose own arithmetic would "
-            "be lost. Pass a plain array."
-        )
-    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import types
+from array import array as PythonArray
 from typing import Any
 
 import numpy as np
 
 from weavepy.compiler import dtypes, trace
-from weavepy.compiler.capture import adapters, kinds, lists
+from weavepy.compiler.capture import kinds, lists
 from weavepy.compiler.capture.adapters import Adapter
+from weavepy.runtime import foreign
 
+_MEMORY_PROTOCOLS = ("__array_interface__", "__array_struct__")
+_DLPACK_CPU = 1
 _ARITHMETIC = (
     *("__array_ufunc__", "__array_function__", "__getitem__", "__setitem__", "sum", "mean"),
     *("__add__", "__sub__", "__mul__", "__truediv__", "__pow__", "__matmul__"),
@@ -38,16 +43,76 @@ _LIST = Adapter(
 _SWAPPED = Adapter(_to_native, after_write=np.copyto, copies=True)
 
 
+def _exposes_memory(value: Any) -> bool:
+    attributes = getattr(value, "__dict__", ())
+    if any(hasattr(type(value), name) or name in attributes for name in _MEMORY_PROTOCOLS):
+        return True
+    try:
+        memoryview(value).release()
+    except (TypeError, ValueError, BufferError):
+        return False
+    return True
+
+
+def is_array(value: object) -> bool:
+    kind = type(value)
+    if isinstance(value, np.ndarray):
+        return True
+    if isinstance(value, type | types.GenericAlias):  # NDArray[Any] has its class's attributes.
+        return False
+    if hasattr(kind, "__dlpack__") or hasattr(kind, "__array__"):
+        return True
+    return foreign.arrays.find(value) is not None or _exposes_memory(value)
+
+
 def adapter_for(value: Any, label: str) -> Adapter | None:
     """None for an ndarray that kernels can use as it is."""
     if isinstance(value, np.ndarray):
         require_plain_arithmetic(value, f"`{label}`")
         return None if value.dtype.isnative else _SWAPPED
-    return _LIST if isinstance(value, list) else adapters.adapter_for(value, label)
+    if isinstance(value, list):
+        return _LIST
+    kind = type(value)
+    if (registered := foreign.arrays.find(value)) is not None:
+        adapter: Adapter = registered(value, label)
+        return adapter
+    if hasattr(kind, "__dlpack__"):
+        if value.__dlpack_device__()[0] != _DLPACK_CPU:
+            raise TypeError(f"`{label}` is not in the CPU's memory")
+        return Adapter(np.from_dlpack)
+    if getattr(kind, "__array_ufunc__", None) is not None:
+        raise TypeError(
+            f"`{label}` is a {kind.__name__}, whose own arithmetic would be lost. "
+            "Pass a plain array."
+        )
+    if not _exposes_memory(value):
+        return Adapter(native_array, read_only="it does not expose its memory")
+    if not np.asarray(value).dtype.isnative:
+        return Adapter(native_array, read_only="its byte order is not the CPU's")
+    is_sequence = isinstance(value, PythonArray | bytearray)
+    return Adapter(np.asarray, origin=lists.sequence_origin if is_sequence else None)
 
 
-def is_array(value: Any) -> bool:
-    return isinstance(value, np.ndarray) or adapters.is_array(value)
+def native_array(value: Any) -> np.ndarray:
+    """Copies only if it must."""
+    array: np.ndarray = np.asanyarray(value)
+    if type(array) not in (np.ndarray, np.memmap):
+        raise TypeError(
+            f"a {type(value).__name__} holds a {type(array).__name__}, whose own arithmetic would "
+            "be lost. Pass a plain array."
+        )
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def are_twins(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether both are writeable, and have each element at the same address."""
+    if (first.shape, first.strides, first.dtype) != (second.shape, second.strides, second.dtype):
+        return False
+    return first.flags.writeable and second.flags.writeable and address(first) == address(second)
+
+
+def address(array: np.ndarray) -> int:
+    return int(array.__array_interface__["data"][0])
 
 
 def require_supported(dtype: np.dtype[Any], label: str) -> None:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import collections
+import contextvars
 import copy
 import enum
 import functools
+import operator
 import pathlib
 import types
 from collections.abc import Callable
@@ -14,8 +16,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from weavepy.compiler import dtypes, graph, trace
-from weavepy.compiler.call import overlap
-from weavepy.compiler.call.fused import Fused, FusedMethod
 from weavepy.compiler.capture import (
     ABSENT,
     arrays,
@@ -25,14 +25,15 @@ from weavepy.compiler.capture import (
     library,
     lists,
     objects,
+    probes,
     sets,
 )
 from weavepy.compiler.capture.adapters import Adapter, Delegate, Slot
+from weavepy.compiler.capture.binding import Binding
 from weavepy.compiler.capture.frozen import MAX_FROZEN_BYTES, Frozen, guard_contents
 from weavepy.compiler.capture.functions import Copier, Globals
-from weavepy.compiler.capture.identity import Identities
+from weavepy.compiler.capture.identity import StandIn
 from weavepy.compiler.capture.kinds import Place, Role
-from weavepy.compiler.capture.outside import Outside
 from weavepy.compiler.capture.script import Op, Script, Source
 from weavepy.compiler.trace import Tracer
 from weavepy.compiler.trace.origins import origins
@@ -45,10 +46,10 @@ _CAPTURED = "it is `{}`, a global or closure variable. Pass it as an argument to
 class Choices:
     """What earlier attempts at this trace found out, by label."""
 
-    def __init__(self, counters: set[str]) -> None:
+    def __init__(self, tried: counters.Counters) -> None:
         self.static: set[str] = set()  # Python needs the value
         self.as_array: set[str] = set()  # a list that is used as an array
-        self.counters = counters  # an int that is tried as a run-time value
+        self.counters = tried  # an int that is tried as a run-time value
         self.merged: set[str] = set()  # an array that is passed more than once, or has a twin
         self.delegate: Delegate | None = None
 
@@ -61,24 +62,20 @@ class Container(NamedTuple):
     before: Any
 
 
-class Binder:
+class Binder(Binding):
+    subjects: list[objects.Subject]
+
     def __init__(self, script: Script, choices: Choices) -> None:
-        self.script = script
+        self._probed = probes.Installation()
+        super().__init__(script, Frozen(script, self._probed.add, self._probed.watch))
         self.choices = choices
-        self.frozen = Frozen(script)
-        self.identities = Identities(script)
-        self.outside = Outside(self)
         self.copier = Copier(self)
         self.slots: list[Slot] = []
         self.slot_of: dict[int, int] = {}  # by the id of an array's stand-in
         self.containers: list[Container] = []
-        self.proxies: list[objects.ObjectProxy] = []
         # What this trace depends on, by label, to explain why the next one is needed.
         self.facts: dict[str, tuple[str, object]] = {}
         self.callees: list[int] = []  # the functions among the arguments
-        # The int arguments, and whether any function wanted an int as a run-time value.
-        self.ints: dict[str, int] = {}
-        self.wants_counters = False
         # By id: each real object with its stand-in and source, and each stand-in with its source.
         self._stand_ins: dict[int, tuple[object, Any, Source]] = {}
         self._origins: dict[int, tuple[object, Source]] = {}
@@ -86,9 +83,9 @@ class Binder:
 
     def close(self) -> None:
         """Lets go of the call's objects now. Stand-ins form cycles, which may live much longer."""
-        for proxy in self.proxies:
-            objects.subject_of(proxy).real = None
-        self.frozen.probed.remove()
+        for subject in self.subjects:
+            subject.real = None
+        self._probed.remove()
         vars(self.copier).clear()
         vars(self.frozen).clear()
         vars(self.identities).clear()
@@ -98,18 +95,20 @@ class Binder:
         self._stand_ins[id(real)] = (real, stand_in, place.source)
         self._origins[id(stand_in)] = (stand_in, place.source)
 
-    def stand_for(self, real: Any, copy: Callable[..., Any], place: Place) -> Callable[..., Any]:
-        """The stand-in for a function, which calls `copy`."""
-        proxy: Callable[..., Any] = objects.make_callable(self, real, place, copy)
-        self.remember(real, proxy, place)
-        return proxy
+    def ask(self, function: Callable[..., Any], label: str, /, *args: Any, **kwargs: Any) -> Any:
+        script = self.script
+        call = functools.partial(function, **{k: objects.real_key(x) for k, x in kwargs.items()})
+        pairs = [objects.locate(script, arg) for arg in args]
+        # Outside the trace, so that a cache never holds a stand-in.
+        value = contextvars.Context().run(call, *(real for real, _ in pairs))
+        source = script.convert(operator.call, script.constant(call), *(at for _, at in pairs))
+        return self.bind(value, Place(source, f"{label}(...)", Role.CAPTURED))
 
     def has_updates(self, label: str) -> bool:
-        """Whether the function has yet written to an array or an attribute within this object."""
         written = (
             x.place for x in self.slots if x.tracer is not None and x.tracer.node is not x.node
         )
-        owners = (x.place for x in map(objects.subject_of, self.proxies) if x.assigned)
+        owners = (x.place for x in self.subjects if x.assigned)
         return any(f"{x.label}.".startswith(f"{label}.") for x in (*written, *owners))
 
     def finish(self) -> None:
@@ -142,7 +141,7 @@ class Binder:
                 f"A function that reaches more than {MAX_VALUES:,} separate values",
                 f"Gather those of `{place.label.partition('[')[0]}` into arrays.",
             )
-        if issubclass(type(value), trace.Traced | library.StandIn | objects.ObjectProxy):
+        if issubclass(type(value), trace.Traced | StandIn | objects.ObjectProxy):
             return value
         stand_in = self._bind_real(value, place)
         self.identities.note(stand_in, value, place.source)
@@ -184,10 +183,7 @@ class Binder:
         elif isinstance(value, np.number | np.bool_):
             arrays.require_supported(value.dtype, place.label)
             stand_in = Tracer(self._scalar_node(Op.SCALAR, value, place, value.dtype), scalar=True)
-        elif counters.fits(value):
-            self.ints[place.label] = value
-            if place.label not in self.choices.counters:
-                return None
+        elif self.choices.counters.takes(place.label, value):
             stand_in = counters.Counter(self._scalar_node(Op.INT, value, place, np.int64))
         else:
             return None
@@ -240,7 +236,7 @@ class Binder:
         """A view of an earlier parameter, if this array is its twin."""
         for number, slot in enumerate(self.slots):
             tracer, earlier = slot.tracer, slot.array
-            if tracer is not None and earlier is not None and overlap.are_twins(earlier, array):
+            if tracer is not None and earlier is not None and arrays.are_twins(earlier, array):
                 self.script.array(source, array, number, Op.TWIN)
                 twin = tracer.alias(lambda node: node)
                 self.slot_of[id(twin)] = number
@@ -327,7 +323,9 @@ class Binder:
         names = ["default_factory"] if isinstance(value, collections.defaultdict) else []
         if not kinds.is_library(kind):
             self.bind_constant(kind, kind.__name__)
-            names += [name for name in classes.slots(kind) if hasattr(value, name)]
+            names += [
+                name for name in classes.slots(classes.users_bases(kind)) if hasattr(value, name)
+            ]
             names += ["__dict__"] * bool(kind.__dictoffset__)
         for name in names:
             found = place.part(self.script.attribute(place.source, name), f".{name}")
@@ -347,10 +345,13 @@ class Binder:
             return self.copier.copy(value, place)
         if kind is types.FunctionType and not kinds.is_library(vars(value).get("__wrapped__")):
             return self.copier.copy_wrapper(value, place)
-        if kind is Fused:
+        if hasattr(kind, "_inlined") and kinds.is_library(kind):  # a fused function
             script.pin(place.source, value)
-            return self.stand_for(value, value._inlined(), place)
-        if kind in (functools.partial, FusedMethod):
+            return objects.stand_for(self, value, place, value._inlined())
+        # Our own subclass is a fused method.
+        if kind is functools.partial or (
+            issubclass(kind, functools.partial) and kinds.is_service(value)
+        ):
             function, args, keywords = self._bind_parts(value, place, "func", "args", "keywords")
             rebuilt = functools.partial(function, *args, **keywords)
             return objects.make_callable(self, value, place, rebuilt)
@@ -358,11 +359,13 @@ class Binder:
             return self._bind_method(value, place)
         if kind is functools._lru_cache_wrapper:
             script.pin(place.source, value)
-            ask = functools.partial(self.outside.ask, value, place.label)
-            return self.stand_for(value, functools.update_wrapper(ask, value, updated=()), place)
+            ask = functools.update_wrapper(
+                functools.partial(self.ask, value, place.label), value, updated=()
+            )
+            return objects.stand_for(self, value, place, ask)
         if kind in (set, frozenset):
             script.test(Op.TYPE, place.source, kind)
-            script.test(Op.EQUAL, script.convert(tuple, place.source), tuple(value))
+            script.keys(place.source, value)
             self._freeze_keys(value, place)
             return value if kind is frozenset else sets.ReadOnlySet(value, place.label)
         if isinstance(value, type | enum.Enum) and not kinds.is_library(value):
@@ -382,13 +385,7 @@ class Binder:
 
     def _bind_parts(self, value: Any, place: Place, *names: str) -> list[Any]:
         self.script.test(Op.TYPE, place.source, type(value))
-        return [
-            self.bind(
-                getattr(value, name),
-                place.part(self.script.attribute(place.source, name), f".{name}"),
-            )
-            for name in names
-        ]
+        return [self.bind_attribute(value, place, name) for name in names]
 
     def _bind_method(self, method: Any, place: Place) -> Any:
         self.facts[place.label] = ("type", type(method))

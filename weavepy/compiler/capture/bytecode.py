@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import bisect
 import dis
+import functools
 import itertools
 import types
 from collections.abc import Iterator, Mapping, Sequence
@@ -37,17 +38,22 @@ class Handler(NamedTuple):
     depth_and_flag: int
 
 
+@functools.lru_cache(maxsize=256)
+def instructions(code: types.CodeType) -> list[dis.Instruction]:
+    """Without their prefixes."""
+    return [x for x in dis.get_instructions(code) if x.opname != "EXTENDED_ARG"]
+
+
 def _decode(code: types.CodeType) -> Iterator[tuple[int, _Instruction]]:
     """Each instruction, with the offset that `dis` gives it."""
-    found = list(dis.get_instructions(code))
-    ends = [*(x.offset for x in found[1:]), len(code.co_code)]
-    origin = 0
-    for this, end in zip(found, ends, strict=True):
-        if this.opname != "EXTENDED_ARG":
-            target = this.argval // 2 if this.opcode in dis.hasjrel else None
-            caches = (end - this.offset) // 2 - 1
-            yield this.offset, _Instruction(origin, this.opcode, this.arg or 0, caches, target)
-            origin = end // 2
+    opcodes, origin = code.co_code[::2], 0
+    for this in instructions(code):
+        end = after = this.offset // 2 + 1
+        while end < len(opcodes) and opcodes[end] == dis.opmap["CACHE"]:
+            end += 1
+        target = this.argval // 2 if this.opcode in dis.hasjrel else None
+        yield this.offset, _Instruction(origin, this.opcode, this.arg or 0, end - after, target)
+        origin = end
 
 
 _CACHES = {x.opcode: x.caches for _, x in _decode(compile("a in b", "", "eval"))}
@@ -59,20 +65,20 @@ def splice(code: types.CodeType, edits: Mapping[int, Edit]) -> types.CodeType:
     An edit may use two more places on the stack, and no instruction with a cache but CONTAINS_OP.
     """
     constants = list(code.co_consts)
-    instructions = []
+    spliced = []
     for offset, old in _decode(code):
         for name, argument in edits.get(offset, [KEEP]):
             if name == "KEEP":
-                instructions.append(old)
+                spliced.append(old)
                 continue
             if name == "LOAD_CONST":
                 constants.append(argument)
             number = len(constants) - 1 if name == "LOAD_CONST" else argument
             opcode = dis.opmap[name]
-            instructions.append(_Instruction(old.origin, opcode, number, _CACHES.get(opcode, 0)))
+            spliced.append(_Instruction(old.origin, opcode, number, _CACHES.get(opcode, 0)))
 
-    origins = [x.origin for x in instructions]
-    encoded, starts = _lay_out(instructions, origins)
+    origins = [x.origin for x in spliced]
+    encoded, starts = _lay_out(spliced, origins)
     positions = list(code.co_positions())
 
     def move(origin: int) -> int:
@@ -106,12 +112,12 @@ def original(code: types.CodeType) -> types.CodeType:
     return code
 
 
-def _lay_out(instructions: list[_Instruction], origins: list[int]) -> tuple[list[bytes], list[int]]:
+def _lay_out(spliced: list[_Instruction], origins: list[int]) -> tuple[list[bytes], list[int]]:
     """The bytes and addresses of each. A jump that grows may need a prefix, which moves others."""
-    encoded = [_encode(x, x.argument) for x in instructions]
+    encoded = [_encode(x, x.argument) for x in spliced]
     while True:
         starts = list(itertools.accumulate((len(part) // 2 for part in encoded), initial=0))
-        for index, jump in enumerate(instructions):
+        for index, jump in enumerate(spliced):
             if jump.target is not None:
                 target = starts[bisect.bisect_left(origins, jump.target)]
                 encoded[index] = _encode(jump, abs(target - starts[index + 1]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import types
+from collections.abc import Iterable
 from typing import Any
 
 from weavepy.compiler.capture import ABSENT, kinds
@@ -23,8 +24,8 @@ def users_bases(kind: type) -> list[type]:
     return [base for base in kind.__mro__ if not kinds.is_library(base)]
 
 
-def slots(kind: type) -> list[str]:
-    members = (pair for base in users_bases(kind) for pair in vars(base).items())
+def slots(classes: Iterable[type]) -> list[str]:
+    members = (pair for base in classes for pair in vars(base).items() if pair[0] != "__dict__")
     return [name for name, member in members if isinstance(member, types.MemberDescriptorType)]
 
 

@@ -13,7 +13,6 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
-import dis
 import enum
 import functools
 import gc
@@ -21,17 +20,18 @@ import operator
 import pathlib
 import re
 import types
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from weavepy.compiler import trace
-from weavepy.compiler.capture import ABSENT, arrays, attributes, bytecode, classes, kinds, probes
+from weavepy.compiler.capture import ABSENT, arrays, attributes, bytecode, classes, kinds
 from weavepy.compiler.capture.script import Op, Script, Source
 
 # Each call compares this many bytes at most, for one array.
 MAX_FROZEN_BYTES = 1 << 20
+NEXT = "next()"  # what is suspect in an iterator, under a name that no attribute has
 # Code that has one of these names may read an attribute that it does not name. The last two only
 # count in uncopied code: elsewhere their substitutes report each name.
 _REFLECTIVE = ("vars", "dir", "__dict__", "__getattribute__", "attrgetter", "methodcaller")
@@ -61,16 +61,20 @@ class _Owner(NamedTuple):
 
 
 class Frozen:
-    def __init__(self, script: Script) -> None:
-        self._script = script
+    def __init__(
+        self,
+        script: Script,
+        probe: Callable[[types.FunctionType], None],
+        watch: Callable[[str], None],
+    ) -> None:
+        """`probe` puts probes in a function, and `watch` has them report the reads of a name."""
+        self._script, self._probe, self._watch = script, probe, watch
         # Every identifier and string in the code met so far.
         self.names: set[str] = set()
         self._names_in_copies: set[str] = set()
         # By name, each with the object or the globals that hold it.
         self._suspects: dict[str, list[tuple[Any, trace.TraceError]]] = {}
         self._large_arrays: list[tuple[np.ndarray, trace.TraceError]] = []
-        self._iterators: dict[int, str] = {}  # their labels
-        self.probed = probes.Installation()
         self.lifted: list[np.ndarray] = []  # the real arrays that met traced ones
         self._reflects = False
         self._has_run = False
@@ -136,8 +140,14 @@ class Frozen:
             if self._reflects:
                 self._look_up(owner, attributes.reachable(owner.value))
             tries_names = self._reflects or not _TRYING.isdisjoint(self.names)
-            if tries_names and not isinstance(owner.value, type):
-                self._guard_keys(owner)
+            if (
+                tries_names
+                and not isinstance(owner.value, type)
+                and hasattr(owner.value, "__dict__")
+            ):
+                self._script.keys(
+                    self._script.attribute(owner.source, "__dict__"), vars(owner.value)
+                )
         for owner in owners:
             if "__subclasses__" in self.names and isinstance(owner.value, type):
                 source = self._script.convert(type.__subclasses__, owner.source)
@@ -256,7 +266,8 @@ class Frozen:
         elif isinstance(value, Mapping):
             self.freeze(dict(value), self._script.convert(dict, source), label)
         elif isinstance(value, Iterator):
-            self._iterators[id(value)] = label
+            with self._suspecting(value, NEXT):
+                raise trace.unsupported(f"`{label}`, an iterator,", kinds.READS_OUTSIDE)
         elif classes.is_descriptor(value) or isinstance(value, functools.partial):
             self._freeze_wrapped(value, label)
         elif getattr(value, "__dict__", None) is not None and not callable(value):
@@ -287,7 +298,7 @@ class Frozen:
             data = [name for name, value in namespace.items() if attributes.is_data(name, value)]
             self._guesses += [(namespace[name], script.item(home, name), name) for name in data]
         if not self._has_run:
-            self.probed.add(function)
+            self._probe(function)
         if vars(function):
             self._add_owner(function, source, function.__name__)
         self.note_names(code, copied=False)
@@ -354,11 +365,6 @@ class Frozen:
             source = script.item(script.attribute(owner.source, "__dict__"), name)
             self.freeze(vars(holder).get(name, ABSENT), source, label)
 
-    def _guard_keys(self, owner: _Owner) -> None:
-        if (namespace := getattr(owner.value, "__dict__", None)) is not None:
-            source = self._script.convert(tuple, self._script.attribute(owner.source, "__dict__"))
-            self._script.test(Op.EQUAL, source, tuple(namespace))
-
     # ---- Suspects ----
 
     @contextlib.contextmanager
@@ -369,7 +375,7 @@ class Frozen:
             if name.startswith("__") and not self._has_run:
                 raise  # Python reads it unseen.
             self._suspects.setdefault(name, []).append((holder, refusal.with_traceback(None)))
-            self.probed.watch(name)
+            self._watch(name)
 
     def _watch_impure(self, watched: _Owner) -> None:
         owner = watched.value
@@ -390,10 +396,6 @@ class Frozen:
             if any(holder is x for x in (reader, *bases)):
                 raise refusal
 
-    def before_next(self, iterator: object) -> None:
-        if label := self._iterators.get(id(iterator)):
-            raise trace.unsupported(f"`{label}`, an iterator,", kinds.READS_OUTSIDE)
-
 
 def _is_watched(owner: Any) -> bool:
     """Whether it is a library's module or class, in which only impure functions matter."""
@@ -402,5 +404,5 @@ def _is_watched(owner: Any) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def _globals_of(code: types.CodeType) -> list[str]:
-    instructions = (x for part in kinds.code_objects(code) for x in dis.get_instructions(part))
+    instructions = (x for part in kinds.code_objects(code) for x in bytecode.instructions(part))
     return sorted({x.argval for x in instructions if x.opname in ("LOAD_GLOBAL", "LOAD_NAME")})

@@ -3,33 +3,34 @@
 from __future__ import annotations
 
 import builtins
-import dis
-import functools
 import importlib
 import inspect
-import itertools
 import operator
 import sys
 import types
 from collections.abc import Callable, ItemsView, Iterator, KeysView, ValuesView
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from weavepy.compiler import trace
-from weavepy.compiler.capture import ABSENT, bytecode, kinds, library, objects, probes, reflection
-from weavepy.compiler.capture.active import active_binder
+from weavepy.compiler.capture import (
+    ABSENT,
+    bytecode,
+    kinds,
+    library,
+    objects,
+    probes,
+    reflection,
+    sites,
+)
+from weavepy.compiler.capture.binding import Binding, active_binder
 from weavepy.compiler.capture.kinds import Place, Role, cell_content
-from weavepy.compiler.capture.script import Op, Source
-
-if TYPE_CHECKING:
-    from weavepy.compiler.call.results import Results
-    from weavepy.compiler.capture.binder import Binder
+from weavepy.compiler.capture.script import Source
 
 # What the interpreter, `import` and `warnings` look up in the dict itself.
 _MODULE_DETAILS = ("__name__", "__package__", "__spec__", "__loader__", "__file__")
 _STANDARD_BUILTINS = frozenset(
     name for name, value in vars(builtins).items() if callable(value) and kinds.is_library(value)
 )
-_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF")
 
 
 class Globals(dict[str, Any]):
@@ -44,17 +45,20 @@ class Globals(dict[str, Any]):
 
     def __missing__(self, name: str) -> Any:
         frame, value = sys._getframe(1), self.real.get(name)
-        if type(value) is list and name in _only_appended_to(frame.f_code):
+        if type(value) is list and sites.only_appends(frame.f_code, name):
             return Log(value, name)
         if (bound := self._read(name)) is ABSENT:
-            return library.builtin_at_point_of_use(name, frame)
+            # `float` and its kin get a stand-in only to be called: they are also types and dtypes.
+            builtin = vars(builtins).get(name)
+            if trace.is_python_function(builtin) and sites.calls_builtin(frame, name):
+                return library.python_function(builtin)
+            raise KeyError(name)
         if issubclass(type(bound), type) and not kinds.is_library(bound):
-            return self._class_at_point_of_use(bound, frame)
+            return self._class_for(bound, sites.next_attribute(frame))
         return library.at_point_of_use(bound, frame)
 
-    def _class_at_point_of_use(self, kind: type, frame: types.FrameType) -> Any:
+    def _class_for(self, kind: type, name: str) -> Any:
         """A class stays itself, but in `Class.helper(x)` the helper is copied like any other."""
-        name = _attributes_of_globals(frame.f_code).get(frame.f_lasti, "")
         found = inspect.getattr_static(kind, name, None)
         function = found.__func__ if isinstance(found, staticmethod | classmethod) else found
         if not isinstance(function, types.FunctionType) or kinds.is_library(function):
@@ -76,8 +80,7 @@ class Globals(dict[str, Any]):
     def __iter__(self) -> Iterator[str]:
         if active_binder() is not self._binder:  # A debugger is looking.
             return super().__iter__()
-        script = self._binder.script
-        script.test(Op.EQUAL, script.convert(tuple, script.constant(self.real)), tuple(self.real))
+        self._binder.script.keys(self._binder.script.constant(self.real), self.real)
         return iter(dict.fromkeys((*self.real, *super().__iter__())))
 
     def keys(self) -> Any:
@@ -91,19 +94,11 @@ class Globals(dict[str, Any]):
 
     def _read(self, name: str) -> Any:
         if name not in self._bound:
-            self._bound[name] = self._bind(self.real, name)
+            self._bound[name] = self._binder.bind_variable(self.real, name)
             is_custom = name not in _STANDARD_BUILTINS and not name.startswith("__")
             if self._bound[name] is ABSENT and is_custom:
-                self._bound[name] = self._bind(vars(builtins), name)
+                self._bound[name] = self._binder.bind_variable(vars(builtins), name)
         return self._bound[name]
-
-    def _bind(self, namespace: dict[str, Any], name: str) -> Any:
-        script = self._binder.script
-        place = Place(script.item(script.constant(namespace), name), name, Role.CAPTURED)
-        return self._binder.bind(namespace.get(name, ABSENT), place)
-
-    def assignments(self) -> Iterator[tuple[str, Any]]:
-        return ((name, value) for name, value in super().items() if not name.startswith("__"))
 
 
 class _Builtins(dict[str, Any]):
@@ -132,34 +127,19 @@ class Log:
         self._real.append(value)
 
 
-@functools.lru_cache(maxsize=256)
-def _only_appended_to(code: types.CodeType) -> frozenset[str]:
-    appended, other = set(), set()
-    for part in kinds.code_objects(code):
-        instructions = list(dis.get_instructions(part))
-        for this, following in itertools.pairwise(instructions):
-            if this.opname in _LOADS and following.argval == "append":
-                appended.add(this.argval)
-            elif this.opname in (*_LOADS, "STORE_DEREF", "STORE_GLOBAL"):
-                other.add(this.argval)
-    return frozenset(appended - other)
+class _Cell:
+    """The copy of a closure's cell, which all functions that share the real one share."""
 
-
-@functools.lru_cache(maxsize=256)
-def _attributes_of_globals(code: types.CodeType) -> dict[int, str]:
-    """By the offset of a global's load, the attribute that is read from it at once."""
-    instructions = (x for x in dis.get_instructions(code) if x.opname != "EXTENDED_ARG")
-    return {
-        this.offset: following.argval
-        for this, following in itertools.pairwise(instructions)
-        if this.opname == "LOAD_GLOBAL" and following.opname in ("LOAD_ATTR", "LOAD_METHOD")
-    }
+    def __init__(self, real: types.CellType, place: Place, function: Source, index: int) -> None:
+        self.real, self.place, self.function, self.index = real, place, function, index
+        self.copy = types.CellType()
+        self.content: Any = ABSENT  # what was put there
 
 
 class Copier:
     """The functions of one trace."""
 
-    def __init__(self, binder: Binder) -> None:
+    def __init__(self, binder: Binding) -> None:
         self.binder = binder
         self.builtins = {
             **builtins.__dict__,
@@ -170,11 +150,9 @@ class Copier:
         }
         binder.identities.note(reflection.SUBSTITUTES["type"], type, binder.script.constant(type))
         self._namespaces: dict[int, Globals] = {}
-        # By the id of the real cell: that cell, its copy, what was put there, and where from.
-        self._cells: dict[int, tuple[types.CellType, types.CellType, Any, Place]] = {}
-        self._cell_owners: dict[int, tuple[Source, int]] = {}
+        self._cells: dict[int, _Cell] = {}  # by the id of the real one
 
-    def copy(self, function: types.FunctionType, place: Place) -> Callable[..., Any]:
+    def copy(self, function: types.FunctionType, place: Place) -> Any:
         binder, code = self.binder, bytecode.original(function.__code__)
         defaults, keyword_defaults = binder.script.function(place.source, function)
         binder.frozen.note_names(code)
@@ -186,7 +164,7 @@ class Copier:
         cells, unfilled = [], []
         for index, cell in enumerate(function.__closure__ or ()):
             name, content = code.co_freevars[index], cell_content(cell)
-            if type(content) is list and name in _only_appended_to(code):
+            if type(content) is list and sites.only_appends(code, name):
                 cells.append(types.CellType(Log(content, name)))
             elif name == "__class__":
                 cells.append(cell)
@@ -195,19 +173,20 @@ class Copier:
             else:
                 found = Place(binder.script.cell(place.source, index), name, role)
                 if id(cell) in self._cells:
-                    binder.script.same(found.source, self._cells[id(cell)][3].source)
+                    binder.script.same(found.source, self._cells[id(cell)].place.source)
                 else:
-                    self._cells[id(cell)] = (cell, types.CellType(), ABSENT, found)
-                    self._cell_owners[id(cell)] = (place.source, index)
-                    unfilled.append(cell)
-                cells.append(self._cells[id(cell)][1])
+                    self._cells[id(cell)] = _Cell(cell, found, place.source, index)
+                    unfilled.append(self._cells[id(cell)])
+                cells.append(self._cells[id(cell)].copy)
 
         # The copy exists before its cells are filled, because they may lead back to it.
         copy = library.copy_function(function, self._namespaces[id(real)], tuple(cells))
         copy.__code__ = probes.with_probes(code)
-        proxy = binder.stand_for(function, copy, place._replace(role=role))
-        for cell in unfilled:
-            self._fill(cell)
+        proxy = objects.stand_for(binder, function, place._replace(role=role), copy)
+        for new in unfilled:
+            new.content = binder.bind(cell_content(new.real), new.place)
+            if new.content is not ABSENT:
+                new.copy.cell_contents = new.content
         label = f"the defaults of {function.__name__}"
         copy.__defaults__ = binder.bind(function.__defaults__, Place(defaults, label, role))
         copy.__kwdefaults__ = binder.bind(
@@ -215,14 +194,7 @@ class Copier:
         )
         return proxy
 
-    def _fill(self, cell: types.CellType) -> None:
-        _, copy, _, place = self._cells[id(cell)]
-        content = self.binder.bind(cell_content(cell), place)
-        self._cells[id(cell)] = (cell, copy, content, place)
-        if content is not ABSENT:
-            copy.cell_contents = content
-
-    def copy_wrapper(self, wrapper: types.FunctionType, place: Place) -> Callable[..., Any]:
+    def copy_wrapper(self, wrapper: types.FunctionType, place: Place) -> Any:
         """For a library's decorator, such as `np.errstate`, around a user's function."""
         script, wrapped = self.binder.script, vars(wrapper)["__wrapped__"]
         script.pin(place.source, wrapper)
@@ -233,20 +205,18 @@ class Copier:
         inner = types.CellType(self.binder.bind_constant(wrapped, place.label))
         cells = tuple(inner if cell_content(cell) is wrapped else cell for cell in cells)
         copy = library.copy_function(wrapper, wrapper.__globals__, cells)
-        return self.binder.stand_for(wrapper, copy, place)
+        return objects.stand_for(self.binder, wrapper, place, copy)
 
-    def replay_assignments(self, results: Results) -> None:
-        """Makes each call repeat what the trace assigned to variables."""
-        script = self.binder.script
+    def assignments(self) -> Iterator[tuple[Callable[..., None], Source, object, Any, str]]:
+        """What was assigned to variables: a setter, its holder, key and value, and the name."""
         for namespace in self._namespaces.values():
-            for name, value in namespace.assignments():
-                stored = results.stored(value, name, Role.CAPTURED)
-                script.call(operator.setitem, *map(script.constant, (namespace.real, name)), stored)
-        for key, (_, copy, content, place) in self._cells.items():
-            if cell_content(copy) is not content:
-                stored = results.stored(cell_content(copy), place.label, Role.CAPTURED)
-                function, index = self._cell_owners[key]
-                script.call(_set_cell, function, script.constant(index), stored)
+            for name, value in dict.items(namespace):
+                if not name.startswith("__"):
+                    home = self.binder.script.constant(namespace.real)
+                    yield operator.setitem, home, name, value, name
+        for cell in self._cells.values():
+            if (value := cell_content(cell.copy)) is not cell.content:
+                yield _set_cell, cell.function, cell.index, value, cell.place.label
 
     def _import(self, name: str, *args: Any, **kwargs: Any) -> Any:
         module = importlib.__import__(name, *args, **kwargs)

@@ -7,10 +7,48 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from weavepy.compiler import trace
-from weavepy.compiler.capture import library
 from weavepy.compiler.capture.script import Script, Source
 
 _LOWEST_ADDRESS = 1 << 20
+
+
+class StandIn:
+    """For something of a library's. It compares and hashes as the object that it stands for."""
+
+    __slots__ = ("_real",)
+
+    def __init__(self, real: Any) -> None:
+        self._real = real
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._real)
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("__module__", "__doc__"):  # Our own class has these too.
+            return getattr(self._real, name)
+        return object.__getattribute__(self, name)
+
+    def __dir__(self) -> list[str]:
+        return dir(self._real)
+
+    def __copy__(self, memo: object = None) -> StandIn:
+        return self
+
+    __deepcopy__ = __copy__
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self._real == unwrap(other))
+
+    def __hash__(self) -> int:
+        return hash(self._real)
+
+    def __repr__(self) -> str:
+        return repr(self._real)
+
+
+def unwrap(value: Any) -> Any:
+    return value._real if issubclass(type(value), StandIn) else value
 
 
 class _Known(NamedTuple):
@@ -62,7 +100,7 @@ class Identities:
             self._script.pin(known.sources[0], known.real)
 
     def _find(self, value: Any) -> _Known:
-        return self._known.get(id(value)) or _Known(value, library.unwrap(value), [])
+        return self._known.get(id(value)) or _Known(value, unwrap(value), [])
 
     def _compare(self, first: _Known, second: _Known) -> bool:
         same, pair = first.real is second.real, (id(first.stand_in), id(second.stand_in))

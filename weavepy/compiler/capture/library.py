@@ -7,71 +7,60 @@ stand-ins, tracing also sees `np.zeros(n)`, `np.asarray(t)`, `np.float32(t)` and
 from __future__ import annotations
 
 import builtins
-import dis
 import functools
-import itertools
 import operator
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from weavepy.compiler import trace
-from weavepy.compiler.capture import kinds
-from weavepy.compiler.capture.active import active_binder
+from weavepy.compiler.capture import ABSENT, kinds, sites
+from weavepy.compiler.capture.binding import Binding, active_binder
+from weavepy.compiler.capture.identity import StandIn, unwrap
+from weavepy.compiler.capture.kinds import Place, Role
 from weavepy.compiler.trace.origins import Form, observe
 from weavepy.runtime import foreign
 
-_CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
 _ARRAY_FUNCTION = type(np.concatenate)
 _CONCRETE_SCALAR_TYPES = frozenset(
     kind for kind in np.sctypeDict.values() if np.dtype(kind).kind in "biuf"
 )
 
 
-class StandIn:
-    """Compares and hashes as the object that it stands for."""
+class Namespace(StandIn):
+    """A module, or anything else of a library's, whose attributes get stand-ins in turn."""
 
-    __slots__ = ("_real",)
-
-    def __init__(self, real: Any) -> None:
-        self._real = real
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return type(self._real)
-
-    def __getattribute__(self, name: str) -> Any:
-        if name in ("__module__", "__doc__"):  # Our own class has these too.
-            return getattr(self._real, name)
-        return object.__getattribute__(self, name)
+    __slots__ = ()
 
     def __getattr__(self, name: str) -> Any:
         if self._real is sys and name in ("argv", "modules") and (binder := active_binder()):
-            return binder.outside.of_sys(name)
+            place = Place(binder.script.constant(sys), "sys", Role.CAPTURED)
+            return binder.bind_attribute(sys, place, name) if name == "argv" else _Modules(binder)
         return at_point_of_use(stand_in(getattr(self._real, name)), sys._getframe(1))
 
-    def __dir__(self) -> list[str]:
-        return dir(self._real)
 
-    def __copy__(self, memo: object = None) -> StandIn:
-        return self
+class _Modules(Mapping[str, Any]):
+    """`sys.modules`, whose items are bound as they are read."""
 
-    __deepcopy__ = __copy__
+    def __init__(self, binder: Binding) -> None:
+        self._binder = binder
 
-    def __eq__(self, other: object) -> bool:
-        return bool(self._real == unwrap(other))
+    def __getitem__(self, name: str) -> Any:
+        if (module := self._binder.bind_variable(sys.modules, name)) is ABSENT:
+            raise KeyError(name)
+        return module
 
-    def __hash__(self) -> int:
-        return hash(self._real)
+    def __iter__(self) -> Iterator[str]:
+        yield from self._binder.ask(functools.partial(tuple, sys.modules), "sys.modules")
 
-    def __repr__(self) -> str:
-        return repr(self._real)
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
 
 
-class NumpyCallable(StandIn):
+class NumpyCallable(Namespace):
     __slots__ = ()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -114,30 +103,20 @@ class DateType(ScalarType):
         return self._real(*args, **kwargs)
 
 
-class PythonCallable(StandIn):
-    """A built-in function, or one of `math`."""
-
-    __slots__ = ()
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        result = trace.call_python(self._real, *args, **kwargs)
-        return observe(Form.PYTHON, self._real, args, kwargs, result)
-
-
-class Substitute(StandIn):
+class Substitute(Namespace):
     """A function, in whose place another is called."""
 
-    __slots__ = ("_call",)
+    __slots__ = ("_call", "_form")
 
-    def __init__(self, real: Any, call: Callable[..., Any]) -> None:
+    def __init__(self, real: Any, call: Callable[..., Any], form: Form = Form.FUSED) -> None:
         super().__init__(real)
-        self._call = call
+        self._call, self._form = call, form
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return observe(Form.FUSED, self._real, args, kwargs, self._call(*args, **kwargs))
+        return observe(self._form, self._real, args, kwargs, self._call(*args, **kwargs))
 
 
-class Grid(StandIn):
+class Grid(Namespace):
     """np.mgrid and np.ogrid."""
 
     __slots__ = ()
@@ -146,7 +125,7 @@ class Grid(StandIn):
         return trace.dispatch(self._real.__getitem__, key)
 
 
-class Refused(StandIn):
+class Refused(Namespace):
     __slots__ = ()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -180,10 +159,6 @@ class TrustedGlobals(dict[str, Any]):
         return stand_in(self._real[name])
 
 
-def unwrap(value: Any) -> Any:
-    return value._real if issubclass(type(value), StandIn) else value
-
-
 def is_numpy_callable(value: Any) -> bool:
     if isinstance(value, np.ufunc | _ARRAY_FUNCTION) or trace.is_from_scipy(value):
         return True
@@ -198,10 +173,10 @@ def is_numpy_callable(value: Any) -> bool:
 def stand_in(value: Any) -> Any:
     """What traced code gets for something that belongs to a library."""
     if isinstance(value, types.ModuleType):
-        return StandIn(value)
+        return Namespace(value)
     if binder := active_binder():
         if kinds.is_query(value):
-            return Substitute(value, functools.partial(binder.outside.ask, value, value.__name__))
+            return Substitute(value, functools.partial(binder.ask, value, value.__name__))
         if value is operator.is_ or value is operator.is_not:
             same = binder.identities.same
             return Substitute(value, lambda a, b: value(same(a, b), True))
@@ -218,7 +193,7 @@ def stand_in(value: Any) -> Any:
             return NumpyCallable(value)
         return ScalarType(value) if value in _CONCRETE_SCALAR_TYPES else value
     if trace.is_python_function(value):
-        return PythonCallable(value)
+        return python_function(value)
     if is_numpy_callable(value):
         return NumpyCallable(value)
     if isinstance(value, types.FunctionType) and foreign.library_of(kinds.module_of(value)).traced:
@@ -229,6 +204,11 @@ def stand_in(value: Any) -> Any:
     return value
 
 
+def python_function(value: Any) -> Substitute:
+    """For a built-in function, or one of `math`."""
+    return Substitute(value, functools.partial(trace.call_python, value), Form.PYTHON)
+
+
 def _index_trick(value: Any) -> Any:
     for name, traced in trace.INDEX_TRICKS.items():
         if value is getattr(np, name):
@@ -236,35 +216,11 @@ def _index_trick(value: Any) -> Any:
     return Grid(value) if value is np.mgrid or value is np.ogrid else value
 
 
-def builtin_at_point_of_use(name: str, frame: types.FrameType) -> Any:
-    """`float` and its kin get a stand-in only to be called: they also serve as types and dtypes."""
-    value = vars(builtins).get(name)
-    opcode, flags = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
-    is_called = dis.opname[opcode] == "LOAD_GLOBAL" and flags & 1
-    # Python 3.14 loads `any` and `all` without that flag, to see whether it can inline them.
-    if (is_called or name in ("any", "all")) and trace.is_python_function(value):
-        return PythonCallable(value)
-    raise KeyError(name)
-
-
 def at_point_of_use(value: Any, frame: types.FrameType) -> Any:
     """`np.ndarray` too must stay a class wherever it is not called."""
-    if value is np.ndarray and _is_callee(frame.f_code, frame.f_lasti):
+    if value is np.ndarray and sites.is_callee(frame.f_code, frame.f_lasti):
         return Substitute(value, _new_array)
     return value
-
-
-@functools.lru_cache(maxsize=256)
-def _is_callee(code: types.CodeType, offset: int) -> bool:
-    """Whether what is loaded at this offset starts an expression that is a call of it."""
-    line, _, column, _ = own = next(itertools.islice(code.co_positions(), offset // 2, None))
-    around = [
-        x
-        for x in dis.get_instructions(code)
-        if x.offset > offset and x.positions and x.positions != own
-        if (x.positions.lineno, x.positions.col_offset) == (line, column)
-    ]
-    return any(x.opname in _CALLS and x.positions == around[0].positions for x in around)
 
 
 def _new_array(

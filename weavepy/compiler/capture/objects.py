@@ -7,19 +7,17 @@ import operator
 import sys
 import types
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from weavepy.compiler import trace
-from weavepy.compiler.capture import ABSENT, classes, kinds, library
-from weavepy.compiler.capture.active import active_binder
+from weavepy.compiler.capture import ABSENT, classes, kinds
+from weavepy.compiler.capture.binding import Binding, active_binder
+from weavepy.compiler.capture.identity import unwrap
 from weavepy.compiler.capture.kinds import Place, Role
-from weavepy.compiler.capture.script import Op
+from weavepy.compiler.capture.script import Op, Script, Source
 from weavepy.compiler.trace.tracer import PLACEHOLDER
-
-if TYPE_CHECKING:
-    from weavepy.compiler.capture.binder import Binder
 
 _OPERATORS = "add sub mul matmul truediv floordiv mod divmod pow and or xor lshift rshift"
 _PROTOCOLS = (
@@ -37,7 +35,7 @@ _INNER_PARTS = ("__globals__", "__closure__", "__defaults__", "__kwdefaults__", 
 class Subject:
     """What a proxy stands for, and what the trace has done to it."""
 
-    def __init__(self, binder: Binder, real: Any, place: Place) -> None:
+    def __init__(self, binder: Binding, real: Any, place: Place) -> None:
         self.binder, self.real, self.place = binder, real, place
         self.hash = 0
         self.read: dict[str, Any] = {}
@@ -56,10 +54,8 @@ class Subject:
         ):
             return namespace[name]
         if name not in self.read:
-            source = self.binder.script.attribute(self.place.source, name)
-            value = getattr(self.real, name, ABSENT)
-            self.read[name] = self.binder.bind(value, self.place.part(source, f".{name}"))
-            if name == "__dict__" and value is not ABSENT:
+            self.read[name] = self.binder.bind_attribute(self.real, self.place, name)
+            if name == "__dict__" and self.read[name] is not ABSENT:
                 pending, self.assigned = self.assigned, {}
                 for pair in pending.items():
                     self.assign(*pair)
@@ -250,7 +246,15 @@ def real_key(key: Any) -> Any:
     if isinstance(key, trace.Tracer):
         hash(key)  # Refuses arrays.
         return key.item() if key.weak else key.dtype.type(key.item())
-    return tuple(map(real_key, key)) if type(key) is tuple else library.unwrap(key)
+    return tuple(map(real_key, key)) if type(key) is tuple else unwrap(key)
+
+
+def locate(script: Script, value: Any) -> tuple[Any, Source]:
+    """The same, and where each call finds it. An object may be another one each time."""
+    if isinstance(value, ObjectProxy):
+        return subject_of(value).real, subject_of(value).place.source
+    real = real_key(value)
+    return real, script.constant(real)
 
 
 def _special_method(name: str) -> Callable[..., Any]:
@@ -276,7 +280,7 @@ def _proxy_class(kind: type, special: frozenset[tuple[str, bool]]) -> type:
     return proxy_class
 
 
-def make_proxy(binder: Binder, real: Any, place: Place) -> ObjectProxy:
+def make_proxy(binder: Binding, real: Any, place: Place) -> ObjectProxy:
     kind: type = type(real)
     binder.script.test(Op.TYPE, place.source, kind)
     binder.frozen.guard_class(kind)
@@ -287,7 +291,7 @@ def make_proxy(binder: Binder, real: Any, place: Place) -> ObjectProxy:
     return _new_proxy(_proxy_class(kind, special), Subject(binder, real, place))
 
 
-def make_callable(binder: Binder, real: Any, place: Place, copy: Callable[..., Any]) -> Any:
+def make_callable(binder: Binding, real: Any, place: Place, copy: Callable[..., Any]) -> Any:
     """The caller guards what `copy` was made from."""
     binds = classes.is_descriptor(real) and not isinstance(real, functools.partial)
     proxy = _new_proxy(FunctionProxy if binds else CallableProxy, Subject(binder, real, place))
@@ -295,10 +299,16 @@ def make_callable(binder: Binder, real: Any, place: Place, copy: Callable[..., A
     return proxy
 
 
+def stand_for(binder: Binding, real: Any, place: Place, copy: Callable[..., Any]) -> Any:
+    """The same for a function, which has one stand-in wherever it is found."""
+    binder.remember(real, proxy := make_callable(binder, real, place, copy), place)
+    return proxy
+
+
 def _new_proxy(proxy_class: type, subject: Subject) -> ObjectProxy:
     proxy: ObjectProxy = object.__new__(proxy_class)
     object.__setattr__(proxy, "subject", subject)
-    subject.binder.proxies.append(proxy)
+    subject.binder.subjects.append(subject)
     return proxy
 
 

@@ -10,60 +10,60 @@ from __future__ import annotations
 import dis
 import functools
 import itertools
+import pathlib
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
-from weavepy.compiler.capture import bytecode, kinds, library, reflection
-from weavepy.compiler.capture.active import active_binder
+from weavepy.compiler import trace
+from weavepy.compiler.capture import bytecode, kinds, reflection
+from weavepy.compiler.capture.binding import active_binder
+from weavepy.compiler.capture.bytecode import KEEP
+from weavepy.compiler.capture.identity import StandIn, unwrap
 from weavepy.compiler.loading import compiler_lock
 
 Names = frozenset[str]
 
 _BARE_EXCEPT = bytes([dis.opmap["PUSH_EXC_INFO"], dis.opmap["POP_TOP"]])
 _CATCH_MISSING_ATTRIBUTES = frozenset({"AttributeError", "Exception"})
+_ALWAYS_PROBED = frozenset(dis.opmap[name] for name in ("IS_OP", "MATCH_CLASS", "IMPORT_NAME"))
 
 
-class _Identity:
-    def __contains__(self, pair: tuple[Any, Any]) -> bool:
-        if binder := active_binder():
-            return binder.identities.same(*pair)
-        return library.unwrap(pair[0]) is library.unwrap(pair[1])
+class _Probe(functools.partial[Any]):
+    """`operand in probe` calls its function."""
+
+    __contains__ = functools.partial.__call__
 
 
-class _Attribute:
-    def __init__(self, name: str, is_tried: bool) -> None:
-        self._name, self._is_tried = name, is_tried
-
-    def __contains__(self, owner: Any) -> bool:
-        if self._is_tried:
-            reflection.require_attribute(owner, self._name)
-        if binder := active_binder():
-            binder.frozen.before_reading(owner, self._name)
-            binder.outside.before_reading(owner, self._name)
-        return True
+def _is(pair: tuple[Any, Any]) -> bool:
+    binder = active_binder()
+    return binder.identities.same(*pair) if binder else unwrap(pair[0]) is unwrap(pair[1])
 
 
-class _Global:
-    def __contains__(self, name: str) -> bool:
-        if binder := active_binder():
-            binder.frozen.before_reading(sys._getframe(1).f_globals, name)
-        return True
+def _before_attribute(name: str, is_tried: bool, owner: Any) -> None:
+    if is_tried:
+        reflection.require_attribute(owner, name)
+    if (binder := active_binder()) is None:
+        return
+    binder.frozen.before_reading(owner, name)
+    # Some libraries' objects reach traced code as they are, such as paths.
+    if name in kinds.WATCHED_METHODS and not issubclass(kind := type(owner), StandIn):
+        if issubclass(kind, pathlib.Path) and name in kinds.PATH_QUERIES:
+            binder.ask(getattr(owner, name), f"{owner}.{name}")
+        elif advice := kinds.method_impurity(kind, name):
+            raise trace.unsupported(f"{kind.__name__}.{name}", advice)
 
 
-class _ClassPattern:
-    def __contains__(self, pair: tuple[Any, Any]) -> bool:
-        reflection.require_same_match(*pair)
-        return True
+def _before_global(name: str) -> None:
+    if binder := active_binder():
+        binder.frozen.before_reading(sys._getframe(1).f_globals, name)
 
 
-class _Import:
-    def __contains__(self, module: Any) -> bool:
-        # A copy's `import` gives a stand-in, which needs no more.
-        if type(module) is types.ModuleType and (binder := active_binder()):
-            binder.frozen.freeze_constant(module, module.__name__)
-        return True
+def _after_import(module: Any) -> None:
+    # A copy's `import` gives a stand-in, which needs no more.
+    if type(module) is types.ModuleType and (binder := active_binder()):
+        binder.frozen.freeze_constant(module, module.__name__)
 
 
 class Installation:
@@ -133,62 +133,42 @@ def _with_probes(
     ]
     if any(new is not old for new, old in zip(constants, code.co_consts, strict=True)):
         code = code.replace(co_consts=tuple(constants))
-    edits = dict(
-        (
-            *_read_edits(code, watched),
-            *_builtin_edits(code, substituted),
-            *_pattern_edits(code),
-            *_import_edits(code),
-        )
-    )
-    for test in _identity_tests(code):
-        edits[test.offset] = [
-            ("BUILD_TUPLE", 2),
-            ("LOAD_CONST", _Identity()),
-            ("CONTAINS_OP", test.arg),
-        ]
-    code = bytecode.splice(code, edits) if edits else code
+    if edits := dict(_edits(code, watched, substituted)):
+        code = bytecode.splice(code, edits)
     return code if code is source else bytecode.derived(code, source)
 
 
-def _builtin_edits(code: types.CodeType, names: Names) -> Iterator[tuple[int, bytecode.Edit]]:
-    for load in () if names.isdisjoint(code.co_names) else dis.get_instructions(code):
-        if load.opname == "LOAD_GLOBAL" and load.argval in names and (load.arg or 0) & 1:
+def _edits(
+    code: types.CodeType, watched: Names, substituted: Names
+) -> Iterator[tuple[int, bytecode.Edit]]:
+    tried = _tried(code)
+    has_names = not (watched | substituted).isdisjoint(code.co_names)
+    if not (tried or has_names) and _ALWAYS_PROBED.isdisjoint(code.co_code[::2]):
+        return
+    for before, this in itertools.pairwise(bytecode.instructions(code)):
+        at, name, is_tried = this.offset, this.argval, this.offset // 2 in tried
+        match this.opname:
+            case "IS_OP" if this.is_jump_target or not _loads_fixture(before):
+                probe = _Probe(_is)
+                yield at, [("BUILD_TUPLE", 2), ("LOAD_CONST", probe), ("CONTAINS_OP", this.arg)]
+            case "MATCH_CLASS":  # The subject and the class lie beneath the pattern's keywords.
+                pair = [("COPY", 3), ("COPY", 3), ("BUILD_TUPLE", 2)]
+                yield at, [*pair, *_tell(reflection.require_same_match), KEEP]
+            case "IMPORT_NAME":
+                yield at, [KEEP, ("COPY", 1), *_tell(_after_import)]
+            case "LOAD_ATTR" | "LOAD_METHOD" | "IMPORT_FROM" if is_tried or name in watched:
+                yield at, [("COPY", 1), *_tell(_before_attribute, name, is_tried), KEEP]
             # The lowest bit asks for the NULL that goes beside a function that is to be called.
-            edit = [("PUSH_NULL", 0), ("LOAD_CONST", reflection.SUBSTITUTES[load.argval])]
-            yield load.offset, edit[::-1] if sys.version_info >= (3, 13) else edit
+            case "LOAD_GLOBAL" if name in substituted and (this.arg or 0) & 1:
+                edit = [("PUSH_NULL", 0), ("LOAD_CONST", reflection.SUBSTITUTES[name])]
+                yield at, edit[::-1] if sys.version_info >= (3, 13) else edit
+            case "LOAD_GLOBAL" | "LOAD_NAME" if name in watched:
+                yield at, [("LOAD_CONST", name), *_tell(_before_global), KEEP]
 
 
-def _pattern_edits(code: types.CodeType) -> Iterator[tuple[int, bytecode.Edit]]:
-    if dis.opmap["MATCH_CLASS"] in code.co_code[::2]:
-        # The subject and the class lie beneath the pattern's keywords.
-        pair = [("COPY", 3), ("COPY", 3), ("BUILD_TUPLE", 2)]
-        for match in dis.get_instructions(code):
-            if match.opname == "MATCH_CLASS":
-                yield match.offset, [*pair, *_tell(_ClassPattern()), bytecode.KEEP]
-
-
-def _import_edits(code: types.CodeType) -> Iterator[tuple[int, bytecode.Edit]]:
-    if dis.opmap["IMPORT_NAME"] in code.co_code[::2]:
-        for load in dis.get_instructions(code):
-            if load.opname == "IMPORT_NAME":
-                yield load.offset, [bytecode.KEEP, ("COPY", 1), *_tell(_Import())]
-
-
-def _tell(probe: object) -> bytecode.Edit:
-    """Hands it the top of the stack."""
-    return [("LOAD_CONST", probe), ("CONTAINS_OP", 0), ("POP_TOP", 0)]
-
-
-def _identity_tests(code: types.CodeType) -> list[dis.Instruction]:
-    """Each `is` whose answer a stand-in could change."""
-    if dis.opmap["IS_OP"] not in code.co_code[::2]:
-        return []
-    return [
-        this
-        for before, this in itertools.pairwise(dis.get_instructions(code))
-        if this.opname == "IS_OP" and (this.is_jump_target or not _loads_fixture(before))
-    ]
+def _tell(function: Callable[..., None], *args: Any) -> bytecode.Edit:
+    """Calls it with these arguments and the top of the stack."""
+    return [("LOAD_CONST", _Probe(function, *args)), ("CONTAINS_OP", 0), ("POP_TOP", 0)]
 
 
 def _loads_fixture(load: dis.Instruction) -> bool:
@@ -198,21 +178,12 @@ def _loads_fixture(load: dis.Instruction) -> bool:
     return load.opname == "LOAD_CONST" and load.argval is None
 
 
-def _read_edits(code: types.CodeType, watched: Names) -> Iterator[tuple[int, bytecode.Edit]]:
+def _tried(code: types.CodeType) -> set[int]:
+    """The addresses at which a missing attribute may be caught."""
     names_error = not _CATCH_MISSING_ATTRIBUTES.isdisjoint(code.co_names)
-    tried = {
+    return {
         address
         for handler in bytecode.handlers(code)
         if names_error or code.co_code[2 * handler.target :: 2].startswith(_BARE_EXCEPT)
         for address in range(handler.start, handler.stop)
     }
-    if not tried and watched.isdisjoint(code.co_names):
-        return
-    for load in dis.get_instructions(code):
-        is_tried = load.offset // 2 in tried
-        is_read = load.opname in ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
-        if is_read and (is_tried or load.argval in watched):
-            probe = _Attribute(load.argval, is_tried)
-            yield load.offset, [("COPY", 1), *_tell(probe), bytecode.KEEP]
-        elif load.opname in ("LOAD_GLOBAL", "LOAD_NAME") and load.argval in watched:
-            yield load.offset, [("LOAD_CONST", load.argval), *_tell(_Global()), bytecode.KEEP]

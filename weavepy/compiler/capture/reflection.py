@@ -10,8 +10,10 @@ import numpy as np
 
 from weavepy.compiler import trace
 from weavepy.compiler.capture import ABSENT, library, objects
-from weavepy.compiler.capture.active import active_binder
+from weavepy.compiler.capture.binding import active_binder
 from weavepy.compiler.capture.counters import Counter
+from weavepy.compiler.capture.frozen import NEXT
+from weavepy.compiler.capture.identity import unwrap
 from weavepy.compiler.capture.kinds import READS_OUTSIDE, is_library
 from weavepy.compiler.capture.lists import NumberList
 
@@ -30,12 +32,13 @@ def _specimen(value: Any) -> Any:
 
 def require_attribute(value: Any, name: str) -> None:
     """A traced number has the attributes of an array, but code that tries them must not see so."""
-    if (specimen := _specimen(value)) is not value and not _specimen_has(specimen, name):
+    if (specimen := _specimen(value)) is not value and name not in dir(specimen):
         raise AttributeError(f"{type(specimen).__name__!r} object has no attribute {name!r}")
 
 
-def require_same_match(value: Any, kind: Any) -> None:
+def require_same_match(pair: tuple[Any, Any]) -> None:
     """`case kind():` asks the stand-in itself. Where that misleads, a number becomes static."""
+    value, kind = pair
     is_traced = _specimen(value) is not value
     if is_traced and isinstance(kind, type) and isinstance(value, kind) != _isinstance(value, kind):
         what = f"The pattern `{kind.__name__}()` for this value"
@@ -44,16 +47,12 @@ def require_same_match(value: Any, kind: Any) -> None:
         raise trace.unsupported(what, "Use isinstance.")
 
 
-def _specimen_has(specimen: Any, name: str) -> bool:
-    return name in dir(specimen)
-
-
 def _getattr(value: Any, name: str, /, *default: Any) -> Any:
     if isinstance(name, str) and (binder := active_binder()):
         binder.frozen.note_name(name)
         binder.frozen.before_reading(value, name)
     specimen = _specimen(value)
-    if default and specimen is not value and not _specimen_has(specimen, name):
+    if default and specimen is not value and name not in dir(specimen):
         return getattr(specimen, name, *default)
     if specimen is not value and name in getattr(specimen, "__dict__", ()):
         raise trace.unsupported(f"The attribute `{name}` of an array", "Pass it in by itself.")
@@ -62,7 +61,7 @@ def _getattr(value: Any, name: str, /, *default: Any) -> Any:
 
 def _hasattr(value: Any, name: str, /) -> bool:
     if (specimen := _specimen(value)) is not value:
-        return _specimen_has(specimen, name)
+        return name in dir(specimen)
     return _getattr(value, name, ABSENT) is not ABSENT
 
 
@@ -78,17 +77,17 @@ def _isinstance(value: Any, kinds: Any, /) -> bool:
         )
     is_users_abc = type(kinds) is abc.ABCMeta and not is_library(kinds)
     if is_users_abc and is_proxy and not isinstance(value, kinds) and (binder := active_binder()):
-        binder.outside.ask(issubclass, "issubclass", value.__class__, kinds)  # It may register it.
-    return isinstance(library.unwrap(_specimen(value)), library.unwrap(kinds))
+        binder.ask(issubclass, "issubclass", value.__class__, kinds)  # It may register it.
+    return isinstance(unwrap(_specimen(value)), unwrap(kinds))
 
 
 def _issubclass(kind: Any, kinds: Any, /) -> bool:
-    return issubclass(library.unwrap(kind), kinds)
+    return issubclass(unwrap(kind), kinds)
 
 
 def _next(iterator: Any, /, *default: Any) -> Any:
     if binder := active_binder():
-        binder.frozen.before_next(iterator)
+        binder.frozen.before_reading(iterator, NEXT)
     return next(iterator, *default)
 
 

@@ -9,16 +9,14 @@ from __future__ import annotations
 
 import enum
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from weavepy.compiler.call._entry import Executable, Specialization
 from weavepy.compiler.capture import bytecode
 
 Source = int
-OverlapHook = Callable[[dict[int, np.ndarray]], bool]
 
 # Outputs and built objects get their registers once all tests are known. Until then they count
 # from these numbers.
@@ -33,9 +31,7 @@ class Op(enum.IntEnum):
     FLOAT = enum.auto()  # a Python float, for slot `number`
     INT = enum.auto()  # a Python int that fits in 64 bits, for slot `number`
     SCALAR = enum.auto()  # a NumPy scalar of type `value`, for slot `number`
-    EQUAL = (
-        enum.auto()
-    )  # of the type of `value` and equal to it, in the strict sense of `same_value`
+    EQUAL = enum.auto()  # of the type of `value` and equal to it, as strictly as `same_value`
     SAME = enum.auto()  # is the operand
     DISTINCT = enum.auto()  # is none of the operands
     TYPE = enum.auto()  # of type `value` exactly
@@ -62,6 +58,9 @@ class Instruction(NamedTuple):
     written: bool = False
 
 
+Instructions = tuple[Instruction, ...]
+
+
 class Script:
     def __init__(self, positional_count: int, keywords: Sequence[str]) -> None:
         self._positional_count = positional_count
@@ -70,6 +69,7 @@ class Script:
         self._constants: dict[int, tuple[Source, object]] = {}
         self._tests: list[Instruction] = []
         self._builders: list[Instruction] = []
+        self._output_count = 0
 
     def constant(self, value: object) -> Source:
         return self._constants.setdefault(id(value), (~len(self._constants), value))[0]
@@ -91,6 +91,10 @@ class Script:
     def distinct(self, source: Source, others: Sequence[Source]) -> None:
         if others:
             self._tests.append(Instruction(Op.DISTINCT, source, operands=tuple(others)))
+
+    def keys(self, source: Source, keys: Iterable[object]) -> None:
+        """Those of a dict or a set, in order."""
+        self.test(Op.EQUAL, self.convert(tuple, source), tuple(keys))
 
     def array(self, source: Source, array: np.ndarray, slot: int, op: Op = Op.ARRAY) -> None:
         layout = (array.shape, array.strides, array.dtype)
@@ -128,8 +132,10 @@ class Script:
 
     # ---- Builders ----
 
-    def output(self, index: int) -> Source:
-        return _FIRST_OUTPUT + index
+    def output(self) -> Source:
+        """The graph's next output."""
+        self._output_count += 1
+        return _FIRST_OUTPUT + self._output_count - 1
 
     def build(self, op: Op, operands: Sequence[Source], value: object = None) -> Source:
         self._builders.append(Instruction(op, 0, value, operands=tuple(operands)))
@@ -141,67 +147,34 @@ class Script:
     # ---- The whole ----
 
     def assemble(
-        self,
-        result: Source,
-        executable: Executable,
-        slot_count: int,
-        output_count: int,
-        written: set[int],
-        on_overlap: OverlapHook,
-    ) -> Specialization:
-        """A script whose outputs come from a native program."""
+        self, result: Source, written: Collection[int], runner: Instruction | None
+    ) -> tuple[int, tuple[str, ...], tuple[object, ...], Instructions, Instructions, Source, int]:
+        """The first arguments of a `Specialization`.
+
+        The outputs come from its native program, or else are the items of what `runner` yields.
+        """
+        prelude, first = [], self._registers + (runner is not None)
+        if runner is not None:
+            items = [(self._registers, self.constant(at)) for at in range(self._output_count)]
+            prelude = [runner, *(Instruction(Op.CALL, 0, operator.getitem, 0, x) for x in items)]
+        first_built = first + self._output_count
+
+        def resolve(source: Source) -> Source:
+            if source >= _FIRST_BUILT:
+                return first_built + source - _FIRST_BUILT
+            return first + source - _FIRST_OUTPUT if source >= _FIRST_OUTPUT else source
+
         tests = [
             test._replace(written=True) if test.op is Op.ARRAY and test.number in written else test
             for test in self._tests
         ]
-        outputs = range(self._registers, self._registers + output_count)
-        operand_count = slot_count + output_count
-        return self._finish(tests, [], outputs, result, operand_count, executable, on_overlap)
-
-    def assemble_delegated(
-        self,
-        result: Source,
-        runner: Callable[..., Sequence[object]],
-        parameters: Sequence[Source],
-        output_count: int,
-    ) -> Specialization:
-        """A script whose outputs come from `runner(*parameters)`."""
-        first = self._registers
-        prelude = [Instruction(Op.CALL, 0, runner, operands=tuple(parameters))]
-        for index in range(output_count):
-            operands = (first, self.constant(index))
-            prelude.append(Instruction(Op.CALL, 0, operator.getitem, operands=operands))
-        outputs = range(first + 1, first + 1 + output_count)
-        return self._finish(self._tests, prelude, outputs, result, len(parameters), None, None)
-
-    def _finish(
-        self,
-        tests: list[Instruction],
-        prelude: list[Instruction],
-        outputs: range,
-        result: Source,
-        operand_count: int,
-        executable: Executable | None,
-        on_overlap: OverlapHook | None,
-    ) -> Specialization:
-        def resolve(source: Source) -> Source:
-            if source >= _FIRST_BUILT:
-                return outputs.stop + source - _FIRST_BUILT
-            return outputs[source - _FIRST_OUTPUT] if source >= _FIRST_OUTPUT else source
-
-        builders = [
-            builder._replace(operands=tuple(map(resolve, builder.operands)))
-            for builder in self._builders
-        ]
-        return Specialization(
+        builders = [x._replace(operands=tuple(map(resolve, x.operands))) for x in self._builders]
+        return (
             self._positional_count,
             self._keywords,
             tuple(value for _, value in self._constants.values()),
             tuple(tests),
             (*prelude, *builders),
             resolve(result),
-            outputs.stop + len(builders),
-            operand_count,
-            executable,
-            on_overlap,
+            first_built + len(builders),
         )

@@ -24,6 +24,7 @@ class Trace:
         # Sees each concrete array that meets traced code. Without it they become literals.
         self.lift_array = lift_array
         self.namespace: Any = np  # what traced code has for NumPy
+        self.binder: Any = None  # what makes the stand-ins for the values that it reads
         self.checks: list[Check] = []
         # The parameters that the caller can make static when `NeedsValue` asks for them.
         self.scalar_slots: set[int] = set()
@@ -72,7 +73,7 @@ def tracing(lift_array: ArrayHook | None = None) -> Iterator[Trace]:
     finally:
         _current.reset(token)
         trace.finished = True
-        trace.origins = trace.caller = None
+        trace.origins = trace.caller = trace.binder = None
         trace.varies.clear()
         trace.values.clear()
 

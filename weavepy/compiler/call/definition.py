@@ -1,0 +1,98 @@
+"""What is known of a fused function before any call. It imports nothing of the compiler."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from weavepy.compiler.call._entry import Dispatcher
+from weavepy.runtime import foreign
+
+if TYPE_CHECKING:
+    from weavepy.compiler.call.history import History
+
+Function = Callable[..., Any]
+
+
+def active_trace() -> object:
+    """Without importing anything: there is no trace until the tracer has been loaded."""
+    find = getattr(sys.modules.get("weavepy.compiler.trace"), "active_trace", None)
+    return find() if find else None
+
+
+def signature_of(function: Function) -> inspect.Signature:
+    """Without evaluating annotations, which may name what exists only for type checkers."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
+
+
+class Signature(NamedTuple):
+    positional: tuple[str, ...]
+    variadic: str
+    declares_out: bool
+
+    @classmethod
+    def of(cls, function: Function) -> Signature:
+        try:
+            parameters = signature_of(function).parameters
+        except (TypeError, ValueError):
+            return cls((), "args", False)
+        kinds = inspect.Parameter
+        positional = [x.name for x in parameters.values() if x.kind <= kinds.POSITIONAL_OR_KEYWORD]
+        variadic = [x.name for x in parameters.values() if x.kind == kinds.VAR_POSITIONAL]
+        return cls(tuple(positional), (*variadic, "args")[0], "out" in parameters)
+
+    def labels(self, count: int) -> list[str]:
+        extra = range(count - len(self.positional))
+        return [*self.positional[:count], *(f"{self.variadic}[{index}]" for index in extra)]
+
+
+class Definition(Dispatcher):
+    """A function with its options, which are for weavepy's own use.
+
+    While tracing, `transform` maps the function's traced copy to what is called in its place. The
+    int parameters named in `runtime_ints` arrive as run-time int64 scalars. A `quiet` function
+    never warns of retracing.
+    """
+
+    __wrapped__: Function
+    __name__: str
+    __qualname__: str
+
+    def __init__(
+        self,
+        function: Function,
+        *,
+        transform: Callable[[Function], Function] | None = None,
+        runtime_ints: Collection[str] = (),
+        name: str | None = None,
+        quiet: bool = False,
+    ) -> None:
+        if isinstance(function, staticmethod | classmethod | property | functools.cached_property):
+            raise TypeError(f"fuse needs a function: put it beneath @{type(function).__name__}")
+        if not callable(function) or isinstance(function, type):
+            raise TypeError(f"fuse needs a function, not {function!r}")
+        self.__name__ = self.__qualname__ = type(function).__name__
+        functools.update_wrapper(self, function, updated=())
+        if name is not None:
+            self.__name__ = self.__qualname__ = name
+        self._transform = transform
+        self._runtime_ints = frozenset(runtime_ints)
+        self._quiet = quiet or foreign.library_of(str(self.__module__)).traced
+        self._signature = Signature.of(function)
+        self._history: History | None = None
+        self._warned: set[Any] = set()  # where it differs from the undecorated function
+        self._locks: dict[int, threading.RLock] = {}
+        # A module may be imported during a trace, as `wp.nn` is. Its functions hold no stand-ins.
+        is_of_module = type(getattr(function, "__globals__", None)) is dict
+        is_imported = is_of_module and "<locals>" not in function.__qualname__
+        current = None if is_imported else active_trace()
+        self._made_in = None if current is None else weakref.ref(current)

@@ -1,0 +1,68 @@
+"""Runs a fused function as part of the current trace, be it the outermost or one that it calls."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from weavepy.compiler import trace
+from weavepy.compiler.call.definition import Definition
+from weavepy.compiler.capture import counters
+from weavepy.compiler.capture.binding import active_binder
+from weavepy.compiler.capture.kinds import Role
+from weavepy.compiler.trace.origins import Form, observe
+
+
+def inline(fused: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Makes the call of a fused function part of the current trace."""
+    signature = fused._signature
+    out = None if signature.declares_out else kwargs.pop("out", None)
+    if fused._runtime_ints:
+        names = signature.labels(len(args))
+        args = tuple(_int_argument(fused, *pair) for pair in zip(names, args, strict=True))
+        kwargs = {name: _int_argument(fused, name, value) for name, value in kwargs.items()}
+    # A function that was fused during this trace already has stand-ins for all that it holds.
+    is_local = fused._made_in is not None and fused._made_in() is trace.active_trace()
+    function = fused.__wrapped__ if is_local else traced_copy(fused.__wrapped__)
+    if fused._transform is not None:
+        function = fused._transform(function)
+    result = observe(Form.FUSED, fused, args, kwargs, function(*args, **kwargs), depth=3)
+    return result if out is None else _deliver(result, out)
+
+
+def traced_copy(function: Callable[..., Any]) -> Any:
+    binder = active_binder()
+    if binder is None:
+        return function
+    # A bound method's `self` and a partial's arguments are arguments like any other.
+    role = Role.CAPTURED if isinstance(function, types.FunctionType) else Role.ARGUMENT
+    label = getattr(function, "__name__", "self") if role is Role.CAPTURED else "self"
+    return binder.bind_constant(function, label, role)
+
+
+def _int_argument(fused: Definition, name: str, value: Any) -> Any:
+    if name not in fused._runtime_ints:
+        return value
+    if binder := trace.current_trace().binder:
+        binder.choices.counters.are_wanted = True
+    return counters.as_scalar(value)
+
+
+def _deliver(result: Any, out: Any) -> Any:
+    several = isinstance(result, tuple | list)
+    results, targets = result if several else (result,), out if type(out) is tuple else (out,)
+    if result is None or isinstance(result, dict):
+        raise TypeError("out= needs a function that returns an array or a tuple of arrays")
+    if len(results) != len(targets):
+        raise ValueError(f"out= must have one array for each of the {len(results)} results")
+    # All are read before any is written, since a result may be a view of a target.
+    values = [trace.lift(x) for x in results]
+    values = [trace.Tracer(x.node, scalar=x.scalar, weak=x.weak) for x in values]
+    for target in targets:
+        if target is not None and not isinstance(target, np.ndarray):
+            raise TypeError(f"out= must be an array, not {target.__class__.__name__}")
+    delivered = [trace.deliver(*pair) for pair in zip(values, targets, strict=True)]
+    return tuple(delivered) if several else delivered[0]
