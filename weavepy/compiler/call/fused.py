@@ -135,17 +135,11 @@ class Fused(Definition):
         function = self.__wrapped__
         if not isinstance(function, types.FunctionType):
             return function
-        copy = types.FunctionType(
-            function.__code__,
-            function.__globals__,
-            None,
-            function.__defaults__,
-            function.__closure__,
-        )
+        copy_function = load("compiler.capture.kinds").copy_function
+        copy: Function = copy_function(function, function.__globals__, function.__closure__)
         functools.update_wrapper(copy, function)
         vars(copy).pop("__wrapped__")
         vars(copy).update(vars(function))
-        copy.__kwdefaults__ = function.__kwdefaults__
         copy.__qualname__ = f"{self.__qualname__}._portable"
         return copy
 

@@ -12,6 +12,7 @@ _SHAPES_BEFORE_WARNING = 40
 _MAX_SERIES = 256
 
 Facts = dict[str, tuple[str, Any]]
+_Seen = dict[tuple[str, str], list[object]]
 
 _ADVICE = {
     "value": "Ints, strings, captured scalars, and floats that Python branches on are fixed in "
@@ -23,39 +24,31 @@ _ADVICE = {
 class History:
     def __init__(self) -> None:
         self.counters = counters.Memory()
-        self._series: dict[tuple[int, ...], _Series] = {}
+        # By the functions among the arguments: the number of traces, and the different values of
+        # each fact, which are None once the warning has been given.
+        self._series: dict[tuple[int, ...], tuple[int, _Seen | None]] = {}
 
     def record(self, name: str, facts: Facts, callees: list[int]) -> str | None:
         """Notes a trace. Returns a warning, once, when there have been many for one cause.
 
         With other functions as its arguments, a function counts as another one.
         """
-        series = self._series[tuple(callees)] = self._series.pop(tuple(callees), _Series())
+        key = tuple(callees)
+        traces, values = self._series.pop(key, (0, {}))
+        self._series[key] = traces + 1, values
         if len(self._series) > _MAX_SERIES:
             del self._series[next(iter(self._series))]
-        return series.record(name, facts)
-
-
-class _Series:
-    def __init__(self) -> None:
-        self._traces = 0
-        # The different values of each fact. None once the warning has been given.
-        self._seen: dict[tuple[str, str], list[object]] | None = {}
-
-    def record(self, name: str, facts: Facts) -> str | None:
-        self._traces += 1
-        if self._seen is None:
+        if values is None:
             return None
         for label, (aspect, value) in facts.items():
-            seen = self._seen.setdefault((label, aspect), [])
+            seen = values.setdefault((label, aspect), [])
             if not any(_same(old, value) for old in seen):
                 seen.append(value)
-            if len(seen) > (
-                _SHAPES_BEFORE_WARNING if "shape" in aspect else _VALUES_BEFORE_WARNING
-            ):
-                self._seen = None
+            limit = _SHAPES_BEFORE_WARNING if "shape" in aspect else _VALUES_BEFORE_WARNING
+            if len(seen) > limit:
+                self._series[key] = traces + 1, None
                 return (
-                    f"{name} has been traced {self._traces} times, because the {aspect} of "
+                    f"{name} has been traced {traces + 1} times, because the {aspect} of "
                     f"`{label}` keeps changing. {_ADVICE.get(aspect, '')}"
                 ).rstrip()
         return None

@@ -17,7 +17,7 @@ from weavepy.compiler.capture.binder import Binder, Container
 from weavepy.compiler.capture.counters import Counter
 from weavepy.compiler.capture.identity import unwrap
 from weavepy.compiler.capture.kinds import Role
-from weavepy.compiler.capture.script import Op, Source
+from weavepy.compiler.capture.script import Opcode, Source
 from weavepy.compiler.trace import layout
 from weavepy.compiler.trace.tracer import PLACEHOLDER
 
@@ -65,7 +65,7 @@ class Results:
         if issubclass(kind, trace.Traced | np.ndarray):
             return self._build_array(trace.lift(value))
         if value.__class__ is list:
-            return script.build(Op.NEW_LIST, [self.source_of(item) for item in value])
+            return script.build(Opcode.NEW_LIST, [self.source_of(item) for item in value])
         if kind is str and PLACEHOLDER in value:
             raise trace.unsupported(
                 "Text that is made from an array or an object",
@@ -78,7 +78,7 @@ class Results:
         ):
             return script.constant(value)
         if isinstance(value, tuple):
-            items = script.build(Op.NEW_TUPLE, [self.source_of(item) for item in value])
+            items = script.build(Opcode.NEW_TUPLE, [self.source_of(item) for item in value])
             return (
                 items if kind is tuple else script.call(tuple.__new__, script.constant(kind), items)
             )
@@ -100,7 +100,7 @@ class Results:
 
     def _build_dict(self, items: dict[Any, Any]) -> Source:
         values = [self.source_of(item) for item in items.values()]
-        return self._script.build(Op.NEW_DICT, values, tuple(map(objects.real_key, items)))
+        return self._script.build(Opcode.NEW_DICT, values, tuple(map(objects.real_key, items)))
 
     def _build_array(self, tracer: trace.Tracer) -> Source:
         if tracer.ndim > 1:

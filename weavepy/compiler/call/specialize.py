@@ -28,7 +28,7 @@ from weavepy.compiler.capture.binding import active_binder
 from weavepy.compiler.capture.counters import Counters
 from weavepy.compiler.capture.kinds import Place, Role
 from weavepy.compiler.capture.lists import NeedsArray
-from weavepy.compiler.capture.script import Instruction, Op, Script, Source
+from weavepy.compiler.capture.script import Instruction, Opcode, Script, Source
 from weavepy.compiler.graph.strides import dense_strides
 from weavepy.compiler.loading import compiler_lock
 from weavepy.compiler.plan import current_tuning, explain, plan
@@ -201,7 +201,7 @@ class TracedCall:
                 script.convert(agree, *(slot.place.source for slot in group))
         if self._runner and (delegate := self.binder.choices.delegate):
             sources = tuple(self._source_for(delegate, slot) for slot in slots)
-            runner = Instruction(Op.CALL, 0, self._runner, operands=sources)
+            runner = Instruction(Opcode.CALL, 0, self._runner, operands=sources)
             return Specialization(
                 *script.assemble(self._result, (), runner), len(slots), None, None
             )

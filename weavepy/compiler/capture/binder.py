@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import collections
-import contextvars
 import copy
 import enum
 import functools
-import operator
 import pathlib
 import types
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,10 +28,10 @@ from weavepy.compiler.capture import (
 from weavepy.compiler.capture.adapters import Adapter, Delegate, Slot
 from weavepy.compiler.capture.binding import Binding
 from weavepy.compiler.capture.frozen import MAX_FROZEN_BYTES, Frozen, guard_contents
-from weavepy.compiler.capture.functions import Copier, Globals
+from weavepy.compiler.capture.functions import Copier
 from weavepy.compiler.capture.identity import StandIn
 from weavepy.compiler.capture.kinds import Place, Role
-from weavepy.compiler.capture.script import Op, Script, Source
+from weavepy.compiler.capture.script import Opcode, Script, Source
 from weavepy.compiler.trace import Tracer
 from weavepy.compiler.trace.origins import origins
 from weavepy.compiler.trace.tracer import constant_array
@@ -70,15 +67,11 @@ class Binder(Binding):
         super().__init__(script, Frozen(script, self._probed.add, self._probed.watch))
         self.choices = choices
         self.copier = Copier(self)
-        self.slots: list[Slot] = []
         self.slot_of: dict[int, int] = {}  # by the id of an array's stand-in
         self.containers: list[Container] = []
         # What this trace depends on, by label, to explain why the next one is needed.
         self.facts: dict[str, tuple[str, object]] = {}
         self.callees: list[int] = []  # the functions among the arguments
-        # By id: each real object with its stand-in and source, and each stand-in with its source.
-        self._stand_ins: dict[int, tuple[object, Any, Source]] = {}
-        self._origins: dict[int, tuple[object, Source]] = {}
         self._count = 0
 
     def close(self) -> None:
@@ -91,26 +84,6 @@ class Binder(Binding):
         vars(self.identities).clear()
         vars(self).clear()
 
-    def remember(self, real: object, stand_in: object, place: Place) -> None:
-        self._stand_ins[id(real)] = (real, stand_in, place.source)
-        self._origins[id(stand_in)] = (stand_in, place.source)
-
-    def ask(self, function: Callable[..., Any], label: str, /, *args: Any, **kwargs: Any) -> Any:
-        script = self.script
-        call = functools.partial(function, **{k: objects.real_key(x) for k, x in kwargs.items()})
-        pairs = [objects.locate(script, arg) for arg in args]
-        # Outside the trace, so that a cache never holds a stand-in.
-        value = contextvars.Context().run(call, *(real for real, _ in pairs))
-        source = script.convert(operator.call, script.constant(call), *(at for _, at in pairs))
-        return self.bind(value, Place(source, f"{label}(...)", Role.CAPTURED))
-
-    def has_updates(self, label: str) -> bool:
-        written = (
-            x.place for x in self.slots if x.tracer is not None and x.tracer.node is not x.node
-        )
-        owners = (x.place for x in self.subjects if x.assigned)
-        return any(f"{x.label}.".startswith(f"{label}.") for x in (*written, *owners))
-
     def finish(self) -> None:
         """Adds the guards that depend on all that the function did."""
         self.frozen.finish()
@@ -122,17 +95,6 @@ class Binder(Binding):
                     flags = self.script.attribute(slot.array_source, "flags")
                     source = self.script.attribute(flags, "writeable")
                     self.script.pin(source, slot.array.flags.writeable)
-
-    def origin(self, stand_in: object) -> Source | None:
-        """Where the real object is, if this stands for one."""
-        return self._origins[id(stand_in)][1] if id(stand_in) in self._origins else None
-
-    def bind_constant(self, value: Any, label: str, role: Role = Role.CAPTURED) -> Any:
-        if id(value) in self._origins:
-            return value
-        if isinstance(value, types.FunctionType) and isinstance(value.__globals__, Globals):
-            return value
-        return self.bind(value, Place(self.script.constant(value), label, role))
 
     def bind(self, value: Any, place: Place) -> Any:
         self._count += 1
@@ -169,7 +131,7 @@ class Binder(Binding):
 
     # ---- Parameters ----
 
-    def _scalar_node(self, op: Op, value: Any, place: Place, dtype: Any) -> graph.Node:
+    def _scalar_node(self, op: Opcode, value: Any, place: Place, dtype: Any) -> graph.Node:
         self.script.test(op, place.source, type(value), len(self.slots))
         trace.current_trace().scalar_slots.add(len(self.slots))
         self.facts[place.label] = ("type", type(value))
@@ -179,12 +141,14 @@ class Binder(Binding):
     def _bind_scalar(self, value: Any, place: Place) -> Any:
         stand_in: Any
         if type(value) is float:
-            stand_in = Tracer(self._scalar_node(Op.FLOAT, value, place, float), weak=True)
+            stand_in = Tracer(self._scalar_node(Opcode.FLOAT, value, place, float), weak=True)
         elif isinstance(value, np.number | np.bool_):
             arrays.require_supported(value.dtype, place.label)
-            stand_in = Tracer(self._scalar_node(Op.SCALAR, value, place, value.dtype), scalar=True)
+            stand_in = Tracer(
+                self._scalar_node(Opcode.SCALAR, value, place, value.dtype), scalar=True
+            )
         elif self.choices.counters.takes(place.label, value):
-            stand_in = counters.Counter(self._scalar_node(Op.INT, value, place, np.int64))
+            stand_in = counters.Counter(self._scalar_node(Opcode.INT, value, place, np.int64))
         else:
             return None
         self._origins[id(stand_in)] = (stand_in, place.source)
@@ -201,7 +165,7 @@ class Binder(Binding):
         script, label = self.script, place.label
         array, source = value, place.source
         if adapter is not None:
-            script.test(Op.TYPE, source, type(value))
+            script.test(Opcode.TYPE, source, type(value))
             array, source = adapter.to_array(value), script.convert(adapter.to_array, source)
         read_only = _why_read_only(array, adapter, place)
         if label in self.choices.merged and (twin := self._bind_twin(array, source)) is not None:
@@ -237,7 +201,7 @@ class Binder(Binding):
         for number, slot in enumerate(self.slots):
             tracer, earlier = slot.tracer, slot.array
             if tracer is not None and earlier is not None and arrays.are_twins(earlier, array):
-                self.script.array(source, array, number, Op.TWIN)
+                self.script.array(source, array, number, Opcode.TWIN)
                 twin = tracer.alias(lambda node: node)
                 self.slot_of[id(twin)] = number
                 return twin
@@ -360,11 +324,11 @@ class Binder(Binding):
         if kind is functools._lru_cache_wrapper:
             script.pin(place.source, value)
             ask = functools.update_wrapper(
-                functools.partial(self.ask, value, place.label), value, updated=()
+                functools.partial(objects.ask, self, value, place.label), value, updated=()
             )
             return objects.stand_for(self, value, place, ask)
         if kind in (set, frozenset):
-            script.test(Op.TYPE, place.source, kind)
+            script.test(Opcode.TYPE, place.source, kind)
             script.keys(place.source, value)
             self._freeze_keys(value, place)
             return value if kind is frozenset else sets.ReadOnlySet(value, place.label)
@@ -375,7 +339,7 @@ class Binder(Binding):
             script.pin(place.source, value)
             return value
         if _is_library_code(value):
-            script.test(Op.EQUAL, place.source, value)
+            script.test(Opcode.EQUAL, place.source, value)
             self.frozen.note_library_callable(value, place.label)
             return library.stand_in(value)
         self.facts[place.label] = ("type", kind)
@@ -384,13 +348,13 @@ class Binder(Binding):
         return proxy
 
     def _bind_parts(self, value: Any, place: Place, *names: str) -> list[Any]:
-        self.script.test(Op.TYPE, place.source, type(value))
+        self.script.test(Opcode.TYPE, place.source, type(value))
         return [self.bind_attribute(value, place, name) for name in names]
 
     def _bind_method(self, method: Any, place: Place) -> Any:
         self.facts[place.label] = ("type", type(method))
         if isinstance(method, types.MethodType):
-            self.script.test(Op.TYPE, place.source, types.MethodType)
+            self.script.test(Opcode.TYPE, place.source, types.MethodType)
             source = self.script.attribute(place.source, "__func__")
             function = self.bind(method.__func__, Place(source, method.__name__, Role.CAPTURED))
             source = self.script.attribute(place.source, "__self__")

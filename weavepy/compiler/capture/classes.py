@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from weavepy.compiler.capture import ABSENT, kinds
-from weavepy.compiler.capture.script import Op, Script
+from weavepy.compiler.capture.script import Opcode, Script
 
 
 def find(classes: tuple[type, ...], name: str) -> Any:
@@ -36,7 +36,7 @@ def guard_members(script: Script, kind: type) -> None:
     """
     if users_bases(kind):
         unchanged = functools.partial(_has_members, _members(kind))
-        script.test(Op.CLASS, script.constant(kind), unchanged)
+        script.test(Opcode.CLASS, script.constant(kind), unchanged)
 
 
 def _members(kind: type) -> list[object]:

@@ -27,7 +27,7 @@ import numpy as np
 
 from weavepy.compiler import trace
 from weavepy.compiler.capture import ABSENT, arrays, attributes, bytecode, classes, kinds
-from weavepy.compiler.capture.script import Op, Script, Source
+from weavepy.compiler.capture.script import Opcode, Script, Source
 
 # Each call compares this many bytes at most, for one array.
 MAX_FROZEN_BYTES = 1 << 20
@@ -48,7 +48,7 @@ def _contents(array: np.ndarray) -> tuple[object, ...]:
 
 
 def guard_contents(script: Script, array: np.ndarray, source: Source) -> None:
-    script.test(Op.EQUAL, script.convert(_contents, source), _contents(array))
+    script.test(Opcode.EQUAL, script.convert(_contents, source), _contents(array))
 
 
 class _Owner(NamedTuple):
@@ -183,7 +183,7 @@ class Frozen:
 
     def freeze_static(self, value: Any, source: Source, label: str) -> None:
         """A user's subclass of str, int or float has methods and attributes besides its value."""
-        self._script.test(Op.EQUAL, source, value)
+        self._script.test(Opcode.EQUAL, source, value)
         if isinstance(value, np.void):  # It may be a view of an array.
             guard_contents(
                 self._script, np.asarray(value), self._script.convert(np.asarray, source)
@@ -219,7 +219,7 @@ class Frozen:
         elif isinstance(value, types.FunctionType) and not kinds.is_library(value):
             self._freeze_function(value, source)
         elif isinstance(value, types.MethodType | types.BuiltinMethodType):
-            script.test(Op.EQUAL, source, value)
+            script.test(Opcode.EQUAL, source, value)
             if isinstance(value, types.MethodType):
                 self.freeze_constant(value.__func__, label)
             if not isinstance(value.__self__, types.ModuleType) and value.__name__ != "append":

@@ -22,7 +22,7 @@ from weavepy.compiler.capture import (
     reflection,
     sites,
 )
-from weavepy.compiler.capture.binding import Binding, active_binder
+from weavepy.compiler.capture.binding import Binding, CopiedGlobals, active_binder
 from weavepy.compiler.capture.kinds import Place, Role, cell_content
 from weavepy.compiler.capture.script import Source
 
@@ -33,7 +33,7 @@ _STANDARD_BUILTINS = frozenset(
 )
 
 
-class Globals(dict[str, Any]):
+class Globals(CopiedGlobals):
     """Binds each global when it is first read. The dict itself holds only what was assigned."""
 
     def __init__(self, copier: Copier, real: dict[str, Any]) -> None:
@@ -180,7 +180,7 @@ class Copier:
                 cells.append(self._cells[id(cell)].copy)
 
         # The copy exists before its cells are filled, because they may lead back to it.
-        copy = library.copy_function(function, self._namespaces[id(real)], tuple(cells))
+        copy = kinds.copy_function(function, self._namespaces[id(real)], tuple(cells))
         copy.__code__ = probes.with_probes(code)
         proxy = objects.stand_for(binder, function, place._replace(role=role), copy)
         for new in unfilled:
@@ -204,7 +204,7 @@ class Copier:
             return wrapper
         inner = types.CellType(self.binder.bind_constant(wrapped, place.label))
         cells = tuple(inner if cell_content(cell) is wrapped else cell for cell in cells)
-        copy = library.copy_function(wrapper, wrapper.__globals__, cells)
+        copy = kinds.copy_function(wrapper, wrapper.__globals__, cells)
         return objects.stand_for(self.binder, wrapper, place, copy)
 
     def assignments(self) -> Iterator[tuple[Callable[..., None], Source, object, Any, str]]:

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler import trace
-from weavepy.compiler.capture import ABSENT, kinds, sites
+from weavepy.compiler.capture import ABSENT, kinds, objects, sites
 from weavepy.compiler.capture.binding import Binding, active_binder
 from weavepy.compiler.capture.identity import StandIn, unwrap
 from weavepy.compiler.capture.kinds import Place, Role
@@ -54,7 +54,7 @@ class _Modules(Mapping[str, Any]):
         return module
 
     def __iter__(self) -> Iterator[str]:
-        yield from self._binder.ask(functools.partial(tuple, sys.modules), "sys.modules")
+        yield from objects.ask(self._binder, functools.partial(tuple, sys.modules), "sys.modules")
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
@@ -176,7 +176,7 @@ def stand_in(value: Any) -> Any:
         return Namespace(value)
     if binder := active_binder():
         if kinds.is_query(value):
-            return Substitute(value, functools.partial(binder.ask, value, value.__name__))
+            return Substitute(value, functools.partial(objects.ask, binder, value, value.__name__))
         if value is operator.is_ or value is operator.is_not:
             same = binder.identities.same
             return Substitute(value, lambda a, b: value(same(a, b), True))
@@ -197,7 +197,7 @@ def stand_in(value: Any) -> Any:
     if is_numpy_callable(value):
         return NumpyCallable(value)
     if isinstance(value, types.FunctionType) and foreign.library_of(kinds.module_of(value)).traced:
-        copy = copy_function(value, TrustedGlobals(value.__globals__), value.__closure__)
+        copy = kinds.copy_function(value, TrustedGlobals(value.__globals__), value.__closure__)
         return Substitute(value, copy)
     if inlined := getattr(type(value), "_inlined", None):
         return Substitute(value, inlined(value))
@@ -234,14 +234,3 @@ def _new_array(
     if buffer is None and strides is None and np.dtype(dtype).kind in "biuf":
         return trace.dispatch(np.empty, shape, unwrap(dtype), order or "C")
     return np.ndarray(shape, dtype, buffer, offset, strides, order)
-
-
-def copy_function(
-    function: Callable[..., Any], namespace: dict[str, Any], cells: tuple[Any, ...] | None
-) -> types.FunctionType:
-    copy = types.FunctionType(
-        function.__code__, namespace, function.__name__, function.__defaults__, cells
-    )
-    copy.__qualname__ = function.__qualname__
-    copy.__kwdefaults__ = function.__kwdefaults__
-    return copy

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import operator
 import sys
@@ -16,7 +17,7 @@ from weavepy.compiler.capture import ABSENT, classes, kinds
 from weavepy.compiler.capture.binding import Binding, active_binder
 from weavepy.compiler.capture.identity import unwrap
 from weavepy.compiler.capture.kinds import Place, Role
-from weavepy.compiler.capture.script import Op, Script, Source
+from weavepy.compiler.capture.script import Opcode
 from weavepy.compiler.trace.tracer import PLACEHOLDER
 
 _OPERATORS = "add sub mul matmul truediv floordiv mod divmod pow and or xor lshift rshift"
@@ -249,12 +250,21 @@ def real_key(key: Any) -> Any:
     return tuple(map(real_key, key)) if type(key) is tuple else unwrap(key)
 
 
-def locate(script: Script, value: Any) -> tuple[Any, Source]:
-    """The same, and where each call finds it. An object may be another one each time."""
-    if isinstance(value, ObjectProxy):
-        return subject_of(value).real, subject_of(value).place.source
-    real = real_key(value)
-    return real, script.constant(real)
+def ask(
+    binder: Binding, function: Callable[..., Any], label: str, /, *args: Any, **kwargs: Any
+) -> Any:
+    """Binds an answer that comes from outside the trace. Each call asks again."""
+    script = binder.script
+    call = functools.partial(function, **{name: real_key(x) for name, x in kwargs.items()})
+    reals, sources = [], [script.constant(call)]
+    for arg in args:
+        subject = subject_of(arg) if isinstance(arg, ObjectProxy) else None
+        reals.append(subject.real if subject else real_key(arg))
+        sources.append(subject.place.source if subject else script.constant(reals[-1]))
+    # Outside the trace, so that a cache never holds a stand-in.
+    value = contextvars.Context().run(call, *reals)
+    source = script.convert(operator.call, *sources)
+    return binder.bind(value, Place(source, f"{label}(...)", Role.CAPTURED))
 
 
 def _special_method(name: str) -> Callable[..., Any]:
@@ -282,7 +292,7 @@ def _proxy_class(kind: type, special: frozenset[tuple[str, bool]]) -> type:
 
 def make_proxy(binder: Binding, real: Any, place: Place) -> ObjectProxy:
     kind: type = type(real)
-    binder.script.test(Op.TYPE, place.source, kind)
+    binder.script.test(Opcode.TYPE, place.source, kind)
     binder.frozen.guard_class(kind)
     if isinstance(real, types.ModuleType):
         place = place._replace(role=Role.CAPTURED)

@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 from weavepy.compiler import trace
-from weavepy.compiler.capture import bytecode, kinds, reflection
+from weavepy.compiler.capture import bytecode, kinds, objects, reflection
 from weavepy.compiler.capture.binding import active_binder
 from weavepy.compiler.capture.bytecode import KEEP
 from weavepy.compiler.capture.identity import StandIn, unwrap
@@ -50,7 +50,7 @@ def _before_attribute(name: str, is_tried: bool, owner: Any) -> None:
     # Some libraries' objects reach traced code as they are, such as paths.
     if name in kinds.WATCHED_METHODS and not issubclass(kind := type(owner), StandIn):
         if issubclass(kind, pathlib.Path) and name in kinds.PATH_QUERIES:
-            binder.ask(getattr(owner, name), f"{owner}.{name}")
+            objects.ask(binder, getattr(owner, name), f"{owner}.{name}")
         elif advice := kinds.method_impurity(kind, name):
             raise trace.unsupported(f"{kind.__name__}.{name}", advice)
 

@@ -77,7 +77,7 @@ def _isinstance(value: Any, kinds: Any, /) -> bool:
         )
     is_users_abc = type(kinds) is abc.ABCMeta and not is_library(kinds)
     if is_users_abc and is_proxy and not isinstance(value, kinds) and (binder := active_binder()):
-        binder.ask(issubclass, "issubclass", value.__class__, kinds)  # It may register it.
+        objects.ask(binder, issubclass, "issubclass", value.__class__, kinds)  # It may register it.
     return isinstance(unwrap(_specimen(value)), unwrap(kinds))
 
 

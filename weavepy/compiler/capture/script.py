@@ -23,7 +23,7 @@ Source = int
 _FIRST_OUTPUT, _FIRST_BUILT = 1 << 28, 2 << 28
 
 
-class Op(enum.IntEnum):
+class Opcode(enum.IntEnum):
     """In the order of `opcode` in entry.h."""
 
     ARRAY = 0  # an array of type `value` and this layout, for slot `number`
@@ -49,7 +49,7 @@ class Op(enum.IntEnum):
 
 
 class Instruction(NamedTuple):
-    op: Op
+    op: Opcode
     source: Source = 0
     value: Any = None
     number: int = 0
@@ -76,54 +76,60 @@ class Script:
 
     # ---- Tests ----
 
-    def test(self, op: Op, source: Source, value: object = None, number: int = 0) -> None:
-        is_trivial = op is Op.EQUAL and self._constants.get(id(value), (None,))[0] == source
+    def test(self, op: Opcode, source: Source, value: object = None, number: int = 0) -> None:
+        is_trivial = op is Opcode.EQUAL and self._constants.get(id(value), (None,))[0] == source
         if not is_trivial:
             self._tests.append(Instruction(op, source, value, number))
 
     def same(self, source: Source, other: Source) -> None:
         if source != other:
-            self._tests.append(Instruction(Op.SAME, source, operands=(other,)))
+            self._tests.append(Instruction(Opcode.SAME, source, operands=(other,)))
 
     def pin(self, source: Source, value: object) -> None:
         self.same(source, self.constant(value))
 
     def distinct(self, source: Source, others: Sequence[Source]) -> None:
         if others:
-            self._tests.append(Instruction(Op.DISTINCT, source, operands=tuple(others)))
+            self._tests.append(Instruction(Opcode.DISTINCT, source, operands=tuple(others)))
 
     def keys(self, source: Source, keys: Iterable[object]) -> None:
         """Those of a dict or a set, in order."""
-        self.test(Op.EQUAL, self.convert(tuple, source), tuple(keys))
+        self.test(Opcode.EQUAL, self.convert(tuple, source), tuple(keys))
 
-    def array(self, source: Source, array: np.ndarray, slot: int, op: Op = Op.ARRAY) -> None:
+    def array(
+        self, source: Source, array: np.ndarray, slot: int, op: Opcode = Opcode.ARRAY
+    ) -> None:
         layout = (array.shape, array.strides, array.dtype)
         self._tests.append(Instruction(op, source, type(array), slot, layout=layout))
 
     def item(self, source: Source, key: str) -> Source:
-        return self._yield(Instruction(Op.ITEM, source, key), 1)[0]
+        return self._yield(Instruction(Opcode.ITEM, source, key), 1)[0]
 
     def cell(self, function: Source, index: int) -> Source:
-        return self._yield(Instruction(Op.CELL, function, number=index), 1)[0]
+        return self._yield(Instruction(Opcode.CELL, function, number=index), 1)[0]
 
     def attribute(self, source: Source, name: str) -> Source:
-        return self._yield(Instruction(Op.ATTRIBUTE, source, name), 1)[0]
+        return self._yield(Instruction(Opcode.ATTRIBUTE, source, name), 1)[0]
 
     def convert(self, function: Callable[..., object], *operands: Source) -> Source:
-        return self._yield(Instruction(Op.CALL, operands[0], function, operands=operands), 1)[0]
+        return self._yield(Instruction(Opcode.CALL, operands[0], function, operands=operands), 1)[0]
 
     def sequence(self, source: Source, items: Sequence[object]) -> range:
-        return self._yield(Instruction(Op.SEQUENCE, source, type(items), len(items)), len(items))
+        return self._yield(
+            Instruction(Opcode.SEQUENCE, source, type(items), len(items)), len(items)
+        )
 
     def mapping(self, source: Source, items: dict[Any, Any]) -> range:
         if type(items) is not dict:
-            self.test(Op.TYPE, source, type(items))
+            self.test(Opcode.TYPE, source, type(items))
             source = self.convert(dict, source)
-        return self._yield(Instruction(Op.MAPPING, source, tuple(items), len(items)), len(items))
+        return self._yield(
+            Instruction(Opcode.MAPPING, source, tuple(items), len(items)), len(items)
+        )
 
     def function(self, source: Source, function: Any) -> range:
         identity = (bytecode.original(function.__code__), function.__globals__)
-        return self._yield(Instruction(Op.FUNCTION, source, identity), 2)
+        return self._yield(Instruction(Opcode.FUNCTION, source, identity), 2)
 
     def _yield(self, test: Instruction, count: int) -> range:
         self._tests.append(test)
@@ -137,12 +143,12 @@ class Script:
         self._output_count += 1
         return _FIRST_OUTPUT + self._output_count - 1
 
-    def build(self, op: Op, operands: Sequence[Source], value: object = None) -> Source:
+    def build(self, op: Opcode, operands: Sequence[Source], value: object = None) -> Source:
         self._builders.append(Instruction(op, 0, value, operands=tuple(operands)))
         return _FIRST_BUILT + len(self._builders) - 1
 
     def call(self, function: Callable[..., object], *operands: Source) -> Source:
-        return self.build(Op.CALL, operands, function)
+        return self.build(Opcode.CALL, operands, function)
 
     # ---- The whole ----
 
@@ -156,7 +162,10 @@ class Script:
         prelude, first = [], self._registers + (runner is not None)
         if runner is not None:
             items = [(self._registers, self.constant(at)) for at in range(self._output_count)]
-            prelude = [runner, *(Instruction(Op.CALL, 0, operator.getitem, 0, x) for x in items)]
+            prelude = [
+                runner,
+                *(Instruction(Opcode.CALL, 0, operator.getitem, 0, x) for x in items),
+            ]
         first_built = first + self._output_count
 
         def resolve(source: Source) -> Source:
@@ -165,7 +174,9 @@ class Script:
             return first + source - _FIRST_OUTPUT if source >= _FIRST_OUTPUT else source
 
         tests = [
-            test._replace(written=True) if test.op is Op.ARRAY and test.number in written else test
+            test._replace(written=True)
+            if test.op is Opcode.ARRAY and test.number in written
+            else test
             for test in self._tests
         ]
         builders = [x._replace(operands=tuple(map(resolve, x.operands))) for x in self._builders]
