@@ -53,7 +53,7 @@ def specialize(
 
 def explain_call(fused: Definition, args: Args, kwargs: dict[str, Any]) -> str:
     with _traced(fused, args, kwargs) as call, compiler_lock:
-        return explain(call.plan())
+        return call.explain()
 
 
 class Retry(BaseException):
@@ -188,8 +188,11 @@ class TracedCall:
                     "array and slice it inside the function."
                 )
 
-    def plan(self) -> Program:
+    def _plan(self) -> Program:
         return plan(self.graph, [_strides(slot) for slot in self.binder.slots], current_tuning())
+
+    def explain(self) -> str:
+        return explain(self._plan())
 
     def compile(self) -> Specialization:
         script, slots = self._script, self.binder.slots
@@ -209,7 +212,7 @@ class TracedCall:
         for slot, adapter in adapted:
             if adapter.after_write and slot.node.attr in self.graph.updates:
                 script.call(adapter.after_write, slot.place.source, slot.array_source)
-        executable = link(self.plan(), self._name, len(slots))
+        executable = link(self._plan(), self._name, len(slots))
         parts = script.assemble(self._result, self.graph.updates, None)
         operand_count = len(slots) + len(self.graph.outputs)
         return Specialization(*parts, operand_count, executable, self._writes.resolve)

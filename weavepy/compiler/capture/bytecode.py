@@ -31,13 +31,6 @@ class _Instruction(NamedTuple):
     target: int | None = None  # the origin that it jumps to
 
 
-class Handler(NamedTuple):
-    start: int
-    stop: int
-    target: int
-    depth_and_flag: int
-
-
 @functools.lru_cache(maxsize=256)
 def instructions(code: types.CodeType) -> list[dis.Instruction]:
     """Without their prefixes."""
@@ -81,18 +74,18 @@ def splice(code: types.CodeType, edits: Mapping[int, Edit]) -> types.CodeType:
     encoded, starts = _lay_out(spliced, origins)
     positions = list(code.co_positions())
 
-    def move(origin: int) -> int:
-        return starts[bisect.bisect_left(origins, origin)]
+    def move(offset: int) -> int:
+        return starts[bisect.bisect_left(origins, offset // 2)]
 
-    moved = [
-        Handler(move(old.start), move(old.stop), move(old.target), old.depth_and_flag)
-        for old in handlers(code)
-    ]
+    table = b"".join(
+        _encode_handler(move(x.start), move(x.end), move(x.target), x.depth << 1 | x.lasti)
+        for x in handlers(code)
+    )
     return code.replace(
         co_code=b"".join(encoded),
         co_consts=tuple(constants),
         co_stacksize=code.co_stacksize + 2,
-        co_exceptiontable=b"".join(map(_encode_handler, moved)),
+        co_exceptiontable=table,
         co_linetable=_encode_positions(
             code.co_firstlineno,
             [positions[at] for at, part in zip(origins, encoded, strict=True) for _ in part[::2]],
@@ -131,15 +124,9 @@ def _encode(instruction: _Instruction, argument: int) -> bytes:
     return bytes([*prefixes, instruction.opcode, low]) + bytes(2 * instruction.caches)
 
 
-def handlers(code: types.CodeType) -> list[Handler]:
-    numbers, number = [], 0
-    for byte in code.co_exceptiontable:
-        number = number << 6 | byte & 0x3F
-        if not byte & _MORE:
-            numbers.append(number)
-            number = 0
-    entries = (numbers[at : at + 4] for at in range(0, len(numbers), 4))
-    return [Handler(start, start + size, target, rest) for start, size, target, rest in entries]
+def handlers(code: types.CodeType) -> Sequence[Any]:
+    """The exception table as `dis` reads it, with offsets in bytes."""
+    return dis.Bytecode(code).exception_entries if code.co_exceptiontable else ()  # type: ignore[attr-defined]
 
 
 def _varint(number: int, step: int) -> list[int]:
@@ -148,8 +135,8 @@ def _varint(number: int, step: int) -> list[int]:
     return [*(digit | _MORE for digit in digits[:-1]), digits[-1]]
 
 
-def _encode_handler(handler: Handler) -> bytes:
-    numbers = (handler.start, handler.stop - handler.start, *handler[2:])
+def _encode_handler(start: int, stop: int, target: int, depth_and_flag: int) -> bytes:
+    numbers = (start, stop - start, target, depth_and_flag)
     first, *rest = (byte for number in numbers for byte in _varint(number, -1))
     return bytes([first | _FIRST, *rest])
 

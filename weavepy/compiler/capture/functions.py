@@ -8,7 +8,7 @@ import inspect
 import operator
 import sys
 import types
-from collections.abc import Callable, ItemsView, Iterator, KeysView, ValuesView
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from weavepy.compiler import trace
@@ -83,14 +83,7 @@ class Globals(CopiedGlobals):
         self._binder.script.keys(self._binder.script.constant(self.real), self.real)
         return iter(dict.fromkeys((*self.real, *super().__iter__())))
 
-    def keys(self) -> Any:
-        return KeysView(self)
-
-    def values(self) -> Any:
-        return ValuesView(self)
-
-    def items(self) -> Any:
-        return ItemsView(self)
+    keys, values, items = Mapping.keys, Mapping.values, Mapping.items  # type: ignore[assignment]
 
     def _read(self, name: str) -> Any:
         if name not in self._bound:

@@ -146,7 +146,7 @@ def _edits(
     if not (tried or has_names) and _ALWAYS_PROBED.isdisjoint(code.co_code[::2]):
         return
     for before, this in itertools.pairwise(bytecode.instructions(code)):
-        at, name, is_tried = this.offset, this.argval, this.offset // 2 in tried
+        at, name, is_tried = this.offset, this.argval, this.offset in tried
         match this.opname:
             case "IS_OP" if this.is_jump_target or not _loads_fixture(before):
                 probe = _Probe(_is)
@@ -179,11 +179,11 @@ def _loads_fixture(load: dis.Instruction) -> bool:
 
 
 def _tried(code: types.CodeType) -> set[int]:
-    """The addresses at which a missing attribute may be caught."""
+    """The offsets at which a missing attribute may be caught."""
     names_error = not _CATCH_MISSING_ATTRIBUTES.isdisjoint(code.co_names)
     return {
-        address
+        offset
         for handler in bytecode.handlers(code)
-        if names_error or code.co_code[2 * handler.target :: 2].startswith(_BARE_EXCEPT)
-        for address in range(handler.start, handler.stop)
+        if names_error or code.co_code[handler.target :: 2].startswith(_BARE_EXCEPT)
+        for offset in range(handler.start, handler.end, 2)
     }
