@@ -28,7 +28,7 @@ def cast(x: Vector, dtype: DType) -> Vector:
     if x.is_bool:
         return select(x, x.constant(1, dtype), 0)
     if not x.is_float:
-        # An integer too large for float32 to hold exactly is infinite in float16 anyway.
+        # float16 is not rounded twice: an integer that float32 cannot hold is infinite in it.
         x = x.to_float(dtype)
     return rounded_to(x, dtype) if is_narrow(dtype) else x.resize(dtype)
 
