@@ -24,7 +24,9 @@ def summed(function):
         (lambda x: np.linalg.norm(x[x < 1]), [0.0, 0, 2], [0, 0, 0]),
         (lambda x: np.linalg.norm(x), [INF, 2], [NAN, 0]),
         (lambda x: np.interp(x, [0, 1, 2], [0, 1, 4]), [0.0, 1, 2, 3], [1, 3, 3, 0]),
-        (lambda x: x.clip(0) + np.clip(x, None, 1, out=x * 0), [0.0, 1], [2, 2]),
+        (lambda x: x.clip(0) + np.clip(x, None, 1, out=x * 0), [0.0, 1], [1.5, 1.5]),
+        # The stable cross-entropy of logits, for a label of 1/4.
+        (lambda x: x.clip(min=0) - x / 4 + np.log1p(np.exp(-abs(x))), [0.0], [0.25]),
         (lambda x: special.logit(x), [0.0, 1], [INF, INF]),
         (lambda x: special.entr(x) + special.xlogy(x, x), [0.0], [0]),
         (lambda x: np.logaddexp.reduce(x), [-INF, -INF, 1, -INF, 1], [0, 0, 0.5, 0, 0.5]),

@@ -23,7 +23,7 @@ from weavepy.compiler.trace.constants import check
 from weavepy.compiler.trace.creation import full_like
 from weavepy.compiler.trace.keys import nonzero
 from weavepy.compiler.trace.registry import implements
-from weavepy.compiler.trace.slopes import Slope, differentiated_as, with_slopes
+from weavepy.compiler.trace.slopes import Slope, with_slopes
 from weavepy.compiler.trace.tracer import Tracer, as_dtype, holds_arrays, lift, python_number, wrap
 from weavepy.compiler.trace.ufuncs import call_ufunc, select
 
@@ -107,22 +107,11 @@ def clip(
         high = None if type(high) is int and high >= limits.max else high
     if low is None and high is None:
         return call_ufunc(np.positive, a, out=out, **kwargs)
-    if low is not None and high is not None:
-        return call_ufunc(_CLIP, a, low, high, out=out, **kwargs)
-    one_side = (np.maximum, a, low) if high is None else (np.minimum, a, high)
-    if not dtypes.is_float(a.dtype) or kwargs.keys() - {"where"}:
-        return call_ufunc(*one_side, out=out, **kwargs)
-    # At the bound the gradient is all the clipped value's, where that of a maximum is shared.
-    bounds = (low, np.inf) if high is None else (-np.inf, high)
-    target = out[0] if isinstance(out, tuple) else out
-    twin = call_ufunc(
-        _CLIP, a, *bounds, out=target if target is None else lift(target).copy(), **kwargs
-    )
-    result = call_ufunc(*one_side, out=out, **kwargs)
-    if target is None:
-        return differentiated_as(result, twin)
-    result.write(differentiated_as(result, twin).node)
-    return result
+    if high is None:
+        return call_ufunc(np.maximum, a, low, out=out, **kwargs)
+    if low is None:
+        return call_ufunc(np.minimum, a, high, out=out, **kwargs)
+    return call_ufunc(_CLIP, a, low, high, out=out, **kwargs)
 
 
 @implements(np.round, np.around)
