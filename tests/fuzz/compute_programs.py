@@ -185,8 +185,10 @@ EXPRESSIONS = [
 WRITES = [assignment, assignment, shift, update, masked_assignment, scatter]
 
 
-def compute_programs(lowered, most=3000):
+def compute_programs(lowered, most=3000, longest=12):
     """`most` bounds the elements of an argument."""
     start = functools.partial(ComputeDraft, most=most)
     statements = [*map(_named, EXPRESSIONS), *WRITES]
-    return st.one_of([drafted(start, statements, lowered, runs) for runs in (1, 2)])
+    return st.one_of(
+        [drafted(start, statements, lowered, runs, longest=longest) for runs in (1, 2)]
+    )

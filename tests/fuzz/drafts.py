@@ -185,11 +185,11 @@ class Draft:
         )
 
 
-def drafted(start, statements, lowered, runs=1, first=None):
+def drafted(start, statements, lowered, runs=1, first=None, longest=12):
     """Programs from `start(choices)`, a draft that has `add_argument()` and `results()`.
 
     `lowered` is a strategy for whether the planner's thresholds are. Each of the `runs` adds up to
-    12 statements, and about 6 on average. `first` is a statement to start with.
+    `longest` statements, and about half that on average. `first` is a statement to start with.
     """
 
     def write(header, arguments, footer, lowered, *lines):
@@ -204,7 +204,7 @@ def drafted(start, statements, lowered, runs=1, first=None):
             return draft.finish(lowered)
 
     line = st.tuples(st.sampled_from(statements), answers)
-    lines = [st.lists(line, min_size=int(run == 0), max_size=12) for run in range(runs)]
+    lines = [st.lists(line, min_size=int(run == 0), max_size=longest) for run in range(runs)]
     if first:
         lines.insert(0, st.tuples(st.tuples(st.just(first), answers)))
     arguments = st.lists(answers, min_size=1, max_size=3)

@@ -30,10 +30,15 @@ from programs import Outcome
 from searching import search
 from write_programs import write_programs
 
-PROGRAMS = {"write": write_programs(st.booleans()), "compute": compute_programs(st.booleans())}
+PROGRAMS = {"write": write_programs, "compute": compute_programs}
 BATCH_SIZE = 500
 MOST_SHRUNK = 8
 SECONDS_FOR_A_PROGRAM = 120
+
+
+@functools.cache
+def strategy(name, statements):
+    return PROGRAMS[name](st.booleans(), longest=statements)
 
 
 def digest(program):
@@ -73,7 +78,9 @@ def search_at(options, number, test):
             running.unlink()
 
     with unoptimised() if number % options.optimise_every else contextlib.nullcontext():
-        search(PROGRAMS[options.programs], [f"{options.seed} {number}"], watched)
+        search(
+            strategy(options.programs, options.statements), [f"{options.seed} {number}"], watched
+        )
 
 
 def run_batch(options, numbers):
@@ -164,6 +171,7 @@ def main():
     parser.add_argument("--count", type=positive, default=100_000, help="distinct programs to run")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--programs", choices=PROGRAMS, default="write", help="what they mostly do")
+    parser.add_argument("--statements", type=positive, default=12, help="the most in one run")
     parser.add_argument("--processes", type=positive, default=len(os.sched_getaffinity(0)))
     parser.add_argument(
         "--optimise-every",

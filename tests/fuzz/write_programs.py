@@ -406,20 +406,21 @@ OTHERS = [
 ]
 
 
-def write_programs(lowered):
+def write_programs(lowered, longest=12):
     """Some keep to a few kinds of statement, which makes long runs of those likely."""
     on_tables = functools.partial(WriteDraft, shapes=TABLES)
     sparse = [assign, update, save, restore, view, view, local, reduction, gather, *INDICES]
     on_squares = functools.partial(WriteDraft, shapes=[(4, 4), (8, 8)])
     on_a_copy = functools.partial(WriteDraft, favourite="v0")
+    draft = functools.partial(drafted, lowered=lowered, longest=longest)
     return st.one_of(
-        drafted(WriteDraft, SLICES, lowered),
-        drafted(WriteDraft, [*SLICES, difference, local, reduction], lowered),
-        drafted(on_squares, [assign, assign, update, rearrange, difference], lowered, first=save),
-        drafted(on_a_copy, [*SLICES, scatter, ufunc_at, gather, reduction], lowered, first=copy),
-        drafted(WriteDraft, SLICES + INDICES, lowered),
-        drafted(on_tables, sparse, lowered),
-        drafted(on_tables, [assign, update, scatter, ufunc_at, put, save, bad_index], lowered),
-        drafted(WriteDraft, SLICES + INDICES + OTHERS * 2, lowered),
-        drafted(WriteDraft, SLICES + INDICES + OTHERS, lowered, runs=2),
+        draft(WriteDraft, SLICES),
+        draft(WriteDraft, [*SLICES, difference, local, reduction]),
+        draft(on_squares, [assign, assign, update, rearrange, difference], first=save),
+        draft(on_a_copy, [*SLICES, scatter, ufunc_at, gather, reduction], first=copy),
+        draft(WriteDraft, SLICES + INDICES),
+        draft(on_tables, sparse),
+        draft(on_tables, [assign, update, scatter, ufunc_at, put, save, bad_index]),
+        draft(WriteDraft, SLICES + INDICES + OTHERS * 2),
+        draft(WriteDraft, SLICES + INDICES + OTHERS, runs=2),
     )
