@@ -68,6 +68,8 @@ x.astype('>u2'), x.astype('>f4') * 2, np.zeros(2, '>i4'), np.array([1, 2], '>u2'
 z.copy(), z[::2], z[[0, 1]], z.flat[1:], np.roll(z, 1), np.zeros_like(z), np.concatenate([z, z]), z + 1
 z.view('>i2'), z.astype('u2').view('i2'), (z + 0).view('i2'), np.split(z, 3)[1], TABLE.copy(), TABLE + x
 y = np.asarray(z, 'u2'); y += 1; w = np.zeros(3, '>u2'); w += y; y, w, z + 0
+z.view(z.dtype), np.zeros(2, z.dtype), x.astype(z[1:].dtype), x + z.dtype.isnative, x + z[0].dtype.isnative
+np.asarray(z, z.dtype).fill(3); y = z.astype(z.dtype, copy=False); y += 1; z + 0, y
 """.strip().splitlines()
 
 
@@ -90,6 +92,11 @@ def test_swapped_bytes_are_not_viewed_as_native(array):
     function, *args = with_swapped(f"{array}.view('u2')")
     with pytest.raises(TypeError, match="Viewing >u2 as uint16"):
         wp.fuse(function)(*args)
+
+
+def test_a_view_in_the_opposite_of_its_own_byte_order_is_refused():
+    with pytest.raises(TypeError, match="Viewing >i4 as"):
+        wp.fuse(lambda x: x.view(x.dtype.newbyteorder()) + 0)(np.arange(6, dtype=">i4"))
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Which arrays NumPy would hold with their bytes swapped.
 
 Nodes hold values, always in the machine's byte order. A tracer only notes that its array is
-`swapped`, for the two things that can tell: `view`, and the dtype of a result.
+`swapped`, for the things that can tell: `dtype`, `view`, and the dtype of a result.
 """
 
 from __future__ import annotations

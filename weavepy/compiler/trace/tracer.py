@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -24,6 +25,7 @@ from weavepy.compiler.trace.origins import observed
 from weavepy.compiler.trace.protocols import Traced
 
 PLACEHOLDER = "<traced "  # how the text of a value that is not known begins
+_OURS = "weavepy."
 _KEEP_AS_ARRAY = (
     "Its value is not known while tracing: keep it as an array, and use NumPy's functions on it. "
     "Pass sizes and counts as Python ints."
@@ -153,7 +155,11 @@ class Tracer(Traced):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._node.dtype
+        """The traced code sees the array's byte order. weavepy sees its node's, the machine's."""
+        dtype = self._node.dtype
+        if self.swapped and not sys._getframe(1).f_globals.get("__name__", "").startswith(_OURS):
+            return dtype.newbyteorder()
+        return dtype
 
     @property
     def ndim(self) -> int:
