@@ -25,9 +25,9 @@ from weavepy.compiler.capture import arrays, library
 from weavepy.compiler.capture.adapters import Delegate, Runner, Slot
 from weavepy.compiler.capture.binder import Binder, Choices
 from weavepy.compiler.capture.binding import active_binder
+from weavepy.compiler.capture.containers import NeedsArray
 from weavepy.compiler.capture.counters import Counters
 from weavepy.compiler.capture.kinds import Place, Role
-from weavepy.compiler.capture.lists import NeedsArray
 from weavepy.compiler.capture.script import Instruction, Opcode, Script, Source
 from weavepy.compiler.graph.strides import dense_strides
 from weavepy.compiler.loading import compiler_lock

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler import dtypes, trace
-from weavepy.compiler.capture import kinds, lists
+from weavepy.compiler.capture import containers, kinds
 from weavepy.compiler.capture.adapters import Adapter
 from weavepy.runtime import foreign
 
@@ -38,7 +38,7 @@ def _to_native(array: np.ndarray) -> np.ndarray:
 _LIST = Adapter(
     _from_list,
     read_only="it is a list, which is copied: pass an array",
-    origin=lists.sequence_origin,
+    origin=containers.sequence_origin,
 )
 _SWAPPED = Adapter(_to_native, after_write=np.copyto, copies=True)
 
@@ -90,7 +90,7 @@ def adapter_for(value: Any, label: str) -> Adapter | None:
     if not np.asarray(value).dtype.isnative:
         return Adapter(native_array, read_only="its byte order is not the CPU's")
     is_sequence = isinstance(value, PythonArray | bytearray)
-    return Adapter(np.asarray, origin=lists.sequence_origin if is_sequence else None)
+    return Adapter(np.asarray, origin=containers.sequence_origin if is_sequence else None)
 
 
 def native_array(value: Any) -> np.ndarray:

@@ -17,13 +17,12 @@ from weavepy.compiler.capture import (
     ABSENT,
     arrays,
     classes,
+    containers,
     counters,
     kinds,
     library,
-    lists,
     objects,
     probes,
-    sets,
 )
 from weavepy.compiler.capture.adapters import Adapter, Delegate, Slot
 from weavepy.compiler.capture.binding import Binding
@@ -235,9 +234,9 @@ class Binder(Binding):
         kind = type(value)
         is_argument = place.role is Role.ARGUMENT
         of_numbers = kind is list and kinds.is_number_list(value)
-        longest = lists.LONGEST_ARGUMENT if is_argument else lists.LONGEST_CAPTURED
+        longest = containers.LONGEST_ARGUMENT if is_argument else containers.LONGEST_CAPTURED
         if of_numbers and (
-            place.label in self.choices.as_array or lists.count_numbers(value) > longest
+            place.label in self.choices.as_array or containers.count_numbers(value) > longest
         ):
             return self._bind_array(value, place)
         self.facts[place.label] = ("length", len(value))
@@ -246,9 +245,9 @@ class Binder(Binding):
             self._bind_extras(value, stand_in, place)
             return stand_in
 
-        stand_in = lists.NumberList() if of_numbers and is_argument else copy.copy(value)
+        stand_in = containers.NumberList() if of_numbers and is_argument else copy.copy(value)
         stand_in.clear()
-        if type(stand_in) is lists.NumberList:
+        if type(stand_in) is containers.NumberList:
             stand_in.label = place.label
         self.remember(value, stand_in, place)
         if isinstance(value, list):
@@ -331,7 +330,7 @@ class Binder(Binding):
             script.test(Opcode.TYPE, place.source, kind)
             script.keys(place.source, value)
             self._freeze_keys(value, place)
-            return value if kind is frozenset else sets.ReadOnlySet(value, place.label)
+            return value if kind is frozenset else containers.ReadOnlySet(value, place.label)
         if isinstance(value, type | enum.Enum) and not kinds.is_library(value):
             self.frozen.freeze(value, place.source, place.label)
             return value

@@ -26,7 +26,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from weavepy.compiler import trace
-from weavepy.compiler.capture import ABSENT, arrays, attributes, bytecode, classes, kinds
+from weavepy.compiler.capture import ABSENT, arrays, bytecode, classes, kinds
 from weavepy.compiler.capture.script import Opcode, Script, Source
 
 # Each call compares this many bytes at most, for one array.
@@ -138,7 +138,7 @@ class Frozen:
         owners = [x for x in self._owners.values() if not _is_watched(x.value)]
         for owner in owners:
             if self._reflects:
-                self._look_up(owner, attributes.reachable(owner.value))
+                self._look_up(owner, classes.reachable(owner.value))
             tries_names = self._reflects or not _TRYING.isdisjoint(self.names)
             if (
                 tries_names
@@ -295,7 +295,7 @@ class Frozen:
             with self._suspecting(namespace, name):
                 self.freeze(namespace.get(name, ABSENT), script.item(home, name), name)
         if "globals" in names or "eval" in names:
-            data = [name for name, value in namespace.items() if attributes.is_data(name, value)]
+            data = [name for name, value in namespace.items() if classes.is_data(name, value)]
             self._guesses += [(namespace[name], script.item(home, name), name) for name in data]
         if not self._has_run:
             self._probe(function)
@@ -333,7 +333,7 @@ class Frozen:
                     if _is_watched(owner.value):
                         self._watch_impure(owner)
                     else:
-                        self._look_up(owner, attributes.named(owner.value, self.names))
+                        self._look_up(owner, classes.named(owner.value, self.names))
                 self._rounds -= 1
         finally:
             self._rounds = 0

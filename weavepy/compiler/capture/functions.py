@@ -15,6 +15,7 @@ from weavepy.compiler import trace
 from weavepy.compiler.capture import (
     ABSENT,
     bytecode,
+    containers,
     kinds,
     library,
     objects,
@@ -46,7 +47,7 @@ class Globals(CopiedGlobals):
     def __missing__(self, name: str) -> Any:
         frame, value = sys._getframe(1), self.real.get(name)
         if type(value) is list and sites.only_appends(frame.f_code, name):
-            return Log(value, name)
+            return containers.Log(value, name)
         if (bound := self._read(name)) is ABSENT:
             # `float` and its kin get a stand-in only to be called: they are also types and dtypes.
             builtin = vars(builtins).get(name)
@@ -106,20 +107,6 @@ class _Builtins(dict[str, Any]):
         return super().__getitem__(name) if found is ABSENT else found
 
 
-class Log:
-    """A captured list that is only appended to. Like `print`, that happens while tracing."""
-
-    def __init__(self, real: list[Any], name: str) -> None:
-        self._real, self._name = real, name
-
-    def append(self, value: Any) -> None:
-        if not kinds.is_static(value):
-            raise trace.unsupported(
-                f"Appending to the captured list `{self._name}`", "Return the value instead."
-            )
-        self._real.append(value)
-
-
 class _Cell:
     """The copy of a closure's cell, which all functions that share the real one share."""
 
@@ -158,7 +145,7 @@ class Copier:
         for index, cell in enumerate(function.__closure__ or ()):
             name, content = code.co_freevars[index], cell_content(cell)
             if type(content) is list and sites.only_appends(code, name):
-                cells.append(types.CellType(Log(content, name)))
+                cells.append(types.CellType(containers.Log(content, name)))
             elif name == "__class__":
                 cells.append(cell)
                 if "super" not in code.co_names:

@@ -116,15 +116,6 @@ class Substitute(Namespace):
         return observe(self._form, self._real, args, kwargs, self._call(*args, **kwargs))
 
 
-class Grid(Namespace):
-    """np.mgrid and np.ogrid."""
-
-    __slots__ = ()
-
-    def __getitem__(self, key: Any) -> Any:
-        return trace.dispatch(self._real.__getitem__, key)
-
-
 class Refused(Namespace):
     __slots__ = ()
 
@@ -181,7 +172,8 @@ def stand_in(value: Any) -> Any:
             same = binder.identities.same
             return Substitute(value, lambda a, b: value(same(a, b), True))
     if not callable(value) and kinds.module_of(value).startswith("numpy.lib"):
-        return _index_trick(value)
+        tricks = trace.INDEX_TRICKS.items()
+        return next((traced for name, traced in tricks if value is getattr(np, name)), value)
     if kinds.is_static(value):
         return value
     if kinds.impurity(value) is not None:
@@ -207,13 +199,6 @@ def stand_in(value: Any) -> Any:
 def python_function(value: Any) -> Substitute:
     """For a built-in function, or one of `math`."""
     return Substitute(value, functools.partial(trace.call_python, value), Form.PYTHON)
-
-
-def _index_trick(value: Any) -> Any:
-    for name, traced in trace.INDEX_TRICKS.items():
-        if value is getattr(np, name):
-            return traced
-    return Grid(value) if value is np.mgrid or value is np.ogrid else value
 
 
 def at_point_of_use(value: Any, frame: types.FrameType) -> Any:

@@ -11,11 +11,11 @@ import numpy as np
 from weavepy.compiler import trace
 from weavepy.compiler.capture import ABSENT, library, objects
 from weavepy.compiler.capture.binding import active_binder
+from weavepy.compiler.capture.containers import NumberList
 from weavepy.compiler.capture.counters import Counter
 from weavepy.compiler.capture.frozen import NEXT
 from weavepy.compiler.capture.identity import unwrap
 from weavepy.compiler.capture.kinds import READS_OUTSIDE, is_library
-from weavepy.compiler.capture.lists import NumberList
 
 
 def _specimen(value: Any) -> Any:

@@ -1,13 +1,18 @@
-"""Lists of numbers among the arguments, which may be meant as sequences or as arrays."""
+"""Stand-ins for the lists and sets that a plain copy does not serve.
+
+A list of numbers among the arguments may be meant as a sequence or as an array.
+"""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
 
 import numpy as np
 
+from weavepy.compiler import trace
+from weavepy.compiler.capture import kinds
 from weavepy.compiler.trace.origins import Form, Origin, Use, origins
 
 # A list of more numbers than this is an array from the start.
@@ -134,3 +139,42 @@ def sequence_origin(*_: object) -> Origin:
 def count_numbers(value: Any) -> int:
     """For a rectangular list."""
     return len(value) and len(value) * count_numbers(value[0]) if type(value) is list else 1
+
+
+class Log:
+    """A captured list that is only appended to. Like `print`, that happens while tracing."""
+
+    def __init__(self, real: list[Any], name: str) -> None:
+        self._real, self._name = real, name
+
+    def append(self, value: Any) -> None:
+        if not kinds.is_static(value):
+            raise trace.unsupported(
+                f"Appending to the captured list `{self._name}`", "Return the value instead."
+            )
+        self._real.append(value)
+
+
+class ReadOnlySet(set[Any]):
+    """It keeps the order of the real one, which a plain copy need not."""
+
+    def __init__(self, real: set[Any], label: str) -> None:
+        super().__init__(real)
+        self._order, self._label = tuple(real), label
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return set
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._order)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return set, (self._order,)
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise trace.unsupported(f"Changing the set `{self._label}`", "Change a copy of it.")
+
+    add = discard = remove = pop = clear = update = _refuse
+    difference_update = intersection_update = symmetric_difference_update = _refuse
+    __ior__ = __iand__ = __isub__ = __ixor__ = _refuse
