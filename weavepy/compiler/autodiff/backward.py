@@ -10,13 +10,17 @@ from weavepy.compiler import dtypes, graph
 from weavepy.compiler.autodiff.marks import Mark, mark
 from weavepy.compiler.autodiff.reach import Reach
 from weavepy.compiler.autodiff.views import Inset, assemble, zeros
-from weavepy.compiler.graph import Kind, Node, locate
+from weavepy.compiler.graph import Graph, Kind, Node, locate
 from weavepy.compiler.ops import Formula
+from weavepy.compiler.passes import after_pass
 
 
 def gradients(result: Node, sources: Sequence[Node]) -> list[Node]:
     """The derivative of the sum of `result` by each of `sources`, none of which feeds another."""
-    return _pull_back([(result, graph.full(result.shape, 1, result.dtype))], sources)
+    after_pass("tracing", Graph([result]))
+    found = _pull_back([(result, graph.full(result.shape, 1, result.dtype))], sources)
+    after_pass("autodiff", Graph(found))
+    return found
 
 
 def _pull_back(seeds: list[tuple[Node, Node]], sources: Sequence[Node]) -> list[Node]:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 
 from weavepy.compiler.graph import Graph
+from weavepy.compiler.passes import after_pass, dump, is_on
 from weavepy.compiler.plan.explain import explain
-from weavepy.compiler.plan.fusion import find_clusters
+from weavepy.compiler.plan.fusion import Merger
 from weavepy.compiler.plan.homes import Destinations
 from weavepy.compiler.plan.lower import Lowering
 from weavepy.compiler.plan.memory import assign_places
+from weavepy.compiler.plan.ordering import Order
+from weavepy.compiler.plan.roots import find_roots
 from weavepy.compiler.plan.schedule import schedule
 from weavepy.compiler.plan.simplify import simplify
 from weavepy.compiler.plan.tuning import Tuning, current_tuning
@@ -24,15 +26,37 @@ def plan(graph: Graph, strides: Sequence[tuple[int, ...]], tuning: Tuning) -> Pr
 
     A parameter that is updated must not overlap itself or any other parameter.
     """
+    after_pass("tracing", graph)
     graph = simplify(graph, tuning)
+    after_pass("simplify", graph)
+    _verify("simplify", graph)
+
     destinations = Destinations(graph)
-    clusters = find_clusters(destinations.wanted, destinations.updates, tuning)
+    wanted, updates = destinations.wanted, destinations.updates
+    clusters = list(Order(Merger(*find_roots(wanted, updates, tuning)), updates).of(wanted))
+    if is_on("WEAVEPY_DUMP"):
+        from weavepy.compiler.graph.printing import format_graph
+
+        notes = {x: f"  -> cluster {n}" for n, each in enumerate(clusters, 1) for x in each.members}
+        dump("fusion", format_graph(Graph(list(wanted)), notes))
+    _verify("fusion", clusters, wanted)
+
     lowering = Lowering(destinations, clusters, strides, tuning)
+    _verify("lowering", lowering.passes)
+
     steps = schedule(lowering.passes, lowering.literals, tuning)
     literals = bytes(lowering.literals.data)
     program = Program(steps, destinations.layouts, literals, *assign_places(steps))
-    if os.environ.get("WEAVEPY_VERIFY") == "1":
-        from weavepy.compiler.verify import verify
-
-        verify(program, graph, strides)
+    if is_on("WEAVEPY_DUMP"):
+        dump("scheduling", explain(program))
+    _verify("scheduling", program, graph, strides)
     return program
+
+
+def _verify(name: str, *made: object) -> None:
+    if is_on("WEAVEPY_VERIFY"):
+        from weavepy.compiler.plan.invariants import INVARIANTS
+        from weavepy.compiler.verify.graphs import blaming
+
+        with blaming(name):
+            INVARIANTS[name](*made)

@@ -10,10 +10,9 @@ from weavepy.compiler.graph import Graph, Kind, Node
 from weavepy.compiler.graph.strides import dense_strides
 from weavepy.compiler.graph.views import is_sparse
 from weavepy.compiler.plan.indexing import reshaped
+from weavepy.compiler.plan.lowerings import NEVER_COMPUTED
 from weavepy.compiler.plan.nest import temporary
 from weavepy.compiler.program import Buffer, OutputLayout, Storage, Strided
-
-_NOT_COMPUTED = (Kind.PARAMETER, Kind.CONSTANT, Kind.LITERAL, Kind.IOTA, Kind.VIEW, Kind.RESHAPE)
 
 
 class _Output(NamedTuple):
@@ -93,7 +92,7 @@ class Destinations:
         return home
 
     def _own(self, node: Node) -> Node:
-        if node.kind in _NOT_COMPUTED or node in self._taken:
+        if node.kind in NEVER_COMPUTED or node in self._taken:
             node = copy_of(node)
         self._taken.add(node)
         return node

@@ -17,6 +17,7 @@ from weavepy.compiler.plan.flatten import Piece, Request, flatten
 from weavepy.compiler.plan.fusion import Cluster
 from weavepy.compiler.plan.homes import Destinations, copy_of, is_dense
 from weavepy.compiler.plan.indexing import NotAffine, operand_at
+from weavepy.compiler.plan.lowerings import LOWERINGS, Route
 from weavepy.compiler.plan.memory import LiteralPool
 from weavepy.compiler.plan.nest import Nest, Product, as_operand, lines_of, temporary, transfer
 from weavepy.compiler.plan.schedule import Checkpoint
@@ -87,10 +88,10 @@ class Lowering:
     def _lower(self, cluster: Cluster) -> None:
         wanted = self._destinations.wanted
         stored = [node for node in cluster.members if node in wanted or node in self._read]
-        first = stored[0]
-        if first.kind is Kind.CONTRACT:
+        first, route = stored[0], LOWERINGS[stored[0].kind]
+        if route is Route.PRODUCT:
             self._contract(first)
-        elif first.kind in (Kind.PLACE, Kind.SCATTER):
+        elif route in (Route.BOX, Route.SCATTER):
             self._change(first)
         else:
             self._compute(
@@ -336,7 +337,7 @@ def _request(nodes: list[Node]) -> Request:
             kind, axes = Effect.REDUCE, node.attr[1]
         elif node.kind is Kind.SCAN:
             kind, axes = Effect.SCAN, node.attr[1:]
-        combines = node.kind in (Kind.REDUCE, Kind.SCAN)
+        combines = LOWERINGS[node.kind] is Route.COMBINATION
         values.append((node.inputs[0], _term_dtype(node)) if combines else (node, node.dtype))
     return Request(values, kind, axes)
 
@@ -357,7 +358,7 @@ def _with_results(piece: Piece, nodes: list[Node], homes: dict[Node, Strided]) -
     kept = [loop for loop, serial in enumerate(nest.serial) if not serial]
     for node, value in zip(nodes, piece.values, strict=True):
         home, result = homes[node], Result(Effect.STORE, value, 0)
-        if node.kind in (Kind.REDUCE, Kind.SCAN):
+        if LOWERINGS[node.kind] is Route.COMBINATION:
             result = Result(nest.kind, value, 0, _combiner(node))
             strides = tuple(s * (n > 1) for s, n in zip(home.strides, home.shape, strict=True))
             home = home._replace(strides=strides)

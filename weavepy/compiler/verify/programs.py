@@ -4,8 +4,6 @@ It shares no logic with the planner. It follows the steps over a shadow of memor
 element is known by the node that computed it and its position there. Views, reshapes and replaced
 boxes only move such names about, so the graph alone says which name belongs at each address. Small
 buffers are followed whole; large ones at a sample from every access, edges included.
-
-`WEAVEPY_VERIFY=1` runs it on every program, as the tests do.
 """
 
 from __future__ import annotations
@@ -14,6 +12,7 @@ import math
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -21,6 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from weavepy.compiler.graph import Graph, Kind, Node, topological_order
+from weavepy.compiler.graph.shapes import Miscompiled
 from weavepy.compiler.program import (
     Buffer,
     Guard,
@@ -41,11 +41,7 @@ _UNWRITTEN = -1
 _SEVERAL = -1  # in place of the number of a tile, or of a step of the loops
 
 
-class Miscompiled(AssertionError):
-    """The program would not compute its graph. It is a fault of weavepy's."""
-
-
-def verify(program: Program, graph: Graph, strides: Sequence[tuple[int, ...]]) -> None:
+def verify_program(program: Program, graph: Graph, strides: Sequence[tuple[int, ...]]) -> None:
     """`strides` are those of the parameters, by slot."""
     _check_places(program)
     _Replay(program, graph, strides).run()
@@ -197,15 +193,13 @@ class _Replay:
                 if not access.writes:
                     self._read(array, touch.probes, where)
                 elif array.version and (previous := array.version.previous):
-                    node, offset, strides = (
-                        array.version.node,
-                        array.version.offset,
-                        array.version.strides,
+                    version = array.version
+                    home = array._replace(
+                        offset=version.offset, shape=previous.shape, strides=version.strides
                     )
-                    home = array._replace(offset=offset, shape=node.shape, strides=strides)
                     probes = self._find(home)[0]
                     self._read(
-                        home._replace(version=Version(previous, offset, strides)), probes, where
+                        home._replace(version=replace(version, node=previous)), probes, where
                     )
                     self._write(home, probes)
                 else:
