@@ -5,6 +5,7 @@ import types
 import numpy as np
 
 from weavepy.compiler import graph
+from weavepy.compiler.passes import after_pass
 from weavepy.compiler.trace import INDEX_TRICKS, NeedsValue, Traced, Tracer, dispatch, lift, tracing
 from weavepy.compiler.trace.evaluate import evaluate
 
@@ -57,6 +58,9 @@ def _run(function, args, slots):
         on_entry = {slot: tracer.node for slot, tracer in tracers.items()}
         result = function(*(tracers.get(slot, arg) for slot, arg in enumerate(args)))
         result = _map(lift, result)
+    nodes = [tracer.node for tracer in tracers.values()]
+    _map(lambda tracer: nodes.append(tracer.node), result)
+    after_pass("tracing", graph.Graph(nodes, checks=trace.checks))
     parameters = {slot: np.array(args[slot]) for slot in slots}
     for check in trace.checks:
         if evaluate([check.failed], parameters)[0]:
