@@ -241,6 +241,19 @@ def test_a_bad_out_raises_before_any_write(out, error, message):
     assert not x.any() and repr(out) == before
 
 
+def test_an_out_that_the_function_also_writes_may_overlap_no_input():
+    @wp.fuse
+    def function(x, y):
+        y[:] = 7
+        return x + 0
+
+    x = np.arange(4.0)
+    backwards = x[::-1]
+    with pytest.raises(ValueError, match="shares memory"):
+        function(x, backwards, out=backwards)
+    same(x, np.arange(4.0))
+
+
 def test_two_results_cannot_share_an_out():
     out, function = np.zeros(5), wp.fuse(lambda x: (x + 1, x + 2))
     with pytest.raises(ValueError, match="shares memory"):

@@ -30,7 +30,7 @@ def inline(fused: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     if fused._transform is not None:
         function = fused._transform(function)
     result = observe(Form.FUSED, fused, args, kwargs, function(*args, **kwargs), depth=3)
-    return result if out is None else _deliver(result, out)
+    return deliver(result, out)
 
 
 def traced_copy(function: Callable[..., Any]) -> Any:
@@ -51,7 +51,9 @@ def _int_argument(fused: Definition, name: str, value: Any) -> Any:
     return counters.as_scalar(value)
 
 
-def _deliver(result: Any, out: Any) -> Any:
+def deliver(result: Any, out: Any) -> Any:
+    if out is None:
+        return result
     several = isinstance(result, tuple | list)
     results, targets = result if several else (result,), out if type(out) is tuple else (out,)
     if result is None or isinstance(result, dict):

@@ -22,7 +22,7 @@ _MAX_WORK = 100_000
 
 class Writes(NamedTuple):
     written: frozenset[int]
-    destinations: frozenset[int]  # the slots of `out=`
+    destinations: frozenset[int]  # those that only `out=` writes to, once all else has been read
 
     def pairs(self, arrays: Mapping[int, np.ndarray]) -> Iterator[tuple[int, int]]:
         """Each written slot with each other slot that shares memory with it."""

@@ -18,7 +18,7 @@ from weavepy.compiler.call._entry import Specialization
 from weavepy.compiler.call.definition import Definition
 from weavepy.compiler.call.differences import Warner
 from weavepy.compiler.call.history import History
-from weavepy.compiler.call.inline import inline
+from weavepy.compiler.call.inline import deliver, inline
 from weavepy.compiler.call.link import link
 from weavepy.compiler.call.results import Results
 from weavepy.compiler.capture import arrays, library
@@ -102,13 +102,11 @@ class TracedCall:
             current.binder = binder
             current.namespace = library.stand_in(np)
             args, kwargs = self._bind(args, kwargs)
-            out = None if self._fused._signature.declares_out else kwargs.get("out")
             self.graph = self._collect(self._call(args, kwargs), current)
             delegate = binder.choices.delegate
             self._runner = delegate and self._make_runner(delegate)
-        targets = out if type(out) is tuple else (out,)
-        destinations = (binder.slot_of[id(x)] for x in targets if id(x) in binder.slot_of)
-        self._writes = overlap.Writes(frozenset(self.graph.updates), frozenset(destinations))
+        written = frozenset(self.graph.updates)
+        self._writes = overlap.Writes(written, written - self._written_before_out)
         self._check_writes()
 
     def _bind(self, args: Args, kwargs: dict[str, Any]) -> tuple[Args, dict[str, Any]]:
@@ -124,10 +122,13 @@ class TracedCall:
 
     def _call(self, args: Args, kwargs: dict[str, Any]) -> Any:
         binder, delegate = self.binder, self.binder.choices.delegate
+        out = None if self._fused._signature.declares_out else kwargs.pop("out", None)
         with delegate.context() if delegate and delegate.context else contextlib.nullcontext():
             try:
                 with final_refusals():
                     result = inline(self._fused, args, kwargs)
+                    self._written_before_out = set(self._updates())
+                    result = deliver(result, out)
             except (AttributeError, IndexError, TypeError) as error:
                 _note_foreign_arrays(error, binder.slots)
                 raise
@@ -146,12 +147,14 @@ class TracedCall:
             # A lazy result cannot be looked at.
             is_lazy = any(slot.adapter and slot.adapter.lazy for slot in slots)
             self.warner.prepare(current.origins, self._script, None if is_lazy else results.output)
-        updates = {
+        return graph.Graph(results.outputs, self._updates(), list(current.checks), results.orders)
+
+    def _updates(self) -> dict[int, graph.Node]:
+        return {
             slot.node.attr: slot.tracer.node
-            for slot in slots
+            for slot in self.binder.slots
             if slot.tracer is not None and slot.tracer.node is not slot.node
         }
-        return graph.Graph(results.outputs, updates, list(current.checks), results.orders)
 
     def _make_runner(self, delegate: Delegate) -> Runner:
         for slot in self.graph.updates:
