@@ -65,14 +65,9 @@ class Masks:
         return mask if is_stored else graph.broadcast_to(graph.literal(value), mask.shape)
 
     def _depends_on_data(self, root: Node) -> bool:
-        stack = [root]
-        while stack:
-            node = stack[-1]
-            found = node.kind is Kind.PARAMETER or any(map(self._varies.get, node.inputs))
-            if not found and (unknown := [x for x in node.inputs if x not in self._varies]):
-                stack.append(unknown[0])
-            else:
-                self._varies[stack.pop()] = found
+        for node in graph.topological_order([root], self._varies.__contains__):
+            varies = node.kind is Kind.PARAMETER or any(self._varies[x] for x in node.inputs)
+            self._varies[node] = varies
         return self._varies[root]
 
 

@@ -1,4 +1,4 @@
-"""Graphs as text, with a line for each node."""
+"""Graphs as text, with a line such as `v4: float32[4, 1] = reduce(v3) add along (1,)` a node."""
 
 from __future__ import annotations
 
@@ -13,14 +13,6 @@ def format_graph(graph: Graph, notes: Mapping[Node, str] | None = None) -> str:
     return "\n".join(map(printable, _lines(graph, notes or {}, {})))
 
 
-def format_node(node: Node, names: Mapping[Node, str]) -> str:
-    """As in `float32[4, 1] = reduce(v3) add along (1,)`."""
-    inputs = ", ".join(names.get(source) or repr(source) for source in node.inputs)
-    name = node.attr if node.kind is Kind.MAP else node.kind.name.lower()
-    held = "results" if node.kind is Kind.CALL else f"{node.dtype}{list(node.shape)}"
-    return f"{held} = {name}{f'({inputs})' if inputs else ''} {_detail(node)}".rstrip()
-
-
 def _lines(graph: Graph, notes: Mapping[Node, str], names: dict[Node, str]) -> Iterator[str]:
     def listed(nodes: Iterable[Node]) -> str:
         return ", ".join(names[node] for node in nodes)
@@ -31,7 +23,11 @@ def _lines(graph: Graph, notes: Mapping[Node, str], names: dict[Node, str]) -> I
             line = node.line
             yield f"# {line.path}:{line.number}: {line.text}".removesuffix(": ")
         names[node] = f"v{len(names)}"
-        yield f"{names[node]}: {format_node(node, names)}{notes.get(node, '')}"
+        held = "results" if node.kind is Kind.CALL else f"{node.dtype}{list(node.shape)}"
+        name = node.attr if node.kind is Kind.MAP else node.kind.name.lower()
+        inputs = f"({listed(node.inputs)})" if node.inputs else ""
+        text = f"{names[node]}: {held} = {name}{inputs} {_detail(node)}"
+        yield text.rstrip() + notes.get(node, "")
         if node.kind is Kind.CALL:
             yield from ("    " + text for text in _lines(Graph(node.attr.results), notes, names))
     for check in graph.checks:

@@ -72,7 +72,7 @@ def _place(node: Node, base: Node, value: Node) -> Type:
 
 
 def _reduce(node: Node, source: Node) -> Type:
-    _require_combining(*node.attr, source)
+    _require_combining(node.attr[0], node.attr[1], source)
     return tuple(1 if k in node.attr[1] else n for k, n in enumerate(source.shape)), source.dtype
 
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from weavepy.compiler.graph.node import Box, IndexMap, Kind, Node, Shape
+from weavepy.compiler.graph.strides import dense_strides
 
 # A write to at most one element in this many is worth doing without a pass over the rest.
 SPARSE_RATIO = 4
@@ -194,9 +195,7 @@ def compose(outer: IndexMap, inner: IndexMap) -> IndexMap:
 def before_reshape(node: Node, index: IndexMap) -> IndexMap:
     """The index into the source of a RESHAPE. It is exact if it stays in range on every axis."""
     shape = node.inputs[0].shape
-    weights, source_weights = (
-        [math.prod(s[k + 1 :]) for k in range(len(s))] for s in (node.shape, shape)
-    )
+    weights, source_weights = dense_strides(node.shape, 1), dense_strides(shape, 1)
 
     def digits(point: tuple[int, ...]) -> tuple[int, ...]:
         flat = sum(count * weight for count, weight in zip(point, weights, strict=True))

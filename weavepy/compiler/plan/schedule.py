@@ -70,9 +70,8 @@ def _buffers(item: Vectorised | Step | Guard) -> set[Buffer]:
 
 def _steps(choices: list[Vectorised], users: Counter[Buffer]) -> Iterator[Step]:
     while choices:
-        is_large = (
-            choices[0].nest.size >= choices[0].nest.tuning.run_elements
-        )  # or not worth a search
+        first = choices[0].nest
+        is_large = first.size >= first.tuning.run_elements  # or not worth a search
         group = find_group(choices[:MAX_NESTS], users) if is_large else None
         if group is None:
             yield from _alone(choices.pop(0))

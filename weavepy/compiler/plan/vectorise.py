@@ -29,9 +29,8 @@ class Vectorised(NamedTuple):
     repacked: tuple[int, ...] = ()  # operands worth copying to a better layout first
     # Operands that each tile transposes into scratch, with the loop along which each is dense.
     transposed: tuple[tuple[int, int], ...] = ()
-    product: RowProduct | None = (
-        None  # what runs in its place: the nest only says what that touches
-    )
+    # What runs in its place: the nest only says what that touches.
+    product: RowProduct | None = None
 
     @property
     def fold(self) -> int:

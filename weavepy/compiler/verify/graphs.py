@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 
 from weavepy.compiler import dtypes
 from weavepy.compiler.graph import Graph, Kind, Node, at_line, topological_order
-from weavepy.compiler.graph.printing import format_node
 from weavepy.compiler.graph.shapes import SHAPE_RULES, Miscompiled, require, type_of
 from weavepy.compiler.ops import OPS
 
@@ -33,18 +32,11 @@ def verify_graph(graph: Graph) -> None:
                 require(known == type_of(node), "its slot is read or updated with another type")
         except (Miscompiled, AttributeError, TypeError, ValueError) as error:
             # The others come from a rule that cannot even unpack the node's inputs or `attr`.
-            raise Miscompiled(f"{_describe(node)}: {error}{at_line(node.line)}") from error
+            raise Miscompiled(f"{node!r}: {error}{at_line(node.line)}") from error
         if node.kind is Kind.CALL:
             verify_graph(Graph(list(node.attr.results)))
     for check in graph.checks:
         require(type_of(check.failed) == ((), dtypes.BOOL), "a check is not of one bool")
-
-
-def _describe(node: Node) -> str:
-    try:
-        return format_node(node, {})
-    except (AttributeError, IndexError, TypeError):
-        return repr(node)
 
 
 def _verify_node(node: Node) -> None:
