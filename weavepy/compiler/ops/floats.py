@@ -9,7 +9,7 @@ import numpy as np
 from weavepy.compiler import graph
 from weavepy.compiler.dtypes import BOOL, FLOAT16, INT32
 from weavepy.compiler.ops.casts import bitcast
-from weavepy.compiler.ops.primitives import has_avx512, normalise, power_of_two, scale
+from weavepy.compiler.ops.primitives import exponent, has_avx512, normalise, power_of_two, scale
 from weavepy.compiler.ops.table import op
 from weavepy.compiler.ops.term import Term
 from weavepy.compiler.ops.vector import Vector, select
@@ -121,11 +121,14 @@ def ldexp(x: Vector, n: Vector) -> Vector:
 
 def _frexp(x: Vector) -> tuple[Vector, Vector]:
     size = abs(x)
+    ordinary = (size > 0) & (size < math.inf)
+    if has_avx512(x):
+        e = select(ordinary, exponent(x) + 1, 0)
+        return scale(x, -e), e.convert("fptosi", INT32)
     normal, lift = normalise(size)
     field = (normal.bits.unsigned >> x.mantissa_bits).resize(INT32)
     fraction = normal.bits & ((1 << x.mantissa_bits) - 1)
     mantissa = x.from_bits(fraction | x.like(0.5).bits).with_sign_of(x)
-    ordinary = (size > 0) & (size < math.inf)
     e = field - (x.bias - 1) - lift.convert("fptosi", INT32)
     return select(ordinary, mantissa, x), select(ordinary, e, 0)
 

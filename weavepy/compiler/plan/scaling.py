@@ -16,12 +16,15 @@ import numpy as np
 from weavepy.compiler import dtypes
 from weavepy.compiler import graph as g
 from weavepy.compiler.graph import Node
+from weavepy.compiler.graph.views import unit_move
 
 # A mantissa is at least 1/2, so the product of this many is a normal float64.
 MAX_MANTISSAS = 1000
 # A longer axis is cut into runs of at least this many terms, and if possible with none left over.
 MIN_RUN = 128
 RUN = 512
+# Narrow terms are taken apart only after up to this many have been multiplied.
+MAX_FOLDS = 6
 
 
 class _Scaled(NamedTuple):
@@ -36,10 +39,34 @@ def scaled_product(node: Node) -> Node:
     (_, axes), (terms,) = node.attr, node.inputs
     # float64 holds any product of a few narrower terms, and two terms have only one order.
     reach = -math.log2(dtypes.finfo(node.dtype).smallest_subnormal)
-    if terms.size // node.size <= max(MAX_MANTISSAS // reach, 2):
+    few = int(MAX_MANTISSAS // reach)
+    if terms.size // node.size <= max(few, 2):
         return g.cast(g.reduce("multiply", g.cast(terms, np.float64), axes), node.dtype)
-    values, exponents = _product(_Scaled(terms, g.full(terms.shape, 0, np.int32)), axes)
+    longest = max(axes, key=terms.shape.__getitem__)
+    parts = [
+        _product(_Scaled(part, g.full(part.shape, 0, np.int32)), axes)
+        for part in _folded(terms, longest, min(few, MAX_FOLDS))
+    ]
+    values, exponents = functools.reduce(_times, parts)
     return g.cast(g.elementwise("ldexp", values, exponents, dtype=np.float64), node.dtype)
+
+
+def _folded(terms: Node, axis: int, most: int) -> list[Node]:
+    """Multiplies up to `most` stretches of an axis as they are. Then come the terms left over."""
+    extent = terms.shape[axis]
+    if most < 2 or extent < MIN_RUN:
+        return [terms]
+    folds = next((n for n in range(most, most // 2, -1) if extent % n == 0), most)
+    length, rest = divmod(extent, folds)
+
+    def stretch(number: int, count: int) -> Node:
+        shape = (*terms.shape[:axis], count, *terms.shape[axis + 1 :])
+        origin = unit_move(terms.ndim, axis, number * length)
+        return g.cast(g.strided_slice(terms, origin, shape), np.float64)
+
+    stretches = (stretch(number, length) for number in range(folds))
+    folded = functools.reduce(functools.partial(g.elementwise, "multiply"), stretches)
+    return [folded, stretch(folds, rest)] if rest else [folded]
 
 
 def _product(terms: _Scaled, axes: Sequence[int]) -> _Scaled:
