@@ -54,6 +54,31 @@ def test_products_whose_later_factors_alone_are_out_of_range(dtype, run, first):
     assert_allclose(summed(np.cumprod)(x.astype(dtype)), expected, rtol=1e-5)
 
 
+def scattered_product(x):
+    result = np.ones(1, x.dtype)
+    np.multiply.at(result, np.zeros(len(x), int), x)
+    return result[0]
+
+
+@pytest.mark.parametrize("product", [np.prod, lambda x: x.cumprod()[-1], scattered_product])
+@pytest.mark.parametrize("tiny", [np.float32(2.0**-90), np.float64(2.0**-600)])
+def test_a_second_derivative_of_a_product_whose_first_underflows(product, tiny):
+    found = summed(wp.grad(product))(np.array([1, 2, 4], tiny.dtype) * tiny)
+    assert_array_equal(found / tiny, [6, 5, 3])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_slopes_of_products_with_factors_that_cannot_be_divided_by(dtype):
+    x = np.array([[2, 0, -3], [0, 2, 0], [2, -INF, 3], [2, NAN, 3], [INF, 2, 0]], dtype)
+    a, b, c = x.T
+    with np.errstate(invalid="ignore"):
+        others, running = np.c_[b * c, a * c, a * b], np.c_[1 + b + b * c, a + a * c, a * b]
+    assert_array_equal(summed(lambda x: x.prod(1))(x), others)
+    assert_array_equal(summed(lambda x: x.cumprod(1))(x)[:-1], running[:-1])
+    after_zero = np.array([2, 0, *[1e38] * 20], dtype)
+    assert_array_equal(summed(np.cumprod)(after_zero), [1, INF, *[0] * 20])
+
+
 def test_a_third_derivative_of_three_scattered_zeros():
     def product(a, b, c):
         result = np.full(1, 5.0)

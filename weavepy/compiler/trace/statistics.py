@@ -84,18 +84,26 @@ def _norm_slope(x: Any, axes: tuple[int, ...], order: float) -> Any:
     x, dtype = lift(x, dtypes.row(x.dtype).computed_in), x.dtype
     scale = held((np.max if order > 0 else np.min)(abs(x), axes, keepdims=True))
     scale = np.where(scale == np.inf, 1, scale)
-    units = x / scale
     if order == 2:
-        slope = units * (1 / np.sqrt(np.square(units).sum(axes, keepdims=True)))
-    else:
-        # With a low order it is the quotient that may leave the range, rather than the powers.
-        size = abs(x if 0 < order < 1 else units)
-        powers = size ** (order - 1)
-        if 1 < order < 2:
-            powers = abs(x) ** (order - 1) / scale ** (order - 1)
-        total = np.where(size == 0, 0, size**order).sum(axes, keepdims=True)
-        slope = np.where(x == 0, 0, np.sign(x) * powers) * total ** (1 / order - 1)
+        slope = _direction(x / np.where(scale == 0, 1, scale), axes).astype(dtype)
+        if x.dtype == np.float64:
+            return slope
+        # float64 holds the square of any narrower float, which saves finding the scale.
+        return differentiated_as(_direction(x.astype(np.float64), axes).astype(dtype), slope)
+    # With a low order it is the quotient that may leave the range, rather than the powers.
+    size = abs(x if 0 < order < 1 else x / scale)
+    powers = size ** (order - 1)
+    if 1 < order < 2:
+        powers = abs(x) ** (order - 1) / scale ** (order - 1)
+    total = np.where(size == 0, 0, size**order).sum(axes, keepdims=True)
+    slope = np.where(x == 0, 0, np.sign(x) * powers) * total ** (1 / order - 1)
     return np.where(scale == 0, 0, slope).astype(dtype)
+
+
+def _direction(x: Any, axes: tuple[int, ...]) -> Any:
+    """x over its length, if its squares are in range."""
+    squares = np.square(x).sum(axes, keepdims=True)
+    return x * np.where(squares == 0, 0, 1 / np.sqrt(squares))
 
 
 def _as_norm(value: Any, x: Any, axes: tuple[int, ...], order: float) -> Any:
