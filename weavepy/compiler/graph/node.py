@@ -116,6 +116,8 @@ def at_line(line: SourceLine | None) -> str:
 
 def printable(text: str) -> str:
     """For the user's text in a report, where it must not start a line or steer a terminal."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 
@@ -23,6 +24,7 @@ def only_moves(node: Node) -> bool:
     )
 
 
+@functools.lru_cache(maxsize=256, typed=True)
 def unit_move(rank: int, axis: int | None, step: int = 1) -> tuple[int, ...]:
     """A move of `step` along one source axis, or none at all."""
     return tuple(step if other == axis else 0 for other in range(rank))
@@ -174,6 +176,7 @@ def _tidy(shape: Shape, origin: Sequence[int], moves: Sequence[Sequence[int]]) -
     return IndexMap(tuple(origin), tuple(tuple(move) if n > 1 else still for n, move in pairs))
 
 
+@functools.lru_cache(maxsize=256)
 def identity_map(shape: Shape) -> IndexMap:
     rank = len(shape)
     return _tidy(shape, [0] * rank, [unit_move(rank, axis) for axis in range(rank)])
