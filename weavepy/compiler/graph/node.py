@@ -218,5 +218,5 @@ def topological_order(
             seen.add(node)
             stack.append((node, True))
             if not (is_leaf and is_leaf(node)):
-                stack.extend((source, False) for source in reversed(node.inputs))
+                stack += [(source, False) for source in reversed(node.inputs)]
     return order

@@ -173,7 +173,7 @@ def is_uniform(node: Node) -> bool:
 def _tidy(shape: Shape, origin: Sequence[int], moves: Sequence[Sequence[int]]) -> IndexMap:
     still = (0,) * len(origin)
     pairs = zip(shape, moves, strict=True)
-    return IndexMap(tuple(origin), tuple(tuple(move) if n > 1 else still for n, move in pairs))
+    return IndexMap(tuple(origin), tuple([tuple(move) if n > 1 else still for n, move in pairs]))
 
 
 @functools.lru_cache(maxsize=256)
