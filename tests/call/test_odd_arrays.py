@@ -79,6 +79,21 @@ def test_the_rest_are_not_written(name):
         write(READ_ONLY[name](BASE))
 
 
+@pytest.mark.parametrize(
+    "part", [np.s_[:], np.s_[:, :2], np.s_[::-1], np.s_[:, ::2], np.s_[1, ::3]]
+)
+@pytest.mark.parametrize("view_or_copy", [np.ascontiguousarray, np.ravel, lambda a: a.reshape(-1)])
+def test_a_part_of_a_big_endian_array_is_viewed_or_copied_as_in_numpy(part, view_or_copy):
+    def function(a):
+        other = view_or_copy(a)
+        other += 1
+
+    ours, theirs = np.zeros((2, 3, 6), ">f8")
+    wp.fuse(function)(ours[part])
+    function(theirs[part])
+    np.testing.assert_array_equal(ours, theirs)
+
+
 def test_memory_maps(tmp_path):
     np.save(tmp_path / "data.npy", BASE)
     write(np.load(tmp_path / "data.npy", mmap_mode="r+"))

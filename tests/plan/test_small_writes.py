@@ -237,3 +237,21 @@ def test_a_view_of_a_bool_array_takes_no_other_byte():
     assert flags.all()
     with pytest.raises(ValueError, match="only 0 and 1"):
         wp.fuse(add)(flags, np.uint8([1, 0]))
+
+
+def test_strided_bytes_compile_in_finite_time():
+    run_child(
+        """
+        import itertools
+        import numpy as np, weavepy as wp
+
+        def double(target, source):
+            target[...] = source + source
+
+        source = np.arange(3000).astype("i1")
+        for to, step in itertools.product((2, -2, 3), (-1, 1, -2)):
+            target = np.zeros(3000, "i1")[::to][:999]
+            wp.fuse(double)(target, source[::step][:999])
+            assert (target == 2 * source[::step][:999]).all()
+        """
+    )

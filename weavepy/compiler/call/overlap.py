@@ -11,10 +11,8 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
-from numpy.lib.stride_tricks import as_strided
 
-from weavepy.compiler.capture.arrays import address, are_twins
+from weavepy.compiler.capture.arrays import are_twins, copy_with_strides
 
 # Beyond this, NumPy gives up on an exact answer and we assume the worst.
 _MAX_WORK = 100_000
@@ -46,7 +44,7 @@ class Writes(NamedTuple):
         if any(are_twins(arrays[a], arrays[b]) or not self.copy_helps(a, b) for a, b in pairs):
             return False
         for other in {other for _, other in pairs}:
-            arrays[other] = _copy_with_strides(arrays[other])
+            arrays[other] = copy_with_strides(arrays[other], arrays[other].strides)
         return True
 
 
@@ -65,12 +63,3 @@ def _share_memory(first: np.ndarray, second: np.ndarray) -> bool:
         return np.shares_memory(first, second, max_work=_MAX_WORK)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
-
-
-def _copy_with_strides(array: np.ndarray) -> np.ndarray:
-    low, high = byte_bounds(array)
-    offset = address(array) - low
-    first = np.empty(high - low, np.uint8)[offset : offset + array.itemsize].view(array.dtype)
-    copy: np.ndarray = as_strided(first, array.shape, array.strides)
-    copy[...] = array
-    return copy

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import types
 from array import array as PythonArray
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -27,10 +28,33 @@ def _from_list(values: list[Any]) -> np.ndarray:
     return np.array(values)
 
 
+def copy_with_strides(array: np.ndarray, strides: Sequence[int]) -> np.ndarray:
+    """In the machine's byte order."""
+    reaches = [max(n - 1, 0) * stride for n, stride in zip(array.shape, strides, strict=True)]
+    memory = np.empty(sum(map(abs, reaches)) + array.itemsize, np.uint8)
+    first = -sum(reach for reach in reaches if reach < 0)
+    copy: np.ndarray = np.ndarray(
+        array.shape, array.dtype.newbyteorder("="), memory, first, strides
+    )
+    copy[...] = array
+    return copy
+
+
 def _to_native(array: np.ndarray) -> np.ndarray:
     if array.dtype.isnative:
         raise TypeError("the array is not byte-swapped")
-    copy = array.astype(array.dtype.newbyteorder("="), subok=False)
+    # The copy has a small gap wherever the array has any, so that the same reshapes are views.
+    strides, step, run = [0] * array.ndim, array.itemsize, array.itemsize
+    for axis in sorted(range(array.ndim), key=lambda axis: abs(array.strides[axis])):
+        extent, stride = array.shape[axis], array.strides[axis]
+        if extent > 1 and stride:
+            step += array.itemsize * (abs(stride) != run)
+            strides[axis], step, run = (
+                step if stride > 0 else -step,
+                step * extent,
+                abs(stride) * extent,
+            )
+    copy = copy_with_strides(array, strides)
     copy.flags.writeable = array.flags.writeable
     return copy
 

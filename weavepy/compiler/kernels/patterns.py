@@ -125,6 +125,8 @@ def _shuffle_and_store(b: Builder, pointer: Value, value: Value, offsets: Sequen
     """The gaps are masked off, not rewritten: another thread may own them."""
     size = BITS[value.type] // 8
     width = min(value.lanes, b.target.vector_bytes // size)
+    # LLVM can rewrite for ever if it sees these shuffles together with those of a load.
+    value = b.emit(f"freeze {value.typed}", value.type, value.lanes)
     lane_at = {offset: lane for lane, offset in enumerate(offsets)}
     for start in _windows(offsets, width):
         picks = [lane_at.get(start + position, -1) for position in range(width)]
