@@ -174,6 +174,12 @@ OBJECTS = {
 }
 
 CLASSES = {
+    "renamed": ("A = C()", "len(type(a).__name__)", "C.__name__ = 'Other'"),
+    "getattr as a value": (
+        method("return functools.reduce(getattr, [name], C)") + "A = 'rate'",
+        "K().get(a)",
+        "C.rate = 3",
+    ),
     "computed name": ("A = 'ra'", "getattr(C, a + 'te')", "C.rate = 3"),
     "attrgetter": ("A = 'rate'", "operator.attrgetter(a)(C)", "C.rate = 3"),
     "vars": ("A = 'rate'", "vars(C)[a]", "C.rate = 3"),
@@ -395,6 +401,37 @@ IDENTITY = {
     ),
 }
 
+def unused(member, use="isinstance(A, K)"):
+    """Impure code or state in a class, of which the function reaches none."""
+    source = f"""
+import time
+def make(r, table):
+    class K:
+        ids = itertools.count()
+        def __call__(self): return 1
+        {member}
+    return K
+K = make(np.random.default_rng(), np.ones(2**18))
+A = object.__new__(K); A.time = A.ids = A.environ = 1
+"""
+    return source, f"G * ({use})", "G = 3"
+
+
+UNUSED = {
+    "environ": unused("def __init__(self): os.environ.get('D')", "isinstance(a, K) * a.environ"),
+    "iterator": unused("def __init__(self): next(K.ids)", "isinstance(a, K) * a.ids"),
+    "clock": unused("def __init__(self): time.time()", "isinstance(a, K) * a.time"),
+    "file": unused("def __init__(self, path=None): path and open(path)", "K()()"),
+    "closure": unused("def __init__(self, n=0): n and r.normal() + table[0]", "K()()"),
+    "default": unused("def __init__(self, r=r): r.normal()", "isinstance(a, K)"),
+    "branch": unused("rng = r", "K.rng.normal() if b else 1"),
+    "own __dict__": unused("def __init__(self): self.__dict__.update(k=1)", "K().k"),
+    "helper with a suspect's name": unused(
+        "def time(): t = np.zeros(1); t[0] = time and A.time * np.ones(2).sum(); return t",
+        "K.time()",
+    ),
+}
+
 FOLLOWED = {
     f"{topic}: {name}": case
     for topic, cases in {
@@ -405,6 +442,7 @@ FOLLOWED = {
         "containers": CONTAINERS,
         "equal": EQUAL,
         "identity": IDENTITY,
+        "unused": UNUSED,
     }.items()
     for name, case in cases.items()
 }
@@ -452,6 +490,30 @@ REFUSED = {
         "C.k = np.ones(2**18); A = 'k'",
         "x + vars(C)[a][:4]",
         "`C.k`",
+    ),
+    "element by a computed name": ("C.k1 = np.ones(2**18)", "vars(C)[f'k{1}'][0]", "`C.k1`"),
+    "element by attrgetter": (
+        "C.k = np.ones(2**18); A = operator.attrgetter('k')",
+        "a(C)[0]",
+        "`C.k`",
+    ),
+    "generator in __dict__": (
+        "C.r1 = np.random.default_rng()",
+        "C.__dict__[f'r{1}'].normal()",
+        "`C.r1`",
+    ),
+    "method by a computed name": (
+        method("return np.random.rand()"),
+        "operator.methodcaller('teg'[::-1])(K())",
+        "numpy.random",
+    ),
+    "generator in a closure": (*unused("def __init__(self): r.normal()", "K()()")[:2], "`r`"),
+    "generator as a default": (*unused("def __init__(self, r=r): pass", "K()()")[:2], "__init__"),
+    "default factory": (
+        "@dataclasses.dataclass\n"
+        "class K: k: float = dataclasses.field(default_factory=lambda: np.random.rand())",
+        "K().k",
+        "numpy.random",
     ),
     "attribute of an array": (
         "class K(np.ndarray): pass\nA = K(1); A.k = 2",

@@ -24,7 +24,7 @@ from weavepy.compiler.call.results import Results
 from weavepy.compiler.capture import arrays, library
 from weavepy.compiler.capture.adapters import Delegate, Runner, Slot
 from weavepy.compiler.capture.binder import Binder, Choices
-from weavepy.compiler.capture.binding import active_binder
+from weavepy.compiler.capture.binding import Retry, active_binder
 from weavepy.compiler.capture.containers import NeedsArray
 from weavepy.compiler.capture.counters import Counters
 from weavepy.compiler.capture.kinds import Place, Role
@@ -54,10 +54,6 @@ def specialize(
 def explain_call(fused: Definition, args: Args, kwargs: dict[str, Any]) -> str:
     with _traced(fused, args, kwargs) as call, compiler_lock:
         return call.explain()
-
-
-class Retry(BaseException):
-    """The choices have changed."""
 
 
 @contextlib.contextmanager

@@ -65,7 +65,7 @@ class Binder(Binding):
         self._probed = probes.Installation()
         super().__init__(script, Frozen(script, self._probed.add, self._probed.watch))
         self.choices = choices
-        self.copier = Copier(self)
+        self.copier = Copier(self, self._probed)
         self.slot_of: dict[int, int] = {}  # by the id of an array's stand-in
         self.containers: list[Container] = []
         # What this trace depends on, by label, to explain why the next one is needed.

@@ -16,6 +16,10 @@ from weavepy.compiler.capture.kinds import Place, Role
 from weavepy.compiler.capture.script import Script, Source
 
 
+class Retry(BaseException):
+    """This attempt at a trace has found out something that the next must know from the start."""
+
+
 class CopiedGlobals(dict[str, Any]):
     """Those of a function's copy, and so of any function that the copy defines."""
 

@@ -33,10 +33,10 @@ from weavepy.compiler.capture.script import Opcode, Script, Source
 MAX_FROZEN_BYTES = 1 << 20
 NEXT = "next()"  # what is suspect in an iterator, under a name that no attribute has
 # Code that has one of these names may read an attribute that it does not name. The last two only
-# count in uncopied code: elsewhere their substitutes report each name.
+# count in code without probes: elsewhere their substitutes report each name.
 _REFLECTIVE = ("vars", "dir", "__dict__", "__getattribute__", "attrgetter", "methodcaller")
-_REFLECTIVE_IN_COPIES = frozenset({*_REFLECTIVE, "getmembers", "getattr_static", "eval"})
-_REFLECTIVE_UNCOPIED = _REFLECTIVE_IN_COPIES | {"getattr", "hasattr"}
+_REFLECTIVE_PROBED = frozenset({*_REFLECTIVE, "getmembers", "getattr_static", "eval"})
+_REFLECTIVE_UNPROBED = _REFLECTIVE_PROBED | {"getattr", "hasattr"}
 _FORMAT_FIELD = re.compile(r"\.(\w+)")  # as in "{0.rate}"
 _TRYING = frozenset({"getattr", "hasattr", "AttributeError"})
 # Where libraries' decorators and descriptors keep what they call.
@@ -71,7 +71,7 @@ class Frozen:
         self._script, self._probe, self._watch = script, probe, watch
         # Every identifier and string in the code met so far.
         self.names: set[str] = set()
-        self._names_in_copies: set[str] = set()
+        self._texts: set[str] = set()  # the strings alone, with those among the values
         # By name, each with the object or the globals that hold it.
         self._suspects: dict[str, list[tuple[Any, trace.TraceError]]] = {}
         self._large_arrays: list[tuple[np.ndarray, trace.TraceError]] = []
@@ -81,19 +81,18 @@ class Frozen:
         self._guesses: list[tuple[Any, Source, str]] = []
         # Each class with its label and what it held when it was met.
         self._classes: list[tuple[type, str, dict[str, Any]]] = []
-        self._guarded_classes: set[int] = set()
+        self._guarded_classes: dict[int, type] = {}
         self._owners: dict[int, _Owner] = {}
         self._globals: dict[Source, set[str]] = {}  # the names that are guarded in each
         self._rounds = 0  # of looking up names: the one under way, and one more if it is due
         self._visited: dict[int, tuple[object, Source]] = {}
 
-    def note_names(self, code: types.CodeType, copied: bool = True) -> None:
-        reflective = _REFLECTIVE_IN_COPIES if copied else _REFLECTIVE_UNCOPIED
+    def note_names(self, code: types.CodeType) -> None:
+        reflective = _REFLECTIVE_UNPROBED if self._has_run else _REFLECTIVE_PROBED
         for part in kinds.code_objects(code):
             texts = [x for x in part.co_consts if type(x) is str]
             self.names.update(part.co_names, texts)
-            if copied:
-                self._names_in_copies.update(part.co_names, texts)
+            self._texts.update(texts)
             if "format" in part.co_names:
                 self.names.update(*(_FORMAT_FIELD.findall(text) for text in texts))
             self._reflects |= not reflective.isdisjoint(part.co_names)
@@ -106,14 +105,17 @@ class Frozen:
 
     def note_library_callable(self, value: Any, label: str) -> None:
         """Some hold a name or a function of the user's, and do not say which."""
-        self._reflects |= isinstance(value, operator.attrgetter | operator.methodcaller)
+        if isinstance(value, operator.attrgetter | operator.methodcaller):
+            self._reflects = True
+            self._texts.update(re.findall(r"'(\w+)", repr(value).replace(".", "'")))
+            self._look_up_names()
         if type(value) is np.ufunc and value.__name__.endswith("(vectorized)"):
             for part in filter(callable, gc.get_referents(value)):
                 self.freeze_constant(part, label)
 
     def guard_class(self, kind: type) -> None:
         if id(kind) not in self._guarded_classes:
-            self._guarded_classes.add(id(kind))
+            self._guarded_classes[id(kind)] = kind
             classes.guard_members(self._script, kind)
 
     def refuse_assignments(self) -> None:
@@ -137,8 +139,6 @@ class Frozen:
         self._has_run = True
         owners = [x for x in self._owners.values() if not _is_watched(x.value)]
         for owner in owners:
-            if self._reflects:
-                self._look_up(owner, classes.reachable(owner.value))
             tries_names = self._reflects or not _TRYING.isdisjoint(self.names)
             if (
                 tries_names
@@ -152,9 +152,18 @@ class Frozen:
             if "__subclasses__" in self.names and isinstance(owner.value, type):
                 source = self._script.convert(type.__subclasses__, owner.source)
                 self._guesses.append((type.__subclasses__(owner.value), source, owner.label))
+        for name in sorted(self.names & {"__name__", "__qualname__"}):
+            for kind in filter(classes.users_bases, self._guarded_classes.values()):
+                source = self._script.attribute(self._script.constant(kind), name)
+                self._script.test(Opcode.EQUAL, source, getattr(kind, name))
         while self._guesses:
             with contextlib.suppress(trace.TraceError):
                 self.freeze(*self._guesses.pop())
+        # No probe sees what `attrgetter` and its kin read.
+        for name in sorted(self._suspects.keys() & self._texts) if self._reflects else ():
+            for holder, refusal in self._suspects[name]:
+                if name != "__dict__" and type(holder) is not dict and not _is_watched(holder):
+                    raise refusal
         for array, refusal in self._large_arrays:
             if any(np.may_share_memory(array, x) for x in self.lifted):
                 raise refusal
@@ -184,7 +193,9 @@ class Frozen:
     def freeze_static(self, value: Any, source: Source, label: str) -> None:
         """A user's subclass of str, int or float has methods and attributes besides its value."""
         self._script.test(Opcode.EQUAL, source, value)
-        if isinstance(value, np.void):  # It may be a view of an array.
+        if type(value) is str:
+            self._texts.add(value)
+        elif isinstance(value, np.void):  # It may be a view of an array.
             guard_contents(
                 self._script, np.asarray(value), self._script.convert(np.asarray, source)
             )
@@ -281,12 +292,13 @@ class Frozen:
     def _freeze_function(self, function: types.FunctionType, source: Source) -> None:
         script, code = self._script, bytecode.original(function.__code__)
         defaults, keyword_defaults = script.function(source, function)
-        self.freeze(function.__defaults__, defaults, function.__name__)
-        self.freeze(function.__kwdefaults__, keyword_defaults, function.__name__)
-        for index, cell in enumerate(function.__closure__ or ()):
-            content = kinds.cell_content(cell)
-            self.freeze(content, script.cell(source, index), code.co_freevars[index])
         namespace = function.__globals__
+        with self._suspecting(namespace, entry(code)):
+            self.freeze(function.__defaults__, defaults, function.__name__)
+            self.freeze(function.__kwdefaults__, keyword_defaults, function.__name__)
+        for index, cell in enumerate(function.__closure__ or ()):
+            with self._suspecting(namespace, name := code.co_freevars[index]):
+                self.freeze(kinds.cell_content(cell), script.cell(source, index), name)
         home = script.constant(namespace)
         names = _globals_of(code)
         done = self._globals.setdefault(home, set())
@@ -301,7 +313,7 @@ class Frozen:
             self._probe(function)
         if vars(function):
             self._add_owner(function, source, function.__name__)
-        self.note_names(code, copied=False)
+        self.note_names(code)
 
     # ---- Attributes ----
 
@@ -316,7 +328,8 @@ class Frozen:
                 self.guard_class(value)
                 self._classes.append((value, label, dict(vars(value))))
                 for field in dataclasses.fields(value) if dataclasses.is_dataclass(value) else ():
-                    self._guess(field.default_factory, f"{label}.{field.name}")
+                    with contextlib.suppress(trace.TraceError):
+                        self.freeze_constant(field.default_factory, f"{label}.{field.name}")
             if isinstance(value, enum.EnumType):
                 for name, member in value.__members__.items():  # type: ignore[var-annotated]
                     self.freeze_constant(member, f"{label}.{name}")
@@ -334,14 +347,11 @@ class Frozen:
                         self._watch_impure(owner)
                     else:
                         self._look_up(owner, classes.named(owner.value, self.names))
+                        if self._reflects:
+                            self._look_up(owner, classes.reachable(owner.value))
                 self._rounds -= 1
         finally:
             self._rounds = 0
-        # A copy's attributes have no such probes, and its globals are no suspects.
-        for name in () if self._has_run else sorted(self._suspects.keys() & self._names_in_copies):
-            for holder, refusal in self._suspects[name]:
-                if type(holder) is not dict:
-                    raise refusal
 
     def _look_up(self, owner: _Owner, names: Iterable[str]) -> None:
         for name in sorted(set(names) - owner.done):
@@ -372,10 +382,11 @@ class Frozen:
         try:
             yield
         except trace.TraceError as refusal:
-            if name.startswith("__") and not self._has_run:
+            if name.startswith("__") and name.endswith("__") and not self._has_run:
                 raise  # Python reads it unseen.
-            self._suspects.setdefault(name, []).append((holder, refusal.with_traceback(None)))
-            self._watch(name)
+            for way in () if self._has_run else (name, "__dict__"):
+                self._suspects.setdefault(way, []).append((holder, refusal.with_traceback(None)))
+                self._watch(way)
 
     def _watch_impure(self, watched: _Owner) -> None:
         owner = watched.value
@@ -393,8 +404,13 @@ class Frozen:
     def before_reading(self, reader: Any, name: str) -> None:
         bases = (*type(reader).__mro__, *(reader.__mro__ if issubclass(type(reader), type) else ()))
         for holder, refusal in self._suspects.get(name, ()):
-            if any(holder is x for x in (reader, *bases)):
+            if holder is reader or (name != "__dict__" and any(holder is x for x in bases)):
                 raise refusal
+
+
+def entry(code: types.CodeType) -> str:
+    """The name under which a function is itself suspect, because of its defaults."""
+    return f"{code.co_qualname}()"
 
 
 def _is_watched(owner: Any) -> bool:

@@ -119,8 +119,8 @@ class _Cell:
 class Copier:
     """The functions of one trace."""
 
-    def __init__(self, binder: Binding) -> None:
-        self.binder = binder
+    def __init__(self, binder: Binding, probed: probes.Installation) -> None:
+        self.binder, self._probed = binder, probed
         self.builtins = {
             **builtins.__dict__,
             "__import__": self._import,
@@ -161,7 +161,7 @@ class Copier:
 
         # The copy exists before its cells are filled, because they may lead back to it.
         copy = kinds.copy_function(function, self._namespaces[id(real)], tuple(cells))
-        copy.__code__ = probes.with_probes(code)
+        copy.__code__ = self._probed.for_copy(code)
         proxy = objects.stand_for(binder, function, place._replace(role=role), copy)
         for new in unfilled:
             new.content = binder.bind(cell_content(new.real), new.place)

@@ -18,8 +18,9 @@ from typing import Any, ClassVar
 
 from weavepy.compiler import trace
 from weavepy.compiler.capture import bytecode, kinds, objects, reflection
-from weavepy.compiler.capture.binding import active_binder
+from weavepy.compiler.capture.binding import Retry, active_binder
 from weavepy.compiler.capture.bytecode import KEEP
+from weavepy.compiler.capture.frozen import entry
 from weavepy.compiler.capture.identity import StandIn, unwrap
 from weavepy.compiler.loading import compiler_lock
 
@@ -75,6 +76,13 @@ class Installation:
 
     def __init__(self) -> None:
         self._functions: set[types.FunctionType] = set()
+        self._unwatched: set[str] = set()  # the names that this trace's copies read unseen
+
+    def for_copy(self, code: types.CodeType) -> types.CodeType:
+        names = {name for part in kinds.code_objects(code) for name in part.co_names}
+        watched = frozenset(names & self._watched)
+        self._unwatched |= names - watched
+        return with_probes(code, watched)
 
     def add(self, function: types.FunctionType) -> None:
         with compiler_lock:
@@ -83,21 +91,22 @@ class Installation:
             self._install(function)
 
     def watch(self, name: str) -> None:
-        """From now on, each read of an attribute or a global of this name is reported too."""
+        """From now on, each read of an attribute or a variable of this name is reported too."""
         with compiler_lock:
             if name not in self._watched:
                 self._watched.add(name)
                 for function in self._users:
                     self._install(function)
+        if name in self._unwatched:
+            raise Retry  # Code that is running cannot be changed.
 
     def _install(self, function: types.FunctionType) -> None:
         code = bytecode.original(function.__code__)
         names = {name for part in kinds.code_objects(code) for name in part.co_names}
         # Such a function has the real built-ins, so its code must bring their substitutes.
         builtins = (names & reflection.SUBSTITUTES.keys()) - function.__globals__.keys()
-        _set_code(
-            function, with_probes(code, frozenset(names & self._watched), frozenset(builtins))
-        )
+        watched = names.union(code.co_freevars, [entry(code)]) & self._watched
+        _set_code(function, with_probes(code, frozenset(watched), frozenset(builtins)))
 
     def remove(self) -> None:
         for function in self._functions:
@@ -115,7 +124,7 @@ def _set_code(function: types.FunctionType, code: types.CodeType) -> None:
 
 
 def with_probes(
-    code: types.CodeType, watched: Names = kinds.WATCHED_METHODS, substituted: Names = frozenset()
+    code: types.CodeType, watched: Names, substituted: Names = frozenset()
 ) -> types.CodeType:
     """Reads of the `watched` names are reported, and `substituted` built-ins replaced."""
     return _with_probes(code, id(code), watched, substituted)
@@ -142,9 +151,11 @@ def _edits(
     code: types.CodeType, watched: Names, substituted: Names
 ) -> Iterator[tuple[int, bytecode.Edit]]:
     tried = _tried(code)
-    has_names = not (watched | substituted).isdisjoint(code.co_names)
-    if not (tried or has_names) and _ALWAYS_PROBED.isdisjoint(code.co_code[::2]):
+    if not (tried or watched or substituted) and _ALWAYS_PROBED.isdisjoint(code.co_code[::2]):
         return
+    if entry(code) in watched:
+        start = next(x.offset for x in bytecode.instructions(code) if x.opname == "RESUME")
+        yield start, [KEEP, ("LOAD_CONST", entry(code)), *_tell(_before_global)]
     for before, this in itertools.pairwise(bytecode.instructions(code)):
         at, name, is_tried = this.offset, this.argval, this.offset in tried
         match this.opname:
@@ -162,7 +173,9 @@ def _edits(
             case "LOAD_GLOBAL" if name in substituted and (this.arg or 0) & 1:
                 edit = [("PUSH_NULL", 0), ("LOAD_CONST", reflection.SUBSTITUTES[name])]
                 yield at, edit[::-1] if sys.version_info >= (3, 13) else edit
-            case "LOAD_GLOBAL" | "LOAD_NAME" if name in watched:
+            case "LOAD_GLOBAL" if name in substituted and name in ("getattr", "hasattr"):
+                yield at, [("LOAD_CONST", reflection.SUBSTITUTES[name])]
+            case "LOAD_GLOBAL" | "LOAD_NAME" | "LOAD_DEREF" if name in watched:
                 yield at, [("LOAD_CONST", name), *_tell(_before_global), KEEP]
 
 

@@ -91,6 +91,12 @@ def _next(iterator: Any, /, *default: Any) -> Any:
     return next(iterator, *default)
 
 
+def _vars(*owner: Any) -> Any:
+    if owner and (binder := active_binder()):
+        binder.frozen.before_reading(owner[0], "__dict__")
+    return vars(*owner) if owner else sys._getframe(2).f_locals
+
+
 def _open(file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
     if active_binder() and ("r" in mode or "+" in mode):
         raise trace.unsupported("open", READS_OUTSIDE)
@@ -134,5 +140,6 @@ SUBSTITUTES = {
     "issubclass": library.Substitute(issubclass, _issubclass),
     "next": library.Substitute(next, _next),
     "open": library.Substitute(open, _open),
+    "vars": library.Substitute(vars, _vars),
     "id": library.Substitute(id, _id),
 }

@@ -20,9 +20,13 @@ _CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
 @functools.lru_cache(maxsize=256)
 def _attributes(code: types.CodeType) -> dict[int, str]:
     """By the offset of each instruction, the attribute that is read at once from its result."""
+    steps = list(bytecode.instructions(code))
+    for at in reversed(range(1, len(steps))):
+        if steps[at - 1].opname == "COPY" and isinstance(steps[at].argval, functools.partial):
+            del steps[at - 1 : at + 3]  # a probe
     return {
         this.offset: following.argval
-        for this, following in itertools.pairwise(bytecode.instructions(code))
+        for this, following in itertools.pairwise(steps)
         if following.opname in ("LOAD_ATTR", "LOAD_METHOD")
     }
 
