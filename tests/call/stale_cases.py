@@ -105,6 +105,17 @@ FUNCTIONS = {
 }
 
 OBJECTS = {
+    "signature": (
+        "class K: __call__ = lambda self, x, train=0: x\nA = K()",
+        "1 + ('train' in inspect.signature(a).parameters)",
+        "K.__call__ = lambda self, x: x",
+    ),
+    "repr": ("C.__repr__ = lambda self: 'c' * G; A = C()", "len(repr(a)) + len(f'{a}')", "G = 3"),
+    "repr of a dataclass": (
+        "@dataclasses.dataclass\nclass K: n: int\nA = K(1)",
+        "len(str(a))",
+        "A.n = 10",
+    ),
     "absent": ("A = C()", "hasattr(a, 'k')", "A.k = 1", "del A.k", "C.k = 1"),
     "__getattr__": ("class K:\n def __getattr__(self, name): return G\nA = K()", "a.k", "G = 3"),
     "descriptor": (
@@ -285,6 +296,11 @@ CLASSES = {
 }
 
 CONTAINERS = {
+    "long list": (
+        "A = [[1.0] * 65]",
+        "isinstance(a, list) + 2 * isinstance(a[0], list) + 4 * hasattr(np.asarray(a), 'shape')",
+        "A = np.array(A)",
+    ),
     "defaultdict": (
         "A = collections.defaultdict(lambda: G)",
         "a.default_factory()",
@@ -401,6 +417,49 @@ IDENTITY = {
     ),
 }
 
+
+def assigning(members, read):
+    """An object to whose attribute `k` the function assigns, before it reads something."""
+    source = f"""
+class K:
+    {members}
+A = K(); vars(A).update(p={{}}, j=np.ones(4)); A.k = np.ones(4); B = vars(A)
+def g(x, a, b):
+    a.k = x * G
+    return {read}
+"""
+    return source, "g(x, a, b)" if "b[" in read else "g(x, a, None)", "G = 3"
+
+
+REGISTRY = "def __getattr__(self, name): return self.p[name] if name == 'k' else object.none\n    "
+ASSIGNMENTS = {
+    "registry": assigning(
+        REGISTRY + "def __setattr__(self, name, v): self.p[name] = v", "sum(a.p.values()) + a.k"
+    ),
+    "registry through object": assigning(
+        "def __setattr__(self, name, v): object.__getattribute__(self, 'p')[name] = v", "a.p['k']"
+    ),
+    "derived attribute": assigning(
+        "def __setattr__(self, name, v): self.__dict__.update({name: v, 'twice': 2 * v})", "a.twice"
+    ),
+    "object.__setattr__": assigning(
+        "def __setattr__(self, name, v): object.__setattr__(self, name, -v)", "a.k"
+    ),
+    "super": assigning("def __setattr__(self, name, v): super().__setattr__(name, -v)", "a.k"),
+    "descriptor": assigning(
+        "class D:\n     def __set__(self, owner, v): vars(owner)['k'] = -v\n    k = D()", "a.k"
+    ),
+    "setter that cannot be traced": assigning(
+        "def __setattr__(self, name, v): assert v.any(); vars(self)[name] = v", "a.k"
+    ),
+    "past the setter": assigning(
+        "def __setattr__(self, name, v): vars(self)[name] = -v",
+        "object.__setattr__(a, 'j', x) or a.j + a.k",
+    ),
+    "object and its dict": assigning("pass", "b['k']"),
+}
+
+
 def unused(member, use="isinstance(A, K)"):
     """Impure code or state in a class, of which the function reaches none."""
     source = f"""
@@ -443,6 +502,7 @@ FOLLOWED = {
         "equal": EQUAL,
         "identity": IDENTITY,
         "unused": UNUSED,
+        "assignments": ASSIGNMENTS,
     }.items()
     for name, case in cases.items()
 }
@@ -520,8 +580,8 @@ REFUSED = {
         "getattr(a, 'k', 1)",
         "`k` of an array",
     ),
-    "assignment that changes the value": (
-        "C.__setattr__ = lambda self, name, value: vars(self).update({name: -value})\n"
+    "setter that cannot be traced and changes the value": (
+        "C.__setattr__ = lambda self, name, value: vars(self).update({name: -len(os.environ)})\n"
         "A = C()\ndef g(a):\n a.k = 1\n return a.k",
         "g(a)",
         "C.k after assigning",

@@ -9,7 +9,7 @@ import types
 import numpy as np
 import pytest
 from call_rig import X, traces
-from stale_cases import FOLLOWED, PRELUDE, REFUSED, computed, method
+from stale_cases import ASSIGNMENTS, FOLLOWED, PRELUDE, REFUSED, computed, method
 
 import weavepy as wp
 
@@ -44,6 +44,16 @@ def test_a_change_is_seen_by_the_next_call(name, module):
         before = expected.tolist()
 
 
+@pytest.mark.parametrize("name", ASSIGNMENTS)
+def test_an_assignment_leaves_the_object_as_it_does_undecorated(name, module):
+    states = []
+    for decorate in (wp.fuse, lambda f: f):
+        scope = module(*ASSIGNMENTS[name][:2])
+        decorate(scope["f"])(X, scope["A"], scope["B"])
+        states.append(vars(scope["A"]))
+    np.testing.assert_equal(*states)
+
+
 @pytest.mark.parametrize("name", REFUSED)
 def test_what_cannot_be_checked_is_refused_by_name(name, module):
     source, expression, cause = REFUSED[name]
@@ -57,6 +67,7 @@ KINDS = [
     *("2.5", "np.float32(2)", "np.int8(2)", "np.True_", "np.array(2.0)", "np.ones(2)", "(1.0,)"),
     *(
         "[1.0]",
+        "[1.0] * 65",
         "{1}",
         "C()",
         "C",
@@ -113,6 +124,21 @@ def test_a_stand_in_answers_as_the_real_thing(kind, asker, module):
     code = scope["ask"].__code__
     assert wp.fuse(scope["B"])(scope["A"]) == scope["ask"](scope["A"])
     assert scope["ask"].__code__ is code
+
+
+def test_an_object_is_told_from_its_own_dict_on_each_call(module):
+    scope = module(*ASSIGNMENTS["object and its dict"][:2])
+    fused, owner = wp.fuse(scope["g"]), scope["A"]
+    for other, expected in ((dict(vars(owner)), np.ones(4)), (vars(owner), 2 * X)):
+        owner.k = np.ones(4)
+        np.testing.assert_array_equal(fused(X, owner, other), expected)
+
+
+@pytest.mark.parametrize("test", ["isinstance(a, array.array)", "hasattr(a, 'typecode')"])
+def test_a_foreign_array_answers_as_an_array_with_a_warning(test, module):
+    scope = module("import array; A = array.array('d', [1])", f"1 + {test}")
+    with pytest.warns(RuntimeWarning, match="is true here for a"):
+        assert wp.fuse(scope["f"])(X, scope["A"], None).tolist() == X.tolist()
 
 
 def test_a_cached_property_sees_earlier_writes_and_keeps_its_value(module):

@@ -14,6 +14,7 @@ from weavepy.compiler import dtypes, graph, trace
 from weavepy.compiler.capture import ABSENT, classes, kinds, objects
 from weavepy.compiler.capture.adapters import Wrapping
 from weavepy.compiler.capture.binder import Binder, Container
+from weavepy.compiler.capture.binding import Retry
 from weavepy.compiler.capture.counters import Counter
 from weavepy.compiler.capture.identity import unwrap
 from weavepy.compiler.capture.kinds import Role
@@ -157,6 +158,22 @@ class Results:
             if source in self._changed:
                 others = [s for other, s in holders if other is kind and s != source]
                 self._script.distinct(source, others)
+        for subject in binder.subjects:
+            self._separate_namespace(subject)
+
+    def _separate_namespace(self, subject: objects.Subject) -> None:
+        """The same holds for an object and a dict, which may be its `__dict__`."""
+        binder, source = self._binder, subject.place.source
+        dicts = [c.place.source for c in binder.containers if isinstance(c.before, dict)]
+        others = [x for x in dicts if source in self._changed or x in self._changed]
+        is_used = (subject.read or subject.assigned) and "__dict__" not in subject.read
+        if others and is_used and hasattr(subject.real, "__dict__"):
+            if binder.has_bound(vars(subject.real)):
+                if subject.place.label in binder.choices.merged:
+                    raise trace.unsupported(f"Updating both `{subject.place.label}` and its dict")
+                binder.choices.merged.add(subject.place.label)
+                raise Retry
+            self._script.distinct(self._script.attribute(source, "__dict__"), others)
 
     def _update(self, function: Any, place: kinds.Place, key: object, value: Any = ABSENT) -> None:
         self._changed.add(place.source)
@@ -192,7 +209,8 @@ class Results:
                 if hasattr(subject.real, name):
                     self._update(delattr, subject.place, name)
             elif value is not subject.read.get(name, ABSENT):
-                self._update(setattr, subject.place, name, value)
+                setter = object.__setattr__ if name in subject.direct else setattr
+                self._update(setter, subject.place, name, value)
                 if name in subject.read_back:
                     self._update(objects.require_kept, subject.place, name, value)
 

@@ -76,8 +76,11 @@ def _traced(fused: Definition, args: Args, kwargs: dict[str, Any]) -> Iterator[T
                 choices.as_array.add(need.label)
             except Retry:
                 pass
-            except Exception:
-                if not choices.counters.withdraw(choices.static):
+            except Exception as error:
+                ran_setter = any(x.ran_setter for x in call.binder.subjects)
+                if ran_setter and isinstance(error, TypeError | AttributeError):
+                    choices.traces_setters = False
+                elif not choices.counters.withdraw(choices.static):
                     raise
             else:
                 if not choices.counters.promote(choices.static):

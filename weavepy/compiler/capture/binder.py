@@ -46,7 +46,8 @@ class Choices:
         self.static: set[str] = set()  # Python needs the value
         self.as_array: set[str] = set()  # a list that is used as an array
         self.counters = tried  # an int that is tried as a run-time value
-        self.merged: set[str] = set()  # an array that is passed more than once, or has a twin
+        self.merged: set[str] = set()  # an array with a twin, or an object and its `__dict__`
+        self.traces_setters = True  # until an attempt fails in which one ran
         self.delegate: Delegate | None = None
 
 
@@ -64,7 +65,7 @@ class Binder(Binding):
     def __init__(self, script: Script, choices: Choices) -> None:
         self._probed = probes.Installation()
         super().__init__(script, Frozen(script, self._probed.add, self._probed.watch))
-        self.choices = choices
+        self.choices, self.traces_setters = choices, choices.traces_setters
         self.copier = Copier(self, self._probed)
         self.slot_of: dict[int, int] = {}  # by the id of an array's stand-in
         self.containers: list[Container] = []
@@ -344,6 +345,8 @@ class Binder(Binding):
         self.facts[place.label] = ("type", kind)
         proxy = objects.make_proxy(self, value, place)
         self.remember(value, proxy, place)
+        if place.label in self.choices.merged:
+            objects.subject_of(proxy).attribute("__dict__")
         return proxy
 
     def _bind_parts(self, value: Any, place: Place, *names: str) -> list[Any]:

@@ -31,6 +31,7 @@ class Binding(abc.ABC):
         self.identities = Identities(script)
         self.slots: list[Slot] = []
         self.subjects: list[Any] = []  # one for each proxy
+        self.traces_setters = True
         # By id: each real object with its stand-in and source, and each stand-in with its source.
         self._stand_ins: dict[int, tuple[object, Any, Source]] = {}
         self._origins: dict[int, tuple[object, Source]] = {}
@@ -62,6 +63,9 @@ class Binding(abc.ABC):
         self._stand_ins[id(real)] = (real, stand_in, place.source)
         self._origins[id(stand_in)] = (stand_in, place.source)
 
+    def has_bound(self, real: object) -> bool:
+        return id(real) in self._stand_ins
+
     def origin(self, stand_in: object) -> Source | None:
         """Where the real object is, if this stands for one."""
         return self._origins[id(stand_in)][1] if id(stand_in) in self._origins else None
@@ -71,7 +75,7 @@ class Binding(abc.ABC):
         written = (
             x.place for x in self.slots if x.tracer is not None and x.tracer.node is not x.node
         )
-        owners = (x.place for x in self.subjects if x.assigned)
+        owners = (x.place for x in self.subjects if x.assigned or x.ran_setter)
         return any(f"{x.label}.".startswith(f"{label}.") for x in (*written, *owners))
 
 

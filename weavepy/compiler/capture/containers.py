@@ -125,15 +125,15 @@ class _Sequence(Origin):
 
 
 _COMPARISONS = ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__")
-_SEQUENCE = _Sequence()
+LIST, _OTHER_SEQUENCE = _Sequence(), _Sequence()
 
 
 def _is_test_of_number(name: str, other: Any) -> bool:
     return name in ("__eq__", "__ne__") and other.__class__ in (bool, int, float)
 
 
-def sequence_origin(*_: object) -> Origin:
-    return _SEQUENCE
+def sequence_origin(value: object, _: object) -> Origin:
+    return LIST if type(value) is list else _OTHER_SEQUENCE
 
 
 def count_numbers(value: Any) -> int:

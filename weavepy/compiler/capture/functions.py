@@ -53,6 +53,8 @@ class Globals(CopiedGlobals):
             builtin = vars(builtins).get(name)
             if trace.is_python_function(builtin) and sites.calls_builtin(frame, name):
                 return library.python_function(builtin)
+            if builtin is object and sites.next_attribute(frame) in vars(objects.PLAIN_ACCESS):
+                return objects.PLAIN_ACCESS
             raise KeyError(name)
         if issubclass(type(bound), type) and not kinds.is_library(bound):
             return self._class_for(bound, sites.next_attribute(frame))

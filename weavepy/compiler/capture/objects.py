@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import functools
+import inspect
 import operator
 import sys
 import types
@@ -18,6 +20,7 @@ from weavepy.compiler.capture.binding import Binding, active_binder
 from weavepy.compiler.capture.identity import unwrap
 from weavepy.compiler.capture.kinds import Place, Role
 from weavepy.compiler.capture.script import Opcode
+from weavepy.compiler.trace.errors import is_users
 from weavepy.compiler.trace.tracer import PLACEHOLDER
 
 _OPERATORS = "add sub mul matmul truediv floordiv mod divmod pow and or xor lshift rshift"
@@ -42,16 +45,18 @@ class Subject:
         self.read: dict[str, Any] = {}
         self.assigned: dict[str, Any] = {}  # ABSENT for a deletion
         self.read_back: set[str] = set()  # those assigned through the class's code, and then read
+        self.direct: set[str] = set()  # those assigned past that code
+        self.ran_setter = False
 
     def attribute(self, name: str) -> Any:
         if name in self.assigned:
-            if self._has_setter(name):
+            if self._has_setter(name) and name not in self.direct:
                 self.read_back.add(name)
             return self.assigned[name]
         if (
             isinstance(namespace := self.read.get("__dict__"), dict)
             and name in namespace
-            and self._is_plain(name)
+            and (self._is_plain(name) or not classes.is_descriptor(self.class_attribute(name)))
         ):
             return namespace[name]
         if name not in self.read:
@@ -80,6 +85,19 @@ class Subject:
     def _has_setter(self, name: str) -> bool:
         descriptor = classes.find(type(self.class_attribute(name)).__mro__, "__set__")
         return any(map(_is_users_function, (descriptor, self.class_attribute("__setattr__"))))
+
+    def traces_setter(self, name: str) -> bool:
+        """Whether the class's code for an assignment is traced, rather than run by each call."""
+        if not (self.binder.traces_setters and self._has_setter(name)):
+            return False
+        self.ran_setter = True
+        setters = (vars(base).get("__setattr__") for base in type(self.real).__mro__[:-1])
+        hooks = self.class_attribute("__getattribute__"), self.class_attribute("__getattr__")
+        if _is_users_function(hooks[0]) or not all(
+            x in (None, ABSENT) or _is_users_function(x) for x in (*setters, hooks[1])
+        ):
+            raise trace.unsupported(f"The assignment to {self.place.label}.{name}")
+        return True
 
     def computed(self, proxy: ObjectProxy, name: str) -> Any:
         """Traces the `__getattr__` or the descriptor that gives an attribute. ABSENT if none does.
@@ -165,24 +183,29 @@ class ObjectProxy:
             return subject.method(found.fget, name)(self)
         if (value := subject.computed(self, name)) is ABSENT:
             value = subject.attribute(name)
+        if value is ABSENT and name == "__signature__" and callable(subject.real):  # for `inspect`
+            call = subject.method(subject.class_attribute("__call__"), "__call__")
+            return inspect.signature(types.MethodType(call, self))
         if value is ABSENT:
             raise AttributeError(f"{kind.__name__!r} object has no attribute {name!r}")
         return value
 
     def __setattr__(self, name: str, value: Any) -> None:
         subject = subject_of(self)
-        found = subject.class_attribute(name)
-        if isinstance(found, property) and found.fset is not None:
-            subject.method(found.fset, name)(self, value)
-            return
         options = getattr(type(subject.real), "__dataclass_params__", None)
-        has_room = hasattr(subject.real, "__dict__") or hasattr(found, "__set__")
-        if isinstance(found, property) or not has_room or (options and options.frozen):
+        if options and options.frozen:
             raise AttributeError(f"cannot assign to {subject.place.label}.{name}")
-        subject.assign(name, value)
+        setter = subject.class_attribute("__setattr__")
+        if _is_users_function(setter) and subject.traces_setter(name):
+            subject.method(setter, "__setattr__")(self, name, value)
+        else:
+            _set_plainly(self, name, value)
+            subject.direct.discard(name)
 
     def __delattr__(self, name: str) -> None:
         getattr(self, name)
+        if subject_of(self).traces_setter(name):
+            raise trace.unsupported(f"Deleting the attribute `{name}`")
         subject_of(self).assign(name, ABSENT)
 
     def __eq__(self, other: object) -> bool:
@@ -197,7 +220,47 @@ class ObjectProxy:
         return subject.hash
 
     def __repr__(self) -> str:
-        return f"{PLACEHOLDER}{type(subject_of(self).real).__name__}>"
+        subject = subject_of(self)
+        own = subject.class_attribute("__repr__")
+        is_asked = active_binder() is subject.binder and is_users(sys._getframe(1))
+        if is_asked and _is_users_function(getattr(own, "__wrapped__", own)):
+            with contextlib.suppress(Exception):  # `print` must work whatever it holds.
+                return str(subject.method(own, "__repr__")(self))
+        return f"{PLACEHOLDER}{type(subject.real).__name__}>"
+
+
+def _set_plainly(proxy: Any, name: str, value: Any) -> None:
+    """`object.__setattr__`."""
+    if not issubclass(type(proxy), ObjectProxy):
+        return object.__setattr__(proxy, name, value)
+    subject = subject_of(proxy)
+    found = subject.class_attribute(name)
+    setter = classes.find(type(found).__mro__, "__set__")
+    if isinstance(found, property) and found.fset is not None:
+        subject.method(found.fset, name)(proxy, value)
+    elif isinstance(found, property) or (
+        setter is ABSENT and not hasattr(subject.real, "__dict__")
+    ):
+        raise AttributeError(f"cannot assign to {subject.place.label}.{name}")
+    elif _is_users_function(setter) and subject.traces_setter(name):
+        subject.method(setter, name)(subject.binder.bind_constant(found, name), proxy, value)
+    else:
+        subject.assign(name, value)
+        subject.direct.add(name)
+    return None
+
+
+def _get_plainly(proxy: Any, name: str) -> Any:
+    """`object.__getattribute__`."""
+    if not issubclass(type(proxy), ObjectProxy):
+        return object.__getattribute__(proxy, name)
+    if subject_of(proxy).class_attribute(name) is ABSENT and name not in proxy.__dict__:
+        raise AttributeError(name)
+    return getattr(proxy, name)
+
+
+# What traced code finds in place of `object` when it reads one of these from it.
+PLAIN_ACCESS = types.SimpleNamespace(__setattr__=_set_plainly, __getattribute__=_get_plainly)
 
 
 class CallableProxy(ObjectProxy):
@@ -339,6 +402,8 @@ class _Super:
             holder = next(base for base in bases if name in vars(base))
             place = Place(script.attribute(script.constant(holder), name), name, Role.CAPTURED)
             return subject.binder.bind(found, place)
+        if name == "__setattr__" and found is object.__setattr__:
+            return functools.partial(_set_plainly, proxy)
         if isinstance(found, property):
             return subject.method(found.fget, name)(proxy)
         if isinstance(found, types.FunctionType | type(None)) or hasattr(found, "_inlined"):

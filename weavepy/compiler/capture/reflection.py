@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,13 @@ import numpy as np
 from weavepy.compiler import trace
 from weavepy.compiler.capture import ABSENT, library, objects
 from weavepy.compiler.capture.binding import active_binder
-from weavepy.compiler.capture.containers import NumberList
+from weavepy.compiler.capture.containers import LIST, NumberList
 from weavepy.compiler.capture.counters import Counter
 from weavepy.compiler.capture.frozen import NEXT
 from weavepy.compiler.capture.identity import unwrap
 from weavepy.compiler.capture.kinds import READS_OUTSIDE, is_library
+from weavepy.compiler.trace.errors import user_frame
+from weavepy.compiler.trace.origins import Form, Use, origins
 
 
 def _specimen(value: Any) -> Any:
@@ -25,9 +28,24 @@ def _specimen(value: Any) -> Any:
     if not issubclass(type(value), trace.Traced | Counter):
         return value
     binder = active_binder()
+    if binder and (known := trace.current_trace().origins) and known.of(value) is LIST:
+        return []
     if binder and issubclass(type(real := binder.identities.real(value)), np.ndarray):
         return real  # It may be of a subclass.
     return np.empty((0, 0)) if value.__class__ is np.ndarray else value.__class__()
+
+
+def _note_if_foreign(value: Any, test: Callable[[Any, Any], bool], operand: Any) -> None:
+    """After the answer no. A tensor or a Series is an array here, but might have answered yes."""
+    binder = active_binder() if type(value) is trace.Tracer else None
+    if binder and trace.current_trace().origins and origins().of(value):
+        real = binder.identities.real(value)
+        if real is not value and test(real, operand) and (frame := user_frame()):
+            Use(Form.PYTHON, test.__name__, test, (), {}, False, frame).differs(
+                f"`{test.__name__}` is true here for a {type(real).__name__}",
+                "it answers for an array",
+                "Make the test outside, and pass the answer in",
+            )
 
 
 def require_attribute(value: Any, name: str) -> None:
@@ -61,13 +79,21 @@ def _getattr(value: Any, name: str, /, *default: Any) -> Any:
 
 def _hasattr(value: Any, name: str, /) -> bool:
     if (specimen := _specimen(value)) is not value:
-        return name in dir(specimen)
+        if not (has := name in dir(specimen)):
+            _note_if_foreign(value, hasattr, name)
+        return has
     return _getattr(value, name, ABSENT) is not ABSENT
 
 
 def _isinstance(value: Any, kinds: Any, /) -> bool:
+    if not (answer := _is_instance(value, kinds)):
+        _note_if_foreign(value, isinstance, kinds)
+    return answer
+
+
+def _is_instance(value: Any, kinds: Any) -> bool:
     if type(kinds) is tuple:
-        return any(_isinstance(value, kind) for kind in kinds)
+        return any(_is_instance(value, kind) for kind in kinds)
     is_proxy = issubclass(type(value), objects.ObjectProxy)
     if is_proxy and getattr(kinds, "_is_protocol", False):
         # From Python 3.12 on, a protocol looks for its members without asking the object.
