@@ -476,7 +476,13 @@ A = object.__new__(K); A.time = A.ids = A.environ = 1
     return source, f"G * ({use})", "G = 3"
 
 
+STAMPED = """
+import time
+@dataclasses.dataclass
+class K: k: float = dataclasses.field(default_factory=time.time)
+"""
 UNUSED = {
+    "default factory": (STAMPED, "K(G).k", "G = 3"),
     "environ": unused("def __init__(self): os.environ.get('D')", "isinstance(a, K) * a.environ"),
     "iterator": unused("def __init__(self): next(K.ids)", "isinstance(a, K) * a.ids"),
     "clock": unused("def __init__(self): time.time()", "isinstance(a, K) * a.time"),
@@ -569,6 +575,7 @@ REFUSED = {
     ),
     "generator in a closure": (*unused("def __init__(self): r.normal()", "K()()")[:2], "`r`"),
     "generator as a default": (*unused("def __init__(self, r=r): pass", "K()()")[:2], "__init__"),
+    "clock as a default factory": (STAMPED, "K().k", "only while tracing"),
     "default factory": (
         "@dataclasses.dataclass\n"
         "class K: k: float = dataclasses.field(default_factory=lambda: np.random.rand())",

@@ -327,9 +327,10 @@ class Frozen:
             if isinstance(value, type):
                 self.guard_class(value)
                 self._classes.append((value, label, dict(vars(value))))
-                for field in dataclasses.fields(value) if dataclasses.is_dataclass(value) else ():
-                    with contextlib.suppress(trace.TraceError):
-                        self.freeze_constant(field.default_factory, f"{label}.{field.name}")
+                fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
+                if any(x.default_factory is not dataclasses.MISSING for x in fields):
+                    for base in classes.users_bases(value):  # The factories are in its closure.
+                        self.freeze_constant(vars(base).get("__init__"), label)
             if isinstance(value, enum.EnumType):
                 for name, member in value.__members__.items():  # type: ignore[var-annotated]
                     self.freeze_constant(member, f"{label}.{name}")
@@ -382,7 +383,7 @@ class Frozen:
         try:
             yield
         except trace.TraceError as refusal:
-            if name.startswith("__") and name.endswith("__") and not self._has_run:
+            if name.startswith("__") and type(holder) is not dict and not self._has_run:
                 raise  # Python reads it unseen.
             for way in () if self._has_run else (name, "__dict__"):
                 self._suspects.setdefault(way, []).append((holder, refusal.with_traceback(None)))
