@@ -7,7 +7,7 @@ import functools
 import pytest
 
 from weavepy.compiler.kernels import loops
-from weavepy.compiler.llvm import jit
+from weavepy.compiler.llvm import disk_cache, jit
 
 KERNELS_KEPT = 16_384
 _unoptimised_kernels = collections.OrderedDict()
@@ -15,6 +15,7 @@ _unoptimised_kernels = collections.OrderedDict()
 
 def keep_more_kernels():
     jit.MAX_CACHED_KERNELS = KERNELS_KEPT
+    disk_cache.prune = lambda directory, limit: None  # It would list the whole folder many times.
     loops._generate = functools.lru_cache(KERNELS_KEPT)(loops._generate.__wrapped__)
 
 

@@ -61,6 +61,15 @@ def test_memory_is_bounded_and_kernels_in_use_outlive_it(folder, monkeypatch):
     assert answer(held) == 1
 
 
+def test_kernels_of_earlier_jits_keep_working(folder, monkeypatch):
+    monkeypatch.setattr(jit, "LIBRARIES_PER_JIT", 2)
+    before = jit._jit.cache_info().currsize
+    kernels = [compiled(number) for number in range(20, 26)]
+    gc.collect()
+    assert [answer(kernel) for kernel in kernels] == list(range(20, 26))
+    assert jit._jit.cache_info().currsize >= before + 2
+
+
 def test_a_kernel_on_disk_is_not_compiled_again(folder, monkeypatch):
     compiled(7)
     jit._kernels.clear()

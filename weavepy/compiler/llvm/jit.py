@@ -21,6 +21,8 @@ from weavepy.compiler.llvm.sheltered import sheltered
 from weavepy.compiler.llvm.target import Target, current_target
 
 MAX_CACHED_KERNELS = 1024
+# Linking takes longer with each library that a JIT has ever had.
+LIBRARIES_PER_JIT = 1024
 # Part of every key. Raise it when the same IR should compile to different code.
 _PIPELINE_VERSION = 1
 
@@ -129,7 +131,8 @@ def _link(code: bytes) -> Kernel:
     library = _llvm().JITLibraryBuilder().add_object_img(code).export_symbol("kernel")
     # The process supplies libm, and memcpy and its kin.
     library.add_current_process()
-    return Kernel(library.link(_jit(), f"weavepy{next(_library_numbers)}"))
+    number = next(_library_numbers)
+    return Kernel(library.link(_jit(number // LIBRARIES_PER_JIT), f"weavepy{number}"))
 
 
 @cache
@@ -155,6 +158,6 @@ def _data_layout(machine: Any) -> str:
 
 
 @cache
-def _jit() -> Any:
+def _jit(generation: int) -> Any:
     # JITLink keeps a library's code and constants together, as the small code model requires.
     return _llvm().create_lljit_compiler(use_jit_link=True)
