@@ -11,11 +11,13 @@ NOT_FINITE = """
 [np.correlate(y[:4], x, mode) for mode in ('full', 'same')], np.convolve(np.tile(x, 4), np.tile(y, 3))
 np.gradient(x, np.arange(6.0)), np.gradient(x, np.arange(6) * 2, edge_order=2), np.gradient(x, y)
 np.gradient(x, np.arange(6) ** 2), np.gradient(x, np.arange(6.0) ** 2, edge_order=2)
-np.cross(x[:2], y[:3]), np.cross(x[3:], y[4:]), np.cross(x[:3], y[3:]), np.kron(x, y), np.vander(x, 3)
+np.cross(x[:3], y[3:]), np.kron(x, y), np.vander(x, 3)
 np.triu(np.outer(x, y)), np.diag(x, 1), np.trace(np.outer(x, y), 2), np.polyval(y[:3], x), np.unwrap(x)
 np.interp(np.arange(-1, 7, 0.5), np.arange(6), x), np.interp(x, np.arange(6), y), np.trapezoid(x[:3], y[:3])
 x[y > 2].sum(), x[y > 2] @ y[y > 2], np.bincount([0, 1, 1, 2, 3, 3], x), np.cumsum(x), np.pad(x, 2, 'reflect')
 """.strip().splitlines()
+if np.lib.NumpyVersion(np.__version__) < "2.5.0":  # which takes no vectors of two elements
+    NOT_FINITE.append("np.cross(x[:2], y[:3]), np.cross(x[3:], y[4:])")
 
 
 @pytest.mark.parametrize("source", NOT_FINITE)
