@@ -96,6 +96,14 @@ class Word(NamedTuple):
     limit: int | None = None
 
 
+class Trips(NamedTuple):
+    """How often a loop runs in each tile. In the last one, the word can be zero or less."""
+
+    word: Word
+    size: int  # the most trips
+    last: int  # the trips in the last tile, the only one that can have fewer
+
+
 class Call(NamedTuple):
     """`source` is the LLVM IR of a `void kernel(const int64_t *words)`."""
 

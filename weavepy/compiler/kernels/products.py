@@ -25,7 +25,7 @@ from weavepy.compiler.kernels.patterns import (
 )
 from weavepy.compiler.kernels.spec import CACHE_LINE
 from weavepy.compiler.llvm import Builder, Target, Value
-from weavepy.compiler.program import Call, Word
+from weavepy.compiler.program import Call, Trips, Word
 
 _A, _B, _C, _ACCUMULATE, _BAND = range(5)
 _BATCH, _A_BATCH, _B_BATCH, _C_BATCH = range(5, 9)
@@ -41,16 +41,10 @@ _WINDOW_LEAD = 96
 
 
 class Walk(NamedTuple):
-    """Several axes as one loop. `trips` can be zero or less in the last tile."""
+    """Several axes as one loop."""
 
-    trips: Word
-    size: int  # the most trips
-    last: int  # the trips in the last tile, the only one that can have fewer
+    trips: Trips
     moves: tuple[Word, ...]  # for each array a stride, or the address of a table of offsets
-
-    def remainders(self, unit: int) -> set[int]:
-        """What is left over in any tile when the trips are taken `unit` at a time."""
-        return {self.size % unit, self.last % unit} - {0}
 
 
 class Walks(NamedTuple):
@@ -80,7 +74,7 @@ def multiply_call(
     target: Target,
     dtype: np.dtype[Any],
     patch: Patch,
-    addresses: tuple[Word, Word, Word],
+    addresses: Sequence[Word],
     walks: Walks,
     *,
     accumulate: bool,
@@ -88,19 +82,19 @@ def multiply_call(
     band: Word | None = None,
 ) -> Call:
     """With a `band`, a patch may be left out if column - row >= band all over it."""
-    words = [*addresses, Word(int(accumulate)), band or Word(walks.columns.size)]
+    words = [*addresses, Word(int(accumulate)), band or Word(walks.columns.trips.size)]
     for walk in filter(None, walks):
-        words += [walk.trips, *walk.moves]
+        words += [walk.trips.word, *walk.moves]
     is_dots, lanes = patch.form is Form.DOTS, target.lanes(dtype)
-    vectorised = walks.depth if is_dots else walks.columns
+    _, size, last = (walks.depth if is_dots else walks.columns).trips
     unit = lanes if is_dots or patch.form is Form.LINES else lanes * patch.width
     strides = {_A: _A_DEPTH, _B: _B_DEPTH} if is_dots else {_B: _B_COLUMN}
     variant = _Variant(
         target,
         dtype,
         patch,
-        whole=vectorised.size >= unit,
-        tails=tuple(sorted({-(-left // lanes) for left in vectorised.remainders(unit)})),
+        whole=size >= unit,
+        tails=tuple(sorted({-(-left // lanes) for left in (size % unit, last % unit) if left})),
         lined=walks.lines is not None,
         tables=frozenset(at for at, word in enumerate(words) if word.buffer and at > _C),
         alternate=frozenset(x for x, at in strides.items() if words[at].value != dtype.itemsize),

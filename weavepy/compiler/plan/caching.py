@@ -74,7 +74,7 @@ def _follows(operand: Operand, other: Operand, tuning: Tuning) -> bool:
 def _distance(tiled: Tiled, operand: Operand, in_stages: bool) -> int:
     choice, tuning = tiled.choice, tiled.choice.nest.tuning
     if in_stages:
-        (cut,) = tiled.cuts
+        (cut,) = tiled.block.cuts
         return operand.strides[cut.loop] * cut.size  # the next tile
     rows = [
         stride for stride, flag in zip(operand.strides, choice.nest.serial, strict=True) if flag
@@ -97,7 +97,7 @@ def _streamable(tiled: Tiled, read: set[Buffer | None]) -> int | None:
             and operand.buffer.storage in (Storage.OUTPUT, Storage.TEMPORARY)
             and operand.buffer not in read
             and choice.pattern(operand) == (1, 0)
-            and tiled.size(choice.vector) * operand.dtype.itemsize >= tuning.stream_bytes
+            and tiled.block.sizes[choice.vector] * operand.dtype.itemsize >= tuning.stream_bytes
             and operand.footprint(nest.extents) >= tuning.target.l3_bytes // 4
         ):
             return result.access

@@ -16,10 +16,10 @@ from weavepy.compiler.kernels.spec import (
     Spec,
     WordNeed,
 )
+from weavepy.compiler.plan.blocks import round_up
 from weavepy.compiler.plan.caching import Hints
-from weavepy.compiler.plan.tiling import Block, round_up
 from weavepy.compiler.plan.vectorise import Vectorised
-from weavepy.compiler.program import Buffer, Call, Storage, Word
+from weavepy.compiler.program import Buffer, Call, Storage, Trips, Word
 
 # From this extent on, the vector loop has one general form, so that new shapes reuse its code.
 GENERAL_EXTENT = 256
@@ -29,30 +29,30 @@ MAX_SPAN = 16
 MAX_UNROLLED_COST = 260
 
 
-def emit(choice: Vectorised, block: Block, hints: Hints) -> Call:
-    return _Emitter(choice, block, hints).call()
+def emit(choice: Vectorised, trips: list[Trips], starts: list[Word], hints: Hints) -> Call:
+    """`trips` are by loop, and `starts` by operand."""
+    emitter = _Emitter(choice, trips, starts, hints)
+    code = generate(emitter.spec)
+    return Call(code.source, tuple(map(emitter.word, code.needs)))
 
 
 class _Emitter:
-    def __init__(self, choice: Vectorised, block: Block, hints: Hints) -> None:
-        self.hints = hints
-        self.block, self.choice, self.nest = block, choice, choice.nest
-        self.sizes = [block.size(loop) for loop in range(len(self.nest.extents))]
+    def __init__(
+        self, choice: Vectorised, trips: list[Trips], starts: list[Word], hints: Hints
+    ) -> None:
+        self.choice, self.nest, self.hints = choice, choice.nest, hints
+        self.trips, self.starts, self.sizes = trips, starts, [each.size for each in trips]
         inner = [self.choice.vector, self.choice.folded]
         outer = [loop for loop in range(len(self.sizes)) if loop not in inner]
         serial = [loop for loop in outer if self.nest.serial[loop]]
         self.independent = [
-            n for n in outer if n not in serial and self.sizes[n] * block.last(n) != 1
+            n for n in outer if n not in serial and self.sizes[n] * trips[n].last != 1
         ]
         self.serial = [loop for loop in serial if self.sizes[loop] > 1]
         if not self.choice.along and not self.serial:
             self.serial = serial[-1:]
         self.loops = [*self.independent, *self.serial, *(n for n in inner if n is not None)]
         self.spec = self._spec()
-
-    def call(self) -> Call:
-        code = generate(self.spec)
-        return Call(code.source, tuple(self._word(need) for need in code.needs))
 
     def _spec(self) -> Spec:
         choice, nest = self.choice, self.nest
@@ -118,7 +118,7 @@ class _Emitter:
         if choice.width == 1:
             return lanes
         size = self.sizes[choice.vector]
-        last = self.block.last(choice.vector) % size
+        last = self.trips[choice.vector].last % size
         unroll = self._unroll(lanes, accesses)
         if size >= GENERAL_EXTENT:
             return lanes._replace(unroll=unroll, tail=True)
@@ -161,12 +161,12 @@ class _Emitter:
         )
         return 1 << (max(most, 1).bit_length() - 1)
 
-    def _word(self, wanted: WordNeed) -> Word:
+    def word(self, wanted: WordNeed) -> Word:
         need, first, second = wanted
         if need is Need.EXTENT:
-            return self.block.trips[self.loops[first]]
+            return self.trips[self.loops[first]].word
         if need is Need.START:
-            return self.block.starts[first]
+            return self.starts[first]
         if need is Need.BLOCK_ROWS:
             return Word(self._block_rows())
         if need is Need.AHEAD:

@@ -47,7 +47,7 @@ def describe_stage(tiled: Tiled) -> str:
 
 
 def describe_pass(nests: Sequence[Tiled], descriptions: Sequence[str]) -> str:
-    tiles = math.prod(nests[0].grid)
+    tiles = math.prod(nests[0].block.grid)
     sharing = "on the calling thread" if tiles == 1 else f"in {tiles:,} tiles"
     read, written = traffic([tiled.choice.nest for tiled in nests])
     summary = f"reads {format_bytes(read)}, writes {format_bytes(written)}, {sharing}"

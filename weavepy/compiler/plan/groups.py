@@ -13,15 +13,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from weavepy.compiler.kernels.spec import Effect
+from weavepy.compiler.plan.blocks import round_up, whole
 from weavepy.compiler.plan.nest import Nest, Operand
-from weavepy.compiler.plan.tiling import (
-    STEP_ELEMENTS,
-    Cut,
-    Tiled,
-    duration_ns,
-    round_up,
-    wanted_tiles,
-)
+from weavepy.compiler.plan.tiling import STEP_ELEMENTS, Tiled, duration_ns, wanted_tiles
 from weavepy.compiler.plan.vectorise import Vectorised
 from weavepy.compiler.program import Buffer, Storage
 
@@ -285,9 +279,9 @@ def _shrink_temporaries(
             for number, operand in enumerate(nest.operands)
             if operand.buffer in scratch
         }
+        block = whole(nest.extents).resized({member.loop: size * member.per_row})
         choice = member.choice._replace(nest=nest.with_operands(moved))
-        cut = Cut(member.loop, size * member.per_row)
-        tiled.append(Tiled(choice, (cut,), dict.fromkeys(moved, (0,))))
+        tiled.append(Tiled(choice, block.spread([member.loop])))
     return tiled
 
 

@@ -30,6 +30,7 @@ class Operand(NamedTuple):
     dtype: np.dtype[Any]
     indexed: tuple[tuple[int, int], ...] = ()  # the stride and extent of axes chosen by data
     version: Version | None = None
+    shifts: tuple[tuple[int, int], ...] = ()  # a cut loop, and the bytes it moves besides per tile
 
     def is_at(self, other: Operand) -> bool:
         """Whether each step of the loops finds the two at one address."""

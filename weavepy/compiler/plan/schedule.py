@@ -106,12 +106,15 @@ def _step(stages: list[Tiled], whole: list[Nest]) -> Iterator[Step]:
     parts: list[Step] = []
     for tiled, hints in zip(stages, cache_hints(stages), strict=True):
         if product := tiled.choice.product:
-            packs, part = product.in_rows(tiled.choice.nest, tiled.cuts[0].size)
+            packs, part = product.in_rows(tiled.choice.nest, tiled.block.cuts[0].size)
             yield from _each_alone(replace(pack, lines=tiled.choice.nest.lines) for pack in packs)
         else:
             calls, rest = transpose_first(tiled)
-            calls += [emit(rest.choice, rest.block, hints)] if rest else []
-            part = Step(tiled.grid, calls, 0, describe_stage(tiled))
+            if rest:
+                trips = [rest.block.trips([loop]) for loop in range(len(rest.block.sizes))]
+                starts = list(map(rest.block.address, rest.choice.nest.operands))
+                calls.append(emit(rest.choice, trips, starts, hints))
+            part = Step(tiled.block.grid, calls, 0, describe_stage(tiled))
         parts.append(part)
     grid = _finest([part.grid for part in parts])
     yield Step(
@@ -120,7 +123,7 @@ def _step(stages: list[Tiled], whole: list[Nest]) -> Iterator[Step]:
         sum(duration_ns(tiled.choice) for tiled in stages) / math.prod(grid),
         describe_pass(stages, [part.description for part in parts]),
         tuple(
-            tiled.choice.nest.stage(tiled.cuts, nest)
+            tiled.choice.nest.stage(tiled.block.cuts, nest)
             for tiled, nest in zip(stages, whole, strict=True)
         ),
         frozenset().union(*(tiled.choice.nest.lines for tiled in stages)),

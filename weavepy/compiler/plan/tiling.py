@@ -6,66 +6,18 @@ import math
 from typing import NamedTuple
 
 from weavepy.compiler.kernels.spec import Effect, Lanes, wide_dtype
-from weavepy.compiler.plan.nest import Nest, Operand, temporary, transfer
+from weavepy.compiler.plan.blocks import Block, ceil_div, round_up, whole
+from weavepy.compiler.plan.nest import Nest, as_operand, temporary, transfer
 from weavepy.compiler.plan.tuning import Tuning
 from weavepy.compiler.plan.vectorise import Vectorised
-from weavepy.compiler.program import Word
 
 STEP_ELEMENTS = 64  # a cut of the vector loop leaves whole unrolled steps and whole cache lines
 NARROW_PARTIAL_TERMS = 1024  # up to here a partial is rounded to the dtype of its terms
 
 
-class Cut(NamedTuple):
-    """One axis of a step's grid: tiles of `size` steps of `loop`."""
-
-    loop: int
-    size: int
-
-
-class Block(NamedTuple):
-    """The part of a nest that each tile runs: the trips of each loop, and where operands start."""
-
-    grid: tuple[int, ...]
-    trips: list[Word]
-    starts: list[Word]
-
-    def size(self, loop: int) -> int:
-        """The trips in a whole tile."""
-        return self.trips[loop].limit or self.trips[loop].value
-
-    def last(self, loop: int) -> int:
-        """The trips in the last tile, the only one that can have fewer."""
-        value, _, steps, _ = self.trips[loop]
-        left = value + sum(step * (n - 1) for step, n in zip(steps, self.grid, strict=False))
-        return max(min(left, self.size(loop)), 0)
-
-
 class Tiled(NamedTuple):
-    """`steps` gives the bytes per grid axis for operands that do not just follow the loops."""
-
     choice: Vectorised
-    cuts: tuple[Cut, ...]
-    steps: dict[int, tuple[int, ...]]
-
-    @property
-    def grid(self) -> tuple[int, ...]:
-        return tuple(-(-self.choice.nest.extents[loop] // size) for loop, size in self.cuts)
-
-    def size(self, loop: int) -> int:
-        """A loop's extent in a whole tile."""
-        return min([self.choice.nest.extents[loop], *(n for cut, n in self.cuts if cut == loop)])
-
-    @property
-    def block(self) -> Block:
-        nest, trips, starts = self.choice.nest, [], []
-        for loop, whole in enumerate(nest.extents):
-            steps = tuple(-cut.size * (cut.loop == loop) for cut in self.cuts)
-            trips.append(Word(whole, None, steps, self.size(loop)) if any(steps) else Word(whole))
-        for number, operand in enumerate(nest.operands):
-            following = tuple(operand.strides[cut.loop] * cut.size for cut in self.cuts)
-            steps = self.steps.get(number, following)
-            starts.append(Word(operand.offset, operand.buffer, steps if any(steps) else ()))
-        return Block(self.grid, trips, starts)
+    block: Block
 
 
 def duration_ns(choice: Vectorised) -> float:
@@ -84,20 +36,10 @@ def wanted_tiles(total_ns: float, tuning: Tuning) -> int:
     )
 
 
-def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)
-
-
-def round_up(count: int, multiple: int) -> int:
-    return ceil_div(count, multiple) * multiple
-
-
 def tile(choice: Vectorised) -> tuple[Tiled, Nest | None]:
     """The tiled nest, and the nest that combines its partial results if it leaves any."""
-    nest = choice.nest
-    sizes = _Tiler(choice).run()
-    cuts = tuple(Cut(loop, size) for loop, size in enumerate(sizes) if size < nest.extents[loop])
-    return with_partials(Tiled(choice, cuts, {}))
+    sizes = dict(enumerate(_Tiler(choice).run()))
+    return with_partials(Tiled(choice, whole(choice.nest.extents).resized(sizes).spread(sizes)))
 
 
 class _Tiler:
@@ -193,9 +135,7 @@ class _Tiler:
         return max(-(-elements // math.prod(self.nest.extents[loop + 1 :])), self.floors[loop])
 
     def _count(self) -> int:
-        return math.prod(
-            -(-n // size) for n, size in zip(self.nest.extents, self.sizes, strict=True)
-        )
+        return math.prod(map(ceil_div, self.nest.extents, self.sizes))
 
     def _cut(self, loop: int, wanted: int, floor: int) -> None:
         if self._count() < wanted:
@@ -221,12 +161,12 @@ def with_partials(tiled: Tiled) -> tuple[Tiled, Nest | None]:
     The nest that combines them, if any is needed, has the first one's loops, with a cut serial
     loop running over its tiles, and one more loop for the left-over lanes.
     """
-    choice, nest = tiled.choice, tiled.choice.nest
-    if not choice.leaves_lanes and not any(nest.serial[loop] for loop, _ in tiled.cuts):
-        return tiled, None
-    tiles = dict(zip((cut.loop for cut in tiled.cuts), tiled.grid, strict=True))
+    choice, nest, block = tiled.choice, tiled.choice.nest, tiled.block
     loops = range(len(nest.extents))
-    extents = [tiles.get(loop, 1) if nest.serial[loop] else nest.extents[loop] for loop in loops]
+    serial = [loop for loop in loops if nest.serial[loop]]
+    if not choice.leaves_lanes and block.number(serial) == 1:
+        return tiled, None
+    extents = [block.number([loop]) if loop in serial else nest.extents[loop] for loop in loops]
     inner = [] if choice.along else [choice.vector]
     lane_rows = 1
     if choice.folded is not None:
@@ -238,21 +178,17 @@ def with_partials(tiled: Tiled) -> tuple[Tiled, Nest | None]:
     extents.append(lane_rows)
     order = sorted(set(loops) - set(inner), key=lambda loop: (not nest.serial[loop], loop)) + inner
 
-    terms = math.prod(tiled.size(loop) for loop in loops if nest.serial[loop])
-    changed, steps, moves = {}, dict(tiled.steps), []
+    terms, changed, moves = block.size(serial), {}, []
     for result in nest.results:
         if result.kind is not Effect.REDUCE:
             continue
         dtype = nest.body[result.value].dtype
         dtype = dtype if terms <= NARROW_PARTIAL_TERMS else wide_dtype(result.combiner, dtype)
-        partial = temporary(tuple(extents), order, dtype)
-        strides = tuple(0 if nest.serial[loop] else partial.strides[loop] for loop in loops)
-        changed[result.access] = Operand(partial.buffer, 0, strides, dtype)
-        steps[result.access] = tuple(
-            partial.strides[loop] * (1 if nest.serial[loop] else size) for loop, size in tiled.cuts
-        )
+        partial = as_operand(temporary(tuple(extents), order, dtype))
+        strides = tuple(0 if loop in serial else partial.strides[loop] for loop in loops)
+        shifts = tuple((loop, partial.strides[loop]) for loop in serial)
+        changed[result.access] = partial._replace(strides=strides, shifts=shifts)
         target = nest.operands[result.access]
-        source = Operand(partial.buffer, 0, partial.strides, dtype)
-        moves.append((result.combiner, source, target._replace(strides=(*target.strides, 0))))
-    first = Tiled(choice._replace(nest=nest.with_operands(changed)), tiled.cuts, steps)
+        moves.append((result.combiner, partial, target._replace(strides=(*target.strides, 0))))
+    first = Tiled(choice._replace(nest=nest.with_operands(changed)), block)
     return first, transfer(nest.tuning, tuple(extents), (*nest.serial, True), moves)

@@ -92,6 +92,15 @@ class Tuning(NamedTuple):
 
     # Products in tiles of their own.
     least_matrix_elements: int = 1 << 16  # times a vector, a smaller one is a fused reduction
+    least_matrix_side: int = 8  # and so is a narrower one
+    least_window_terms: int = 1 << 12  # from here, a convolution gets a product's kernel
+    symmetric_rows: int = 128  # from here, it pays to compute half of a Gram matrix and mirror it,
+    symmetric_terms: int = 64  # if its sums are this long
+    loads_per_cycle: int = 2
+    multiply_add_cycles: int = 4  # from one term of a sum to the next
+    patch_cycles: int = 25  # to find the rows of a patch, and to leave its loop
+    run_start_bytes: int = 256  # what each run of far memory loses before prefetchers follow it
+    packing_ahead_vectors: int = 48  # how far ahead a packing copy asks for its data
     parallel_cycles: int = 8000  # below this, a second thread costs more than it saves
     call_cycles: int = 40
     tile_cycles: int = 400

@@ -8,99 +8,81 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from weavepy.compiler.llvm import Target
+from weavepy.compiler.plan.blocks import Block, ceil_div, in_scratch
 from weavepy.compiler.plan.caching import Hints
 from weavepy.compiler.plan.emit import emit
 from weavepy.compiler.plan.nest import Nest, Operand, transfer
-from weavepy.compiler.plan.products.geometry import Loop, Span, address, loops_over
-from weavepy.compiler.plan.tiling import Block, ceil_div
 from weavepy.compiler.plan.transposing import transposition
 from weavepy.compiler.plan.tuning import Tuning
 from weavepy.compiler.plan.vectorise import along_last_loop
-from weavepy.compiler.program import Call, Storage, Word
-
-# How many vectors ahead a copy asks for its data.
-_PREFETCH_VECTORS = 48
+from weavepy.compiler.program import Call
 
 
-def copy_nest(tuning: Tuning, spans: Sequence[Span], to: Operand, source: Operand) -> Nest:
-    """With a loop for each of the problem's axes. Those that are not in `spans` have extent 1."""
-    sizes = {span.axis.name: span.size for span in spans}
-    extents = tuple(sizes.get(name, 1) for name in range(len(to.strides)))
+def copy_nest(tuning: Tuning, block: Block, source: Operand, to: Operand) -> Nest:
+    """Over the block's part of the loops along which `to` moves."""
+    extents = tuple(n if stride else 1 for n, stride in zip(block.sizes, to.strides, strict=True))
     return transfer(tuning, extents, [False] * len(extents), [("", source, to)])
 
 
-def tile_call(nest: Nest, spans: Sequence[Span], grid: Sequence[int]) -> Call:
-    """Runs a nest of one store over the spans. Its operands have a stride for each axis."""
-    loops, transposes = _arrange(spans, grid, nest.operands, nest.is_copy)
-    starts = [address(operand, spans, grid) for operand in nest.operands]
-    block = Block(tuple(grid), [loop.trips for loop in loops], starts)
-    operands = tuple(
-        operand._replace(strides=tuple(loop.strides[number] for loop in loops))
-        for number, operand in enumerate(nest.operands)
-    )
+def tile_call(nest: Nest, block: Block) -> Call:
+    """Runs a block of a nest of one store."""
+    runs, transposes = arrange(block, nest.operands, nest.is_copy)
     if transposes:
-        return transposition(nest.tuning, operands[0], operands[1], block, range(len(loops)))
-    extents = tuple(loop.size for loop in loops)
-    nest = replace(nest, extents=extents, serial=(False,) * len(loops), operands=operands)
-    ahead = _prefetch_distance(loops, nest.tuning.target.lanes(operands[0].dtype))
-    is_far = nest.is_copy and not _in_scratch(operands[0])
-    return emit(along_last_loop(nest), block, Hints({0: ahead} if is_far else {}, None))
+        return transposition(nest.tuning, block, nest.operands[0], nest.operands[1], runs)
+    merged = replace(nest, extents=block.sizes).with_loops(runs)
+    is_far = nest.is_copy and not in_scratch(nest.operands[0])
+    hints = Hints({0: _prefetch_distance(merged)} if is_far else {}, None)
+    starts = list(map(block.address, nest.operands))
+    return emit(along_last_loop(merged), list(map(block.trips, runs)), starts, hints)
 
 
-def is_transposition(spans: Sequence[Span], to: Operand, source: Operand) -> bool:
-    return _arrange([span._replace(grid_axis=None) for span in spans], (), [source, to], True)[1]
-
-
-def copy_cycles(target: Target, spans: Sequence[Span], to: Operand, source: Operand) -> float:
-    """An estimate for each element of a copy within the cache. No span is on a grid."""
-    loops, transposes = _arrange(spans, (), [source, to], may_transpose=True)
-    lanes, inner = target.lanes(to.dtype), loops[-1]
-    vectors = ceil_div(inner.size, lanes)
+def copy_cycles(tuning: Tuning, block: Block, source: Operand, to: Operand) -> float:
+    """An estimate for each element of a copy within the cache."""
+    (*outer, inner), transposes = arrange(block, [source, to])
+    lanes, length = tuning.target.lanes(to.dtype), block.size(inner)
+    vectors = ceil_div(length, lanes)
     if transposes:
-        blocks = vectors * ceil_div(loops[-2].size, lanes)
-        return blocks * (4 * lanes + 10) / (inner.size * loops[-2].size)
-    is_strided = any(_is_strided(stride, to.dtype.itemsize) for stride in inner.strides)
+        height = block.size(outer[-1])
+        return vectors * ceil_div(height, lanes) * (4 * lanes + 10) / (length * height)
     # Ragged runs end in a mask, and put the vectors after them across cache lines.
-    each = 3 * lanes if is_strided else 5 if inner.size % lanes else 2.5
-    return (vectors * each + 4) / inner.size
+    each = 5 if length % lanes else 2.5
+    is_strided = _is_strided(source, inner) or _is_strided(to, inner)
+    return (vectors * (3 * lanes if is_strided else each) + 4) / length
 
 
-def _is_strided(stride: int, size: int) -> bool:
-    return stride not in (0, size, 2 * size)
+def arrange(
+    block: Block, arrays: Sequence[Operand], may_transpose: bool = True
+) -> tuple[list[list[int]], bool]:
+    """The runs of loops, and whether the last two are transposed in registers.
 
-
-def _in_scratch(operand: Operand) -> bool:
-    return operand.buffer is not None and operand.buffer.storage is Storage.SCRATCH
-
-
-def _arrange(
-    spans: Sequence[Span], grid: Sequence[int], arrays: Sequence[Operand], may_transpose: bool
-) -> tuple[list[Loop], bool]:
-    """Orders the loops: the last array's densest is innermost, and the rest follow memory."""
-    source, to = arrays[0], arrays[-1]
-    size = to.dtype.itemsize
-    spans = sorted(spans, key=lambda span: (-abs(to.strides[span.axis.name]), span.size))
-    loops = loops_over(spans, arrays, grid)
-    moving = [loop for loop in loops if loop.size > 1]
-    inner = [moving[-1] if moving else Loop(Word(1), 1, (0,) * len(arrays))]
-    outer = [loop for loop in loops if loop is not inner[0]]
-    across = [loop for loop in outer if loop.strides[0] == size and loop.size > 1]
-    is_across = inner[0].strides[-1] == size and _is_strided(inner[0].strides[0], size)
-    if may_transpose and across and is_across:
-        inner.insert(0, max(across, key=lambda loop: loop.size))
-        outer = [loop for loop in outer if loop is not inner[0]]
-    if not _in_scratch(source):
-        outer.sort(key=lambda loop: (-abs(loop.strides[0]), loop.size))
+    The last array's densest run is innermost, and the rest follow memory.
+    """
+    source, to, size = arrays[0], arrays[-1], arrays[-1].dtype.itemsize
+    loops = [loop for loop, stride in enumerate(to.strides) if stride]
+    loops.sort(key=lambda loop: (-abs(to.strides[loop]), block.sizes[loop]))
+    runs = block.runs(loops, *arrays)
+    *moving, last = [run for run in runs if block.size(run) > 1] or [[]]
+    across, inner = [run for run in moving if source.strides[run[-1]] == size], [last]
+    if may_transpose and across and to.strides[last[-1]] == size and _is_strided(source, last):
+        inner.insert(0, max(across, key=block.size))
+    outer = [run for run in runs if run not in inner]
+    if not in_scratch(source):
+        outer.sort(key=lambda run: (-abs(source.strides[run[-1]]), block.size(run)))
     return outer + inner, len(inner) == 2
 
 
-def _prefetch_distance(loops: Sequence[Loop], lanes: int) -> int:
-    """Bytes from a vector of the first array to one that comes soon after."""
-    vectors = ceil_div(loops[-1].size, lanes)
-    stride, count = loops[-1].strides[0], _PREFETCH_VECTORS * lanes
-    for loop in reversed(loops[:-1]):
-        if loop.size > 1 and vectors <= 2 * _PREFETCH_VECTORS:
-            stride, count = loop.strides[0], ceil_div(_PREFETCH_VECTORS, vectors)
-            vectors *= loop.size
-    return stride * count
+def _is_strided(array: Operand, run: list[int]) -> bool:
+    size = array.dtype.itemsize
+    return bool(run) and array.strides[run[-1]] not in (0, size, 2 * size)
+
+
+def _prefetch_distance(nest: Nest) -> int:
+    """Bytes from a vector of the first operand to one that comes soon after."""
+    source, ahead = nest.operands[0], nest.tuning.packing_ahead_vectors
+    lanes = nest.tuning.target.lanes(source.dtype)
+    vectors, distance = ceil_div(nest.extents[-1], lanes), source.strides[-1] * ahead * lanes
+    for extent, stride in zip(nest.extents[-2::-1], source.strides[-2::-1], strict=True):
+        if extent > 1 and vectors <= 2 * ahead:
+            distance = stride * ceil_div(ahead, vectors)
+            vectors *= extent
+    return distance

@@ -5,30 +5,24 @@ Only shapes, strides and the CPU target enter the model. Costs are in cycles of 
 
 from __future__ import annotations
 
-import enum
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 from weavepy.compiler.kernels.patches import SWEEP_DEPTH, Form, Patch
+from weavepy.compiler.plan.blocks import Block, ceil_div, round_up
 from weavepy.compiler.plan.nest import Operand
 from weavepy.compiler.plan.products.copies import copy_cycles
 from weavepy.compiler.plan.products.geometry import (
-    Group,
-    Partition,
-    Span,
+    Loops,
     can_walk,
     dense_array,
-    extent_of,
     footprint,
     into_lines,
-    partition_of,
+    partition,
     run_stride,
 )
 from weavepy.compiler.plan.products.problem import Problem
-from weavepy.compiler.plan.tiling import ceil_div, round_up
-from weavepy.compiler.plan.tuning import Tuning
 from weavepy.compiler.program import Storage
 
 # The most terms that are added one after another. It bounds the rounding error.
@@ -36,67 +30,52 @@ LONGEST_CHUNK = 1024
 # Taps of a window that are this many elements apart still share cache lines.
 _NEAR_ELEMENTS = 4
 
-
-class Packing(enum.Enum):
-    NONE = "in place"
-    TILE = "packed by each tile"
-    SHARED = "packed once"
+# Where a factor is copied into dense rows: to scratch by each tile, or once to a temporary.
+Packing = Storage | None
+_Option = tuple[Packing, float]
 
 
 class Tiling(NamedTuple):
     problem: Problem
     patch: Patch
-    batch: Partition
-    rows: Partition
-    columns: Partition
-    split: Partition  # the depth that one tile sums
-    chunk: Partition  # the depth that one call sums
-    a: Packing
-    b: Packing
+    tile: Block
+    block: Block  # the tile, with the chunk of its depth that one call sums
+    packed: tuple[Packing, Packing]
     staged: bool  # sums are collected in scratch, not in the result
     prefetches: bool  # `b` in a sweep, and otherwise `a`
     cycles: float
     tiles: int
     score: float  # the cycles, and a charge for those that cores stand idle
 
-
-_Option = tuple[Packing, float]
+    @property
+    def ns(self) -> float:
+        return self.cycles / self.problem.tuning.cycles_per_ns
 
 
 class Model:
     """The costs of one orientation of a problem."""
 
-    def __init__(self, problem: Problem, tuning: Tuning) -> None:
-        self.problem, self.tuning, self.target = problem, tuning, tuning.target
-        self.dtype = problem.out.dtype
-        self.far_bytes_per_cycle = tuning.far_bytes_per_ns / tuning.cycles_per_ns
-        self.size = self.dtype.itemsize
-        self.lanes = self.target.lanes(self.dtype)
-        self.batch, self.rows, self.columns, self.depth = map(extent_of, problem[:4])
-        self.terms = self.batch * self.rows * self.columns * self.depth
-        self.room = tuning.l2_bytes // 2
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.tuning, whole = problem, problem.tuning, problem.whole
+        self.far_bytes_per_cycle = self.tuning.far_bytes_per_ns / self.tuning.cycles_per_ns
+        self.size = problem.out.dtype.itemsize
+        self.lanes = self.tuning.target.lanes(problem.out.dtype)
+        self.batch, self.rows, self.columns, self.depth = map(whole.size, problem[:4])
+        self.room = self.tuning.l2_bytes // 2
         self.out_bytes = self.batch * self.rows * self.columns * self.size
-        self.a_bytes = footprint(problem.a, problem.batch, problem.rows, problem.depth)
-        self.b_bytes = footprint(problem.b, problem.batch, problem.columns, problem.depth)
-        self._copies: dict[tuple[Operand, Partition, Partition, bool], float] = {}
+        self.a_bytes, self.b_bytes = (footprint(whole.sizes, x) for x in (problem.a, problem.b))
+        # The columns in a line that can be read in place, or all of them if there is none.
+        self.column_line = self._line(whole, problem.columns, problem.b) or self.columns
+        self._copies: dict[tuple[object, ...], float] = {}
 
     def suits(self, form: Form) -> bool:
         """Whether a form of kernel can run the problem, and is worth a thought."""
         if form is Form.SWEEP:
             is_dense = any(
-                self.problem.b.strides[x.name] == self.size for x in self.problem.columns[-1:]
+                self.problem.b.strides[x] == self.size for x in self.problem.columns[-1:]
             )
             return is_dense and self.b_bytes > self.room // 2 and self.depth > SWEEP_DEPTH
-        if form is Form.LINES:
-            return self.column_line < self.columns
-        return True
-
-    @cached_property
-    def column_line(self) -> int:
-        """The columns in a line that can be read in place, or all of them if there is none."""
-        problem = self.problem
-        line = self._line(partition_of(problem.columns, self.columns).first(), problem.b)
-        return self.columns if line is None else line
+        return form is not Form.LINES or self.column_line < self.columns
 
     def patch_columns(self, patch: Patch) -> int:
         if patch.form is Form.LINES:
@@ -112,104 +91,89 @@ class Model:
         accurate = LONGEST_CHUNK * (self.lanes if patch.form is Form.DOTS else 1)
         return max(min(accurate, self.room // 2 // (columns * self.size)), self.lanes)
 
-    def arithmetic(self, patch: Patch, rows: Partition, columns: Partition, chunks: int) -> float:
+    def arithmetic(self, patch: Patch, block: Block, chunks: int) -> float:
         """The cycles of all the patches, with their operands at hand."""
         depth, unit = ceil_div(self.depth, chunks), self.patch_columns(patch)
+        rows, columns = self.problem.rows, self.problem.columns
         if patch.form is Form.LINES:
             # Loads straddle cache lines, and every second element takes two of them.
-            load_cost = 2 * self.problem.b.strides[columns.group[-1].name] // self.size
-            line = min(self.column_line, columns.size)
-            panels = _pieces(columns, unit) * ceil_div(line, self.lanes)
+            load_cost = 2 * self.problem.b.strides[columns[-1]] // self.size
+            line = min(self.column_line, block.size(columns))
+            panels = _pieces(block, columns, unit) * ceil_div(line, self.lanes)
             strip = panels * self._patch_cycles(patch, depth, load_cost)
         elif patch.form is Form.DOTS:
-            strip = _pieces(columns, unit) * self._patch_cycles(patch, depth, 2)
+            strip = _pieces(block, columns, unit) * self._patch_cycles(patch, depth, 2)
         else:
             strip = 0
-            for number, length in _lengths(columns):
+            for number, length in _lengths(block, columns):
                 full, left = divmod(length, unit)
                 strip += number * full * self._patch_cycles(patch, depth)
                 if left:
                     tail = patch._replace(width=ceil_div(left, self.lanes))
                     strip += number * self._patch_cycles(tail, depth)
         share = min(0.5 + (unit / 2 + self.lanes) / self.rows, 1) if self.problem.symmetric else 1
-        return self.batch * _pieces(rows, patch.rows) * chunks * strip * share
+        return self.batch * _pieces(block, rows, patch.rows) * chunks * strip * share
 
     def _patch_cycles(self, patch: Patch, depth: int, load_cost: float = 1) -> float:
-        """Two loads a cycle, and four cycles from one term of a sum to the next.
-
-        `load_cost` is the number of plain loads that a load of a vector is worth.
-        """
-        sums = patch.rows * patch.width
+        """`load_cost` is the number of plain loads that a load of a vector is worth."""
+        tuning, sums = self.tuning, patch.rows * patch.width
         loads = patch.width * load_cost + patch.rows * (load_cost if patch.form is Form.DOTS else 1)
-        step = max(sums / self.tuning.multiply_adds_per_cycle, loads / 2, 4) + loads / 16
+        busy = max(sums / tuning.multiply_adds_per_cycle, loads / tuning.loads_per_cycle)
+        step = max(busy, tuning.multiply_add_cycles) + loads / 16
         if patch.form is Form.DOTS:
             # Both operands pass through L1 at the full width of a vector.
-            return ceil_div(depth, self.lanes) * (step + loads / 12) + 25 + 4 * sums
+            return (
+                ceil_div(depth, self.lanes) * (step + loads / 12) + tuning.patch_cycles + 4 * sums
+            )
         step += patch.rows / 8  # Each row of `a` is a stream of its own.
         if patch.form is Form.SWEEP:
             return depth * step + ceil_div(depth, SWEEP_DEPTH) * (6 + 2 * sums)
-        return depth * step + 25 + 2 * sums
+        return depth * step + tuning.patch_cycles + 2 * sums
 
-    def evaluate(
-        self, patch: Patch, sizes: Sequence[int], chunk: Partition | None = None
-    ) -> Tiling:
-        """`sizes` are those wanted for a tile's batch, rows, columns and depth."""
-        problem = self.problem
-        batch = partition_of(problem.batch, sizes[0])
-        rows = partition_of(problem.rows, sizes[1], patch.rows)
-        columns = partition_of(problem.columns, sizes[2], self.patch_columns(patch))
-        split = partition_of(problem.depth, sizes[3], self.lanes)
-        if chunk is None:
-            longest = self.longest_chunk(patch, columns.size)
-            chunk = (
-                split if split.size <= longest else partition_of(problem.depth, longest, self.lanes)
-            )
-        return self.price(patch, batch, rows, columns, split, chunk)
+    def evaluate(self, patch: Patch, sizes: Sequence[int], like: Block | None = None) -> Tiling:
+        """`sizes` are wanted for a tile's batch, rows, columns and depth. `like` has the chunk."""
+        problem, depth = self.problem, self.problem.depth
+        units, cut = (1, patch.rows, self.patch_columns(patch), self.lanes), dict[int, int]()
+        for loops, size, unit in zip(problem[:4], sizes, units, strict=True):
+            cut |= partition(problem.whole.extents, loops, size, unit)
+        block = tile = problem.whole.resized(cut)
+        if like:
+            block = tile.resized({loop: like.sizes[loop] for loop in depth})
+        elif tile.size(depth) > (longest := self.longest_chunk(patch, tile.size(problem.columns))):
+            block = tile.resized(partition(tile.extents, depth, longest, self.lanes))
+        return self.price(patch, tile, block)
 
-    def price(
-        self,
-        patch: Patch,
-        batch: Partition,
-        rows: Partition,
-        columns: Partition,
-        split: Partition,
-        chunk: Partition,
-        is_whole: tuple[bool, bool] = (True, True),
-    ) -> Tiling:
-        """Of `a` and `b`, one that `is_whole` exists before the step, and so can be packed once."""
-        problem = self.problem
-        chunks = split.number * math.prod(map(ceil_div, split.sizes, chunk.sizes))
-        cycles = self.arithmetic(patch, rows, columns, chunks)
+    def price(self, patch: Patch, tile: Block, block: Block, shared: Loops = ()) -> Tiling:
+        """A factor that a group makes along the `shared` loops is not there to be packed once."""
+        problem, tuning = self.problem, self.tuning
+        batch, rows, columns, depth = problem[:4]
+        splits = tile.number(depth)
+        chunks = splits * math.prod(map(ceil_div, tile.sizes, block.sizes))
+        cycles = self.arithmetic(patch, block, chunks)
         if patch.form is Form.DOTS:
-            a_options = self._dot_factor(problem.a, rows, chunk, columns.number, cycles)
-            b_options = self._dot_factor(problem.b, columns, chunk, rows.number, cycles)
+            a_options = self._dot_factor(block, problem.a, rows, block.number(columns), cycles)
+            b_options = self._dot_factor(block, problem.b, columns, block.number(rows), cycles)
         else:
-            panels = _pieces(columns, patch.width * self.lanes)
-            a_options = self._broadcast_factor(rows, chunk, columns.number, panels)
-            b_options = self._vector_factor(patch, rows, columns, chunk)
+            a_options = self._broadcast_factor(patch, block)
+            b_options = self._vector_factor(patch, block)
         (a, a_cycles), (b, b_cycles) = (
             min(
-                (option for option in options if exists or option[0] is not Packing.SHARED),
+                (x for x in options if x[0] is not Storage.TEMPORARY or {*free}.isdisjoint(shared)),
                 key=lambda option: option[1],
-                default=(Packing.TILE, math.inf),
+                default=(Storage.SCRATCH, math.inf),
             )
-            for options, exists in zip((a_options, b_options), is_whole, strict=True)
+            for options, free in ((a_options, rows), (b_options, columns))
         )
-        staged, out_cycles = self._staging(rows, columns, split.number, chunks, patch)
-        calls = chunks * (1 + (a is Packing.TILE) + (b is Packing.TILE)) + staged
-        blocks = batch.number * rows.number * columns.number
-        cycles += blocks * (
-            split.number * self.tuning.tile_cycles + calls * self.tuning.call_cycles
-        )
+        staged, out_cycles = self._staging(patch, block, splits, chunks)
+        calls = chunks * (1 + (a, b).count(Storage.SCRATCH)) + staged
+        blocks = tile.number(batch + rows + columns)
+        cycles += blocks * (splits * tuning.tile_cycles + calls * tuning.call_cycles)
         cycles += a_cycles + b_cycles + out_cycles
-        if columns.size * chunk.size * self.size > self.tuning.l1_bytes:
-            cycles += self._loads_of_b(patch, rows) * self.tuning.l2_load_cycles
-        prefetches = self._prefetches(patch, a)
-        partitions = batch, rows, columns, split, chunk
-        tiles = blocks * split.number
-        share = batch.size * rows.size * columns.size * split.size / self.terms
-        score = self._score(cycles, tiles, share)
-        return Tiling(problem, patch, *partitions, a, b, staged, prefetches, cycles, tiles, score)
+        if block.size(columns + depth) * self.size > tuning.l1_bytes:
+            cycles += self._loads_of_b(patch, block) * tuning.l2_load_cycles
+        prefetches, tiles = self._prefetches(patch, a), blocks * splits
+        score = self._score(cycles, tiles, math.prod(tile.sizes) / math.prod(tile.extents))
+        return Tiling(problem, patch, tile, block, (a, b), staged, prefetches, cycles, tiles, score)
 
     def _score(self, cycles: float, tiles: int, share: float) -> float:
         """Cores wait while the last tile runs, and a whole one has `share` of the work."""
@@ -220,139 +184,128 @@ class Model:
 
     def _prefetches(self, patch: Patch, a: Packing) -> bool:
         """Thin products are bound by their loads, so they gain only when L3 is too small."""
+        large = self.tuning.target.l3_bytes // 4
         if patch.form is Form.SWEEP:
-            return self.b_bytes > self.target.l3_bytes // 4
+            return self.b_bytes > large
         is_thin = patch.form is Form.DOTS and patch.width == 1
-        near = self.target.l3_bytes // 4 if is_thin else self.room // 2
-        return a is not Packing.TILE and self.a_bytes > near
+        return a is not Storage.SCRATCH and self.a_bytes > (large if is_thin else self.room // 2)
 
-    def _loads_of_b(self, patch: Patch, rows: Partition) -> float:
-        return _pieces(rows, patch.rows) * self.batch * self.columns * self.depth / self.lanes
+    def _loads_of_b(self, patch: Patch, block: Block) -> float:
+        strips = _pieces(block, self.problem.rows, patch.rows)
+        return strips * self.batch * self.columns * self.depth / self.lanes
 
     def _packed_along_depth(
-        self, array: Operand, free: Partition, chunk: Partition, tiles: int
+        self, block: Block, array: Operand, free: Loops, tiles: int
     ) -> Iterator[_Option]:
         """For an operand that `tiles` tiles each need."""
-        elements = self.batch * extent_of(free.group) * self.depth
-        nbytes = footprint(array, self.problem.batch, free.group, self.problem.depth)
+        elements = self.batch * self.problem.whole.size(free) * self.depth
+        nbytes, packed_bytes = footprint(block.extents, array), elements * self.size
         fetch = self._far(nbytes)
-        copy = elements * self._copy(array, free, chunk)
-        spill = elements * self._spill(free.size * chunk.size)
-        yield Packing.TILE, tiles * (copy + fetch + spill)
-        if elements * self.size <= min(
-            self.tuning.largest_temporary_bytes, max(2 * nbytes, self.room)
-        ):
-            stream = tiles * self._far(elements * self.size) * self.tuning.unhidden_share
-            yield Packing.SHARED, self._handover(elements * self.size) + copy + 2 * fetch + stream
+        copy = elements * self._copy(block, array, free, self.problem.depth)
+        spill = elements * self._spill(block.size(free) * block.size(self.problem.depth))
+        yield Storage.SCRATCH, tiles * (copy + fetch + spill)
+        if packed_bytes <= min(self.tuning.largest_temporary_bytes, max(2 * nbytes, self.room)):
+            stream = tiles * self._far(packed_bytes) * self.tuning.unhidden_share
+            yield Storage.TEMPORARY, self._handover(packed_bytes) + copy + 2 * fetch + stream
 
     def _dot_factor(
-        self, array: Operand, free: Partition, chunk: Partition, tiles: int, arithmetic: float
+        self, block: Block, array: Operand, free: Loops, tiles: int, arithmetic: float
     ) -> Iterator[_Option]:
-        yield from self._packed_along_depth(array, free, chunk, tiles)
-        line = self._line(chunk.first(), array)
-        if line is not None and can_walk(free.first(), array):
-            nbytes = footprint(array, self.problem.batch, free.group, self.problem.depth)
-            slowing = (round_up(line, self.lanes) + 4) / line if line < chunk.size else 1
-            if self.depth > 1 and array.strides[chunk.group[-1].name] != self.size:
+        yield from self._packed_along_depth(block, array, free, tiles)
+        depth = self.problem.depth
+        if (line := self._line(block, depth, array)) and can_walk(block, free, array):
+            fetch = tiles * self._far(footprint(block.extents, array))
+            slowing = (round_up(line, self.lanes) + 4) / line if line < block.size(depth) else 1
+            if depth and array.strides[depth[-1]] != self.size:
                 slowing *= 2
-            yield (
-                Packing.NONE,
-                tiles * self._far(nbytes) * self.tuning.unhidden_share + arithmetic * (slowing - 1),
-            )
+            yield None, fetch * self.tuning.unhidden_share + arithmetic * (slowing - 1)
 
-    def _broadcast_factor(
-        self, rows: Partition, chunk: Partition, tiles: int, passes: int
-    ) -> Iterator[_Option]:
-        """For `a`, which `tiles` tiles each need, and which patches read `passes` times."""
-        a, elements = self.problem.a, self.batch * self.rows * self.depth
-        yield from self._packed_along_depth(a, rows, chunk, tiles)
-        if not (can_walk(chunk.first(), a) and can_walk(rows.first(), a)):
+    def _broadcast_factor(self, patch: Patch, block: Block) -> Iterator[_Option]:
+        """For `a`, when its elements are broadcast."""
+        _, rows, columns, depth, a = self.problem[:5]
+        tiles, passes = block.number(columns), _pieces(block, columns, patch.width * self.lanes)
+        yield from self._packed_along_depth(block, a, rows, tiles)
+        if not (can_walk(block, depth, a) and can_walk(block, rows, a)):
             return
-        fetch = self._far(self.a_bytes)
-        along = abs(a.strides[chunk.group[-1].name]) if chunk.group else 0
-        is_one_run = run_stride(chunk.first(), a) is not None
+        fetch, elements = self._far(self.a_bytes), self.batch * self.rows * self.depth
+        along = abs(a.strides[depth[-1]]) if depth else 0
+        reach, is_one_run = along * block.size(depth), run_stride(block, depth, a) is not None
         if not is_one_run and along <= _NEAR_ELEMENTS * self.size:
-            yield (
-                Packing.NONE,
-                tiles * fetch * 2 * self.tuning.unhidden_share + passes * elements / 12,
-            )
-        elif is_one_run and (along <= self.size or along * chunk.size <= self.tuning.l1_bytes):
-            yield Packing.NONE, tiles * fetch * self.tuning.unhidden_share
-        elif is_one_run and along * chunk.size <= self.room // 2:
-            yield Packing.NONE, tiles * fetch + passes * elements / 8
+            yield None, tiles * fetch * 2 * self.tuning.unhidden_share + passes * elements / 12
+        elif is_one_run and (along <= self.size or reach <= self.tuning.l1_bytes):
+            yield None, tiles * fetch * self.tuning.unhidden_share
+        elif is_one_run and reach <= self.room // 2:
+            yield None, tiles * fetch + passes * elements / 8
         else:
-            yield Packing.NONE, passes * (elements / 2 + 3 * fetch)
+            yield None, passes * (elements / 2 + 3 * fetch)
 
-    def _vector_factor(
-        self, patch: Patch, rows: Partition, columns: Partition, chunk: Partition
-    ) -> Iterator[_Option]:
+    def _vector_factor(self, patch: Patch, block: Block) -> Iterator[_Option]:
         """For `b`, when it is loaded along the columns."""
-        b, elements = self.problem.b, self.batch * self.columns * self.depth
-        fetch = rows.number * self._far(self.b_bytes)
-        # Short runs defeat the hardware's prefetching.
-        scatter = (
-            256 / (columns.size * self.size) if run_stride(columns.first(), b) == self.size else 0
+        batch, rows, columns, depth, _, b = self.problem[:6]
+        elements, tiles = self.batch * self.columns * self.depth, block.number(rows)
+        fetch, is_dense = (
+            tiles * self._far(self.b_bytes),
+            run_stride(block, columns, b) == self.size,
         )
+        scatter = is_dense * self.tuning.run_start_bytes / (block.size(columns) * self.size)
         if patch.form is Form.OUTER:
-            copy = elements * self._copy(b, chunk, columns)
-            yield Packing.TILE, rows.number * copy + fetch * (1 + scatter)
+            copy = elements * self._copy(block, b, depth, columns)
+            yield Storage.SCRATCH, tiles * copy + fetch * (1 + scatter)
             if elements * self.size <= self.room:
-                yield Packing.SHARED, self._handover(elements * self.size) + 2 * copy
-        if not can_walk(chunk.first(), b):
+                yield Storage.TEMPORARY, self._handover(elements * self.size) + 2 * copy
+        if not can_walk(block, depth, b):
             return
-        loads = self._loads_of_b(patch, rows)
+        loads = self._loads_of_b(patch, block)
         if patch.form is Form.LINES:
-            if self._line(columns.first(), b) is not None:
-                reach = footprint(b, _axes_of(columns), _axes_of(chunk))
-                yield Packing.NONE, fetch + loads * (0.1 if reach <= self.room else 1)
-        elif run_stride(columns.first(), b) != self.size:
-            return
-        elif patch.form is Form.SWEEP:
-            yield Packing.NONE, fetch * (0.5 + 2 * scatter) + loads * 0.1
-        else:
+            if self._line(block, columns, b):
+                reach = footprint(block.resized(dict.fromkeys(batch, 1)).sizes, b)
+                yield None, fetch + loads * (0.1 if reach <= self.room else 1)
+        elif is_dense and patch.form is Form.SWEEP:
+            yield None, fetch * (0.5 + 2 * scatter) + loads * 0.1
+        elif is_dense:
             # Rows that lie far apart crowd into a few sets of the cache, and are fetched again.
-            reach = sum((x.size - 1) * abs(b.strides[x.axis.name]) for x in chunk.first())
-            yield Packing.NONE, fetch + loads * (0.1 if reach <= self.room else 4)
+            reach = sum((block.sizes[loop] - 1) * abs(b.strides[loop]) for loop in depth)
+            yield None, fetch + loads * (0.1 if reach <= self.room else 4)
 
-    def _line(self, spans: Sequence[Span], array: Operand) -> int | None:
-        """The length of the lines in which vectors can be loaded from an array, if they can."""
-        outer, inner = into_lines(spans, array)
-        if run_stride(inner, array) in (self.size, 2 * self.size) and can_walk(outer, array):
-            return math.prod(span.size for span in inner)
-        return None
+    def _line(self, block: Block, loops: Loops, array: Operand) -> int:
+        """The length of the lines in which vectors can be loaded from an array, or else 0."""
+        outer, line = into_lines(block, loops, array)
+        is_dense = run_stride(block, line, array) in (self.size, 2 * self.size)
+        return block.size(line) if is_dense and can_walk(block, outer, array) else 0
 
-    def _staging(
-        self, rows: Partition, columns: Partition, splits: int, chunks: int, patch: Patch
-    ) -> tuple[bool, float]:
-        out, elements = self.problem.out, self.batch * self.rows * self.columns
-        spill = elements * self._spill(rows.size * columns.size)
+    def _staging(self, patch: Patch, block: Block, splits: int, chunks: int) -> tuple[bool, float]:
+        _, rows, columns, _, _, _, out = self.problem[:7]
+        elements, start = self.batch * self.rows * self.columns, self.tuning.run_start_bytes
+        spill = elements * self._spill(block.size(rows + columns))
         cycles = (chunks - splits) * spill
-        # Short runs of a large result defeat the hardware's prefetching.
-        cycles += self._far(self.out_bytes) * 256 / max(columns.size * self.size, 256)
+        cycles += self._far(self.out_bytes) * start / max(block.size(columns) * self.size, start)
         if splits > 1:
             parts = splits * self.out_bytes
             cycles += self._handover(parts // 2) + 4 * parts / self.far_bytes_per_cycle
-        elif self._can_store(patch.form, rows.first(), columns.first()):
+        elif self._can_store(patch.form, block):
             return False, cycles
-        return splits == 1, cycles + spill + elements * self._copy(out, rows, columns, packs=False)
+        copy = elements * self._copy(block, out, rows, columns, packs=False)
+        return splits == 1, cycles + spill + copy
 
-    def _can_store(self, form: Form, rows: Sequence[Span], columns: Sequence[Span]) -> bool:
-        out = self.problem.out
-        if form is Form.DOTS:
-            return can_walk(rows, out) and can_walk(columns, out)
-        outer, line = into_lines(columns, self.problem.b) if form is Form.LINES else ((), columns)
-        return run_stride(line, out) == self.size and can_walk(rows, out) and can_walk(outer, out)
+    def _can_store(self, form: Form, block: Block) -> bool:
+        """Lines of the result are stored as vectors, but dot products one by one."""
+        _, rows, columns, _, _, b, out = self.problem[:7]
+        outer, line = (columns, ()) if form is Form.DOTS else ((), columns)
+        if form is Form.LINES:
+            outer, line = into_lines(block, columns, b)
+        is_dense = run_stride(block, line, out) == self.size
+        return is_dense and can_walk(block, rows, out) and can_walk(block, outer, out)
 
     def _copy(
-        self, array: Operand, outer: Partition, inner: Partition, packs: bool = True
+        self, block: Block, array: Operand, outer: Loops, inner: Loops, packs: bool = True
     ) -> float:
         """Cycles an element to copy a block into dense rows, or out of them."""
-        key = array, outer, inner, packs
+        key = array.strides, packs, outer, *(block.sizes[loop] for loop in (*outer, *inner))
         if key not in self._copies:
-            rows, columns = outer.first(), inner.first()
-            dense = dense_array(Storage.SCRATCH, array, rows, columns)
-            to, source = (dense, array) if packs else (array, dense)
-            self._copies[key] = copy_cycles(self.target, rows + columns, to, source)
+            dense = dense_array(Storage.SCRATCH, block, array, outer, inner)
+            block = block.resized(dict.fromkeys(self.problem.batch, 1))
+            source, to = (array, dense) if packs else (dense, array)
+            self._copies[key] = copy_cycles(self.tuning, block, source, to)
         return self._copies[key]
 
     def _far(self, nbytes: int) -> float:
@@ -360,30 +313,25 @@ class Model:
 
     def _handover(self, nbytes: int) -> float:
         """The cost of a step of its own whose results all cores then read."""
-        tuning = self.tuning
-        return (
-            tuning.step_cycles
-            + min(nbytes, tuning.handover_bytes) / tuning.handover_bytes_per_cycle
-        )
+        slow_bytes = min(nbytes, self.tuning.handover_bytes)
+        return self.tuning.step_cycles + slow_bytes / self.tuning.handover_bytes_per_cycle
 
     def _spill(self, elements: int) -> float:
         """Cycles an element for a tile's block to leave L2 and come back."""
         return self._far(elements * self.size) / elements
 
 
-def _axes_of(partition: Partition) -> Group:
-    return tuple(span.axis._replace(extent=span.size) for span in partition.first())
+def _lengths(block: Block, loops: Loops) -> list[tuple[int, int]]:
+    """How many blocks there are of each size. At most one of the loops is cut unevenly."""
+    number, size = block.number(loops), block.size(loops)
+    for loop in loops:
+        full, rest = divmod(block.extents[loop], block.sizes[loop])
+        if rest:
+            short = number // (full + 1)
+            return [(number - short, size), (short, size // block.sizes[loop] * rest)]
+    return [(number, size)]
 
 
-def _lengths(partition: Partition) -> list[tuple[int, int]]:
-    """How many boxes there are of each size."""
-    if not partition.group:
-        return [(1, 1)]
-    outer = extent_of(partition.group[: partition.cut])
-    full, rest = divmod(partition.group[partition.cut].extent, partition.block)
-    return [(outer * full, partition.size), (outer, rest * (partition.size // partition.block))]
-
-
-def _pieces(partition: Partition, size: int) -> int:
-    """How many runs of `size` it takes to cover all of the boxes, each on its own."""
-    return sum(number * ceil_div(length, size) for number, length in _lengths(partition))
+def _pieces(block: Block, loops: Loops, size: int) -> int:
+    """How many runs of `size` it takes to cover all of the blocks, each on its own."""
+    return sum(number * ceil_div(length, size) for number, length in _lengths(block, loops))

@@ -1,17 +1,17 @@
-"""A contraction as a batch of matrix products whose indices may each be several axes."""
+"""A contraction as a batch of matrix products whose indices may each be several loops."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+from weavepy.compiler.kernels.spec import Effect, Result
+from weavepy.compiler.plan.blocks import Block, whole
 from weavepy.compiler.plan.nest import Nest, Operand, Product, as_operand
-from weavepy.compiler.plan.products.geometry import Axis, Group, extent_of
-from weavepy.compiler.program import Strided
-
-# From these sizes on, computing half of a symmetric result and mirroring it is quicker.
-_SYMMETRIC_SIDE, _SYMMETRIC_DEPTH = 128, 64
+from weavepy.compiler.plan.products.geometry import Loops
+from weavepy.compiler.plan.tuning import Tuning
 
 
 class Problem(NamedTuple):
@@ -20,79 +20,79 @@ class Problem(NamedTuple):
     Kernels broadcast elements of `a` and load vectors of `b`.
     """
 
-    batch: Group
-    rows: Group
-    columns: Group
-    depth: Group
+    batch: Loops
+    rows: Loops
+    columns: Loops
+    depth: Loops
     a: Operand
     b: Operand
     out: Operand
-    epilogue: (
-        Nest | None
-    )  # only its body counts, and its operands, which have a stride for each axis
+    whole: Block
+    tuning: Tuning
+    epilogue: Nest | None  # over the same loops
     symmetric: bool = False  # a Gram matrix, of which only the lower triangle is to be computed
 
     def transposed(self) -> Problem:
         """The same sums, with the operands' parts exchanged."""
         return self._replace(rows=self.columns, columns=self.rows, a=self.b, b=self.a)
 
+    def as_nest(self) -> Nest:
+        """With no body: it only says what is read and written."""
+        *read, out = self.a, self.b, *(self.epilogue.operands[1:] if self.epilogue else (self.out,))
+        serial = tuple(loop in self.depth for loop in range(len(out.strides)))
+        nest = Nest(self.tuning, self.whole.extents, serial, (), tuple(read), kind=Effect.REDUCE)
+        return nest.writing(Result(Effect.REDUCE, 0, 0, "add"), out)
 
-def describe_problem(product: Product) -> Problem:
-    """Names the axes, orders each group by memory, and merges the axes that every array allows."""
+
+def describe_problem(product: Product, tuning: Tuning) -> Problem:
+    """Orders each group of axes by memory, and merges those that every array allows."""
     spec, left, right, out, epilogue, _ = product
     left_end, rank = len(left.shape) - spec.summed, len(out.shape)
     extents = out.shape + left.shape[left_end:]
     batch, rows = range(spec.batch), range(spec.batch, left_end)
     columns, depth = range(left_end, rank), range(rank, len(extents))
 
-    def named(array: Operand | Strided, names: Sequence[int]) -> Operand:
-        own = dict(zip(names, array.strides, strict=True))
-        operand = array if isinstance(array, Operand) else as_operand(array)
-        return operand._replace(strides=tuple(own.get(name, 0) for name in range(len(extents))))
+    def along(operand: Operand, loops: Sequence[int]) -> Operand:
+        own = dict(zip(loops, operand.strides, strict=True))
+        return operand._replace(strides=tuple(own.get(loop, 0) for loop in range(len(extents))))
 
-    a, b = named(left, [*batch, *rows, *depth]), named(right, [*batch, *columns, *depth])
-    result = named(out, range(rank))
-    others = tuple(named(each, range(rank)) for each in (epilogue.operands if epilogue else ()))
+    a = along(as_operand(left), [*batch, *rows, *depth])
+    b = along(as_operand(right), [*batch, *columns, *depth])
+    c, *others = (
+        along(x, range(rank)) for x in (as_operand(out), *(epilogue.operands if epilogue else ()))
+    )
+    nest = Nest(tuning, extents, (False,) * len(extents), (), (a, b, c, *others))
 
-    def group(names: range, *guides: Operand) -> Group:
-        axes = [Axis(name, extents[name]) for name in names if extents[name] > 1]
-        orders = [_in_memory_order(axes, guide) for guide in guides]
-        return min((_merged(order, [a, b, result, *others]) for order in orders), key=len)
+    def runs(loops: Sequence[int], guide: Operand) -> list[list[int]]:
+        order = sorted(loops, key=lambda loop: (-abs(guide.strides[loop]), extents[loop]))
+        return whole(extents).runs(order, *nest.operands)
 
-    def free_group(names: range, operand: Operand) -> Group:
-        is_innermost = any(
-            extents[name] > 1 and out.strides[name] == out.dtype.itemsize for name in names
-        )
-        return group(names, result if is_innermost else operand)
+    def free(loops: Sequence[int], factor: Operand) -> list[list[int]]:
+        is_innermost = any(extents[n] > 1 and c.strides[n] == c.dtype.itemsize for n in loops)
+        return runs(loops, c if is_innermost else factor)
 
-    groups = group(batch, result), free_group(rows, a), free_group(columns, b), group(depth, a, b)
-    problem = Problem(*groups, a, b, result, epilogue and replace(epilogue, operands=others))
+    summed = min(runs(depth, a), runs(depth, b), key=len)
+    groups = runs(batch, c), free(rows, a), free(columns, b), summed
+    merged = nest.with_loops([run for group in groups for run in group])
+    ends = pairwise(accumulate(map(len, groups), initial=0))
+    numbers, rows_, columns_, depth_ = (tuple(range(*pair)) for pair in ends)
+    a, b, c = merged.operands[:3]
+    epilogue = epilogue and replace(
+        epilogue, extents=merged.extents, serial=merged.serial, operands=merged.operands[3:]
+    )
+    problem = Problem(
+        numbers, rows_, columns_, depth_, a, b, c, whole(merged.extents), tuning, epilogue
+    )
     return problem._replace(symmetric=_is_large_gram_matrix(problem))
 
 
 def _is_large_gram_matrix(problem: Problem) -> bool:
-    batch, rows, columns, depth, a, b = problem[:6]
-    if len(rows) != 1 or len(columns) != 1 or (a.buffer, a.offset) != (b.buffer, b.offset):
-        return False
+    batch, rows, columns, depth, a, b, _, block, tuning = problem[:9]
     return (
-        rows[0].extent == columns[0].extent >= _SYMMETRIC_SIDE
-        and extent_of(depth) >= _SYMMETRIC_DEPTH
-        and a.strides[rows[0].name] == b.strides[columns[0].name]
-        and all(a.strides[axis.name] == b.strides[axis.name] for axis in batch + depth)
+        len(rows) == len(columns) == 1
+        and (a.buffer, a.offset) == (b.buffer, b.offset)
+        and block.size(rows) == block.size(columns) >= tuning.symmetric_rows
+        and block.size(depth) >= tuning.symmetric_terms
+        and a.strides[rows[0]] == b.strides[columns[0]]
+        and all(a.strides[loop] == b.strides[loop] for loop in batch + depth)
     )
-
-
-def _in_memory_order(axes: Sequence[Axis], array: Operand) -> list[Axis]:
-    return sorted(axes, key=lambda axis: (-abs(array.strides[axis.name]), axis.extent))
-
-
-def _merged(axes: Sequence[Axis], arrays: Sequence[Operand]) -> Group:
-    merged: list[Axis] = []
-    for axis in axes:
-        if merged and all(
-            x.strides[merged[-1].name] == x.strides[axis.name] * axis.extent for x in arrays
-        ):
-            merged[-1] = Axis(axis.name, merged[-1].extent * axis.extent)
-        else:
-            merged.append(axis)
-    return tuple(merged)

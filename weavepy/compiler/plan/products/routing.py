@@ -8,13 +8,12 @@ from weavepy.compiler import dtypes
 from weavepy.compiler.graph import Kind, Node
 from weavepy.compiler.plan.tuning import Tuning
 
-# Each bound in this file is about where the two ways take equally long.
-_LEAST_SIDE = 8
-_LEAST_WINDOW_TERMS = 1 << 12
-
 
 def prefers_reduction(node: Node, tuning: Tuning) -> bool:
-    """Whether a contraction is better run as a multiplication and a sum, fused with neighbours."""
+    """Whether a contraction is better run as a multiplication and a sum, fused with neighbours.
+
+    Each bound is about where the two ways take equally long.
+    """
     if not dtypes.row(node.dtype).has_product_kernels:
         return True
     left, right = node.inputs
@@ -25,14 +24,13 @@ def prefers_reduction(node: Node, tuning: Tuning) -> bool:
     if rows * columns * depth <= 64 or node.size * depth <= 512:
         return True
     larger, length = (left, rows) if rows > columns else (right, columns)
-    if _is_window(larger) and length > 1 and larger.size >= _LEAST_WINDOW_TERMS:
+    if _is_window(larger) and length > 1 and larger.size >= tuning.least_window_terms:
         return False
     if min(rows, columns) == 1:
         # A reduction can compute the matrix as it goes, but reads a stored one more slowly.
-        is_large = (
-            min(length, depth) >= _LEAST_SIDE and length * depth >= tuning.least_matrix_elements
-        )
-        return not (is_large and _is_stored(larger))
+        is_wide = min(length, depth) >= tuning.least_matrix_side
+        is_large = length * depth >= tuning.least_matrix_elements
+        return not (is_wide and is_large and _is_stored(larger))
     return rows * columns <= 4 or depth <= 2 or (depth <= 4 and min(rows, columns) <= 3)
 
 

@@ -7,15 +7,9 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from weavepy.compiler.kernels.patches import Form, Patch, patches_for
-from weavepy.compiler.plan.products.costs import (
-    LONGEST_CHUNK,
-    Model,
-    Tiling,
-)
-from weavepy.compiler.plan.products.geometry import partition_of
+from weavepy.compiler.plan.blocks import ceil_div, round_up
+from weavepy.compiler.plan.products.costs import LONGEST_CHUNK, Model, Tiling
 from weavepy.compiler.plan.products.problem import Problem
-from weavepy.compiler.plan.tiling import ceil_div, round_up
-from weavepy.compiler.plan.tuning import Tuning
 
 # The most chunks that are added one after another, unless partial results would take more memory
 # than a temporary may.
@@ -29,7 +23,7 @@ _FINALISTS = 4
 _Sizes = tuple[int, ...]  # of a tile's batch, rows, columns and depth
 
 
-def choose_tiling(problem: Problem, tuning: Tuning) -> Tiling:
+def choose_tiling(problem: Problem) -> Tiling:
     """The tiling's `problem` is the one given, or its transpose.
 
     `tuning.cores` can make the tiles smaller, but never changes the order in which a sum is taken.
@@ -38,13 +32,13 @@ def choose_tiling(problem: Problem, tuning: Tuning) -> Tiling:
     a, b, out = (
         x._replace(buffer=None, offset=0, version=None) for x in (problem.a, problem.b, problem.out)
     )
-    transposed, tiling = _choose(problem._replace(a=a, b=b, out=out, epilogue=None), tuning)
+    transposed, tiling = _choose(problem._replace(a=a, b=b, out=out, epilogue=None))
     return tiling._replace(problem=problem.transposed() if transposed else problem)
 
 
 @lru_cache(maxsize=256)
-def _choose(problem: Problem, tuning: Tuning) -> tuple[bool, Tiling]:
-    models = Model(problem, tuning), Model(problem.transposed(), tuning)
+def _choose(problem: Problem) -> tuple[bool, Tiling]:
+    models = Model(problem), Model(problem.transposed())
     starts = [
         (model, model.evaluate(patch, _largest_sizes(model, patch)))
         for model in models
@@ -58,12 +52,10 @@ def _choose(problem: Problem, tuning: Tuning) -> tuple[bool, Tiling]:
 
 def _likely_patches(model: Model) -> Iterator[Patch]:
     """Those of each form with the least arithmetic."""
-    rows = partition_of(model.problem.rows, model.rows)
-    columns = partition_of(model.problem.columns, model.columns)
     chunks = ceil_div(model.depth, LONGEST_CHUNK)
     for form in filter(model.suits, Form):
-        patches = patches_for(model.target, form)
-        patches.sort(key=lambda patch: model.arithmetic(patch, rows, columns, chunks))
+        patches = patches_for(model.tuning.target, form)
+        patches.sort(key=lambda patch: model.arithmetic(patch, model.problem.whole, chunks))
         yield from patches[: 3 if form is Form.OUTER else 1]
 
 
@@ -93,7 +85,7 @@ def _for_many_cores(model: Model, tiling: Tiling, sizes: _Sizes) -> Tiling:
 
     def sums_alike(x: Tiling) -> bool:
         # Packing joins the lines of a dot product, which moves terms to other lanes.
-        return x.patch.form is not Form.DOTS or (x.a, x.b) == (tiling.a, tiling.b)
+        return x.patch.form is not Form.DOTS or x.packed == tiling.packed
 
     best = tiling
     while (
@@ -102,7 +94,7 @@ def _for_many_cores(model: Model, tiling: Tiling, sizes: _Sizes) -> Tiling:
         and tiling.cycles > model.tuning.parallel_cycles * tiling.tiles
     ):
         halved = [x for x in _halvings(model, tiling.patch, sizes) if x[3] == sizes[3]]
-        options = [(model.evaluate(tiling.patch, x, tiling.chunk), x) for x in halved]
+        options = [(model.evaluate(tiling.patch, x, tiling.block), x) for x in halved]
         if not (options := [option for option in options if sums_alike(option[0])]):
             break
         tiling, sizes = min(options, key=lambda option: option[0].cycles)
@@ -127,17 +119,16 @@ def _largest_sizes(model: Model, patch: Patch) -> _Sizes:
     item = rows * columns + (rows + columns) * min(model.depth, LONGEST_CHUNK)
     if patch.form is Form.LINES:  # Windows overlap.
         item = (rows + ceil_div(model.depth, 4)) * columns
-    innermost = model.problem.batch[-1].extent if model.problem.batch else 1
+    innermost = model.problem.whole.size(model.problem.batch[-1:])
     batch = max(min(innermost, model.room // 4 // (item * model.size)), 1)
     return batch, rows, columns, ceil_div(model.depth, splits)
 
 
 def _columns_within_an_item(problem: Problem) -> int:
     """Those before the batch comes between, in the memory of `b`: one image's, if grouped."""
-    between = (
-        min((abs(problem.b.strides[axis.name]) for axis in problem.batch), default=0) or math.inf
-    )
-    return math.prod(x.extent for x in problem.columns if abs(problem.b.strides[x.name]) < between)
+    strides = [abs(stride) for stride in problem.b.strides]
+    between = min((strides[loop] for loop in problem.batch), default=0) or math.inf
+    return problem.whole.size(loop for loop in problem.columns if strides[loop] < between)
 
 
 def _halvings(model: Model, patch: Patch, sizes: _Sizes) -> Iterator[_Sizes]:

@@ -3,37 +3,31 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from weavepy.compiler.kernels.body import LOAD, Instruction
-from weavepy.compiler.kernels.spec import Effect, Result
+from weavepy.compiler.kernels.body import Instruction
+from weavepy.compiler.plan.blocks import Block, Cut, ceil_div, replaced, whole
 from weavepy.compiler.plan.memory import LiteralPool
-from weavepy.compiler.plan.nest import Nest, Operand, Product
-from weavepy.compiler.plan.products.calls import Tile, layout_of_b
-from weavepy.compiler.plan.products.copies import copy_nest, is_transposition
-from weavepy.compiler.plan.products.costs import Model, Packing, Tiling
-from weavepy.compiler.plan.products.geometry import (
-    Group,
-    Partition,
-    Span,
-    address,
-    dense_array,
-    extent_of,
-    footprint,
-    partition_of,
-    run_stride,
-    whole,
-)
-from weavepy.compiler.plan.products.problem import describe_problem
+from weavepy.compiler.plan.nest import Nest, Operand, Product, transfer
+from weavepy.compiler.plan.products.calls import finish, multiply, pack
+from weavepy.compiler.plan.products.copies import arrange, copy_nest, tile_call
+from weavepy.compiler.plan.products.costs import Model, Tiling
+from weavepy.compiler.plan.products.geometry import Loops, dense_array, footprint, run_stride
+from weavepy.compiler.plan.products.problem import Problem, describe_problem
 from weavepy.compiler.plan.products.search import choose_tiling
-from weavepy.compiler.plan.tiling import ceil_div, duration_ns
+from weavepy.compiler.plan.tiling import duration_ns
 from weavepy.compiler.plan.tuning import Tuning
 from weavepy.compiler.plan.vectorise import along_last_loop
-from weavepy.compiler.program import Call, MemoryUse, Stage, Step, Storage, Word
+from weavepy.compiler.program import Call, Step, Storage
+
+_PACKING = {
+    None: "in place",
+    Storage.SCRATCH: "packed by each tile",
+    Storage.TEMPORARY: "packed once",
+}
 
 
 class ProductPlan:
@@ -41,91 +35,63 @@ class ProductPlan:
 
     def __init__(self, product: Product, literals: LiteralPool, tuning: Tuning) -> None:
         self._product, self._literals, self._tuning = product, literals, tuning
-        self._problem = describe_problem(product)
+        self._problem = describe_problem(product, tuning)
 
     # In tiles of its own
 
     def alone(self) -> list[Nest | Step]:
-        tiling = choose_tiling(self._problem, self._tuning)
-        problem, grid = tiling.problem, list[int]()
-        # Threads start on runs of tiles. With rows first, they share few cache lines of the result.
-        spans = [x.spread(grid) for x in (tiling.split, tiling.batch, tiling.rows, tiling.columns)]
-        tile = Tile(tiling, self._tuning, self._literals, grid, *spans)
-        packs, a, b = _packed_once(tiling, self._tuning)
-        chunks, parts = len(tile.chunks()), tiling.split.number
-        tile_ns = tiling.cycles / tiling.tiles / self._tuning.cycles_per_ns
-        per_step = math.ceil(chunks / math.ceil(tile_ns / self._tuning.longest_tile_ns))
-        sums, part_stride = problem.out, 0
-        if parts > 1 or (tiling.staged and per_step < chunks):
-            outer = whole(problem.batch + problem.rows)
-            sums = dense_array(Storage.TEMPORARY, problem.out, outer, whole(problem.columns), parts)
-            part_stride = sums.buffer.nbytes // parts if sums.buffer and parts > 1 else 0
+        tiling = choose_tiling(self._problem)
+        problem, tile = tiling.problem, _spread(tiling)
+        chunks = list(tile.within(tiling.block.sizes))
+        tile_ns = tiling.ns / tiling.tiles
+        per_step = ceil_div(len(chunks), math.ceil(tile_ns / self._tuning.longest_tile_ns))
+        is_split, sums, after = tile.number(problem.depth) > 1, problem.out, list[Nest | Step]()
+        if is_split:
+            sums, after[:] = _parts(problem, tile)
+        elif tiling.staged and per_step < len(chunks):
+            sums = _sums(problem, problem.whole, Storage.TEMPORARY)
         elif tiling.staged:
-            sums = tile.scratch(tile.rows, tile.columns)
-        # The epilogue need not be symmetric, so it has to wait for the other triangle.
-        epilogue = None if problem.symmetric or parts > 1 else problem.epilogue
-        steps = [
-            Step(
-                tuple(grid),
-                tile.products(a, b, sums, slice(first, first + per_step), part_stride),
-                tile_ns * per_step / chunks,
-                _description(tiling, epilogue),
-            )
-            for first in range(0, chunks, per_step)
-        ]
-        if parts == 1:
-            steps[-1].calls += tile.finish(sums, problem.out, epilogue)
-            steps[-1].tile_ns += self._epilogue_ns / tiling.tiles if epilogue else 0
-        steps[-1].stages = self._stages(parts == 1, epilogue is not None)
-        passes: list[Nest | Step] = [*packs, *(_in_memory_order(step, tile) for step in steps)]
-        if parts > 1:
-            passes += _sum_of_parts(tile, sums, parts, part_stride)
+            sums = _sums(problem, tile, Storage.SCRATCH)
         if problem.symmetric:
-            passes.append(_mirror(tile))
-        if self._product.epilogue and not epilogue:
-            passes.append(self._product.epilogue)
-        return [replace(each, lines=self._product.lines) for each in passes]
-
-    def _stages(self, writes: bool, has_epilogue: bool) -> tuple[Stage, ...]:
-        _, left, right, out, epilogue, _ = self._product
-        accesses = [MemoryUse(left, 0, False), MemoryUse(right, 0, False), MemoryUse(out, 0, True)]
-        stages = [Stage(tuple(accesses[: 2 + writes]))]
-        return (*stages, epilogue.stage()) if epilogue and has_epilogue else tuple(stages)
-
-    @cached_property
-    def _epilogue_ns(self) -> float:
-        epilogue = self._product.epilogue
-        return (
-            duration_ns(along_last_loop(epilogue.with_loops([range(len(epilogue.extents))])))
-            if epilogue
-            else 0
+            after.append(_mirror(problem))
+        # The epilogue needs whole sums. It need not be symmetric, so it waits for the mirror too.
+        if after and self._product.epilogue:
+            after.append(self._product.epilogue)
+        problem = problem._replace(
+            out=sums if is_split else problem.out, epilogue=None if after else problem.epilogue
         )
+        packs, tiling = pack(tiling._replace(problem=problem), problem.whole, Storage.TEMPORARY)
+        steps = []
+        for first in range(0, len(chunks), per_step):
+            blocks = chunks[first : first + per_step]
+            calls = [call for x in blocks for call in multiply(tiling, x, sums, self._literals)]
+            steps.append(Step(tile.grid, calls, tile_ns * per_step / len(chunks), _text(tiling)))
+        steps[-1].calls += finish(problem, tile, sums)
+        steps[-1].tile_ns += _epilogue_ns(problem) / tiling.tiles
+        steps[-1].stages = (problem.as_nest().stage(),)
+        return [replace(each, lines=self._product.lines) for each in [*packs, *steps, *after]]
 
     # On the rows of a group
 
     @cached_property
     def _own(self) -> Tiling:
         """Groups decide the order of sums, so the number of cores must not come into them."""
-        return choose_tiling(self._problem, self._tuning._replace(cores=1))
+        return choose_tiling(self._problem._replace(tuning=self._tuning._replace(cores=1)))
 
     @cached_property
-    def _shares_rows(self) -> bool:
-        """Whether the group cuts the rows of `_own`, rather than its columns."""
-        problem = self._own.problem
-        rows, columns = (
-            max((abs(problem.out.strides[x.name]) for x in side), default=0)
-            for side in problem[1:3]
-        )
-        return rows > columns
+    def _cut(self) -> Loops:
+        """The loops that make up the group's rows: the batch, and the outer side of the result."""
+        batch, rows, columns, _, _, _, out = self._own.problem[:7]
+        sides = columns, rows
+        return batch + max(sides, key=lambda x: max((abs(out.strides[n]) for n in x), default=0))
 
     @cached_property
-    def _cut_axes(self) -> Group:
-        problem = self._own.problem
-        return problem.batch + (problem.rows if self._shares_rows else problem.columns)
+    def _uncut(self) -> list[int]:
+        return [loop for loop in range(len(self._problem.out.strides)) if loop not in self._cut]
 
     @cached_property
     def duration_ns(self) -> float:
-        return self._own.cycles / self._tuning.cycles_per_ns + self._epilogue_ns
+        return self._own.ns + _epilogue_ns(self._problem)
 
     def as_nest(self) -> Nest | None:
         """What it touches, with the rows as the first loop. None if no group is worth joining."""
@@ -135,167 +101,137 @@ class ProductPlan:
             for array in self._product[1:4]
         ):
             return None
-        problem, cut = self._own.problem, self._cut_axes
-        if self._own.split.number > 1 or problem.symmetric or cut == problem.batch:
+        problem, cut = self._own.problem, self._cut
+        if self._own.tile.number(problem.depth) > 1 or problem.symmetric or cut == problem.batch:
             return None
-        others = (problem.columns if self._shares_rows else problem.rows) + problem.depth
 
-        def by_rows(operand: Operand) -> Operand:
-            stride = run_stride(whole(cut), operand)
-            picked = [(operand.strides[x.name], x.extent) for x in cut if stride is None]
-            strides = (stride or 0, *(operand.strides[x.name] for x in others))
-            return operand._replace(strides=strides, indexed=(*operand.indexed, *picked))
+        def by_rows(x: Operand) -> Operand:
+            if run_stride(problem.whole, cut, x) is not None:
+                return x
+            picked = (*x.indexed, *((x.strides[loop], problem.whole.sizes[loop]) for loop in cut))
+            return x._replace(strides=replaced(x.strides, dict.fromkeys(cut, 0)), indexed=picked)
 
-        rest = problem.epilogue.operands[1:] if problem.epilogue else (problem.out,)
-        *read, out = map(by_rows, (problem.a, problem.b, *rest))
-        extents = (extent_of(cut), *(axis.extent for axis in others))
-        serial = (False, *(axis in problem.depth for axis in others))
-        nest = Nest(self._tuning, extents, serial, (), tuple(read), kind=Effect.REDUCE)
-        nest = replace(nest, lines=self._product.lines)
-        return nest.writing(Result(Effect.REDUCE, 0, 0, "add"), out)
+        nest = problem.as_nest()
+        nest = replace(nest, operands=tuple(map(by_rows, nest.operands)), lines=self._product.lines)
+        return nest.with_loops([cut, *([loop] for loop in self._uncut)])
 
     @property
     def row_runs(self) -> list[int]:
-        return [extent_of(self._cut_axes[first:]) for first in range(len(self._cut_axes))]
+        return [self._problem.whole.size(self._cut[first:]) for first in range(len(self._cut))]
 
     def rows_near(self, wanted: int) -> int:
         """A tile stays within one matrix of the batch, and else takes whole patches."""
-        *outer, inner = (axis.extent for axis in self._cut_axes)
+        *outer, inner = self.row_runs
         if outer:
             return next(n for n in range(min(wanted, inner), 0, -1) if inner % n == 0)
-        unit = self._own.patch.rows if self._shares_rows else 1
+        unit = self._own.patch.rows if self._cut == self._own.problem.rows else 1
         return wanted // unit * unit or wanted
 
     def extra_ns(self, rows: int) -> float:
-        tiling = self._by_rows(rows)
-        is_brief = (
-            tiling.cycles * rows / extent_of(self._cut_axes) / self._tuning.cycles_per_ns
-            < self._tuning.longest_tile_ns
-        )
-        return (
-            (tiling.cycles - self._own.cycles) / self._tuning.cycles_per_ns
-            if is_brief
-            else math.inf
-        )
+        ns = self._by_rows(rows).ns
+        is_brief = ns * rows / self.row_runs[0] < self._tuning.longest_tile_ns
+        return ns - self._own.ns if is_brief else math.inf
 
     def _by_rows(self, rows: int) -> Tiling:
-        own, problem = self._own, self._own.problem
-        side = self._cut_axes[len(problem.batch) :]
-        cut = Partition(side, len(side) - 1, rows)
-        partitions = (cut, own.columns) if self._shares_rows else (own.rows, cut)
-        packed_once = (not self._shares_rows, self._shares_rows)
-        batch = partition_of(problem.batch, 1)
-        return Model(problem, self._tuning).price(
-            own.patch, batch, *partitions, own.split, own.chunk, packed_once
-        )
+        own, sizes = self._own, dict.fromkeys(self._cut, 1) | {self._cut[-1]: rows}
+        tile, block = own.tile.resized(sizes), own.block.resized(sizes)
+        return Model(own.problem).price(own.patch, tile, block, self._cut)
 
     def in_rows(self, nest: Nest, rows: int) -> tuple[list[Nest], Step]:
-        tiling, grid = self._by_rows(rows), list[int]()
+        tiling = self._by_rows(rows)
         problem = tiling.problem
-        others = (problem.columns if self._shares_rows else problem.rows) + problem.depth
-        rest = problem.epilogue.operands[1:] if problem.epilogue else (problem.out,)
 
         def moved(old: Operand, new: Operand) -> Operand:
-            strides = dict(zip((axis.name for axis in others), new.strides[1:], strict=True))
-            by_name = tuple(strides.get(name, own) for name, own in enumerate(old.strides))
-            return old._replace(buffer=new.buffer, offset=new.offset, strides=by_name)
+            strides = replaced(old.strides, dict(zip(self._uncut, new.strides[1:], strict=True)))
+            return old._replace(buffer=new.buffer, offset=new.offset, strides=strides)
 
-        a, b, *extras, out = map(moved, (problem.a, problem.b, *rest), nest.operands)
+        a, b, *extras, out = map(moved, problem.as_nest().operands, nest.operands)
         epilogue = problem.epilogue and replace(problem.epilogue, operands=(out, *extras, out))
-        tiling = tiling._replace(problem=problem._replace(a=a, b=b, out=out))
-        packs, a, b = _packed_once(tiling, self._tuning)
-        cut, other = (tiling.rows, tiling.columns)[:: 1 if self._shares_rows else -1]
-        batch, own = tiling.batch.spread(grid), cut.spread(grid)
-        calls: list[Call] = []
-        for block in other.within(whole(other.group)):
-            sides = (own, block) if self._shares_rows else (block, own)
-            tile = Tile(
-                tiling, self._tuning, self._literals, grid, tiling.split.first(), batch, *sides
-            )
-            sums = tile.scratch(*sides) if tiling.staged else out
-            calls += tile.products(a, b, sums, slice(None)) + tile.finish(sums, out, epilogue)
-        return packs, Step(tuple(grid), calls, 0, _description(tiling, epilogue))
+        problem = problem._replace(a=a, b=b, out=out, epilogue=epilogue)
+        packs, tiling = pack(tiling._replace(problem=problem), problem.whole, Storage.TEMPORARY)
+        shared = problem.whole.resized({loop: tiling.tile.sizes[loop] for loop in self._cut})
+        shared, calls = shared.spread(self._cut), list[Call]()
+        for tile in shared.within(tiling.tile.sizes):
+            sums = _sums(problem, tile, Storage.SCRATCH) if tiling.staged else out
+            for block in tile.within(tiling.block.sizes):
+                calls += multiply(tiling, block, sums, self._literals)
+            calls += finish(problem, tile, sums)
+        return packs, Step(shared.grid, calls, 0, _text(tiling))
 
 
-def _packed_once(tiling: Tiling, tuning: Tuning) -> tuple[list[Nest], Operand, Operand]:
-    """The nests that copy whole factors into dense rows, and the factors to read after them."""
-    problem, nests, factors = tiling.problem, [], []
-    for source, packing, (outer, inner) in (
-        (problem.a, tiling.a, (problem.rows, problem.depth)),
-        (problem.b, tiling.b, layout_of_b(tiling, problem.depth, problem.columns)),
-    ):
-        factors.append(source)
-        if packing is Packing.SHARED:
-            outer = tuple(axis for axis in problem.batch if source.strides[axis.name]) + outer
-            factors[-1] = dense_array(Storage.TEMPORARY, source, whole(outer), whole(inner))
-            nests.append(copy_nest(tuning, whole(outer + inner), factors[-1], source))
-    return nests, factors[0], factors[1]
+def _spread(tiling: Tiling) -> Block:
+    """Threads start on runs of tiles. With rows first, they share few cache lines of the result.
 
-
-def _sum_of_parts(tile: Tile, sums: Operand, parts: int, stride: int) -> list[Nest]:
-    """In float64. A result that lies the other way round is a transposed copy of the total."""
-    problem, tuning = tile.tiling.problem, tile.tuning
-    outer, inner = whole(problem.batch + problem.rows), whole(problem.columns)
-    total = problem.out
-    if is_transposition(outer + inner, total, sums):
-        total = dense_array(Storage.TEMPORARY, sums, outer, inner)
-    copy = copy_nest(tuning, outer + inner, problem.out, total)
-    body = (Instruction(LOAD, (), sums.dtype, 0), Instruction("cast", (0,), np.dtype(np.float64)))
-    terms = sums._replace(strides=(stride, *sums.strides))
-    nest = Nest(
-        tuning, (parts, *copy.extents), (True, *copy.serial), body, (terms,), kind=Effect.REDUCE
-    )
-    nest = nest.writing(
-        Result(Effect.REDUCE, 1, 0, "add"), total._replace(strides=(0, *total.strides))
-    )
-    return [nest] if total is problem.out else [nest, copy]
-
-
-def _mirror(tile: Tile) -> Step:
-    """Each tile copies what lies below one square of the diagonal to the right of it."""
-    problem = tile.tiling.problem
-    out, (rows,), (columns,), grid = problem.out, problem.rows, problem.columns, list[int]()
-    swapped = list(out.strides)
-    swapped[rows.name], swapped[columns.name] = swapped[columns.name], swapped[rows.name]
-    spans = partition_of(problem.batch, 1).spread(grid)
-    side = tile.tuning.target.lanes(out.dtype)
-    below = rows.extent - side
-    spans += [Span(rows, side, below, len(grid), side), Span(columns, 0, side, len(grid), side)]
-    grid.append(ceil_div(below, side))
-    call = tile._replace(grid=grid).copy(spans, out._replace(strides=tuple(swapped)), out)
-    return Step(tuple(grid), [call], side * below / 10, "mirror a symmetric contraction")
-
-
-def _in_memory_order(step: Step, tile: Tile) -> Step:
-    """Numbers the tiles along the memory of a factor that is much the larger.
-
-    A thread then tends to read the part that it wrote itself in the step before.
+    If one factor is much the larger, the tiles follow its memory instead. A thread then tends to
+    read the part that it wrote itself in the step before.
     """
-    problem = tile.tiling.problem
-    sides = (problem.a, problem.rows), (problem.b, problem.columns)
-    sizes = [footprint(x, problem.batch, free, problem.depth) for x, free in sides]
-    strides = address(
-        sides[sizes.index(max(sizes))][0], [*tile.block, *tile.split], tile.grid
-    ).steps
-    if max(sizes) < 4 * min(sizes) or not strides:
-        return step
-    axes: Sequence[int] = sorted(range(len(tile.grid)), key=lambda axis: -abs(strides[axis]))
-
-    def moved(word: Word) -> Word:
-        return word._replace(steps=word.steps and tuple(word.steps[axis] for axis in axes))
-
-    calls = [call._replace(words=tuple(map(moved, call.words))) for call in step.calls]
-    return replace(step, grid=tuple(step.grid[axis] for axis in axes), calls=calls)
+    problem, sizes = tiling.problem, tiling.tile.sizes
+    loops = [*problem.depth, *problem.batch, *problem.rows, *problem.columns]
+    for factor, other in (problem.a, problem.b), (problem.b, problem.a):
+        if footprint(problem.whole.sizes, factor) >= 4 * footprint(problem.whole.sizes, other):
+            loops.sort(key=lambda loop: -abs(factor.strides[loop]) * sizes[loop])
+    return tiling.tile.spread(loops)
 
 
-def _description(tiling: Tiling, epilogue: Nest | None) -> str:
+def _epilogue_ns(problem: Problem) -> float:
+    loops = problem.batch + problem.rows + problem.columns
+    epilogue = problem.epilogue and problem.epilogue.with_loops([sorted(loops)])
+    return duration_ns(along_last_loop(epilogue)) if epilogue else 0
+
+
+def _sums(problem: Problem, block: Block, storage: Storage, parts: Loops = ()) -> Operand:
+    outer = parts + problem.batch + problem.rows
+    return dense_array(storage, block, problem.out, outer, problem.columns)
+
+
+def _parts(problem: Problem, tile: Block) -> tuple[Operand, list[Nest]]:
+    """Where each tile of a split depth puts its sums, and the nests that add those in float64.
+
+    A result that lies the other way round is a transposed copy of the total.
+    """
+    depth, tuning, total = problem.depth, problem.tuning, problem.out
+    block = problem.whole.resized({loop: tile.number([loop]) for loop in depth})
+    parts, copies = _sums(problem, block, Storage.TEMPORARY, depth), []
+    if arrange(block, [parts, total])[1]:
+        total = _sums(problem, block, Storage.TEMPORARY)
+        copies.append(copy_nest(tuning, block, total, problem.out))
+    nest = transfer(tuning, block.sizes, problem.as_nest().serial, [("add", parts, total)])
+    body = (*nest.body, Instruction("cast", (0,), np.dtype(np.float64)))
+    nest = replace(nest, body=body, results=(nest.results[0]._replace(value=1),))
+    shifts = tuple((loop, parts.strides[loop]) for loop in depth)
+    own = parts._replace(strides=replaced(parts.strides, dict.fromkeys(depth, 0)), shifts=shifts)
+    return own, [nest, *copies]
+
+
+def _mirror(problem: Problem) -> Step:
+    """Each tile copies what lies below one square of the diagonal to the right of it."""
+    out, (row,), (column,) = problem.out, problem.rows, problem.columns
+    side = problem.tuning.target.lanes(out.dtype)
+    below = problem.whole.sizes[row] - side
+    block = whole(replaced(problem.whole.sizes, {row: below, column: side}))
+    block = block.resized(dict.fromkeys(problem.batch, 1)).spread(problem.batch)
+    block = block._replace(cuts=(*block.cuts, Cut(row, side)))
+
+    def strip(down: int, across: int) -> Operand:
+        strides = replaced(out.strides, {row: down, column: across})
+        shifts = ((row, side * across),)
+        return out._replace(offset=out.offset + side * down, strides=strides, shifts=shifts)
+
+    down, across = out.strides[row], out.strides[column]
+    nest = copy_nest(problem.tuning, block, strip(down, across), strip(across, down))
+    tile_ns = side * below / 10
+    return Step(block.grid, [tile_call(nest, block)], tile_ns, "mirror a symmetric contraction")
+
+
+def _text(tiling: Tiling) -> str:
     problem, patch = tiling.problem, tiling.patch
-    batch, rows, columns, depth = map(extent_of, problem[:4])
+    batch, rows, columns, depth = map(problem.whole.size, problem[:4])
+    *sizes, split = map(tiling.tile.size, problem[:4])
     return (
         f"contract {batch} x ({rows} x {depth}) @ ({depth} x {columns}) {problem.out.dtype}"
-        f"{' with an epilogue' if epilogue else ''}\n"
-        f"tiles of {tiling.batch.size} x {tiling.rows.size} x {tiling.columns.size}, "
-        f"depth {tiling.split.size} in chunks of {tiling.chunk.size}, "
+        f"{' with an epilogue' if problem.epilogue else ''}\n"
+        f"tiles of {' x '.join(map(str, sizes))}, "
+        f"depth {split} in chunks of {tiling.block.size(problem.depth)}, "
         f"{patch.form.value} {patch.rows} x {patch.width}; "
-        f"first factor {tiling.a.value}, second {tiling.b.value}"
+        f"first factor {_PACKING[tiling.packed[0]]}, second {_PACKING[tiling.packed[1]]}"
     )
