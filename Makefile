@@ -17,7 +17,7 @@ extras = $(addprefix $(VENV)/.extra-,$(1))
 # The targets share one environment, and pip cannot install into it twice at once.
 .NOTPARALLEL:
 .PHONY: help build demo test test-slow test-c test-sanitizers test-models test-aarch64 \
-	test-free-threaded fuzz lint warnings format bench bench-pytest dist clean
+	test-simulator test-free-threaded fuzz lint warnings format bench bench-pytest dist clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-20s %s\n", $$1, $$2 }' Makefile
@@ -62,6 +62,9 @@ test-sanitizers: build ## Run the C tests under ThreadSanitizer, AddressSanitize
 
 test-models: ## Check the models of parking and joining (needs spin)
 	$(MAKE) -C tests/c models OUT=$(OUT)/tests-c
+
+test-simulator: ## Run the scheduler on simulated machines of up to 256 cores
+	$(MAKE) -C tests/simulator check OUT=$(OUT)/simulator
 
 test-aarch64: ## Run the C tests for aarch64 (needs gcc-aarch64-linux-gnu and qemu-user)
 	$(MAKE) -C tests/c aarch64 OUT=$(OUT)/tests-c

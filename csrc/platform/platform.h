@@ -36,6 +36,9 @@ WEAVE_API void weave_private_move_to_cpu(int cpu);
 /* The monotonic clock. */
 WEAVE_API uint64_t weave_private_now_ns(void);
 
+#ifdef WEAVE_SIMULATED /* by tests/simulator, which has its own versions of this folder's files */
+void weave_cpu_relax(void);
+#else
 static inline void weave_cpu_relax(void) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
@@ -43,6 +46,7 @@ static inline void weave_cpu_relax(void) {
     __asm__ volatile("isb");
 #endif
 }
+#endif
 
 /* The floating-point control bits: rounding, flush-to-zero and exception masks. */
 #if defined(__x86_64__)
@@ -88,7 +92,7 @@ extern uint64_t weave_tick_scale; /* nanoseconds per tick, times 2^24 */
 void weave_calibrate_ticks(void);
 
 static inline uint64_t weave_ticks(void) {
-#if defined(__x86_64__)
+#if defined(__x86_64__) && !defined(WEAVE_SIMULATED)
     return __builtin_ia32_rdtsc();
 #else
     return weave_private_now_ns();

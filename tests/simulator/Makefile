@@ -1,0 +1,49 @@
+# The scheduler on a simulated machine: see docs/simulator.md. It needs GCC.
+
+ROOT := $(abspath ../..)
+OUT ?= $(ROOT)/build/simulator
+COSTS ?= costs.txt
+SEED ?= 0
+COUNT ?= 1000
+ONLY ?=
+CORES ?=
+
+SCHEDULER := $(patsubst $(ROOT)/csrc/scheduler/%.c,$(OUT)/scheduler/%.o, \
+	$(wildcard $(ROOT)/csrc/scheduler/*.c))
+MACHINE := $(addprefix $(OUT)/,machine.o memory.o platform.o)
+
+FLAGS := -O2 -g -pthread -D_GNU_SOURCE -Wall -Wextra -Werror -Wno-unused-parameter \
+	-Wno-missing-field-initializers -I$(ROOT)/csrc -I$(ROOT)/csrc/include
+COMPILE = mkdir -p $(@D) && $(CC) -std=c11 $(FLAGS) -DWEAVE_SIMULATED -MMD -c $< -o $@
+# Only the compiler's half of the sanitizer: see hooks.h.
+HOOKED := -fsanitize=thread --param tsan-instrument-func-entry-exit=0 -Wno-tsan
+
+.PHONY: check seeds scaling calibrate
+check: seeds
+
+seeds: $(OUT)/seeds
+	$< $(COSTS) $(SEED) $(COUNT)
+
+scaling: $(OUT)/scaling
+	@$< $(COSTS) "$(ONLY)" $(CORES)
+
+calibrate: $(OUT)/calibrate
+	$< > $(OUT)/costs.txt && cp $(OUT)/costs.txt $(COSTS) && cat $(COSTS)
+
+$(OUT)/scheduler/%.o: $(ROOT)/csrc/scheduler/%.c Makefile
+	@$(COMPILE) $(HOOKED)
+
+$(OUT)/seeds.o $(OUT)/scaling.o: $(OUT)/%.o: %.c Makefile
+	@$(COMPILE) $(HOOKED)
+
+$(MACHINE): $(OUT)/%.o: %.c Makefile
+	@$(COMPILE)
+
+# At a fixed address, since the scheduler hashes those of bodies.
+$(OUT)/seeds $(OUT)/scaling: %: %.o $(MACHINE) $(SCHEDULER)
+	@$(CC) $(FLAGS) -no-pie $^ -o $@ -lm -Wl,--wrap=pthread_mutex_lock,--wrap=pthread_mutex_unlock
+
+$(OUT)/calibrate: calibrate.c $(addprefix $(ROOT)/csrc/platform/,futex_linux.c os_linux.c posix.c)
+	@mkdir -p $(@D) && $(CC) -std=c11 $(FLAGS) $^ -o $@ -lm
+
+-include $(wildcard $(OUT)/*.d $(OUT)/*/*.d)
