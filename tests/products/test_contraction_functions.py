@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from support.interpreter import run
 
+import weavepy as wp
 from weavepy.compiler import graph
 from weavepy.compiler.trace.labels import Factor, sum_of_products
 
@@ -144,3 +145,26 @@ def test_a_write_to_a_diagonal_is_refused():
 def test_a_mismatch_names_the_shapes_and_the_line():
     with pytest.raises(ValueError, match=r"(?s)\(2, 3\) and \(4, 5\) not aligned.*a @ b"):
         run(lambda a, b: a @ b, *arrays((2, 3), (4, 5)))
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda a: a @ a[0, 0], "does not have enough dimensions"),
+        (lambda a: np.matmul(a, a, axes=[(0, 1)]), "axes"),
+        (lambda a: np.einsum("ij->ii", a), "subscript 'i' multiple times"),
+        (lambda a: np.linalg.multi_dot([a, a[0], a]), "two-dimensional"),
+    ],
+)
+def test_a_malformed_call_gets_numpys_error_and_the_line(function, message):
+    with pytest.raises(ValueError, match=rf"(?s){message}.*at .*lambda a: "):
+        wp.fuse(function)(*arrays((3, 3)))
+
+
+@pytest.mark.parametrize("optimize", [True, "optimal"])
+@pytest.mark.parametrize("dtype", ["?", "i1", "f2", "f8"])
+def test_an_optimised_einsum_takes_any_number_of_operands(optimize, dtype):
+    vector, matrix = np.ones(2, dtype), np.eye(2, dtype=dtype)
+    subscripts = "ij," + ",".join("i" * 70) + "->j"
+    got = run(lambda v, m: np.einsum(subscripts, m, *[v] * 70, optimize=optimize), vector, matrix)
+    np.testing.assert_array_equal(got, vector, strict=True)

@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import string
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from weavepy.compiler.graph import Node, Shape
 from weavepy.compiler.trace import layout
-from weavepy.compiler.trace.arguments import (
-    as_array,
-    as_target,
-    deliver,
-    in_order,
-    laid_out,
-    require_cast,
-)
+from weavepy.compiler.trace.arguments import as_array, as_target, deliver, in_order, laid_out
 from weavepy.compiler.trace.errors import user_line
 from weavepy.compiler.trace.labels import Factor, Labels, rearrange, sum_of_products
 from weavepy.compiler.trace.registry import implements
@@ -44,20 +38,29 @@ def einsum(
     """The order of the products is always optimised, whatever `optimize` says."""
     subscripts, values = _split_arguments(arguments)
     operands = [as_array(value) for value in values]
+    if dtype is None:
+        targets = [] if out is None else [as_target(out)]
+        dtype = np.result_type(*(array.dtype for array in operands + targets))
+    dtype = as_dtype(dtype)
+    numpys = functools.partial(np.einsum, subscripts, optimize=bool(optimize))
+    rehearse(numpys, operands, dtype=dtype, casting=casting)
     inputs, output = _parse(subscripts, [operand.shape for operand in operands])
     if len(operands) == 1 and output and set(inputs[0]) == set(output) and out is None:
         # NumPy returns a view here, and ignores `dtype`.
         read_only = _DIAGONAL if len(inputs[0]) > len(output) else None
         return operands[0].alias(lambda node: rearrange(node, inputs[0], output), read_only)
-    dtypes = [operand.dtype for operand in operands]
-    if dtype is None:
-        dtype = np.result_type(*dtypes, *([] if out is None else [as_target(out).dtype]))
-    dtype = as_dtype(dtype)
-    for source in dtypes:
-        require_cast(source, dtype, casting)
     terms = [Factor(operand.node, labels) for operand, labels in zip(operands, inputs, strict=True)]
     result = laid_out_by_labels(sum_of_products(terms, output, dtype), output, terms, operands)
     return deliver(in_order(result, order, operands), out, casting)
+
+
+def rehearse(function: Callable[..., Any], operands: Sequence[Tracer], **options: Any) -> Any:
+    """NumPy's own call on operands of one element, which checks everything but their extents."""
+    try:
+        return function(*(np.zeros((1,) * x.ndim, x.dtype) for x in operands), **options)
+    except (TypeError, ValueError) as error:
+        error.add_note(user_line().lstrip("\n"))
+        raise
 
 
 def laid_out_by_labels(
@@ -115,37 +118,19 @@ def _sublist_text(sublist: Sequence[Any]) -> str:
 def _parse(subscripts: str, shapes: Sequence[Shape]) -> tuple[list[list[Label]], list[Label]]:
     """The labels of each operand and of the result."""
     left, arrow, right = subscripts.replace(" ", "").partition("->")
-    texts = left.split(",")
-    if len(texts) != len(shapes):
-        raise _error(f"{subscripts!r} names {len(texts)} operands, but {len(shapes)} were given")
-    inputs = []
-    for position, (text, shape) in enumerate(zip(texts, shapes, strict=True)):
-        labels = _labels(text, len(shape) - len(text.replace("...", "")))
-        if len(labels) != len(shape):
-            raise _error(f"subscripts {text!r} do not fit operand {position}, of shape {shape}")
-        inputs.append(labels)
+    inputs = [
+        _labels(text, len(shape) - len(text.replace("...", "")))
+        for text, shape in zip(left.split(","), shapes, strict=True)
+    ]
     _check_extents(inputs, shapes)
-
     counts = Counter(label for labels in inputs for label in labels)
-    hidden = sum(isinstance(label, int) for label in counts)
     if not arrow:
         right = "..." + "".join(letter for letter in _LETTERS if counts[letter] == 1)
-    elif hidden and "..." not in right:
-        raise _error(f"the output of {subscripts!r} has no '...' for the operands' extra axes")
-    output = _labels(right, hidden)
-    for label in output:
-        if output.count(label) > 1:
-            raise _error(f"the output includes subscript {label!r} more than once")
-        if label not in counts:
-            raise _error(f"output subscript {label!r} never appears in an input")
-    return inputs, output
+    return inputs, _labels(right, sum(isinstance(label, int) for label in counts))
 
 
 def _labels(text: str, hidden: int) -> list[Label]:
     before, ellipsis, after = text.partition("...")
-    for letter in before + after:
-        if letter not in _LETTERS:
-            raise _error(f"invalid subscript {letter!r} in {text!r}: use letters and one '...'")
     return [*before, *(range(-hidden, 0) if ellipsis else ()), *after]
 
 

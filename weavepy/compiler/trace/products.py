@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from weavepy.compiler.trace.arguments import (
     in_order,
     result_like,
 )
-from weavepy.compiler.trace.einsum import laid_out_by_labels
+from weavepy.compiler.trace.einsum import laid_out_by_labels, rehearse
 from weavepy.compiler.trace.errors import unsupported, user_line
 from weavepy.compiler.trace.labels import Factor, Labels, sum_of_products
 from weavepy.compiler.trace.registry import implements
@@ -35,56 +34,35 @@ _CORE_AXES = {
 }
 
 
-def _core_product(
-    ufunc: np.ufunc,
-    x1: Any,
-    x2: Any,
-    /,
-    out: Any = None,
-    *,
-    axes: Any = None,
-    axis: Any = None,
-    keepdims: bool = False,
-    dtype: Any = None,
-    casting: Any = "same_kind",
-    signature: Any = None,
-    order: Any = "K",
-    subok: bool = True,
-) -> Tracer:
+def _core_product(ufunc: np.ufunc, x1: Any, x2: Any, /, out: Any = None, **options: Any) -> Tracer:
     """matmul and its kin: a product over core axes, broadcast over the others."""
     name, operands = ufunc.__name__, (as_array(x1), as_array(x2))
+    if options.get("dtype") is not None:
+        options["dtype"] = as_dtype(options["dtype"])
+    dtype = as_dtype(rehearse(ufunc, operands, **options).dtype)
     cores = [
-        "k" if name == "matmul" and operand.ndim == 1 else core
+        "k" if operand.ndim == 1 else core
         for operand, core in zip(operands, _CORE_AXES[name], strict=True)
     ]
-    if (axis is not None or keepdims) and name != "vecdot":
-        raise TypeError(f"{name} takes neither axis= nor keepdims={user_line()}")
-    result_core = "k" if keepdims else "".join(cores).replace("k", "")
-    places = _core_places(name, [*cores, result_core], axes, axis)
-    terms = []
-    for position, (operand, core) in enumerate(zip(operands, cores, strict=True)):
-        if operand.ndim < len(core):
-            raise ValueError(
-                f"{name}: operand {position}, of shape {operand.shape}, does not have enough "
-                f"dimensions{user_line()}"
-            )
-        terms.append(Factor(operand.node, _place_core(core, places[position], operand.ndim)))
+    cores.append("k" if options.get("keepdims") else "".join(cores).replace("k", ""))
+    places: list[Any] = [range(-len(core), 0) for core in cores]
+    if "axis" in options:
+        places = [[options["axis"]] * len(core) for core in cores]
+    places[: len(options.get("axes", ()))] = options.get("axes", ())
+    terms = [
+        Factor(operand.node, _place_core(core, place, operand.ndim))
+        for operand, core, place in zip(operands, cores, places, strict=False)
+    ]
     _require_aligned(name, terms[0], terms[1], "k")
     loop_shape = broadcast_shapes(*map(_loop_shape, terms))
-    output = _place_core(result_core, places[2], len(loop_shape) + len(result_core))
-
-    (out,) = out if isinstance(out, tuple) else (out,)
-    target = None if out is None or out is ... else as_target(out)
-    if dtype is not None:
-        signature = (None, None, as_dtype(dtype))
-    kinds = (*(operand.dtype for operand in operands), None if target is None else target.dtype)
-    options = {} if signature is None else {"signature": signature}
-    dtype = as_dtype(ufunc.resolve_dtypes(kinds, casting=casting, **options)[2])
+    output = _place_core(cores[2], places[2], len(loop_shape) + len(cores[2]))
     node = sum_of_products(terms, [label for label in output if label != "k"], dtype)
-    if keepdims:
+    if "k" in output:
         node = graph.expand_dims(node, [output.index("k")])
-    result = laid_out_by_labels(node, output, terms, operands, last=result_core)
-    return deliver(in_order(result, order, operands), target, casting)
+    result = laid_out_by_labels(node, output, terms, operands, last=cores[2])
+    (out,) = out if isinstance(out, tuple) else (out,)
+    result = in_order(result, options.get("order"), operands)
+    return deliver(result, None if out is ... else out, options.get("casting", "same_kind"))
 
 
 for _name in _CORE_AXES:
@@ -92,23 +70,7 @@ for _name in _CORE_AXES:
         implements(getattr(np, _name))(functools.partial(_core_product, getattr(np, _name)))
 
 
-def _core_places(name: str, cores: Sequence[str], axes: Any, axis: Any) -> list[tuple[int, ...]]:
-    """Where the core axes lie in both operands and in the result."""
-    if axes is not None and axis is not None:
-        raise TypeError(f"{name}: cannot specify both axis= and axes={user_line()}")
-    if axis is not None:
-        return [(operator.index(axis),) * len(core) for core in cores]
-    places = [tuple(range(-len(core), 0)) for core in cores]
-    if axes is None:
-        return places
-    given = [as_ints(entry, "An axis") for entry in axes]
-    given += places[2:] if len(given) == 2 and cores[2] in ("", "k") else []
-    if list(map(len, given)) != list(map(len, places)):
-        raise ValueError(f"{name}: axes= must have the form {places}, not {axes}{user_line()}")
-    return given
-
-
-def _place_core(core: str, places: tuple[int, ...], ndim: int) -> Labels:
+def _place_core(core: str, places: Any, ndim: int) -> Labels:
     """The core's letters at their places. Other axes are numbered backwards from the last."""
     letters = dict(zip(as_axes(places, ndim), core, strict=True))
     numbers = iter(range(len(core) - ndim, 0))
@@ -197,23 +159,16 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Tracer:
 def multi_dot(arrays: Any, *, out: Any = None) -> Tracer:
     operands = [as_array(array) for array in arrays]
     count = len(operands)
-    if count < 2:
-        raise ValueError(f"multi_dot: expecting at least two arrays{user_line()}")
+    dtype = rehearse(lambda *small: np.linalg.multi_dot(small), operands).dtype
     if count == 2:
         return dot(operands[0], operands[1], out)
     terms = []
     for at, operand in enumerate(operands):
-        labels = [at, at + 1]
-        if operand.ndim == 1 and at in (0, count - 1):
-            labels = [max(at, 1)]
-        if operand.ndim != len(labels):
-            message = f"multi_dot: array {at} has shape {operand.shape}; it must be two-dimensional"
-            raise np.linalg.LinAlgError(message + user_line())
+        labels = [max(at, 1)] if operand.ndim == 1 else [at, at + 1]
         terms.append(Factor(operand.node, labels))
         if at:
             _require_aligned("multi_dot", terms[at - 1], terms[at], at)
     output = [label for term in terms for label in term.labels if label in (0, count)]
-    dtype = np.result_type(*(operand.dtype for operand in operands))
     return _deliver_exactly(sum_of_products(terms, output, dtype), out)
 
 
