@@ -9,7 +9,7 @@ equal values in one place, so these edges need no code of their own.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,12 +27,16 @@ from weavepy.compiler.kernels.spec import CACHE_LINE
 from weavepy.compiler.llvm import Builder, Target, Value
 from weavepy.compiler.program import Call, Trips, Word
 
+# A call's words: three addresses, whether to add to `c`, and the band. A patch may be left out if
+# column - row >= band all over it. Then come the loops, each with its trips and, for each array
+# that moves, a stride or the address of a table of offsets.
 _A, _B, _C, _ACCUMULATE, _BAND = range(5)
 _BATCH, _A_BATCH, _B_BATCH, _C_BATCH = range(5, 9)
 _ROWS, _A_ROW, _C_ROW = range(9, 12)
 _DEPTH, _A_DEPTH, _B_DEPTH = range(12, 15)
 _COLUMNS, _B_COLUMN, _C_COLUMN = range(15, 18)
-# Only for operands in lines. The other array is `a` for dot products, and otherwise `c`.
+# Only for operands in lines, along which the vectorised loop then runs.
+# The other array is `a` for dot products, and otherwise `c`.
 _LINES, _OTHER_LINE, _B_LINE = range(18, 21)
 # No patch of outer products is taller, and no cache line holds fewer elements.
 _MOST_ROWS = 8
@@ -40,21 +44,8 @@ _MOST_ROWS = 8
 _WINDOW_LEAD = 96
 
 
-class Walk(NamedTuple):
-    """Several axes as one loop."""
-
-    trips: Trips
-    moves: tuple[Word, ...]  # for each array a stride, or the address of a table of offsets
-
-
-class Walks(NamedTuple):
-    """The loops of a call. With `lines`, the vectorised loop runs along one line."""
-
-    batch: Walk  # in a, b and c
-    rows: Walk  # in a and c
-    depth: Walk  # in a and b
-    columns: Walk  # in b and c
-    lines: Walk | None
+# For each vector of a step, the number of elements left, or None if it is surely whole.
+_Lefts = list[Value | None]
 
 
 class _Variant(NamedTuple):
@@ -74,19 +65,12 @@ def multiply_call(
     target: Target,
     dtype: np.dtype[Any],
     patch: Patch,
-    addresses: Sequence[Word],
-    walks: Walks,
-    *,
-    accumulate: bool,
+    words: Sequence[Word],
+    vectorised: Trips,
     prefetches: bool,
-    band: Word | None = None,
 ) -> Call:
-    """With a `band`, a patch may be left out if column - row >= band all over it."""
-    words = [*addresses, Word(int(accumulate)), band or Word(walks.columns.trips.size)]
-    for walk in filter(None, walks):
-        words += [walk.trips.word, *walk.moves]
-    is_dots, lanes = patch.form is Form.DOTS, target.lanes(dtype)
-    _, size, last = (walks.depth if is_dots else walks.columns).trips
+    """The `vectorised` loop is the depth for dot products, and otherwise the columns."""
+    is_dots, lanes, (_, size, last) = patch.form is Form.DOTS, target.lanes(dtype), vectorised
     unit = lanes if is_dots or patch.form is Form.LINES else lanes * patch.width
     strides = {_A: _A_DEPTH, _B: _B_DEPTH} if is_dots else {_B: _B_COLUMN}
     variant = _Variant(
@@ -95,7 +79,7 @@ def multiply_call(
         patch,
         whole=size >= unit,
         tails=tuple(sorted({-(-left // lanes) for left in (size % unit, last % unit) if left})),
-        lined=walks.lines is not None,
+        lined=len(words) > _LINES,
         tables=frozenset(at for at, word in enumerate(words) if word.buffer and at > _C),
         alternate=frozenset(x for x, at in strides.items() if words[at].value != dtype.itemsize),
         dense_a=words[_A_DEPTH] == Word(dtype.itemsize),
@@ -124,14 +108,6 @@ def _source(variant: _Variant) -> str:
     return b.finish()
 
 
-class _Columns(NamedTuple):
-    """A vector of columns: its place in `b`, its offset in a row of `c`, and how many exist."""
-
-    in_b: Value
-    in_c: Value
-    left: Value | None
-
-
 class _Strip:
     """Writes the code for one row of patches. Sums are stack slots, which become registers."""
 
@@ -146,41 +122,23 @@ class _Strip:
         self.b_matrix = advance(b, b.pointer(_B), item, b.word(_B_BATCH))
 
     def outer_products(self) -> None:
-        b = self.b
+        def patch(column: Value, lefts: _Lefts) -> None:
+            starts = range(0, len(lefts) * self.lanes, self.lanes)
+            offsets = [(at * self._stride(_B), at * self.size) for at in starts]
+            self._outer_patch(column, offsets, lefts)
 
-        def patch(column: Value, vectors: int, lefts: Sequence[Value | None]) -> None:
-            first = self._along(_B, self.b_matrix, column)
-            in_c = b.binary("mul", column, self.size)
-            starts = range(0, vectors * self.lanes, self.lanes)
-            self._outer_patch(
-                [
-                    _Columns(self._along(_B, first, x), b.binary("add", in_c, x * self.size), left)
-                    for x, left in zip(starts, lefts, strict=True)
-                ]
-            )
-
-        self._vector_loop(b.word(_COLUMNS), self.width, patch, self._band_end())
+        self._vector_loop(self.b.word(_COLUMNS), self.width, patch, self._band_end())
 
     def products_over_lines(self) -> None:
         b = self.b
-
-        def patch(lines: Sequence[Value], column: Value, _: int, lefts: Sequence[Any]) -> None:
-            first = self._along(_B, self.b_matrix, column)
-            in_c = b.binary("mul", column, self.size)
-            self._outer_patch(
-                [
-                    _Columns(
-                        b.offset(first, self._offset(line, _B_LINE)),
-                        b.binary("add", in_c, self._offset(line, _OTHER_LINE)),
-                        lefts[0],
-                    )
-                    for line in lines
-                ]
-            )
-
         with b.loop(0, b.word(_LINES), self.width) as line:
             lines = clamped(b, line, b.word(_LINES), self.width)
-            self._vector_loop(b.word(_COLUMNS), 1, partial(patch, lines))
+
+            def patch(column: Value, lefts: _Lefts) -> None:
+                offsets = [(self._offset(x, _B_LINE), self._offset(x, _OTHER_LINE)) for x in lines]
+                self._outer_patch(column, offsets, lefts * self.width)
+
+            self._vector_loop(b.word(_COLUMNS), 1, patch)
 
     def dot_products(self) -> None:
         b = self.b
@@ -205,7 +163,7 @@ class _Strip:
     ) -> None:
         b = self.b
 
-        def step(k: Value, _: int, lefts: Sequence[Value | None]) -> None:
+        def step(k: Value, lefts: _Lefts) -> None:
             load_a, load_b = self._loader(_A, *lefts), self._loader(_B, *lefts)
             vectors = [load_b(self._along(_B, column, k)) for column in b_columns]
             for row, (a_row, slots) in enumerate(zip(a_rows, sums, strict=True)):
@@ -215,25 +173,30 @@ class _Strip:
 
         self._vector_loop(b.word(_DEPTH), 1, step)
 
-    def _outer_patch(self, vectors: Sequence[_Columns]) -> None:
+    def _outer_patch(
+        self, column: Value, offsets: Sequence[tuple[Value | int, Value | int]], lefts: _Lefts
+    ) -> None:
+        """Each vector lies at its `offsets` from the `column`, in `b` and in a row of `c`."""
         b, variant = self.b, self.variant
+        first, in_c = self._along(_B, self.b_matrix, column), b.binary("mul", column, self.size)
+        vectors = [(b.offset(first, x), b.binary("add", in_c, y)) for x, y in offsets]
         sums = self._new_sums(len(vectors))
-        loaders = {x.left: self._loader(_B, x.left) for x in vectors}
+        loaders = {left: self._loader(_B, left) for left in lefts}
         with b.loop(*self.depth) as k:
             in_b = self._offset(k, _B_DEPTH)
-            pointers = [b.offset(x.in_b, in_b) for x in vectors]
-            loaded = [loaders[x.left](p) for x, p in zip(vectors, pointers, strict=True)]
+            pointers = [b.offset(start, in_b) for start, _ in vectors]
+            loaded = [loaders[left](p) for left, p in zip(lefts, pointers, strict=True)]
             in_a = b.binary("mul", k, self.size) if variant.dense_a else self._offset(k, _A_DEPTH)
             if variant.prefetches:
                 self._prefetch_for_step(k, in_a, pointers)
             for a_row, slots in zip(self.a_rows, sums, strict=True):
                 element = b.splat(b.load(b.offset(a_row, in_a), self.type), self.lanes)
                 self._multiply_add(slots, element, loaded)
-        masks = [x.left and first_lanes(b, x.left, self.lanes) for x in vectors]
+        masks = [left and first_lanes(b, left, self.lanes) for left in lefts]
         places = [
-            (b.offset(c_row, vector.in_c), mask)
+            (b.offset(c_row, offset), mask)
             for c_row in self._rows(_C, _C_BATCH, _C_ROW)
-            for vector, mask in zip(vectors, masks, strict=True)
+            for (_, offset), mask in zip(vectors, masks, strict=True)
         ]
         self._store(places, self._values(sums))
 
@@ -241,32 +204,28 @@ class _Strip:
         self,
         count: Value,
         vectors: int,
-        body: Callable[[Value, int, Sequence[Value | None]], None],
+        body: Callable[[Value, _Lefts], None],
         enough: Value | None = None,
     ) -> None:
-        """Calls `body(index, vectors, lefts)` for steps that begin before `count` and `enough`.
-
-        `lefts` has, for each vector, the number of elements left, or None if it is surely whole.
-        """
+        """Calls `body(index, lefts)` for the steps that begin before `count` and `enough`."""
         b, variant, step = self.b, self.variant, vectors * self.lanes
         stop = count if enough is None else b.intrinsic("smin", count, enough)
         is_dots = variant.patch.form is Form.DOTS
         if variant.tails == (vectors,) and variant.target.has_cheap_masks and not is_dots:
             with b.loop(0, stop, step) as index:
                 left = b.binary("sub", count, index)
-                lefts = [b.binary("sub", left, at) for at in range(0, step, self.lanes)]
-                body(index, vectors, lefts)
+                body(index, [b.binary("sub", left, at) for at in range(0, step, self.lanes)])
             return
         left = b.binary("urem", b.intrinsic("smax", count, 0), step)
         full = b.binary("sub", count, left)
         if variant.whole:
             with b.loop(0, b.intrinsic("smin", full, stop), step) as index:
-                body(index, vectors, [None] * vectors)
+                body(index, [None] * vectors)
         for tail in variant.tails:
             last = b.binary("sub", left, (tail - 1) * self.lanes)
             fits = b.compare("ult", b.binary("sub", last, 1), self.lanes)
             with b.when(b.binary("and", fits, b.compare("slt", full, stop))):
-                body(full, tail, [*[None] * (tail - 1), last])
+                body(full, [*[None] * (tail - 1), last])
 
     def _band_end(self) -> Value:
         """The first column that no row of the strip needs."""
@@ -285,12 +244,12 @@ class _Strip:
         rows = clamped(b, self.row, b.word(_ROWS), self.variant.patch.rows)
         return [b.offset(matrix, self._offset(row, row_move)) for row in rows]
 
-    def _along(self, operand: int, pointer: Value, index: Value | int) -> Value:
-        """Moves along the vectorised axis."""
-        stride = self.size * (2 if operand in self.variant.alternate else 1)
-        if isinstance(index, int):
-            return self.b.offset(pointer, index * stride)
-        return advance(self.b, pointer, index, stride)
+    def _stride(self, operand: int) -> int:
+        """Along the vectorised axis."""
+        return self.size * (2 if operand in self.variant.alternate else 1)
+
+    def _along(self, operand: int, pointer: Value, index: Value) -> Value:
+        return advance(self.b, pointer, index, self._stride(operand))
 
     def _loader(self, operand: int, left: Value | None) -> Callable[[Value], Value]:
         """Loads vectors of adjacent or alternate elements, or of the first `left` of them.

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from weavepy.compiler.kernels.patches import Form
-from weavepy.compiler.kernels.products import Walk, Walks, multiply_call
+from weavepy.compiler.kernels.products import multiply_call
 from weavepy.compiler.plan.blocks import Block
 from weavepy.compiler.plan.memory import LiteralPool
 from weavepy.compiler.plan.nest import Nest, Operand
@@ -37,29 +37,23 @@ def multiply(tiling: Tiling, block: Block, c: Operand, literals: LiteralPool) ->
     packs, tiling = pack(tiling, block, Storage.SCRATCH)
     batch, rows, columns, depth, a, b = tiling.problem[:6]
     target = tiling.problem.tuning.target
-
-    def walk(loops: Loops, *arrays: Operand) -> Walk:
-        return Walk(block.trips(loops), tuple(_move(block, loops, x, literals) for x in arrays))
-
-    lines, across, along = None, columns, depth
-    if tiling.patch.form is Form.LINES:
+    form, lines, across, along = tiling.patch.form, [], columns, depth
+    if form is Form.LINES:
         outer, across = into_lines(block, columns, b, c)
-        lines = walk(outer, c, b)
-    elif tiling.patch.form is Form.DOTS:
+        lines = [(outer, [c, b])]
+    elif form is Form.DOTS:
         outer, along = into_lines(block, depth, a, b)
-        lines = walk(outer, a, b) if outer else None
-    # The lower triangle, and enough beyond it to fill the squares on the diagonal.
-    slopes = tuple(size * ((loop in rows) - (loop in columns)) for loop, size in block.cuts)
-    call = multiply_call(
-        target,
-        c.dtype,
-        tiling.patch,
-        [block.address(array) for array in (a, b, c)],
-        Walks(walk(batch, a, b, c), walk(rows, a, c), walk(along, a, b), walk(across, b, c), lines),
-        accumulate=any(block.starts[loop] for loop in depth),
-        prefetches=tiling.prefetches,
-        band=Word(target.lanes(c.dtype), None, slopes) if tiling.problem.symmetric else None,
-    )
+        lines = [(outer, [a, b])] if outer else []
+    band = Word(block.size(across))
+    if tiling.problem.symmetric:  # The lower triangle, and the whole squares on the diagonal.
+        slopes = tuple(size * ((loop in rows) - (loop in columns)) for loop, size in block.cuts)
+        band = Word(target.lanes(c.dtype), None, slopes)
+    words = [*map(block.address, (a, b, c)), Word(int(any(block.starts[n] for n in depth))), band]
+    walks = [(batch, [a, b, c]), (rows, [a, c]), (along, [a, b]), (across, [b, c]), *lines]
+    for loops, arrays in walks:
+        words += [block.trips(loops).word, *(_move(block, loops, x, literals) for x in arrays)]
+    vectorised = block.trips(along if form is Form.DOTS else across)
+    call = multiply_call(target, c.dtype, tiling.patch, words, vectorised, tiling.prefetches)
     return [*(tile_call(nest, block) for nest in packs), call]
 
 

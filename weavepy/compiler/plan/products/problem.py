@@ -39,10 +39,10 @@ class Problem(NamedTuple):
     def as_nest(self) -> Nest:
         """With no body: it only says what is read and written."""
         others = self.epilogue.operands[1:] if self.epilogue else (self.out,)
-        *read, out = [self.a, self.b, *others]
-        serial = tuple(loop in self.depth for loop in range(len(out.strides)))
-        nest = Nest(self.tuning, self.whole.extents, serial, (), tuple(read), kind=Effect.REDUCE)
-        return nest.writing(Result(Effect.REDUCE, 0, 0, "add"), out)
+        serial = tuple(loop in self.depth for loop in range(len(self.out.strides)))
+        read = (self.a, self.b, *others[:-1])
+        nest = Nest(self.tuning, self.whole.extents, serial, (), read, kind=Effect.REDUCE)
+        return nest.writing(Result(Effect.REDUCE, 0, 0, "add"), others[-1])
 
 
 def describe_problem(product: Product, tuning: Tuning) -> Problem:
