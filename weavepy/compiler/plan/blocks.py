@@ -13,7 +13,7 @@ from weavepy.compiler.program import Storage, Trips, Word
 
 
 class Cut(NamedTuple):
-    """One axis of a step's grid: tiles of `size` steps of `loop`."""
+    """One axis of a step's grid: tiles of `size` steps of `loop`, or of an earlier cut of it."""
 
     loop: int
     size: int
@@ -29,7 +29,11 @@ class Block(NamedTuple):
 
     @property
     def grid(self) -> Shape:
-        return tuple(ceil_div(self.extents[loop], size) for loop, size in self.cuts)
+        spans, grid = list(self.extents), []
+        for loop, size in self.cuts:
+            grid.append(ceil_div(spans[loop], size))
+            spans[loop] = size
+        return tuple(grid)
 
     def size(self, loops: Iterable[int]) -> int:
         return math.prod(self.sizes[loop] for loop in loops)
@@ -81,9 +85,12 @@ class Block(NamedTuple):
 
     def address(self, operand: Operand) -> Word:
         """Where it begins. Scratch holds only the part that the tile is working on."""
-        strides, shifts = operand.strides, dict(operand.shifts)
+        strides, shifts, finest = operand.strides, dict(operand.shifts), dict(self.cuts)
         offset = operand.offset + sum(n * s for n, s in zip(self.starts, strides, strict=True))
-        steps = tuple(strides[loop] * size + shifts.get(loop, 0) for loop, size in self.cuts)
+        steps = tuple(
+            strides[loop] * size + shifts.get(loop, 0) * (size // finest[loop])
+            for loop, size in self.cuts
+        )
         return Word(offset, operand.buffer, steps if any(steps) and not in_scratch(operand) else ())
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from weavepy.compiler.kernels.spec import BLOCK_TERMS, Effect
 from weavepy.compiler.plan.nest import Operand, traffic
-from weavepy.compiler.plan.tiling import Tiled, duration_ns
+from weavepy.compiler.plan.tiling import Tiled
 from weavepy.compiler.plan.tuning import Tuning
 from weavepy.compiler.program import Buffer, Storage
 
@@ -25,10 +25,7 @@ def cache_hints(nests: Sequence[Tiled]) -> list[Hints]:
     target = tuning.target
     moved = sum(traffic([tiled.choice.nest for tiled in nests]))
     # The hardware keeps up with one stream from the last cache, but it idles between stages.
-    costs = [
-        duration_ns(x.choice) / tuning.ns_per_instruction if x.choice.product else x.choice.cost
-        for x in nests
-    ]
+    costs = [tiled.choice.cost for tiled in nests]
     in_stages = max(costs) < MAIN_STAGE_SHARE * sum(costs)
     prefetches = moved > (2 * target.l2_bytes if in_stages else target.l3_bytes)
     ahead: list[dict[int, int]] = [{} for _ in nests]
@@ -74,7 +71,7 @@ def _follows(operand: Operand, other: Operand, tuning: Tuning) -> bool:
 def _distance(tiled: Tiled, operand: Operand, in_stages: bool) -> int:
     choice, tuning = tiled.choice, tiled.choice.nest.tuning
     if in_stages:
-        (cut,) = tiled.block.cuts
+        cut = tiled.block.cuts[-1]
         return operand.strides[cut.loop] * cut.size  # the next tile
     rows = [
         stride for stride, flag in zip(operand.strides, choice.nest.serial, strict=True) if flag

@@ -13,7 +13,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from weavepy.compiler.kernels.spec import Effect
-from weavepy.compiler.plan.blocks import round_up, whole
+from weavepy.compiler.plan.blocks import Cut, round_up, whole
 from weavepy.compiler.plan.nest import Nest, Operand
 from weavepy.compiler.plan.tiling import STEP_ELEMENTS, Tiled, duration_ns, wanted_tiles
 from weavepy.compiler.plan.vectorise import Vectorised
@@ -121,9 +121,7 @@ def _grow(
             postponed.add(nest)
     # A nest that needs long tiles can spoil a group that is good without it.
     while len(members) > 1:
-        size = _tile_rows(list(members.values()), rows)
-        tiled = _shrink_temporaries(list(members.values()), rows, size, users) if size else []
-        if size and _pays(tiled, rows, size):
+        if tiled := _in_tiles(list(members.values()), rows, users):
             early = [at for at in before if at < max(members)]
             return Group(
                 [choices[at] for at in early],
@@ -236,25 +234,38 @@ def _tile_rows(members: list[_Member], rows: int) -> int | None:
     return size
 
 
-def _pays(tiled: list[Tiled], rows: int, size: int) -> bool:
-    """Whether what stays out of memory makes up for what products lose in these tiles."""
-    products = [each.choice.product for each in tiled if each.choice.product]
-    if not products:
-        return True
-    runs = sorted({run for product in products for run in product.row_runs})
-    if any(longer % shorter for shorter, longer in pairwise(runs)):
-        return False  # No one grid has the axes of them all.
-    buffers = {buffer for each in tiled for buffer in buffers_of(each.choice.nest)}
-    spared = sum(x.nbytes for x in buffers if x.storage is Storage.SCRATCH) * rows / size
-    return (
-        sum(product.extra_ns(size) for product in products)
-        < 2 * spared / tiled[0].choice.nest.tuning.far_bytes_per_ns
-    )
+def _in_tiles(members: list[_Member], rows: int, users: Counter[Buffer]) -> list[Tiled] | None:
+    """None unless what stays out of memory makes up for what products lose in these tiles."""
+    if (size := _tile_rows(members, rows)) is None:
+        return None
+    products = [member.choice.product for member in members if member.choice.product]
+    # A batch of products counts its tiles on several axes, and so all the stages do.
+    runs = {run for product in products for run in product.row_runs if size < run < rows}
+    sizes = [*sorted(runs, reverse=True), size]
+    if any(longer % shorter for longer, shorter in pairwise(sizes)):
+        return None
+    scratch = _scratch(members, rows, size, users)
+    spared_ns = sum(2 * x.nbytes for x in scratch) / members[0].choice.nest.tuning.far_bytes_per_ns
+    if products and sum(product.extra_ns(size) for product in products) >= spared_ns:
+        return None
+    tiled = []
+    for member in members:
+        nest = member.choice.nest
+        moved = {
+            number: _in_scratch(member, operand, scratch[operand.buffer], rows, size)
+            for number, operand in enumerate(nest.operands)
+            if operand.buffer in scratch
+        }
+        cuts = tuple(Cut(member.loop, each * member.per_row) for each in sizes)
+        block = whole(nest.extents).resized(dict(cuts))._replace(cuts=cuts)
+        tiled.append(Tiled(member.choice._replace(nest=nest.with_operands(moved)), block))
+    return tiled
 
 
-def _shrink_temporaries(
+def _scratch(
     members: list[_Member], rows: int, size: int, users: Counter[Buffer]
-) -> list[Tiled]:
+) -> dict[Buffer, Buffer]:
+    """The temporaries that can shrink to a tile's worth, and what each becomes."""
     inside = Counter(buffer for member in members for buffer in buffers_of(member.choice.nest))
     touches: dict[Buffer, list[_Touch | None]] = {
         buffer: []
@@ -265,24 +276,12 @@ def _shrink_temporaries(
         for operand in member.choice.nest.operands:
             if operand.buffer in touches:
                 touches[operand.buffer].append(_touch(member, operand, rows))
-    scratch = {
+    return {
         buffer: Buffer(Storage.SCRATCH, buffer.nbytes // rows * size)
         for buffer, found in touches.items()
         if all(t and t.low >= 0 and t.high <= t.stride for t in found)
         and all(t and buffer.nbytes % (t.stride * rows) == 0 for t in found)
     }
-    tiled = []
-    for member in members:
-        nest = member.choice.nest
-        moved = {
-            number: _in_scratch(member, operand, scratch[operand.buffer], rows, size)
-            for number, operand in enumerate(nest.operands)
-            if operand.buffer in scratch
-        }
-        block = whole(nest.extents).resized({member.loop: size * member.per_row})
-        choice = member.choice._replace(nest=nest.with_operands(moved))
-        tiled.append(Tiled(choice, block.spread([member.loop])))
-    return tiled
 
 
 def _in_scratch(member: _Member, operand: Operand, buffer: Buffer, rows: int, size: int) -> Operand:

@@ -15,7 +15,7 @@ from weavepy.compiler.graph.strides import dense_strides
 from weavepy.compiler.kernels.body import LOAD, Body, Instruction
 from weavepy.compiler.kernels.spec import Effect, Result
 from weavepy.compiler.plan.tuning import Tuning
-from weavepy.compiler.program import Buffer, MemoryUse, Stage, Step, Storage, Strided, Version
+from weavepy.compiler.program import Buffer, Call, MemoryUse, Stage, Step, Storage, Strided, Version
 
 
 class Operand(NamedTuple):
@@ -153,10 +153,6 @@ class RowProduct(Protocol):
     """A product that can run on blocks of rows, in the tiles of a group."""
 
     @property
-    def duration_ns(self) -> float:
-        """A rough time on one thread, in tiles of its own."""
-
-    @property
     def row_runs(self) -> list[int]:
         """The rows in one step of each of the axes that make them up."""
 
@@ -169,8 +165,11 @@ class RowProduct(Protocol):
     def extra_ns(self, rows: int) -> float:
         """How much longer it takes in such tiles than in its own."""
 
-    def in_rows(self, nest: Nest, rows: int) -> tuple[list[Nest], Step]:
-        """What must come first, and the step. `nest` says where the operands now lie."""
+    def in_rows(self, nest: Nest, sizes: Sequence[int]) -> tuple[list[Nest], list[Call], str]:
+        """What must come first, the calls, and their description.
+
+        `nest` says where the operands now lie, and `sizes` are the rows of each cut of the grid.
+        """
 
 
 def lines_of(nodes: Iterable[Node]) -> frozenset[SourceLine]:

@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby, pairwise
+from itertools import groupby
 from typing import NamedTuple
 
 from weavepy.compiler.plan.caching import cache_hints
@@ -20,7 +20,7 @@ from weavepy.compiler.plan.tiling import Tiled, duration_ns, tile, with_partials
 from weavepy.compiler.plan.transposing import transpose_first
 from weavepy.compiler.plan.tuning import Tuning
 from weavepy.compiler.plan.vectorise import Vectorised, vectorise
-from weavepy.compiler.program import Buffer, Call, Guard, Step, Word
+from weavepy.compiler.program import Buffer, Call, Guard, Step
 
 
 class Checkpoint(NamedTuple):
@@ -55,9 +55,7 @@ def _product(
     from weavepy.compiler.plan.products.steps import ProductPlan
 
     plan = ProductPlan(product, literals, tuning)
-    if (nest := plan.as_nest()) is None:
-        return _each_alone(plan.alone())
-    return [Vectorised(nest, len(nest.extents) - 1, None, 1, 0, 0, product=plan)]
+    return [stage] if (stage := plan.as_stage()) else _each_alone(plan.alone())
 
 
 def _buffers(item: Vectorised | Step | Guard) -> set[Buffer]:
@@ -103,49 +101,27 @@ def _alone(choice: Vectorised) -> Iterator[Step]:
 
 def _step(stages: list[Tiled], whole: list[Nest]) -> Iterator[Step]:
     """The step in which each tile runs all the stages, after what its products need packed."""
-    parts: list[Step] = []
+    calls, texts, grid = list[Call](), [], stages[0].block.grid
     for tiled, hints in zip(stages, cache_hints(stages), strict=True):
+        nest, block = tiled.choice.nest, tiled.block
         if product := tiled.choice.product:
-            packs, part = product.in_rows(tiled.choice.nest, tiled.block.cuts[0].size)
-            yield from _each_alone(replace(pack, lines=tiled.choice.nest.lines) for pack in packs)
+            packs, own, text = product.in_rows(nest, [cut.size for cut in block.cuts])
+            yield from _each_alone(replace(pack, lines=nest.lines) for pack in packs)
         else:
-            calls, rest = transpose_first(tiled)
+            (own, rest), text = transpose_first(tiled), describe_stage(tiled)
             if rest:
-                trips = [rest.block.trips([loop]) for loop in range(len(rest.block.sizes))]
-                starts = list(map(rest.block.address, rest.choice.nest.operands))
-                calls.append(emit(rest.choice, trips, starts, hints))
-            part = Step(tiled.block.grid, calls, 0, describe_stage(tiled))
-        parts.append(part)
-    grid = _finest([part.grid for part in parts])
+                trips = [block.trips([loop]) for loop in range(len(nest.extents))]
+                own.append(emit(rest, trips, list(map(block.address, rest.nest.operands)), hints))
+        calls += own
+        texts.append(text)
     yield Step(
         grid,
-        [call for part in parts for call in _on_grid(part, grid)],
+        calls,
         sum(duration_ns(tiled.choice) for tiled in stages) / math.prod(grid),
-        describe_pass(stages, [part.description for part in parts]),
+        describe_pass(stages, texts),
         tuple(
             tiled.choice.nest.stage(tiled.block.cuts, nest)
             for tiled, nest in zip(stages, whole, strict=True)
         ),
         frozenset().union(*(tiled.choice.nest.lines for tiled in stages)),
     )
-
-
-def _finest(grids: list[tuple[int, ...]]) -> tuple[int, ...]:
-    """All have the same tiles in one order, but a batch of products counts them on several axes."""
-    if len(grids) == 1:
-        return grids[0]
-    weights = sorted({math.prod(grid[k:]) for grid in grids for k in range(len(grid) + 1)})
-    return tuple(outer // inner for inner, outer in pairwise(weights))[::-1]
-
-
-def _on_grid(step: Step, grid: tuple[int, ...]) -> list[Call]:
-    if step.grid == grid:
-        return step.calls
-    own, weights = ([math.prod(x[k + 1 :]) for k in range(len(x))] for x in (step.grid, grid))
-    axes = [next(k for k, unit in enumerate(own) if unit <= weight) for weight in weights]
-
-    def moved(word: Word) -> Word:
-        steps = (word.steps[k] * (n // own[k]) for k, n in zip(axes, weights, strict=True))
-        return word._replace(steps=word.steps and tuple(steps))
-
-    return [call._replace(words=tuple(map(moved, call.words))) for call in step.calls]

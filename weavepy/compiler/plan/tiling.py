@@ -22,8 +22,6 @@ class Tiled(NamedTuple):
 
 def duration_ns(choice: Vectorised) -> float:
     """A rough time on one thread."""
-    if choice.product:
-        return choice.product.duration_ns
     tuning = choice.nest.tuning
     return tuning.call_cycles / tuning.cycles_per_ns + max(
         choice.cost * tuning.ns_per_instruction, choice.nest.bytes_moved / tuning.near_bytes_per_ns

@@ -15,10 +15,11 @@ from weavepy.compiler.plan.blocks import Block
 from weavepy.compiler.plan.nest import Operand
 from weavepy.compiler.plan.tiling import Tiled
 from weavepy.compiler.plan.tuning import Tuning
+from weavepy.compiler.plan.vectorise import Vectorised
 from weavepy.compiler.program import Buffer, Call, Storage, Word
 
 
-def transpose_first(tiled: Tiled) -> tuple[list[Call], Tiled | None]:
+def transpose_first(tiled: Tiled) -> tuple[list[Call], Vectorised | None]:
     """The transposing calls, and the nest to run after them unless they were all of it."""
     choice, nest, block = tiled.choice, tiled.choice.nest, tiled.block
     calls, moved = [], {}
@@ -36,7 +37,7 @@ def transpose_first(tiled: Tiled) -> tuple[list[Call], Tiled | None]:
         calls.append(transposition(nest.tuning, block, source, to, [[n] for n in outer + inner]))
     if calls and not moved:
         return calls, None
-    return calls, Tiled(choice._replace(nest=nest.with_operands(moved)), block)
+    return calls, choice._replace(nest=nest.with_operands(moved))
 
 
 def transposition(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from weavepy.compiler.graph.strides import dense_strides
 from weavepy.compiler.plan.blocks import Block, ceil_div, round_up
 from weavepy.compiler.plan.nest import Operand
 from weavepy.compiler.program import ALIGNMENT, Buffer, Storage
@@ -52,19 +53,18 @@ def dense_array(
     Long rows start on cache lines, an odd number of them apart, so that a column spreads over
     all the sets of a cache.
     """
-    strides, stride = [0] * len(like.strides), like.dtype.itemsize
-    for loop in reversed(inner):
-        strides[loop] = stride
-        stride *= block.sizes[loop]
-    if stride > ALIGNMENT:
-        stride = round_up(stride, ALIGNMENT)
-        if stride > 4 * ALIGNMENT:
-            stride |= ALIGNMENT
-    for loop in reversed(outer):
-        strides[loop] = stride
-        stride *= block.sizes[loop]
+    size = like.dtype.itemsize
+    if (row_bytes := block.size(inner) * size) > ALIGNMENT:
+        row_bytes = round_up(row_bytes, ALIGNMENT)
+        if row_bytes > 4 * ALIGNMENT:
+            row_bytes |= ALIGNMENT
+    down, along = (
+        dense_strides(block.sizes, row_bytes, outer),
+        dense_strides(block.sizes, size, inner),
+    )
+    strides = tuple(map(max, down, along))
     offset = -sum(start * stride for start, stride in zip(block.starts, strides, strict=True))
-    return Operand(Buffer(storage, stride), offset, tuple(strides), like.dtype)
+    return Operand(Buffer(storage, block.size(outer) * row_bytes), offset, strides, like.dtype)
 
 
 def run_stride(block: Block, loops: Loops, array: Operand) -> int | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -20,7 +21,7 @@ from weavepy.compiler.plan.products.problem import Problem, describe_problem
 from weavepy.compiler.plan.products.search import choose_tiling
 from weavepy.compiler.plan.tiling import duration_ns
 from weavepy.compiler.plan.tuning import Tuning
-from weavepy.compiler.plan.vectorise import along_last_loop
+from weavepy.compiler.plan.vectorise import Vectorised, along_last_loop
 from weavepy.compiler.program import Call, Step, Storage
 
 _PACKING = {
@@ -89,11 +90,7 @@ class ProductPlan:
     def _uncut(self) -> list[int]:
         return [loop for loop in range(len(self._problem.out.strides)) if loop not in self._cut]
 
-    @cached_property
-    def duration_ns(self) -> float:
-        return self._own.ns + _epilogue_ns(self._problem)
-
-    def as_nest(self) -> Nest | None:
+    def as_stage(self) -> Vectorised | None:
         """What it touches, with the rows as the first loop. None if no group is worth joining."""
         if not any(
             array.buffer.storage is Storage.TEMPORARY
@@ -113,7 +110,9 @@ class ProductPlan:
 
         nest = problem.as_nest()
         nest = replace(nest, operands=tuple(map(by_rows, nest.operands)), lines=self._product.lines)
-        return nest.with_loops([cut, *([loop] for loop in self._uncut)])
+        nest = nest.with_loops([cut, *([loop] for loop in self._uncut)])
+        cost = (self._own.ns + _epilogue_ns(problem)) / self._tuning.ns_per_instruction
+        return Vectorised(nest, len(self._uncut), None, 1, cost, 0, product=self)
 
     @property
     def row_runs(self) -> list[int]:
@@ -137,8 +136,8 @@ class ProductPlan:
         tile, block = own.tile.resized(sizes), own.block.resized(sizes)
         return Model(own.problem).price(own.patch, tile, block, self._cut)
 
-    def in_rows(self, nest: Nest, rows: int) -> tuple[list[Nest], Step]:
-        tiling = self._by_rows(rows)
+    def in_rows(self, nest: Nest, sizes: Sequence[int]) -> tuple[list[Nest], list[Call], str]:
+        tiling = self._by_rows(sizes[-1])
         problem = tiling.problem
 
         def moved(old: Operand, new: Operand) -> Operand:
@@ -150,13 +149,15 @@ class ProductPlan:
         problem = problem._replace(a=a, b=b, out=out, epilogue=epilogue)
         packs, tiling = pack(tiling._replace(problem=problem), problem.whole, Storage.TEMPORARY)
         shared = problem.whole.resized({loop: tiling.tile.sizes[loop] for loop in self._cut})
-        shared, calls = shared.spread(self._cut), list[Call]()
+        steps = list(zip(self._cut, [*self.row_runs[1:], 1], strict=True))
+        cuts = (next(Cut(loop, n // rows) for loop, rows in steps if rows <= n) for n in sizes)
+        shared, calls = shared._replace(cuts=tuple(cuts)), list[Call]()
         for tile in shared.within(tiling.tile.sizes):
             sums = _sums(problem, tile, Storage.SCRATCH) if tiling.staged else out
             for block in tile.within(tiling.block.sizes):
                 calls += multiply(tiling, block, sums, self._literals)
             calls += finish(problem, tile, sums)
-        return packs, Step(shared.grid, calls, 0, _text(tiling))
+        return packs, calls, _text(tiling)
 
 
 def _spread(tiling: Tiling) -> Block:
