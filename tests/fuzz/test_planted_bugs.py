@@ -4,10 +4,12 @@ Each is caught twice over: by the verifier and, with that off, by the comparison
 """
 
 import re
+from dataclasses import replace
 
 import pytest
 from test_writes import check_writes
 
+from weavepy.compiler.graph import Kind
 from weavepy.compiler.plan import lower, memory, writes
 from weavepy.compiler.plan.nest import Operand
 from weavepy.compiler.verify import Miscompiled
@@ -77,8 +79,9 @@ def a_strided_write_is_taken_to_leave_no_gaps(patch):
     gaps = lower.gaps
 
     def dense(change):
-        box = change.box and change.box._replace(steps=tuple(min(s, 1) for s in change.box.steps))
-        return change._replace(box=box)
+        if change.kind is Kind.SCATTER:
+            return change
+        return replace(change, attr=change.attr._replace(steps=(1,) * change.ndim))
 
     patch.setattr(
         lower, "gaps", lambda base, changes, *rest: gaps(base, [*map(dense, changes)], *rest)

@@ -18,6 +18,16 @@ def dense_strides(shape: Shape, itemsize: int, order: Sequence[int] | None = Non
     return tuple(strides)
 
 
+def overlaps_itself(shape: Shape, strides: Strides, itemsize: int) -> bool:
+    """May also say so of interleavings that only `as_strided` can make."""
+    reach = itemsize
+    for stride, extent in sorted(zip(map(abs, strides), shape, strict=True)):
+        if extent > 1 and stride < reach:
+            return 0 not in shape
+        reach += stride * (extent - 1)
+    return False
+
+
 def reshaped_strides(shape: Shape, strides: Strides, new_shape: Shape) -> Strides | None:
     """None if the elements, in C order, cannot take the new shape where they lie."""
     if 0 in shape:

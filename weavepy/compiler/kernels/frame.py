@@ -16,7 +16,7 @@ from weavepy.compiler import ops
 from weavepy.compiler.kernels import body as instructions
 from weavepy.compiler.kernels.body import Instruction
 from weavepy.compiler.kernels.patterns import load_lanes, store_lanes, stream_lanes
-from weavepy.compiler.kernels.spec import CACHE_LINE, Code, Need, Result, Spec, WordNeed
+from weavepy.compiler.kernels.spec import CACHE_LINE, Code, Effect, Need, Result, Spec, WordNeed
 from weavepy.compiler.llvm.builder import Builder, Value
 
 
@@ -109,27 +109,29 @@ class Frame:
         return ops.lower(self.b, combiner, [left, right], [dtype, dtype], dtype)
 
     def store(self, result: Result, values: Sequence[Value], dtype: np.dtype[Any]) -> None:
-        """Writes one vector of `dtype` for each part of the window."""
-        self._write(result.access, self._cursors[result.access], values, dtype)
+        """Writes one vector of `dtype` for each part of the window.
+
+        A scatter's indices are the same in all lanes, so lanes never collide.
+        """
+        b, number, access = self.b, result.access, self.spec.accesses[result.access]
+        pointer = self._address(number, result.indices)
+        if result.kind is Effect.SCATTER and result.combiner != "set":
+            pairs = zip(self._read(number, pointer), values, strict=True)
+            values = [self.combine(result.combiner, dtype, old, new) for old, new in pairs]
+        for part, (value, mask) in enumerate(zip(values, self.window.masks, strict=True)):
+            stored = ops.to_memory(b, self.convert(value, dtype, access.dtype), access.dtype)
+            if access.pattern is None:
+                b.store(b.offset(pointer, self._lane_bytes(number, part)), stored, mask)
+            elif access.streamed and mask is None:
+                stream_lanes(b, pointer, stored)
+            else:
+                store_lanes(b, pointer, stored, self._lane_elements(access.pattern, part), mask)
 
     def store_run(self, result: Result, value: Value, dtype: np.dtype[Any], at: int = 0) -> None:
         """Writes consecutive elements, outside the vector loop."""
         target = self.spec.accesses[result.access].dtype
         stored = ops.to_memory(self.b, self.convert(value, dtype, target), target)
         self.b.store(self.b.offset(self._cursors[result.access], at * target.itemsize), stored)
-
-    def scatter(self, result: Result) -> None:
-        """The indices are the same in all lanes, so lanes never collide."""
-        dtype = self.spec.accesses[result.access].dtype
-        indices = [self._values[index][0] for index in result.indices]
-        pointer = self.b.offset(
-            self._cursors[result.access], self._index_offset(result.access, indices)
-        )
-        values = self.vectors(result.value)
-        if result.combiner != "set":
-            pairs = zip(self._read(result.access, pointer), values, strict=True)
-            values = [self.combine(result.combiner, dtype, old, new) for old, new in pairs]
-        self._write(result.access, pointer, values, dtype)
 
     def _find_dependences(self) -> list[int]:
         """For each instruction, a bit for each loop that its value changes with."""
@@ -175,16 +177,16 @@ class Frame:
                 self._values[number] = self._vector(step) if is_vector else [self._scalar(step)]
 
     def _scalar(self, step: Instruction) -> Value:
-        b, operands = self.b, [self._values[arg][0] for arg in step.args]
+        b = self.b
         if step.op == instructions.IMMEDIATE:
             number = np.frombuffer(step.data, step.dtype)[0].item()
             return b.constant(number, ops.register_type(step.dtype))
         if step.op == instructions.INDEX:
             return self._cursors[int(step.data)]
         if step.op in (instructions.LOAD, instructions.GATHER):
-            pointer = b.offset(self._cursors[step.data], self._index_offset(step.data, operands))
+            pointer = self._address(step.data, step.args)
             return ops.from_memory(b, b.load(pointer, ops.memory_type(step.dtype)), step.dtype)
-        return self._apply(step, operands)
+        return self._apply(step, [self._values[arg][0] for arg in step.args])
 
     def _vector(self, step: Instruction) -> list[Value]:
         b, parts = self.b, range(len(self.window.masks))
@@ -194,8 +196,7 @@ class Frame:
         if step.op in (instructions.LOAD, instructions.GATHER):
             if any(self._loops[arg] >> self.spec.vector_loop & 1 for arg in step.args):
                 return self._gather(step)
-            distance = self._index_offset(step.data, [self._values[arg][0] for arg in step.args])
-            return self._read(step.data, b.offset(self._cursors[step.data], distance))
+            return self._read(step.data, self._address(step.data, step.args))
         operands = zip(*(self.vectors(arg) for arg in step.args), strict=True)
         return [self._apply(step, part) for part in operands]
 
@@ -213,6 +214,11 @@ class Frame:
             loaded = b.load(pointers, ops.memory_type(step.dtype), self.window.width, mask)
             values.append(ops.from_memory(b, loaded, step.dtype))
         return values
+
+    def _address(self, access: int, indices: Sequence[int]) -> Value:
+        """`indices` are instructions that have one value for all lanes."""
+        distance = self._index_offset(access, [self._values[index][0] for index in indices])
+        return self.b.offset(self._cursors[access], distance)
 
     def _index_offset(self, access: int, indices: Sequence[Value]) -> Value | int:
         """Clamping keeps every access inside the array, whatever the data."""
@@ -271,16 +277,3 @@ class Frame:
         ahead = b.offset(pointer, self.word(Need.AHEAD, number))
         for distance in range(min(offsets) * size, max(offsets) * size + 1, CACHE_LINE):
             b.prefetch(b.offset(ahead, distance))
-
-    def _write(
-        self, number: int, pointer: Value, values: Sequence[Value], dtype: np.dtype[Any]
-    ) -> None:
-        b, access = self.b, self.spec.accesses[number]
-        for part, (value, mask) in enumerate(zip(values, self.window.masks, strict=True)):
-            stored = ops.to_memory(b, self.convert(value, dtype, access.dtype), access.dtype)
-            if access.pattern is None:
-                b.store(b.offset(pointer, self._lane_bytes(number, part)), stored, mask)
-            elif access.streamed and mask is None:
-                stream_lanes(b, pointer, stored)
-            else:
-                store_lanes(b, pointer, stored, self._lane_elements(access.pattern, part), mask)

@@ -28,14 +28,14 @@ def _generate(spec: Spec, target: Target) -> Code:
     kinds = {result.kind for result in spec.results}
     streamed = [number for number, access in enumerate(spec.accesses) if access.streamed]
     with _nested(frame, range(spec.independent)):
-        if Effect.SCAN in kinds:
-            (_scan_along if spec.along else _scan_across)(frame)
+        if kinds & {Effect.REDUCE, Effect.SCAN} and not spec.along:
+            _across(frame, is_scan=Effect.SCAN in kinds)
         elif Effect.REDUCE in kinds:
-            (_reduce_along if spec.along else _reduce_across)(frame)
+            _reduce_along(frame)
         elif streamed:
             _map_streaming(frame, streamed[0])
         else:
-            _map(frame)
+            _in_order(frame)
     if streamed:
         finish_streaming(frame.b)
     return frame.finish()
@@ -45,13 +45,13 @@ class Accumulator:
     """A running combination, in registers."""
 
     def __init__(
-        self, frame: Frame, combiner: str, dtype: np.dtype[Any], width: int, parts: int = 1
+        self, frame: Frame, result: Result, dtype: np.dtype[Any], width: int, parts: int
     ) -> None:
-        self.frame, self.combiner, self.dtype, self.width = frame, combiner, dtype, width
+        self.frame, self.result, self.dtype, self.width = frame, result, dtype, width
         self._slots = [frame.b.variable(self._identity(width)) for _ in range(parts)]
 
     def _identity(self, width: int) -> Value:
-        number = identity_of(self.combiner, self.dtype).item()
+        number = identity_of(self.result.combiner, self.dtype).item()
         return self.frame.b.constant(number, ops.register_type(self.dtype), width)
 
     def _places(self) -> tuple[list[Value], int]:
@@ -73,7 +73,7 @@ class Accumulator:
     def add(self, values: Sequence[Value], masks: Sequence[Value | None] = ()) -> None:
         updated = []
         for part, (old, value) in enumerate(zip(self.get(), values, strict=True)):
-            new = self.frame.combine(self.combiner, self.dtype, old, value)
+            new = self.frame.combine(self.result.combiner, self.dtype, old, value)
             mask = masks[part] if masks else None
             updated.append(new if mask is None else self.frame.b.select(mask, new, old))
         self.set(updated)
@@ -90,7 +90,7 @@ class Accumulator:
                 low = [b.shuffle(value, None, range(half)) for value in values]
                 high = [b.shuffle(value, None, range(half, 2 * half)) for value in values]
             pairs = zip(low, high, strict=True)
-            values = [self.frame.combine(self.combiner, self.dtype, *pair) for pair in pairs]
+            values = [self.frame.combine(self.result.combiner, self.dtype, *pair) for pair in pairs]
         return values
 
 
@@ -126,31 +126,33 @@ def _windows(frame: Frame) -> Iterator[Window]:
             yield window
 
 
-def _store_elements(frame: Frame) -> None:
+def _step(frame: Frame, running: Sequence[Accumulator] = (), masked: bool = False) -> None:
+    """The work of one window. Only where lanes are combined must `masked` ones add nothing."""
+    for each in running:
+        each.add(frame.vectors(each.result.value), frame.window.masks if masked else ())
+        if each.result.kind is Effect.SCAN:
+            frame.store(each.result, each.get(), each.dtype)
     for result in frame.spec.results:
-        if result.kind is Effect.STORE:
+        if result.kind in (Effect.STORE, Effect.SCATTER):
             frame.store(result, frame.vectors(result.value), frame.spec.term_dtype(result))
-        elif result.kind is Effect.SCATTER:
-            frame.scatter(result)
 
 
-def _reductions(frame: Frame) -> list[Result]:
-    return [result for result in frame.spec.results if result.kind is Effect.REDUCE]
+def _carried(frame: Frame) -> list[Result]:
+    return [result for result in frame.spec.results if result.kind in (Effect.REDUCE, Effect.SCAN)]
 
 
 def _term_accumulators(frame: Frame, width: int, parts: int) -> list[Accumulator]:
-    return [
-        Accumulator(frame, result.combiner, frame.spec.term_dtype(result), width, parts)
-        for result in _reductions(frame)
-    ]
+    return [Accumulator(frame, x, frame.spec.term_dtype(x), width, parts) for x in _carried(frame)]
 
 
-def _map(frame: Frame) -> None:
+def _in_order(frame: Frame) -> None:
+    """A scan has one lane here, so a cumulative sum of non-negative terms never decreases."""
+    running = _term_accumulators(frame, 1, 1)
     with _nested(frame, range(frame.spec.independent, frame.spec.vector_loop)):
         is_changed = frame.known_now(frame.spec.only_if)
         with nullcontext() if is_changed is None else frame.b.when(is_changed):
             for _ in _windows(frame):
-                _store_elements(frame)
+                _step(frame, running)
 
 
 def _map_streaming(frame: Frame, access: int) -> None:
@@ -160,12 +162,12 @@ def _map_streaming(frame: Frame, access: int) -> None:
     middle = b.binary("and", b.binary("sub", extent, head), -lanes.rows * lanes.unroll)
     tail = b.binary("add", head, middle)
     with frame.vector_loop(head, tail, lanes.unroll, masked=False):
-        _store_elements(frame)
+        _step(frame)
     with b.loop(0, 2) as end:
         is_head = b.compare("eq", end, 0)
         start, stop = b.select(is_head, 0, tail), b.select(is_head, head, extent)
         with frame.vector_loop(start, stop, 1, masked=True):
-            _store_elements(frame)
+            _step(frame)
 
 
 def _reduce_along(frame: Frame) -> None:
@@ -173,10 +175,10 @@ def _reduce_along(frame: Frame) -> None:
 
     With a folded loop the lanes are stored as they are, for a second kernel to combine.
     """
-    spec, lanes, results = frame.spec, frame.spec.lanes, _reductions(frame)
+    spec, lanes = frame.spec, frame.spec.lanes
     totals = [
-        Accumulator(frame, result.combiner, spec.total_dtype(result), lanes.width, lanes.parts)
-        for result in results
+        Accumulator(frame, result, spec.total_dtype(result), lanes.width, lanes.parts)
+        for result in _carried(frame)
     ]
     block = None if spec.short else BLOCK_TERMS * lanes.rows * max(lanes.unroll, 1)
     with (
@@ -184,41 +186,26 @@ def _reduce_along(frame: Frame) -> None:
         blocks(frame.b, frame.extent(spec.vector_loop), block) as (start, stop),
     ):
         sums = totals if spec.short else _term_accumulators(frame, lanes.width, lanes.parts)
-        for stretch in _stretches(frame, start, stop):
-            _accumulate_stretch(frame, sums, stretch)
-        if not spec.short:
+        for first, last, unroll, masked in _stretches(frame, start, stop):
+            running = _term_accumulators(frame, *lanes.unrolled(unroll)) if unroll > 1 else sums
+            with frame.vector_loop(first, last, unroll, masked):
+                _step(frame, running, masked)
+            if running is not sums:
+                for total, part in zip(sums, running, strict=True):
+                    total.add(part.narrowed(lanes.width, lanes.parts))
+        if sums is not totals:
             for total, part in zip(totals, sums, strict=True):
                 total.absorb(part)
-    for result, total in zip(results, totals, strict=True):
+    for total in totals:
         for at, value in enumerate(total.get() if lanes.fold > 1 else total.narrowed(1, 1)):
-            frame.store_run(result, value, total.dtype, at * lanes.width)
-
-
-def _accumulate_stretch(
-    frame: Frame, sums: list[Accumulator], stretch: tuple[Value | int, Value, int, bool]
-) -> None:
-    lanes, unroll = frame.spec.lanes, stretch[2]
-    running = sums
-    if unroll > 1:
-        running = _term_accumulators(frame, *lanes.unrolled(unroll))
-    with frame.vector_loop(*stretch) as window:
-        for result, accumulator in zip(_reductions(frame), running, strict=True):
-            accumulator.add(frame.vectors(result.value), window.masks)
-        _store_elements(frame)
-    if unroll > 1:
-        for total, accumulator in zip(sums, running, strict=True):
-            total.add(accumulator.narrowed(lanes.width, lanes.parts))
+            frame.store_run(total.result, value, total.dtype, at * lanes.width)
 
 
 class Totals(Accumulator):
     """One running total for each step of the vector loop, in scratch memory."""
 
     def __init__(self, frame: Frame, result: Result) -> None:
-        self.frame, self.combiner, self.dtype = (
-            frame,
-            result.combiner,
-            frame.spec.total_dtype(result),
-        )
+        self.frame, self.result, self.dtype = frame, result, frame.spec.total_dtype(result)
         self.start = frame.word(Need.TOTALS, frame.spec.results.index(result), type="ptr")
         extent = frame.extent(frame.spec.vector_loop)
         with frame.vector_loop(0, extent, 1, masked=False, evaluate=False) as window:
@@ -233,67 +220,34 @@ class Totals(Accumulator):
         return [b.offset(first, start * size) for start in starts], window.width
 
 
-def _row_blocks(frame: Frame) -> Iterator[tuple[Window, Value, Value]]:
-    """Sweeps the vector loop once for each block of the last serial loop, which is left closed.
+def _across(frame: Frame, is_scan: bool) -> None:
+    """Each lane is another result. The vector loop runs for each block of the last serial loop.
 
     A few rows at a time are few enough streams for the prefetcher, and enough to keep the totals
     in registers for most of the work.
     """
-    spec = frame.spec
+    spec, last = frame.spec, frame.spec.vector_loop - 1
+    totals = [] if spec.short else [Totals(frame, result) for result in _carried(frame)]
     size = None if spec.short else frame.word(Need.BLOCK_ROWS)
     with (
-        _nested(frame, range(spec.independent, spec.vector_loop - 1)),
-        blocks(frame.b, frame.extent(spec.vector_loop - 1), size) as (start, stop),
+        _nested(frame, range(spec.independent, last)),
+        blocks(frame.b, frame.extent(last), size) as (start, stop),
     ):
         for window in _windows(frame):
-            yield window, start, stop
-
-
-def _reduce_across(frame: Frame) -> None:
-    """Each lane is another result."""
-    spec, results = frame.spec, _reductions(frame)
-    totals = [] if spec.short else [Totals(frame, result) for result in results]
-    for window, start, stop in _row_blocks(frame):
-        sums = _term_accumulators(frame, window.width, len(window.masks))
-        with frame.loop(spec.vector_loop - 1, start, stop):
-            for result, accumulator in zip(results, sums, strict=True):
-                accumulator.add(frame.vectors(result.value))
-            _store_elements(frame)
-        for number, (result, part) in enumerate(zip(results, sums, strict=True)):
-            if spec.short:
-                frame.store(result, part.get(), part.dtype)
-            else:
-                totals[number].absorb(part)
-    if totals:
+            running = _term_accumulators(frame, window.width, len(window.masks))
+            if is_scan and totals:
+                running[0].set(totals[0].get())
+            with frame.loop(last, start, stop):
+                _step(frame, running)
+            for number, part in enumerate(running):
+                if is_scan and totals:
+                    totals[number].set(part.get())
+                elif totals:
+                    totals[number].absorb(part)
+                elif not is_scan:
+                    frame.store(part.result, part.get(), part.dtype)
+    if totals and not is_scan:
         extent = frame.extent(spec.vector_loop)
         with frame.vector_loop(0, extent, 1, masked=spec.lanes.tail, evaluate=False):
-            for result, total in zip(results, totals, strict=True):
-                frame.store(result, total.get(), total.dtype)
-
-
-def _scan_step(frame: Frame, result: Result, running: Accumulator) -> None:
-    running.add(frame.vectors(result.value))
-    frame.store(result, running.get(), running.dtype)
-
-
-def _scan_along(frame: Frame) -> None:
-    """One lane, in index order: a cumulative sum of non-negative terms never decreases."""
-    spec, (result,) = frame.spec, frame.spec.results
-    running = Accumulator(frame, result.combiner, frame.spec.term_dtype(result), 1)
-    with _nested(frame, range(spec.independent, spec.vector_loop)):
-        for _ in _windows(frame):
-            _scan_step(frame, result, running)
-
-
-def _scan_across(frame: Frame) -> None:
-    spec, (result,) = frame.spec, frame.spec.results
-    totals = None if spec.short else Totals(frame, result)
-    for window, start, stop in _row_blocks(frame):
-        dtype = frame.spec.term_dtype(result)
-        running = Accumulator(frame, result.combiner, dtype, window.width, len(window.masks))
-        if totals:
-            running.set(totals.get())
-        with frame.loop(spec.vector_loop - 1, start, stop):
-            _scan_step(frame, result, running)
-        if totals:
-            totals.set(running.get())
+            for total in totals:
+                frame.store(total.result, total.get(), total.dtype)

@@ -181,8 +181,8 @@ class Builder:
         number = self.known(value)
         if number is not None:
             return self.constant(number, value.type, lanes)
-        first = self.insert(Value("poison", value.type, lanes), value, 0)
-        text = f"shufflevector {first.typed}, {first.full_type} poison, <{lanes} x i32> "
+        first = self._in_first_lane(value, lanes)
+        text = f"shufflevector {first}, {type_text(value.type, lanes)} poison, <{lanes} x i32> "
         return self.emit(text + "zeroinitializer", value.type, lanes)
 
     def extract(self, vector: Value, lane: Value | int) -> Value:
@@ -190,21 +190,15 @@ class Builder:
             return vector
         return self.emit(f"extractelement {vector.typed}, {self._index(lane).typed}", vector.type)
 
-    def insert(self, vector: Value, scalar: Value, lane: Value | int) -> Value:
-        if vector.lanes == 1:
-            return scalar
-        text = f"insertelement {vector.typed}, {scalar.typed}, {self._index(lane).typed}"
-        return self.emit(text, vector.type, vector.lanes)
-
     def shuffle(self, a: Value, b: Value | None, indices: Sequence[int]) -> Value:
         """Lanes picked from `a` followed by `b`. A negative index leaves that lane undefined."""
         if len(indices) == 1:
             source = b if b is not None and indices[0] >= a.lanes else a
             return self.extract(source, indices[0] % a.lanes)
-        left = self._as_vector(a)
-        right = f"<{a.lanes} x {a.type}> poison" if b is None else self._as_vector(b)
+        left, *right = (x.typed if x.lanes > 1 else self._in_first_lane(x, 1) for x in (a, b) if x)
+        right = right or [f"<{a.lanes} x {a.type}> poison"]
         mask = ", ".join(f"i32 {index}" if index >= 0 else "i32 poison" for index in indices)
-        text = f"shufflevector {left}, {right}, <{len(indices)} x i32> <{mask}>"
+        text = f"shufflevector {left}, {right[0]}, <{len(indices)} x i32> <{mask}>"
         return self.emit(text, a.type, len(indices))
 
     def concatenate(self, parts: Sequence[Value]) -> Value:
@@ -222,11 +216,9 @@ class Builder:
         name = f"llvm.vector.reduce.or.{mangle('i1', mask.lanes)}"
         return self.call(name, [mask], "i1")
 
-    def _as_vector(self, value: Value) -> str:
-        if value.lanes > 1:
-            return value.typed
-        one = f"<1 x {value.type}>"
-        return f"{one} {self.emit(f'insertelement {one} poison, {value.typed}, i32 0', one).ref}"
+    def _in_first_lane(self, scalar: Value, lanes: int) -> str:
+        type = f"<{lanes} x {scalar.type}>"
+        return self.emit(f"insertelement {type} poison, {scalar.typed}, i64 0", type).typed
 
     def _index(self, index: Value | int) -> Value:
         return index if isinstance(index, Value) else Value(str(index), "i64")

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler.graph import IndexMap, Kind, Node, Shape
+from weavepy.compiler.graph import IndexMap, Kind, Node
 from weavepy.compiler.graph.views import compose, index_range, only_moves
 from weavepy.compiler.kernels.body import GATHER, IMMEDIATE, INDEX, LOAD, Instruction
 from weavepy.compiler.plan import indexing
-from weavepy.compiler.plan.indexing import NotAffine
+from weavepy.compiler.plan.indexing import Domain, NotAffine
 from weavepy.compiler.plan.memory import LiteralPool
 from weavepy.compiler.plan.nest import Operand
 from weavepy.compiler.program import Strided
@@ -49,9 +49,9 @@ class Expression:
     """The body of one nest. Raises NotAffine where its loops do not fit a node."""
 
     def __init__(
-        self, extents: Shape, homes: Mapping[Node, Strided], literals: LiteralPool
+        self, domain: Domain, homes: Mapping[Node, Strided], literals: LiteralPool
     ) -> None:
-        self.extents = extents
+        self.domain = domain
         self._homes, self._literals = homes, literals
         self._body: dict[Instruction, int] = {}
         self._operands: dict[Operand, int] = {}
@@ -98,7 +98,7 @@ class Expression:
         for axis, node in enumerate(indices):
             source, at = self._resolve(node, _axes(index, slice(rank)))
             stride, extent = array.strides[axis], array.shape[axis]
-            if source.kind is Kind.IOTA and index_range(self.extents, at, 0)[1] < extent:
+            if source.kind is Kind.IOTA and index_range(self.domain.extents, at, 0)[1] < extent:
                 steps = zip(operand.strides, at.moves, strict=True)
                 strides = tuple(own + move[0] * stride for own, move in steps)
                 operand = operand._replace(
@@ -115,9 +115,9 @@ class Expression:
             if node.kind is Kind.VIEW:
                 node, index = node.inputs[0], compose(index, node.attr)
             elif node.kind is Kind.PLACE:
-                node, index = indexing.through_place(node, self.extents, index)
+                node, index = indexing.through_place(node, self.domain, index)
             elif node.kind is Kind.RESHAPE and find_in_memory(node, self._homes) is None:
-                node, index = node.inputs[0], indexing.through_reshape(node, self.extents, index)
+                node, index = node.inputs[0], indexing.through_reshape(node, self.domain, index)
             elif (
                 node.kind is Kind.MAP and node.attr == "cast" and node.dtype == node.inputs[0].dtype
             ):
@@ -160,7 +160,7 @@ class Expression:
         if visible or node.attr.item() in COMMON_CONSTANTS:
             return self._emit(Instruction(IMMEDIATE, (), node.dtype, node.attr.tobytes()))
         stored = self._literals.add(np.asarray(node.attr))
-        still = (0,) * len(self.extents)
+        still = (0,) * len(self.domain.extents)
         return self._access(LOAD, Operand(stored.buffer, stored.offset, still, node.dtype))
 
     def _access(self, op: str, operand: Operand, args: tuple[int, ...] = ()) -> int:

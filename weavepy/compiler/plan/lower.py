@@ -11,7 +11,7 @@ from weavepy.compiler import dtypes
 from weavepy.compiler.graph import Kind, Node
 from weavepy.compiler.kernels.spec import Effect, Result
 from weavepy.compiler.plan import indexing
-from weavepy.compiler.plan.changes import Change, changes_of, gaps
+from weavepy.compiler.plan.changes import box_index, changes_of, gaps, inverse
 from weavepy.compiler.plan.expression import find_in_memory, is_counter
 from weavepy.compiler.plan.flatten import Piece, Request, flatten
 from weavepy.compiler.plan.fusion import Cluster
@@ -206,7 +206,7 @@ class Lowering:
         here, slot = find_in_memory(base, self.homes), destinations.slots.get(node)
         argument = None if slot is None else self._parameter(slot, node)
         # What each home saves copying: the rest of the base now, and the whole array later.
-        rest = max(node.size - sum(change.value.size for change in changes if change.box), 0)
+        rest = max(node.size - sum(x.inputs[1].size for x in changes if x.kind is Kind.PLACE), 0)
         if argument and same_place(here, argument):
             is_done = self._overwrite(argument, base, changes, rest + node.size)
         elif argument and not self._checks:
@@ -226,67 +226,65 @@ class Lowering:
         if not is_done:
             self._change_a_copy(node, base, changes)
 
-    def _overwrite(self, home: Strided, base: Node, changes: list[Change], gain: int) -> bool:
+    def _overwrite(self, home: Strided, base: Node, changes: list[Node], gain: int) -> bool:
         """Makes the changes in `home`, unless that takes saving `gain` elements or more."""
         overwrites, regions, is_safe = Overwrites(), [], True
-        nests = [self._nests(change, home) for change in changes]
+        nests = [self._nests(change, _target(change, home)) for change in changes]
         endangered: list[Node] = []  # what reads an element after it has changed
         for change, own in zip(changes, nests, strict=True):
             if not overwrites.add(own):
                 is_safe = False
-                endangered += (node for node in change.inputs if self._reads(node, home.buffer))
+                endangered += (x for x in change.inputs[1:] if self._reads(x, home.buffer))
             elif all(map(changes_nothing, own)):
                 continue
             regions.append(_target(change, home))
         eviction = self._versions.eviction(regions)
         can_fail = bool(self._checks) and home.buffer.storage is Storage.PARAMETER
-        inverses = [change.inverse(base) for change in changes if can_fail]
+        inverses = [inverse(change, base) for change in changes if can_fail]
         cost = eviction.cost + sum(node.size for node in endangered)
-        cost += sum(inverse.value.size for inverse in inverses)
+        cost += sum(each.inputs[1].size for each in inverses)
         if cost and cost >= gain:
             return False
         self._undo[:0] = [
-            nest for each in inverses for nest in self._nests(self._saved(each), home)
+            nest for x in inverses for nest in self._nests(self._saved(x), _target(x, home, base))
         ]
         if not is_safe:  # Even if nothing is endangered now: a later change may have stored it.
             self._save(endangered)
-            nests = [self._nests(change, home) for change in changes]
+            nests = [self._nests(change, _target(change, home)) for change in changes]
             eviction = self._versions.eviction(regions)
         self._make_room(eviction)
         self.passes += (nest for own in nests for nest in own if not changes_nothing(nest))
-        self._versions.settle(changes[-1].result, holding(changes[-1].result, home))
+        self._versions.settle(changes[-1], holding(changes[-1], home))
         return True
 
-    def _change_a_copy(self, node: Node, base: Node, changes: list[Change]) -> None:
+    def _change_a_copy(self, node: Node, base: Node, changes: list[Node]) -> None:
         changes = gaps(base, changes, self._tuning) + changes
         if node.kind is Kind.SCATTER:
             home = self._in_c_order(node)
-            nests = [nest for change in changes for nest in self._nests(change, home)]
+            nests = [nest for x in changes for nest in self._nests(x, _target(x, home))]
         else:
-            flattened = [self._flatten_node(change.value) for change in changes]
+            flattened = [self._flatten_node(change.inputs[1]) for change in changes]
             home = self._allocate(node, [piece for pieces in flattened for piece in pieces])
             pairs = zip(flattened, changes, strict=True)
             nests = [n for pieces, change in pairs for n in _stores(pieces, _target(change, home))]
         self.passes += nests
         self._versions.settle(node, home)
 
-    def _nests(self, change: Change, home: Strided) -> list[Nest]:
-        target = _target(change, home)
-        if change.box is not None:
-            return _stores(self._flatten_node(change.value), target)
-        request = Request(
-            [(change.value, home.dtype)], Effect.SCATTER, (), (target, change.indices)
-        )
+    def _nests(self, change: Node, target: Strided) -> list[Nest]:
+        _, value, *indices = change.inputs
+        if change.kind is Kind.PLACE:
+            return _stores(self._flatten_node(value), target)
+        request = Request([(value, target.dtype)], Effect.SCATTER, (), (target, tuple(indices)))
         (piece,) = self._flatten(request)
         assert piece.scatter is not None
-        result = Result(Effect.SCATTER, piece.values[0], 0, change.combiner, piece.scatter[1])
+        result = Result(Effect.SCATTER, piece.values[0], 0, change.attr, piece.scatter[1])
         return [piece.nest.writing(result, piece.scatter[0])]
 
     def _reads(self, node: Node, buffer: Buffer) -> bool:
         pieces = self._flatten_node(node)
         return any(read.buffer is buffer for piece in pieces for read in piece.nest.read())
 
-    def _saved(self, change: Change) -> Change:
+    def _saved(self, change: Node) -> Node:
         """The same change, from copies that stay as they are whatever is written later."""
 
         def kept(node: Node) -> Node:
@@ -297,7 +295,7 @@ class Lowering:
             copy, self.homes[copy] = self._copy(node)
             return copy
 
-        return change._replace(value=kept(change.value), indices=tuple(map(kept, change.indices)))
+        return change.with_inputs(change.inputs[0], *map(kept, change.inputs[1:]))
 
     def _contract(self, node: Node) -> None:
         left, right = (self._in_memory(source) for source in node.inputs)
@@ -310,14 +308,13 @@ class Lowering:
         self._versions.settle(node, home)
 
 
-def _target(change: Change, home: Strided) -> Strided:
-    """The part of `home` that a change may write to."""
-    home = holding(change.result, home, change.previous)
-    return (
-        home
-        if change.box is None
-        else indexing.viewed(home, change.value.shape, change.box_index())
-    )
+def _target(change: Node, home: Strided, result: Node | None = None) -> Strided:
+    """The part of `home` that a change may write to. An undoing names the `result` it restores."""
+    previous, value = change.inputs[:2]
+    if change.kind is Kind.SCATTER:
+        return holding(result or change, home, previous)
+    index = box_index(value.shape, change.attr)
+    return indexing.viewed(holding(result or change, home), value.shape, index)
 
 
 def _stores(pieces: list[Piece], target: Strided) -> list[Nest]:
@@ -363,7 +360,7 @@ def _with_results(piece: Piece, nodes: list[Node], homes: dict[Node, Strided]) -
             strides = tuple(s * (n > 1) for s, n in zip(home.strides, home.shape, strict=True))
             home = home._replace(strides=strides)
         target = operand_at(home, piece.domain.index)
-        if node.kind is Kind.REDUCE and not piece.is_first:
+        if node.kind is Kind.REDUCE and any(piece.domain.index.origin[k] for k in node.attr[1]):
             part = as_operand(temporary(nest.extents, kept, node.dtype))
             merge = transfer(
                 nest.tuning, nest.extents, [False] * len(nest.extents), [("", part, target)]

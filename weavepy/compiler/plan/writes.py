@@ -19,6 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from weavepy.compiler.graph import Kind, Node, topological_order
+from weavepy.compiler.graph.strides import overlaps_itself
 from weavepy.compiler.graph.views import only_moves
 from weavepy.compiler.kernels.spec import Effect
 from weavepy.compiler.plan.expression import find_in_memory
@@ -195,16 +196,9 @@ def changes_nothing(nest: Nest) -> bool:
 def can_take_writes(array: Strided, updated_slots: Collection[int]) -> bool:
     """Whether it is the program's to change, and gives each element a place of its own."""
     storage = array.buffer.storage
-    if storage is not Storage.TEMPORARY and not (
-        storage is Storage.PARAMETER and array.buffer.place in updated_slots
-    ):
-        return False
-    reach = array.dtype.itemsize
-    for stride, extent in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
-        if extent > 1 and stride < reach:
-            return False
-        reach += stride * (extent - 1)
-    return True
+    is_updated = storage is Storage.PARAMETER and array.buffer.place in updated_slots
+    is_ours = is_updated or storage is Storage.TEMPORARY
+    return is_ours and not overlaps_itself(array.shape, array.strides, array.dtype.itemsize)
 
 
 def same_place(first: Strided | None, second: Strided) -> bool:
