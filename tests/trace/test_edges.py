@@ -20,6 +20,7 @@ if np.lib.NumpyVersion(np.__version__) < "2.5.0":  # which takes no vectors of t
     NOT_FINITE.append("np.cross(x[:2], y[:3]), np.cross(x[3:], y[4:])")
 
 
+@pytest.mark.filterwarnings("ignore:Arrays of 2-dimensional vectors")
 @pytest.mark.parametrize("source", NOT_FINITE)
 def test_a_nan_or_an_infinity_spoils_what_it_spoils_in_numpy(source):
     function = define(source, "xy")

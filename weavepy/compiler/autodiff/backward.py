@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 from functools import partial, reduce
 
 from weavepy.compiler import dtypes, graph
-from weavepy.compiler.autodiff.marks import Mark, mark
 from weavepy.compiler.autodiff.reach import Reach
 from weavepy.compiler.autodiff.views import Inset, assemble, zeros
 from weavepy.compiler.graph import Graph, Kind, Node, locate
 from weavepy.compiler.ops import Formula
+from weavepy.compiler.ops.formula import distinct
 from weavepy.compiler.passes import after_pass
 
 
@@ -56,7 +56,7 @@ def _dependents(results: Iterable[Node], sources: set[Node]) -> dict[Node, None]
     """The nodes through which a change of a source can reach `results`, inputs first."""
     active: dict[Node, None] = {}
     for node in graph.topological_order(results):
-        carries = dtypes.is_float(node.dtype) and node.size > 0 and node.attr is not Mark.STOP
+        carries = dtypes.is_float(node.dtype) and node.size > 0
         operands = node.inputs[1:] if isinstance(node.attr, Formula) else node.inputs
         if (carries or node.kind is Kind.CALL) and (
             node in sources or any(source in active for source in operands)
@@ -78,7 +78,7 @@ def _through_call(
     """The cotangents of all its arguments at once, from those of its results."""
     body = call.attr
     if body.pull_back is None:
-        copies = [mark(argument, Mark.COPY) for argument in call.inputs]
+        copies = [distinct(argument) for argument in call.inputs]
         results = graph.substitute(body.results, dict(zip(body.parameters, copies, strict=True)))
         return _pull_back([(results[at], g) for at, g in cotangents.items()], copies)
     parts = body.pull_back(cotangents)

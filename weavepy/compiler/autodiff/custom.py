@@ -9,11 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from weavepy.compiler import dtypes, graph
-from weavepy.compiler.autodiff.marks import Mark, mark
 from weavepy.compiler.autodiff.nesting import (
     children,
     deeper,
-    is_differentiating,
+    depth,
     is_numeric,
     is_traced_float,
     map_leaves,
@@ -21,6 +20,7 @@ from weavepy.compiler.autodiff.nesting import (
 )
 from weavepy.compiler.call import in_trace, signature_of
 from weavepy.compiler.graph import Node
+from weavepy.compiler.ops.formula import distinct
 from weavepy.compiler.trace import Tracer, lift, user_line
 
 Function = Callable[..., Any]
@@ -62,7 +62,7 @@ class custom_vjp:
         self._rules = fwd, bwd
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if not is_differentiating():
+        if not depth():
             return in_trace(self.__wrapped__)(*args, **kwargs)
         if self._rules is None:
             raise self._error("has no derivative: call its defvjp(fwd, bwd)")
@@ -99,7 +99,7 @@ class custom_vjp:
         def as_input(leaf: Any, path: str) -> Any:
             if not is_traced_float(leaf):
                 return leaf
-            inputs.append(mark(lift(leaf).node, Mark.COPY))
+            inputs.append(distinct(lift(leaf).node))
             return standing_for(leaf, inputs[-1], _ARGUMENT)
 
         static = [_snapshot(args[at]) for at in self._nondiff]

@@ -13,6 +13,7 @@ from weavepy.compiler.autodiff.views import Inset
 from weavepy.compiler.graph import Kind, Node, Shape
 from weavepy.compiler.graph.views import compact
 from weavepy.compiler.ops import OPS
+from weavepy.compiler.trace.constants import depends_on
 from weavepy.compiler.trace.evaluate import evaluate
 
 # A bool node of its node's shape, or None for all elements.
@@ -56,19 +57,14 @@ class Masks:
         mask = reduce(partial(combined, "logical_or"), parts)
         assert mask is not None
         small = compact(mask)
-        if small.size > _LARGEST_EVALUATED or self._depends_on_data(small):
+        varies = depends_on(small, lambda node: node.kind is Kind.PARAMETER, self._varies)
+        if varies or small.size > _LARGEST_EVALUATED:
             return mask
         (value,) = evaluate([small], {})
         if value.all():
             return None
         is_stored = small.kind is Kind.LITERAL
         return mask if is_stored else graph.broadcast_to(graph.literal(value), mask.shape)
-
-    def _depends_on_data(self, root: Node) -> bool:
-        for node in graph.topological_order([root], self._varies.__contains__):
-            varies = node.kind is Kind.PARAMETER or any(self._varies[x] for x in node.inputs)
-            self._varies[node] = varies
-        return self._varies[root]
 
 
 def combined(name: str, a: Mask, b: Mask) -> Mask:

@@ -24,10 +24,6 @@ def depth() -> int:
     return _depth.get()
 
 
-def is_differentiating() -> bool:
-    return depth() > 0
-
-
 @contextmanager
 def deeper(levels: int) -> Iterator[None]:
     token = _depth.set(_depth.get() + levels)

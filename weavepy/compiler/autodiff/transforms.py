@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from weavepy.compiler import dtypes
 from weavepy.compiler.autodiff.backward import gradients
-from weavepy.compiler.autodiff.marks import Mark, mark
 from weavepy.compiler.autodiff.nesting import (
     deeper,
     is_numeric,
@@ -19,8 +18,10 @@ from weavepy.compiler.autodiff.nesting import (
 )
 from weavepy.compiler.call import Fused
 from weavepy.compiler.graph import Node
+from weavepy.compiler.ops.formula import distinct
 from weavepy.compiler.trace import Tracer, active_trace, current_trace, is_constant, lift, user_line
 from weavepy.compiler.trace.arguments import result_like
+from weavepy.compiler.trace.slopes import held
 
 Function = Callable[..., Any]
 _DIFFERENTIATED = (
@@ -49,12 +50,9 @@ def stop_gradient(x: Any) -> Any:
     """`x`, which may be nested, as a constant for every derivative."""
 
     def stop(leaf: Any, path: str) -> Any:
-        if not is_traced_float(leaf):
+        if not is_traced_float(leaf) or is_constant(lift(leaf).node):
             return leaf
-        tracer = lift(leaf)
-        if is_constant(tracer.node):
-            return tracer
-        return standing_for(tracer, mark(tracer.node, Mark.STOP))
+        return standing_for(leaf, held(leaf).node)
 
     return x if active_trace() is None else map_leaves(stop, x)
 
@@ -91,7 +89,7 @@ def _differentiate(request: _Request, function: Function, /, *args: Any, **kwarg
         if leaf is None:
             return None
         tracer = _float_argument(request, leaf, path)
-        sources.append(mark(tracer.node, Mark.COPY))
+        sources.append(distinct(tracer.node))
         return standing_for(tracer, sources[-1], _DIFFERENTIATED)
 
     chosen = {at: map_leaves(as_source, args[at], f"argument {at}") for at in positions}

@@ -16,42 +16,33 @@ from weavepy.compiler.graph import Node
 from weavepy.compiler.trace.origins import Difference, Origins, Question
 
 
-class Warner:
-    """Turns what a trace has found into warnings. `given` is shared by a function's traces."""
+def watch(
+    found: Origins, given: set[Difference], script: Script, output: Callable[[Node], Source] | None
+) -> list[Difference]:
+    """Has each call look for the differences that depend on its data, and returns the others.
 
-    def __init__(self, given: set[Difference]) -> None:
-        self._given = given
-        self._certain: list[Difference] = []
-
-    def prepare(
-        self, found: Origins, script: Script, output: Callable[[Node], Source] | None
-    ) -> None:
-        """Has each call look for what depends on its data. `output` adds an output to the graph."""
-        for difference, conditions in found.differences.items():
-            if difference in self._given:
-                continue
-            if None in conditions:
-                self._certain.append(difference)
-                continue
-            warn = functools.partial(_warn_if, self._given, difference)
+    `given` is shared by a function's traces. `output` adds an output to the graph.
+    """
+    certain = []
+    for difference, conditions in found.differences.items():
+        if None in conditions:
+            certain.append(difference)
+        elif difference not in given:
+            warn = functools.partial(warn_once, given, difference)
             if output and (flags := [x for x in conditions if isinstance(x, Node)]):
                 either = functools.partial(graph.elementwise, "logical_or")
                 script.call(warn, output(functools.reduce(either, flags)))
             if questions := [x for x in conditions if isinstance(x, Question)]:
                 poll = _Poll(questions, warn)
                 script.call(poll, *poll.sources(script))
-        for question, message in found.refusals.items():
-            poll = _Poll([question], functools.partial(_refuse, message))
-            script.convert(poll, *poll.sources(script))
-            poll(*(getattr(found.objects[at], name) for at, name in poll.attributes))
-
-    def warn(self) -> None:
-        """Of what differs whatever the data."""
-        for difference in self._certain:
-            _warn_if(self._given, difference, True)
+    for question, message in found.refusals.items():
+        poll = _Poll([question], functools.partial(_refuse, message))
+        script.convert(poll, *poll.sources(script))
+        poll(*(getattr(found.objects[at], name) for at, name in poll.attributes))
+    return certain
 
 
-def _warn_if(given: set[Difference], difference: Difference, differs: object) -> None:
+def warn_once(given: set[Difference], difference: Difference, differs: object = True) -> None:
     if differs and difference not in given:
         message, filename, line, module = difference
         namespace = getattr(sys.modules.get(module), "__dict__", {})

@@ -16,7 +16,7 @@ from weavepy.compiler import graph, trace
 from weavepy.compiler.call import overlap
 from weavepy.compiler.call._entry import Specialization
 from weavepy.compiler.call.definition import Definition
-from weavepy.compiler.call.differences import Warner
+from weavepy.compiler.call.differences import warn_once, watch
 from weavepy.compiler.call.history import History
 from weavepy.compiler.call.inline import deliver, inline
 from weavepy.compiler.call.link import link
@@ -24,8 +24,7 @@ from weavepy.compiler.call.results import Results
 from weavepy.compiler.capture import arrays, library
 from weavepy.compiler.capture.adapters import Delegate, Runner, Slot
 from weavepy.compiler.capture.binder import Binder, Choices
-from weavepy.compiler.capture.binding import Retry, active_binder
-from weavepy.compiler.capture.containers import NeedsArray
+from weavepy.compiler.capture.binding import Retry
 from weavepy.compiler.capture.counters import Counters
 from weavepy.compiler.capture.kinds import Place, Role
 from weavepy.compiler.capture.script import Instruction, Opcode, Script, Source
@@ -35,7 +34,7 @@ from weavepy.compiler.plan import current_tuning, explain, plan
 from weavepy.compiler.program import Program
 from weavepy.compiler.trace.context import Trace, leak_error
 from weavepy.compiler.trace.errors import final_refusals
-from weavepy.compiler.trace.tracer import constant_array
+from weavepy.compiler.trace.origins import Difference
 
 Args = tuple[Any, ...]
 
@@ -47,13 +46,14 @@ def specialize(
     with _traced(fused, args, kwargs) as call, compiler_lock:
         specialization = call.compile()
         warning = call.history.record(fused.__name__, call.binder.facts, call.binder.callees)
-    call.warner.warn()
+    for difference in call.differences:
+        warn_once(fused._warned, difference)
     return specialization, warning
 
 
 def explain_call(fused: Definition, args: Args, kwargs: dict[str, Any]) -> str:
     with _traced(fused, args, kwargs) as call, compiler_lock:
-        return call.explain()
+        return explain(call.plan())
 
 
 @contextlib.contextmanager
@@ -72,8 +72,6 @@ def _traced(fused: Definition, args: Args, kwargs: dict[str, Any]) -> Iterator[T
                 if labels <= choices.static:
                     raise leak_error() from None
                 choices.static |= labels
-            except NeedsArray as need:
-                choices.as_array.add(need.label)
             except Retry:
                 pass
             except Exception as error:
@@ -93,11 +91,12 @@ class TracedCall:
 
     def __init__(self, fused: Definition, history: History, binder: Binder) -> None:
         self._fused, self._name, self._script = fused, fused.__name__, binder.script
-        self.history, self.binder, self.warner = history, binder, Warner(fused._warned)
+        self.history, self.binder = history, binder
+        self.differences: list[Difference] = []  # those that show whatever the data
 
     def run(self, args: Args, kwargs: dict[str, Any]) -> None:
         binder = self.binder
-        with trace.tracing(_lift_concrete) as current:
+        with trace.tracing() as current:
             current.binder = binder
             current.namespace = library.stand_in(np)
             args, kwargs = self._bind(args, kwargs)
@@ -145,7 +144,8 @@ class TracedCall:
         if current.origins is not None:
             # A lazy result cannot be looked at.
             is_lazy = any(slot.adapter and slot.adapter.lazy for slot in slots)
-            self.warner.prepare(current.origins, self._script, None if is_lazy else results.output)
+            output = None if is_lazy else results.output
+            self.differences = watch(current.origins, self._fused._warned, self._script, output)
         return graph.Graph(results.outputs, self._updates(), list(current.checks), results.orders)
 
     def _updates(self) -> dict[int, graph.Node]:
@@ -190,11 +190,8 @@ class TracedCall:
                     "array and slice it inside the function."
                 )
 
-    def _plan(self) -> Program:
+    def plan(self) -> Program:
         return plan(self.graph, [_strides(slot) for slot in self.binder.slots], current_tuning())
-
-    def explain(self) -> str:
-        return explain(self._plan())
 
     def compile(self) -> Specialization:
         script, slots = self._script, self.binder.slots
@@ -214,7 +211,7 @@ class TracedCall:
         for slot, adapter in adapted:
             if adapter.after_write and slot.node.attr in self.graph.updates:
                 script.call(adapter.after_write, slot.place.source, slot.array_source)
-        executable = link(self._plan(), self._name, len(slots))
+        executable = link(self.plan(), self._name, len(slots))
         parts = script.assemble(self._result, self.graph.updates, None)
         operand_count = len(slots) + len(self.graph.outputs)
         return Specialization(*parts, operand_count, executable, self._writes.resolve)
@@ -230,15 +227,6 @@ class TracedCall:
         if slot.array is None:
             return self._script.convert(slot.node.dtype.type, slot.place.source)
         return slot.place.source if delegate.takes(slot.original) else slot.array_source
-
-
-def _lift_concrete(array: np.ndarray) -> trace.Tracer:
-    """For arrays that uncopied code made or read. `Frozen` guards those that it read."""
-    arrays.require_plain_arithmetic(array, "An array")
-    arrays.require_supported(array.dtype, "an array")
-    if binder := active_binder():
-        binder.frozen.lifted.append(array)
-    return constant_array(array, "it was not made by the fused function")
 
 
 def _note_foreign_arrays(error: Exception, slots: list[Slot]) -> None:

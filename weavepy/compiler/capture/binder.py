@@ -25,7 +25,7 @@ from weavepy.compiler.capture import (
     probes,
 )
 from weavepy.compiler.capture.adapters import Adapter, Delegate, Slot
-from weavepy.compiler.capture.binding import Binding
+from weavepy.compiler.capture.binding import Binding, Retry
 from weavepy.compiler.capture.frozen import MAX_FROZEN_BYTES, Frozen, guard_contents
 from weavepy.compiler.capture.functions import Copier
 from weavepy.compiler.capture.identity import StandIn
@@ -67,7 +67,6 @@ class Binder(Binding):
         super().__init__(script, Frozen(script, self._probed.add, self._probed.watch))
         self.choices, self.traces_setters = choices, choices.traces_setters
         self.copier = Copier(self, self._probed)
-        self.slot_of: dict[int, int] = {}  # by the id of an array's stand-in
         self.containers: list[Container] = []
         # What this trace depends on, by label, to explain why the next one is needed.
         self.facts: dict[str, tuple[str, object]] = {}
@@ -95,6 +94,11 @@ class Binder(Binding):
                     flags = self.script.attribute(slot.array_source, "flags")
                     source = self.script.attribute(flags, "writeable")
                     self.script.pin(source, slot.array.flags.writeable)
+
+    def note_lifted(self, array: np.ndarray) -> None:
+        """For arrays that uncopied code made or read. `Frozen` guards those that it read."""
+        arrays.require_plain_arithmetic(array, "An array")
+        self.frozen.lifted.append(array)
 
     def bind(self, value: Any, place: Place) -> Any:
         self._count += 1
@@ -189,7 +193,6 @@ class Binder(Binding):
         strides = None if array.flags.c_contiguous or (adapter and adapter.lazy) else array.strides
         tracer = Tracer(node, read_only=read_only, strides=strides)
         tracer.swapped = swapped
-        self.slot_of[id(tracer)] = len(self.slots)
         self.slots.append(Slot(place, value, node, tracer, array, source, adapter))
         if label in self.choices.merged:
             self.remember(value, tracer, place)
@@ -202,9 +205,7 @@ class Binder(Binding):
             tracer, earlier = slot.tracer, slot.array
             if tracer is not None and earlier is not None and arrays.are_twins(earlier, array):
                 self.script.array(source, array, number, Opcode.TWIN)
-                twin = tracer.alias(lambda node: node)
-                self.slot_of[id(twin)] = number
-                return twin
+                return tracer.alias(lambda node: node)
         return None
 
     def _choose(self, delegate: Delegate) -> None:
@@ -249,7 +250,7 @@ class Binder(Binding):
         stand_in = containers.NumberList() if of_numbers and is_argument else copy.copy(value)
         stand_in.clear()
         if type(stand_in) is containers.NumberList:
-            stand_in.label = place.label
+            stand_in.retry = functools.partial(_retry_as_array, self.choices, place.label)
         self.remember(value, stand_in, place)
         if isinstance(value, list):
             before: Any = self._bind_items(value, place)
@@ -370,6 +371,11 @@ class Binder(Binding):
                 "It hides what it reads. Call it outside, and pass the result in.",
             )
         return getattr(owner, name)
+
+
+def _retry_as_array(choices: Choices, label: str) -> None:
+    choices.as_array.add(label)
+    raise Retry
 
 
 def _why_read_only(array: np.ndarray, adapter: Adapter | None, place: Place) -> str | None:

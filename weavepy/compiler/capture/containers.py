@@ -20,25 +20,17 @@ LONGEST_ARGUMENT = 64
 LONGEST_CAPTURED = 4096
 
 
-class NeedsArray(BaseException):
-    """A list was used as an array: convert it to one, and trace again."""
-
-    def __init__(self, label: str) -> None:
-        super().__init__(label)
-        self.label = label
-
-
 class NumberList(list[Any]):
     """A list until it is used in a way that only makes sense for an array."""
 
-    label: str
+    retry: Callable[[], None]  # has it converted to one, and the function traced again
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return list
 
     def need_array(self, *_: object) -> Any:
-        raise NeedsArray(self.label)
+        self.retry()
 
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("_") and hasattr(np.ndarray, name):
@@ -56,7 +48,7 @@ class NumberList(list[Any]):
         item = super().__getitem__(key)
         if isinstance(key, slice):
             item = NumberList(item)
-            item.label = self.label
+            item.retry = self.retry
         return item
 
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from weavepy.compiler import graph, trace
 from weavepy.compiler.graph import Node
+from weavepy.compiler.ops import Term
 from weavepy.compiler.trace import Tracer
 
 INT64 = np.iinfo(np.int64)
@@ -34,10 +35,7 @@ def _arithmetic(function: Callable[[Any, Any], Any], op: str | None = None) -> A
             counter.need_value()
         nodes = [x.node if type(x) is Counter else graph.constant(x, np.int64) for x in operands]
         rough = graph.elementwise(str(op), *(graph.cast(node, np.float64) for node in nodes))
-        limit = graph.constant(2.0**63, np.float64)
-        too_large = graph.elementwise(
-            "greater", graph.elementwise("absolute", rough), limit, dtype=bool
-        )
+        too_large = (Term(rough).apply("absolute") > 2.0**63).node
         trace.check(too_large, OverflowError, "a seed or a step counter does not fit in 64 bits")
         return Counter(graph.elementwise(str(op), *nodes))
 

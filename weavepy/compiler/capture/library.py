@@ -6,12 +6,11 @@ stand-ins, tracing also sees `np.zeros(n)`, `np.asarray(t)`, `np.float32(t)` and
 
 from __future__ import annotations
 
-import builtins
-import functools
 import operator
 import sys
 import types
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from weavepy.compiler.capture import ABSENT, kinds, objects, sites
 from weavepy.compiler.capture.binding import Binding, active_binder
 from weavepy.compiler.capture.identity import StandIn, unwrap
 from weavepy.compiler.capture.kinds import Place, Role
+from weavepy.compiler.trace.borrowing import with_globals
 from weavepy.compiler.trace.origins import Form, observe
 from weavepy.runtime import foreign
 
@@ -54,24 +54,29 @@ class _Modules(Mapping[str, Any]):
         return module
 
     def __iter__(self) -> Iterator[str]:
-        yield from objects.ask(self._binder, functools.partial(tuple, sys.modules), "sys.modules")
+        yield from objects.ask(self._binder, partial(tuple, sys.modules), "sys.modules")
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
 
-class NumpyCallable(Namespace):
-    __slots__ = ()
+class Substitute(Namespace):
+    """A function, in whose place another is called."""
+
+    __slots__ = ("_call", "_form")
+
+    def __init__(self, real: Any, call: Callable[..., Any], form: Form = Form.FUSED) -> None:
+        super().__init__(real)
+        self._call, self._form = call, form
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        kwargs = {name: unwrap(value) for name, value in kwargs.items()}
-        args = tuple(map(unwrap, args))
-        result = trace.dispatch(self._real, *args, **kwargs)
-        return observe(Form.NUMPY, self._real, args, kwargs, result)
+        if self._form is Form.NUMPY:
+            args, kwargs = tuple(map(unwrap, args)), {k: unwrap(x) for k, x in kwargs.items()}
+        return observe(self._form, self._real, args, kwargs, self._call(*args, **kwargs))
 
 
-class ScalarType(NumpyCallable):
-    """np.float32 and its kin. NumPy accepts any object with a `dtype` in place of one."""
+class SubstituteType(Substitute):
+    """The same for a class. NumPy accepts any object with a `dtype` in place of a scalar type."""
 
     __slots__ = ()
 
@@ -92,62 +97,28 @@ class ScalarType(NumpyCallable):
     __ror__ = __or__
 
 
-class DateType(ScalarType):
-    """`datetime` and its kin, which can read the clock."""
-
-    __slots__ = ()
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if args and isinstance(args[0], str) and args[0].lower() in kinds.PRESENT:
-            raise trace.unsupported(f"{self._real.__name__}({args[0]!r})", kinds.READS_OUTSIDE)
-        return self._real(*args, **kwargs)
-
-
-class Substitute(Namespace):
-    """A function, in whose place another is called."""
-
-    __slots__ = ("_call", "_form")
-
-    def __init__(self, real: Any, call: Callable[..., Any], form: Form = Form.FUSED) -> None:
-        super().__init__(real)
-        self._call, self._form = call, form
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return observe(self._form, self._real, args, kwargs, self._call(*args, **kwargs))
-
-
 class Refused(Namespace):
     __slots__ = ()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        name = getattr(self._real, "__qualname__", type(self._real).__name__)
-        owner = getattr(self._real, "__self__", self._real)
-        # A compiled function knows its module, where its type and its `__self__` may not.
-        module = getattr(self._real, "__module__", None) or kinds.module_of(owner)
-        module = ".".join(module.split(".")[:2])
-        what = f"{module}.{name.rpartition('.')[2]}"
-        raise trace.unsupported(what, kinds.impurity(self._real) or "")
+        _refuse(self._real)
 
     __getitem__ = __contains__ = __call__  # for os.environ
 
 
-class RefusedType(Refused):
-    __slots__ = ()
+def _refuse(real: Any, /, *args: Any, **kwargs: Any) -> None:
+    name = getattr(real, "__qualname__", type(real).__name__)
+    # A compiled function knows its module, where its type and its `__self__` may not.
+    module = getattr(real, "__module__", None) or kinds.module_of(getattr(real, "__self__", real))
+    module = ".".join(module.split(".")[:2])
+    raise trace.unsupported(f"{module}.{name.rpartition('.')[2]}", kinds.impurity(real) or "")
 
-    __instancecheck__ = ScalarType.__instancecheck__
-    __subclasscheck__ = ScalarType.__subclasscheck__
-    __or__ = __ror__ = ScalarType.__or__
 
-
-class TrustedGlobals(dict[str, Any]):
-    """The globals of a copy of one of `weavepy.nn`'s functions. They never change."""
-
-    def __init__(self, real: dict[str, Any]) -> None:
-        super().__init__(__builtins__=builtins.__dict__, __name__=real["__name__"])
-        self._real = real
-
-    def __missing__(self, name: str) -> Any:
-        return stand_in(self._real[name])
+def _make_date(kind: type, /, *args: Any, **kwargs: Any) -> Any:
+    """`datetime` and its kin can read the clock."""
+    if args and isinstance(args[0], str) and args[0].lower() in kinds.PRESENT:
+        raise trace.unsupported(f"{kind.__name__}({args[0]!r})", kinds.READS_OUTSIDE)
+    return kind(*args, **kwargs)
 
 
 def is_numpy_callable(value: Any) -> bool:
@@ -167,7 +138,7 @@ def stand_in(value: Any) -> Any:
         return Namespace(value)
     if binder := active_binder():
         if kinds.is_query(value):
-            return Substitute(value, functools.partial(objects.ask, binder, value, value.__name__))
+            return Substitute(value, partial(objects.ask, binder, value, value.__name__))
         if value is operator.is_ or value is operator.is_not:
             same = binder.identities.same
             return Substitute(value, lambda a, b: value(same(a, b), True))
@@ -176,21 +147,21 @@ def stand_in(value: Any) -> Any:
         return next((traced for name, traced in tricks if value is getattr(np, name)), value)
     if kinds.is_static(value):
         return value
+    is_type = isinstance(value, type)
     if kinds.impurity(value) is not None:
-        return RefusedType(value) if isinstance(value, type) else Refused(value)
-    if isinstance(value, type):
-        if kinds.is_date_type(value):
-            return DateType(value)
-        if value is np.broadcast:
-            return NumpyCallable(value)
-        return ScalarType(value) if value in _CONCRETE_SCALAR_TYPES else value
+        return SubstituteType(value, partial(_refuse, value)) if is_type else Refused(value)
+    if kinds.is_date_type(value):
+        return SubstituteType(value, partial(_make_date, value))
+    if is_type and value in _CONCRETE_SCALAR_TYPES:
+        return SubstituteType(value, partial(trace.dispatch, value), Form.NUMPY)
+    if value is np.broadcast or is_numpy_callable(value):
+        return Substitute(value, partial(trace.dispatch, value), Form.NUMPY)
+    if is_type:
+        return value
     if trace.is_python_function(value):
         return python_function(value)
-    if is_numpy_callable(value):
-        return NumpyCallable(value)
     if isinstance(value, types.FunctionType) and foreign.library_of(kinds.module_of(value)).traced:
-        copy = kinds.copy_function(value, TrustedGlobals(value.__globals__), value.__closure__)
-        return Substitute(value, copy)
+        return Substitute(value, with_globals(value, stand_in))  # Its globals never change.
     if inlined := getattr(type(value), "_inlined", None):
         return Substitute(value, inlined(value))
     return value
@@ -198,7 +169,7 @@ def stand_in(value: Any) -> Any:
 
 def python_function(value: Any) -> Substitute:
     """For a built-in function, or one of `math`."""
-    return Substitute(value, functools.partial(trace.call_python, value), Form.PYTHON)
+    return Substitute(value, partial(trace.call_python, value), Form.PYTHON)
 
 
 def at_point_of_use(value: Any, frame: types.FrameType) -> Any:

@@ -51,7 +51,7 @@ def _detail(node: Node) -> str:
         case Kind.CALL, body:
             return f"{body.name}{', with its own derivative' if body.pull_back else ''}:"
         case Kind.MARK, attr:
-            return getattr(attr, "name", type(attr).__name__).lower()
+            return "copy" if attr is None else type(attr).__name__.lower()
         case (Kind.MAP | Kind.LITERAL, _) | (_, None):
             return ""
     return str(node.attr)

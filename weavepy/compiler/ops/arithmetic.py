@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
-from weavepy.compiler.ops.table import op
+from weavepy.compiler.ops.table import Rule, both_ways, op
 from weavepy.compiler.ops.term import Term
 from weavepy.compiler.ops.vector import Vector, select
 
@@ -76,7 +77,7 @@ def rad2deg(x: Vector) -> Vector:
     return x * (180 / x.like(math.pi))
 
 
-@op("heaviside", 4, None, lambda g, y, x, at_zero: g.where(x.equals(0)), exact=True, selects=True)
+@op("heaviside", 4, None, lambda g, y, x, at_zero: g.where(x.equals(0)), selects=True)
 def heaviside(x: Vector, at_zero: Vector) -> Vector:
     return select(x.equals(0), at_zero, select(x < 0, 0, select(x > 0, 1, x)))
 
@@ -87,7 +88,6 @@ def heaviside(x: Vector, at_zero: Vector) -> Vector:
     None,
     lambda g, y, condition, a, b: g.where(condition),
     lambda g, y, condition, a, b: g.unless(condition),
-    exact=True,
     selects=True,
 )
 def where(condition: Vector, a: Vector, b: Vector) -> Vector:
@@ -115,50 +115,30 @@ def _extreme(a: Vector, b: Vector, which: str, keeps_nan: bool) -> Vector:
     return result if _is_number(b) else select(b.is_nan(), b if keeps_nan else a, result)
 
 
-@op(
-    "maximum",
-    2,
-    lambda g, y, a, b: _share(g, a, b),
-    lambda g, y, a, b: _share(g, b, a),
-    exact=True,
-    selects=True,
-)
+@op("maximum", 2, *both_ways(lambda g, y, a, b: _share(g, a, b)), selects=True)
 def maximum(a: Vector, b: Vector) -> Vector:
     return _extreme(a, b, "max", keeps_nan=True)
 
 
-@op(
-    "minimum",
-    2,
-    lambda g, y, a, b: _share(g, b, a),
-    lambda g, y, a, b: _share(g, a, b),
-    exact=True,
-    selects=True,
-)
+@op("minimum", 2, *both_ways(lambda g, y, a, b: _share(g, b, a)), selects=True)
 def minimum(a: Vector, b: Vector) -> Vector:
     return _extreme(a, b, "min", keeps_nan=True)
 
 
-@op(
-    "fmax",
-    2,
-    lambda g, y, a, b: g.where((a >= b) | b.test("isnan")),
-    lambda g, y, a, b: g.unless((a >= b) | b.test("isnan")),
-    exact=True,
-    selects=True,
-)
+def _first_if(wins: Callable[[Term, Term], Term]) -> tuple[Rule, Rule]:
+    """The rules of an op that gives its first operand where that wins or the second is NaN."""
+    return (
+        lambda g, y, a, b: g.where(wins(a, b) | b.test("isnan")),
+        lambda g, y, a, b: g.unless(wins(a, b) | b.test("isnan")),
+    )
+
+
+@op("fmax", 2, *_first_if(Term.__ge__), selects=True)
 def fmax(a: Vector, b: Vector) -> Vector:
     return _extreme(a, b, "max", keeps_nan=False)
 
 
-@op(
-    "fmin",
-    2,
-    lambda g, y, a, b: g.where((a <= b) | b.test("isnan")),
-    lambda g, y, a, b: g.unless((a <= b) | b.test("isnan")),
-    exact=True,
-    selects=True,
-)
+@op("fmin", 2, *_first_if(Term.__le__), selects=True)
 def fmin(a: Vector, b: Vector) -> Vector:
     return _extreme(a, b, "min", keeps_nan=False)
 
@@ -169,7 +149,6 @@ def fmin(a: Vector, b: Vector) -> Vector:
     lambda g, y, x, low, high: g.where((x >= low) & (x <= high)),
     lambda g, y, x, low, high: g.where((x < low) & (low < high)),
     lambda g, y, x, low, high: g.where((x > high) | (high < low)),
-    exact=True,
     selects=True,
 )
 def clip(x: Vector, low: Vector, high: Vector) -> Vector:

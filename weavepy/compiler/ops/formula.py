@@ -29,3 +29,8 @@ def with_rules(
     """`value`, differentiated as an op of `operands` with these rules would be."""
     node, inputs = value.node, (value.node, *(operand.node for operand in operands))
     return Term(Node(Kind.MARK, inputs, node.shape, node.dtype, Formula((None, *rules), has_pole)))
+
+
+def distinct(value: Node) -> Node:
+    """A MARK without an `attr`: the same value, whose uses can be told from that value's others."""
+    return Node(Kind.MARK, (value,), value.shape, value.dtype)

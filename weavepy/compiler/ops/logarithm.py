@@ -17,7 +17,7 @@ from weavepy.compiler.ops.primitives import (
     split_around_one,
     with_logarithm_edges,
 )
-from weavepy.compiler.ops.table import op
+from weavepy.compiler.ops.table import both_ways, op
 from weavepy.compiler.ops.term import Term
 from weavepy.compiler.ops.trigonometry import one_minus_square
 from weavepy.compiler.ops.vector import Vector, fma, polynomial, select
@@ -80,18 +80,13 @@ def _share(a: Term, b: Term, scale: float | None = None) -> Term:
     return (gap if scale is None else gap * scale).apply("expit")
 
 
-@op("logaddexp", 34, lambda g, y, a, b: g * _share(a, b), lambda g, y, a, b: g * _share(b, a))
+@op("logaddexp", 34, *both_ways(lambda g, y, a, b: g * _share(a, b)))
 def logaddexp(a: Vector, b: Vector) -> Vector:
     gap = _negative_gap(a, b)
     return select(gap.is_nan(), gap, a.at_least(b) + _log1p_inside(exp_below_overflow(gap)))
 
 
-@op(
-    "logaddexp2",
-    35,
-    lambda g, y, a, b: g * _share(a, b, LN2),
-    lambda g, y, a, b: g * _share(b, a, LN2),
-)
+@op("logaddexp2", 35, *both_ways(lambda g, y, a, b: g * _share(a, b, LN2)))
 def logaddexp2(a: Vector, b: Vector) -> Vector:
     gap = _negative_gap(a, b)
     return select(gap.is_nan(), gap, fma(_log1p_inside(exp2(gap)), LOG2_E, a.at_least(b)))

@@ -23,7 +23,7 @@ from weavepy.compiler.ops.primitives import (
     scale,
     split_around_one,
 )
-from weavepy.compiler.ops.table import op
+from weavepy.compiler.ops.table import both_ways, op
 from weavepy.compiler.ops.term import Term
 from weavepy.compiler.ops.vector import Vector, fma, iterate, polynomial, select
 
@@ -178,11 +178,6 @@ def _power_of_double(x: Vector, y: Vector) -> Vector:
 
 def _integer_power(x: Vector, y: Vector) -> Vector:
     """Square and multiply, wrapping. A negative exponent, which NumPy refuses, counts as zero."""
-    if y.number is not None:
-        result = x.like(1)
-        for digit in f"{max(int(y.number), 0):b}":
-            result = result * result * x if digit == "1" else result * result
-        return result
 
     def step(result: Vector, base: Vector, left: Vector) -> tuple[Vector, Vector, Vector]:
         return select((left & 1).equals(0), result, result * base), base * base, left >> 1
@@ -222,7 +217,7 @@ def _cosine(a: Term, b: Term, radius: Term) -> Term:
     )
 
 
-@op("hypot", 24, lambda g, y, a, b: g * _cosine(a, b, y), lambda g, y, a, b: g * _cosine(b, a, y))
+@op("hypot", 24, *both_ways(lambda g, y, a, b: g * _cosine(a, b, y)))
 def hypot(a: Vector, b: Vector) -> Vector:
     a, b = abs(a), abs(b)
     largest = a.at_least(b)

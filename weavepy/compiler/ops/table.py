@@ -26,43 +26,37 @@ class Elementwise(NamedTuple):
     lowering: Callable[..., Vector]
     derivatives: tuple[Rule | None, ...]
     """A rule for each operand; None, or no entry, where the derivative is zero."""
-    exact: bool
+    exact: bool = False
     """Whether results in a narrow float, such as float16, need no rounding."""
-    converts: bool
+    converts: bool = False
     """Whether `lowering` takes the result's dtype after the operands."""
-    linear: bool
+    linear: bool = False
     """Whether its slopes are constants."""
-    selects: bool
-    """Whether each result is one of the operands, and so does not depend on the others."""
-    has_pole: bool
+    selects: bool = False
+    """Whether each result is one of the operands, and so exact and independent of the others."""
+    has_pole: bool = False
     """Whether a slope can be infinite where the result is finite."""
 
 
 OPS: dict[str, Elementwise] = {}
 
 
-def op(
-    names: str,
-    cost: int,
-    *derivatives: Rule | None,
-    exact: bool = False,
-    converts: bool = False,
-    linear: bool = False,
-    selects: bool = False,
-    has_pole: bool = False,
-) -> Callable[[Lowering], Lowering]:
+def op(names: str, cost: int, *rules: Rule | None, **flags: bool) -> Callable[[Lowering], Lowering]:
     """Enter the decorated lowering in the table, under each of the space-separated `names`."""
 
     def enter(lowering: Lowering) -> Lowering:
         for name in names.split():
             # A module whose import was interrupted enters its ops again.
             assert name not in OPS or OPS[name].lowering.__module__ == lowering.__module__, name
-            OPS[name] = Elementwise(
-                name, cost, lowering, derivatives, exact, converts, linear, selects, has_pole
-            )
+            OPS[name] = Elementwise(name, cost, lowering, rules, **flags)
         return lowering
 
     return enter
+
+
+def both_ways(rule: Rule) -> tuple[Rule, Rule]:
+    """The rules of an op whose two operands can be swapped, from that of the first."""
+    return rule, lambda g, y, a, b: rule(g, y, b, a)
 
 
 def lower(
@@ -76,6 +70,6 @@ def lower(
     entry = OPS[name]
     vectors = [Vector(b, value, dtype) for value, dtype in zip(operands, in_dtypes, strict=True)]
     result = entry.lowering(*vectors, out_dtype) if entry.converts else entry.lowering(*vectors)
-    if not entry.exact and is_narrow(out_dtype):
+    if not (entry.exact or entry.selects) and is_narrow(out_dtype):
         result = rounded_to(result, out_dtype)
     return result.value

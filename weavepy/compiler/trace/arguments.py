@@ -15,6 +15,7 @@ from weavepy.compiler.graph import Node, Shape
 from weavepy.compiler.graph.strides import dense_strides
 from weavepy.compiler.trace import layout
 from weavepy.compiler.trace.errors import unsupported, user_line
+from weavepy.compiler.trace.protocols import Traced
 from weavepy.compiler.trace.tracer import Tracer, holds_arrays, lift
 
 # The default of arguments for which None has a meaning. NumPy passes its own marker on to us.
@@ -124,9 +125,14 @@ def as_array(value: Any) -> Tracer:
     return Tracer(tracer.node, scalar=True) if tracer.weak else tracer
 
 
+def as_operand(value: Any) -> Any:
+    """Like `as_array`, for code that serves a selection too."""
+    return value if isinstance(value, Traced) and type(value) is not Tracer else as_array(value)
+
+
 def as_floats(value: Any) -> Any:
-    """Like `as_array`, but integers and bools become float64."""
-    array: Any = as_array(value)
+    """Like `as_operand`, but integers and bools become float64."""
+    array = as_operand(value)
     return array if dtypes.is_float(array.dtype) else array.astype(np.float64)
 
 

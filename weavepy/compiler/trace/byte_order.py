@@ -15,19 +15,14 @@ from weavepy.compiler.trace.arguments import map_arrays, model_of
 from weavepy.compiler.trace.tracer import Tracer
 
 
-def involves_swapped(value: Any) -> bool:
-    """Whether an argument is, or holds, an array or a dtype of the other byte order."""
+def is_swapped(value: Any) -> bool:
+    """Whether an argument is an array or a dtype of the other byte order."""
     if type(value) is Tracer:
         return value.swapped
-    if type(value) in (list, tuple):
-        return any(map(involves_swapped, value))
-    if type(value) is np.ndarray:
-        value = value.dtype
-    return (
-        value[:1] == ">"
-        if type(value) is str
-        else isinstance(value, np.dtype) and not value.isnative
-    )
+    if type(value) is str:
+        return value.startswith(">")
+    dtype = value.dtype if type(value) is np.ndarray else value
+    return isinstance(dtype, np.dtype) and not dtype.isnative
 
 
 def with_byte_order(
@@ -35,11 +30,8 @@ def with_byte_order(
 ) -> Any:
     """Gives `result` the byte order that NumPy's function gives for arguments like these."""
     # A ufunc's results are native, and a function of the user's must not run twice.
-    if isinstance(function, np.ufunc) or function in (
-        np.apply_along_axis,
-        np.fromfunction,
-        np.piecewise,
-    ):
+    calls_back = function in (np.apply_along_axis, np.fromfunction, np.piecewise)
+    if isinstance(function, np.ufunc) or calls_back:
         return result
     try:
         with np.errstate(all="ignore"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,35 +18,28 @@ from weavepy.compiler.trace.evaluate import evaluate
 _NEVER_FOLDED = (Kind.PARAMETER, Kind.MARK, Kind.CALL)
 
 
+def depends_on(root: Node, is_source: Callable[[Node], bool], known: dict[Node, bool]) -> bool:
+    """Whether it is a source, or is computed from one. `known` collects the answers."""
+    if root not in known:
+        for node in graph.topological_order([root], known.__contains__):
+            if node not in known:
+                known[node] = any(map(known.get, node.inputs)) or is_source(node)
+    return known[root]
+
+
 def is_constant(root: Node) -> bool:
     """Whether it is the same in every call."""
-    varies = current_trace().varies
-    stack = [root]
-    while stack:
-        node = stack[-1]
-        if node in varies:
-            stack.pop()
-        elif node.kind in _NEVER_FOLDED or any(varies.get(x) for x in node.inputs):
-            varies[node] = True
-        elif unknown := [source for source in node.inputs if source not in varies]:
-            stack.append(unknown[0])
-        else:
-            varies[node] = False
-    return not varies[root]
+    return not depends_on(root, lambda node: node.kind in _NEVER_FOLDED, current_trace().varies)
 
 
 def depends_on_arrays(root: Node) -> bool:
     """Whether it would still vary with every scalar argument made static."""
     trace = current_trace()
-    pending, seen = [root], {root}
-    while pending:
-        node = pending.pop()
-        if node.kind is Kind.PARAMETER and node.attr not in trace.scalar_slots:
-            return True
-        fresh = [x for x in node.inputs if x not in seen and trace.varies.get(x, True)]
-        seen.update(fresh)
-        pending += fresh
-    return False
+
+    def is_array(node: Node) -> bool:
+        return node.kind is Kind.PARAMETER and node.attr not in trace.scalar_slots
+
+    return depends_on(root, is_array, trace.varies_with_arrays)
 
 
 def concrete(node: Node, what: str, advice: str = "") -> NDArray[Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -16,13 +16,9 @@ from weavepy.compiler.trace.errors import TraceError, line_of, unsupported, user
 # Each result, view and write counts as one. A whole transformer takes a few thousand.
 MAX_OPERATIONS = 50_000
 
-ArrayHook = Callable[[NDArray[Any]], Any]  # It returns a tracer.
-
 
 class Trace:
-    def __init__(self, lift_array: ArrayHook | None = None) -> None:
-        # Sees each concrete array that meets traced code. Without it they become literals.
-        self.lift_array = lift_array
+    def __init__(self) -> None:
         self.namespace: Any = np  # what traced code has for NumPy
         self.binder: Any = None  # what makes the stand-ins for the values that it reads
         self.checks: list[Check] = []
@@ -35,6 +31,7 @@ class Trace:
         self.caller = user_frame()
         # What `constants` has learnt so far.
         self.varies: dict[Node, bool] = {}
+        self.varies_with_arrays: dict[Node, bool] = {}
         self.values: dict[Node, NDArray[Any]] = {}
 
     def locate(self, node: Node) -> None:
@@ -65,8 +62,8 @@ _current: ContextVar[Trace | None] = ContextVar("weavepy_trace", default=None)
 
 
 @contextlib.contextmanager
-def tracing(lift_array: ArrayHook | None = None) -> Iterator[Trace]:
-    trace = Trace(lift_array)
+def tracing() -> Iterator[Trace]:
+    trace = Trace()
     token = _current.set(trace)
     try:
         yield trace
@@ -74,8 +71,7 @@ def tracing(lift_array: ArrayHook | None = None) -> Iterator[Trace]:
         _current.reset(token)
         trace.finished = True
         trace.origins = trace.caller = trace.binder = None
-        trace.varies.clear()
-        trace.values.clear()
+        trace.varies, trace.varies_with_arrays, trace.values = {}, {}, {}
 
 
 def active_trace() -> Trace | None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,25 +14,22 @@ from weavepy.compiler.graph import Shape
 from weavepy.compiler.trace.arguments import (
     as_array,
     as_shape,
-    fit,
     laid_out,
     order_letter,
     require_cast,
     result_type,
     static,
 )
+from weavepy.compiler.trace.borrowing import borrow
 from weavepy.compiler.trace.constants import check
 from weavepy.compiler.trace.errors import unsupported
 from weavepy.compiler.trace.keys import positions
 from weavepy.compiler.trace.registry import implements
 from weavepy.compiler.trace.shapes import axis_order
-from weavepy.compiler.trace.tracer import (
-    Tracer,
-    as_dtype,
-    constant_array,
-    holds_arrays,
-    lift,
-)
+from weavepy.compiler.trace.tracer import Tracer, as_dtype, constant_array, holds_arrays, lift
+
+borrow("ones full ones_like full_like copy indices fromfunction", creates=True)
+borrow("logspace ix_")
 
 
 def counting(count: int) -> Any:
@@ -41,58 +37,29 @@ def counting(count: int) -> Any:
     return Tracer(graph.iota(count))
 
 
-@implements(np.full, creates=True)
-def full(
-    shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C", *, device: Any = None
-) -> Tracer:
-    filled = Tracer(fit(_fill(fill_value, dtype).node, as_shape(shape)))
+@implements(np.zeros, np.empty, creates=True)
+def zeros(shape: Any, dtype: Any = None, order: Any = "C", *, device: Any = None) -> Tracer:
+    filled = Tracer(graph.full(as_shape(shape), 0, as_dtype(dtype)))
     return laid_out(filled.node, axis_order(filled, order, "C"))
 
 
-def _fill(value: Any, dtype: Any) -> Tracer:
-    dtype = None if dtype is None else as_dtype(dtype)
-    # Unlike assignment, filling casts Python floats unsafely: NaN may go into integers.
-    return lift(value if type(value) is int else lift(value), dtype)
-
-
-@implements(np.full_like, creates=True)
-def full_like(
-    a: Any,
-    fill_value: Any,
+@implements(np.zeros_like, np.empty_like, creates=True)
+def zeros_like(
+    a: Any = None,
     dtype: Any = None,
     order: Any = "K",
     subok: bool = True,
     shape: Any = None,
     *,
     device: Any = None,
+    prototype: Any = None,
 ) -> Tracer:
-    a = as_array(a)
-    shape = a.shape if shape is None else as_shape(shape)
-    result = full(shape, fill_value, a.dtype if dtype is None else dtype)
+    a = as_array(prototype if a is None else a)
+    result = zeros(a.shape if shape is None else shape, a.dtype if dtype is None else dtype)
     order = order_letter(order, "K")
     if order == "A":
         order = "F" if a.flags.f_contiguous and not a.flags.c_contiguous else "C"
-    return laid_out(result.node, axis_order(a if a.ndim == len(shape) else result, order))
-
-
-def _filled_with(value: int) -> Callable[..., Tracer]:
-    def create(shape: Any, dtype: Any = None, order: Any = "C", *, device: Any = None) -> Tracer:
-        return full(shape, value, np.dtype(dtype), order)
-
-    return create
-
-
-def _like_filled_with(value: int) -> Callable[..., Tracer]:
-    def create(a: Any = None, *args: Any, prototype: Any = None, **kwargs: Any) -> Tracer:
-        return full_like(prototype if a is None else a, value, *args, **kwargs)
-
-    return create
-
-
-implements(np.zeros, np.empty, creates=True)(_filled_with(0))
-implements(np.ones, creates=True)(_filled_with(1))
-implements(np.zeros_like, np.empty_like, creates=True)(_like_filled_with(0))
-implements(np.ones_like, creates=True)(_like_filled_with(1))
+    return laid_out(result.node, axis_order(a if a.ndim == result.ndim else result, order))
 
 
 @implements(np.array, creates=True)
@@ -165,11 +132,6 @@ def fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
     if len(items) < count:
         raise ValueError(f"iterator too short: Expected {count} but had only {len(items)} items.")
     return array(items, dtype)
-
-
-@implements(np.copy, creates=True)
-def copy(a: Any, order: Any = "K", subok: bool = False) -> Any:
-    return array(a, order=order)
 
 
 @implements(np.ndarray.copy)
@@ -277,23 +239,6 @@ def linspace(
     return (result, step) if retstep else result
 
 
-@implements(np.logspace)
-def logspace(
-    start: Any,
-    stop: Any,
-    num: Any = 50,
-    endpoint: bool = True,
-    base: Any = 10.0,
-    dtype: Any = None,
-    axis: Any = 0,
-) -> Any:
-    if lift(base).ndim:
-        rank = max(lift(x).ndim for x in (start, stop, base))
-        start, stop, base = (array(x, copy=None, ndmin=rank) for x in (start, stop, base))
-        base = np.expand_dims(base, axis)
-    return lift(np.power(base, linspace(start, stop, num, endpoint, axis=axis)), dtype)
-
-
 def diagonal_offsets(shape: Shape) -> Any:
     """Column minus row."""
     return Tracer(positions(shape, 1)) - Tracer(positions(shape, 0))
@@ -316,20 +261,6 @@ def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
     return (diagonal_offsets(as_shape((N, N if M is None else M))) <= k).astype(dtype)
 
 
-@implements(np.indices, creates=True)
-def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
-    shape = as_shape(dimensions)
-    grids = [graph.cast(positions(shape, axis), as_dtype(dtype)) for axis in range(len(shape))]
-    if sparse:
-        return tuple(map(Tracer, grids))
-    return array([Tracer(graph.broadcast_to(grid, shape)) for grid in grids], dtype)
-
-
-@implements(np.fromfunction, creates=True)
-def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
-    return function(*indices(shape, dtype), **kwargs)
-
-
 @implements(np.meshgrid)
 def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
     if indexing not in ("xy", "ij"):
@@ -344,12 +275,3 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = 
     if not sparse:
         grids = np.broadcast_arrays(*grids)
     return tuple(grid.copy() if copy else grid for grid in grids)
-
-
-@implements(np.ix_)
-def ix_(*args: Any) -> Any:
-    arrays = [as_array(x) for x in args]
-    if any(x.ndim != 1 for x in arrays):
-        raise ValueError("Cross index must be 1 dimensional")
-    picked = [x.nonzero()[0] if x.dtype == bool else x for x in arrays]
-    return meshgrid(*picked, copy=False, sparse=True, indexing="ij")

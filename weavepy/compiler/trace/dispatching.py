@@ -11,14 +11,14 @@ import numpy as np
 from weavepy.compiler import dtypes
 from weavepy.compiler.trace import masked, ufunc_methods
 from weavepy.compiler.trace.arguments import map_arrays
-from weavepy.compiler.trace.byte_order import involves_swapped, with_byte_order
+from weavepy.compiler.trace.borrowing import borrowed
+from weavepy.compiler.trace.byte_order import is_swapped, with_byte_order
 from weavepy.compiler.trace.context import active_trace, current_trace
 from weavepy.compiler.trace.origins import leaves
-from weavepy.compiler.trace.pointwise import polyval_lowest_first
 from weavepy.compiler.trace.protocols import Forward, Traced
 from weavepy.compiler.trace.registry import CREATORS, IMPLEMENTATIONS
 from weavepy.compiler.trace.scipy import loaded, scipy_implementation
-from weavepy.compiler.trace.selection import holds_selection
+from weavepy.compiler.trace.selection import Selection
 from weavepy.compiler.trace.tracer import (
     Tracer,
     as_dtype,
@@ -43,20 +43,20 @@ _DEFAULT_ADVICE = "Call it outside the fused function, and pass the result in."
 
 def dispatch(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Calls a NumPy function, ufunc, ufunc method or scalar type on values that may be traced."""
-    values = (*args, *kwargs.values())
-    has_arrays = holds_arrays(values)
-    if active_trace() is None and not any(isinstance(x, Traced) for x in leaves(values)):
+    values = list(leaves((args, kwargs)))
+    if active_trace() is None and not any(isinstance(x, Traced) for x in values):
         return function(*args, **kwargs)
     current_trace()
     traced = _implementation(function)
-    if traced is None or not (has_arrays or function in CREATORS):
+    if traced is None or not (function in CREATORS or holds_arrays(values)):
         return _call_on_constants(function, args, kwargs)
     if "like" in kwargs:
         return dispatch(function, *args, **{k: x for k, x in kwargs.items() if k != "like"})
-    if holds_selection(values):
+    if Selection in map(type, values):
         return masked.call_on_selections(function, traced, args, kwargs)
     result = traced(*args, **kwargs)
-    return with_byte_order(result, function, args, kwargs) if involves_swapped(values) else result
+    has_swapped = any(map(is_swapped, values))
+    return with_byte_order(result, function, args, kwargs) if has_swapped else result
 
 
 def operate(ufunc: np.ufunc, *operands: Any, in_place: bool = False) -> Any:
@@ -106,7 +106,7 @@ def _implementation(function: Any) -> Callable[..., Any] | None:
         return functools.partial(_convert_scalar, function)
     # Not registered, because NumPy imports that package only on demand, and it takes long.
     if function is loaded("numpy.polynomial.polynomial", "polyval"):
-        return polyval_lowest_first
+        return borrowed(function)
     return scipy_implementation(function)
 
 

@@ -22,12 +22,15 @@ from weavepy.compiler.trace.arguments import (
     result_type,
     static,
 )
+from weavepy.compiler.trace.borrowing import borrow, borrowed
 from weavepy.compiler.trace.constants import depends_on_arrays
 from weavepy.compiler.trace.errors import unsupported, user_line
 from weavepy.compiler.trace.registry import implements
 from weavepy.compiler.trace.shapes import along, axis_order
 from weavepy.compiler.trace.tessellation import tessellate
 from weavepy.compiler.trace.tracer import Tracer, as_dtype, holds_arrays, lift
+
+borrow("stack hstack vstack dstack column_stack block append")
 
 
 @implements(np.concatenate)
@@ -57,62 +60,6 @@ def concatenate(
         return deliver(Tracer(joined), out)
     order = layout.joined_order(joined.ndim, [(part.shape, part.strides) for part in parts])
     return deliver(laid_out(joined, order), out)
-
-
-@implements(np.stack)
-def stack(arrays: Any, axis: Any = 0, out: Any = None, **options: Any) -> Any:
-    parts = [as_array(x) for x in arrays]
-    if len({part.shape for part in parts}) > 1:
-        raise ValueError("all input arrays must have the same shape" + user_line())
-    return concatenate([np.expand_dims(part, axis) for part in parts], axis, out, **options)
-
-
-@implements(np.hstack)
-def hstack(tup: Any, **options: Any) -> Any:
-    parts = [np.atleast_1d(as_array(x)) for x in tup]
-    return concatenate(parts, int(bool(parts) and parts[0].ndim > 1), **options)
-
-
-@implements(np.vstack)
-def vstack(tup: Any, **options: Any) -> Any:
-    return concatenate([np.atleast_2d(as_array(x)) for x in tup], 0, **options)
-
-
-@implements(np.dstack)
-def dstack(tup: Any) -> Any:
-    return concatenate([np.atleast_3d(as_array(x)) for x in tup], 2)
-
-
-@implements(np.column_stack)
-def column_stack(tup: Any) -> Any:
-    return concatenate([x if x.ndim > 1 else x.reshape(x.size, 1) for x in map(as_array, tup)], 1)
-
-
-@implements(np.block)
-def block(arrays: Any) -> Any:
-    def depth(item: Any) -> int:
-        if not isinstance(item, list):
-            return 0
-        depths = set(map(depth, item))
-        if len(depths) != 1:
-            raise ValueError("the lists of np.block must be non-empty and equally deep")
-        return 1 + depths.pop()
-
-    def rank(item: Any) -> int:
-        return max(map(rank, item)) if isinstance(item, list) else lift(item).ndim
-
-    def join(item: Any, level: int) -> Any:
-        if level == 0:
-            return as_array(item)[(*[None] * (ndim - rank(item)), ...)].copy("K")
-        return concatenate([join(part, level - 1) for part in item], -level)
-
-    ndim = max(depth(arrays), rank(arrays))
-    return join(arrays, depth(arrays))
-
-
-@implements(np.append)
-def append(arr: Any, values: Any, axis: Any = None) -> Any:
-    return concatenate([as_array(arr), as_array(values)], axis)
 
 
 def take_known(a: Any, order: Any, axis: int) -> Any:
@@ -276,48 +223,27 @@ def _borders(a: Any, axis: int, before: int, after: int, mode: str) -> list[Any]
     return [np.flip(a[along(axis, part)], axis) for part in parts]
 
 
-class Concatenator:
-    """np.r_ and np.c_."""
+class _IndexTrick:
+    """Stands for one of NumPy's objects that are indexed rather than called."""
 
     def __init__(self, original: Any) -> None:
         self.original = original
 
     def __getitem__(self, key: Any) -> Any:
-        items = key if isinstance(key, tuple) else (key,)
-        if not holds_arrays(items):
-            return Tracer(graph.literal(self.original[key]))
-        if any(isinstance(item, str) for item in items):
-            raise unsupported("A string directive in np.r_ or np.c_", "Use np.concatenate.")
-        items = tuple(self[item].ravel() if isinstance(item, slice) else item for item in items)
-        dtype = result_type(*items)
-        parts = [lift(item, dtype) for item in items]
-        if self.original is np.r_:
-            return concatenate([np.atleast_1d(part) for part in parts])
-        return concatenate([x if x.ndim > 1 else x.reshape(x.size, 1) for x in parts], -1)
-
-
-class Grid:
-    """np.mgrid and np.ogrid."""
-
-    def __init__(self, sparse: bool) -> None:
-        self.sparse = sparse
-
-    def __getitem__(self, key: Any) -> Any:
-        def known(item: slice) -> slice:
+        def known(item: Any) -> Any:
+            if not isinstance(item, slice):
+                return item
             return slice(*static((item.start, item.stop, item.step), "A bound of a grid"))
 
-        if isinstance(key, slice):
-            return Tracer(graph.literal(np.mgrid[known(key)]))
-        # The points of a grid with several axes are rounded otherwise than those of np.arange.
-        lines = [Tracer(graph.literal(line)) for line in np.ogrid[tuple(map(known, key))]]
-        grids = np.meshgrid(*lines, sparse=self.sparse, indexing="ij")
-        return grids if self.sparse else stack(grids)
+        key = tuple(map(known, key)) if isinstance(key, tuple) else known(key)
+        if self.original in (np.mgrid, np.ogrid) and isinstance(key, tuple):
+            # The points of a grid with several axes are rounded otherwise than those of np.arange.
+            lines = [Tracer(graph.literal(line)) for line in np.ogrid[key]]
+            grids = np.meshgrid(*lines, sparse=self.original.sparse, indexing="ij")
+            return grids if self.original.sparse else np.stack(grids)
+        if not holds_arrays(key):
+            return Tracer(graph.literal(self.original[key]))
+        return borrowed(type(self.original).__getitem__)(self.original, key)
 
 
-# Stand-ins for NumPy's objects that are indexed rather than called, by name.
-INDEX_TRICKS: dict[str, Any] = {
-    "r_": Concatenator(np.r_),
-    "c_": Concatenator(np.c_),
-    "mgrid": Grid(sparse=False),
-    "ogrid": Grid(sparse=True),
-}
+INDEX_TRICKS = {name: _IndexTrick(vars(np)[name]) for name in ("r_", "c_", "mgrid", "ogrid")}

@@ -14,6 +14,7 @@ from weavepy.compiler.graph.views import unit_move
 from weavepy.compiler.trace.arguments import broadcast_shapes
 from weavepy.compiler.trace.constants import check, concrete, is_constant
 from weavepy.compiler.trace.errors import unsupported, user_line
+from weavepy.compiler.trace.registry import implements
 from weavepy.compiler.trace.selection import Selection, first_selection
 from weavepy.compiler.trace.tracer import Tracer, holds_arrays, lift
 from weavepy.compiler.trace.ufuncs import compare, select
@@ -195,7 +196,9 @@ def positions(shape: Shape, axis: int) -> Node:
     return graph.reshape(graph.iota(shape[axis]), extents)
 
 
-def nonzero(mask: Tracer) -> tuple[Any, ...]:
+@implements(np.nonzero)
+def nonzero(a: Any) -> tuple[Any, ...]:
+    mask = lift(a)
     if mask.ndim == 0:
         raise unsupported("A 0-d mask in np.nonzero or beside other index arrays")
     if is_constant(mask.node):

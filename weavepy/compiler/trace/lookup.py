@@ -10,7 +10,6 @@ import numpy as np
 from weavepy.compiler import dtypes, graph
 from weavepy.compiler.trace.arguments import (
     as_array,
-    as_axis,
     as_shape,
     as_target,
     deliver,
@@ -21,14 +20,18 @@ from weavepy.compiler.trace.arguments import (
     result_type,
     static,
 )
+from weavepy.compiler.trace.borrowing import borrow, borrowed
 from weavepy.compiler.trace.constants import check
 from weavepy.compiler.trace.creation import counting
 from weavepy.compiler.trace.errors import user_line
 from weavepy.compiler.trace.keys import nonzero, positions
 from weavepy.compiler.trace.registry import implements
+from weavepy.compiler.trace.selection import Selection
 from weavepy.compiler.trace.shapes import along
 from weavepy.compiler.trace.tracer import Tracer, lift, wrap
 from weavepy.compiler.trace.ufuncs import as_mask, select
+
+borrow("take_along_axis flatnonzero")
 
 
 def _as_index(indices: Any, extent: int, mode: str) -> Any:
@@ -47,34 +50,20 @@ def _as_index(indices: Any, extent: int, mode: str) -> Any:
 @implements(np.take)
 def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Any:
     a, axis = flat_or_along(a, axis)
+    if type(indices) is Selection and mode == "raise" and out is None:
+        return a[along(axis, indices)]
     if type(indices) is not int or mode != "raise":
         indices = _as_index(indices, a.shape[axis], mode)
     return deliver(wrap(lift(a[along(axis, indices)]).node), out)
 
 
-def _key_along_axis(a: Tracer, indices: Any, axis: int) -> tuple[Any, ...]:
-    index = as_array(indices)
-    if index.dtype.kind not in "iu":
-        raise IndexError("`indices` must be an integer array")
-    if index.ndim != a.ndim:
-        raise ValueError("`indices` and `arr` must have the same number of dimensions")
-    return tuple(index if k == axis else Tracer(positions(a.shape, k)) for k in range(a.ndim))
-
-
-@implements(np.take_along_axis)
-def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
-    arr = as_array(arr)
-    arr, axis = (arr.ravel(), 0) if axis is None else (arr, as_axis(axis, arr.ndim))
-    return arr[_key_along_axis(arr, indices, axis)]
-
-
 @implements(np.put_along_axis)
 def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
     target = as_target(arr, "np.put_along_axis")
-    if axis is None:
+    if axis is None:  # NumPy writes through what looks like a copy of `arr.flat`.
         put(target, indices, np.broadcast_to(as_array(values), as_array(indices).shape))
     else:
-        target[_key_along_axis(target, indices, as_axis(axis, target.ndim))] = values
+        borrowed(np.put_along_axis)(target, as_array(indices), values, axis)
 
 
 @implements(np.put)
@@ -114,31 +103,21 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
     target = as_target(dst, "np.copyto")
     is_weak = type(src) is int or lift(src).weak
     require_cast(result_type(target, src) if is_weak else lift(src).dtype, target.dtype, casting)
-    value = fit(lift(src, target.dtype).node, target.shape)
+    # Unlike assignment, this casts Python floats unsafely: NaN may go into integers.
+    value = fit(lift(src if type(src) is int else lift(src), target.dtype).node, target.shape)
     if where is not True:
         value = select(fit(as_mask(where).node, target.shape), value, target.node)
     target.write(value)
 
 
-@implements(np.nonzero)
-def nonzero_of(a: Any) -> Any:
-    return nonzero(as_array(a))
-
-
-@implements(np.flatnonzero)
-def flatnonzero(a: Any) -> Any:
-    return nonzero(as_array(a).ravel())[0]
-
-
 @implements(np.argwhere)
 def argwhere(a: Any) -> Any:
-    return np.stack(nonzero(as_array(a)), axis=1)
+    return np.stack(nonzero(a), axis=1)
 
 
 @implements(np.compress)
 def compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> Any:
-    a, mask = as_array(a), lift(condition, bool)
-    a, axis = (a.ravel(), 0) if axis is None else (a, as_axis(axis, a.ndim))
+    (a, axis), mask = flat_or_along(a, axis), lift(condition, bool)
     extent = a.shape[axis]
     check(mask[extent:].node, IndexError, f"the condition selects beyond the {extent} elements")
     kept = a[along(axis, slice(len(mask)))][along(axis, mask[:extent])]

@@ -10,16 +10,14 @@ import numpy as np
 
 from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph.build import identity_of
-from weavepy.compiler.trace.arguments import MISSING, as_axes, as_axis, deliver
+from weavepy.compiler.trace.arguments import MISSING, as_axes, as_floats, deliver
 from weavepy.compiler.trace.constants import check
 from weavepy.compiler.trace.errors import unsupported
 from weavepy.compiler.trace.masked_shapes import SHAPE_FUNCTIONS, flatten
 from weavepy.compiler.trace.positions import first_extreme
-from weavepy.compiler.trace.reductions import as_count
 from weavepy.compiler.trace.searching import count_bins, histogram_where
 from weavepy.compiler.trace.selection import Selection, first_selection
-from weavepy.compiler.trace.shapes import along
-from weavepy.compiler.trace.statistics import correlation, vector_norm
+from weavepy.compiler.trace.statistics import vector_norm, weighted_mean
 from weavepy.compiler.trace.tracer import Tracer, holds_arrays, lift
 
 _ELEMENTWISE: set[Any] = {
@@ -38,6 +36,11 @@ _ELEMENTWISE_IN: dict[Any, tuple[int, str]] = {
     np.asarray: (0, "a"),
     np.asanyarray: (0, "a"),
 }
+# Written with functions that take selections, so that they take them too.
+_COMPOSED: set[Any] = {
+    *(np.allclose, np.ptp, np.count_nonzero, np.take, np.outer, np.cov, np.corrcoef),
+    *(np.atleast_1d, np.atleast_2d, np.hstack, np.vstack, np.column_stack),
+}
 _WITH_IDENTITY: set[Any] = {
     *(np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all),
     *(np.nansum, np.nanprod, np.nanmean, np.nanvar, np.nanstd),
@@ -53,19 +56,25 @@ _EXTREMES: dict[Any, str] = {
 def call_on_selections(
     function: Any, traced: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
-    selection: Any = first_selection((*args, *kwargs.values()))
+    selection: Any = first_selection((args, kwargs))
     if function in _SPECIAL:
-        if _accepts(_SPECIAL[function], args, kwargs):
-            return _SPECIAL[function](*args, **kwargs)
-        raise unsupported(f"np.{function.__name__} of a selection `a[mask]`, with these options,")
+        try:
+            inspect.signature(_SPECIAL[function]).bind(*args, **kwargs)
+        except TypeError:
+            what = f"np.{function.__name__} of a selection `a[mask]`, with these options,"
+            raise unsupported(what) from None
+        return _SPECIAL[function](*args, **kwargs)
     is_ufunc = isinstance(function, np.ufunc) and function.signature is None
     is_dtype = isinstance(function, type) and issubclass(function, np.generic)
-    if function is np.where and len(args) == 1:
-        return traced(*args)
+    is_nonzero = function is np.where and len(args) == 1
+    if function in _COMPOSED or is_nonzero or function.__name__ == "at":
+        return traced(*args, **kwargs)
     if is_ufunc or is_dtype or function in _ELEMENTWISE:
         return _elementwise(function, traced, selection, args, kwargs)
     if function in _ELEMENTWISE_IN:
         position, name = _ELEMENTWISE_IN[function]
+        if "ndmin" in kwargs:  # The axes of the mask count as one.
+            kwargs = {**kwargs, "ndmin": kwargs["ndmin"] + selection.mask.ndim - 1}
         if name in kwargs and kwargs[name] is selection:
             return selection.like(traced(*args, **{**kwargs, name: selection.values}))
         if len(args) > position and args[position] is selection:
@@ -73,20 +82,10 @@ def call_on_selections(
             return selection if values is selection.values else selection.like(values)
     if function in _WITH_IDENTITY or function in _EXTREMES or function.__name__ == "reduce":
         return _reduce(function, traced, args, kwargs)
-    if function is np.allclose or function.__name__ == "at":
-        return traced(*args, **kwargs)
     raise unsupported(
         f"{function.__name__} of a selection `a[mask]`, whose length depends on the data,",
         "Apply it before selecting, or write np.where(mask, a, fill) to keep the full shape.",
     )
-
-
-def _accepts(function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
-    try:
-        inspect.signature(function).bind(*args, **kwargs)
-    except TypeError:
-        return False
-    return True
 
 
 def _elementwise(
@@ -120,7 +119,7 @@ def _reduce(function: Any, traced: Any, args: Any, kwargs: dict[str, Any]) -> An
     options = dict(bound.arguments)
     selection = options.pop(next(iter(options)))
     if type(selection) is not Selection:
-        return lift(first_selection(list(options.values())))
+        return lift(first_selection((args, kwargs)))  # It is refused there.
     axes = as_axes(options["axis"], selection.ndim)
     out, options["out"] = options["out"], None
     keepdims = options["keepdims"] is not MISSING and options["keepdims"]
@@ -183,29 +182,21 @@ def _average(a: Any, axis: Any = None, weights: Any = None) -> Any:
         return a.mean(axis)
     if weights.ndim == 1 and a.ndim > 1:
         weights = weights[(..., *[None] * (a.ndim - 1 - as_axes(axis, a.ndim)[0]))]
-    dtype = np.result_type(a.dtype if dtypes.is_float(a.dtype) else float, weights.dtype)
-    total = weights.sum(axis, dtype)
-    check(lift(np.any(total == 0)).node, ZeroDivisionError, "Weights sum to zero")
-    return np.multiply(a, weights, dtype=dtype).sum(axis) / total
+    return weighted_mean(a, weights, axis, False)[0]
 
 
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
-    x = x if dtypes.is_float(x.dtype) else x.astype(np.float64)
     if ord is not None and len(as_axes(axis, x.ndim)) != 1:
         raise unsupported("A matrix norm of a selection")
-    if ord == np.inf:
-        return abs(x).max(axis, keepdims=keepdims, initial=0)
-    if ord == -np.inf:
-        return abs(x).min(axis, keepdims=keepdims)
-    if ord == 0:
-        return (x != 0).sum(axis, x.dtype, keepdims=keepdims)
+    if ord in (0, np.inf, -np.inf):
+        return vector_norm(x, axis=axis, keepdims=keepdims, ord=ord)
     order = 2 if ord is None else ord
 
     def norm(a: Any, axis: Any, keepdims: Any, out: Any = None, where: Any = True) -> Any:
         counted = a if where is True else np.where(where, a, 0 if order > 0 else np.inf)
         return vector_norm(counted, axis=axis, keepdims=keepdims, ord=order)
 
-    return _reduce(np.linalg.norm, norm, (x, axis, keepdims), {})
+    return _reduce(np.linalg.norm, norm, (as_floats(x), axis, keepdims), {})
 
 
 def _dot(a: Any, b: Any) -> Any:
@@ -227,25 +218,6 @@ def _bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
     return count_bins(index.values, weights, minlength, index.where)
 
 
-def _ptp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
-
-
-def _count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    return as_count((a != 0).sum(axis, keepdims=keepdims), axis, keepdims)
-
-
-def _take(a: Any, indices: Any, axis: Any = None) -> Any:
-    if type(indices) is not Selection or type(a) is Selection:
-        raise unsupported("np.take from a selection `a[mask]`", "Index the whole array.")
-    a = lift(a)
-    return a.ravel()[indices] if axis is None else a[along(as_axis(axis, a.ndim), indices)]
-
-
-def _outer(a: Any, b: Any) -> Any:
-    return np.ravel(a)[:, None] * np.ravel(b)
-
-
 def _histogram(
     a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
@@ -254,21 +226,9 @@ def _histogram(
     return histogram_where(a.values, a.where, bins, range, density, weights)
 
 
-def _cov(m: Any, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: Any = None) -> Any:
-    parts = [x if rowvar or x.ndim < 2 else x.T for x in (m, y) if x is not None]
-    data: Any = np.vstack(parts).astype(np.float64)
-    data = data - data.mean(axis=1, keepdims=True)
-    freedom = data.shape[1] - (int(not bias) if ddof is None else ddof)
-    return ((data @ data.T) / np.maximum(freedom, 0)).squeeze()
-
-
 _SPECIAL: dict[Any, Callable[..., Any]] = {
     **SHAPE_FUNCTIONS,
-    np.take: _take,
-    np.outer: _outer,
     np.histogram: _histogram,
-    np.cov: _cov,
-    np.corrcoef: lambda x, y=None, rowvar=True: correlation(_cov(x, y, rowvar)),
     np.argmin: _position(largest=False),
     np.argmax: _position(largest=True),
     np.cumsum: _running(np.cumsum, 0),
@@ -278,6 +238,4 @@ _SPECIAL: dict[Any, Callable[..., Any]] = {
     np.dot: _dot,
     np.matmul: _dot,
     np.bincount: _bincount,
-    np.ptp: _ptp,
-    np.count_nonzero: _count_nonzero,
 }

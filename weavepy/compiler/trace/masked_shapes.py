@@ -41,19 +41,22 @@ def _reshape(a: Selection, shape: Any) -> Any:
     return flatten(a)[tuple(slice(None) if n == -1 else None for n in extents)]
 
 
-def _concatenate(arrays: Any, axis: Any = 0) -> Selection:
-    first, *others = parts = list(arrays)
+def _concatenate(
+    arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: Any = "same_kind"
+) -> Any:
+    first, *_ = parts = list(arrays)
     alike = all(type(x) is Selection and x.ndim == first.ndim for x in parts)
     if not alike or axis is None or (axis := as_axis(axis, first.ndim)) == first.axis:
         raise unsupported(
             "np.concatenate of a selection `a[mask]`, whose length depends on the data,",
             "Selections with one mask can be joined along their other axes.",
         )
-    values = np.concatenate([first.values, *map(first.align, others)], *first.physical_axes([axis]))
+    (axis,) = first.physical_axes([axis])
+    values: Any = np.concatenate(list(map(first.align, parts)), axis, dtype=dtype, casting=casting)
     return Selection(values, first.mask, first.axis)
 
 
-def _stack(arrays: Any, axis: Any = 0) -> Selection:
+def _stack(arrays: Any, axis: Any = 0) -> Any:
     return _concatenate([np.expand_dims(x, axis) for x in arrays], axis)
 
 
@@ -68,7 +71,4 @@ SHAPE_FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.reshape: _reshape,
     np.concatenate: _concatenate,
     np.stack: _stack,
-    np.hstack: lambda tup: _concatenate(tup, int(tup[0].ndim > 1)),
-    np.vstack: lambda tup: _concatenate([x if x.ndim > 1 else x[None] for x in tup]),
-    np.column_stack: lambda tup: _concatenate([x if x.ndim > 1 else x[:, None] for x in tup], 1),
 }

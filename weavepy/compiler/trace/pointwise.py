@@ -12,20 +12,23 @@ from weavepy.compiler import dtypes, graph
 from weavepy.compiler.trace.arguments import (
     MISSING,
     as_array,
-    as_floats,
     broadcast_shapes,
     deliver,
     in_order,
     result_like,
     result_type,
 )
+from weavepy.compiler.trace.borrowing import borrow
 from weavepy.compiler.trace.constants import check
-from weavepy.compiler.trace.creation import full_like
+from weavepy.compiler.trace.creation import zeros_like
 from weavepy.compiler.trace.keys import nonzero
+from weavepy.compiler.trace.protocols import Forward
 from weavepy.compiler.trace.registry import implements
 from weavepy.compiler.trace.slopes import Slope, with_slopes
-from weavepy.compiler.trace.tracer import Tracer, as_dtype, holds_arrays, lift, python_number, wrap
+from weavepy.compiler.trace.tracer import Tracer, as_dtype, lift, python_number, wrap
 from weavepy.compiler.trace.ufuncs import call_ufunc, select
+
+borrow("select nan_to_num isreal iscomplex polyval")
 
 # The ufunc behind np.clip, which has no public name.
 _CLIP: np.ufunc = np._core.umath.clip  # type: ignore[attr-defined]
@@ -34,7 +37,7 @@ _CLIP: np.ufunc = np._core.umath.clip  # type: ignore[attr-defined]
 @implements(np.where)
 def where(condition: Any, x: Any = MISSING, y: Any = MISSING, /) -> Any:
     if x is MISSING and y is MISSING:
-        return nonzero(as_array(condition))
+        return nonzero(condition)
     if x is MISSING or y is MISSING:
         raise ValueError("either both or neither of x and y should be given")
     dtype = as_dtype(result_type(x, y))
@@ -46,20 +49,6 @@ def where(condition: Any, x: Any = MISSING, y: Any = MISSING, /) -> Any:
     return result_like(node, operands) if node.shape else Tracer(node)
 
 
-@implements(np.select)
-def select_first(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
-    conditions, choices = [as_array(x) for x in condlist], list(choicelist)
-    if len(conditions) != len(choices) or not choices:
-        raise ValueError("np.select needs as many cases as conditions, and at least one")
-    if any(condition.dtype != bool for condition in conditions):
-        raise TypeError("invalid entry in condlist: should be boolean ndarray")
-    dtype = result_type(*choices, default)
-    result = lift(lift(default), dtype)
-    for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
-        result = where(condition, lift(lift(choice), dtype), result)
-    return Tracer(result.node)
-
-
 @implements(np.piecewise)
 def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
     x = as_array(x)
@@ -69,7 +58,7 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> An
         conditions.append(~lift(conditions).any(axis=0))
     if len(funclist) != len(conditions):
         raise ValueError("np.piecewise needs as many functions as conditions, or one more")
-    result = full_like(x, 0)
+    result = zeros_like(x)
     for condition, function in zip(conditions, funclist, strict=True):
         result[condition] = function(x[condition], *args, **kw) if callable(function) else function
     return result
@@ -83,7 +72,9 @@ def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
     if mode == "raise":
         check(((index < 0) | (index >= count)).node, ValueError, "invalid entry in choice array")
     index = index % count if mode == "wrap" else index.clip(0, count - 1)
-    result = select_first([index == k for k in range(count)], options, options[0])
+    dtype = result_type(*options)
+    cases: Any = [lift(lift(option), dtype) for option in options]
+    result = lift(np.select([index == k for k in range(count)], cases, cases[0]))
     return deliver(wrap(result.node), out, "unsafe")
 
 
@@ -131,23 +122,6 @@ def fix(x: Any, out: Any = None) -> Any:
     return call_ufunc(np.trunc, x, out=out)
 
 
-@implements(np.nan_to_num)
-def nan_to_num(
-    x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
-) -> Any:
-    x = result = as_array(x)
-    if dtypes.is_float(x.dtype):
-        limits = dtypes.finfo(x.dtype)
-        replacements = (
-            (np.isnan(x), nan),
-            (x == np.inf, limits.max if posinf is None else posinf),
-            (x == -np.inf, limits.min if neginf is None else neginf),
-        )
-        for found, value in replacements:
-            result = where(found, lift(value, x.dtype), result)
-    return deliver(result_like(result.node, [x]), None if copy or x.scalar else x)
-
-
 @implements(np.isclose)
 def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any = False) -> Any:
     a = a if type(a) in (int, float) else lift(a)
@@ -159,11 +133,7 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any
 
 @implements(np.allclose)
 def allclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any = False) -> Any:
-    return python_number(np.isclose(_traced(a), _traced(b), rtol, atol, equal_nan).all().node)
-
-
-def _traced(value: Any) -> Any:
-    return lift(value) if holds_arrays(value) and not hasattr(value, "ndim") else value
+    return python_number(Forward.dispatch(np.isclose, a, b, rtol, atol, equal_nan).all().node)
 
 
 @implements(np.array_equal)
@@ -198,16 +168,6 @@ def imag(val: Any) -> Any:
     return zeros
 
 
-@implements(np.isreal)
-def isreal(x: Any) -> Any:
-    return imag(x) == 0
-
-
-@implements(np.iscomplex)
-def iscomplex(x: Any) -> Any:
-    return wrap(graph.full(lift(x).shape, False, bool))
-
-
 @implements(np.sinc)
 def sinc(x: Any) -> Any:
     angle = np.pi * as_array(x)
@@ -225,23 +185,3 @@ def _sinc_slope(angle: Any) -> Any:
     for coefficient in _SINC_SERIES[-2::-1]:
         series = series * square + coefficient
     return where(abs(angle) < 1, series * angle, (np.cos(angle) - np.sin(angle) / angle) / angle)
-
-
-@implements(np.polyval)
-def polyval(p: Any, x: Any) -> Any:
-    x = as_array(x)
-    result: Any = full_like(x, 0)
-    for coefficient in as_array(p):
-        result = result * x + coefficient
-    return result
-
-
-def polyval_lowest_first(x: Any, c: Any, tensor: Any = True) -> Any:
-    terms: Any = np.atleast_1d(as_floats(c))
-    x = x if type(x) is int else lift(x)
-    if tensor:
-        terms = terms[(..., *[None] * np.ndim(x))]
-    result = terms[-1] + x * 0
-    for term in terms[-2::-1]:
-        result = term + result * x
-    return result

@@ -26,8 +26,3 @@ def implements(*originals: Any, creates: bool = False) -> Callable[[Function], F
         return function
 
     return register
-
-
-def implements_if_present(module: Any, *names: str) -> Callable[[Function], Function]:
-    """For functions that only some of the supported versions of NumPy have."""
-    return implements(*(getattr(module, name) for name in names if hasattr(module, name)))

@@ -8,13 +8,9 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler import dtypes, graph
-from weavepy.compiler.trace.arguments import (
-    as_array,
-    as_shape,
-    result_type,
-)
+from weavepy.compiler.trace.arguments import as_array, as_shape, result_type
 from weavepy.compiler.trace.constants import check, concrete, is_constant
-from weavepy.compiler.trace.creation import counting, full
+from weavepy.compiler.trace.creation import counting, zeros
 from weavepy.compiler.trace.errors import unsupported, user_line
 from weavepy.compiler.trace.lookup import entry
 from weavepy.compiler.trace.registry import implements
@@ -44,7 +40,7 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
             return (bound < values) | ((values != values) & (bound == bound))
         return (bound <= values) | (values != values)
 
-    found: Any = full(values.shape, 0)
+    found: Any = zeros(values.shape, int)
     if len(table) <= _LINEAR_SEARCH:
         for bound in table:
             found = found + precedes(bound)
@@ -128,7 +124,7 @@ def histogram_where(
         edges = _even_edges(data, where, operator.index(bins), bounds)
     count = len(edges) - 1
     if count < 1:
-        return full(0, 0, np.float64 if density else dtype), edges
+        return zeros(0, np.float64 if density else dtype), edges
     data, last = (lift(x, result_type(data, edges)) for x in (data, edges[-1]))
     index = np.minimum(searchsorted(edges, data, "right") - 1, count - 1)
     inside = where & (index >= 0) & ((data <= last) | (last != last))  # NaNs sort last.
@@ -207,7 +203,7 @@ def isin(
     if members.size <= _FEW_MEMBERS or x.size * members.size <= _FEW_COMPARISONS or inexact:
         found = (x[..., None] == members).any(axis=-1)
     elif dtype.kind in "iu" and dtype.itemsize <= 2:
-        table = full(1 << 8 * dtype.itemsize, False)
+        table = zeros(1 << 8 * dtype.itemsize, bool)
         table[members] = True
         found = table[x]
     else:

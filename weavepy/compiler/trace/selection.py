@@ -11,6 +11,7 @@ from weavepy.compiler import graph
 from weavepy.compiler.graph import Node
 from weavepy.compiler.trace.constants import same_value
 from weavepy.compiler.trace.errors import TraceError, unsupported
+from weavepy.compiler.trace.origins import leaves
 from weavepy.compiler.trace.protocols import Traced
 from weavepy.compiler.trace.tracer import Tracer, lift
 from weavepy.compiler.trace.ufuncs import select
@@ -145,11 +146,5 @@ def _unknown_length(what: str, advice: str) -> TraceError:
 
 
 def first_selection(value: Any) -> Selection | None:
-    """The first one in a value or in nested sequences."""
-    if isinstance(value, list | tuple):
-        return next((x for x in map(first_selection, value) if x is not None), None)
-    return value if type(value) is Selection else None
-
-
-def holds_selection(value: Any) -> bool:
-    return first_selection(value) is not None
+    """The first one in a value or in nested containers."""
+    return next((x for x in leaves(value) if type(x) is Selection), None)

@@ -24,9 +24,14 @@ from weavepy.compiler.trace.arguments import (
     shadow,
     static,
 )
+from weavepy.compiler.trace.borrowing import borrow
 from weavepy.compiler.trace.errors import unsupported
-from weavepy.compiler.trace.registry import implements, implements_if_present
+from weavepy.compiler.trace.registry import implements
 from weavepy.compiler.trace.tracer import Tracer
+
+borrow("atleast_1d atleast_2d atleast_3d", creates=True)
+borrow("expand_dims unstack")
+borrow("matrix_transpose", np.linalg)
 
 
 def axis_order(a: Tracer, order: Any, default: str = "K") -> layout.AxisOrder:
@@ -110,7 +115,6 @@ def _permuting(function: Callable[..., Any]) -> Callable[..., Tracer]:
 
 for _function in (np.swapaxes, np.moveaxis, np.rollaxis, np.matrix_transpose):
     implements(_function)(_permuting(_function))
-implements(np.linalg.matrix_transpose)(_permuting(np.matrix_transpose))
 
 
 def _viewing(function: Callable[..., Any], read_only: str | None = None) -> Callable[..., Any]:
@@ -158,25 +162,6 @@ def squeeze(a: Any, axis: Any = None) -> Tracer:
     return _reshaped(a, _call_on(shadow(a.shape), np.squeeze, axis).shape)
 
 
-@implements(np.expand_dims)
-def expand_dims(a: Any, axis: Any) -> Tracer:
-    a = as_array(a)
-    return _reshaped(a, _call_on(shadow(a.shape), np.expand_dims, axis).shape)
-
-
-def _at_least(function: Callable[..., Any]) -> Callable[..., Any]:
-    def at_least(*arys: Any) -> Any:
-        shapes = [(x, function(shadow(x.shape)).shape) for x in map(as_array, arys)]
-        results = tuple(x if x.shape == shape else _reshaped(x, shape) for x, shape in shapes)
-        return results[0] if len(results) == 1 else results
-
-    return at_least
-
-
-for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
-    implements(_function, creates=True)(_at_least(_function))
-
-
 @implements(np.broadcast_to)
 def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Tracer:
     source = as_array(array)
@@ -219,12 +204,6 @@ def as_strided(
     moves = [(step,) for step, _ in steps]
     reason = "it was made by as_strided"
     return ravel(memory).alias(lambda node: graph.view(node, shape, [0], moves), reason)
-
-
-@implements_if_present(np, "unstack")
-def unstack(x: Any, /, *, axis: Any = 0) -> tuple[Any, ...]:
-    x = as_array(x)
-    return tuple(np.moveaxis(x, axis, 0))
 
 
 def _asking(function: Callable[..., Any]) -> Callable[..., Any]:

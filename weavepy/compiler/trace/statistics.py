@@ -14,10 +14,12 @@ from weavepy.compiler.trace.arguments import (
     as_array,
     as_axes,
     as_floats,
+    as_operand,
     fit,
     result_type,
     static,
 )
+from weavepy.compiler.trace.borrowing import borrow, borrowed
 from weavepy.compiler.trace.constants import check
 from weavepy.compiler.trace.errors import unsupported
 from weavepy.compiler.trace.registry import implements
@@ -25,6 +27,9 @@ from weavepy.compiler.trace.slopes import Slope, differentiated_as, held, with_s
 from weavepy.compiler.trace.tracer import Tracer, as_dtype, lift
 from weavepy.compiler.trace.ufunc_methods import finish, reduce, reduced_axes
 from weavepy.compiler.trace.ufuncs import as_mask
+
+borrow("matrix_norm", np.linalg)
+_other_norm = borrowed(np.linalg.norm)
 
 # float32 holds every count up to here, so dividing in it gives the bits of dividing in float64.
 _EXACT_IN_FLOAT32 = 1 << 24
@@ -110,6 +115,10 @@ def _as_norm(value: Any, x: Any, axes: tuple[int, ...], order: float) -> Any:
     return with_slopes(value, (x,), Slope(_norm_slope, (axes, order)), has_pole=order < 1)
 
 
+def _not_negative(count: Any) -> Any:
+    return np.maximum(count, 0) if isinstance(count, Tracer) else max(count, 0)
+
+
 def _spread(root: bool, skip_nans: bool) -> Callable[..., Tracer]:
     def spread(
         a: Any,
@@ -131,7 +140,7 @@ def _spread(root: bool, skip_nans: bool) -> Callable[..., Tracer]:
         if mean is MISSING:
             mean = sample.average(sample.array, sample.count)
         freedom = sample.count - ddof
-        divisor = np.maximum(freedom, 0) if isinstance(freedom, Tracer) else max(freedom, 0)
+        divisor = _not_negative(freedom)
         deviations = sample.array - mean
         variance = sample.average(np.square(deviations), divisor)
         if skip_nans and dtypes.is_float(sample.array.dtype):
@@ -165,16 +174,18 @@ def average(
         scale = lift(math.prod(a.shape[axis] for axis in axes), result.dtype)
     else:
         weights = _align_weights(as_array(weights), a, axis, axes)
-        dtype = np.result_type(a.dtype if dtypes.is_float(a.dtype) else float, weights.dtype)
-        scale = weights.sum(axes, dtype, keepdims=keepdims)
-        message = "Weights sum to zero, can't be normalized"
-        check((scale == 0).node, ZeroDivisionError, message)
-        result = np.multiply(a, weights, dtype=dtype).sum(axes, keepdims=keepdims) / scale
-    if not returned:
-        return result
-    if scale.shape == result.shape:
-        return result, scale
-    return result, Tracer(graph.broadcast_to(scale.node, result.shape), scalar=result.scalar)
+        result, scale = weighted_mean(a, weights, axes, keepdims)
+    if returned and scale.shape != result.shape:
+        scale = Tracer(graph.broadcast_to(scale.node, result.shape))
+    return (result, scale) if returned else result
+
+
+def weighted_mean(a: Any, weights: Any, axis: Any, keepdims: Any) -> tuple[Any, Any]:
+    """With the sum of the weights, which must broadcast against `a`."""
+    dtype = np.result_type(a.dtype if dtypes.is_float(a.dtype) else float, weights.dtype)
+    scale = weights.sum(axis, dtype, keepdims=keepdims)
+    check((scale == 0).any().node, ZeroDivisionError, "Weights sum to zero, can't be normalized")
+    return np.multiply(a, weights, dtype=dtype).sum(axis, keepdims=keepdims) / scale, scale
 
 
 def _align_weights(weights: Any, a: Tracer, axis: Any, axes: tuple[int, ...]) -> Any:
@@ -192,30 +203,15 @@ def _align_weights(weights: Any, a: Tracer, axis: Any, axes: tuple[int, ...]) ->
 
 @implements(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
-    x = as_array(x)
+    x, ord = as_array(x), static(ord, "The order of a norm")
     axes = as_axes(axis, x.ndim)
-    if ord is None and (axis is None or len(axes) == 2):
-        return vector_norm(x, axis=axes, keepdims=keepdims)
-    if len(axes) == 1:
+    if len(axes) == 1 or (ord is None and axis is None):
         return vector_norm(x, axis=axes, keepdims=keepdims, ord=2 if ord is None else ord)
-    if len(axes) != 2:
-        raise ValueError("Improper number of dimensions to norm.")
-    ord = static(ord, "The order of a norm")
-    if ord in ("fro", "f"):
+    if len(axes) == 2 and ord in (None, "fro", "f"):
         return vector_norm(x, axis=axes, keepdims=keepdims)
-    if ord in (2, -2, "nuc"):
+    if len(axes) == 2 and ord in (2, -2, "nuc"):
         raise unsupported(f"The matrix norm of order {ord}, which needs singular values,")
-    if ord not in (1, -1, np.inf, -np.inf):
-        raise ValueError("Invalid norm order for matrices.")
-    summed, other = axes if abs(ord) == 1 else axes[::-1]
-    sums = vector_norm(x, axis=summed, keepdims=True, ord=1)
-    largest = vector_norm(sums, axis=other, keepdims=True, ord=math.copysign(np.inf, ord))
-    return finish(largest.node, x, axes, keepdims, None)
-
-
-@implements(np.linalg.matrix_norm)
-def matrix_norm(x: Any, /, *, keepdims: Any = False, ord: Any = "fro") -> Any:
-    return norm(x, ord, (-2, -1), keepdims)
+    return _other_norm(x, ord, axes, keepdims)
 
 
 @implements(np.linalg.vector_norm)
@@ -251,22 +247,19 @@ def cov(
 ) -> Any:
     if fweights is not None or aweights is not None:
         raise unsupported("np.cov with weights", "Write it with np.average and `@`.")
-    parts = [as_array(part) for part in (m, y) if part is not None]
+    parts = [as_operand(part) for part in (m, y) if part is not None]
     if any(part.ndim > 2 for part in parts):
         raise ValueError("m and y can have at most 2 dimensions")
-    rows: Any = [np.atleast_2d(x if rowvar or x.ndim < 2 else x.T) for x in parts]
-    data: Any = np.concatenate(rows, dtype=dtype or np.float64)
+    data: Any = np.vstack([x if rowvar or x.ndim < 2 else x.T for x in parts])
+    data = data.astype(dtype or np.float64, casting="same_kind")
     data = data - data.mean(axis=1, keepdims=True)
-    freedom = max(data.shape[1] - (int(not bias) if ddof is None else ddof), 0)
+    freedom = _not_negative(data.shape[1] - (int(not bias) if ddof is None else ddof))
     return (data @ data.T / freedom).squeeze()
 
 
 @implements(np.corrcoef)
 def corrcoef(x: Any, y: Any = None, rowvar: Any = True, *, dtype: Any = None) -> Any:
-    return correlation(cov(x, y, rowvar, dtype=dtype))
-
-
-def correlation(covariance: Any) -> Any:
+    covariance = cov(x, y, rowvar, dtype=dtype)
     if covariance.ndim == 0:
         return covariance / covariance
     deviation = np.sqrt(covariance.diagonal())

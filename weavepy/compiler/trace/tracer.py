@@ -274,9 +274,6 @@ class Tracer(Traced):
     def __trunc__(self) -> int:
         return int(self)
 
-    def is_integer(self) -> bool:
-        return float(self).is_integer()
-
     def item(self, *index: Any) -> Any:
         if not depends_on_arrays(self.node):
             return self._python_value("item()").item(*index)
@@ -446,8 +443,8 @@ def _lift_other(value: Any, dtype: DTypeLike | None) -> Tracer:
     if isinstance(value, _Flat):
         return lift(value.array.flatten())
     if isinstance(value, np.ndarray):
-        if (hook := current_trace().lift_array) is not None:
-            return hook(value)  # type: ignore[no-any-return]
+        if (binder := current_trace().binder) is not None:
+            binder.note_lifted(value)
         as_dtype(value.dtype)
         return constant_array(value, "it was not made by the fused function")
     if holds_arrays(value):

@@ -84,7 +84,8 @@ def call_ufunc(
         node = graph.broadcast_to(node, shape)
         if target is None:
             given = [x for x in (*arrays, *targets, mask) if x is not None]
-            results.append(in_order(result_like(node, given), order, given))
+            result = Tracer(node) if out is ... and not shape else result_like(node, given)
+            results.append(in_order(result, order, given))
             continue
         node = graph.cast(node, target.dtype)
         target.write(node if mask is None else select(mask.node, node, target.node))
@@ -138,8 +139,6 @@ def _compute(
         if mask is not None and loop[1].kind == "i":
             inputs[1] = select(mask.node, inputs[1], 0)
         return [power(inputs[0], inputs[1], is_argument and not depends_on_arrays(inputs[1]))]
-    if name in COMPARISONS and loop[0] != loop[1]:
-        return [_compare_mixed_signs(name, *inputs)]
     names = _TWO_RESULTS.get(name, (name,))
     return [
         graph.elementwise(op, *inputs, dtype=dtype)
@@ -181,10 +180,3 @@ def _compare_out_of_range(name: str, left: Any, right: Any) -> bool | None:
             if not limits.min <= number <= limits.max:
                 return bool(COMPARISONS[name](*((number, 0) if swapped else (0, number))))
     return None
-
-
-def _compare_mixed_signs(name: str, left: Node, right: Node) -> Node:
-    """Compares int64 with uint64 exactly."""
-    signed, if_negative = (left, (-1, 0)) if left.dtype.kind == "i" else (right, (0, -1))
-    unsigned = compare(name, graph.cast(left, np.uint64), graph.cast(right, np.uint64))
-    return select(compare("less", signed, 0), COMPARISONS[name](*if_negative), unsigned)
