@@ -249,8 +249,9 @@ def function_out(p, x):
     source = p.place(x)
     if not p.shape(source):
         raise Unfit
+    # Not np.negative: NumPy 2.4's own is wrong for some strides of the operand and of `out`.
     calls = [
-        *("np.clip({0}, 1, 9)", "np.invert({0})", "np.negative({0})", "np.greater({0}, 0)"),
+        *("np.clip({0}, 1, 9)", "np.invert({0})", "np.absolute({0})", "np.greater({0}, 0)"),
         *("np.take({0}, [-1, 0], 0)", "np.maximum.accumulate(abs({0}))"),
         "np.concatenate([{0}[1:].copy(), {0}[:1].copy()])",
     ]

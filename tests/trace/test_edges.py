@@ -67,6 +67,15 @@ def test_a_float16_sum_is_rounded_once():
     assert fused(lambda x: np.concatenate([x, -x]).sum(), x) == 0
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i4", "i8"])
+def test_negative_between_strided_arrays(dtype):
+    """NumPy 2.4 is no reference here."""
+    step = np.dtype(dtype).itemsize
+    x, y = np.arange(9 * step, dtype=dtype), np.zeros(18, dtype)
+    result = fused(lambda x, y: np.negative(x[::step], out=y[::2]), x, y)
+    assert result.tolist() == [-k * step for k in range(9)]
+
+
 def test_digitize_refuses_a_nan_among_the_edges():
     with pytest.raises(ValueError, match="monotonically"):
         fused(np.digitize, INPUTS["x"], np.array([1, np.nan, 3]))
