@@ -45,6 +45,8 @@ np.histogram(x, edges), np.histogram(x, [1]), np.histogram(x[:5], 2, weights=big
 np.searchsorted(np.array([0, 2**63 - 2, 2**63 - 1]), big.astype('u8') + 2)
 np.mgrid[-1:1:0.1, 0:1.1:0.1], np.ogrid[-1:1:0.1, 0:1:3j], np.mgrid[-1:1:0.1], np.mgrid[: np.float32(2), :2]
 np.pad(u, 1, constant_values=-1), np.pad(u, 1, constant_values=(300, -2)), np.pad(u, 1, constant_values=big[3])
+np.where(u > 7, u, 300)
+np.where(u > 7, -1, u)
 np.pad(u.astype('i1'), 1, constant_values=300)
 np.putmask(x, x > 0, []), np.putmask(big, big > 0, big[:0]), np.fill_diagonal(u, [])
 np.logspace(0, 2, 3, base=edges[:2]), np.logspace(0, edges[:2], 3, axis=-1), np.insert(x, [], 1)

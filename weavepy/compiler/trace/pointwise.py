@@ -32,6 +32,7 @@ borrow("select nan_to_num isreal iscomplex polyval")
 
 # The ufunc behind np.clip, which has no public name.
 _CLIP: np.ufunc = np._core.umath.clip  # type: ignore[attr-defined]
+_INTS_MUST_FIT = np.lib.NumpyVersion(np.__version__) >= "2.5.0"  # np.where wrapped them before
 
 
 @implements(np.where)
@@ -41,7 +42,8 @@ def where(condition: Any, x: Any = MISSING, y: Any = MISSING, /) -> Any:
     if x is MISSING or y is MISSING:
         raise ValueError("either both or neither of x and y should be given")
     dtype = as_dtype(result_type(x, y))
-    mask, chosen, other = operands = [lift(condition), lift(x), lift(y)]
+    cases = (lift(v, dtype if _INTS_MUST_FIT and isinstance(v, int) else None) for v in (x, y))
+    mask, chosen, other = operands = [lift(condition), *cases]
     broadcast_shapes(*(operand.shape for operand in operands))
     node = select(
         graph.cast(mask.node, bool), graph.cast(chosen.node, dtype), graph.cast(other.node, dtype)
