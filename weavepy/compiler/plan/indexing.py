@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from weavepy.compiler.graph import IndexMap, Node, Shape
 from weavepy.compiler.graph.strides import reshaped_strides
@@ -17,7 +17,8 @@ from weavepy.compiler.plan.nest import Operand
 from weavepy.compiler.program import Strided
 
 
-class Domain(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Domain:
     """Loops that cover a box of some array: `index` maps their indices to the array's."""
 
     extents: Shape
