@@ -50,7 +50,9 @@ def _outside(change: Node, domain: Domain) -> list[Domain]:
         side, _ = through_place(change, domain, domain.index)
     except NotAffine as failure:
         # The gaps beside the box come last, so that they can share its tiles.
-        parts = sorted(failure.parts, key=lambda part: one_side(change, part.extents, part.index) is None)
+        parts = sorted(
+            failure.parts, key=lambda part: one_side(change, part.extents, part.index) is None
+        )
         return [gap for part in parts for gap in _outside(change, part)]
     return [domain] if side is change.inputs[0] else []
 
