@@ -6,6 +6,8 @@ import pytest
 from support import interpreter
 from support.agreement import assert_agrees, define, fused
 
+from weavepy.compiler.trace import TraceError
+
 NOT_FINITE = """
 [np.convolve(x, y[:n], mode) for n in (2, 5) for mode in ('full', 'same', 'valid')]
 [np.correlate(y[:4], x, mode) for mode in ('full', 'same')], np.convolve(np.tile(x, 4), np.tile(y, 3))
@@ -44,6 +46,7 @@ np.histogram(x, [0, 1, 2], weights=big), np.histogram(x, [0, 2, 9], weights=big.
 np.histogram(x, edges), np.histogram(x, [1]), np.histogram(x[:5], 2, weights=big[:5] % 99)
 np.searchsorted(np.array([0, 2**63 - 2, 2**63 - 1]), big.astype('u8') + 2)
 np.mgrid[-1:1:0.1, 0:1.1:0.1], np.ogrid[-1:1:0.1, 0:1:3j], np.mgrid[-1:1:0.1], np.mgrid[: np.float32(2), :2]
+np.ogrid[[slice(n) for n in u.shape]], np.mgrid[[slice(0, 1, 3j), slice(2)]], np.r_['1,2,0', x, x]
 np.pad(u, 1, constant_values=-1), np.pad(u, 1, constant_values=(300, -2)), np.pad(u, 1, constant_values=big[3])
 np.where(u > 7, u, 300)
 np.where(u > 7, -1, u)
@@ -76,6 +79,12 @@ def test_negative_between_strided_arrays(dtype):
     x, y = np.arange(9 * step, dtype=dtype), np.zeros(18, dtype)
     result = fused(lambda x, y: np.negative(x[::step], out=y[::2]), x, y)
     assert result.tolist() == [-k * step for k in range(9)]
+
+
+@pytest.mark.parametrize("directive", "rc")
+def test_a_directive_that_makes_a_matrix_is_refused_by_name(directive):
+    with pytest.raises(TraceError, match="makes a matrix"):
+        fused(lambda x: np.r_[directive, x, x], INPUTS["x"])
 
 
 def test_digitize_refuses_a_nan_among_the_edges():

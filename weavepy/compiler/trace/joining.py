@@ -235,14 +235,16 @@ class _IndexTrick:
                 return item
             return slice(*static((item.start, item.stop, item.step), "A bound of a grid"))
 
-        key = tuple(map(known, key)) if isinstance(key, tuple) else known(key)
-        if self.original in (np.mgrid, np.ogrid) and isinstance(key, tuple):
+        if self.original in (np.mgrid, np.ogrid) and not isinstance(key, slice):
             # The points of a grid with several axes are rounded otherwise than those of np.arange.
-            lines = [Tracer(graph.literal(line)) for line in np.ogrid[key]]
+            lines = [Tracer(graph.literal(line)) for line in np.ogrid[tuple(map(known, key))]]
             grids = np.meshgrid(*lines, sparse=self.original.sparse, indexing="ij")
             return grids if self.original.sparse else np.stack(grids)
+        key = tuple(map(known, key)) if isinstance(key, tuple) else known(key)
         if not holds_arrays(key):
             return Tracer(graph.literal(self.original[key]))
+        if isinstance(key, tuple) and isinstance(key[0], str) and key[0] in ("r", "c"):
+            raise unsupported(f"The directive {key[0]!r}, which makes a matrix,", "Use reshape.")
         return borrowed(type(self.original).__getitem__)(self.original, key)
 
 
