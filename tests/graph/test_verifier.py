@@ -11,6 +11,7 @@ from weavepy.compiler import graph as g
 from weavepy.compiler.autodiff.rules import DERIVATIVES
 from weavepy.compiler.graph import Box, Contraction, Graph, IndexMap, Kind, Node
 from weavepy.compiler.graph.shapes import SHAPE_RULES, Miscompiled
+from weavepy.compiler.ops import OPS
 from weavepy.compiler.plan import lower, memory, ordering
 from weavepy.compiler.plan.lowerings import LOWERINGS
 from weavepy.compiler.trace.evaluate import EVALUATIONS
@@ -153,3 +154,16 @@ def test_the_node_and_its_line_are_named(monkeypatch):
     an_op_loses_an_operand(monkeypatch)
     with pytest.raises(Miscompiled, match=r"subtract takes 2 operands\n  at .*: e = np.exp"):
         wp.fuse(softmax_loss).explain(np.ones((6, 5)))
+
+
+UFUNCS = [f for name, f in vars(np).items() if isinstance(f, np.ufunc) and name in OPS]
+
+
+@pytest.mark.parametrize("ufunc", UFUNCS, ids=lambda ufunc: ufunc.__name__)
+def test_every_loop_of_numpys_passes(ufunc):
+    loops = [loop for loop in ufunc.types if set(loop) <= set("?bhilBHILefd->")]
+    assert loops
+    for loop in loops:
+        *operands, _, _, result = loop
+        inputs = [g.parameter(slot, (2,), np.dtype(code)) for slot, code in enumerate(operands)]
+        verify_graph(Graph([g.elementwise(ufunc.__name__, *inputs, dtype=np.dtype(result))]))

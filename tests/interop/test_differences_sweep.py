@@ -22,7 +22,7 @@ METHODS = [name for name in dir(trace.Tracer) if hasattr(np.ndarray, name) and n
 UNDEFINED = {"strides", "flags", "dtype", "device", "empty", "empty_like", "searchsorted"}
 METHODS = [name for name in METHODS if name not in UNDEFINED]
 # These return their argument, take it for a dtype, skip a product by zero, or are of no one type.
-POINTLESS = re.compile(r"np\.((diff|rollaxis|dot|inner)\(X, 0|as\w+\(X, X|ediff1d\(X,)")
+POINTLESS = re.compile(r"np\.((diff|rollaxis|dot|inner)\(X, 0|(as\w+|require)\(X, X|ediff1d\(X,)")
 ARGUMENTS = ["", "0", "1", "-1", "2", "None", "()", "0, 1", "1, 0", "2, 1", "[2, 0]", "axis=0"]
 ARGUMENTS += ["axis=1", "axis=None", "-1, keepdims=True", "ddof=1", "correction=1", "float", "X"]
 OPERATORS = ["+", "-", "*", "/", "//", "%", "**", "@", "&", "|", "^", "<", "==", "!="]

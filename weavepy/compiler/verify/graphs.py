@@ -63,7 +63,7 @@ def verify_op(name: str, operands: Sequence[dtypes.DType], result: dtypes.DType)
         # As in NumPy's loops. Only exponents, and integers that are compared, have a dtype apart.
         is_comparison = result == dtypes.BOOL and not any(map(dtypes.is_float, operands))
         alike = operands[:1] if name == "ldexp" or is_comparison else operands
-        is_its_own = result == dtypes.BOOL or name == "frexp_exponent"
+        is_its_own = result == dtypes.BOOL or name in ("frexp_exponent", "bitwise_count")
         require(len({*alike} if is_its_own else {*alike, result}) == 1, f"{name} mixes dtypes")
 
 
