@@ -9,6 +9,7 @@ SEED ?= 0
 BIN := $(abspath $(VENV))/bin
 OUT := $(abspath build)
 PYTEST := $(BIN)/python -m pytest
+IN_TWO := --numprocesses 2 --dist loadfile
 C_FILES = $(shell find csrc tests benchmarks examples -name '*.[ch]' -o -name '*.cpp')
 NATIVE_SOURCES := setup.py $(shell find csrc -type f -not -path '*/__pycache__/*')
 BUILT := $(VENV)/.built
@@ -44,10 +45,10 @@ demo: $(call extras,demo) build ## Fuse a logistic loss, and check and time it a
 	$(BIN)/python examples/logistic_loss.py
 
 test: $(call extras,test) build ## Run the Python tests
-	$(PYTEST) $(ARGS)
+	$(PYTEST) $(IN_TWO) $(ARGS)
 
 test-slow: $(call extras,test test-slow peers) build ## Run the slow tests: installs, docs, real jobs
-	$(PYTEST) -m slow $(ARGS)
+	$(PYTEST) $(IN_TWO) -m slow $(ARGS)
 
 fuzz: $(call extras,test) build ## Compare generated programs with NumPy: make fuzz COUNT=1000 SEED=7
 	PYTHONPATH=tests $(BIN)/python tests/fuzz/long_run.py --count $(COUNT) --seed $(SEED) $(ARGS)
@@ -83,7 +84,7 @@ test-free-threaded: $(FREE_THREADED)/bin/python ## Run the tests without the GIL
 	$< -m pip install --quiet --editable $(FREE_THREADED)/tree \
 		pytest pytest-timeout pytest-xdist hypothesis mpmath scipy threadpoolctl tqdm
 	cd $(FREE_THREADED)/tree && $< -c 'import sys, weavepy; assert not sys._is_gil_enabled()'
-	cd $(FREE_THREADED)/tree && $< -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	cd $(FREE_THREADED)/tree && $< -m pytest $(IN_TWO) $(ARGS)
 
 lint: $(call extras,lint) ## Check style, types and the layers of imports
 	$(BIN)/ruff check
