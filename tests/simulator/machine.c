@@ -17,7 +17,7 @@
 #define MOST_THREADS 4096
 #define TIME_SLICE_NS 3e6
 #define WORK_STEP_NS 5e4
-#define LONGEST_RUN_NS 2e10
+#define LONGEST_RUN_NS 2e11 /* hiccups on 256 cores can stretch a sound program past 20 s */
 #define REAL_SECONDS 300
 #define THREAD_LOCAL_BYTES 256
 
