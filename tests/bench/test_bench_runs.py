@@ -235,8 +235,9 @@ def test_info_lists_the_pools_of_the_modules_named():
     assert run_command([*WEAVEPY, "info", "no_such_module"], check=False).returncode == 2
 
 
-def test_pytest_benchmark_runs_the_same_definitions():
+def test_pytest_benchmark_runs_the_same_definitions(monkeypatch):
     pytest.importorskip("pytest_benchmark")
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # It would turn the timing off.
     selection = [
         "benchmarks",
         "-k",

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.kernels import run_kernel
 from support.lowering import target  # noqa: F401
 
 from weavepy.compiler.llvm import Builder, compile_kernels
@@ -11,7 +12,7 @@ pytestmark = pytest.mark.usefixtures("target")
 
 def run(b, *words):
     (kernel,) = compile_kernels([b.finish()])
-    kernel.run(*(x.ctypes.data if isinstance(x, np.ndarray) else x for x in words))
+    run_kernel(kernel, *(x.ctypes.data if isinstance(x, np.ndarray) else x for x in words))
 
 
 def test_loops_nest_carry_state_and_may_be_empty():

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from support import run_child
+from support.kernels import run_kernel
 
 from weavepy.compiler.llvm import (
     Builder,
-    assembly,
     compile_kernels,
     current_target,
     describe_cache,
@@ -39,7 +39,7 @@ def compiled(number):
 
 def answer(kernel):
     result = np.zeros(1, np.int64)
-    kernel.run(result.ctypes.data)
+    run_kernel(kernel, result.ctypes.data)
     return int(result[0])
 
 
@@ -182,7 +182,9 @@ def test_each_target_uses_its_own_registers(level, monkeypatch):
     monkeypatch.setenv("WEAVEPY_TARGET", level)
     b = Builder()
     b.store(b.pointer(0), b.binary("fmul", b.load(b.pointer(0), "float", 16), 3))
-    text = assembly(b.finish())
+    machine = jit._machine(current_target())
+    with jit._optimised(b.finish(), machine) as module:
+        text = machine.emit_assembly(module)
     widest = max(size for size, name in [(16, "xmm"), (32, "ymm"), (64, "zmm")] if name in text)
     assert widest == current_target().vector_bytes == {"sse2": 16, "avx2": 32, "avx512": 64}[level]
 

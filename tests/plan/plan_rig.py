@@ -4,6 +4,7 @@ import itertools
 import random
 
 import numpy as np
+from support.kernels import run_kernel
 
 from weavepy.compiler.llvm import compile_kernels
 from weavepy.compiler.plan import current_tuning, plan
@@ -54,7 +55,7 @@ def run_program(program, arrays):
         for tile in tiles:
             scratch[FENCE:-FENCE] = POISON
             for kernel, call in zip(kernels, step.calls, strict=True):
-                kernel.run(*(resolve(word, tile) for word in call.words))
+                run_kernel(kernel, *(resolve(word, tile) for word in call.words))
     for block in (*blocks, arena, scratch):
         assert (block[:FENCE] == POISON).all() and (block[-FENCE:] == POISON).all()
     return [

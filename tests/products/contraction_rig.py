@@ -7,6 +7,7 @@ import mmap
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
+from support.kernels import run_kernel
 
 from weavepy.compiler.graph import Contraction
 from weavepy.compiler.kernels.body import LOAD, Instruction
@@ -90,7 +91,7 @@ def run(left, right, batch, summed, order=None, scale_and_shift=(), at_end=True)
                 if buffer.storage is Storage.SCRATCH:
                     array[:] = 0xFF
             for kernel, call in zip(kernels, step.calls, strict=True):
-                kernel.run(*(value(word, tile) for word in call.words))
+                run_kernel(kernel, *(value(word, tile) for word in call.words))
     return arrays[2], steps
 
 

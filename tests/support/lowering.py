@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from support.kernels import run_kernel
 from weavepy.compiler import ops
 from weavepy.compiler.llvm import Builder, compile_kernels
 from weavepy.compiler.llvm.target import host_levels
@@ -44,7 +45,7 @@ def run_op(name, *operands, dtype=None, lanes=8):
     padded = [np.pad(x, (0, -count % lanes)) if x.ndim else x for x in operands]
     result = np.empty(count + -count % lanes, dtype)
     (kernel,) = compile_kernels([op_source(name, operands, dtype, lanes)])
-    kernel.run(count, result.ctypes.data, *(x.ctypes.data if x.ndim else 0 for x in padded))
+    run_kernel(kernel, count, result.ctypes.data, *(x.ctypes.data if x.ndim else 0 for x in padded))
     return result[:count]
 
 

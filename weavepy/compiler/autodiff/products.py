@@ -16,9 +16,10 @@ import numpy as np
 
 from weavepy.compiler import dtypes, graph
 from weavepy.compiler.autodiff.nesting import depth
-from weavepy.compiler.autodiff.views import flip, move_last, positions
+from weavepy.compiler.autodiff.views import flip, move_last
 from weavepy.compiler.graph import Node
-from weavepy.compiler.graph.views import unit_move
+from weavepy.compiler.graph.build import positions
+from weavepy.compiler.graph.views import cut, unit_move
 from weavepy.compiler.ops import Term, with_rules
 
 # A float64 holds 2 to this power, and its reciprocal, with room to spare.
@@ -230,8 +231,7 @@ def _times(g: Node, units: Term, exponent: Term) -> Node:
 def _shifted(x: Term, axis: int, by: int, fill: float) -> Term:
     """result[i] = x[i - by] along `axis`, and `fill` where there is no such element."""
     node = x.node
-    shape = tuple(n - abs(by) if other == axis else n for other, n in enumerate(node.shape))
-    kept = graph.strided_slice(node, unit_move(node.ndim, axis, max(-by, 0)), shape)
+    kept = cut(node, axis, max(-by, 0), node.shape[axis] - max(by, 0))
     blank = graph.full(node.shape, fill, node.dtype)
     return Term(graph.place(blank, kept, unit_move(node.ndim, axis, max(by, 0))))
 

@@ -18,12 +18,12 @@ from weavepy.compiler.autodiff.views import (
     Inset,
     flip,
     move_last,
-    positions,
     summing,
     transpose_view,
     zeros,
 )
 from weavepy.compiler.graph import Kind, Node
+from weavepy.compiler.graph.build import positions
 from weavepy.compiler.ops import OPS, Formula, Term
 
 

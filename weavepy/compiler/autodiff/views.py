@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Kind, Node, Shape
+from weavepy.compiler.graph.build import positions
 from weavepy.compiler.graph.views import compact, unit_move
 
 
@@ -43,12 +44,6 @@ def flip(node: Node, axis: int) -> Node:
     steps = [-1 if other == axis else 1 for other in range(node.ndim)]
     starts = unit_move(node.ndim, axis, node.shape[axis] - 1)
     return graph.strided_slice(node, starts, node.shape, steps)
-
-
-def positions(shape: Shape, axis: int) -> Node:
-    """Each element's index along `axis`."""
-    moves = [(int(other == axis),) for other in range(len(shape))]
-    return graph.view(graph.iota(shape[axis]), shape, [0], moves)
 
 
 def move_last(node: Node, axes: tuple[int, ...]) -> tuple[Node, list[int]]:

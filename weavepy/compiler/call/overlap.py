@@ -48,16 +48,6 @@ class Writes(NamedTuple):
         return True
 
 
-def overlaps_itself(array: np.ndarray) -> bool:
-    """May also say so of interleavings that only `as_strided` can make."""
-    reach = array.itemsize
-    for stride, extent in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
-        if extent > 1 and stride < reach:
-            return array.size > 0
-        reach += stride * (extent - 1)
-    return False
-
-
 def _share_memory(first: np.ndarray, second: np.ndarray) -> bool:
     try:
         return np.shares_memory(first, second, max_work=_MAX_WORK)  # type: ignore[arg-type]

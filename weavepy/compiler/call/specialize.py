@@ -28,7 +28,7 @@ from weavepy.compiler.capture.binding import Retry
 from weavepy.compiler.capture.counters import Counters
 from weavepy.compiler.capture.kinds import Place, Role
 from weavepy.compiler.capture.script import Instruction, Opcode, Script, Source
-from weavepy.compiler.graph.strides import dense_strides
+from weavepy.compiler.graph.strides import dense_strides, overlaps_itself
 from weavepy.compiler.loading import compiler_lock
 from weavepy.compiler.plan import current_tuning, explain, plan
 from weavepy.compiler.program import Program
@@ -172,7 +172,7 @@ class TracedCall:
             if slot.array is not None
         }
         for index in self.graph.updates:
-            if overlap.overlaps_itself(memory[index]):
+            if overlaps_itself(memory[index].shape, memory[index].strides, memory[index].itemsize):
                 label = slots[index].place.label
                 raise ValueError(f"cannot write to `{label}`: its elements overlap in memory")
         pairs = list(self._writes.pairs(memory))

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from weavepy.compiler import dtypes
 from weavepy.compiler.graph.node import COMBINERS, Contraction, Kind, Node, Shape
-from weavepy.compiler.graph.views import broadcast_to
+from weavepy.compiler.graph.views import broadcast_to, reshape
 
 INDEX_DTYPE = np.dtype(np.int64)
 
@@ -46,9 +46,15 @@ def iota(count: int) -> Node:
     return Node(Kind.IOTA, (), (count,), INDEX_DTYPE)
 
 
+def positions(shape: Shape, axis: int) -> Node:
+    """Each element's index along an axis, with extent 1 on the others."""
+    extents = tuple(n if other == axis else 1 for other, n in enumerate(shape))
+    return reshape(iota(shape[axis]), extents)
+
+
 def elementwise(name: str, *operands: Node, dtype: DTypeLike | None = None) -> Node:
     """Applies an op to broadcast operands. The result has the last one's dtype by default."""
-    shape = _common_shape(operands)
+    shape = common_shape(node.shape for node in operands)
     inputs = tuple(broadcast_to(operand, shape) for operand in operands)
     return Node(
         Kind.MAP, inputs, shape, operands[-1].dtype if dtype is None else np.dtype(dtype), name
@@ -120,12 +126,12 @@ def contract(left: Node, right: Node, batch: int, summed: int) -> Node:
     return Node(Kind.CONTRACT, (left, right), shape, left.dtype, Contraction(batch, summed))
 
 
-def _common_shape(nodes: Sequence[Node]) -> Shape:
-    shapes = {node.shape for node in nodes} - {()}
-    return np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
+def common_shape(shapes: Iterable[Shape]) -> Shape:
+    distinct = set(shapes) - {()}
+    return np.broadcast_shapes(*distinct) if len(distinct) > 1 else next(iter(distinct), ())
 
 
 def _broadcast_indices(indices: Sequence[Node]) -> tuple[Node, ...]:
     assert indices and all(index.dtype == INDEX_DTYPE for index in indices)
-    shape = _common_shape(indices)
+    shape = common_shape(node.shape for node in indices)
     return tuple(broadcast_to(index, shape) for index in indices)

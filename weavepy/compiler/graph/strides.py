@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Iterable, Sequence
 
 from weavepy.compiler.graph.node import Shape
 
@@ -16,6 +17,38 @@ def dense_strides(shape: Shape, itemsize: int, order: Sequence[int] | None = Non
         strides[axis] = itemsize
         itemsize *= max(shape[axis], 1)
     return tuple(strides)
+
+
+def offsets(points: Iterable[Sequence[int]], strides: Strides) -> Strides:
+    """The distance to each index. Those of a view's moves are its strides."""
+    return tuple(sum(map(operator.mul, point, strides)) for point in points)
+
+
+def memory_order(strides: Strides) -> tuple[int, ...]:
+    """The axes from the slowest to the fastest."""
+    return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
+
+
+def is_dense(
+    shape: Shape, strides: Strides, itemsize: int, order: Sequence[int] | None = None
+) -> bool:
+    """In that order of the axes, or else in any."""
+    order = memory_order(strides) if order is None else order
+    axes = zip(shape, strides, dense_strides(shape, itemsize, order), strict=True)
+    return 0 in shape or all(n == 1 or actual == dense for n, actual, dense in axes)
+
+
+def sorted_axes(axes: Iterable[int], passes: Callable[[int, int], bool | None]) -> list[int]:
+    """By insertion, as NumPy sorts them. None says that no operand moves along both axes."""
+    order: list[int] = []
+    for axis in axes:
+        position = len(order)
+        for index in reversed(range(len(order))):
+            if (verdict := passes(axis, order[index])) is False:
+                break
+            position = index if verdict else position
+        order.insert(position, axis)
+    return order
 
 
 def overlaps_itself(shape: Shape, strides: Strides, itemsize: int) -> bool:

@@ -96,16 +96,18 @@ def reshape(source: Node, shape: Shape) -> Node:
     return Node(Kind.RESHAPE, (source,), shape, source.dtype)
 
 
+def cut(source: Node, axis: int, start: int, stop: int) -> Node:
+    """A slice along one axis."""
+    shape = (*source.shape[:axis], stop - start, *source.shape[axis + 1 :])
+    return strided_slice(source, unit_move(source.ndim, axis, start), shape)
+
+
 def in_runs(source: Node, axis: int, length: int) -> list[Node]:
     """One axis as two: its whole runs of `length` elements, then a last short run if any."""
-    before, after = source.shape[:axis], source.shape[axis + 1 :]
-    count, rest = divmod(source.shape[axis], length)
-    parts = []
-    for start, extents in [(0, (count, length)), (count * length, (1, rest))][: 1 + bool(rest)]:
-        origin = unit_move(source.ndim, axis, start)
-        stretch = strided_slice(source, origin, (*before, math.prod(extents), *after))
-        parts.append(reshape(stretch, (*before, *extents, *after)))
-    return parts
+    before, extent, after = source.shape[:axis], source.shape[axis], source.shape[axis + 1 :]
+    end = extent - extent % length
+    runs = reshape(cut(source, axis, 0, end), (*before, end // length, length, *after))
+    return [runs, expand_dims(cut(source, axis, end, extent), [axis])] if end < extent else [runs]
 
 
 def place(

@@ -5,7 +5,7 @@ Importing this package does not import llvmlite; the first question about the CP
 
 from weavepy.compiler.llvm.builder import Builder, Value
 from weavepy.compiler.llvm.disk_cache import describe_cache
-from weavepy.compiler.llvm.jit import Kernel, assembly, compile_kernels
+from weavepy.compiler.llvm.jit import Kernel, compile_kernels
 from weavepy.compiler.llvm.target import Target, current_target
 
 __all__ = [
@@ -13,7 +13,6 @@ __all__ = [
     "Kernel",
     "Target",
     "Value",
-    "assembly",
     "compile_kernels",
     "current_target",
     "describe_cache",

@@ -7,7 +7,6 @@ cache stores, and then linked into a library of its own, which is unloaded with 
 
 from __future__ import annotations
 
-import ctypes
 import itertools
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
@@ -40,11 +39,6 @@ class Kernel:
         self._library = library
         self.address: int = library["kernel"]
 
-    def run(self, *words: int) -> None:
-        """Call the kernel on this thread. Programs call it from C; this is for tests and tuning."""
-        block = (ctypes.c_int64 * len(words))(*words)
-        ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.address)(block)
-
 
 def compile_kernels(sources: Sequence[str]) -> list[Kernel]:
     """A kernel for each module of IR, from memory, from disk or newly compiled."""
@@ -53,14 +47,6 @@ def compile_kernels(sources: Sequence[str]) -> list[Kernel]:
     with suppress(KeyError):  # Those in memory need neither LLVM nor its lock.
         return [_recall(key) for key in keys]
     return _compile(keys, sources)
-
-
-@sheltered
-def assembly(source: str) -> str:
-    """The assembly that `source` compiles to, for tuning."""
-    machine = _machine(current_target())
-    with _optimised(source, machine) as module:
-        return str(machine.emit_assembly(module))
 
 
 def _recall(key: _Key) -> Kernel:

@@ -124,12 +124,3 @@ def _before_reshaping(node: Node) -> tuple[Node, bool]:
         regrouped = regrouped or node.kind is Kind.RESHAPE
         node = node.inputs[0]
     return node, regrouped
-
-
-def is_dense(array: Strided) -> bool:
-    step = array.dtype.itemsize
-    for stride, extent in sorted(zip(array.strides, array.shape, strict=True)):
-        if extent > 1 and stride != step:
-            return False
-        step *= extent
-    return True

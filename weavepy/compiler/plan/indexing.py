@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from weavepy.compiler.graph import IndexMap, Node, Shape
-from weavepy.compiler.graph.strides import reshaped_strides
+from weavepy.compiler.graph.strides import offsets, reshaped_strides
 from weavepy.compiler.graph.views import before_reshape, identity_map, index_range, one_side
 from weavepy.compiler.plan.nest import Operand
 from weavepy.compiler.program import Strided
@@ -56,14 +56,9 @@ class NotAffine(Exception):
         self.node, self.parts = node, parts
 
 
-def dot(left: tuple[int, ...], right: tuple[int, ...]) -> int:
-    return sum(a * b for a, b in zip(left, right, strict=True))
-
-
 def operand_at(array: Strided, index: IndexMap) -> Operand:
-    strides = tuple(dot(move, array.strides) for move in index.moves)
-    offset = array.offset + dot(index.origin, array.strides)
-    return Operand(array.buffer, offset, strides, array.dtype, (), array.version)
+    (start,), strides = offsets([index.origin], array.strides), offsets(index.moves, array.strides)
+    return Operand(array.buffer, array.offset + start, strides, array.dtype, (), array.version)
 
 
 def viewed(array: Strided, shape: Shape, index: IndexMap) -> Strided:

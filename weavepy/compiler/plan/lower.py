@@ -9,13 +9,14 @@ import numpy as np
 
 from weavepy.compiler import dtypes
 from weavepy.compiler.graph import Kind, Node
+from weavepy.compiler.graph.strides import is_dense
 from weavepy.compiler.kernels.spec import Effect, Result
 from weavepy.compiler.plan import indexing
 from weavepy.compiler.plan.changes import box_index, changes_of, gaps, inverse
 from weavepy.compiler.plan.expression import find_in_memory, is_counter
 from weavepy.compiler.plan.flatten import Piece, Request, flatten
 from weavepy.compiler.plan.fusion import Cluster
-from weavepy.compiler.plan.homes import Destinations, copy_of, is_dense
+from weavepy.compiler.plan.homes import Destinations, copy_of
 from weavepy.compiler.plan.indexing import NotAffine, operand_at
 from weavepy.compiler.plan.lowerings import LOWERINGS, Route
 from weavepy.compiler.plan.memory import LiteralPool
@@ -300,7 +301,8 @@ class Lowering:
     def _contract(self, node: Node) -> None:
         left, right = (self._in_memory(source) for source in node.inputs)
         home = self._whole_argument(node)
-        if home is None or home.buffer in (left.buffer, right.buffer) or not is_dense(home):
+        is_fit = home and is_dense(home.shape, home.strides, home.dtype.itemsize)
+        if home is None or home.buffer in (left.buffer, right.buffer) or not is_fit:
             home = self._in_c_order(node)
         else:
             self._make_room(self._versions.eviction([home]))

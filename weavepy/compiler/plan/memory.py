@@ -7,6 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from weavepy.compiler.plan.blocks import round_up
 from weavepy.compiler.program import ALIGNMENT, Buffer, Guard, Step, Storage, Strided, undo_steps
 
 
@@ -49,8 +50,8 @@ def _pack(uses: Sequence[Sequence[Buffer]], storage: Storage) -> int:
     for now, buffers in enumerate(uses):
         for buffer in buffers:
             if buffer.storage is storage and buffer not in live:
-                buffer.place = _first_gap(list(live), _padded(buffer))
-                size = max(size, buffer.place + _padded(buffer))
+                buffer.place = _first_gap(list(live), round_up(buffer.nbytes, ALIGNMENT))
+                size = max(size, buffer.place + round_up(buffer.nbytes, ALIGNMENT))
                 live[buffer] = None
         for buffer in buffers:
             if last_use[buffer] == now:
@@ -58,14 +59,10 @@ def _pack(uses: Sequence[Sequence[Buffer]], storage: Storage) -> int:
     return size
 
 
-def _padded(buffer: Buffer) -> int:
-    return -(-buffer.nbytes // ALIGNMENT) * ALIGNMENT
-
-
 def _first_gap(live: list[Buffer], nbytes: int) -> int:
     start = 0
     for other in sorted(live, key=lambda buffer: buffer.place):
         if other.place - start >= nbytes:
             break
-        start = max(start, other.place + _padded(other))
+        start = max(start, other.place + round_up(other.nbytes, ALIGNMENT))
     return start

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ import numpy as np
 from weavepy.compiler import dtypes
 from weavepy.compiler import graph as g
 from weavepy.compiler.graph import Node
-from weavepy.compiler.graph.views import unit_move
+from weavepy.compiler.graph.views import cut
 
 # A mantissa is at least 1/2, so the product of this many is a normal float64.
 MAX_MANTISSAS = 1000
@@ -58,15 +59,10 @@ def _folded(terms: Node, axis: int, most: int) -> list[Node]:
         return [terms]
     folds = next((n for n in range(most, most // 2, -1) if extent % n == 0), most)
     length, rest = divmod(extent, folds)
-
-    def stretch(number: int, count: int) -> Node:
-        shape = (*terms.shape[:axis], count, *terms.shape[axis + 1 :])
-        origin = unit_move(terms.ndim, axis, number * length)
-        return g.cast(g.strided_slice(terms, origin, shape), np.float64)
-
-    stretches = (stretch(number, length) for number in range(folds))
+    ends = pairwise([*range(0, extent - rest + 1, length), extent])
+    *stretches, left_over = (g.cast(cut(terms, axis, *each), np.float64) for each in ends)
     folded = functools.reduce(functools.partial(g.elementwise, "multiply"), stretches)
-    return [folded, stretch(folds, rest)] if rest else [folded]
+    return [folded, left_over] if rest else [folded]
 
 
 def _product(terms: _Scaled, axes: Sequence[int]) -> _Scaled:
@@ -80,13 +76,13 @@ def _product(terms: _Scaled, axes: Sequence[int]) -> _Scaled:
         products = _combine(terms, whole)
         return _product(products, left) if left else products
 
-    cut = left[-1]
+    split = left[-1]
     lengths = range(MAX_MANTISSAS // count, MIN_RUN // count, -1)
-    length = next((n for n in lengths if shape[cut] % n == 0), RUN // count)
+    length = next((n for n in lengths if shape[split] % n == 0), RUN // count)
     parts = []
-    for runs in map(_Scaled, *(g.in_runs(node, cut, length) for node in terms)):
-        products = _combine(runs, [axis + 1 for axis in (cut, *whole)])
-        parts.append(_product(_Scaled(*(g.squeeze(node, [cut + 1]) for node in products)), left))
+    for runs in map(_Scaled, *(g.in_runs(node, split, length) for node in terms)):
+        products = _combine(runs, [axis + 1 for axis in (split, *whole)])
+        parts.append(_product(_Scaled(*(g.squeeze(node, [split + 1]) for node in products)), left))
     return functools.reduce(_times, parts)
 
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable
 
 from weavepy.compiler import dtypes
 from weavepy.compiler import graph as g
 from weavepy.compiler.graph import Graph, Kind, Node
 from weavepy.compiler.graph.build import identity_of
-from weavepy.compiler.graph.views import compact, is_sparse, is_uniform
+from weavepy.compiler.graph.views import compact, cut, is_sparse, is_uniform
 from weavepy.compiler.plan.moments import squares_in_one_pass
 from weavepy.compiler.plan.products.routing import prefers_reduction
 from weavepy.compiler.plan.scaling import scaled_product
@@ -129,20 +128,11 @@ def _scatter_privately(node: Node, tuning: Tuning) -> Node:
     copies = min(most, count, MAX_PRIVATE_COPIES)
     if copies < 2:
         return node
-    run = count // copies
-
-    def rows(source: Node, start: int, extents: tuple[int, ...]) -> Node:
-        origin, rest = [start] + [0] * (source.ndim - 1), source.shape[1:]
-        return g.reshape(
-            g.strided_slice(source, origin, (math.prod(extents), *rest)), extents + rest
-        )
-
+    end = count - count % copies
+    runs = [g.in_runs(cut(x, 0, 0, end), 0, count // copies)[0] for x in (values, *indices)]
     copy = g.reshape(g.iota(copies), (copies,) + (1,) * indices[0].ndim)
     blank = g.full((copies, *base.shape), identity_of(node.attr, node.dtype), node.dtype)
-    runs = [rows(index, 0, (copies, run)) for index in indices]
-    private = g.scatter(node.attr, blank, [copy, *runs], rows(values, 0, (copies, run)))
+    private = g.scatter(node.attr, blank, [copy, *runs[1:]], runs[0])
     merged = g.elementwise(node.attr, base, g.squeeze(g.reduce(node.attr, private, [0]), [0]))
-    if count == copies * run:
-        return merged
-    rest = [rows(source, copies * run, (count - copies * run,)) for source in (values, *indices)]
+    rest = [cut(source, 0, end, count) for source in (values, *indices)]
     return g.scatter(node.attr, merged, rest[1:], rest[0])

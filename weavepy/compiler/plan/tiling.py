@@ -55,7 +55,6 @@ class _Tiler:
         enough = min(wanted, max(self.tuning.enough_tiles, wanted // 4))
         independent = [loop for loop in self.loops if not nest.serial[loop]]
         self._fit_caches()
-        self._follow_memory(independent, wanted)
         for loop in independent:
             self._cut(loop, wanted, self._rows_for(loop, self.tuning.run_elements))
         if nest.kind is Effect.REDUCE and self._count() < enough:
@@ -99,20 +98,6 @@ class _Tiler:
                 if closest != choice.vector:
                     most, self.floors[closest] = self.tuning.patch_lanes, self.tuning.patch_rows
         self._resize(choice.vector, -(-nest.extents[choice.vector] // most), 1)
-
-    def _follow_memory(self, independent: list[int], wanted: int) -> None:
-        """Cuts a few outermost reduced steps apart, so that each tile is one run of main memory."""
-        nest = self.nest
-        if (
-            nest.kind is not Effect.REDUCE
-            or not independent
-            or nest.bytes_moved < self.tuning.memory_bytes
-        ):
-            return
-        outer = independent[0]
-        has_long_runs = self.choice.along and nest.extents[-1] >= self.tuning.run_elements
-        if has_long_runs and math.prod(nest.extents[:outer]) <= wanted:
-            self.sizes[:outer] = [1] * outer
 
     def _cut_patches(self) -> None:
         """Bounds the scratch that transposed operands are copied to."""

@@ -52,7 +52,6 @@ class Tuning(NamedTuple):
     lane_by_lane_cost: int = 4  # for each lane of a gather or a scatter
     transpose_cost: int = 8  # for each vector of a transposition in registers
     extra_pass_cost: int = 600  # to start one more kernel and step
-    helper_pass_elements: int = 1 << 13  # no smaller nest gains from a pass that prepares for it
     repack_reuse: int = 4  # the reads of each element that pay for a dense copy
     widen_reuse: int = 16  # the same, for a copy that repeats it along a short row
     short_run_elements: int = 256  # a shorter row is worth joining to the next, or reducing later
@@ -60,20 +59,15 @@ class Tuning(NamedTuple):
 
     # Tiles.
     min_tile_ns: float = 1500  # less is not worth handing to another thread
-    tile_growth_ns: float = (
-        100  # a tile takes sqrt(this * the pass), so number and length both grow
-    )
+    tile_growth_ns: float = 100  # a tile takes sqrt(this * the pass): number and length both grow
     longest_tile_ns: float = 4e6  # so that Ctrl-C is seen soon
     enough_tiles: int = 8  # with fewer, a reduced axis is cut too
     min_split_terms: int = 128  # in each part of such an axis, so that partial results stay small
     run_elements: int = 1024  # prefetchers need runs about this long
     totals_elements: int = 4096  # running totals across the lanes that stay in L1
-    memory_bytes: int = 1 << 24  # a pass that moves this much is taken to read main memory
     patch_lanes: int = 128  # where operands disagree on the layout, a tile is this wide
     patch_rows: int = 32  # and at least this high, so that each uses whole cache lines
-    patch_bytes: int = (
-        1 << 17
-    )  # the scratch for its transposed operands; half as much needs no patch
+    patch_bytes: int = 1 << 17  # scratch for its transposed operands; half as much needs no patch
 
     # Stages that share a tile.
     tile_bytes: int = 96 << 10  # what a tile should touch, to stay in L2 beside the streams
@@ -81,9 +75,7 @@ class Tuning(NamedTuple):
     min_run_bytes: int = 1024  # of each row of an argument, or prefetchers lose track
     partial_ratio: int = 32  # a tile touches this many times the bytes of its partial results
     shared_product_bytes: int = 1 << 22  # to keep this much out of memory, a product may join
-    product_rows: int = (
-        128  # it then wants this many, since each tile reads all of the other factor
-    )
+    product_rows: int = 128  # it then wants this many: each tile reads all of the other factor
 
     # Prefetches and streaming stores, which change no result.
     ahead_bytes: int = 4096  # covers the latency of memory; shared out among rows in flight

@@ -5,11 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import groupby
 from typing import NamedTuple
 
 from weavepy.compiler import dtypes, ops
+from weavepy.compiler.graph.strides import sorted_axes
 from weavepy.compiler.kernels.body import GATHER, INDEX, LOAD
 from weavepy.compiler.kernels.spec import Effect, Lanes
+from weavepy.compiler.plan.blocks import whole
 from weavepy.compiler.plan.nest import Nest, Operand, RowProduct, as_operand, temporary, transfer
 
 MAX_PATTERN_STRIDE = 16  # strides up to here, in elements, are compiled into shuffles
@@ -70,17 +73,13 @@ def along_last_loop(nest: Nest) -> Vectorised:
 def memory_order(nest: Nest) -> list[int]:
     """Loops from the largest stride to the smallest. Large operands outvote small ones."""
     voters = [(operand.strides, operand.footprint(nest.extents)) for operand in nest.operands]
-    order: list[int] = []
-    for loop in (loop for loop, extent in enumerate(nest.extents) if extent > 1):
-        position = len(order)
-        for candidate in reversed(range(len(order))):
-            pairs = [(abs(s[loop]), abs(s[order[candidate]]), weight) for s, weight in voters]
-            votes = [w if mine > other else -w for mine, other, w in pairs if mine and other and w]
-            if votes and sum(votes) <= 0:
-                break
-            if votes:
-                position = candidate
-        order.insert(position, loop)
+
+    def passes(loop: int, earlier: int) -> bool | None:
+        pairs = [(abs(s[loop]), abs(s[earlier]), weight) for s, weight in voters]
+        votes = [w if mine > other else -w for mine, other, w in pairs if mine and other and w]
+        return sum(votes) > 0 if votes else None
+
+    order = sorted_axes((loop for loop, extent in enumerate(nest.extents) if extent > 1), passes)
     if nest.keeps_serial_order:
         serial = iter(sorted(loop for loop in order if nest.serial[loop]))
         order = [next(serial) if nest.serial[loop] else loop for loop in order]
@@ -100,23 +99,8 @@ def fastest_order(nest: Nest) -> list[int]:
 
 
 def _merged_loops(nest: Nest) -> list[list[int]]:
-    runs: list[list[int]] = []
-    for loop in memory_order(nest):
-        if runs and _continues(nest, runs[-1][-1], loop):
-            runs[-1].append(loop)
-        else:
-            runs.append([loop])
-    return runs or [[]]
-
-
-def _continues(nest: Nest, outer: int, inner: int) -> bool:
-    return nest.serial[outer] == nest.serial[inner] and not _jumps(nest, outer, inner)
-
-
-def _jumps(nest: Nest, outer: int, inner: int) -> list[int]:
-    """The operands in which a step of `outer` does not go on from where `inner` ends."""
-    steps = ((each.strides[outer], each.strides[inner]) for each in nest.operands)
-    return [n for n, (far, near) in enumerate(steps) if far != near * nest.extents[inner]]
+    block, alike = whole(nest.extents), groupby(memory_order(nest), nest.serial.__getitem__)
+    return [run for _, loops in alike for run in block.runs(loops, *nest.operands)] or [[]]
 
 
 def _wants_rows_first(nest: Nest) -> bool:
@@ -128,7 +112,7 @@ def _wants_rows_first(nest: Nest) -> bool:
     return (
         rows >= nest.tuning.many_rows
         and run <= nest.tuning.short_run_elements
-        and nest.tuning.helper_pass_elements <= nest.size <= nest.bytes_moved
+        and nest.size <= nest.bytes_moved
     )
 
 
@@ -157,10 +141,11 @@ def _to_widen(nest: Nest) -> dict[int, list[int]]:
     inner, tuning, found = len(nest.extents) - 1, nest.tuning, {}
     if inner < 2 or nest.extents[inner] > tuning.short_run_elements or nest.keeps_serial_order:
         return {}
-    if nest.serial[inner] != nest.serial[inner - 1] or nest.size < tuning.helper_pass_elements:
+    if nest.serial[inner] != nest.serial[inner - 1]:
         return {}
-    for number in _jumps(nest, inner - 1, inner):
-        operand = nest.operands[number]
+    for number, operand in enumerate(nest.operands):
+        if operand.strides[inner - 1] == operand.strides[inner] * nest.extents[inner]:
+            continue
         found[number] = [*(n for n in range(inner - 1) if operand.strides[n]), inner - 1, inner]
         count = math.prod(nest.extents[loop] for loop in found[number])
         is_small = count * tuning.widen_reuse <= nest.size and 4 * count <= tuning.patch_bytes

@@ -17,12 +17,11 @@ import numpy as np
 
 from weavepy.compiler import graph
 from weavepy.compiler.graph import Kind, Node
-from weavepy.compiler.graph.strides import dense_strides, reshaped_strides
+from weavepy.compiler.graph.strides import Strides, dense_strides, offsets, reshaped_strides
 from weavepy.compiler.graph.views import is_sparse, unit_move
 from weavepy.compiler.ops import Term
 from weavepy.compiler.trace.constants import check
 from weavepy.compiler.trace.coordinates import carry_back
-from weavepy.compiler.trace.layout import Strides
 
 
 class Memory:
@@ -100,10 +99,7 @@ class Memory:
             elif step.kind is Kind.GATHER:
                 strides = strides[len(step.inputs) - 1 :]
             elif step.kind is Kind.VIEW:
-                strides = tuple(
-                    sum(count * stride for count, stride in zip(move, strides, strict=True))
-                    for move in step.attr.moves
-                )
+                strides = offsets(step.attr.moves, strides)
         return strides
 
 

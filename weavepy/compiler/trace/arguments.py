@@ -80,11 +80,8 @@ def model_of(value: Any) -> Any:
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
-    distinct = set(shapes) - {()}
-    if len(distinct) < 2:
-        return next(iter(distinct), ())
     try:
-        return np.broadcast_shapes(*distinct)
+        return graph.build.common_shape(shapes)
     except ValueError:
         listed = " ".join(map(str, shapes))
         message = f"operands could not be broadcast together with shapes {listed}"
@@ -99,12 +96,6 @@ def fit(node: Node, shape: Shape) -> Node:
         message = f"could not broadcast input array from shape {node.shape} into shape {shape}"
         raise ValueError(message + user_line())
     return graph.broadcast_to(graph.squeeze(node, range(extra)) if extra else node, shape)
-
-
-def cut(node: Node, axis: int, start: int, stop: int) -> Node:
-    """A slice along one axis."""
-    shape = (*node.shape[:axis], stop - start, *node.shape[axis + 1 :])
-    return graph.strided_slice(node, [start * (k == axis) for k in range(node.ndim)], shape)
 
 
 def promotion_key(value: Any) -> Any:

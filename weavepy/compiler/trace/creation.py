@@ -11,6 +11,7 @@ import numpy as np
 
 from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Shape
+from weavepy.compiler.graph.build import positions
 from weavepy.compiler.trace.arguments import (
     as_array,
     as_shape,
@@ -23,7 +24,6 @@ from weavepy.compiler.trace.arguments import (
 from weavepy.compiler.trace.borrowing import borrow
 from weavepy.compiler.trace.constants import check
 from weavepy.compiler.trace.errors import unsupported
-from weavepy.compiler.trace.keys import positions
 from weavepy.compiler.trace.registry import implements
 from weavepy.compiler.trace.shapes import axis_order
 from weavepy.compiler.trace.tracer import Tracer, as_dtype, constant_array, holds_arrays, lift

@@ -48,7 +48,7 @@ def einsum(
     if len(operands) == 1 and output and set(inputs[0]) == set(output) and out is None:
         # NumPy returns a view here, and ignores `dtype`.
         read_only = _DIAGONAL if len(inputs[0]) > len(output) else None
-        return operands[0].alias(lambda node: rearrange(node, inputs[0], output), read_only)
+        return operands[0].alias(lambda x: rearrange(Factor(x, inputs[0]), output), read_only)
     terms = [Factor(operand.node, labels) for operand, labels in zip(operands, inputs, strict=True)]
     result = laid_out_by_labels(sum_of_products(terms, output, dtype), output, terms, operands)
     return deliver(in_order(result, order, operands), out, casting)

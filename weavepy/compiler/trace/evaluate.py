@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from weavepy.compiler import dtypes
 from weavepy.compiler.graph import Kind, Node, topological_order
+from weavepy.compiler.graph.strides import offsets
 
 Array = NDArray[Any]
 
@@ -66,7 +67,7 @@ def _view(node: Node, source: Array) -> Any:
         return np.empty(node.shape, node.dtype)
     origin, moves = node.attr
     key: Any = (*(slice(start, None) for start in origin), ...)
-    strides = [sum(m * s for m, s in zip(move, source.strides, strict=True)) for move in moves]
+    strides = offsets(moves, source.strides)
     return np.lib.stride_tricks.as_strided(source[key], node.shape, strides, writeable=False)
 
 

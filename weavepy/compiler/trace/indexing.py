@@ -11,6 +11,7 @@ import numpy as np
 from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Kind, Node
 from weavepy.compiler.graph.build import identity_of
+from weavepy.compiler.graph.strides import memory_order
 from weavepy.compiler.graph.views import is_sparse
 from weavepy.compiler.trace import layout
 from weavepy.compiler.trace.arguments import fit, laid_out
@@ -162,7 +163,7 @@ def _spread(values: Tracer, axis: int, selection: Selection) -> Selection:
 
 def _gathered_order(view: Tracer, key: Key, count: int, rank: int) -> layout.AxisOrder:
     """In memory NumPy puts the `rank` axes of the indices first, and then the sliced ones."""
-    sliced = layout.memory_order(view.strides[count:])
+    sliced = memory_order(view.strides[count:])
     moved = (axis if axis < key.position else axis + rank for axis in sliced)
     return (*range(key.position, key.position + rank), *moved)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Node, Shape
+from weavepy.compiler.graph.build import positions
 from weavepy.compiler.graph.views import unit_move
 from weavepy.compiler.trace.arguments import broadcast_shapes
 from weavepy.compiler.trace.constants import check, concrete, is_constant
@@ -188,12 +189,6 @@ def checked_index(index: Node, extent: int, axis: int, active: Node | None = Non
             failed = graph.elementwise("logical_and", failed, active)
         check(failed, IndexError, _out_of_bounds("an index", axis, extent))
     return index
-
-
-def positions(shape: Shape, axis: int) -> Node:
-    """The index along an axis, with extent 1 on the others."""
-    extents = tuple(n if other == axis else 1 for other, n in enumerate(shape))
-    return graph.reshape(graph.iota(shape[axis]), extents)
 
 
 @implements(np.nonzero)

@@ -51,11 +51,12 @@ def sum_of_products(terms: Sequence[Factor], output: Labels, dtype: np.dtype[Any
             product = _product(product, other, needed)
         pending.append(product)
     (result,) = pending
-    return graph.cast(graph.reshape(_ordered(_sum_unless(result, kept), kept), shape), dtype)
+    return graph.cast(graph.reshape(rearrange(_sum_unless(result, kept), kept), shape), dtype)
 
 
-def rearrange(node: Node, labels: Labels, output: Labels) -> Node:
+def rearrange(term: Factor, output: Labels) -> Node:
     """A view with the axes of `output`: a diagonal for a repeated label, index 0 for a lost one."""
+    node, labels = term
     shape = tuple(node.shape[labels.index(label)] for label in output)
     moves = [[int(label == wanted) for label in labels] for wanted in output]
     return graph.view(node, shape, [0] * node.ndim, moves)
@@ -65,11 +66,7 @@ def _distinct(term: Factor) -> Factor:
     """Without repeated labels, and without axes of extent 1, which would only be broadcast."""
     pairs = zip(term.labels, term.node.shape, strict=True)
     labels = list(dict.fromkeys(label for label, extent in pairs if extent != 1))
-    return Factor(_ordered(term, labels), labels)
-
-
-def _ordered(term: Factor, labels: Labels) -> Node:
-    return rearrange(term.node, term.labels, labels)
+    return Factor(rearrange(term, labels), labels)
 
 
 def _sum_unless(term: Factor, needed: Collection[Hashable]) -> Factor:
@@ -86,7 +83,7 @@ def _product(left: Factor, right: Factor, needed: set[Hashable]) -> Factor:
     summed = [label for label in shared if label not in needed]
     rows = [label for label in left.labels if label not in shared]
     columns = [label for label in right.labels if label not in shared]
-    a, b = _ordered(left, batch + rows + summed), _ordered(right, batch + columns + summed)
+    a, b = rearrange(left, batch + rows + summed), rearrange(right, batch + columns + summed)
     if summed:
         node = graph.contract(a, b, len(batch), len(summed))
     else:

@@ -12,23 +12,10 @@ import operator
 from collections.abc import Callable, Sequence
 
 from weavepy.compiler.graph import Shape
-from weavepy.compiler.graph.strides import Strides as Strides
-from weavepy.compiler.graph.strides import dense_strides
+from weavepy.compiler.graph.strides import Strides, sorted_axes
 
 # The axes of a dense array, from the slowest to the fastest.
 AxisOrder = tuple[int, ...]
-
-
-def is_contiguous(shape: Shape, strides: Strides, itemsize: int) -> bool:
-    """In C order. Reverse the shape and the strides to ask about Fortran order."""
-    expected = dense_strides(shape, itemsize)
-    return 0 in shape or all(
-        n == 1 or a == b for n, a, b in zip(shape, strides, expected, strict=True)
-    )
-
-
-def memory_order(strides: Strides) -> AxisOrder:
-    return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
 
 
 @functools.lru_cache(maxsize=256)
@@ -45,20 +32,15 @@ def joined_order(rank: int, operands: Sequence[tuple[Shape, Strides]]) -> AxisOr
 def _agreed(
     axes: range, operands: Sequence[tuple[Shape, Strides]], precedes: Callable[[int, int], bool]
 ) -> AxisOrder:
-    """Sorts by insertion. An axis passes another if every operand that moves along both agrees."""
+    """An axis passes another if every operand that moves along both agrees."""
     steps = [
         [0] * (len(axes) - len(shape))
         + [abs(s) * (n != 1) for n, s in zip(shape, strides, strict=True)]
         for shape, strides in operands
     ]
-    order: list[int] = []
-    for axis in axes:
-        position = len(order)
-        for index, other in reversed(list(enumerate(order))):
-            votes = [precedes(s[axis], s[other]) for s in steps if s[axis] and s[other]]
-            if not all(votes):
-                break
-            if votes:
-                position = index
-        order.insert(position, axis)
-    return tuple(order)
+
+    def passes(axis: int, other: int) -> bool | None:
+        votes = [precedes(s[axis], s[other]) for s in steps if s[axis] and s[other]]
+        return all(votes) if votes else None
+
+    return tuple(sorted_axes(axes, passes))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler import dtypes, graph
+from weavepy.compiler.graph.build import positions
 from weavepy.compiler.trace.arguments import (
     as_array,
     as_shape,
@@ -24,7 +25,7 @@ from weavepy.compiler.trace.borrowing import borrow, borrowed
 from weavepy.compiler.trace.constants import check
 from weavepy.compiler.trace.creation import counting
 from weavepy.compiler.trace.errors import user_line
-from weavepy.compiler.trace.keys import nonzero, positions
+from weavepy.compiler.trace.keys import nonzero
 from weavepy.compiler.trace.registry import implements
 from weavepy.compiler.trace.selection import Selection
 from weavepy.compiler.trace.shapes import along

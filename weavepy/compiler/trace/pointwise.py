@@ -28,7 +28,7 @@ from weavepy.compiler.trace.slopes import Slope, with_slopes
 from weavepy.compiler.trace.tracer import Tracer, as_dtype, lift, python_number, wrap
 from weavepy.compiler.trace.ufuncs import call_ufunc, select
 
-borrow("select nan_to_num isreal iscomplex polyval")
+borrow("select nan_to_num isreal iscomplex isposinf isneginf polyval")
 
 # The ufunc behind np.clip, which has no public name.
 _CLIP: np.ufunc = np._core.umath.clip  # type: ignore[attr-defined]
@@ -145,16 +145,6 @@ def array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
         return False
     same = (a == b) | (np.isnan(a) & np.isnan(b)) if equal_nan else a == b
     return python_number(same.all().node)
-
-
-@implements(np.isposinf)
-def isposinf(x: Any, out: Any = None) -> Any:
-    return call_ufunc(np.equal, x, np.inf, out=out)
-
-
-@implements(np.isneginf)
-def isneginf(x: Any, out: Any = None) -> Any:
-    return call_ufunc(np.equal, x, -np.inf, out=out)
 
 
 @implements(np.real)

@@ -108,7 +108,7 @@ def _search_best_window(combiner: str, values: Node) -> Node:
     found = graph.concatenate([extremes(0, length // width), *ends], last)
     starts = (Term(graph.iota(found.shape[-1])) * width).apply("minimum", length - width).node
     start = graph.squeeze(_search(combiner, found, (last,), None, starts)[1], [last])
-    rows = [graph.reshape(graph.iota(n), _only((*lead,), (axis,))) for axis, n in enumerate(lead)]
+    rows = [graph.build.positions((*lead,), axis) for axis in range(last)]
     _, within = _search_whole(combiner, graph.gather(windows, [*rows, start]), (last,), None)
     return graph.elementwise("add", start, graph.squeeze(within, [last]))
 

@@ -19,11 +19,14 @@ from weavepy.compiler.trace.arguments import (
     in_order,
     result_like,
 )
+from weavepy.compiler.trace.borrowing import borrow
 from weavepy.compiler.trace.einsum import laid_out_by_labels, rehearse
-from weavepy.compiler.trace.errors import unsupported, user_line
+from weavepy.compiler.trace.errors import user_line
 from weavepy.compiler.trace.labels import Factor, Labels, sum_of_products
 from weavepy.compiler.trace.registry import implements
 from weavepy.compiler.trace.tracer import Tracer, as_dtype, wrap
+
+borrow("matmul vecdot matrix_power", np.linalg)
 
 # The core axes of each generalised ufunc's operands. "k" is summed.
 _CORE_AXES = {
@@ -109,16 +112,6 @@ def _deliver_exactly(node: graph.Node, out: Any) -> Tracer:
     return deliver(wrap(node), out)
 
 
-@implements(np.linalg.matmul)
-def matmul(x1: Any, x2: Any, /) -> Tracer:
-    return _core_product(np.matmul, x1, x2)
-
-
-@implements(np.linalg.vecdot)
-def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Tracer:
-    return _core_product(np.vecdot, x1, x2, axis=axis)
-
-
 @implements(np.dot)
 def dot(a: Any, b: Any, out: Any = None) -> Tracer:
     a, b = as_array(a), as_array(b)
@@ -170,23 +163,3 @@ def multi_dot(arrays: Any, *, out: Any = None) -> Tracer:
             _require_aligned("multi_dot", terms[at - 1], terms[at], at)
     output = [label for term in terms for label in term.labels if label in (0, count)]
     return _deliver_exactly(sum_of_products(terms, output, dtype), out)
-
-
-@implements(np.linalg.matrix_power)
-def matrix_power(a: Any, n: int) -> Tracer:
-    square, n = as_array(a), operator.index(n)
-    if square.ndim < 2 or square.shape[-1] != square.shape[-2]:
-        message = f"matrix_power: the last two axes of shape {square.shape} must be square"
-        raise np.linalg.LinAlgError(message + user_line())
-    if n < 0:
-        raise unsupported(
-            "A negative matrix power", "Invert the matrix outside the fused function."
-        )
-    if n == 0:
-        identity = graph.literal(np.eye(square.shape[-1], dtype=square.dtype))
-        return result_like(graph.broadcast_to(identity, square.shape), [square])
-    result = square
-    for bit in f"{n:b}"[1:]:
-        result = matmul(result, result)
-        result = matmul(result, square) if bit == "1" else result
-    return result

@@ -10,7 +10,7 @@ import numpy as np
 
 from weavepy.compiler import graph
 from weavepy.compiler.graph import Shape
-from weavepy.compiler.graph.strides import dense_strides, reshaped_strides
+from weavepy.compiler.graph.strides import dense_strides, memory_order, reshaped_strides
 from weavepy.compiler.graph.views import unit_move
 from weavepy.compiler.trace import layout
 from weavepy.compiler.trace.arguments import (
@@ -44,7 +44,7 @@ def axis_order(a: Tracer, order: Any, default: str = "K") -> layout.AxisOrder:
         return axes
     if a.flags.f_contiguous:
         return axes[::-1]
-    return axes if order == "A" else layout.memory_order(a.strides)
+    return axes if order == "A" else memory_order(a.strides)
 
 
 def _reshaped(a: Tracer, shape: Shape, copy: bool | None = None) -> Tracer:
@@ -103,20 +103,6 @@ def _call_on(model: Any, function: Callable[..., Any], /, *args: Any, **kwargs: 
     return function(model, *static(args, "An axis or a position"), **options)
 
 
-def _permuting(function: Callable[..., Any]) -> Callable[..., Tracer]:
-    """NumPy permutes an empty array whose extents are the axes' numbers; we do as it did."""
-
-    def permute(a: Any, *args: Any, **kwargs: Any) -> Tracer:
-        a = as_array(a)
-        return transpose(a, _call_on(shadow((*range(a.ndim),)), function, *args, **kwargs).shape)
-
-    return permute
-
-
-for _function in (np.swapaxes, np.moveaxis, np.rollaxis, np.matrix_transpose):
-    implements(_function)(_permuting(_function))
-
-
 def _viewing(function: Callable[..., Any], read_only: str | None = None) -> Callable[..., Any]:
     """For any function that returns a view of its first argument, or a list of them.
 
@@ -148,7 +134,8 @@ def _viewing(function: Callable[..., Any], read_only: str | None = None) -> Call
 # Its elements take no memory, so no stride can lead out of it.
 _NO_BYTES = np.empty(1, [])
 _SPLITS: tuple[Any, ...] = (np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit)
-for _function in (np.flip, np.flipud, np.fliplr, np.rot90, *_SPLITS):
+_PERMUTATIONS: tuple[Any, ...] = (np.swapaxes, np.moveaxis, np.rollaxis, np.matrix_transpose)
+for _function in (np.flip, np.flipud, np.fliplr, np.rot90, *_SPLITS, *_PERMUTATIONS):
     implements(_function)(_viewing(_function))
 for _function in (np.diagonal, np.linalg.diagonal):
     implements(_function)(_viewing(_function, "it is a diagonal"))

@@ -8,7 +8,8 @@ import numpy as np
 
 from weavepy.compiler import graph
 from weavepy.compiler.graph import Node, Shape
-from weavepy.compiler.trace.arguments import as_array, as_shape, cut
+from weavepy.compiler.graph.views import cut
+from weavepy.compiler.trace.arguments import as_array, as_shape
 from weavepy.compiler.trace.errors import user_line
 from weavepy.compiler.trace.tracer import Tracer
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,14 +14,13 @@ from numpy.typing import DTypeLike, NDArray
 
 from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Kind, Node, Shape
-from weavepy.compiler.graph.strides import dense_strides
+from weavepy.compiler.graph.strides import Strides, dense_strides, is_dense
 from weavepy.compiler.ops import Term
 from weavepy.compiler.trace import layout
 from weavepy.compiler.trace.aliasing import Memory, reinterpret
 from weavepy.compiler.trace.constants import check, concrete, depends_on_arrays
 from weavepy.compiler.trace.context import active_trace, current_trace, leak_error
 from weavepy.compiler.trace.errors import library_call, unsupported, user_line
-from weavepy.compiler.trace.layout import Strides
 from weavepy.compiler.trace.origins import observed
 from weavepy.compiler.trace.protocols import Traced
 
@@ -192,12 +192,12 @@ class Tracer(Traced):
 
     @property
     def flags(self) -> Any:
-        shape, strides = self.shape, self.strides
-        in_c_order = layout.is_contiguous(shape, strides, self.itemsize)
+        is_laid_out = partial(is_dense, self.shape, self.strides, self.itemsize)
+        in_c_order = is_laid_out(range(self.ndim))
         return _Flags(
             c_contiguous=in_c_order,
             contiguous=in_c_order,
-            f_contiguous=layout.is_contiguous(shape[::-1], strides[::-1], self.itemsize),
+            f_contiguous=is_laid_out(range(self.ndim)[::-1]),
             writeable=self.read_only is None and not self.scalar,
         )
 

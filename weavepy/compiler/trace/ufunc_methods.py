@@ -10,6 +10,7 @@ import numpy as np
 from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Node
 from weavepy.compiler.graph.build import identity_of
+from weavepy.compiler.graph.views import cut
 from weavepy.compiler.trace import layout
 from weavepy.compiler.trace.arguments import (
     MISSING,
@@ -17,7 +18,6 @@ from weavepy.compiler.trace.arguments import (
     as_axes,
     as_axis,
     as_target,
-    cut,
     deliver,
     fit,
     laid_out,

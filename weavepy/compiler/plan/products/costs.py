@@ -17,7 +17,6 @@ from weavepy.compiler.plan.products.geometry import (
     Loops,
     can_walk,
     dense_array,
-    footprint,
     into_lines,
     partition,
     run_stride,
@@ -63,7 +62,7 @@ class Model:
         self.batch, self.rows, self.columns, self.depth = map(whole.size, problem[:4])
         self.room = self.tuning.l2_bytes // 2
         self.out_bytes = self.batch * self.rows * self.columns * self.size
-        self.a_bytes, self.b_bytes = (footprint(whole.sizes, x) for x in (problem.a, problem.b))
+        self.a_bytes, self.b_bytes = (x.footprint(whole.sizes) for x in (problem.a, problem.b))
         # The columns in a line that can be read in place, or all of them if there is none.
         self.column_line = self._line(whole, problem.columns, problem.b) or self.columns
         self._copies: dict[tuple[object, ...], float] = {}
@@ -199,7 +198,7 @@ class Model:
     ) -> Iterator[_Option]:
         """For an operand that `tiles` tiles each need."""
         elements = self.batch * self.problem.whole.size(free) * self.depth
-        nbytes, packed_bytes = footprint(block.extents, array), elements * self.size
+        nbytes, packed_bytes = array.footprint(block.extents), elements * self.size
         fetch = self._far(nbytes)
         copy = elements * self._copy(block, array, free, self.problem.depth)
         spill = elements * self._spill(block.size(free) * block.size(self.problem.depth))
@@ -214,7 +213,7 @@ class Model:
         yield from self._packed_along_depth(block, array, free, tiles)
         depth = self.problem.depth
         if (line := self._line(block, depth, array)) and can_walk(block, free, array):
-            fetch = tiles * self._far(footprint(block.extents, array))
+            fetch = tiles * self._far(array.footprint(block.extents))
             slowing = (round_up(line, self.lanes) + 4) / line if line < block.size(depth) else 1
             if depth and array.strides[depth[-1]] != self.size:
                 slowing *= 2
@@ -258,7 +257,7 @@ class Model:
         loads = self._loads_of_b(patch, block)
         if patch.form is Form.LINES:
             if self._line(block, columns, b):
-                reach = footprint(block.resized(dict.fromkeys(batch, 1)).sizes, b)
+                reach = b.footprint(block.resized(dict.fromkeys(batch, 1)).sizes)
                 yield None, fetch + loads * (0.1 if reach <= self.room else 1)
         elif is_dense and patch.form is Form.SWEEP:
             yield None, fetch * (0.5 + 2 * scatter) + loads * 0.1

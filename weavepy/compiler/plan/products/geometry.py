@@ -36,15 +36,6 @@ def partition(extents: Sequence[int], loops: Loops, size: int, multiple: int = 1
     return sizes
 
 
-def footprint(sizes: Sequence[int], array: Operand) -> int:
-    """About how many distinct bytes an array has. Windows and broadcasts repeat theirs."""
-    size = count = array.dtype.itemsize
-    for stride, extent in sorted(zip(map(abs, array.strides), sizes, strict=True)):
-        size += (extent - 1) * stride
-        count = min(count * extent, size)
-    return count
-
-
 def dense_array(
     storage: Storage, block: Block, like: Operand, outer: Loops, inner: Loops
 ) -> Operand:

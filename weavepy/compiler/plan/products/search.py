@@ -10,6 +10,7 @@ from weavepy.compiler.kernels.patches import Form, Patch, patches_for
 from weavepy.compiler.plan.blocks import ceil_div, round_up
 from weavepy.compiler.plan.products.costs import LONGEST_CHUNK, Model, Tiling
 from weavepy.compiler.plan.products.problem import Problem
+from weavepy.compiler.program import Buffer, Storage
 
 # The most chunks that are added one after another, unless partial results would take more memory
 # than a temporary may.
@@ -19,6 +20,7 @@ _LARGEST_BLOCK = 1 << 21
 _LONGEST_SIDE = 2048
 # How many of the patches that do best in large tiles are also tried in smaller ones.
 _FINALISTS = 4
+_ANYWHERE = Buffer(Storage.PARAMETER, 0)
 
 _Sizes = tuple[int, ...]  # of a tile's batch, rows, columns and depth
 
@@ -29,9 +31,8 @@ def choose_tiling(problem: Problem) -> Tiling:
     `tuning.cores` can make the tiles smaller, but never changes the order in which a sum is taken.
     """
     # Without their places, equal layouts share a choice.
-    a, b, out = (
-        x._replace(buffer=None, offset=0, version=None) for x in (problem.a, problem.b, problem.out)
-    )
+    arrays = problem.a, problem.b, problem.out
+    a, b, out = (x._replace(buffer=_ANYWHERE, offset=0, version=None) for x in arrays)
     transposed, tiling = _choose(problem._replace(a=a, b=b, out=out, epilogue=None))
     return tiling._replace(problem=problem.transposed() if transposed else problem)
 

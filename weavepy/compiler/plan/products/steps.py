@@ -16,7 +16,7 @@ from weavepy.compiler.plan.nest import Nest, Operand, Product, transfer
 from weavepy.compiler.plan.products.calls import finish, multiply, pack
 from weavepy.compiler.plan.products.copies import arrange, copy_nest, tile_call
 from weavepy.compiler.plan.products.costs import Model, Tiling
-from weavepy.compiler.plan.products.geometry import Loops, dense_array, footprint, run_stride
+from weavepy.compiler.plan.products.geometry import Loops, dense_array, run_stride
 from weavepy.compiler.plan.products.problem import Problem, describe_problem
 from weavepy.compiler.plan.products.search import choose_tiling
 from weavepy.compiler.plan.tiling import duration_ns
@@ -169,7 +169,7 @@ def _spread(tiling: Tiling) -> Block:
     problem, sizes = tiling.problem, tiling.tile.sizes
     loops = [*problem.depth, *problem.batch, *problem.rows, *problem.columns]
     for factor, other in (problem.a, problem.b), (problem.b, problem.a):
-        if footprint(problem.whole.sizes, factor) >= 4 * footprint(problem.whole.sizes, other):
+        if factor.footprint(problem.whole.sizes) >= 4 * other.footprint(problem.whole.sizes):
             loops.sort(key=lambda loop: -abs(factor.strides[loop]) * sizes[loop])
     return tiling.tile.spread(loops)
 
