@@ -72,6 +72,7 @@ OPS = {
     **dict.fromkeys(("deg2rad", "radians"), mp.radians),
     **dict.fromkeys(("rad2deg", "degrees"), mp.degrees),
     **dict.fromkeys(("trunc", "modf_integer"), trunc),
+    "signbit": lambda x: x < 0,
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,

@@ -83,8 +83,8 @@ def test_shared_tiles_give_the_same_values(function, shapes, order):
 )
 def test_caches_and_cores_change_no_bit(function, shapes):
     arguments, results = [normal(*shape) for shape in shapes], set()
-    for cores, l1, l2, l3 in (1, 16, 128, 1024), (64, 48, 4096, 262_144):
-        target = current_target()._replace(l1_bytes=l1 << 10, l2_bytes=l2 << 10, l3_bytes=l3 << 10)
+    for cores, l2, l3 in (1, 128, 1024), (64, 4096, 262_144):
+        target = current_target()._replace(l2_bytes=l2 << 10, l3_bytes=l3 << 10)
         with tuned(target=target, cores=cores):
             results.add(wp.fuse(lambda *arrays: function(*arrays))(*arguments).tobytes())
     assert len(results) == 1

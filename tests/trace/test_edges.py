@@ -41,7 +41,7 @@ INPUTS = {
     "edges": np.array([1, 2, np.nan]),
 }
 EXACT = """
-np.digitize(x, edges), np.digitize(x, edges[::-1], True), np.digitize(x, [1, 1, 0]), np.digitize(x, [])
+np.digitize(x, [1, 1, 0]), np.digitize(x, [])
 np.histogram(x, [0, 1, 2], weights=big), np.histogram(x, [0, 2, 9], weights=big.astype('u8'))
 np.histogram(x, edges), np.histogram(x, [1]), np.histogram(x[:5], 2, weights=big[:5] % 99)
 np.searchsorted(np.array([0, 2**63 - 2, 2**63 - 1]), big.astype('u8') + 2)
@@ -59,9 +59,14 @@ np.unravel_index(u % 6, (2, 3), 'f'), np.ravel_multi_index(u % 2, (2, 3), order=
 np.lib.stride_tricks.as_strided(u.T), np.ptp(big, out=np.zeros(()))
 np.polynomial.polynomial.polyval(2, edges[:2].astype('f4'))
 np.signbit((x[:1] * 0).sum()), np.signbit(np.convolve(x[:1] * 0, [1])), np.signbit(np.interp(0, [0, 1], [-0.0, 1]))
+np.add(u, 1, dtype=np.dtypes.Float32DType), u.sum(dtype=np.dtypes.Int16DType)
+np.add.outer(u, 1), np.add.outer(1.5, x.astype('f4')), np.add.outer(np.int64(1), u), np.append(u, 1)
 """.strip().splitlines()
+if np.lib.NumpyVersion(np.__version__) < "2.6.0":  # which takes no NaN for an edge
+    EXACT.append("np.digitize(x, edges), np.digitize(x, edges[::-1], True)")
 
 
+@pytest.mark.filterwarnings("ignore:np.append converted")
 @pytest.mark.parametrize("source", EXACT)
 def test_edge_cases_are_numpys_exactly(source):
     assert_agrees(fused, define(source, INPUTS), *INPUTS.values())
@@ -85,6 +90,12 @@ def test_negative_between_strided_arrays(dtype):
 def test_a_directive_that_makes_a_matrix_is_refused_by_name(directive):
     with pytest.raises(TraceError, match="makes a matrix"):
         fused(lambda x: np.r_[directive, x, x], INPUTS["x"])
+
+
+@pytest.mark.parametrize("source", ["np.triu(u, 1.5)", "np.tril(u, -0.5)", "np.tri(2, k=0.5) * u"])
+def test_a_triangle_refuses_a_fractional_offset(source):
+    with pytest.raises(TypeError, match=r"integer|whole number"):
+        fused(define(source, "u"), INPUTS["u"])
 
 
 def test_digitize_refuses_a_nan_among_the_edges():

@@ -20,7 +20,8 @@ from weavepy.compiler.autodiff.views import flip, move_last
 from weavepy.compiler.graph import Node
 from weavepy.compiler.graph.build import positions
 from weavepy.compiler.graph.views import cut, unit_move
-from weavepy.compiler.ops import Term, with_rules
+from weavepy.compiler.ops import Term
+from weavepy.compiler.ops.formula import unchanged, with_rules
 
 # A float64 holds 2 to this power, and its reciprocal, with room to spare.
 _SAFE_EXPONENT = 900
@@ -42,11 +43,7 @@ def of_scan(x: Node, axis: int, g: Node) -> Node:
 
 
 def _with_twin(value: Term, twin: Node) -> Node:
-    return with_rules(Term(graph.cast(value.node, twin.dtype)), (Term(twin),), _unchanged).node
-
-
-def _unchanged(g: Term, y: Term, twin: Term) -> Term:
-    return g
+    return with_rules(Term(graph.cast(value.node, twin.dtype)), (Term(twin),), unchanged).node
 
 
 def _others_by_dividing(x: Node, axis: int, g: Node) -> Term:

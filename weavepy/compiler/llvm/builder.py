@@ -168,9 +168,8 @@ class Builder:
     def _pair(self, a: Operand, b: Operand) -> tuple[Value, Value]:
         if isinstance(a, Value):
             return a, self.like(b, a)
-        if isinstance(b, Value):
-            return self.like(a, b), b
-        raise TypeError("one of the two operands must be a Value")
+        assert isinstance(b, Value)
+        return self.like(a, b), b
 
     # Lanes
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -41,7 +42,6 @@ class Target(NamedTuple):
     vector_bytes: int
     registers: int
     has_fma: bool
-    l1_bytes: int
     l2_bytes: int
     l3_bytes: int
 
@@ -105,17 +105,15 @@ def _host() -> tuple[str, dict[str, bool]]:
 
 
 @cache
-def _cache_sizes() -> tuple[int, int, int]:
-    """Bytes of L1, L2 and L3 data cache, with modest guesses where the system does not say."""
-    sizes = {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}
+def _cache_sizes() -> tuple[int, int]:
+    """Bytes of L2 and L3 data cache, with modest guesses where the system does not say."""
+    sizes = {2: 512 << 10, 3: 8 << 20}
     for index in range(4):
-        try:
+        with suppress(OSError, ValueError, KeyError):
             kind, level, size = (_cache_field(index, name) for name in ("type", "level", "size"))
             if kind != "Instruction" and int(size[:-1]) > 0:
                 sizes[int(level)] = int(size[:-1]) << {"K": 10, "M": 20}[size[-1]]
-        except (OSError, ValueError, KeyError):
-            continue
-    return sizes[1], sizes[2], sizes[3]
+    return sizes[2], sizes[3]
 
 
 def _cache_field(index: int, name: str) -> str:

@@ -31,6 +31,10 @@ def with_rules(
     return Term(Node(Kind.MARK, inputs, node.shape, node.dtype, Formula((None, *rules), has_pole)))
 
 
+def unchanged(g: Term, y: Term, twin: Term) -> Term:
+    return g
+
+
 def distinct(value: Node) -> Node:
     """A MARK without an `attr`: the same value, whose uses can be told from that value's others."""
     return Node(Kind.MARK, (value,), value.shape, value.dtype)

@@ -6,7 +6,6 @@ range is cut, and these functions ask for that by raising.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -68,8 +67,6 @@ def viewed(array: Strided, shape: Shape, index: IndexMap) -> Strided:
 def reshaped(array: Strided, shape: Shape) -> Strided | None:
     """The same memory in another shape, if strides can express it."""
     strides = reshaped_strides(array.shape, array.strides, shape)
-    if math.prod(shape) == 1:
-        strides = (array.dtype.itemsize,) * len(shape)
     return None if strides is None else array._replace(shape=shape, strides=strides)
 
 

@@ -258,6 +258,8 @@ def identity(n: Any, dtype: Any = None) -> Any:
 
 @implements(np.tri, creates=True)
 def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
+    if isinstance(k, float):
+        check(lift(k % 1 != 0).node, TypeError, "the offset of a triangle must be a whole number")
     return (diagonal_offsets(as_shape((N, N if M is None else M))) <= k).astype(dtype)
 
 

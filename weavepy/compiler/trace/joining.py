@@ -30,7 +30,9 @@ from weavepy.compiler.trace.shapes import along, axis_order
 from weavepy.compiler.trace.tessellation import tessellate
 from weavepy.compiler.trace.tracer import Tracer, as_dtype, holds_arrays, lift
 
-borrow("stack hstack vstack dstack column_stack block append")
+borrow("stack hstack vstack dstack column_stack block")
+
+_MOST_SLICES = 4
 
 
 @implements(np.concatenate)
@@ -62,6 +64,11 @@ def concatenate(
     return deliver(laid_out(joined, order), out)
 
 
+@implements(np.append)
+def append(arr: Any, values: Any, axis: Any = None) -> Any:
+    return concatenate([as_array(arr), as_array(values)], axis)
+
+
 def take_known(a: Any, order: Any, axis: int) -> Any:
     """Picks by concrete indices: with slices if they form a few runs, so that it still fuses."""
     order = np.asarray(order, np.int64)
@@ -70,9 +77,6 @@ def take_known(a: Any, order: Any, axis: int) -> Any:
         return a[along(axis, Tracer(graph.literal(order)))]
     runs = np.split(order, cuts)
     return concatenate([a[along(axis, slice(run[0], run[-1] + 1))] for run in runs], axis)
-
-
-_MOST_SLICES = 4
 
 
 @implements(np.delete)

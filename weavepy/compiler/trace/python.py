@@ -29,6 +29,7 @@ from weavepy.compiler.trace.weak import is_python_number, python_int
 _TRACED: dict[Any, Callable[..., Any]] = {}
 # sum() of up to this many rows adds them in Python's order, and so gives its bits.
 _UNROLLED_ROWS = 16
+_EXACT_POWERS_OF_TEN = 22
 
 
 def is_python_function(value: Any) -> bool:
@@ -87,9 +88,6 @@ def _round(x: Any, digits: Any = None) -> Any:
     if not 0 <= digits <= _EXACT_POWERS_OF_TEN:
         return NotImplemented
     return python_number(_round_decimal(Tracer(x.node, scalar=True), 10.0**digits).node)
-
-
-_EXACT_POWERS_OF_TEN = 22
 
 
 def _round_decimal(x: Any, scale: float) -> Any:

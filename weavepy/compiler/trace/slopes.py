@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler import graph
-from weavepy.compiler.ops import Term, with_rules
+from weavepy.compiler.ops import Term
+from weavepy.compiler.ops.formula import unchanged, with_rules
 from weavepy.compiler.trace.constants import is_constant
 from weavepy.compiler.trace.tracer import Tracer
 
@@ -45,13 +46,9 @@ def _spread(operand: graph.Node, shape: graph.Shape) -> graph.Node:
     return graph.broadcast_to(operand, np.broadcast_shapes(operand.shape, shape))
 
 
-def _unchanged(g: Term, y: Term, twin: Term) -> Term:
-    return g
-
-
 def differentiated_as(value: Tracer, twin: Tracer) -> Any:
     """`value`, with the derivatives of `twin`, which is computed only if they need it."""
-    return with_slopes(value, (twin,), _unchanged)
+    return with_slopes(value, (twin,), unchanged)
 
 
 def held(value: Tracer) -> Any:

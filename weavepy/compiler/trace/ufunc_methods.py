@@ -42,6 +42,7 @@ _REORDERABLE = {
     *("bitwise_and", "bitwise_or", "bitwise_xor", "logical_xor"),
     *("logaddexp", "logaddexp2", "hypot", "gcd"),
 }
+_OUTER_KEEPS_WEAK = np.add.outer(0, np.int8(0)).dtype == np.int8  # as from NumPy 2.6
 
 
 def _combiner(ufunc: np.ufunc, dtype: np.dtype[Any]) -> str | None:
@@ -237,8 +238,8 @@ def accumulate(
 def outer(ufunc: np.ufunc, a: Any, b: Any, /, **kwargs: Any) -> Any:
     if ufunc.nin != 2:
         raise ValueError("outer product only supported for binary functions")
-    left, right = as_array(a), as_array(b)
-    return call_ufunc(ufunc, left[(..., *[None] * right.ndim)], right, **kwargs)
+    a, b = (x if _OUTER_KEEPS_WEAK and isinstance(x, int | float) else as_array(x) for x in (a, b))
+    return call_ufunc(ufunc, a[(..., *[None] * np.ndim(b))] if np.ndim(a) else a, b, **kwargs)
 
 
 def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
