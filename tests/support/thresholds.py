@@ -22,6 +22,7 @@ def lowered_thresholds():
         totals_elements=128,
         min_split_terms=2,
         enough_tiles=2,
+        memory_bytes=1,
         patch_bytes=1024,
         min_run_bytes=1,
         partial_ratio=1,

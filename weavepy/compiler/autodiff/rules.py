@@ -24,28 +24,19 @@ from weavepy.compiler.autodiff.views import (
 )
 from weavepy.compiler.graph import Kind, Node
 from weavepy.compiler.graph.build import positions
-from weavepy.compiler.ops import OPS, Formula, Term
+from weavepy.compiler.ops import OPS, Term
 
 
-def _map(node: Node, g: Node, position: int) -> Node | None:
-    rules = OPS[node.attr].derivatives
-    rule = rules[position] if position < len(rules) else None
-    if rule is None:
-        return None
-    return graph.broadcast_to(rule(Term(g), Term(node), *map(Term, node.inputs)).node, node.shape)
-
-
-def _mark(node: Node, g: Node, position: int) -> Node | None:
-    if not isinstance(node.attr, Formula):
+def _elementwise(node: Node, g: Node, position: int) -> Node | None:
+    """For an op, or for a mark, whose formula has rules as an op has."""
+    if node.attr is None:
         return g
-    if (rule := node.attr.derivatives[position]) is None:
+    is_op = node.kind is Kind.MAP
+    rules = (OPS[node.attr] if is_op else node.attr).derivatives
+    if position >= len(rules) or (rule := rules[position]) is None:
         return None
-    part = rule(Term(g), Term(node), *map(Term, node.inputs[1:]))
+    part = rule(Term(g), Term(node), *map(Term, node.inputs if is_op else node.inputs[1:]))
     return graph.broadcast_to(part.node, node.inputs[position].shape)
-
-
-def _view(node: Node, g: Node, position: int) -> Inset:
-    return transpose_view(node, g)
 
 
 def _reshape(node: Node, g: Node, position: int) -> Node:
@@ -152,8 +143,8 @@ def derivative(node: Node, g: Node, position: int) -> Node | Inset | None:
 DERIVATIVES: dict[Kind, Callable[[Node, Node, int], Node | Inset | None] | None] = {
     **dict.fromkeys([Kind.PARAMETER, Kind.CONSTANT, Kind.LITERAL, Kind.IOTA]),  # no inputs
     **dict.fromkeys([Kind.CALL, Kind.RESULT]),  # all inputs at once, in `backward._through_call`
-    Kind.MAP: _map,
-    Kind.VIEW: _view,
+    Kind.MAP: _elementwise,
+    Kind.VIEW: transpose_view,
     Kind.RESHAPE: _reshape,
     Kind.PLACE: _place,
     Kind.REDUCE: _reduce,
@@ -161,5 +152,5 @@ DERIVATIVES: dict[Kind, Callable[[Node, Node, int], Node | Inset | None] | None]
     Kind.GATHER: _gather,
     Kind.SCATTER: _scatter,
     Kind.CONTRACT: _contract,
-    Kind.MARK: _mark,
+    Kind.MARK: _elementwise,
 }

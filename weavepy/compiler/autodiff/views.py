@@ -52,7 +52,7 @@ def move_last(node: Node, axes: tuple[int, ...]) -> tuple[Node, list[int]]:
     return graph.transpose(node, order), [order.index(axis) for axis in range(node.ndim)]
 
 
-def transpose_view(node: Node, g: Node) -> Inset:
+def transpose_view(node: Node, g: Node, position: int) -> Inset:
     """The cotangent of the source of the VIEW `node`."""
     origin, moves = node.attr
     still = [axis for axis, move in enumerate(moves) if not any(move)]
@@ -60,10 +60,10 @@ def transpose_view(node: Node, g: Node) -> Inset:
     g, walks = _split_diagonals(g, [move for move in moves if any(move)])
 
     starts = list(origin)
-    for position, (axis, step) in enumerate(walks):
+    for at, (axis, step) in enumerate(walks):
         if step < 0:
-            starts[axis] += step * (g.shape[position] - 1)
-            g, walks[position] = flip(g, position), _Walk(axis, -step)
+            starts[axis] += step * (g.shape[at] - 1)
+            g, walks[at] = flip(g, at), _Walk(axis, -step)
 
     for axis in range(len(starts)):
         while len(sharing := [i for i, walk in enumerate(walks) if walk.axis == axis]) > 1:

@@ -55,6 +55,7 @@ class _Tiler:
         enough = min(wanted, max(self.tuning.enough_tiles, wanted // 4))
         independent = [loop for loop in self.loops if not nest.serial[loop]]
         self._fit_caches()
+        self._follow_memory(min(independent, default=0), wanted)
         for loop in independent:
             self._cut(loop, wanted, self._rows_for(loop, self.tuning.run_elements))
         if nest.kind is Effect.REDUCE and self._count() < enough:
@@ -98,6 +99,14 @@ class _Tiler:
                 if closest != choice.vector:
                     most, self.floors[closest] = self.tuning.patch_lanes, self.tuning.patch_rows
         self._resize(choice.vector, -(-nest.extents[choice.vector] // most), 1)
+
+    def _follow_memory(self, outer: int, wanted: int) -> None:
+        """Cuts a few outermost reduced steps apart, so that each tile is one run of main memory."""
+        nest = self.nest
+        is_far = nest.kind is Effect.REDUCE and nest.bytes_moved >= self.tuning.memory_bytes
+        has_long_runs = self.choice.along and nest.extents[-1] >= self.tuning.run_elements
+        if is_far and has_long_runs and math.prod(nest.extents[:outer]) <= wanted:
+            self.sizes[:outer] = [1] * outer
 
     def _cut_patches(self) -> None:
         """Bounds the scratch that transposed operands are copied to."""

@@ -65,6 +65,7 @@ class Tuning(NamedTuple):
     min_split_terms: int = 128  # in each part of such an axis, so that partial results stay small
     run_elements: int = 1024  # prefetchers need runs about this long
     totals_elements: int = 4096  # running totals across the lanes that stay in L1
+    memory_bytes: int = 1 << 24  # from here tiles follow main memory, which only Zen 4 has rewarded
     patch_lanes: int = 128  # where operands disagree on the layout, a tile is this wide
     patch_rows: int = 32  # and at least this high, so that each uses whole cache lines
     patch_bytes: int = 1 << 17  # scratch for its transposed operands; half as much needs no patch
