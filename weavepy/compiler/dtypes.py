@@ -4,8 +4,6 @@ Ask here rather than test `dtype.kind == "f"`, a float's `itemsize` or `np.finfo
 other packages have any kind, and two floats of one size can differ in all else.
 """
 
-from __future__ import annotations
-
 import sys
 from typing import Any, NamedTuple
 

@@ -7,8 +7,6 @@ kernels are plain loop nests that know nothing of threads. Grids depend on shape
 alone, which is why results do not depend on the thread count.
 """
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -150,8 +148,7 @@ class OutputLayout(NamedTuple):
     dtype: np.dtype[Any]
 
 
-@dataclass
-class Program:
+class Program(NamedTuple):
     steps: list[Step | Guard]
     outputs: list[OutputLayout]
     literals: bytes = b""

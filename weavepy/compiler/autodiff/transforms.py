@@ -1,7 +1,5 @@
 """`grad`, `value_and_grad` and `stop_gradient`."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Callable, Sequence

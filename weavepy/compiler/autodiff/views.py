@@ -5,8 +5,6 @@ cotangent walks along a source axis of its own, and what is left is a strided bo
 Nothing is scattered, so the result fuses like any other code.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

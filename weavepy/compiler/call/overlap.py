@@ -5,8 +5,6 @@ itself, is traced as one. An input that overlaps `out=` is copied first, and any
 refused.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """How other libraries' arrays enter and leave a fused function. No library is imported here."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
@@ -25,7 +23,7 @@ class Delegate(NamedTuple):
 
     what: str  # the arguments that it does this for
     # Called at the end of the trace with the function's name, its graph and its parameters.
-    make_runner: Callable[[str, Graph, Sequence[Slot]], Runner]
+    make_runner: "Callable[[str, Graph, Sequence[Slot]], Runner]"
     # Whether the runner takes this argument as it is, rather than as a NumPy array or scalar.
     takes: Callable[[Any], bool]
     # Entered while the function is traced.
@@ -43,7 +41,7 @@ class Adapter(NamedTuple):
     copies: bool = False
     # How a result gets the object's type, if it does. Called at the end of the trace with the
     # result, the parameters that can lend it that type, and all parameters.
-    wrap: Callable[[Node, Sequence[Slot], Sequence[Slot]], Wrapping | None] | None = None
+    wrap: "Callable[[Node, Sequence[Slot], Sequence[Slot]], Wrapping | None] | None" = None
     # Whether a result takes its type only from objects of its own shape.
     labelled: bool = False
     # What the object's own operations would mean. Called with it and its place, while tracing.

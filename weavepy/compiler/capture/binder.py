@@ -1,7 +1,5 @@
 """Gives each value that a fused function reaches a stand-in, and tests that keep it valid."""
 
-from __future__ import annotations
-
 import collections
 import copy
 import enum

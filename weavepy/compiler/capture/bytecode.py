@@ -4,8 +4,6 @@ The formats are CPython's from 3.11 on, as its InternalDocs describe them. Addre
 code units of two bytes.
 """
 
-from __future__ import annotations
-
 import bisect
 import dis
 import functools

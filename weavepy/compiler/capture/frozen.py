@@ -8,8 +8,6 @@ computes names, the rest of what those classes and objects hold is guarded too.
 What cannot be guarded becomes a *suspect*: probes refuse it if the code does come to read it.
 """
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import dataclasses

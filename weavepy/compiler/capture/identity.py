@@ -1,7 +1,5 @@
 """Answers `is` and `id` for the real objects, and guards each answer."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +30,7 @@ class StandIn:
     def __dir__(self) -> list[str]:
         return dir(self._real)
 
-    def __copy__(self, memo: object = None) -> StandIn:
+    def __copy__(self, memo: object = None) -> "StandIn":
         return self
 
     __deepcopy__ = __copy__

@@ -1,7 +1,5 @@
 """Sorts the values that a fused function can reach by how they may change between calls."""
 
-from __future__ import annotations
-
 import datetime
 import enum
 import functools
@@ -32,7 +30,7 @@ class Place(NamedTuple):
     label: str
     role: Role
 
-    def part(self, source: Source, suffix: str) -> Place:
+    def part(self, source: Source, suffix: str) -> "Place":
         return Place(source, self.label + suffix, self.role)
 
 

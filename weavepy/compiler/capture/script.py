@@ -5,8 +5,6 @@ builders, which make the result. Both read *sources*: a register, or the complem
 index. The first registers hold the arguments, and each instruction fills the next ones.
 """
 
-from __future__ import annotations
-
 import enum
 import operator
 from collections.abc import Callable, Collection, Iterable, Sequence

@@ -8,8 +8,6 @@ Each layer has one table with an entry for every kind:
     lowering      plan/lowerings.py     LOWERINGS
 """
 
-from __future__ import annotations
-
 import enum
 import itertools
 import linecache
@@ -126,7 +124,7 @@ class Node:
     """An immutable array value. Nodes compare by identity; planning merges equal ones."""
 
     kind: Kind
-    inputs: tuple[Node, ...]
+    inputs: "tuple[Node, ...]"
     shape: Shape
     dtype: np.dtype[Any]
     attr: Any = None
@@ -143,7 +141,7 @@ class Node:
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def with_inputs(self, *inputs: Node) -> Node:
+    def with_inputs(self, *inputs: "Node") -> "Node":
         """The same operation, as the latest node."""
         return Node(self.kind, inputs, self.shape, self.dtype, self.attr, self.line)
 

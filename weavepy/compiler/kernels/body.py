@@ -1,7 +1,5 @@
 """The straight-line code at the heart of a kernel."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

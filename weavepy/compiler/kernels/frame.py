@@ -4,8 +4,6 @@ Each instruction is emitted as soon as every loop that it depends on is open, wh
 of the rest. What does not depend on the vector loop stays scalar.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The patches of a product that a kernel can keep in registers."""
 
-from __future__ import annotations
-
 import enum
 from typing import NamedTuple
 

@@ -6,8 +6,6 @@ Past the last row or line (and, for dot products, column), a patch repeats it. T
 equal values in one place, so these edges need no code of their own.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple

@@ -9,8 +9,6 @@ across SIMD lanes and may be of either kind. A short innermost loop (the 3 of an
 folded into the lanes, so that lanes run over both in memory order. Loops are numbered as above.
 """
 
-from __future__ import annotations
-
 import enum
 import math
 from typing import Any, NamedTuple

@@ -6,8 +6,6 @@ the type checking. Wherever a method takes an `Operand`, a Python number stands 
 the type of the other operand.
 """
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """The CPU that kernels are compiled for: the host, or a lower level named by WEAVEPY_TARGET."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 from functools import cache

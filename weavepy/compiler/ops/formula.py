@@ -4,8 +4,6 @@ The derivative of a formula need not be a good formula for the derivative: a gua
 constant at one point has no slope there, and terms that cancel leave only their rounding errors.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from weavepy.compiler.graph import Kind, Node

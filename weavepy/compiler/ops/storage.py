@@ -1,7 +1,5 @@
 """How each dtype is held in memory and in registers, and the conversions between the two."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import cache

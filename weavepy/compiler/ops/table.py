@@ -1,7 +1,5 @@
 """The table of elementwise ops, and the one way to generate code for them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 

@@ -1,7 +1,5 @@
 """Prefetches and streaming stores for passes that outgrow the caches. They change no result."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Covers an array with nests in which every read is affine."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 

@@ -5,8 +5,6 @@ to one another shrinks from a full temporary to a tile's worth of each thread's 
 reduces over the rows, such as a weight's gradient, can join too: it leaves a partial for each tile.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise

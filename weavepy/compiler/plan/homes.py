@@ -1,7 +1,5 @@
 """Which memory each stored node gets: an output, the argument that it updates, or a temporary."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

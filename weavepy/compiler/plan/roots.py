@@ -1,7 +1,5 @@
 """Decides which nodes are roots: computed once, in a pass. What reads any other recomputes it."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator

@@ -4,8 +4,6 @@ Lanes and tiles multiply the terms out of order, and a part of them can have any
 mantissas are multiplied and exponents added, apart, and only the result is put together.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Takes nests, in order, to the steps of a program."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence

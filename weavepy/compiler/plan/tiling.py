@@ -1,7 +1,5 @@
 """Cuts a nest into the tiles that threads share, by shape and strides alone."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

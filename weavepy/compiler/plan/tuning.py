@@ -7,8 +7,6 @@ Whatever decides the order of a sum depends on the CPU target alone, so that res
 from one machine of that kind to the next. `cores` and the target's own cache sizes do not.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Orders a nest's loops by its memory layout and picks the one that runs across SIMD lanes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import replace

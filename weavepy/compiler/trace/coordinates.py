@@ -1,7 +1,5 @@
 """Carries indices back through views, so that a few elements need no copy of the rest."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Sums of products over labelled axes: the form that all of NumPy's contractions reduce to."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any, NamedTuple

@@ -5,8 +5,6 @@ that the user's own code makes with the value. It gives the result an origin in 
 a `Difference` where its library would not do what NumPy does. It never changes what is computed.
 """
 
-from __future__ import annotations
-
 import enum
 import functools
 import sys
@@ -52,7 +50,7 @@ Condition = Node | Question | None
 
 
 class Origin:
-    def follow(self, use: Use) -> None:
+    def follow(self, use: "Use") -> None:
         """Called once for each class of origin among the operands, on the first of that class."""
         raise NotImplementedError
 

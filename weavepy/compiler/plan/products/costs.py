@@ -3,8 +3,6 @@
 Only shapes, strides and the CPU target enter the model. Costs are in cycles of one core.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

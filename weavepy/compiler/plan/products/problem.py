@@ -1,7 +1,5 @@
 """A contraction as a batch of matrix products whose indices may each be several loops."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
@@ -32,7 +30,7 @@ class Problem(NamedTuple):
     epilogue: Nest | None  # over the same loops
     symmetric: bool = False  # a Gram matrix, of which only the lower triangle is to be computed
 
-    def transposed(self) -> Problem:
+    def transposed(self) -> "Problem":
         """The same sums, with the operands' parts exchanged."""
         return self._replace(rows=self.columns, columns=self.rows, a=self.b, b=self.a)
 
