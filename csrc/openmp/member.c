@@ -36,7 +36,9 @@ void member_run(team *team, int number) {
     } else {
         uint64_t left = left_mark(team);
         weave_span span;
-        yielding_span_begin(&span, WEAVE_SPAN_REGION, NULL, team->code);
+        span.session = 0;
+        if (weave_profiling()) /* `code` lies on a line that the leader writes for each region */
+            yielding_span_begin(&span, WEAVE_SPAN_REGION, NULL, team->code);
         member_begin(self);
         member_settle(self);
         team->function(team->data);
