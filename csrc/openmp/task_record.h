@@ -43,6 +43,7 @@ typedef struct task {
     bool constructed; /* its data has destructors, so it must run even if cancelled */
     uint32_t depth;
     int priority;
+    struct task *newer, *older;
 
     outlined_fn function; /* NULL if it has run, and is queued only to be completed */
     const void *code;     /* what a profile calls it */
@@ -53,7 +54,6 @@ typedef struct task {
     /* A queue numbers its tasks in the order of their coming. */
     uint64_t ticket;
     uint64_t first_ticket; /* while it has unfinished children: none of them has a lower one here */
-    struct task *newer, *older;
     _Alignas(16) char small_data[144];
 } task;
 
