@@ -61,6 +61,8 @@ np.polynomial.polynomial.polyval(2, edges[:2].astype('f4'))
 np.signbit((x[:1] * 0).sum()), np.signbit(np.convolve(x[:1] * 0, [1])), np.signbit(np.interp(0, [0, 1], [-0.0, 1]))
 np.add(u, 1, dtype=np.dtypes.Float32DType), u.sum(dtype=np.dtypes.Int16DType)
 np.add.outer(u, 1), np.add.outer(1.5, x.astype('f4')), np.add.outer(np.int64(1), u), np.append(u, 1)
+np.moveaxis(u.sum(), (), ()), np.moveaxis(x[0, ...], (), ()), np.moveaxis(float(x[0]), (), ()), np.flip(u.sum())
+y = np.moveaxis(u.sum(), (), ()); z = y; y += 1; z
 """.strip().splitlines()
 if np.lib.NumpyVersion(np.__version__) < "2.6.0":  # which takes no NaN for an edge
     EXACT.append("np.digitize(x, edges), np.digitize(x, edges[::-1], True)")

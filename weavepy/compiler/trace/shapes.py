@@ -117,7 +117,8 @@ def _viewing(function: Callable[..., Any], read_only: str | None = None) -> Call
         a = as_array(args[0])
         steps = (unit_move(a.ndim, axis) for axis in range(a.ndim or 1))
         probes = (np.lib.stride_tricks.as_strided(_NO_BYTES, a.shape, step) for step in steps)
-        results = [_call_on(probe, function, *args[1:], **kwargs) for probe in probes]
+        models = [model_of(args[0])] if a.scalar else probes  # Some functions keep it a scalar.
+        results = [_call_on(model, function, *args[1:], **kwargs) for model in models]
 
         def like(*found: Any) -> Any:
             if isinstance(found[0], np.generic):
