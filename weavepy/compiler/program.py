@@ -148,7 +148,8 @@ class OutputLayout(NamedTuple):
     dtype: np.dtype[Any]
 
 
-class Program(NamedTuple):
+@dataclass
+class Program:
     steps: list[Step | Guard]
     outputs: list[OutputLayout]
     literals: bytes = b""

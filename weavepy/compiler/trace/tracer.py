@@ -393,7 +393,7 @@ def constant_array(array: NDArray[Any], read_only: str | None = None) -> Tracer:
 
 
 def as_dtype(dtype: Any) -> np.dtype[Any]:
-    is_class = isinstance(dtype, type) and issubclass(dtype, np.dtype)  # np.dtypes.Int8DType
+    is_class = issubclass(type(dtype), type(np.dtype))  # np.dtypes.Int8DType
     result: np.dtype[Any] = np.dtype(dtype.type if is_class else dtype)
     if not dtypes.is_supported(result):
         raise unsupported(f"The dtype {result}", dtypes.ADVICE)
