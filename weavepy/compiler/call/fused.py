@@ -135,7 +135,7 @@ class Fused(Definition):
         function = self.__wrapped__
         if not isinstance(function, types.FunctionType):
             return function
-        copy_function = load("compiler.capture.kinds").copy_function
+        copy_function = load("compiler.trace.borrowing").copy_function
         copy: Function = copy_function(function, function.__globals__, function.__closure__)
         functools.update_wrapper(copy, function)
         vars(copy).pop("__wrapped__")

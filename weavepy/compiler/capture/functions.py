@@ -26,6 +26,7 @@ from weavepy.compiler.capture import (
 from weavepy.compiler.capture.binding import Binding, CopiedGlobals, active_binder
 from weavepy.compiler.capture.kinds import Place, Role, cell_content
 from weavepy.compiler.capture.script import Source
+from weavepy.compiler.trace.borrowing import copy_function
 
 # What the interpreter, `import` and `warnings` look up in the dict itself.
 _MODULE_DETAILS = ("__name__", "__package__", "__spec__", "__loader__", "__file__")
@@ -162,7 +163,7 @@ class Copier:
                 cells.append(self._cells[id(cell)].copy)
 
         # The copy exists before its cells are filled, because they may lead back to it.
-        copy = kinds.copy_function(function, self._namespaces[id(real)], tuple(cells))
+        copy = copy_function(function, self._namespaces[id(real)], tuple(cells))
         copy.__code__ = self._probed.for_copy(code)
         proxy = objects.stand_for(binder, function, place._replace(role=role), copy)
         for new in unfilled:
@@ -186,7 +187,7 @@ class Copier:
             return wrapper
         inner = types.CellType(self.binder.bind_constant(wrapped, place.label))
         cells = tuple(inner if cell_content(cell) is wrapped else cell for cell in cells)
-        copy = kinds.copy_function(wrapper, wrapper.__globals__, cells)
+        copy = copy_function(wrapper, wrapper.__globals__, cells)
         return objects.stand_for(self.binder, wrapper, place, copy)
 
     def assignments(self) -> Iterator[tuple[Callable[..., None], Source, object, Any, str]]:

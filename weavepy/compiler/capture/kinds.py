@@ -7,7 +7,7 @@ import io
 import os
 import sys
 import types
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -219,14 +219,3 @@ def code_objects(code: types.CodeType) -> list[types.CodeType]:
     """It and all that are nested in it."""
     nested = (x for x in code.co_consts if isinstance(x, types.CodeType))
     return [code, *(inner for outer in nested for inner in code_objects(outer))]
-
-
-def copy_function(
-    function: Callable[..., Any], namespace: dict[str, Any], cells: tuple[Any, ...] | None
-) -> types.FunctionType:
-    copy = types.FunctionType(
-        function.__code__, namespace, function.__name__, function.__defaults__, cells
-    )
-    copy.__qualname__ = function.__qualname__
-    copy.__kwdefaults__ = function.__kwdefaults__
-    return copy

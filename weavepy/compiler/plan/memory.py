@@ -50,8 +50,8 @@ def _pack(uses: Sequence[Sequence[Buffer]], storage: Storage) -> int:
     for now, buffers in enumerate(uses):
         for buffer in buffers:
             if buffer.storage is storage and buffer not in live:
-                buffer.place = _first_gap(list(live), round_up(buffer.nbytes, ALIGNMENT))
-                size = max(size, buffer.place + round_up(buffer.nbytes, ALIGNMENT))
+                buffer.place = _first_gap(list(live), _padded(buffer))
+                size = max(size, buffer.place + _padded(buffer))
                 live[buffer] = None
         for buffer in buffers:
             if last_use[buffer] == now:
@@ -59,10 +59,14 @@ def _pack(uses: Sequence[Sequence[Buffer]], storage: Storage) -> int:
     return size
 
 
+def _padded(buffer: Buffer) -> int:
+    return round_up(buffer.nbytes, ALIGNMENT)
+
+
 def _first_gap(live: list[Buffer], nbytes: int) -> int:
     start = 0
     for other in sorted(live, key=lambda buffer: buffer.place):
         if other.place - start >= nbytes:
             break
-        start = max(start, other.place + round_up(other.nbytes, ALIGNMENT))
+        start = max(start, other.place + _padded(other))
     return start

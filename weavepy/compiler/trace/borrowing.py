@@ -29,14 +29,20 @@ class _Globals(dict[str, Any]):
         return self._replace(self._real[name])
 
 
-def with_globals(function: Any, replace: Callable[[Any], Any]) -> FunctionType:
-    """A copy of a library's function, which finds `replace(value)` for each global."""
-    namespace = _Globals(function.__globals__, replace)
+def copy_function(
+    function: Callable[..., Any], namespace: dict[str, Any], cells: tuple[Any, ...] | None
+) -> FunctionType:
     copy = FunctionType(
-        function.__code__, namespace, None, function.__defaults__, function.__closure__
+        function.__code__, namespace, function.__name__, function.__defaults__, cells
     )
+    copy.__qualname__ = function.__qualname__
     copy.__kwdefaults__ = function.__kwdefaults__
     return copy
+
+
+def with_globals(function: Any, replace: Callable[[Any], Any]) -> FunctionType:
+    """A copy of a library's function, which finds `replace(value)` for each global."""
+    return copy_function(function, _Globals(function.__globals__, replace), function.__closure__)
 
 
 class _StandIn:
