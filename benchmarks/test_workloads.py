@@ -27,7 +27,8 @@ def right_answer(case):
 
 @pytest.mark.parametrize(("case", "contender"), ENTRIES)
 def test_workload(benchmark, case, contender):
-    if contender.env or contender.launcher or case.workload.reference is None:
+    workload = case.workload
+    if contender.env or contender.launcher or workload.first or workload.reference is None:
         pytest.skip("needs a process of its own: use `weavepy bench`")
     try:
         contender.check_installed()

@@ -129,6 +129,44 @@ def test_threads_are_swept_and_contend_runs_two_copies(bench, tmp_path):
     assert sorted(path.name[0] for path in tmp_path.glob("*.seen")) == ["1", "1", "5", "5"]
 
 
+@pytest.mark.parametrize(("source", "options"), [("", ["--first"]), ("total.first = True", [])])
+def test_first_calls_get_new_processes_and_an_empty_cache_then_a_filled_one(
+    bench, tmp_path, source, options
+):
+    done, cases = bench(
+        f"""
+        {source}
+        def prepare(name, x):
+            mark = pathlib.Path(os.environ["WEAVEPY_CACHE_DIR"], "mark")
+            with open("log", "a") as log:
+                print(name, mark.exists(), os.getpid(), file=log)
+            delays = [0.1 if mark.exists() else 0.3]
+            mark.touch()
+            return lambda: time.sleep(delays.pop() if delays else 0) or x.sum()
+
+        total.add("weavepy", prepare=lambda x: prepare("weavepy", x))
+        total.add("peer", prepare=lambda x: prepare("peer", x))
+        total.add("wrong", lambda x: x[1:].sum())
+        """,
+        *options,
+    )
+    assert done.returncode == 1
+    assert [case.size for case in cases] == ["100, empty cache", "100, second process", "100, warm"]
+    starts, processes = zip(
+        *(line.rsplit(" ", 1) for line in (tmp_path / "log").read_text().splitlines()), strict=True
+    )
+    subject, peer = ("weavepy False", "weavepy True"), ("peer False",)
+    assert starts == (*subject, *peer, *peer, *subject) and len(set(processes)) == 6
+    for case, least in zip(cases, [(0.3, 0.3), (0.1, 0.3), (0, 0)], strict=True):
+        assert [len(each.rounds) for each in case.measurements] == [2, 2, 0]
+        assert all(min(m.rounds) >= t for m, t in zip(case.measurements, least, strict=False))
+        assert outcomes(case)["wrong"][0] == "wrong"
+    picked = run_command(
+        [*WEAVEPY, "bench", "--load", tmp_path / "out.json", "-s", "100"], check=False
+    )
+    assert "100, second process" in picked.stdout
+
+
 def test_a_silent_contender_times_out(bench):
     _, (case,) = bench("total.add('stuck', lambda x: time.sleep(600))", "--timeout=0.5")
     assert outcomes(case) == {"stuck": ("failed", "no answer in 0.5 s")}

@@ -45,3 +45,13 @@ def test_minilm():
     assert difference < 1e-4
     itself, paraphrase, unrelated = numbers(r"(?m)^ +(-?\d\.\d+) ", output)
     assert itself == 1 > paraphrase > unrelated
+
+
+@pytest.mark.slow
+def test_distilgpt2():
+    pytest.importorskip("torch")
+    pytest.importorskip("transformers")
+    output = run_example("distilgpt2", "One, two, three,", "--tokens=4", "--check")
+    (difference,) = numbers(r"difference from PyTorch: (\S+)", output)
+    assert difference < 1e-2
+    assert output.startswith("One, two, three, four, five,")

@@ -80,8 +80,10 @@ def _listing(cases: Sequence[catalog.Case]) -> str:
 
 
 def _load(args: argparse.Namespace) -> Report:
-    if args.contend or args.contenders:
-        raise BenchError("--load runs nothing, so it does not go with --contend or --contenders")
+    if args.contend or args.contenders or args.first:
+        raise BenchError(
+            "--load runs nothing, so it does not go with --contend, --contenders or --first"
+        )
     report = storage.read_all(args.load)
     names = catalog.matching((case.workload for case in report.cases), args.targets, "workload")
     sizes = [format_size(parse_size(size)) for size in args.sizes]
@@ -93,7 +95,8 @@ def _load(args: argparse.Namespace) -> Report:
         case
         for name in names
         for case in report.cases
-        if case.workload == name and case.measurements and (not sizes or case.size in sizes)
+        if case.workload == name and case.measurements
+        if not sizes or case.size in sizes or case.size.rpartition(", ")[0] in sizes
     ]
     if not report.cases:
         raise BenchError("the stored results hold no such case")
@@ -110,6 +113,7 @@ def _measure(cases: Sequence[catalog.Case], report: Report, args: argparse.Names
         seconds=args.seconds or (0.25 if args.contend else 0.04),
         contend=args.contend,
         timeout=args.timeout,
+        first=args.first,
     )
     if not args.no_limits:
         from weavepy.bench.limits import measure_limits

@@ -49,6 +49,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--contend", action="store_true", help="run two copies of each contender at once"
     )
     how.add_argument(
+        "--first",
+        action="store_true",
+        help="time the first call of new processes, with an empty cache and with a filled one",
+    )
+    how.add_argument(
         "-r", "--rounds", type=_positive(int), default=7, help="rounds for each case (default: 7)"
     )
     how.add_argument(

@@ -60,6 +60,12 @@ class Worker:
             self._requests = Connection(os.dup(stdin.fileno()), readable=False)
             self._replies = Connection(os.dup(stdout.fileno()), writable=False)
 
+    def __enter__(self) -> "Worker":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
     @property
     def alive(self) -> bool:
         return not self._log.closed

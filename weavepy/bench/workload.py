@@ -51,6 +51,7 @@ class Workload:
             of the input arrays and the result.
         max_size: The largest size that `--sizes` may ask for.
         idle: Also measure the CPU that each contender burns while its process sleeps.
+        first: Always time the first call of new processes, as `--first` does.
     """
 
     name: str
@@ -64,6 +65,7 @@ class Workload:
     nbytes: Callable[[Any], float] | None = None
     max_size: int | None = None
     idle: bool = False
+    first: bool = False
     _contenders: dict[str, Contender] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:

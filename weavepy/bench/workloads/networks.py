@@ -1,19 +1,15 @@
-"""Whole training steps and models, gradients included.
+"""Whole training steps, gradients included.
 
 weavepy differentiates the plain function. Each peer gets its own autodiff and a derivative written
 by hand, and the quicker is timed.
 """
 
-import os
-import runpy
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import weavepy as wp
-from weavepy.bench.errors import Unavailable
 from weavepy.bench.workload import Call, Workload
 from weavepy.bench.workloads import peers
 from weavepy.bench.workloads.peers import Array, torch
@@ -172,59 +168,3 @@ modulation = Workload(
 )
 peers.add_weavepy(modulation, modulation_weavepy)
 add_peers(modulation, modulation_by_hand, modulation_torch, modulation_jax)
-
-
-# ---- MiniLM ----
-
-_MODEL, _ONNX_MODEL = "sentence-transformers/all-MiniLM-L6-v2", "Xenova/all-MiniLM-L6-v2"
-_EXAMPLE = Path(__file__).resolve().parents[3] / "examples" / "minilm.py"
-
-
-def minilm_weavepy(ids: Array) -> Call:
-    if not _EXAMPLE.exists():
-        raise Unavailable("the model is examples/minilm.py, which only a checkout has")
-    example = runpy.run_path(str(_EXAMPLE))
-    return partial(example["make_encoder"](*example["load"](_MODEL)), ids, np.ones_like(ids, bool))
-
-
-def minilm_torch(ids: Array) -> Call:
-    import torch
-    from transformers import AutoModel
-
-    model, tokens = AutoModel.from_pretrained(_MODEL), torch.tensor(ids)
-    model.pooler = None
-
-    def encode() -> Any:
-        with torch.inference_mode():
-            return torch.nn.functional.normalize(model(tokens).last_hidden_state.sum(1))
-
-    return encode
-
-
-def minilm_onnx(ids: Array) -> Call:
-    import onnxruntime
-    from huggingface_hub import hf_hub_download
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS", 0))
-    session = onnxruntime.InferenceSession(hf_hub_download(_ONNX_MODEL, "onnx/model.onnx"), options)
-    feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
-
-    def encode() -> Any:
-        total = session.run(None, feed)[0].sum(1)
-        return total / np.linalg.norm(total)
-
-    return encode
-
-
-minilm = Workload(
-    "minilm",
-    description="float32 all-MiniLM-L6-v2 (downloaded) on one sentence of `size` tokens",
-    sizes=[32],
-    max_size=512,
-    inputs=lambda n, rng: (rng.integers(1000, 30000, (1, n)),),
-)
-_HUB = "huggingface_hub"
-minilm.add("weavepy", prepare=minilm_weavepy, requires=[_HUB, "safetensors", "tokenizers"])
-minilm.add("torch", prepare=minilm_torch, requires=["torch", "transformers"])
-minilm.add("onnxruntime", prepare=minilm_onnx, requires=[_HUB, "onnxruntime"])
