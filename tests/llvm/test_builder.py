@@ -5,7 +5,8 @@ import pytest
 from support.kernels import run_kernel
 from support.lowering import target  # noqa: F401
 
-from weavepy.compiler.llvm import Builder, compile_kernels
+from weavepy.compiler.llvm import compile_kernels
+from weavepy.compiler.llvm.builder import Builder
 
 pytestmark = pytest.mark.usefixtures("target")
 

@@ -11,14 +11,15 @@ from support import run_child
 from support.kernels import run_kernel
 
 from weavepy.compiler.llvm import (
-    Builder,
     compile_kernels,
     current_target,
     describe_cache,
     disk_cache,
     jit,
+    load_kernels,
     target,
 )
+from weavepy.compiler.llvm.builder import Builder
 
 PRELUDE = f"""
 import os, sys, threading
@@ -75,7 +76,27 @@ def test_a_kernel_on_disk_is_not_compiled_again(folder, monkeypatch):
     jit._kernels.clear()
     monkeypatch.setattr(jit, "_optimised", None)
     assert answer(compiled(7)) == 7
-    assert describe_cache().startswith(f"{folder} (1 kernels")
+    assert describe_cache().startswith(f"{folder} (1 entries")
+
+
+def test_kernels_are_found_by_key_in_memory_or_on_disk_or_not_at_all(folder):
+    seven, eight = compiled(7), compiled(8)
+    assert load_kernels([eight.key, seven.key]) == [eight, seven]
+    jit._kernels.clear()
+    assert [answer(kernel) for kernel in load_kernels([eight.key, seven.key])] == [8, 7]
+    jit._kernels.clear()
+    min(folder.iterdir()).unlink()
+    assert load_kernels([eight.key, seven.key]) is None
+    assert load_kernels([]) == []
+
+
+@pytest.mark.skipif(len(target.host_levels()) < 2, reason="needs two targets")
+def test_a_key_does_not_load_the_code_of_another_target(folder, monkeypatch):
+    best, lower, *_ = target.host_levels()
+    monkeypatch.setenv("WEAVEPY_TARGET", best)
+    key = compiled(7).key
+    monkeypatch.setenv("WEAVEPY_TARGET", lower)
+    assert load_kernels([key]) is None
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,8 @@ import pytest
 
 from support.kernels import run_kernel
 from weavepy.compiler import ops
-from weavepy.compiler.llvm import Builder, compile_kernels
+from weavepy.compiler.llvm import compile_kernels
+from weavepy.compiler.llvm.builder import Builder
 from weavepy.compiler.llvm.target import host_levels
 
 LEVELS = host_levels() or [""]

@@ -22,7 +22,8 @@ from weavepy.compiler.kernels.patterns import (
     transposition_round,
 )
 from weavepy.compiler.kernels.spec import CACHE_LINE
-from weavepy.compiler.llvm import Builder, Target, Value
+from weavepy.compiler.llvm import Target
+from weavepy.compiler.llvm.builder import Builder, Value
 from weavepy.compiler.program import Call, Trips, Word
 
 # A call's words: three addresses, whether to add to `c`, and the band. A patch may be left out if

@@ -10,7 +10,8 @@ import numpy as np
 
 from weavepy.compiler import ops
 from weavepy.compiler.kernels.patterns import advance, clamped, first_lanes, transposition_round
-from weavepy.compiler.llvm import Builder, Target, Value
+from weavepy.compiler.llvm import Target
+from weavepy.compiler.llvm.builder import Builder, Value
 
 
 @lru_cache(maxsize=128)

@@ -1,9 +1,10 @@
-"""Keeps compiled kernels between runs, one file each.
+"""Keeps what the compiler made between runs, such as kernels, one file each.
 
-A file is named after the kernel's key, and holds the SHA-256 of the key and the object code,
-followed by the object code. It is written under a temporary name and renamed, so readers see all of
-it or nothing; one whose digest does not match is ignored and then overwritten. The cache only saves
-time: every failure to read or write it is a miss.
+A key is a hash in hexadecimal, of the kind of entry and of all that its data depend on. A file is
+named after its key, and holds the SHA-256 of the key and the data, followed by the data.
+It is written under a temporary name and renamed, so readers see all of it or nothing; one whose
+digest does not match is ignored and then overwritten. The cache only saves time: every failure to
+read or write it is a miss.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ _PRUNING_PREFIX = "00"
 
 
 def cache_directory() -> str | None:
-    """Where kernels are kept; None if WEAVEPY_CACHE_DIR is set but empty, or there is no home."""
+    """Where entries are kept; None if WEAVEPY_CACHE_DIR is set but empty, or there is no home."""
     chosen = os.environ.get("WEAVEPY_CACHE_DIR")
     if chosen is not None:
         return os.path.expanduser(chosen) or None
@@ -31,7 +32,7 @@ def cache_directory() -> str | None:
 
 
 def read(key: str) -> bytes | None:
-    """The object code stored under `key`, if it is there and whole."""
+    """The data stored under `key`, if it is there and whole."""
     directory = cache_directory()
     if directory is None:
         return None
@@ -39,14 +40,14 @@ def read(key: str) -> bytes | None:
         with open(os.path.join(directory, key + _SUFFIX), "rb") as file:
             if not _is_trusted(os.fstat(file.fileno())):
                 return None
-            digest, code = file.read(_DIGEST_BYTES), file.read()
+            digest, data = file.read(_DIGEST_BYTES), file.read()
     except OSError:
         return None
-    return code if digest == _digest(key, code) else None
+    return data if digest == _digest(key, data) else None
 
 
-def write(key: str, code: bytes) -> None:
-    """Store object code under `key`, if the folder can be written."""
+def write(key: str, data: bytes) -> None:
+    """Store `data` under `key`, if the folder can be written."""
     directory = cache_directory()
     if directory is None:
         return
@@ -54,7 +55,7 @@ def write(key: str, code: bytes) -> None:
     try:
         os.makedirs(directory, mode=0o700, exist_ok=True)
         with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644), "wb") as file:
-            file.write(_digest(key, code) + code)
+            file.write(_digest(key, data) + data)
         os.replace(temporary, os.path.join(directory, key + _SUFFIX))
     except OSError:
         with suppress(OSError):
@@ -84,7 +85,7 @@ def describe_cache() -> str:
         nearest = os.path.dirname(nearest)
     writable = os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)
     sizes = [size for _, size, _ in _entries(directory)]
-    contents = f"{len(sizes)} kernels, {sum(sizes) / 2**20:.1f} of {MAX_BYTES >> 20} MiB"
+    contents = f"{len(sizes)} entries, {sum(sizes) / 2**20:.1f} of {MAX_BYTES >> 20} MiB"
     return f"{directory} ({contents}{'' if writable else ', not writable'})"
 
 
@@ -101,8 +102,8 @@ def _entries(directory: str) -> list[tuple[float, int, str]]:
     return found
 
 
-def _digest(key: str, code: bytes) -> bytes:
-    return sha256(key.encode() + code).digest()
+def _digest(key: str, data: bytes) -> bytes:
+    return sha256(key.encode() + data).digest()
 
 
 def _is_trusted(status: os.stat_result) -> bool:

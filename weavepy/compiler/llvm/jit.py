@@ -25,7 +25,7 @@ LIBRARIES_PER_JIT = 1024
 # Part of every key. Raise it when the same IR should compile to different code.
 _PIPELINE_VERSION = 1
 
-_Key = tuple[Target, bytes]
+_Key = tuple[Target, str]
 _kernels: OrderedDict[_Key, Kernel] = OrderedDict()
 _library_numbers = itertools.count()
 
@@ -33,9 +33,10 @@ _library_numbers = itertools.count()
 class Kernel:
     """Machine code for `void kernel(const int64_t *words)`, loaded for as long as this lives."""
 
-    __slots__ = ("__weakref__", "_library", "address")
+    __slots__ = ("__weakref__", "_library", "address", "key")
 
-    def __init__(self, library: Any) -> None:
+    def __init__(self, key: str, library: Any) -> None:
+        self.key = key
         self._library = library
         self.address: int = library["kernel"]
 
@@ -43,10 +44,30 @@ class Kernel:
 def compile_kernels(sources: Sequence[str]) -> list[Kernel]:
     """A kernel for each module of IR, from memory, from disk or newly compiled."""
     target = current_target()
-    keys = [(target, sha256(source.encode()).digest()) for source in sources]
+    keys = [(target, sha256(source.encode()).hexdigest()) for source in sources]
     with suppress(KeyError):  # Those in memory need neither LLVM nor its lock.
         return [_recall(key) for key in keys]
     return _compile(keys, sources)
+
+
+@sheltered
+def load_kernels(keys: Sequence[str]) -> list[Kernel] | None:
+    """The kernels with these keys, from memory or disk, or None if one is in neither."""
+    target, kernels = current_target(), []
+    for key in keys:
+        if (target, key) not in _kernels:
+            code = disk_cache.read(_name_on_disk(target, key))
+            if code is None:
+                return None
+            _kernels[target, key] = _link(key, code)
+        kernels.append(_recall((target, key)))
+    while len(_kernels) > MAX_CACHED_KERNELS:
+        _kernels.popitem(last=False)
+    return kernels
+
+
+def _name_on_disk(target: Target, key: str) -> str:
+    return sha256((_fingerprint(target) + key).encode()).hexdigest()
 
 
 def _recall(key: _Key) -> Kernel:
@@ -59,22 +80,22 @@ def _compile(keys: Sequence[_Key], sources: Sequence[str]) -> list[Kernel]:
     kernels = []
     for key, source in zip(keys, sources, strict=True):
         if key not in _kernels:
-            _kernels[key] = _load(source, key[0])
+            _kernels[key] = _load(source, *key)
         kernels.append(_recall(key))
     while len(_kernels) > MAX_CACHED_KERNELS:
         _kernels.popitem(last=False)
     return kernels
 
 
-def _load(source: str, target: Target) -> Kernel:
-    key = sha256((_fingerprint(target) + source).encode()).hexdigest()
-    code = disk_cache.read(key)
+def _load(source: str, target: Target, key: str) -> Kernel:
+    name = _name_on_disk(target, key)
+    code = disk_cache.read(name)
     if code is None:
         machine = _machine(target)
         with _optimised(source, machine) as module:
             code = machine.emit_object(module)
-        disk_cache.write(key, code)
-    return _link(code)
+        disk_cache.write(name, code)
+    return _link(key, code)
 
 
 @cache
@@ -113,12 +134,12 @@ def _optimised(source: str, machine: Any) -> Iterator[Any]:
         yield module
 
 
-def _link(code: bytes) -> Kernel:
+def _link(key: str, code: bytes) -> Kernel:
     library = _llvm().JITLibraryBuilder().add_object_img(code).export_symbol("kernel")
     # The process supplies libm, and memcpy and its kin.
     library.add_current_process()
     number = next(_library_numbers)
-    return Kernel(library.link(_jit(number // LIBRARIES_PER_JIT), f"weavepy{number}"))
+    return Kernel(key, library.link(_jit(number // LIBRARIES_PER_JIT), f"weavepy{number}"))
 
 
 @cache

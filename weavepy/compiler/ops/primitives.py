@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from weavepy.compiler.llvm import Builder, Value
+from weavepy.compiler.llvm.builder import Builder, Value
 from weavepy.compiler.ops.vector import Vector, fma, select
 
 _CURRENT_ROUNDING = Value("4", "i32")

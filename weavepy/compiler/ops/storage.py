@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from weavepy.compiler.dtypes import FLOAT32, INT32, UINT8, UINT16, DType, row
-from weavepy.compiler.llvm import Builder, Value
+from weavepy.compiler.llvm.builder import Builder, Value
 from weavepy.compiler.ops.vector import Vector, register_type, select
 
 _HALF_MAX = 65504.0

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 from weavepy.compiler.dtypes import DType, is_narrow
-from weavepy.compiler.llvm import Builder, Value
+from weavepy.compiler.llvm.builder import Builder, Value
 from weavepy.compiler.ops.storage import rounded_to
 from weavepy.compiler.ops.term import Term
 from weavepy.compiler.ops.vector import Vector

@@ -13,8 +13,7 @@ from typing import TypeVar
 import numpy as np
 
 from weavepy.compiler.dtypes import BOOL, FLOAT64, INT32, INT64, DType, row
-from weavepy.compiler.llvm import Builder, Value
-from weavepy.compiler.llvm.builder import FLOAT_TYPES
+from weavepy.compiler.llvm.builder import FLOAT_TYPES, Builder, Value
 
 T = TypeVar("T")
 
