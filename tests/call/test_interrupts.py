@@ -15,7 +15,7 @@ slow = pytest.mark.slow
     ("mode", "count", "parts"),
     [
         ("cold", 1, ["trace/__init__"]),
-        ("warm", 16, ["trace/context", "capture/probes", "llvm/sheltered", "llvmlite"]),
+        ("warm", 16, ["trace/context", "capture/probes", "llvm/jit", "llvm/linker"]),
         pytest.param("cold", 6, [], marks=slow),
         pytest.param("cold", 4, ["__init__"], marks=slow),
         pytest.param("warm", 50, ["contextlib", "trace/context", "call/fused", "llvm"], marks=slow),
@@ -46,26 +46,32 @@ def test_each_module_of_the_compiler_can_be_run_again():
 
 
 def test_a_signal_ends_the_wait_for_llvm_but_not_its_work():
+    """LLVM cannot finish here before the signal is taken: it is waiting to read its library."""
     run_child(
         """
-        import signal, threading
-        from weavepy.compiler.llvm.sheltered import sheltered
+        import os, signal, tempfile, threading
+        from weavepy.compiler.llvm._native import Job
 
-        interrupted, steps = threading.Event(), []
-
-        @sheltered
-        def work():
-            while not interrupted.wait(0.2):
-                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-                interrupted.wait(5)
-            steps.append("finished")
+        def interrupt():
+            pipes.append(open(path, "wb"))  # It returns when the job has opened the other end.
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        try:
-            work()
-        except KeyboardInterrupt:
-            steps.append("interrupted")
-            interrupted.set()
-        assert sheltered(steps.copy)() == ["interrupted", "finished"]
-        """
+        with tempfile.TemporaryDirectory() as folder:
+            os.mkfifo(path := os.path.join(folder, "library"))
+            pipes, steps = [], []
+            threading.Thread(target=interrupt).start()
+            job = Job(os.fsencode(path), "", "", "", 0)
+            try:
+                job.result()
+            except KeyboardInterrupt:
+                steps.append("interrupted")
+            pipes.pop().close()
+            try:
+                job.result()
+            except RuntimeError as error:
+                steps.append(str(error)[:11])
+        assert steps == ["interrupted", "cannot load"]
+        """,
+        env={"WEAVEPY_NUM_THREADS": 1},
     )

@@ -1,21 +1,30 @@
 """The JIT, its two caches and the choice of target."""
 
+import ctypes
 import gc
 import os
+import re
+import shutil
+import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
-from support import run_child
+from support import run_child, run_command
 from support.kernels import run_kernel
 
+import weavepy as wp
 from weavepy.compiler.llvm import (
     compile_kernels,
+    compiling_ahead,
     current_target,
     describe_cache,
     disk_cache,
+    host,
     jit,
+    library,
     load_kernels,
     target,
 )
@@ -47,6 +56,7 @@ def answer(kernel):
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     """An empty cache, in memory and on disk."""
+    current_target()  # It may write an entry.
     monkeypatch.setenv("WEAVEPY_CACHE_DIR", str(tmp_path / "cache"))
     jit._kernels.clear()
     return tmp_path / "cache"
@@ -62,19 +72,22 @@ def test_memory_is_bounded_and_kernels_in_use_outlive_it(folder, monkeypatch):
     assert answer(held) == 1
 
 
-def test_kernels_of_earlier_jits_keep_working(folder, monkeypatch):
-    monkeypatch.setattr(jit, "LIBRARIES_PER_JIT", 2)
-    before = jit._jit.cache_info().currsize
-    kernels = [compiled(number) for number in range(20, 26)]
-    gc.collect()
-    assert [answer(kernel) for kernel in kernels] == list(range(20, 26))
-    assert jit._jit.cache_info().currsize >= before + 2
+def test_a_dropped_kernel_gives_its_memory_back(folder):
+    def is_executable(address):
+        lines = [line.split() for line in Path("/proc/self/maps").read_text().splitlines()]
+        spans = [([int(x, 16) for x in span.split("-")], mode) for span, mode, *_ in lines]
+        return any(low <= address < high and mode == "r-xp" for (low, high), mode in spans)
+
+    address = compiled(3).address
+    assert is_executable(address)
+    jit._kernels.clear()
+    assert not is_executable(address)
 
 
 def test_a_kernel_on_disk_is_not_compiled_again(folder, monkeypatch):
     compiled(7)
     jit._kernels.clear()
-    monkeypatch.setattr(jit, "_optimised", None)
+    monkeypatch.setattr(library, "ask", None)
     assert answer(compiled(7)) == 7
     assert describe_cache().startswith(f"{folder} (1 entries")
 
@@ -158,23 +171,25 @@ assert not any(os.wait()[1] for _ in range(8))
 """
     run_child(PRELUDE + code)
     keys = [entry.stem for entry in folder.iterdir()]
-    assert len(keys) == 6
+    assert len(keys) == 6 + 1  # and the host's description
     assert all(map(disk_cache.read, keys))
 
 
-def test_a_second_process_loads_what_a_fused_function_compiled(folder):
+def test_a_second_process_loads_what_a_fused_function_compiled_without_llvm(folder):
     code = """
-        import numpy as np, weavepy as wp
+        import sys, numpy as np, weavepy as wp
         from weavepy.compiler.llvm import jit
-        compiles, optimise = [], jit._optimised
-        jit._optimised = lambda *args: compiles.append(args) or optimise(*args)
+        links, link = [], jit.link
+        jit.link = lambda elf: links.append(elf) or link(elf)
         assert wp.fuse(lambda x: x - x.max())(np.arange(3.0)).tolist() == [-2, -1, 0]
-        print(len(compiles))
+        print(len(links), "llvmlite" in sys.modules or "llvmlite" in open("/proc/self/maps").read())
     """
-    assert int(run_child(code).stdout) == len(list(folder.iterdir())) > 1
-    entry = min(folder.iterdir())
-    entry.write_bytes(entry.read_bytes()[:-100])
-    assert int(run_child(code).stdout) == 1
+    count, has_llvm = run_child(code).stdout.split()
+    assert int(count) > 1 and has_llvm == "True"
+    assert run_child(code).stdout == "0 False\n"
+    for entry in folder.iterdir():
+        entry.write_bytes(entry.read_bytes()[:-10])
+    assert run_child(code).stdout == f"{count} True\n"
 
 
 def test_fork_while_another_thread_compiles():
@@ -192,20 +207,141 @@ for n in range(5):
     run_child(PRELUDE + code, env={"WEAVEPY_CACHE_DIR": ""})
 
 
+def test_a_child_of_fork_finishes_the_jobs_that_it_inherits():
+    code = """
+from test_jit import compiling_ahead, source
+with compiling_ahead():
+    for n in range(40):
+        source(n)
+    child = os.fork()
+    assert [answer(compiled(n)) for n in range(40)] == [*range(40)]
+assert not child or os.wait()[1] == 0
+"""
+    run_child(PRELUDE + code, env={"WEAVEPY_CACHE_DIR": "", "WEAVEPY_NUM_THREADS": 4})
+
+
+def test_exit_with_jobs_queued_and_running_and_an_exit_handler_that_compiles():
+    code = """
+import atexit
+from test_jit import current_target, library, source
+atexit.register(lambda: print(answer(compiled(5))))
+jobs = [library.ask(source(n), current_target().cpu) for n in range(2000)]
+threading.Thread(target=lambda: [job.result() for job in jobs], daemon=True).start()
+"""
+    done = run_child(PRELUDE + code, env={"WEAVEPY_CACHE_DIR": "", "WEAVEPY_NUM_THREADS": 4})
+    assert (done.stdout, done.stderr) == ("5\n", "")
+
+
+def test_compiling_needs_no_free_worker(folder):
+    started, finish = threading.Barrier(3, timeout=60), threading.Event()
+
+    def occupy(start, stop):
+        started.wait()
+        finish.wait(60)
+
+    def loop():
+        with wp.threads(2):
+            wp.parallel_for(2, occupy, grain=1)
+
+    if wp.get_num_threads() < 2:
+        pytest.skip("needs two threads")
+    with ThreadPoolExecutor(1) as pool:
+        busy = pool.submit(loop)
+        started.wait()
+        assert [answer(kernel) for kernel in compile_kernels([source(1), source(2)])] == [1, 2]
+        assert not busy.done()
+        finish.set()
+
+
+def test_kernels_start_to_compile_as_they_are_written_and_only_once(folder, monkeypatch):
+    asked, ask = [], library.ask
+    monkeypatch.setattr(library, "ask", lambda *args: asked.append(args[0]) or ask(*args))
+    compiled(1), source(2)
+    with compiling_ahead():
+        one, three, unused, _ = source(1), source(3), source(4), source(3)
+        assert asked == [one, three, unused]
+        assert [answer(kernel) for kernel in compile_kernels([three, one, three])] == [3, 1, 3]
+    source(5)
+    assert len(asked) == 3 and len(list(folder.iterdir())) == 2
+
+
+def test_many_threads_make_the_same_code_as_one():
+    code = """
+        import hashlib, numpy as np, weavepy as wp
+        from weavepy.compiler.llvm import disk_cache
+        entries = {}
+        disk_cache.write = entries.__setitem__
+        ufuncs = [np.sin, np.exp, np.log, np.tanh, np.cbrt, np.arctan, np.floor, np.sqrt]
+        arrays = [np.ones(100 + 50 * n, dtype) for n in range(8) for dtype in "fd"]
+        wp.fuse(lambda xs: [f(x).sum() for f, x in zip(ufuncs * 2, xs)])(arrays)
+        assert len(entries) > 8
+        print(hashlib.sha256(repr(sorted(entries.items())).encode()).hexdigest())
+    """
+    environments = [{"WEAVEPY_CACHE_DIR": "", "WEAVEPY_NUM_THREADS": count} for count in (1, 8)]
+    assert len({run_child(code, env=env).stdout for env in environments}) == 1
+
+
+def test_llvmlite_declares_its_functions_as_we_do():
+    from llvmlite.binding import ffi
+
+    assert library.changed_functions(ffi.lib) == []
+
+
+def test_a_newer_llvmlite_is_used_only_if_its_functions_are_unchanged(monkeypatch):
+    import llvmlite
+    from llvmlite.binding import ffi
+
+    monkeypatch.setattr(llvmlite, "__version__", "9.0.0")
+    assert library._checked_path.__wrapped__() == library._checked_path()
+    function = ffi.lib.LLVMPY_CreateTargetMachine
+    monkeypatch.setattr(function, "argtypes", [*function.argtypes, ctypes.c_int])
+    monkeypatch.setattr(ffi.lib.LLVMPY_VerifyModule, "restype", ctypes.c_void_p)
+    with pytest.raises(ImportError, match="LLVMPY_CreateTargetMachine, LLVMPY_VerifyModule"):
+        library._checked_path.__wrapped__()
+
+
+def test_another_cpu_or_llvm_finds_nothing_on_disk(folder, monkeypatch):
+    key = compiled(7).key
+    host.cpu_and_features.__wrapped__()
+    jit._kernels.clear()
+    monkeypatch.setattr(library, "processor", lambda: b"another")
+    monkeypatch.setattr(library, "host_identity", library.host_identity.__wrapped__)
+    assert load_kernels([key]) is None
+    host.cpu_and_features.__wrapped__()
+    assert len(list(folder.iterdir())) == 3
+
+
+def test_every_core_has_the_same_identity():
+    code = """
+        import os
+        from weavepy.compiler.llvm._native import processor
+        found = set()
+        for cpu in os.sched_getaffinity(0):
+            os.sched_setaffinity(0, {cpu})
+            found.add(processor())
+        print(len(found))
+    """
+    models = {*re.findall(r"(?m)^CPU part.*", Path("/proc/cpuinfo").read_text())}
+    assert int(run_child(code).stdout) <= max(1, len(models))
+
+
 def test_bad_ir_raises_and_the_jit_lives(folder):
     with pytest.raises(RuntimeError, match="parsing error"):
         compile_kernels([source(1), "define nonsense"])
+    with pytest.raises(RuntimeError, match="invalid LLVM IR"):
+        compile_kernels(["define void @kernel() {\n%a = add i8 %a, 1\nret void\n}"])
     assert answer(compiled(2)) == 2
 
 
+@pytest.mark.skipif(not shutil.which("objdump"), reason="needs objdump")
 @pytest.mark.parametrize("level", target.host_levels())
-def test_each_target_uses_its_own_registers(level, monkeypatch):
+def test_each_target_uses_its_own_registers(level, monkeypatch, tmp_path):
     monkeypatch.setenv("WEAVEPY_TARGET", level)
     b = Builder()
     b.store(b.pointer(0), b.binary("fmul", b.load(b.pointer(0), "float", 16), 3))
-    machine = jit._machine(current_target())
-    with jit._optimised(b.finish(), machine) as module:
-        text = machine.emit_assembly(module)
+    job = library.ask(b.finish(), current_target().cpu, current_target().features)
+    (tmp_path / "kernel.o").write_bytes(job.result())
+    text = run_command(["objdump", "-d", "kernel.o"], cwd=tmp_path).stdout
     widest = max(size for size, name in [(16, "xmm"), (32, "ymm"), (64, "zmm")] if name in text)
     assert widest == current_target().vector_bytes == {"sse2": 16, "avx2": 32, "avx512": 64}[level]
 
@@ -214,6 +350,6 @@ def test_an_unknown_or_missing_target_is_refused(monkeypatch):
     monkeypatch.setenv("WEAVEPY_TARGET", "avx3")
     with pytest.raises(ValueError, match="one of avx512, avx2, sse2"):
         current_target()
-    monkeypatch.setattr(target, "_host", lambda: ("core2", {"sse": True, "sse2": True}))
+    monkeypatch.setattr(target, "cpu_and_features", lambda: ("core2", "+sse,+sse2,-avx2"))
     with pytest.raises(ValueError, match=r"this CPU lacks .*avx2"):
         target._target.__wrapped__("avx2")

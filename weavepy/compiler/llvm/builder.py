@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from weavepy.compiler.llvm.jit import anticipate
 from weavepy.compiler.llvm.target import Target, current_target
 
 BITS = {"i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64, "float": 32, "double": 64}
@@ -350,7 +351,9 @@ class Builder:
         self.label(name)
 
     def finish(self) -> str:
-        """The whole module."""
+        """The whole module, which the pool may start to compile."""
         head = f"define void @kernel(ptr noalias readonly %words) {_ATTRIBUTES} {{"
         code = ["entry:", *self._entry, "br label %body", "body:", *self._body, "ret void"]
-        return "\n".join([*self._globals.values(), head, *code, "}", ""])
+        source = "\n".join([*self._globals.values(), head, *code, "}", ""])
+        anticipate(source)
+        return source

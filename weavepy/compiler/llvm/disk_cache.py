@@ -1,9 +1,9 @@
 """Keeps what the compiler made between runs, such as kernels, one file each.
 
-A key is a hash in hexadecimal, of the kind of entry and of all that its data depend on. A file is
-named after its key, and holds the SHA-256 of the key and the data, followed by the data.
+A key is the `digest` of the kind of entry and of all that its data depend on. A file is
+named after its key, and holds a checksum of the key and the data, followed by the data.
 It is written under a temporary name and renamed, so readers see all of it or nothing; one whose
-digest does not match is ignored and then overwritten. The cache only saves time: every failure to
+checksum does not match is ignored and then overwritten. The cache only saves time: every failure to
 read or write it is a miss.
 """
 
@@ -12,7 +12,11 @@ from __future__ import annotations
 import os
 import stat
 from contextlib import suppress
-from hashlib import sha256
+
+try:
+    from _blake2 import blake2b  # hashlib has the same, but takes milliseconds to load OpenSSL.
+except ImportError:
+    from hashlib import blake2b
 
 MAX_BYTES = 256 << 20
 _SUFFIX = ".kernel"
@@ -20,6 +24,11 @@ _DIGEST_BYTES = 32
 _BLOCK_BYTES = 4096
 # Listing a full cache is slow, so only the writes of one key in 256 check its size.
 _PRUNING_PREFIX = "00"
+
+
+def digest(data: bytes) -> str:
+    """A key for `data`, which no other data will have."""
+    return blake2b(data, digest_size=_DIGEST_BYTES).hexdigest()
 
 
 def cache_directory() -> str | None:
@@ -40,10 +49,10 @@ def read(key: str) -> bytes | None:
         with open(os.path.join(directory, key + _SUFFIX), "rb") as file:
             if not _is_trusted(os.fstat(file.fileno())):
                 return None
-            digest, data = file.read(_DIGEST_BYTES), file.read()
+            checksum, data = file.read(_DIGEST_BYTES), file.read()
     except OSError:
         return None
-    return data if digest == _digest(key, data) else None
+    return data if checksum == _checksum(key, data) else None
 
 
 def write(key: str, data: bytes) -> None:
@@ -55,7 +64,7 @@ def write(key: str, data: bytes) -> None:
     try:
         os.makedirs(directory, mode=0o700, exist_ok=True)
         with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644), "wb") as file:
-            file.write(_digest(key, data) + data)
+            file.write(_checksum(key, data) + data)
         os.replace(temporary, os.path.join(directory, key + _SUFFIX))
     except OSError:
         with suppress(OSError):
@@ -102,8 +111,8 @@ def _entries(directory: str) -> list[tuple[float, int, str]]:
     return found
 
 
-def _digest(key: str, data: bytes) -> bytes:
-    return sha256(key.encode() + data).digest()
+def _checksum(key: str, data: bytes) -> bytes:
+    return blake2b(key.encode() + data, digest_size=_DIGEST_BYTES).digest()
 
 
 def _is_trusted(status: os.stat_result) -> bool:

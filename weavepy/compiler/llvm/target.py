@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from weavepy.compiler.llvm.sheltered import sheltered
+from weavepy.compiler.llvm.host import cpu_and_features
 
 _SSE2 = ("sse", "sse2")
 _AVX2 = (*_SSE2, "sse3", "ssse3", "sse4.1", "sse4.2", "avx", "avx2", "fma", "f16c", "bmi", "bmi2")
@@ -63,8 +63,8 @@ def current_target() -> Target:
 
 def host_levels() -> list[str]:
     """The values of WEAVEPY_TARGET that this machine can run, best first."""
-    features = _host()[1]
-    return [name for name, level in _LEVELS.items() if all(map(features.get, level.needs))]
+    enabled = _enabled()
+    return [name for name, level in _LEVELS.items() if enabled.issuperset(level.needs)]
 
 
 @cache
@@ -72,13 +72,12 @@ def _target(wanted: str) -> Target:
     if wanted and wanted not in _LEVELS:
         raise ValueError(f"WEAVEPY_TARGET is {wanted!r}; it must be one of {', '.join(_LEVELS)}")
     available = host_levels()
-    cpu, flags = _host()
+    cpu, features = cpu_and_features()
     if wanted and wanted not in available:
-        missing = ", ".join(name for name in _LEVELS[wanted].needs if not flags.get(name))
+        missing = ", ".join(name for name in _LEVELS[wanted].needs if name not in _enabled())
         raise ValueError(f"WEAVEPY_TARGET is {wanted!r}, but this CPU lacks {missing}")
-    features = ",".join(("+" if flags[name] else "-") + name for name in sorted(flags))
     if not available:
-        has_fma = bool(flags.get("neon") or flags.get("fp-armv8"))
+        has_fma = bool(_enabled() & {"neon", "fp-armv8"})
         return Target("generic", cpu, features, 16, 32 if has_fma else 16, has_fma, *_cache_sizes())
     name = wanted or available[0]
     level = _LEVELS[name]
@@ -90,16 +89,8 @@ def _target(wanted: str) -> Target:
     )
 
 
-@cache
-@sheltered
-def _host() -> tuple[str, dict[str, bool]]:
-    from llvmlite import binding
-
-    try:
-        features = dict(binding.get_host_cpu_features())
-    except RuntimeError:  # LLVM cannot list them on every platform.
-        features = {}
-    return binding.get_host_cpu_name(), features
+def _enabled() -> set[str]:
+    return {feature[1:] for feature in cpu_and_features()[1].split(",") if feature.startswith("+")}
 
 
 @cache

@@ -1,0 +1,17 @@
+"""What runs LLVM without the GIL and loads its machine code, as one extension module."""
+
+from pathlib import Path
+
+from setuptools import Extension
+
+
+def extensions() -> list[Extension]:
+    return [
+        Extension(
+            "weavepy.compiler.llvm._native",
+            sources=sorted(str(source) for source in Path("csrc/llvm").glob("*.c")),
+            # Kernels call libm, which they look for among this module's libraries too.
+            libraries=[":libweave.so.1", "dl"],
+            extra_link_args=["-pthread", "-Wl,-rpath,$ORIGIN/../../lib,--no-as-needed", "-lm"],
+        )
+    ]
