@@ -29,6 +29,7 @@ from weavepy.compiler.capture.counters import Counters
 from weavepy.compiler.capture.kinds import Place, Role
 from weavepy.compiler.capture.script import Instruction, Opcode, Script, Source
 from weavepy.compiler.graph.strides import dense_strides, overlaps_itself
+from weavepy.compiler.llvm import compiling_ahead
 from weavepy.compiler.loading import compiler_lock
 from weavepy.compiler.plan import current_tuning, explain, plan
 from weavepy.compiler.program import Program
@@ -211,7 +212,8 @@ class TracedCall:
         for slot, adapter in adapted:
             if adapter.after_write and slot.node.attr in self.graph.updates:
                 script.call(adapter.after_write, slot.place.source, slot.array_source)
-        executable = link(self.plan(), self._name, len(slots))
+        with compiling_ahead():
+            executable = link(self.plan(), self._name, len(slots))
         parts = script.assemble(self._result, self.graph.updates, None)
         operand_count = len(slots) + len(self.graph.outputs)
         return Specialization(*parts, operand_count, executable, self._writes.resolve)
