@@ -1,22 +1,31 @@
-"""The elementwise ops. Each is defined once, by `@op`: its name, cost, lowering and derivative."""
+"""The elementwise ops. Each is defined once, by `@op`: its name, cost, lowering and derivative.
 
-from weavepy.compiler.ops import (  # noqa: F401 (importing a module adds its ops to the table)
-    arithmetic,
-    casts,
-    division,
-    exponential,
-    floats,
-    logarithm,
-    logic,
-    powers,
-    special,
-    trigonometry,
-)
+Tracing needs only terms and formulas, so `lowerings` is imported when one of its names is used.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
 from weavepy.compiler.ops.formula import Formula, with_rules
-from weavepy.compiler.ops.storage import from_memory, memory_type, to_memory
-from weavepy.compiler.ops.table import OPS, lower
 from weavepy.compiler.ops.term import Term
-from weavepy.compiler.ops.vector import register_type
+
+if TYPE_CHECKING:
+    from weavepy.compiler.ops.lowerings import (
+        OPS,
+        from_memory,
+        lower,
+        memory_type,
+        register_type,
+        to_memory,
+    )
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(f"{__name__}.lowerings"), name)
+        return globals()[name]
+
 
 __all__ = [
     "OPS",

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from weavepy.compiler.ops.table import Rule, both_ways, op
-from weavepy.compiler.ops.term import Term
+from weavepy.compiler.ops.table import both_ways, op
+from weavepy.compiler.ops.term import Rule, Term
 from weavepy.compiler.ops.vector import Vector, select
 
 

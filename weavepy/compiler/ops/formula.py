@@ -7,8 +7,7 @@ constant at one point has no slope there, and terms that cancel leave only their
 from typing import NamedTuple
 
 from weavepy.compiler.graph import Kind, Node
-from weavepy.compiler.ops.table import Rule
-from weavepy.compiler.ops.term import Term
+from weavepy.compiler.ops.term import Rule, Term
 
 
 class Formula(NamedTuple):

@@ -6,11 +6,9 @@ from typing import NamedTuple, TypeVar
 from weavepy.compiler.dtypes import DType, is_narrow
 from weavepy.compiler.llvm.builder import Builder, Value
 from weavepy.compiler.ops.storage import rounded_to
-from weavepy.compiler.ops.term import Term
+from weavepy.compiler.ops.term import Rule
 from weavepy.compiler.ops.vector import Vector
 
-# rule(g, y, *operands): the cotangent of one operand, given the cotangent g of the result y.
-Rule = Callable[..., Term]
 Lowering = TypeVar("Lowering", bound=Callable[..., Vector])
 
 

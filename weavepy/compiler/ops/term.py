@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from weavepy.compiler import graph
@@ -93,3 +95,7 @@ class Term:
 
     def __or__(self, other: Term) -> Term:
         return self.test("logical_or", other)
+
+
+# rule(g, y, *operands): the cotangent of one operand, given the cotangent g of the result y.
+Rule = Callable[..., Term]

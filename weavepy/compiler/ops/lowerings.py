@@ -1,0 +1,19 @@
+"""The whole table of ops, and all that writes their code."""
+
+from weavepy.compiler.ops import (  # noqa: F401 (importing a module adds its ops to the table)
+    arithmetic,
+    casts,
+    division,
+    exponential,
+    floats,
+    logarithm,
+    logic,
+    powers,
+    special,
+    trigonometry,
+)
+from weavepy.compiler.ops.storage import from_memory, memory_type, to_memory
+from weavepy.compiler.ops.table import OPS, lower
+from weavepy.compiler.ops.vector import register_type
+
+__all__ = ["OPS", "from_memory", "lower", "memory_type", "register_type", "to_memory"]
