@@ -166,7 +166,8 @@ def test_a_first_call_loads_only_what_it_needs():
         loss(np.ones(9), np.ones(9))
         unwanted = ("numpy.polynomial", "numpy.random", "numpy.ma", "scipy", "torch", "dask")
         unwanted += ("weavepy.nn", "weavepy.compiler.autodiff")
-        unwanted += ("weavepy.compiler.plan.products.steps",)
+        unwanted += ("weavepy.compiler.plan.products.steps", "hashlib", "llvmlite.binding")
+        unwanted += tuple(f"weavepy.compiler.trace.{x}" for x in ("joining", "masked", "products"))
         assert not (set(sys.modules) - before) & set(unwanted)
         """
     )

@@ -5,21 +5,14 @@ From the bottom up: the state of a trace (`context`, `constants`), the stand-ins
 topic, which enter themselves in `registry`, and `dispatching`, which picks one for each call.
 """
 
-# Importing these modules registers NumPy's functions.
-from weavepy.compiler.trace import (  # noqa: F401
-    numerics,
-    pointwise,
-    products,
-    reductions,
-    searching,
-    statistics,
-)
+from typing import TYPE_CHECKING
+
+from weavepy.compiler.loading import load
 from weavepy.compiler.trace.arguments import deliver
 from weavepy.compiler.trace.constants import check, concrete, is_constant
 from weavepy.compiler.trace.context import MAX_OPERATIONS, active_trace, current_trace, tracing
 from weavepy.compiler.trace.dispatching import dispatch
 from weavepy.compiler.trace.errors import NeedsValue, TraceError, unsupported, user_line
-from weavepy.compiler.trace.joining import INDEX_TRICKS
 from weavepy.compiler.trace.protocols import Traced
 from weavepy.compiler.trace.python import call_python, is_python_function
 from weavepy.compiler.trace.registry import IMPLEMENTATIONS
@@ -27,6 +20,16 @@ from weavepy.compiler.trace.scipy import is_from_scipy, log_of_sum
 from weavepy.compiler.trace.slopes import Slope, differentiated_as, with_slopes
 from weavepy.compiler.trace.tessellation import tessellate, tessellate_backward
 from weavepy.compiler.trace.tracer import Tracer, lift, wrap
+
+if TYPE_CHECKING:
+    from weavepy.compiler.trace.joining import INDEX_TRICKS
+else:
+
+    def __getattr__(name: str) -> object:
+        if name != "INDEX_TRICKS":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return load("compiler.trace.joining").INDEX_TRICKS
+
 
 __all__ = [
     "IMPLEMENTATIONS",

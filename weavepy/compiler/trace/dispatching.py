@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from weavepy.compiler import dtypes
-from weavepy.compiler.trace import masked, ufunc_methods
+from weavepy.compiler.loading import OnDemand
 from weavepy.compiler.trace.arguments import map_arrays
 from weavepy.compiler.trace.borrowing import borrowed
 from weavepy.compiler.trace.byte_order import is_swapped, with_byte_order
@@ -29,6 +29,12 @@ from weavepy.compiler.trace.tracer import (
 )
 from weavepy.compiler.trace.ufuncs import call_ufunc, is_elementwise
 from weavepy.compiler.trace.weak import is_python_number, python_operator
+
+if TYPE_CHECKING:
+    from weavepy.compiler.trace import masked, ufunc_methods
+else:
+    masked = OnDemand("compiler.trace.masked")
+    ufunc_methods = OnDemand("compiler.trace.ufunc_methods")
 
 _SORTING = "Sort outside the fused function; min, max, argmin and argmax can be fused."
 _SHAPE_VARIES = "The shape of its result depends on the data: call it outside the fused function."
