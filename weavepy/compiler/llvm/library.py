@@ -14,9 +14,14 @@ _NEWEST_KNOWN = (0, 50)
 
 @cache
 def host_identity() -> bytes:
-    """The same only where LLVM and the CPU are the same. It neither imports nor loads llvmlite."""
-    with open(os.path.join(_folder(), "_version.py"), "rb") as file:
-        release = file.read()
+    """The same only where LLVM and the CPU are the same. It does not load LLVM."""
+    try:
+        with open(os.path.join(_folder(), "_version.py"), "rb") as file:
+            release = file.read()
+    except OSError:  # Some installations keep only bytecode.
+        import llvmlite
+
+        release = llvmlite.__version__.encode()
     # Builds of one release against different versions of LLVM differ in size.
     build = f"{os.uname().machine} {os.path.getsize(_path())}"
     return b" ".join([release, build.encode(), processor()])
