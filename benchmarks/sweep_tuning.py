@@ -19,8 +19,8 @@ from weavepy.bench.timing import sample
 from weavepy.bench.workload import make_inputs
 from weavepy.compiler.call import specialize
 from weavepy.compiler.plan import Tuning, current_tuning, plan
-from weavepy.compiler.plan.tuning import tuned
 from weavepy.compiler.program import Step
+from weavepy.compiler.tuning import tuned
 
 FACTOR = 32
 WORKLOADS = "kernel outer-exp tessellate-backward bias-gradient column-sum axes-3d matmul linear \

@@ -38,7 +38,7 @@ def tokenize(sentences, model=MODEL):
     """Token ids, and a mask that is False at padding."""
     tokenizer = Tokenizer.from_file(str(fetch(model, "tokenizer.json")))
     tokenizer.enable_truncation(MAX_TOKENS)
-    tokenizer.enable_padding(pad_to_multiple_of=16)  # Each new shape costs a trace.
+    tokenizer.enable_padding()
     encoded = tokenizer.encode_batch(sentences)
     return np.array([x.ids for x in encoded]), np.array([x.attention_mask for x in encoded], bool)
 

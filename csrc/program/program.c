@@ -21,17 +21,24 @@ typedef struct step {
     int64_t rank, calls, words, tiles;
     int64_t undone; /* for a guard */
     const int64_t *grid, *kernels, *first_words, *values, *bases, *limits, *moves;
-    bool plain; /* one tile, and no word has a limit */
-    _Atomic float tile_ns;
+    float estimate_ns; /* for a tile */
+    _Atomic float *pace;
 } step;
 
-/* The atomics are hints about speed, so a lost update does no harm. */
+/* What runs at all sizes share. These are hints about speed, so a lost update does no harm. */
+typedef struct experience {
+    _Atomic uint32_t runs;
+    _Atomic float paces[]; /* for each step, its measured time over its estimate */
+} experience;
+
 struct program {
     int64_t *code;
+    const int64_t *holes;
+    size_t length, hole_count;
     char *name;
+    experience *experience;
     size_t arena_bytes;
     size_t words_offset, area_bytes; /* a thread's area holds the scratch, then the words */
-    _Atomic uint32_t runs;
     _Atomic bool brief;
     int64_t step_count, undo_count;
     step steps[];
@@ -46,13 +53,13 @@ typedef struct job {
 } job;
 
 static float tile_ns(const step *self) {
-    return atomic_load_explicit(&self->tile_ns, memory_order_relaxed);
+    return self->estimate_ns * atomic_load_explicit(self->pace, memory_order_relaxed);
 }
 
 /* Noise only ever adds time, so a shorter time is believed at once and a longer one by degrees. */
 static void learn(step *self, uint64_t elapsed_ns, int64_t tiles) {
     float measured = (float)(elapsed_ns + 1) / (float)tiles, ceiling = 3 * tile_ns(self);
-    atomic_store_explicit(&self->tile_ns, measured < ceiling ? measured : ceiling,
+    atomic_store_explicit(self->pace, (measured < ceiling ? measured : ceiling) / self->estimate_ns,
                           memory_order_relaxed);
 }
 
@@ -84,7 +91,9 @@ static void parse_step(step *self, const int64_t **cursor) {
     self->calls = head[1];
     self->words = head[2];
     self->undone = self->calls ? 0 : head[3];
-    atomic_init(&self->tile_ns, (float)(head[3] - self->undone + 1) / 1000);
+    double estimate_ns;
+    memcpy(&estimate_ns, &head[3], sizeof estimate_ns);
+    self->estimate_ns = (self->calls ? (float)estimate_ns : 0) + 1e-3f;
     self->grid = consume(cursor, self->rank);
     self->kernels = consume(cursor, self->calls);
     self->first_words = consume(cursor, self->calls);
@@ -95,34 +104,49 @@ static void parse_step(step *self, const int64_t **cursor) {
     self->tiles = 1;
     for (int64_t axis = 0; axis < self->rank; axis++)
         self->tiles *= self->grid[axis];
-    self->plain = self->tiles == 1;
-    for (int64_t word = 0; word < self->words; word++)
-        self->plain = self->plain && self->limits[word] == INT64_MAX;
 }
 
-program *program_create(const int64_t *code, size_t length, const char *name) {
-    program *self = calloc(1, sizeof(program) + (size_t)(code[0] + code[1]) * sizeof(step));
-    if (!self)
-        return NULL;
-    self->code = malloc(length * sizeof(int64_t));
-    self->name = strdup(name);
-    if (!self->code || !self->name) {
-        program_destroy(self);
-        return NULL;
-    }
-    memcpy(self->code, code, length * sizeof(int64_t));
-    self->step_count = code[0];
-    self->undo_count = code[1];
-    self->arena_bytes = (size_t)code[2];
-    self->words_offset = ((size_t)code[3] + BLOCK_ALIGNMENT - 1) & -(size_t)BLOCK_ALIGNMENT;
-    const int64_t *cursor = self->code + 4;
+static size_t header_bytes(int64_t steps) {
+    return sizeof(program) + (size_t)steps * sizeof(step);
+}
+
+static void parse(program *self) {
+    const int64_t *cursor = self->code, *head = consume(&cursor, 4);
+    self->arena_bytes = (size_t)head[2];
+    self->words_offset = ((size_t)head[3] + BLOCK_ALIGNMENT - 1) & -(size_t)BLOCK_ALIGNMENT;
     int64_t most_words = 0;
-    for (step *each = self->steps; each < self->steps + code[0] + code[1]; each++) {
+    for (int64_t index = 0; index < self->step_count + self->undo_count; index++) {
+        step *each = &self->steps[index];
+        each->pace = &self->experience->paces[index];
         parse_step(each, &cursor);
         most_words = each->words > most_words ? each->words : most_words;
     }
     self->area_bytes = self->words_offset + 2 * (size_t)most_words * sizeof(int64_t);
     classify(self);
+}
+
+program *program_create(const int64_t *code, size_t length, const int64_t *holes, size_t hole_count,
+                        const char *name) {
+    int64_t steps = code[0] + code[1];
+    program *self = calloc(1, header_bytes(steps));
+    if (!self)
+        return NULL;
+    self->code = malloc(length * sizeof(int64_t));
+    self->name = strdup(name);
+    self->experience = calloc(1, sizeof(experience) + (size_t)steps * sizeof(_Atomic float));
+    if (!self->code || !self->name || !self->experience) {
+        program_destroy(self);
+        return NULL;
+    }
+    memcpy(self->code, code, length * sizeof(int64_t));
+    self->length = length;
+    self->holes = holes;
+    self->hole_count = hole_count;
+    self->step_count = code[0];
+    self->undo_count = code[1];
+    for (int64_t index = 0; index < steps; index++)
+        atomic_init(&self->experience->paces[index], 1);
+    parse(self);
     return self;
 }
 
@@ -131,7 +155,24 @@ void program_destroy(program *self) {
         return;
     free(self->code);
     free(self->name);
+    free(self->experience);
     free(self);
+}
+
+size_t program_filled_words(const program *self) {
+    size_t header = header_bytes(self->step_count + self->undo_count);
+    return self->hole_count ? self->length + header / sizeof(int64_t) : 0;
+}
+
+program *program_fill(program *self, const int64_t *registers, int64_t *memory) {
+    if (!self->hole_count)
+        return self;
+    program *filled = memcpy(memory + self->length, self, sizeof(program));
+    filled->code = memcpy(memory, self->code, self->length * sizeof(int64_t));
+    for (const int64_t *hole = self->holes; hole < self->holes + 2 * self->hole_count; hole += 2)
+        memory[hole[0]] = registers[hole[1]];
+    parse(filled);
+    return filled;
 }
 
 bool program_is_brief(const program *self) {
@@ -224,10 +265,12 @@ static int run_briefly(program *self, int64_t *addresses) {
     for (step *each = self->steps; each < self->steps + self->step_count && !status; each++) {
         if (each->calls == 0) {
             status = check_guard(self, each, addresses);
-        } else if (WEAVE_LIKELY(each->plain)) {
-            const int64_t *values = each->values, *bases = each->bases;
-            for (int64_t word = 0, count = each->words; word < count; word++)
-                words[word] = values[word] + addresses[bases[word]];
+        } else if (WEAVE_LIKELY(each->tiles == 1)) {
+            const int64_t *values = each->values, *bases = each->bases, *limits = each->limits;
+            for (int64_t word = 0, count = each->words; word < count; word++) {
+                int64_t position = values[word] + addresses[bases[word]];
+                words[word] = position < limits[word] ? position : limits[word];
+            }
             make_calls(each, words);
         } else {
             walk(&(job){self, each, addresses, false}, area, 0, each->tiles);
@@ -301,8 +344,8 @@ int program_run(program *self, int64_t *addresses, int (*poll)(void *), void *po
     addresses[BASE_NONE] = 0;
     addresses[BASE_ARENA] = (intptr_t)arena;
 
-    uint32_t run = atomic_load_explicit(&self->runs, memory_order_relaxed);
-    atomic_store_explicit(&self->runs, run + 1, memory_order_relaxed);
+    uint32_t run = atomic_load_explicit(&self->experience->runs, memory_order_relaxed);
+    atomic_store_explicit(&self->experience->runs, run + 1, memory_order_relaxed);
     bool timed = run < FIRST_TIMED_RUNS || run % TIMED_RUN_PERIOD == 0;
     int status;
     if (!timed && program_is_brief(self) && !weave_profiling()) {

@@ -11,7 +11,7 @@ import pytest
 from call_rig import X, same, traces
 
 import weavepy as wp
-from weavepy.compiler.call import fused
+from weavepy.compiler.call import fused, keeping
 
 
 class Pair(NamedTuple):
@@ -123,7 +123,7 @@ def test_python_floats_keep_pythons_arithmetic():
         function(x, 1.0, 0.0)
 
 
-def test_only_the_scalars_that_python_needs_become_static():
+def test_scalars_that_decide_a_branch_or_a_size_stay_run_time_values():
     @wp.fuse
     def function(x, switch, count, factor):
         try:
@@ -133,7 +133,7 @@ def test_only_the_scalars_that_python_needs_become_static():
 
     for args in [(1.0, np.int64(2), 2.0), (1.0, np.int64(2), 3.0), (1.0, np.int64(3), 3.0)]:
         same(function(X, *args), function.__wrapped__(X, *args))
-    assert traces(function) == 2
+    assert traces(function) == 1
     assert function(X, -1.0, np.int64(3), 3.0) is X
 
 
@@ -157,7 +157,7 @@ def test_functions_are_arguments_like_any_other():
     ],
 )
 def test_repeated_retracing_warns_once_and_names_the_argument(arguments, cause):
-    function = wp.fuse(lambda x, options: (x, options["step"]))
+    function = wp.fuse(lambda x, options: (str(x.shape), str(options["step"])))
     with pytest.warns(RuntimeWarning, match=cause) as caught:
         for n in range(100):
             function(*arguments(n))
@@ -176,11 +176,11 @@ def test_a_few_options_or_many_functions_give_no_warning():
 
 @pytest.mark.filterwarnings("ignore:.*has been traced")
 def test_the_traces_that_are_kept_are_the_latest_used(monkeypatch):
-    monkeypatch.setattr(fused, "MAX_SPECIALIZATIONS", 4)
+    monkeypatch.setattr(keeping, "MAX_SPECIALIZATIONS", 4)
     traced = []
-    function = wp.fuse(lambda number: traced.append(number))
+    function = wp.fuse(lambda number: traced.append(int(number)))
     for number in range(1, 20):
-        function(0), function(number)
+        function("0"), function(str(number))
     assert traces(function) == 4 and traced == list(range(20))
 
 

@@ -4,9 +4,9 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from support.linking import link
 
 from weavepy.compiler.call import _entry
-from weavepy.compiler.call.link import link
 from weavepy.compiler.program import (
     Buffer,
     Call,

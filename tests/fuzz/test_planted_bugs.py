@@ -90,8 +90,8 @@ def a_strided_write_is_taken_to_leave_no_gaps(patch):
 
 @bug
 def a_temporary_is_given_the_place_of_a_live_one(patch):
-    first_gap = memory._first_gap
-    patch.setattr(memory, "_first_gap", lambda live, nbytes: first_gap(live[1:], nbytes))
+    pack = memory._pack
+    patch.setattr(memory, "_pack", lambda uses, kind: max(pack([x], kind) for x in [[], *uses]))
 
 
 @pytest.mark.slow
@@ -99,6 +99,7 @@ def a_temporary_is_given_the_place_of_a_live_one(patch):
 @pytest.mark.parametrize("verified", [True, False], ids=["verifier", "numpy"])
 def test_a_planted_bug_is_caught(plant, verified, monkeypatch):
     monkeypatch.setenv("WEAVEPY_VERIFY", str(int(verified)))
+    monkeypatch.setenv("WEAVEPY_CACHE_DIR", "")  # Its plans must not be found, or be left.
     plant(monkeypatch)
     failure = Miscompiled if verified else AssertionError
     with pytest.raises(failure, match=None if verified else "Arrays are not equal"):

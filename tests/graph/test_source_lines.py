@@ -7,7 +7,7 @@ import pytest
 
 import weavepy as wp
 from weavepy.compiler import graph as g
-from weavepy.compiler.call import specialize
+from weavepy.compiler import plan as planner
 from weavepy.compiler.plan import current_tuning
 from weavepy.compiler.plan.simplify import simplify
 
@@ -71,8 +71,8 @@ def test_both_halves_of_a_long_sum_name_it():
 
 @pytest.mark.parametrize("is_nested", [False, True])
 def test_every_node_keeps_a_line_through_autodiff_and_simplify(is_nested, monkeypatch):
-    graphs, plan, slope = [], specialize.plan, wp.grad(loss)
-    monkeypatch.setattr(specialize, "plan", lambda *args: graphs.append(args[0]) or plan(*args))
+    graphs, plan, slope = [], planner.plan, wp.grad(loss)
+    monkeypatch.setattr(planner, "plan", lambda *args: graphs.append(args[0]) or plan(*args))
     (wp.fuse(lambda x: slope(x)) if is_nested else slope).explain(X)
     nodes = g.topological_order(simplify(graphs[0], current_tuning()).roots())
     assert all(node.line for node in nodes)

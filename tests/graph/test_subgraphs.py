@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from support.linking import link
 
 import weavepy as wp
 from weavepy.compiler import graph as g
 from weavepy.compiler.autodiff.backward import gradients
-from weavepy.compiler.call.link import link
 from weavepy.compiler.plan import current_tuning, plan
 from weavepy.compiler.trace.evaluate import evaluate
 
@@ -46,7 +46,7 @@ def test_a_call_is_evaluated_and_compiled_as_its_body_is():
     assert evaluate([total(as_call)], {0: A, 1: B})[0] == pytest.approx(want)
     assert link(planned(total(as_call)), "total", 2)([A, B])[0] == pytest.approx(want)
     calls, plain = (planned(total(call)).steps for call in (as_call, in_line))
-    assert [step.description for step in calls] == [step.description for step in plain]
+    assert [step.describe() for step in calls] == [step.describe() for step in plain]
 
 
 def test_a_call_has_the_derivatives_of_its_body():

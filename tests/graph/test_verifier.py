@@ -127,7 +127,7 @@ def a_store_is_shifted(patch):
 
 
 def temporaries_share_a_place(patch):
-    patch.setattr(memory, "_first_gap", lambda live, nbytes: 0)
+    patch.setattr(memory, "most", lambda *numbers: 0)
 
 
 @pytest.mark.parametrize(

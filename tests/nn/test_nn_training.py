@@ -84,7 +84,7 @@ def test_a_step_counter_passes_through_a_users_functions():
         fused(ours[0], tuple(ours[1:]), step)
         train(expected[0], tuple(expected[1:]), step)
     assert_allclose(ours, expected)
-    assert traces(fused) == 1
+    assert traces(fused) == 2  # The first has the plain 0, since only its changes show a counter.
 
 
 @pytest.mark.parametrize(

@@ -16,8 +16,8 @@ from weavepy.compiler.llvm import compile_kernels
 from weavepy.compiler.plan.memory import LiteralPool
 from weavepy.compiler.plan.nest import Nest, Product, as_operand
 from weavepy.compiler.plan.schedule import schedule
-from weavepy.compiler.plan.tuning import current_tuning
 from weavepy.compiler.program import Buffer, Storage, Strided
+from weavepy.compiler.tuning import current_tuning
 
 _libc = ctypes.CDLL(None)
 
@@ -126,7 +126,7 @@ def check_problem(rng, left, right, batch, summed):
     if extras:
         want = want * extras[0] + extras[1]
     got, steps = run(left, right, batch, summed, order, extras, rng.random() < 0.5)
-    done = "\n".join(step.description for step in steps)
+    done = "\n".join(step.describe() for step in steps)
     details = left.shape, left.strides, right.shape, right.strides, order, done
     assert np.array_equal(got, want), details
     return done

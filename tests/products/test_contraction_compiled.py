@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import weavepy as wp
-from weavepy.compiler.plan.tuning import tuned
+from weavepy.compiler.tuning import tuned
 
 
 def normal(*shape):

@@ -13,7 +13,7 @@ from weavepy.compiler.llvm.target import host_levels
 from weavepy.compiler.plan.memory import LiteralPool
 from weavepy.compiler.plan.nest import Product
 from weavepy.compiler.plan.schedule import schedule
-from weavepy.compiler.plan.tuning import current_tuning, tuned
+from weavepy.compiler.tuning import current_tuning, tuned
 
 TARGETS = host_levels() or [""]
 # The oldest of three targets waits for the slow tests.
@@ -79,7 +79,7 @@ def test_a_long_tile_is_cut_into_steps(order):
     left, right = integers(300, 2500), integers(2500, 290).T
     with tuned(longest_tile_ns=1e4, largest_temporary_bytes=0):
         got, steps = run(left, right, 0, 1, order, (np.float32(2), integers(290)))
-    assert sum(step.description.startswith("contract") for step in steps) > 1
+    assert sum(step.describe().startswith("contract") for step in steps) > 1
     assert np.array_equal(got, expected(left, right, 0, 1) * 2 + integers(290))
 
 

@@ -6,7 +6,7 @@ from support.thresholds import lowered_thresholds
 
 import weavepy as wp
 from weavepy.compiler.llvm.target import current_target
-from weavepy.compiler.plan.tuning import tuned
+from weavepy.compiler.tuning import tuned
 
 
 def normal(*shape):

@@ -1,7 +1,7 @@
 """A tuning under which small arrays take the paths that are meant for large ones."""
 
 from weavepy.compiler.llvm.target import current_target
-from weavepy.compiler.plan.tuning import tuned
+from weavepy.compiler.tuning import tuned
 
 
 def lowered_thresholds():
@@ -26,6 +26,7 @@ def lowered_thresholds():
         patch_bytes=1024,
         min_run_bytes=1,
         partial_ratio=1,
+        shared_sum_bytes=64,
         shared_product_bytes=1,
         product_rows=1,
         far_bytes_per_ns=0.01,

@@ -29,7 +29,6 @@ REFUSED = [
     (lambda x: x if x.sum() > 0 else -x, "Branching"),
     (lambda x: x[0] > 0 and x[1] > 0, "Branching"),
     (lambda x: sorted(x), "Branching"),
-    (lambda x: x[: x.argmax()], "size or a bound"),
     (lambda x: range(int(x[0])), "size or a bound"),
     (lambda x: np.zeros(x.argmax()), "shape"),
     (lambda x: math.gamma(x[0]), "float()"),

@@ -5,10 +5,12 @@ pool. For each tile, one thread makes the step's calls in order. A call hands a 
 64-bit words (addresses, extents, strides) that is an affine function of the tile's position, so
 kernels are plain loop nests that know nothing of threads. Grids depend on shapes and strides
 alone, which is why results do not depend on the thread count.
+
+In a program for many sizes, any of these numbers may be a symbol.
 """
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -25,6 +27,7 @@ class Storage(enum.Enum):
     PARAMETER = enum.auto()  # the slot; the address is that of the element at index 0, ..., 0
     OUTPUT = enum.auto()  # the position in `Program.outputs`
     LITERAL = enum.auto()  # a byte offset in `Program.literals`
+    REGISTER = enum.auto()  # a symbol, which the program's formula computes
     TEMPORARY = enum.auto()  # a byte offset in the call's arena
     SCRATCH = enum.auto()  # a byte offset in the running thread's own area; lasts for one tile
 
@@ -116,7 +119,7 @@ class Step:
     grid: tuple[int, ...]
     calls: list[Call]
     tile_ns: float  # an estimate, for the pool's choice between inline and parallel
-    description: str = ""  # a line or a few for `explain`
+    describe: Callable[[], str] = str  # a line or a few for `explain`
     stages: tuple[Stage, ...] = ()
     lines: frozenset[SourceLine] = frozenset()  # those of the user's that it computes
 
@@ -133,6 +136,7 @@ class Guard(NamedTuple):
     message: str
     undo: tuple[Step, ...] = ()
     line: SourceLine | None = None
+    size: int | None = None  # what takes the place of the first `{}` in the message
 
 
 def undo_steps(steps: Sequence[Step | Guard]) -> list[Step]:

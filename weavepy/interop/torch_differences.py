@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from weavepy.compiler.symbolic import type_of
 from weavepy.compiler.trace import lift
 from weavepy.compiler.trace.origins import Difference, Form, Origin, Use, origins
 
@@ -44,7 +45,7 @@ class _ValuesAndIndices(Origin):
         self._difference = difference
 
     def follow(self, use: Use) -> None:
-        if use.name == "__iter__" or (use.name == "__getitem__" and type(use.args[1]) is int):
+        if use.name == "__iter__" or (use.name == "__getitem__" and type_of(use.args[1]) is int):
             self.leave()
 
     def leave(self) -> None:
@@ -113,7 +114,7 @@ def _repeat(use: Use) -> None:
     counts = list(counts[0]) if len(counts) == 1 and isinstance(counts[0], tuple | list) else counts
     if len(counts) < tensor.ndim or use.kwargs:
         return
-    is_once = type(counts[0]) is int and counts[0] <= 1
+    is_once = type_of(counts[0]) is int and counts[0] <= 1
     if len(counts) > 1 or not (is_once or tensor.size <= 1):
         use.differs(
             "Tensor.repeat repeats the whole tensor",

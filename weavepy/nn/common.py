@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from weavepy.compiler import dtypes, graph, trace
 from weavepy.compiler.call import Fused, fuse
+from weavepy.compiler.symbolic import type_of
 
 Array = NDArray[Any]
 
@@ -30,9 +31,9 @@ def special(name: str, x: Array) -> Any:
 
 
 @fuse
-def require(condition: Any, error: type[Exception], message: str) -> None:
+def require(condition: Any, error: type[Exception], message: str, size: int | None = None) -> None:
     """Fails the call, before it writes anything, unless `condition` holds everywhere."""
-    trace.check(trace.lift(np.logical_not(condition)).node, error, message)
+    trace.check(trace.lift(np.logical_not(condition)).node, error, message, size)
 
 
 def require_shape(function: str, shape: tuple[int, ...], **arrays: Array | None) -> None:
@@ -48,7 +49,7 @@ def require_numbers(x: Any) -> None:
 
 def counter(function: str, name: str, value: Any) -> Any:
     """The value of a parameter that was named to `fuse_with_counter`."""
-    if type(value) is int:
+    if type_of(value) is int:
         raise OverflowError(f"{function}: {name} must fit in an int64 or be a np.uint64: {value}")
     if not isinstance(value, np.ndarray | np.integer) or value.dtype.kind not in "iu":
         raise TypeError(f"{function}: {name} must be an integer, not {value.__class__.__name__}")

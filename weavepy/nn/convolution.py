@@ -209,11 +209,8 @@ def _phases(axis: _Axis) -> list[_Phase]:
     for tap in range(min(tap_step, axis.taps)):
         # At output position p, this tap meets pixel `first + (p + shift) * stride`.
         shift, first = divmod(tap * axis.dilation - axis.before, axis.stride)
-        taps, pixels = (
-            len(range(tap, axis.taps, tap_step)),
-            len(range(first, axis.size, axis.stride)),
-        )
-        if pixels:
+        taps, pixels = -((tap - axis.taps) // tap_step), -((first - axis.size) // axis.stride)
+        if pixels > 0:
             before, after = shift + (taps - 1) * gap, pixels - shift - axis.positions
             inner = _Axis(axis.positions, taps, 1, gap, before, after)
             phases.append(

@@ -145,8 +145,8 @@ def _counted_labels(labels: Array, shape: tuple[int, ...], axis: int, ignored: i
         raise TypeError(f"cross_entropy: labels must be integers, not {labels.dtype}")
     require_shape("cross_entropy", shape[:axis] + shape[axis + 1 :], target=labels)
     in_range = (labels >= 0) & (labels < shape[axis])
-    message = f"cross_entropy: a label is out of range for {shape[axis]} classes"
-    require(in_range | (labels == ignored), IndexError, message)
+    message = "cross_entropy: a label is out of range for {} classes"
+    require(in_range | (labels == ignored), IndexError, message, shape[axis])
     return labels != ignored
 
 

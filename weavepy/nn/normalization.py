@@ -93,7 +93,7 @@ def _last_axes(function: str, x: Array, shape: Any, **parameters: Array | None) 
     sizes = shape if isinstance(shape, list | tuple) else [shape]
     if not all(isinstance(size, int | np.integer) for size in sizes):
         raise TypeError(f"{function}: normalized_shape must be an int or ints, not {shape!r}")
-    shape = tuple(map(operator.index, sizes))
+    shape = tuple(size if isinstance(size, int) else operator.index(size) for size in sizes)
     if not shape or x.shape[-len(shape) :] != shape:
         raise ValueError(f"{function}: the input, {x.shape}, must end in normalized_shape, {shape}")
     require_shape(function, shape, **parameters)

@@ -43,39 +43,37 @@ int arrays_initialise(void) {
     return handler_capsule ? 0 : -1;
 }
 
+static void read_numbers(npy_intp *numbers, PyObject *tuple, int count) {
+    for (int index = 0; index < count && !PyErr_Occurred(); index++) {
+        PyObject *item = PyTuple_GetItem(tuple, index);
+        numbers[index] = item ? PyLong_AsSsize_t(item) : 0;
+    }
+}
+
 int layout_parse(array_layout *self, PyObject *description) {
-    PyObject *shape, *strides, *dtype;
-    if (!PyArg_ParseTuple(description, "O!O!O!", &PyTuple_Type, &shape, &PyTuple_Type, &strides,
-                          &PyArrayDescr_Type, &dtype))
+    PyObject *shape, *strides, *dtype, *registers;
+    if (!PyArg_ParseTuple(description, "O!O!O!O!", &PyTuple_Type, &shape, &PyTuple_Type, &strides,
+                          &PyArrayDescr_Type, &dtype, &PyTuple_Type, &registers))
         return -1;
     self->dtype = (PyArray_Descr *)Py_NewRef(dtype);
     self->rank = (int)PyTuple_GET_SIZE(shape);
-    self->shape = PyMem_Calloc(2 * (size_t)self->rank + 1, sizeof(npy_intp));
+    if (self->rank > NPY_MAXDIMS) {
+        PyErr_Format(PyExc_ValueError, "an array can have at most %d dimensions", NPY_MAXDIMS);
+        return -1;
+    }
+    self->shape = PyMem_Calloc(4 * (size_t)self->rank + 1, sizeof(npy_intp));
     if (!self->shape) {
         PyErr_NoMemory();
         return -1;
     }
     self->strides = self->shape + self->rank;
-    self->high = PyDataType_ELSIZE(self->dtype);
-    bool empty = false;
-    for (int axis = 0; axis < self->rank; axis++) {
-        PyObject *stride = PyTuple_GetItem(strides, axis);
-        if (!stride)
-            return -1;
-        self->shape[axis] = PyLong_AsSsize_t(PyTuple_GET_ITEM(shape, axis));
-        self->strides[axis] = PyLong_AsSsize_t(stride);
-        npy_intp reach, *end = self->strides[axis] < 0 ? &self->low : &self->high;
-        if (PyErr_Occurred() ||
-            __builtin_mul_overflow(self->shape[axis] - 1, self->strides[axis], &reach) ||
-            __builtin_add_overflow(*end, reach, end)) {
-            PyErr_Format(PyExc_MemoryError, "an array of shape %R is too large", shape);
-            return -1;
-        }
-        empty = empty || self->shape[axis] == 0;
-    }
-    if (empty)
-        self->low = self->high = 0;
-    return 0;
+    read_numbers(self->shape, shape, self->rank);
+    read_numbers(self->strides, strides, self->rank);
+    if (PyTuple_GET_SIZE(registers) > 0)
+        read_numbers(self->registers = self->strides + self->rank, registers, 2 * self->rank);
+    if (PyErr_Occurred())
+        PyErr_Format(PyExc_MemoryError, "an array of shape %R is too large", shape);
+    return PyErr_Occurred() ? -1 : 0;
 }
 
 void layout_clear(array_layout *self) {
@@ -84,20 +82,44 @@ void layout_clear(array_layout *self) {
     self->shape = NULL;
 }
 
-static PyObject *new_array(const array_layout *self, void *data) {
+bool layout_read(const array_layout *self, PyArrayObject *array, int64_t *registers) {
+    const npy_intp *shape = PyArray_DIMS(array), *strides = PyArray_STRIDES(array);
+    for (int axis = 0; axis < self->rank; axis++) {
+        npy_intp extent = self->registers[axis], stride = self->registers[self->rank + axis];
+        if (extent >= 0)
+            registers[extent] = shape[axis];
+        else if (shape[axis] != self->shape[axis])
+            return false;
+        if (stride >= 0)
+            registers[stride] = strides[axis];
+        else if (strides[axis] != self->strides[axis] && shape[axis] > 1)
+            return false;
+    }
+    return true;
+}
+
+static PyObject *new_array(const array_layout *self, const npy_intp *numbers, bool empty,
+                           void *data) {
     Py_INCREF(self->dtype);
-    return PyArray_NewFromDescr(&PyArray_Type, self->dtype, self->rank, self->shape,
-                                self->high > 0 ? self->strides : NULL, data,
+    return PyArray_NewFromDescr(&PyArray_Type, self->dtype, self->rank, numbers,
+                                empty ? NULL : numbers + self->rank, data,
                                 data ? NPY_ARRAY_WRITEABLE : 0, NULL);
 }
 
-PyObject *layout_allocate(const array_layout *self) {
-    if (self->high < SMALLEST_BLOCK)
-        return new_array(self, NULL);
-    void *block = block_take((size_t)self->high);
+PyObject *layout_allocate(const array_layout *self, const int64_t *registers) {
+    npy_intp filled[2 * NPY_MAXDIMS], *numbers = self->registers ? filled : self->shape;
+    for (int at = 0; self->registers && at < 2 * self->rank; at++)
+        filled[at] = self->registers[at] < 0 ? self->shape[at] : registers[self->registers[at]];
+    npy_intp bytes = PyDataType_ELSIZE(self->dtype);
+    for (int axis = 0; axis < self->rank; axis++)
+        if (__builtin_mul_overflow(bytes, numbers[axis], &bytes))
+            return PyErr_Format(PyExc_MemoryError, "a result would have more than 2**63 bytes");
+    if (bytes < SMALLEST_BLOCK)
+        return new_array(self, numbers, bytes == 0, NULL);
+    void *block = block_take((size_t)bytes);
     if (!block)
-        return PyErr_Format(PyExc_MemoryError, "cannot allocate a result of %zd bytes", self->high);
-    PyObject *array = new_array(self, block);
+        return PyErr_Format(PyExc_MemoryError, "cannot allocate a result of %zd bytes", bytes);
+    PyObject *array = new_array(self, numbers, false, block);
     if (!array) {
         block_give(block);
         return NULL;
@@ -105,6 +127,6 @@ PyObject *layout_allocate(const array_layout *self) {
     /* What NumPy would do under PyDataMem_SetHandler, without two writes to a context variable. */
     ((PyArrayObject_fields *)array)->mem_handler = Py_NewRef(handler_capsule);
     PyArray_ENABLEFLAGS((PyArrayObject *)array, NPY_ARRAY_OWNDATA);
-    PyTraceMalloc_Track(NUMPY_TRACE_DOMAIN, (uintptr_t)block, (size_t)self->high);
+    PyTraceMalloc_Track(NUMPY_TRACE_DOMAIN, (uintptr_t)block, (size_t)bytes);
     return array;
 }

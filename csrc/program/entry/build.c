@@ -22,6 +22,12 @@ static PyObject *new_dict(const instruction *self, const frame *state) {
     return dict;
 }
 
+static PyObject *new_float(const int64_t *bits) {
+    double value;
+    memcpy(&value, bits, sizeof value);
+    return PyFloat_FromDouble(value);
+}
+
 static PyObject *call(const instruction *self, const frame *state) {
     if (self->count > STACK_ARGUMENTS) {
         PyObject *arguments = gather(self, state, PyTuple_New(self->count));
@@ -37,6 +43,10 @@ static PyObject *call(const instruction *self, const frame *state) {
 
 PyObject *build(const instruction *self, const frame *state) {
     switch (self->op) {
+    case OP_NEW_INT:
+        return PyLong_FromLongLong(state->numbers[self->number]);
+    case OP_NEW_FLOAT:
+        return new_float(&state->numbers[self->number]);
     case OP_NEW_TUPLE:
         return gather(self, state, PyTuple_New(self->count));
     case OP_NEW_LIST:

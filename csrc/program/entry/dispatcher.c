@@ -3,14 +3,16 @@
 
 #include <stddef.h>
 
-#define HINT_BITS 7
+#define HINT_BITS 12
+#define MOST_HASHED 16 /* arguments, or items of a tuple */
 
 /* The hints only guide the search, so a lost update does no harm. */
 typedef struct Dispatcher {
     PyObject ob_base;
     vectorcallfunc vectorcall;
     PyObject *specializations; /* a tuple, replaced whole so that calls in flight are not upset */
-    _Atomic uint16_t hints[1 << HINT_BITS]; /* where the search ended for arguments like these */
+    _Atomic uint8_t last;      /* where the latest search ended */
+    _Atomic uint8_t hints[1 << HINT_BITS]; /* where it ended for arguments like these */
 } Dispatcher;
 
 static PyObject *snapshot(PyObject *object, void *Py_UNUSED(closure)) {
@@ -35,34 +37,56 @@ static int replace(PyObject *object, PyObject *specializations, void *Py_UNUSED(
     return 0;
 }
 
-static size_t hash_shapes(PyObject *const *arguments, Py_ssize_t count) {
-    const uint64_t golden = 0x9e3779b97f4a7c15;
+/* Of all that commonly tells one trace from another. Floats never do. */
+static uint64_t hash_arguments(PyObject *const *arguments, Py_ssize_t count, int depth) {
     uint64_t hash = 0;
-    for (Py_ssize_t index = 0; index < count; index++) {
-        if (!PyArray_CheckExact(arguments[index]))
-            continue;
-        PyArrayObject *array = (PyArrayObject *)arguments[index];
-        for (int axis = 0; axis < PyArray_NDIM(array); axis++)
-            hash = (hash + (uint64_t)PyArray_DIM(array, axis)) * golden;
+    for (Py_ssize_t index = 0; index < Py_MIN(count, MOST_HASHED); index++) {
+        PyObject *each = arguments[index];
+        uint64_t own = (uintptr_t)each;
+        int overflow;
+        if (PyArray_CheckExact(each)) {
+            PyArrayObject *array = (PyArrayObject *)each;
+            own = (uint64_t)PyArray_TYPE(array);
+            for (int axis = 0; axis < PyArray_NDIM(array); axis++)
+                own = mix_hash(own, ((uint64_t)PyArray_DIM(array, axis) << 24) +
+                                        (uint64_t)PyArray_STRIDE(array, axis));
+        } else if (PyLong_CheckExact(each)) {
+            own = (uint64_t)PyLong_AsLongLongAndOverflow(each, &overflow);
+        } else if (PyUnicode_CheckExact(each)) {
+            own = (uint64_t)PyObject_Hash(each);
+        } else if (PyTuple_CheckExact(each) && depth > 0) {
+            own = hash_arguments(PySequence_Fast_ITEMS(each), PyTuple_GET_SIZE(each), depth - 1);
+        } else if (!PyBool_Check(each) && !PyFunction_Check(each)) {
+            own = (uintptr_t)Py_TYPE(each);
+        }
+        hash = mix_hash(hash, own);
     }
-    return (size_t)(hash >> (64 - HINT_BITS));
+    return hash;
 }
 
+/* Tries the trace that such arguments had last time, then the last one used, then the rest. */
 static outcome search(Dispatcher *self, PyObject *const *arguments, Py_ssize_t positional,
                       PyObject *keywords, PyObject **result) {
     PyObject *all = snapshot((PyObject *)self, NULL);
     if (!all)
         return OUTCOME_ERROR;
     Py_ssize_t count = PyTuple_GET_SIZE(all);
-    _Atomic uint16_t *hint = &self->hints[count > 1 ? hash_shapes(arguments, positional) : 0];
-    Py_ssize_t index = atomic_load_explicit(hint, memory_order_relaxed);
+    Py_ssize_t given = positional + (keywords ? PyTuple_GET_SIZE(keywords) : 0);
+    uint64_t hash = count > 1 ? hash_arguments(arguments, given, 2) : 0;
+    _Atomic uint8_t *hint = &self->hints[hash >> (64 - HINT_BITS)];
+    Py_ssize_t hinted = atomic_load_explicit(hint, memory_order_relaxed);
+    Py_ssize_t last = atomic_load_explicit(&self->last, memory_order_relaxed);
     outcome status = OUTCOME_MISMATCH;
-    for (Py_ssize_t tried = 0; tried < count && status == OUTCOME_MISMATCH; tried++, index++) {
-        index = index < count ? index : 0;
+    for (Py_ssize_t turn = -2; turn < count && status == OUTCOME_MISMATCH; turn++) {
+        Py_ssize_t index = turn == -2 ? hinted : turn == -1 ? last : count - 1 - turn;
+        if (index >= count || (turn > -2 && index == hinted) || (turn > -1 && index == last))
+            continue;
         Specialization *candidate = (Specialization *)PyTuple_GET_ITEM(all, index);
         status = specialization_call(candidate, arguments, positional, keywords, result);
-        if (status == OUTCOME_OK)
-            atomic_store_explicit(hint, (uint16_t)index, memory_order_relaxed);
+        if (status == OUTCOME_OK && turn > -2)
+            atomic_store_explicit(hint, (uint8_t)index, memory_order_relaxed);
+        if (status == OUTCOME_OK && index != last)
+            atomic_store_explicit(&self->last, (uint8_t)index, memory_order_relaxed);
     }
     Py_DECREF(all);
     return status;

@@ -1,7 +1,8 @@
 /* The call of a fused function, on Python's and NumPy's C APIs.
  *
  * A Dispatcher holds Specializations. The first whose tests the arguments pass runs its Executable,
- * and then builds the result. Anything else is left to the dispatcher's `_miss` method. */
+ * or that of its Plans which suits their sizes, and then builds the result.
+ * Anything else is left to the dispatcher's `_miss` method. */
 #ifndef WEAVE_ENTRY_H
 #define WEAVE_ENTRY_H
 
@@ -17,6 +18,7 @@
 #include <numpy/arrayobject.h>
 
 #include "platform/platform.h"
+#include "program/formula.h"
 #include "program/program.h"
 
 /* Before Python 3.13 there is always a GIL. */
@@ -35,19 +37,28 @@ typedef struct array_layout {
     PyArray_Descr *dtype;
     int rank;
     npy_intp *shape, *strides;
-    npy_intp low, high; /* its bytes lie in [low, high) from its first element; equal if empty */
+    /* NULL, or for each extent and then each stride the register that holds it, or else -1. */
+    npy_intp *registers;
 } array_layout;
 
 int arrays_initialise(void);
-/* Fills a zeroed layout from (shape, strides, dtype). Clear it afterwards, even on failure. */
+/* Fills a zeroed layout from (shape, strides, dtype, registers). Clear it even on failure. */
 int layout_parse(array_layout *self, PyObject *description);
 void layout_clear(array_layout *self);
 /* A new array. The layout is dense. */
-PyObject *layout_allocate(const array_layout *self);
+PyObject *layout_allocate(const array_layout *self, const int64_t *registers);
+/* Whether the numbers that are fixed match. The others go into their registers. */
+bool layout_read(const array_layout *self, PyArrayObject *array, int64_t *registers);
 
-static inline bool layout_matches(const array_layout *self, PyArrayObject *array) {
-    if (PyArray_NDIM(array) != self->rank)
+static inline bool layout_matches(const array_layout *self, PyArrayObject *array,
+                                  int64_t *registers) {
+    PyArray_Descr *dtype = PyArray_DESCR(array);
+    if (PyArray_NDIM(array) != self->rank ||
+        (dtype != self->dtype &&
+         (dtype->type_num != self->dtype->type_num || !PyArray_ISNBO(dtype->byteorder))))
         return false;
+    if (self->registers)
+        return layout_read(self, array, registers);
     const npy_intp *shape = PyArray_DIMS(array), *strides = PyArray_STRIDES(array);
     for (int axis = 0; axis < self->rank; axis++) {
         if (shape[axis] != self->shape[axis])
@@ -55,27 +66,62 @@ static inline bool layout_matches(const array_layout *self, PyArrayObject *array
         if (strides[axis] != self->strides[axis] && shape[axis] > 1)
             return false;
     }
-    PyArray_Descr *dtype = PyArray_DESCR(array);
-    return dtype == self->dtype ||
-           (dtype->type_num == self->dtype->type_num && PyArray_ISNBO(dtype->byteorder));
+    return true;
 }
 
 /* ---- executable.c ---- */
 
 typedef struct Executable {
     PyObject ob_base;
+    PyObject *description; /* the constructor's arguments, which own what is borrowed below */
     program *program;
-    PyObject *errors; /* for each guard's step number, (type, message) */
-    PyObject *owners; /* whatever the program's addresses point into */
+    const formula *formula;
+    PyObject *errors; /* for each guard's step number, a type, a message and a register */
+    int64_t literals; /* their address */
     Py_ssize_t parameter_count, output_count;
     array_layout *outputs;
+    size_t call_words; /* of memory for one call: the registers, and then the filled program */
 } Executable;
 
 extern PyTypeObject ExecutableType;
 
 int executable_initialise(void);
-/* Returns 0, or -1 with an exception set. */
-int executable_run(Executable *self, int64_t *addresses);
+/* `memory` has `call_words`, and begins with the formula's registers.
+ * Returns 0, or -1 with an exception set. */
+int executable_run(Executable *self, int64_t *addresses, int64_t *memory);
+
+/* ---- plans.c ---- */
+
+/* Memory for one call: on the stack if that is enough. */
+typedef struct workspace {
+    int64_t *words;
+    size_t capacity;
+    int64_t stack[768];
+} workspace;
+
+static inline void workspace_begin(workspace *self) {
+    self->words = self->stack;
+    self->capacity = sizeof self->stack / sizeof(int64_t);
+}
+
+static inline void workspace_end(workspace *self) {
+    if (self->words != self->stack)
+        PyMem_Free(self->words);
+}
+
+extern PyTypeObject PlansType;
+typedef struct habit habit;
+
+/* A new reference to the plan for these inputs, which is made if need be. `memory` is then ready
+ * for `executable_run`. If `timed` is set, tell `habit_took` how long that takes. */
+Executable *plans_choose(PyObject *plans, const int64_t *inputs, int64_t count, workspace *memory,
+                         habit **timed);
+void habit_took(habit *self, uint64_t ns);
+
+static inline uint64_t mix_hash(uint64_t hash, uint64_t value) {
+    hash = (hash + value) * 0x9e3779b97f4a7c15;
+    return hash ^ (hash >> 32);
+}
 
 /* ---- specialization.c, match.c and build.c ---- */
 
@@ -84,8 +130,8 @@ typedef enum opcode {
     OP_ARRAY,
     OP_TWIN,
     OP_FLOAT,
-    OP_INT,
     OP_SCALAR,
+    OP_NUMBER,
     OP_EQUAL,
     OP_SAME,
     OP_DISTINCT,
@@ -98,6 +144,8 @@ typedef enum opcode {
     OP_FUNCTION,
     OP_CLASS,
     OP_CALL,
+    OP_NEW_INT,
+    OP_NEW_FLOAT,
     OP_NEW_TUPLE,
     OP_NEW_LIST,
     OP_NEW_DICT,
@@ -125,6 +173,7 @@ typedef struct Specialization {
     PyObject *keywords, *constants, *runner, *on_overlap;
     Py_ssize_t positional_count, register_count, operand_count;
     script tests, builders;
+    const formula *formula; /* the last test, on the numbers that the others have read */
     int result;
     const instruction **arrays; /* the OP_ARRAY tests, written ones first */
     int array_count, written_count;
@@ -138,6 +187,7 @@ typedef struct frame {
     PyObject *const *constants;
     int64_t *addresses; /* as `program_run` wants them */
     int64_t *scalars;   /* the value of each 0-d parameter or output that has no array */
+    int64_t *numbers;   /* the registers of the specialization's formula */
 } frame;
 
 static inline PyObject *frame_read(const frame *self, int source) {

@@ -32,10 +32,21 @@ static int check_signals(void *context) {
     return failed ? PROGRAM_STOPPED : PROGRAM_DONE;
 }
 
-static void raise_status(const Executable *self, int status) {
+/* A message may name a size, which then stands between its two parts. */
+static void raise_guard(PyObject *error, const int64_t *registers) {
+    PyObject *type, *head, *tail;
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(error, "OUnU", &type, &head, &size, &tail))
+        return;
+    if (size < 0)
+        PyErr_SetObject(type, head);
+    else
+        PyErr_Format(type, "%U%lld%U", head, (long long)registers[size], tail);
+}
+
+static void raise_status(const Executable *self, int status, const int64_t *registers) {
     if (status > 0) {
-        PyObject *error = PyTuple_GET_ITEM(self->errors, status - 1);
-        PyErr_SetObject(PyTuple_GET_ITEM(error, 0), PyTuple_GET_ITEM(error, 1));
+        raise_guard(PyTuple_GET_ITEM(self->errors, status - 1), registers);
     } else if (status == PROGRAM_NO_MEMORY) {
         PyErr_SetString(PyExc_MemoryError, "cannot allocate the temporaries of a fused function");
     } else if (!PyErr_Occurred()) {
@@ -43,19 +54,24 @@ static void raise_status(const Executable *self, int status) {
     }
 }
 
-int executable_run(Executable *self, int64_t *addresses) {
+int executable_run(Executable *self, int64_t *addresses, int64_t *memory) {
+    program *filled = self->program;
+    if (memory)
+        filled = program_fill(filled, memory, memory + formula_registers(self->formula));
+    addresses[BASE_LITERALS] = self->literals;
+    addresses[BASE_REGISTERS] = (intptr_t)memory;
     int status;
-    if (program_is_brief(self->program)) {
-        status = program_run(self->program, addresses, NULL, NULL);
+    if (program_is_brief(filled)) {
+        status = program_run(filled, addresses, NULL, NULL);
     } else {
         bool polls = PyThread_get_thread_ident() == main_thread;
         PyThreadState *saved = PyEval_SaveThread();
-        status = program_run(self->program, addresses, polls ? check_signals : NULL, &saved);
+        status = program_run(filled, addresses, polls ? check_signals : NULL, &saved);
         PyEval_RestoreThread(saved);
     }
     if (WEAVE_LIKELY(status == PROGRAM_DONE))
         return 0;
-    raise_status(self, status);
+    raise_status(self, status, memory);
     return -1;
 }
 
@@ -74,7 +90,7 @@ static int read_addresses(PyObject *arrays, int64_t *addresses, Py_ssize_t count
 static PyObject *allocate_outputs(const Executable *self) {
     PyObject *outputs = PyList_New(self->output_count);
     for (Py_ssize_t index = 0; outputs && index < self->output_count; index++) {
-        PyObject *array = layout_allocate(&self->outputs[index]);
+        PyObject *array = layout_allocate(&self->outputs[index], NULL);
         if (array)
             PyList_SET_ITEM(outputs, index, array);
         else
@@ -85,6 +101,8 @@ static PyObject *allocate_outputs(const Executable *self) {
 
 static PyObject *run_on(Executable *self, PyObject *parameters) {
     Py_ssize_t count = self->parameter_count;
+    if (self->formula->inputs > 0)
+        return PyErr_Format(PyExc_TypeError, "a program for many sizes runs through its plans");
     if (PyTuple_GET_SIZE(parameters) < count)
         return PyErr_Format(PyExc_ValueError, "the program takes %zd arrays", count);
     int64_t *addresses = PyMem_New(int64_t, BASE_OPERANDS + count + self->output_count);
@@ -94,7 +112,7 @@ static PyObject *run_on(Executable *self, PyObject *parameters) {
     if (outputs &&
         (read_addresses(parameters, addresses + BASE_OPERANDS, count) < 0 ||
          read_addresses(outputs, addresses + BASE_OPERANDS + count, self->output_count) ||
-         executable_run(self, addresses) < 0))
+         executable_run(self, addresses, NULL) < 0))
         Py_CLEAR(outputs);
     PyMem_Free(addresses);
     return outputs;
@@ -129,29 +147,36 @@ static void dealloc(PyObject *object) {
         layout_clear(&self->outputs[index]);
     PyMem_Free(self->outputs);
     program_destroy(self->program);
-    Py_XDECREF(self->errors);
-    Py_XDECREF(self->owners);
+    Py_XDECREF(self->description);
     Py_TYPE(object)->tp_free(object);
 }
 
 static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(kwargs)) {
-    const char *code, *name;
-    Py_ssize_t code_bytes, parameter_count;
+    const char *code, *holes, *sizes, *name;
+    Py_ssize_t code_bytes, hole_bytes, formula_bytes, parameter_count;
     PyObject *outputs, *errors, *owners;
-    if (!PyArg_ParseTuple(args, "y#ynO!O!O", &code, &code_bytes, &name, &parameter_count,
+    PyArrayObject *literals;
+    if (!PyArg_ParseTuple(args, "y#y#y#O!ynO!O!O", &code, &code_bytes, &holes, &hole_bytes, &sizes,
+                          &formula_bytes, &PyArray_Type, &literals, &name, &parameter_count,
                           &PyTuple_Type, &outputs, &PyTuple_Type, &errors, &owners))
         return NULL;
     Executable *self = (Executable *)type->tp_alloc(type, 0);
     if (!self)
         return NULL;
-    self->errors = Py_NewRef(errors);
-    self->owners = Py_NewRef(owners);
+    self->description = Py_NewRef(args);
+    self->formula = (const formula *)sizes;
+    self->errors = errors;
+    self->literals = (intptr_t)PyArray_DATA(literals);
     self->parameter_count = parameter_count;
     self->output_count = PyTuple_GET_SIZE(outputs);
     self->outputs = PyMem_Calloc((size_t)self->output_count + 1, sizeof(array_layout));
-    self->program = program_create((const int64_t *)code, (size_t)code_bytes / 8, name);
+    self->program = program_create((const int64_t *)code, (size_t)code_bytes / 8,
+                                   (const int64_t *)holes, (size_t)hole_bytes / 16, name);
     if (!self->outputs || !self->program)
         PyErr_NoMemory();
+    else
+        self->call_words =
+            (size_t)formula_registers(self->formula) + program_filled_words(self->program);
     for (Py_ssize_t index = 0; index < self->output_count && !PyErr_Occurred(); index++)
         layout_parse(&self->outputs[index], PyTuple_GET_ITEM(outputs, index));
     if (PyErr_Occurred())

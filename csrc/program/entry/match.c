@@ -15,11 +15,14 @@ static int64_t scalar_bits(PyObject *scalar) {
     return bits;
 }
 
-static int64_t float_bits(PyObject *number) {
-    double value = PyFloat_AS_DOUBLE(number);
+static int64_t bits_of(double value) {
     int64_t bits;
     memcpy(&bits, &value, sizeof bits);
     return bits;
+}
+
+static int64_t float_bits(PyObject *number) {
+    return bits_of(PyFloat_AS_DOUBLE(number));
 }
 
 static outcome same_value(PyObject *left, PyObject *right);
@@ -83,14 +86,14 @@ static outcome pass_scalar(frame *state, int slot, int64_t bits) {
     return OUTCOME_OK;
 }
 
-static inline bool has_layout(const instruction *test, PyObject *object) {
+static inline bool has_layout(const instruction *test, PyObject *object, const frame *state) {
     return (PyObject *)Py_TYPE(object) == test->value &&
-           layout_matches(&test->layout, (PyArrayObject *)object);
+           layout_matches(&test->layout, (PyArrayObject *)object, state->numbers);
 }
 
 static outcome match_array(const instruction *test, PyObject *object, frame *state) {
     PyArrayObject *array = (PyArrayObject *)object;
-    if (!has_layout(test, object))
+    if (!has_layout(test, object, state))
         return OUTCOME_MISMATCH;
     state->addresses[BASE_OPERANDS + test->number] = (intptr_t)PyArray_DATA(array);
     return verdict(!test->written || PyArray_ISWRITEABLE(array));
@@ -98,16 +101,18 @@ static outcome match_array(const instruction *test, PyObject *object, frame *sta
 
 static outcome match_twin(const instruction *test, PyObject *object, const frame *state) {
     PyArrayObject *array = (PyArrayObject *)object;
-    return verdict(has_layout(test, object) && PyArray_ISWRITEABLE(array) &&
+    return verdict(has_layout(test, object, state) && PyArray_ISWRITEABLE(array) &&
                    (intptr_t)PyArray_DATA(array) == state->addresses[BASE_OPERANDS + test->number]);
 }
 
-static outcome match_int(const instruction *test, PyObject *object, frame *state) {
-    if (!PyLong_CheckExact(object))
+static outcome match_number(const instruction *test, PyObject *object, frame *state) {
+    if ((PyObject *)Py_TYPE(object) != test->value)
         return OUTCOME_MISMATCH;
-    int overflow;
-    int64_t value = PyLong_AsLongLongAndOverflow(object, &overflow);
-    return overflow ? OUTCOME_MISMATCH : pass_scalar(state, test->number, value);
+    int overflow = 0;
+    state->numbers[test->number] = PyLong_CheckExact(object) || PyArray_IsScalar(object, Integer)
+                                       ? PyLong_AsLongLongAndOverflow(object, &overflow)
+                                       : bits_of(PyFloat_AsDouble(object));
+    return verdict(!overflow);
 }
 
 static outcome match_sequence(const instruction *test, PyObject *object, frame *state) {
@@ -233,12 +238,12 @@ static inline outcome match_one(instruction *test, frame *state) {
     case OP_FLOAT:
         return PyFloat_CheckExact(object) ? pass_scalar(state, test->number, float_bits(object))
                                           : OUTCOME_MISMATCH;
-    case OP_INT:
-        return match_int(test, object, state);
     case OP_SCALAR:
         return (PyObject *)Py_TYPE(object) == test->value
                    ? pass_scalar(state, test->number, scalar_bits(object))
                    : OUTCOME_MISMATCH;
+    case OP_NUMBER:
+        return match_number(test, object, state);
     case OP_EQUAL:
         return object == test->value ? OUTCOME_OK : same_value(object, test->value);
     case OP_SAME:
@@ -272,5 +277,6 @@ outcome match(const Specialization *self, frame *state) {
         if (result != OUTCOME_OK)
             return result;
     }
-    return OUTCOME_OK;
+    return verdict(self->formula->inputs == 0 || (formula_admits(self->formula, state->numbers) &&
+                                                  formula_evaluate(self->formula, state->numbers)));
 }

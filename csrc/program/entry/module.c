@@ -29,6 +29,7 @@ PyMODINIT_FUNC PyInit__entry(void) {
     Py_XDECREF(capture);
     PyObject *module = entry_absent ? PyModule_Create(&definition) : NULL;
     if (module && (PyModule_AddType(module, &ExecutableType) < 0 ||
+                   PyModule_AddType(module, &PlansType) < 0 ||
                    PyModule_AddType(module, &SpecializationType) < 0 ||
                    PyModule_AddType(module, &DispatcherType) < 0))
         Py_CLEAR(module);

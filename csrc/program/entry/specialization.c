@@ -1,6 +1,8 @@
 /* One trace of a function: its tests, what it runs, and how its result is built. */
 #include "program/entry/entry.h"
 
+#include "platform/platform.h"
+
 /* Calls that need more words of state than this take them from the heap. */
 #define STACK_WORDS 384
 
@@ -11,25 +13,32 @@ PyObject *entry_absent;
 /* Ticks whenever a specialization is made. It only guides eviction, so lost updates do no harm. */
 static _Atomic uint64_t epoch;
 
-static Executable *executable_of(const Specialization *self) {
-    return Py_IS_TYPE(self->runner, &ExecutableType) ? (Executable *)self->runner : NULL;
-}
-
 /* ---- Calling ---- */
 
-static bool any_overlap(const Specialization *self, const frame *state) {
-    const int64_t *addresses = state->addresses + BASE_OPERANDS;
-    for (int first = 0; first < self->written_count; first++) {
-        const instruction *written = self->arrays[first];
-        int64_t low = addresses[written->number] + written->layout.low;
-        int64_t high = addresses[written->number] + written->layout.high;
-        for (int second = first + 1; second < self->array_count; second++) {
-            const instruction *other = self->arrays[second];
-            int64_t address = addresses[other->number];
-            if (address + other->layout.low < high && low < address + other->layout.high)
-                return true;
-        }
+typedef struct extent {
+    const char *low, *high;
+} extent;
+
+/* The bytes that an array which is not empty reaches. */
+static extent reach(const instruction *test, const frame *state) {
+    PyArrayObject *array = (PyArrayObject *)frame_read(state, test->source);
+    extent bytes = {PyArray_BYTES(array), PyArray_BYTES(array) + PyArray_ITEMSIZE(array)};
+    for (int axis = 0; axis < PyArray_NDIM(array); axis++) {
+        npy_intp distance = (PyArray_DIM(array, axis) - 1) * PyArray_STRIDE(array, axis);
+        *(distance < 0 ? &bytes.low : &bytes.high) += distance;
     }
+    return bytes;
+}
+
+/* `reaches` has room for all the arrays. */
+static bool any_overlap(const Specialization *self, const frame *state, extent *reaches) {
+    for (int index = 0; index < self->array_count; index++)
+        reaches[index] = reach(self->arrays[index], state);
+    for (int first = 0; first < self->written_count; first++)
+        for (int second = first + 1; second < self->array_count; second++)
+            if (reaches[second].low < reaches[first].high &&
+                reaches[first].low < reaches[second].high)
+                return true;
     return false;
 }
 
@@ -57,18 +66,18 @@ static outcome resolve_overlap(const Specialization *self, frame *state, PyObjec
 }
 
 /* Fills one register for each output. Those of rank 0 become NumPy scalars. */
-static bool run_program(Executable *executable, frame *state) {
+static bool run_program(Executable *executable, frame *state, int64_t *memory) {
     int64_t *addresses = state->addresses + BASE_OPERANDS + executable->parameter_count;
     int64_t *scalars = state->scalars + executable->parameter_count;
     PyObject **outputs = state->registers + state->filled;
     for (Py_ssize_t index = 0; index < executable->output_count; index++) {
         const array_layout *layout = &executable->outputs[index];
-        if (!frame_push(state, layout->rank ? layout_allocate(layout) : Py_NewRef(Py_None)))
+        if (!frame_push(state, layout->rank ? layout_allocate(layout, memory) : Py_NewRef(Py_None)))
             return false;
         addresses[index] = (intptr_t)(layout->rank ? PyArray_DATA((PyArrayObject *)outputs[index])
                                                    : (void *)&scalars[index]);
     }
-    if (executable_run(executable, state->addresses) < 0)
+    if (executable_run(executable, state->addresses, memory) < 0)
         return false;
     for (Py_ssize_t index = 0; index < executable->output_count; index++) {
         if (executable->outputs[index].rank > 0)
@@ -81,13 +90,34 @@ static bool run_program(Executable *executable, frame *state) {
     return true;
 }
 
+static bool run_plan(const Specialization *self, frame *state) {
+    workspace memory;
+    workspace_begin(&memory);
+    habit *timed;
+    Executable *plan =
+        plans_choose(self->runner, state->numbers, self->formula->inputs, &memory, &timed);
+    uint64_t began = timed ? weave_private_now_ns() : 0;
+    bool ran = plan && run_program(plan, state, memory.words);
+    if (ran && timed)
+        habit_took(timed, weave_private_now_ns() - began);
+    Py_XDECREF(plan);
+    workspace_end(&memory);
+    return ran;
+}
+
+static bool run_runner(const Specialization *self, frame *state) {
+    if (Py_IS_TYPE(self->runner, &ExecutableType))
+        return run_program((Executable *)self->runner, state, NULL);
+    return !Py_IS_TYPE(self->runner, &PlansType) || run_plan(self, state);
+}
+
 static outcome run(const Specialization *self, frame *state, PyObject **result) {
     outcome status = match(self, state);
     PyObject *copies = NULL;
-    if (status == OUTCOME_OK && self->written_count > 0 && any_overlap(self, state))
+    extent *reaches = (extent *)(state->registers + self->register_count);
+    if (status == OUTCOME_OK && self->written_count > 0 && any_overlap(self, state, reaches))
         status = (copies = PyDict_New()) ? resolve_overlap(self, state, copies) : OUTCOME_ERROR;
-    Executable *executable = executable_of(self);
-    if (status == OUTCOME_OK && executable && !run_program(executable, state))
+    if (status == OUTCOME_OK && !run_runner(self, state))
         status = OUTCOME_ERROR;
     Py_XDECREF(copies);
     if (status != OUTCOME_OK)
@@ -117,7 +147,9 @@ outcome specialization_call(Specialization *self, PyObject *const *arguments, Py
     if (positional != self->positional_count || !same_keywords(keywords, self->keywords))
         return OUTCOME_MISMATCH;
     int64_t stack[STACK_WORDS], *words = stack;
-    Py_ssize_t needed = BASE_OPERANDS + 2 * self->operand_count + self->register_count;
+    Py_ssize_t numbers = BASE_OPERANDS + 2 * self->operand_count;
+    Py_ssize_t registers = numbers + formula_registers(self->formula);
+    Py_ssize_t needed = registers + self->register_count + 2 * self->array_count;
     if (needed > STACK_WORDS && !(words = PyMem_New(int64_t, needed))) {
         PyErr_NoMemory();
         return OUTCOME_ERROR;
@@ -125,7 +157,8 @@ outcome specialization_call(Specialization *self, PyObject *const *arguments, Py
     frame state = {
         .addresses = words,
         .scalars = words + BASE_OPERANDS + self->operand_count,
-        .registers = (PyObject **)(words + BASE_OPERANDS + 2 * self->operand_count),
+        .numbers = words + numbers,
+        .registers = (PyObject **)(words + registers),
         .constants = PySequence_Fast_ITEMS(self->constants),
     };
     Py_ssize_t count = positional + PyTuple_GET_SIZE(self->keywords);
@@ -187,6 +220,13 @@ static void clear_script(script *self) {
     PyMem_Free(self->start);
 }
 
+static bool is_empty(const array_layout *layout) {
+    for (int axis = 0; axis < layout->rank; axis++)
+        if (layout->shape[axis] == 0)
+            return true;
+    return false;
+}
+
 static int list_arrays(Specialization *self) {
     if (!(self->arrays = PyMem_New(const instruction *, self->tests.end - self->tests.start + 1))) {
         PyErr_NoMemory();
@@ -194,7 +234,7 @@ static int list_arrays(Specialization *self) {
     }
     for (int written = 1; written >= 0; written--) {
         for (const instruction *test = self->tests.start; test < self->tests.end; test++)
-            if (test->op == OP_ARRAY && test->written == written && test->layout.high > 0)
+            if (test->op == OP_ARRAY && test->written == written && !is_empty(&test->layout))
                 self->arrays[self->array_count++] = test;
         if (written)
             self->written_count = self->array_count;
@@ -209,10 +249,12 @@ static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(
     self->description = Py_NewRef(args);
     atomic_init(&self->last_use, atomic_fetch_add_explicit(&epoch, 1, memory_order_relaxed));
     PyObject *tests, *builders;
-    if (!PyArg_ParseTuple(args, "nO!O!O!O!innOO", &self->positional_count, &PyTuple_Type,
+    Py_ssize_t formula_bytes;
+    if (!PyArg_ParseTuple(args, "nO!O!O!O!iny#nOO", &self->positional_count, &PyTuple_Type,
                           &self->keywords, &PyTuple_Type, &self->constants, &PyTuple_Type, &tests,
                           &PyTuple_Type, &builders, &self->result, &self->register_count,
-                          &self->operand_count, &self->runner, &self->on_overlap) ||
+                          &self->formula, &formula_bytes, &self->operand_count, &self->runner,
+                          &self->on_overlap) ||
         parse_script(&self->tests, tests) < 0 || parse_script(&self->builders, builders) < 0 ||
         list_arrays(self) < 0)
         Py_CLEAR(self);
@@ -248,6 +290,10 @@ static PyObject *last_use(PyObject *self, void *Py_UNUSED(closure)) {
         atomic_load_explicit(&((Specialization *)self)->last_use, memory_order_relaxed));
 }
 
+static PyObject *runner(PyObject *self, void *Py_UNUSED(closure)) {
+    return Py_NewRef(((Specialization *)self)->runner);
+}
+
 static PyMethodDef methods[] = {
     {"attempt", (PyCFunction)(void (*)(void))vectorcall, METH_FASTCALL | METH_KEYWORDS,
      "The result of the call, or ABSENT if a test fails."},
@@ -256,6 +302,7 @@ static PyMethodDef methods[] = {
 
 static PyGetSetDef properties[] = {
     {.name = "last_use", .get = last_use, .doc = "Larger for those that were used more lately."},
+    {.name = "runner", .get = runner},
     {0},
 };
 

@@ -13,6 +13,7 @@ from weavepy.compiler.autodiff.views import Inset
 from weavepy.compiler.graph import Kind, Node, Shape
 from weavepy.compiler.graph.views import compact
 from weavepy.compiler.ops import OPS
+from weavepy.compiler.symbolic import substituted, varies
 from weavepy.compiler.trace.constants import depends_on
 from weavepy.compiler.trace.evaluate import evaluate
 
@@ -57,14 +58,26 @@ class Masks:
         mask = reduce(partial(combined, "logical_or"), parts)
         assert mask is not None
         small = compact(mask)
-        varies = depends_on(small, lambda node: node.kind is Kind.PARAMETER, self._varies)
-        if varies or small.size > _LARGEST_EVALUATED:
+        if (
+            depends_on(small, _differs_between_calls, self._varies)
+            or small.size > _LARGEST_EVALUATED
+        ):
             return mask
         (value,) = evaluate([small], {})
         if value.all():
             return None
         is_stored = small.kind is Kind.LITERAL
         return mask if is_stored else graph.broadcast_to(graph.literal(value), mask.shape)
+
+
+def _is_parameter(node: Node) -> bool:
+    return node.kind is Kind.PARAMETER
+
+
+def _differs_between_calls(node: Node) -> bool:
+    numbers: list[int] = []
+    substituted((node.shape, node.attr if isinstance(node.attr, tuple) else ()), numbers.append)
+    return _is_parameter(node) or any(map(varies, numbers))
 
 
 def combined(name: str, a: Mask, b: Mask) -> Mask:
@@ -103,8 +116,8 @@ def _reads_all(node: Node, position: int) -> bool:
             (move, n) for move, n in zip(node.attr.moves, node.shape, strict=True) if any(move)
         ]
         is_plain = all(sum(map(abs, move)) == 1 for move, _ in steps)
-        walks = {(list(map(abs, move)).index(1), n) for move, n in steps} if is_plain else set()
-        return walks >= {(axis, n) for axis, n in enumerate(node.inputs[0].shape) if n > 1}
+        walks = [(list(map(abs, move)).index(1), n) for move, n in steps] if is_plain else []
+        return all((axis, n) in walks for axis, n in enumerate(node.inputs[0].shape) if n > 1)
     return node.kind is Kind.RESHAPE or (node.kind is Kind.PLACE and position == 1)
 
 
@@ -114,7 +127,10 @@ def _whole_rows(product: Node, position: int, mask: Node, thorough: bool) -> Mas
     middle = product.inputs[0].ndim - summed
     others = tuple(range(middle, product.ndim) if position == 0 else range(batch, middle))
     small = compact(mask)
-    if (small.inputs[0] if small.kind is Kind.VIEW else small).kind is Kind.LITERAL:
+    if depends_on(small, _differs_between_calls, {}):
+        # If only by sizes, it would have been a literal in a trace of these sizes alone.
+        thorough = thorough or not depends_on(small, _is_parameter, {})
+    elif (small.inputs[0] if small.kind is Kind.VIEW else small).kind is Kind.LITERAL:
         value = evaluate([small], {})[0].any(others, keepdims=True)
         if value.all():
             return None

@@ -8,15 +8,30 @@ class Executable:
     def __new__(
         cls,
         code: bytes,
+        holes: bytes,
+        formula: bytes,
+        literals: np.ndarray,
         name: bytes,
         parameter_count: int,
-        outputs: tuple[tuple[tuple[int, ...], tuple[int, ...], np.dtype[Any]], ...],
-        errors: tuple[tuple[type[Exception], str] | None, ...],
+        outputs: tuple[
+            tuple[tuple[int, ...], tuple[int, ...], np.dtype[Any], tuple[int, ...]], ...
+        ],
+        errors: tuple[tuple[type[Exception], str, int, str] | None, ...],
         owners: object,
         /,
     ) -> Executable: ...
     def __call__(self, arrays: Sequence[np.ndarray], /) -> list[np.ndarray]: ...
     def tile_times(self) -> list[float]: ...
+
+@final
+class Plans:
+    def __new__(
+        cls, planner: Callable[[bytes, bool], Executable], patience_ns: float, /
+    ) -> Plans: ...
+    @staticmethod
+    def passes(formula: bytes, inputs: bytes, /) -> bool: ...
+    @property
+    def executables(self) -> tuple[Executable, ...]: ...
 
 @final
 class Specialization:
@@ -29,14 +44,17 @@ class Specialization:
         builders: tuple[tuple[Any, ...], ...],
         result: int,
         register_count: int,
+        formula: bytes,
         operand_count: int,
-        runner: Executable | None,
+        runner: Executable | Plans | None,
         on_overlap: Callable[[dict[int, np.ndarray]], bool] | None,
         /,
     ) -> Specialization: ...
     def attempt(self, /, *args: Any, **kwargs: Any) -> Any: ...
     @property
     def last_use(self) -> int: ...
+    @property
+    def runner(self) -> Executable | Plans | None: ...
 
 class Dispatcher:
     _specializations: tuple[Specialization, ...]

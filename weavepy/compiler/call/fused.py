@@ -13,12 +13,11 @@ import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from weavepy.compiler.call._entry import Dispatcher, Specialization, trim_memory
+from weavepy.compiler.call._entry import Dispatcher, trim_memory
 from weavepy.compiler.call.definition import Definition, Function, active_trace
 from weavepy.compiler.capture import ABSENT
 from weavepy.compiler.loading import load
 
-MAX_SPECIALIZATIONS = 256
 _MAX_STALE_TRACES = 3
 
 Result = TypeVar("Result")
@@ -56,7 +55,7 @@ class Fused(Definition):
                 if self._specializations is not candidates:
                     continue
                 specialization, warning = _isolated(self._specialize, args, kwargs)
-            if warning is not None:
+            if warning is not None and not self._quiet:
                 warnings.warn(warning, RuntimeWarning, stacklevel=2)
             if (result := specialization.attempt(*args, **kwargs)) is not ABSENT:
                 return result
@@ -66,16 +65,8 @@ class Fused(Definition):
             "reads has changed again after each trace. Pass that value as an argument."
         )
 
-    def _specialize(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Specialization, str | None]:
-        specialization, warning = _compiler().specialize(self, args, kwargs)
-        kept = self._specializations
-        if len(kept) >= MAX_SPECIALIZATIONS:
-            oldest = min(kept, key=lambda each: each.last_use)
-            kept = tuple(each for each in kept if each is not oldest)
-        self._specializations = (*kept, specialization)
-        return specialization, None if self._quiet else warning
+    def _specialize(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return _compiler().specialize(self, args, kwargs)
 
     def _inlined(self) -> Function:
         """What traced code calls, so that no trace runs a specialization."""
@@ -165,7 +156,8 @@ class FusedMethod(functools.partial[Any]):
 def fuse(function: Function) -> Fused:
     """Compiles a NumPy function into a few fused passes on the thread pool.
 
-    The function is traced on the first call with each new combination of shapes, dtypes and static
-    arguments. The result also takes `out=`, and has `explain(*args)` and `clear_cache()`.
+    The function is traced on the first call with each new combination of ranks, dtypes and static
+    arguments, and once more when sizes turn out to vary. The result also takes `out=`, and has
+    `explain(*args)` and `clear_cache()`.
     """
     return function if isinstance(function, Fused) else Fused(function)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
-from weavepy.compiler.capture import counters
+from weavepy.compiler.capture.sizes import Variation
 
 # How many different values of one argument may be traced before that is pointed out.
 _VALUES_BEFORE_WARNING = 10
@@ -15,15 +16,16 @@ Facts = dict[str, tuple[str, Any]]
 _Seen = dict[tuple[str, str], list[object]]
 
 _ADVICE = {
-    "value": "Ints, strings, captured scalars, and floats that Python branches on are fixed in "
-    "each trace. Pass it as a NumPy scalar or an array, and choose with np.where.",
-    "shape, strides or dtype": "Each new one costs a trace. Pad or batch to a few sizes.",
+    "value": "Strings, captured numbers, and numbers whose very value Python needs, as for "
+    "`range`, are fixed in each trace.",
+    "shape, strides or dtype": "Python needs the very extent, as it does for `range`, for a loop "
+    "over an array and for a NumPy function that is not traced.",
 }
 
 
 class History:
-    def __init__(self) -> None:
-        self.counters = counters.Memory()
+    def __init__(self, varying: Collection[str]) -> None:
+        self.variation = Variation(varying)
         # By the functions among the arguments: the number of traces, and the different values of
         # each fact, which are None once the warning has been given.
         self._series: dict[tuple[int, ...], tuple[int, _Seen | None]] = {}

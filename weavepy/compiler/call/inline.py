@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler import trace
+from weavepy.compiler import graph, trace
 from weavepy.compiler.call.definition import Definition
-from weavepy.compiler.capture import counters
 from weavepy.compiler.capture.binding import active_binder
 from weavepy.compiler.capture.kinds import Role
+from weavepy.compiler.symbolic import type_of
 from weavepy.compiler.trace.origins import Form, observe
 
 
@@ -44,11 +44,17 @@ def traced_copy(function: Callable[..., Any]) -> Any:
 
 
 def _int_argument(fused: Definition, name: str, value: Any) -> Any:
-    if name not in fused._runtime_ints:
+    """A mark keeps tracing from folding it, so that no branch of ours looks at its value."""
+    if (
+        name not in fused._runtime_ints
+        or type_of(value) is not int
+        or not -(2**63) <= value < 2**63
+    ):
         return value
-    if binder := trace.current_trace().binder:
-        binder.choices.counters.are_wanted = True
-    return counters.as_scalar(value)
+    if type(value) is int and (binder := trace.current_trace().binder):
+        binder.sizes.expect_to_vary(value)
+    node = graph.constant(value, np.int64)
+    return trace.wrap(graph.Node(graph.Kind.MARK, (node,), (), node.dtype))
 
 
 def deliver(result: Any, out: Any) -> Any:

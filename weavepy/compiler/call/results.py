@@ -15,10 +15,11 @@ from weavepy.compiler.capture import ABSENT, classes, kinds, objects
 from weavepy.compiler.capture.adapters import Wrapping
 from weavepy.compiler.capture.binder import Binder, Container
 from weavepy.compiler.capture.binding import Retry
-from weavepy.compiler.capture.counters import Counter
 from weavepy.compiler.capture.identity import unwrap
 from weavepy.compiler.capture.kinds import Role
 from weavepy.compiler.capture.script import Opcode, Source
+from weavepy.compiler.graph.computed import Computed
+from weavepy.compiler.symbolic import Symbol
 from weavepy.compiler.trace import layout
 from weavepy.compiler.trace.tracer import PLACEHOLDER
 
@@ -61,8 +62,10 @@ class Results:
 
     def _build(self, value: Any) -> Source:
         script, kind = self._script, type(value)
-        if kind is Counter:
-            return script.call(int, self.output(value.node))
+        if kind is Symbol:
+            return script.number(value)
+        if issubclass(kind, Computed):
+            return script.call(value.dtype.type, script.number(value.number))
         if issubclass(kind, trace.Traced | np.ndarray):
             return self._build_array(trace.lift(value))
         if value.__class__ is list:

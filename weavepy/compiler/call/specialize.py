@@ -19,53 +19,58 @@ from weavepy.compiler.call.definition import Definition
 from weavepy.compiler.call.differences import warn_once, watch
 from weavepy.compiler.call.history import History
 from weavepy.compiler.call.inline import deliver, inline
-from weavepy.compiler.call.link import link
+from weavepy.compiler.call.keeping import keep
+from weavepy.compiler.call.planning import runner_for
 from weavepy.compiler.call.results import Results
 from weavepy.compiler.capture import arrays, library
 from weavepy.compiler.capture.adapters import Delegate, Runner, Slot
 from weavepy.compiler.capture.binder import Binder, Choices
 from weavepy.compiler.capture.binding import Retry
-from weavepy.compiler.capture.counters import Counters
 from weavepy.compiler.capture.kinds import Place, Role
 from weavepy.compiler.capture.script import Instruction, Opcode, Script, Source
-from weavepy.compiler.graph.strides import dense_strides, overlaps_itself
-from weavepy.compiler.llvm import compiling_ahead
-from weavepy.compiler.loading import compiler_lock
-from weavepy.compiler.plan import current_tuning, explain, plan
-from weavepy.compiler.program import Program
+from weavepy.compiler.graph.strides import overlaps_itself
+from weavepy.compiler.loading import compiler_lock, load
+from weavepy.compiler.symbolic import Scope, unguarded
 from weavepy.compiler.trace.context import Trace, leak_error
 from weavepy.compiler.trace.errors import final_refusals
 from weavepy.compiler.trace.origins import Difference
+from weavepy.compiler.tuning import current_tuning
 
 Args = tuple[Any, ...]
+_REFUSALS = TypeError, AttributeError
 
 
 def specialize(
     fused: Definition, args: Args, kwargs: dict[str, Any]
 ) -> tuple[Specialization, str | None]:
-    """With a warning, if the function has been traced too often."""
-    with _traced(fused, args, kwargs) as call, compiler_lock:
+    """The function keeps it. With a warning, if the function has been traced too often."""
+    current_tuning()  # With an empty cache, LLVM then warms up on the pool while we trace.
+    history = fused._history = fused._history or History(fused._runtime_ints)
+    with _traced(fused, args, kwargs, Choices(history.variation)) as call, compiler_lock:
         specialization = call.compile()
-        warning = call.history.record(fused.__name__, call.binder.facts, call.binder.callees)
+        warning = history.record(fused.__name__, call.binder.facts, call.binder.callees)
     for difference in call.differences:
         warn_once(fused._warned, difference)
+    with compiler_lock:
+        keep(fused, specialization, call.constant_bytes)
     return specialization, warning
 
 
 def explain_call(fused: Definition, args: Args, kwargs: dict[str, Any]) -> str:
-    with _traced(fused, args, kwargs) as call, compiler_lock:
-        return explain(call.plan())
+    planner = load("compiler.plan")
+    with _traced(fused, args, kwargs, Choices(None)) as call, compiler_lock, unguarded():
+        return str(planner.explain(planner.plan(call.graph, call.strides, current_tuning())))
 
 
 @contextlib.contextmanager
-def _traced(fused: Definition, args: Args, kwargs: dict[str, Any]) -> Iterator[TracedCall]:
+def _traced(
+    fused: Definition, args: Args, kwargs: dict[str, Any], choices: Choices
+) -> Iterator[TracedCall]:
     """Traces again for as long as an attempt finds that some argument needs other treatment."""
-    history = fused._history = fused._history or History()
-    choices = Choices(Counters(history.counters, fused._runtime_ints))
     while True:
-        call = TracedCall(fused, history, Binder(Script(len(args), list(kwargs)), choices))
-        with contextlib.closing(call.binder):
-            choices.counters.start()
+        scope = Scope()
+        call = TracedCall(fused, scope, Binder(Script(len(args), list(kwargs)), choices, scope))
+        with contextlib.closing(call.binder), scope.entered():
             try:
                 call.run(args, kwargs)
             except trace.NeedsValue as need:
@@ -77,23 +82,34 @@ def _traced(fused: Definition, args: Args, kwargs: dict[str, Any]) -> Iterator[T
                 pass
             except Exception as error:
                 ran_setter = any(x.ran_setter for x in call.binder.subjects)
-                if ran_setter and isinstance(error, TypeError | AttributeError):
+                if call.cut_at and choices.cuts_windows and isinstance(error, _REFUSALS):
+                    choices.cuts_windows = False
+                elif call.binder.sizes.are_used:
+                    choices.variation = None
+                elif scope.inputs:
+                    choices.reads_scalars = False
+                elif ran_setter and isinstance(error, _REFUSALS):
                     choices.traces_setters = False
-                elif not choices.counters.withdraw(choices.static):
+                else:
+                    if call.cut_at and isinstance(error, trace.TraceError):
+                        error.add_note(
+                            f"A slice at a place from the data is a selection:{call.cut_at}"
+                        )
                     raise
             else:
-                if not choices.counters.promote(choices.static):
-                    yield call
-                    return
+                yield call
+                return
 
 
 class TracedCall:
     """One attempt at a trace."""
 
-    def __init__(self, fused: Definition, history: History, binder: Binder) -> None:
+    def __init__(self, fused: Definition, scope: Scope, binder: Binder) -> None:
         self._fused, self._name, self._script = fused, fused.__name__, binder.script
-        self.history, self.binder = history, binder
+        self._scope, self.binder = scope, binder
         self.differences: list[Difference] = []  # those that show whatever the data
+        self.cut_at = ""
+        self.constant_bytes = 0
 
     def run(self, args: Args, kwargs: dict[str, Any]) -> None:
         binder = self.binder
@@ -101,8 +117,20 @@ class TracedCall:
             current.binder = binder
             current.namespace = library.stand_in(np)
             args, kwargs = self._bind(args, kwargs)
-            self.graph = self._collect(self._call(args, kwargs), current)
+            current.cuts_windows = binder.choices.cuts_windows
+            try:
+                self.graph = self._collect(self._call(args, kwargs), current)
+            finally:
+                self.cut_at = current.cut_at
+            if any(array.node is not value for array, value in current.copies):
+                raise trace.unsupported(
+                    "Writing to an array, or its slice, once it is sliced at a place from the data",
+                    "Give the slice a fixed length, as in `x[i:i + 3]`, or slice a copy.",
+                )
             delegate = binder.choices.delegate
+            if delegate and self._scope.inputs:  # Another library can run only plain numbers.
+                binder.choices.variation, binder.choices.reads_scalars = None, False
+                raise Retry
             self._runner = delegate and self._make_runner(delegate)
         written = frozenset(self.graph.updates)
         self._writes = overlap.Writes(written, written - self._written_before_out)
@@ -173,7 +201,12 @@ class TracedCall:
             if slot.array is not None
         }
         for index in self.graph.updates:
-            if overlaps_itself(memory[index].shape, memory[index].strides, memory[index].itemsize):
+            slot, array = slots[index], memory[index]
+            is_given = array is slot.array  # and not copied
+            shape, strides = (
+                (slot.node.shape, slot.strides) if is_given else (array.shape, array.strides)
+            )
+            if overlaps_itself(shape, strides, array.itemsize):
                 label = slots[index].place.label
                 raise ValueError(f"cannot write to `{label}`: its elements overlap in memory")
         pairs = list(self._writes.pairs(memory))
@@ -191,8 +224,9 @@ class TracedCall:
                     "array and slice it inside the function."
                 )
 
-    def plan(self) -> Program:
-        return plan(self.graph, [_strides(slot) for slot in self.binder.slots], current_tuning())
+    @property
+    def strides(self) -> list[tuple[int, ...]]:
+        return [slot.strides for slot in self.binder.slots]
 
     def compile(self) -> Specialization:
         script, slots = self._script, self.binder.slots
@@ -205,18 +239,16 @@ class TracedCall:
         if self._runner and (delegate := self.binder.choices.delegate):
             sources = tuple(self._source_for(delegate, slot) for slot in slots)
             runner = Instruction(Opcode.CALL, 0, self._runner, operands=sources)
-            return Specialization(
-                *script.assemble(self._result, (), runner), len(slots), None, None
-            )
+            parts = script.assemble(self._result, (), runner, self._scope)
+            return Specialization(*parts, len(slots), None, None)
         self._guard_copies()
         for slot, adapter in adapted:
             if adapter.after_write and slot.node.attr in self.graph.updates:
                 script.call(adapter.after_write, slot.place.source, slot.array_source)
-        with compiling_ahead():
-            executable = link(self.plan(), self._name, len(slots))
-        parts = script.assemble(self._result, self.graph.updates, None)
+        program, self.constant_bytes = runner_for(self._name, self.graph, self.strides, self._scope)
+        parts = script.assemble(self._result, self.graph.updates, None, self._scope)
         operand_count = len(slots) + len(self.graph.outputs)
-        return Specialization(*parts, operand_count, executable, self._writes.resolve)
+        return Specialization(*parts, operand_count, program, self._writes.resolve)
 
     def _guard_copies(self) -> None:
         """C looks for overlap among the arrays that it is given, which misses those copied."""
@@ -245,9 +277,3 @@ def _note_foreign_arrays(error: Exception, slots: list[Slot]) -> None:
 def _are_one(first: Slot, second: Slot) -> bool:
     assert first.array is not None and second.array is not None
     return first.original is second.original or arrays.are_twins(first.array, second.array)
-
-
-def _strides(slot: Slot) -> tuple[int, ...]:
-    if slot.array is None or (slot.adapter and slot.adapter.lazy):
-        return dense_strides(slot.node.shape, slot.node.dtype.itemsize)
-    return slot.array.strides

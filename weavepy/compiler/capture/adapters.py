@@ -64,3 +64,4 @@ class Slot(NamedTuple):
     array: np.ndarray | None = None
     array_source: Source = 0
     adapter: Adapter | None = None
+    strides: tuple[int, ...] = ()

@@ -16,7 +16,6 @@ from weavepy.compiler.capture import (
     arrays,
     classes,
     containers,
-    counters,
     kinds,
     library,
     objects,
@@ -29,6 +28,10 @@ from weavepy.compiler.capture.functions import Copier
 from weavepy.compiler.capture.identity import StandIn
 from weavepy.compiler.capture.kinds import Place, Role
 from weavepy.compiler.capture.script import Opcode, Script, Source
+from weavepy.compiler.capture.sizes import Sizes, Variation, guard
+from weavepy.compiler.graph.computed import Computed
+from weavepy.compiler.graph.strides import dense_strides, is_dense
+from weavepy.compiler.symbolic import Scope, Symbol, varies
 from weavepy.compiler.trace import Tracer
 from weavepy.compiler.trace.origins import origins
 from weavepy.compiler.trace.tracer import constant_array
@@ -40,12 +43,15 @@ _CAPTURED = "it is `{}`, a global or closure variable. Pass it as an argument to
 class Choices:
     """What earlier attempts at this trace found out, by label."""
 
-    def __init__(self, tried: counters.Counters) -> None:
+    def __init__(self, variation: Variation | None) -> None:
         self.static: set[str] = set()  # Python needs the value
         self.as_array: set[str] = set()  # a list that is used as an array
-        self.counters = tried  # an int that is tried as a run-time value
+        # Each is given up if an attempt fails, since a symbol is not quite a number.
+        self.variation = variation
+        self.reads_scalars = True  # into symbols, where Python asks for their values
         self.merged: set[str] = set()  # an array with a twin, or an object and its `__dict__`
         self.traces_setters = True  # until an attempt fails in which one ran
+        self.cuts_windows = True  # until an attempt fails in which one was cut
         self.delegate: Delegate | None = None
 
 
@@ -60,10 +66,11 @@ class Container(NamedTuple):
 class Binder(Binding):
     subjects: list[objects.Subject]
 
-    def __init__(self, script: Script, choices: Choices) -> None:
+    def __init__(self, script: Script, choices: Choices, scope: Scope) -> None:
         self._probed = probes.Installation()
         super().__init__(script, Frozen(script, self._probed.add, self._probed.watch))
         self.choices, self.traces_setters = choices, choices.traces_setters
+        self.sizes = Sizes(script, scope, choices.variation)
         self.copier = Copier(self, self._probed)
         self.containers: list[Container] = []
         # What this trace depends on, by label, to explain why the next one is needed.
@@ -85,6 +92,9 @@ class Binder(Binding):
         """Adds the guards that depend on all that the function did."""
         self.frozen.finish()
         self.identities.finish()
+        for label, (_, value) in list(self.facts.items()):
+            if type(value) is Symbol:  # Only a pinned one can be why the next trace is needed.
+                self.facts[label] = ("value", None if varies(value) else value.value)
         names = self.frozen.names
         if "flags" in names and not names.isdisjoint(("writeable", "WRITEABLE", "W")):
             for slot in self.slots:
@@ -92,6 +102,11 @@ class Binder(Binding):
                     flags = self.script.attribute(slot.array_source, "flags")
                     source = self.script.attribute(flags, "writeable")
                     self.script.pin(source, slot.array.flags.writeable)
+
+    def give_up_symbols(self) -> None:
+        if self.sizes.are_used:
+            self.choices.variation = None
+            raise Retry
 
     def note_lifted(self, array: np.ndarray) -> None:
         """For arrays that uncopied code made or read. `Frozen` guards those that it read."""
@@ -105,7 +120,9 @@ class Binder(Binding):
                 f"A function that reaches more than {MAX_VALUES:,} separate values",
                 f"Gather those of `{place.label.partition('[')[0]}` into arrays.",
             )
-        if issubclass(type(value), trace.Traced | StandIn | objects.ObjectProxy):
+        if issubclass(
+            type(value), trace.Traced | StandIn | objects.ObjectProxy | Symbol | Computed
+        ):
             return value
         stand_in = self._bind_real(value, place)
         self.identities.note(stand_in, value, place.source)
@@ -118,10 +135,12 @@ class Binder(Binding):
             return stand_in
         if value is pathlib or value is pathlib.Path or issubclass(type(value), pathlib.Path):
             self.frozen.watch_readers(pathlib.Path)
-        varies = place.role is not Role.CAPTURED and place.label not in self.choices.static
-        if varies and (scalar := self._bind_scalar(value, place)) is not None:
+        may_vary = place.role is not Role.CAPTURED and place.label not in self.choices.static
+        if may_vary and (scalar := self._bind_scalar(value, place)) is not None:
             return scalar
-        if kinds.is_static(value, floats=not varies) or isinstance(value, np.generic):
+        if may_vary and type(value) is tuple and self.sizes.hold_ints(place.label, value):
+            return self._bind_container(value, place)
+        if kinds.is_static(value, floats=not may_vary) or isinstance(value, np.generic):
             self.frozen.freeze_static(value, place.source, place.label)
             self.facts[place.label] = ("value", value)
             return value
@@ -149,12 +168,21 @@ class Binder(Binding):
             stand_in = Tracer(
                 self._scalar_node(Opcode.SCALAR, value, place, value.dtype), scalar=True
             )
-        elif self.choices.counters.takes(place.label, value):
-            stand_in = counters.Counter(self._scalar_node(Opcode.INT, value, place, np.int64))
-        else:
+        elif (stand_in := self.sizes.of_int(place.label, value, place.source)) is None:
             return None
+        else:
+            self.facts[place.label] = ("value", stand_in)
         self._origins[id(stand_in)] = (stand_in, place.source)
         return stand_in
+
+    def symbol_for(self, slot: int) -> Symbol | None:
+        """The value of a parameter that is a number, for Python to compute with."""
+        found = self.slots[slot]
+        if found.array is not None or not self.choices.reads_scalars:
+            return None
+        symbol = self.sizes.of_scalar(found.original, found.place.source)
+        self.facts[found.place.label] = ("value", found.original if symbol is None else symbol)
+        return symbol
 
     def _bind_array(self, value: Any, place: Place) -> Any:
         adapter = arrays.adapter_for(value, place.label)
@@ -170,7 +198,10 @@ class Binder(Binding):
             script.test(Opcode.TYPE, source, type(value))
             array, source = adapter.to_array(value), script.convert(adapter.to_array, source)
         read_only = _why_read_only(array, adapter, place)
-        if label in self.choices.merged and (twin := self._bind_twin(array, source)) is not None:
+        if (
+            label in self.choices.merged
+            and (twin := self._bind_twin(array, source, label)) is not None
+        ):
             twin.read_only = read_only
             self.remember(value, twin, place)
             return twin
@@ -185,24 +216,30 @@ class Binder(Binding):
             trace.current_trace().scalar_slots.add(len(self.slots))
         arrays.require_supported(array.dtype, label)
 
-        script.array(source, array, len(self.slots))
+        may_vary = not (adapter and (adapter.labelled or adapter.delegate))
+        shape, strides, layout = self.sizes.measure(label, array, may_vary)
+        script.array(source, type(array), layout, len(self.slots))
         self.facts[label] = ("shape, strides or dtype", (array.shape, array.strides, array.dtype))
-        node = graph.parameter(len(self.slots), array.shape, array.dtype)
-        strides = None if array.flags.c_contiguous or (adapter and adapter.lazy) else array.strides
-        tracer = Tracer(node, read_only=read_only, strides=strides)
+        node = graph.parameter(len(self.slots), shape, array.dtype)
+        if adapter and adapter.lazy:
+            strides = dense_strides(shape, array.itemsize)
+        is_plain = is_dense(shape, strides, array.itemsize, range(array.ndim))
+        tracer = Tracer(node, read_only=read_only, strides=None if is_plain else strides)
         tracer.swapped = swapped
-        self.slots.append(Slot(place, value, node, tracer, array, source, adapter))
+        self.slots.append(Slot(place, value, node, tracer, array, source, adapter, strides))
         if label in self.choices.merged:
             self.remember(value, tracer, place)
         self._origins[id(tracer)] = (tracer, source if isinstance(value, list) else place.source)
         return tracer
 
-    def _bind_twin(self, array: np.ndarray, source: Source) -> Tracer | None:
+    def _bind_twin(self, array: np.ndarray, source: Source, label: str) -> Tracer | None:
         """A view of an earlier parameter, if this array is its twin."""
         for number, slot in enumerate(self.slots):
             tracer, earlier = slot.tracer, slot.array
             if tracer is not None and earlier is not None and arrays.are_twins(earlier, array):
-                self.script.array(source, array, number, Opcode.TWIN)
+                shape, strides, layout = self.sizes.measure(label, array, may_vary=True)
+                guard((shape, strides) == (slot.node.shape, slot.strides))
+                self.script.array(source, type(array), layout, number, Opcode.TWIN)
                 return tracer.alias(lambda node: node)
         return None
 

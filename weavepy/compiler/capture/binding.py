@@ -40,6 +40,10 @@ class Binding(abc.ABC):
     def bind(self, value: Any, place: Place) -> Any:
         """The stand-in for a value, with guards that the place holds its like on each call."""
 
+    @abc.abstractmethod
+    def give_up_symbols(self) -> None:
+        """Starts the trace again with plain numbers, unless it has only those."""
+
     def bind_constant(self, value: Any, label: str, role: Role = Role.CAPTURED) -> Any:
         """For a value that is in no place. A stand-in stays itself."""
         if id(value) in self._origins:

@@ -13,6 +13,7 @@ import numpy as np
 
 from weavepy.compiler import trace
 from weavepy.compiler.capture import kinds
+from weavepy.compiler.symbolic import hint, substituted, type_of
 from weavepy.compiler.trace.origins import Form, Origin, Use, origins
 
 # A list of more numbers than this is an array from the start.
@@ -100,7 +101,7 @@ class _Sequence(Origin):
                 "Write [*a, *b] to join them, or np.add(a, b)",
             )
         elif name in ("__mul__", "__rmul__") and isinstance(other, int | np.integer) and own.size:
-            if type(other) is int and other == 1:
+            if type_of(other) is int and other == 1:
                 use.gives(self)
             else:
                 use.differs(
@@ -140,7 +141,7 @@ class Log:
         self._real, self._name = real, name
 
     def append(self, value: Any) -> None:
-        if not kinds.is_static(value):
+        if not kinds.is_static(value := substituted(value, hint)):
             raise trace.unsupported(
                 f"Appending to the captured list `{self._name}`", "Return the value instead."
             )

@@ -26,6 +26,7 @@ import numpy as np
 from weavepy.compiler import trace
 from weavepy.compiler.capture import ABSENT, arrays, bytecode, classes, kinds
 from weavepy.compiler.capture.script import Opcode, Script, Source
+from weavepy.compiler.trace.scalars import holds_sizes, pinned
 
 # Each call compares this many bytes at most, for one array.
 MAX_FROZEN_BYTES = 1 << 20
@@ -126,6 +127,8 @@ class Frozen:
                     delattr(kind, name)
                     if name in before:
                         setattr(kind, name, before[name])
+                elif value is not before.get(name) and holds_sizes(value):
+                    setattr(kind, name, pinned(value))
         if changed:
             raise trace.unsupported(
                 f"Storing an array in the class attribute `{changed[0]}`",

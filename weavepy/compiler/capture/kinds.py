@@ -154,14 +154,12 @@ def impurity(value: Any) -> str | None:
     """Advice, if it is a library's callable or generator that gives something new each time."""
     owner = getattr(value, "__self__", None) if callable(value) else None
     for part in (value, owner):
-        modules = [module_of(part), *(base.__module__ for base in type(part).__mro__)]
+        modules = [module_of(part), *(str(base.__module__) for base in type(part).__mro__)]
         if callable(part):
             modules.append(str(getattr(part, "__module__", "")))
         if part is os.environ:
             return READS_OUTSIDE
-        if _draws(part) or any(
-            f"{module}.".startswith(f"{x}.") for module in modules for x in _RANDOM_MODULES
-        ):
+        if _draws(part) or any(map(_is_random, modules)):
             return _DRAWS
     package = str(getattr(value, "__module__", "")).partition(".")[0]
     readers: Collection[str] = _OUTSIDE_READERS.get(package) or foreign.library_of(package).readers
@@ -170,6 +168,11 @@ def impurity(value: Any) -> str | None:
     if callable(value) and getattr(value, "__name__", "") in readers:
         return READS_OUTSIDE
     return None
+
+
+@functools.cache
+def _is_random(module: str) -> bool:
+    return any(f"{module}.".startswith(f"{x}.") for x in _RANDOM_MODULES)
 
 
 def method_impurity(kind: type, name: str) -> str | None:

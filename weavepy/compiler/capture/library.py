@@ -25,6 +25,14 @@ from weavepy.compiler.trace.origins import Form, observe
 from weavepy.runtime import foreign
 
 _ARRAY_FUNCTION = type(np.concatenate)
+# Other libraries may ask C whether a value is an int, and carry on in silence if it is not.
+_TAKE_SYMBOLS = frozenset(
+    {
+        *("builtins", "collections", "contextlib", "copy", "dataclasses", "enum", "functools"),
+        *("itertools", "logging", "math", "operator", "types", "typing", "warnings"),
+        *("numpy", "scipy", "weavepy"),
+    }
+)
 _CONCRETE_SCALAR_TYPES = frozenset(
     kind for kind in np.sctypeDict.values() if np.dtype(kind).kind in "biuf"
 )
@@ -136,6 +144,8 @@ def stand_in(value: Any) -> Any:
     """What traced code gets for something that belongs to a library."""
     if isinstance(value, types.ModuleType):
         return Namespace(value)
+    if type(value) in (np.ufunc, _ARRAY_FUNCTION):  # by far the most, and none reads the outside
+        return Substitute(value, partial(trace.dispatch, value), Form.NUMPY)
     if binder := active_binder():
         if kinds.is_query(value):
             return Substitute(value, partial(objects.ask, binder, value, value.__name__))
@@ -176,7 +186,21 @@ def at_point_of_use(value: Any, frame: types.FrameType) -> Any:
     """`np.ndarray` too must stay a class wherever it is not called."""
     if value is np.ndarray and sites.is_callee(frame.f_code, frame.f_lasti):
         return Substitute(value, _new_array)
+    if _may_mistake_symbols(value, frame) and (binder := active_binder()):
+        binder.give_up_symbols()
     return value
+
+
+def _may_mistake_symbols(value: Any, frame: types.FrameType) -> bool:
+    if isinstance(value, type):
+        is_called = sites.is_callee(frame.f_code, frame.f_lasti)
+    else:
+        is_called = type(value) in (types.FunctionType, types.BuiltinFunctionType)
+        is_called |= type(value).__name__ == "cython_function_or_method"
+    if not is_called or not (module := sys.modules.get(value.__module__)):
+        return False
+    package = module.__name__.partition(".")[0].lstrip("_")
+    return package not in _TAKE_SYMBOLS and kinds.is_library(module)
 
 
 def _new_array(

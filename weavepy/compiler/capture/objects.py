@@ -20,6 +20,7 @@ from weavepy.compiler.capture.binding import Binding, active_binder
 from weavepy.compiler.capture.identity import unwrap
 from weavepy.compiler.capture.kinds import Place, Role
 from weavepy.compiler.capture.script import Opcode
+from weavepy.compiler.symbolic import exact
 from weavepy.compiler.trace.errors import is_users
 from weavepy.compiler.trace.tracer import PLACEHOLDER
 
@@ -173,7 +174,8 @@ class ObjectProxy:
         subject = subject_of(self)
         kind = type(subject.real)
         if name == "__class__":
-            if name in subject.binder.frozen.names:
+            # `dataclasses.replace` calls it.
+            if not subject.binder.frozen.names.isdisjoint((name, "replace")):
                 subject.binder.bind_constant(kind, kind.__name__)
             return kind
         found = subject.class_attribute(name)
@@ -310,7 +312,7 @@ def real_key(key: Any) -> Any:
     if isinstance(key, trace.Tracer):
         hash(key)  # Refuses arrays.
         return key.item() if key.weak else key.dtype.type(key.item())
-    return tuple(map(real_key, key)) if type(key) is tuple else unwrap(key)
+    return tuple(map(real_key, key)) if type(key) is tuple else unwrap(exact(key))
 
 
 def ask(

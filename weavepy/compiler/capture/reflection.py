@@ -13,10 +13,11 @@ from weavepy.compiler import trace
 from weavepy.compiler.capture import ABSENT, library, objects
 from weavepy.compiler.capture.binding import active_binder
 from weavepy.compiler.capture.containers import LIST, NumberList
-from weavepy.compiler.capture.counters import Counter
 from weavepy.compiler.capture.frozen import NEXT
 from weavepy.compiler.capture.identity import unwrap
 from weavepy.compiler.capture.kinds import READS_OUTSIDE, is_library
+from weavepy.compiler.graph.computed import Computed
+from weavepy.compiler.symbolic import Symbol
 from weavepy.compiler.trace.errors import user_frame
 from weavepy.compiler.trace.origins import Form, Use, origins
 
@@ -25,7 +26,7 @@ def _specimen(value: Any) -> Any:
     """For a traced array or number, a real one of its type. Anything else is its own."""
     if type(value) is NumberList:
         return []
-    if not issubclass(type(value), trace.Traced | Counter):
+    if not issubclass(type(value), trace.Traced | Symbol | Computed):
         return value
     binder = active_binder()
     if binder and (known := trace.current_trace().origins) and known.of(value) is LIST:

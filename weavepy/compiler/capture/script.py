@@ -3,6 +3,8 @@
 A script has tests, which decide whether a trace still applies and find its parameters, and
 builders, which make the result. Both read *sources*: a register, or the complement of a constant's
 index. The first registers hold the arguments, and each instruction fills the next ones.
+
+The last test is a formula, which has the guards on the sizes that the others have read.
 """
 
 import enum
@@ -13,8 +15,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from weavepy.compiler.capture import bytecode
+from weavepy.compiler.symbolic import Scope, Symbol
+from weavepy.compiler.symbolic.formulas import formula_for
 
 Source = int
+# A shape, strides and a dtype; then nothing, or for each extent and stride the input of the formula
+# that it goes to. Those with -1 must be as they are here.
+Layout = tuple[tuple[int, ...], tuple[int, ...], np.dtype[Any], tuple[int, ...]]
 
 # Outputs and built objects get their registers once all tests are known. Until then they count
 # from these numbers.
@@ -27,8 +34,8 @@ class Opcode(enum.IntEnum):
     ARRAY = 0  # an array of type `value` and this layout, for slot `number`
     TWIN = enum.auto()  # the same, but a writeable view of what is in that slot already
     FLOAT = enum.auto()  # a Python float, for slot `number`
-    INT = enum.auto()  # a Python int that fits in 64 bits, for slot `number`
     SCALAR = enum.auto()  # a NumPy scalar of type `value`, for slot `number`
+    NUMBER = enum.auto()  # a number of type `value`, for input `number` of the formula
     EQUAL = enum.auto()  # of the type of `value` and equal to it, as strictly as `same_value`
     SAME = enum.auto()  # is the operand
     DISTINCT = enum.auto()  # is none of the operands
@@ -41,6 +48,8 @@ class Opcode(enum.IntEnum):
     FUNCTION = enum.auto()  # `value` is its (code, globals); yields its two kinds of defaults
     CLASS = enum.auto()  # value(class) is true; asked only when the class has been modified
     CALL = enum.auto()  # yields value(*operands); as a test, it fails if that raises
+    NEW_INT = enum.auto()  # from the formula's register `number`
+    NEW_FLOAT = enum.auto()
     NEW_TUPLE = enum.auto()
     NEW_LIST = enum.auto()
     NEW_DICT = enum.auto()  # with the keys `value`
@@ -52,11 +61,8 @@ class Instruction(NamedTuple):
     value: Any = None
     number: int = 0
     operands: tuple[Source, ...] = ()
-    layout: tuple[tuple[int, ...], tuple[int, ...], np.dtype[Any]] | None = None
+    layout: Layout | None = None
     written: bool = False
-
-
-Instructions = tuple[Instruction, ...]
 
 
 class Script:
@@ -95,10 +101,9 @@ class Script:
         self.test(Opcode.EQUAL, self.convert(tuple, source), tuple(keys))
 
     def array(
-        self, source: Source, array: np.ndarray, slot: int, op: Opcode = Opcode.ARRAY
+        self, source: Source, kind: type, layout: Layout, slot: int, op: Opcode = Opcode.ARRAY
     ) -> None:
-        layout = (array.shape, array.strides, array.dtype)
-        self._tests.append(Instruction(op, source, type(array), slot, layout=layout))
+        self._tests.append(Instruction(op, source, kind, slot, layout=layout))
 
     def item(self, source: Source, key: str) -> Source:
         return self._yield(Instruction(Opcode.ITEM, source, key), 1)[0]
@@ -148,11 +153,16 @@ class Script:
     def call(self, function: Callable[..., object], *operands: Source) -> Source:
         return self.build(Opcode.CALL, operands, function)
 
+    def number(self, symbol: Symbol) -> Source:
+        return self.build(
+            Opcode.NEW_INT if symbol.__class__ is int else Opcode.NEW_FLOAT, (), symbol
+        )
+
     # ---- The whole ----
 
     def assemble(
-        self, result: Source, written: Collection[int], runner: Instruction | None
-    ) -> tuple[int, tuple[str, ...], tuple[object, ...], Instructions, Instructions, Source, int]:
+        self, result: Source, written: Collection[int], runner: Instruction | None, scope: Scope
+    ) -> tuple[Any, Any, Any, Any, Any, Source, int, bytes]:
         """The first arguments of a `Specialization`.
 
         The outputs come from its native program, or else are the items of what `runner` yields.
@@ -178,6 +188,10 @@ class Script:
             for test in self._tests
         ]
         builders = [x._replace(operands=tuple(map(resolve, x.operands))) for x in self._builders]
+        numbers = [at for at, x in enumerate(builders) if type(x.value) is Symbol]
+        formula, registers = formula_for(scope, [builders[at].value for at in numbers])
+        for at, register in zip(numbers, registers, strict=True):
+            builders[at] = builders[at]._replace(value=None, number=register)
         return (
             self._positional_count,
             self._keywords,
@@ -186,4 +200,5 @@ class Script:
             (*prelude, *builders),
             resolve(result),
             first_built + len(builders),
+            formula.encode(),
         )

@@ -6,6 +6,7 @@ here only catch faults of the compiler.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -13,10 +14,13 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from weavepy.compiler import dtypes
+from weavepy.compiler.graph.computed import computed
 from weavepy.compiler.graph.node import COMBINERS, Contraction, Kind, Node, Shape
 from weavepy.compiler.graph.views import broadcast_to, reshape
+from weavepy.compiler.symbolic import exact
 
 INDEX_DTYPE = np.dtype(np.int64)
+SURELY_ALLOWED = 2**59  # elements in an array; beyond this, NumPy is asked
 
 
 def parameter(slot: int, shape: Shape, dtype: DTypeLike) -> Node:
@@ -24,9 +28,10 @@ def parameter(slot: int, shape: Shape, dtype: DTypeLike) -> Node:
 
 
 def constant(value: Any, dtype: DTypeLike) -> Node:
+    dtype = np.dtype(dtype)
     with np.errstate(all="ignore"):
-        scalar = np.dtype(dtype).type(value)
-    return Node(Kind.CONSTANT, (), (), np.dtype(dtype), scalar)
+        scalar = computed(value, dtype) or dtype.type(exact(value))
+    return Node(Kind.CONSTANT, (), (), dtype, scalar)
 
 
 def full(shape: Shape, value: Any, dtype: DTypeLike) -> Node:
@@ -127,8 +132,26 @@ def contract(left: Node, right: Node, batch: int, summed: int) -> Node:
 
 
 def common_shape(shapes: Iterable[Shape]) -> Shape:
-    distinct = set(shapes) - {()}
-    return np.broadcast_shapes(*distinct) if len(distinct) > 1 else next(iter(distinct), ())
+    """Raises ValueError if they do not broadcast, or make more elements than NumPy allows."""
+    common: Shape = ()
+    for shape in shapes:
+        if not common or (shape and shape is not common):
+            common = _broadcast(common, shape) if common else shape
+    return common
+
+
+def _broadcast(first: Shape, second: Shape) -> Shape:
+    first, second = sorted((first, second), key=len)
+    added = len(second) - len(first)
+    shape = list(second)
+    for axis, extent in enumerate(first, added):
+        if extent is not shape[axis] and extent != 1:
+            if shape[axis] != 1 and shape[axis] != extent:
+                raise ValueError(f"shapes {first} and {second} cannot be broadcast together")
+            shape[axis] = extent
+    return (
+        tuple(shape) if math.prod(shape) <= SURELY_ALLOWED else np.broadcast_shapes(first, second)
+    )
 
 
 def _broadcast_indices(indices: Sequence[Node]) -> tuple[Node, ...]:

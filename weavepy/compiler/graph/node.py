@@ -26,7 +26,7 @@ class Kind(enum.Enum):
 
     # (); the slot. An array or a run-time scalar (shape ()) given with each call.
     PARAMETER = enum.auto()
-    # (); a NumPy scalar. Its shape is ().
+    # (); a NumPy scalar, or a `Computed`. Its shape is ().
     CONSTANT = enum.auto()
     # (); a C-contiguous array that nobody else writes to.
     LITERAL = enum.auto()
@@ -178,6 +178,7 @@ class Check(NamedTuple):
     error: type[Exception]
     reason: str
     line: SourceLine | None = None  # where `failed` was made: it may merge with an earlier node
+    size: int | None = None  # what takes the place of the first `{}` in the reason
 
     @property
     def message(self) -> str:

@@ -37,8 +37,10 @@ def _leaf(node: Node) -> Type:
         return type_of(node)
     if node.kind is Kind.IOTA:
         return (node.size,), INDEX_DTYPE
+    if node.kind is Kind.CONSTANT:
+        return (), node.attr.dtype
     require(node.attr.flags.c_contiguous, "its data are not contiguous")
-    return node.attr.shape if node.kind is Kind.LITERAL else (), node.attr.dtype
+    return node.attr.shape, node.attr.dtype
 
 
 def _map(node: Node, first: Node, *others: Node) -> Type:

@@ -24,10 +24,11 @@ def only_moves(node: Node) -> bool:
     )
 
 
-@functools.lru_cache(maxsize=256, typed=True)
 def unit_move(rank: int, axis: int | None, step: int = 1) -> tuple[int, ...]:
     """A move of `step` along one source axis, or none at all."""
-    return tuple(step if other == axis else 0 for other in range(rank))
+    if axis is None or axis >= rank:
+        return (0,) * rank
+    return (0,) * axis + (step,) + (0,) * (rank - axis - 1)
 
 
 def view(source: Node, shape: Shape, origin: Sequence[int], moves: Sequence[Sequence[int]]) -> Node:
@@ -41,7 +42,7 @@ def view(source: Node, shape: Shape, origin: Sequence[int], moves: Sequence[Sequ
             source, index = part
         else:
             break
-    if shape == source.shape and (0 in shape or index == identity_map(shape)):
+    if (0 in shape or index == identity_map(shape)) and shape == source.shape:
         return source
     return Node(Kind.VIEW, (source,), shape, source.dtype, index)
 
@@ -178,10 +179,15 @@ def _tidy(shape: Shape, origin: Sequence[int], moves: Sequence[Sequence[int]]) -
     return IndexMap(tuple(origin), tuple([tuple(move) if n > 1 else still for n, move in pairs]))
 
 
-@functools.lru_cache(maxsize=256)
 def identity_map(shape: Shape) -> IndexMap:
-    rank = len(shape)
-    return _tidy(shape, [0] * rank, [unit_move(rank, axis) for axis in range(rank)])
+    return _identity_map(tuple([extent > 1 for extent in shape]))
+
+
+@functools.lru_cache(maxsize=256)
+def _identity_map(are_long: tuple[bool, ...]) -> IndexMap:
+    rank = len(are_long)
+    moves = (unit_move(rank, axis, int(is_long)) for axis, is_long in enumerate(are_long))
+    return IndexMap((0,) * rank, tuple(moves))
 
 
 def compose(outer: IndexMap, inner: IndexMap) -> IndexMap:

@@ -25,6 +25,7 @@ from weavepy.compiler.kernels.spec import CACHE_LINE
 from weavepy.compiler.llvm import Target
 from weavepy.compiler.llvm.builder import Builder, Value
 from weavepy.compiler.program import Call, Trips, Word
+from weavepy.compiler.symbolic import bounds, may_be
 
 # A call's words: three addresses, whether to add to `c`, and the band. A patch may be left out if
 # column - row >= band all over it. Then come the loops, each with its trips and, for each array
@@ -76,15 +77,21 @@ def multiply_call(
         target,
         dtype,
         patch,
-        whole=size >= unit,
-        tails=tuple(sorted({-(-left // lanes) for left in (size % unit, last % unit) if left})),
+        whole=bounds(size)[1] >= unit,
+        tails=tuple(sorted({x for count in (size, last) for x in _tails(count % unit, lanes)})),
         lined=len(words) > _LINES,
         tables=frozenset(at for at, word in enumerate(words) if word.buffer and at > _C),
         alternate=frozenset(x for x, at in strides.items() if words[at].value != dtype.itemsize),
-        dense_a=words[_A_DEPTH] == Word(dtype.itemsize),
+        dense_a=not (words[_A_DEPTH].buffer or may_be(words[_A_DEPTH].value - dtype.itemsize)),
         prefetches=prefetches,
     )
     return Call(_source(variant), tuple(words))
+
+
+def _tails(left: int, lanes: int) -> range:
+    """The vectors that it may take to cover what whole steps leave."""
+    low, high = bounds(left)
+    return range(max(-(-low // lanes), 1), -(-high // lanes) + 1)
 
 
 @lru_cache(maxsize=512)

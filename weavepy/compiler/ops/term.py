@@ -22,7 +22,7 @@ class Term:
     def number(self) -> float | None:
         """The value of every element, if the term is a broadcast constant."""
         source = self.node.inputs[0] if self.node.kind is graph.Kind.VIEW else self.node
-        return float(source.attr) if source.kind is graph.Kind.CONSTANT else None
+        return source.attr.item() if source.kind is graph.Kind.CONSTANT else None
 
     def apply(self, name: str, *others: Term | float) -> Term:
         """The op `name` of this term and `others`, with this term's dtype."""

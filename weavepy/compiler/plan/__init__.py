@@ -15,8 +15,9 @@ from weavepy.compiler.plan.ordering import Order
 from weavepy.compiler.plan.roots import find_roots
 from weavepy.compiler.plan.schedule import schedule
 from weavepy.compiler.plan.simplify import simplify
-from weavepy.compiler.plan.tuning import Tuning, current_tuning
 from weavepy.compiler.program import Program
+from weavepy.compiler.symbolic import unguarded
+from weavepy.compiler.tuning import Tuning, current_tuning
 
 __all__ = ["Tuning", "current_tuning", "explain", "plan"]
 
@@ -38,7 +39,7 @@ def plan(graph: Graph, strides: Sequence[tuple[int, ...]], tuning: Tuning) -> Pr
         from weavepy.compiler.graph.printing import format_graph
 
         notes = {x: f"  -> cluster {n}" for n, each in enumerate(clusters, 1) for x in each.members}
-        dump("fusion", format_graph(Graph(list(wanted)), notes))
+        dump("fusion", lambda: format_graph(Graph(list(wanted)), notes))
     _verify("fusion", clusters, wanted)
 
     lowering = Lowering(destinations, clusters, strides, tuning)
@@ -48,7 +49,7 @@ def plan(graph: Graph, strides: Sequence[tuple[int, ...]], tuning: Tuning) -> Pr
     literals = bytes(lowering.literals.data)
     program = Program(steps, destinations.layouts, literals, *assign_places(steps))
     if is_on("WEAVEPY_DUMP"):
-        dump("scheduling", explain(program))
+        dump("scheduling", lambda: explain(program))
     _verify("scheduling", program, graph, strides)
     return program
 
@@ -58,5 +59,5 @@ def _verify(name: str, *made: object) -> None:
         from weavepy.compiler.plan.invariants import INVARIANTS
         from weavepy.compiler.verify.graphs import blaming
 
-        with blaming(name):
+        with blaming(name), unguarded():
             INVARIANTS[name](*made)

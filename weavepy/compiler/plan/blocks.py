@@ -10,6 +10,7 @@ from typing import NamedTuple
 from weavepy.compiler.graph import Shape
 from weavepy.compiler.plan.nest import Operand
 from weavepy.compiler.program import Storage, Trips, Word
+from weavepy.compiler.symbolic import all_equal, least, less, may_be, most
 
 
 class Cut(NamedTuple):
@@ -48,39 +49,47 @@ class Block(NamedTuple):
     def spread(self, loops: Iterable[int]) -> Block:
         """One for each tile, with an axis of the grid for each of the loops that needs one."""
         cuts = (Cut(loop, self.sizes[loop]) for loop in loops)
-        return self._replace(cuts=tuple(cut for cut in cuts if cut.size < self.extents[cut.loop]))
+        return self._replace(
+            cuts=tuple(cut for cut in cuts if may_be(self.extents[cut.loop] - cut.size))
+        )
 
     def within(self, sizes: Shape) -> Iterator[Block]:
         """The smaller blocks that cover it, in order."""
         ends = [start + size for start, size in zip(self.starts, self.sizes, strict=True)]
-        for starts in itertools.product(*map(range, self.starts, ends, sizes)):
+        ranges = [
+            [start + at * size for at in range(ceil_div(span, size))]
+            for start, span, size in zip(self.starts, self.sizes, sizes, strict=True)
+        ]
+        for starts in itertools.product(*ranges):
             left = (end - start for start, end in zip(starts, ends, strict=True))
-            yield Block(self.extents, tuple(map(min, sizes, left)), starts, self.cuts)
+            yield Block(self.extents, tuple(map(least, sizes, left)), starts, self.cuts)
 
     def runs(self, loops: Iterable[int], *operands: Operand) -> list[list[int]]:
         """The fewest loops that visit these in order in all of the operands, outermost first."""
         runs: list[list[int]] = []
         for loop in loops:
             size, is_ragged = self.sizes[loop], self.cuts and self.trips([loop]).word.steps
-            if size == 1 and not is_ragged:
+            if not is_ragged and size == 1:
                 continue
-            goes_on = runs and (
-                self.sizes[outer := runs[-1][-1]] == 1
-                or all(x.strides[outer] == x.strides[loop] * size for x in operands)
+            goes_on = bool(runs and not is_ragged) and (
+                not may_be(self.sizes[outer := runs[-1][-1]] - 1)
+                or all_equal((x.strides[outer], x.strides[loop] * size) for x in operands)
             )
-            runs.append([*runs.pop(), loop] if goes_on and not is_ragged else [loop])
+            runs.append([*runs.pop(), loop] if goes_on else [loop])
         return runs
 
     def trips(self, loops: Sequence[int]) -> Trips:
         """Of the loops as one. Only the outermost that moves may fall short in the last tile."""
         size = self.size(loops)
         for loop, step in self.cuts:
+            if loop not in loops:
+                continue
             left = self.extents[loop] - self.starts[loop]
             last = left - (self.extents[loop] - 1) // step * step
-            if loop in loops and last < self.sizes[loop]:
-                each = size // self.sizes[loop]
+            if may_be(less(last, self.sizes[loop])):
+                each = self.size(other for other in loops if other != loop)
                 steps = tuple(-step * each * (cut.loop == loop) for cut in self.cuts)
-                return Trips(Word(left * each, None, steps, size), size, max(last, 0) * each)
+                return Trips(Word(left * each, None, steps, size), size, most(last, 0) * each)
         return Trips(Word(size), size, size)
 
     def address(self, operand: Operand) -> Word:
@@ -88,10 +97,14 @@ class Block(NamedTuple):
         strides, shifts, finest = operand.strides, dict(operand.shifts), dict(self.cuts)
         offset = operand.offset + sum(n * s for n, s in zip(self.starts, strides, strict=True))
         steps = tuple(
-            strides[loop] * size + shifts.get(loop, 0) * (size // finest[loop])
+            strides[loop] * size + (shifts[loop] * (size // finest[loop]) if loop in shifts else 0)
             for loop, size in self.cuts
         )
-        return Word(offset, operand.buffer, steps if any(steps) and not in_scratch(operand) else ())
+        return Word(
+            offset,
+            operand.buffer,
+            steps if any(map(may_be, steps)) and not in_scratch(operand) else (),
+        )
 
 
 def whole(extents: Shape) -> Block:
@@ -107,7 +120,7 @@ def replaced(values: Shape, new: Mapping[int, int]) -> Shape:
 
 
 def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)
+    return (count - 1) // size + 1
 
 
 def round_up(count: int, multiple: int) -> int:

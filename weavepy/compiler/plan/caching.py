@@ -6,8 +6,9 @@ from typing import NamedTuple
 from weavepy.compiler.kernels.spec import BLOCK_TERMS, Effect
 from weavepy.compiler.plan.nest import Operand, traffic
 from weavepy.compiler.plan.tiling import Tiled
-from weavepy.compiler.plan.tuning import Tuning
 from weavepy.compiler.program import Buffer, Storage
+from weavepy.compiler.symbolic import hint, unguarded
+from weavepy.compiler.tuning import Tuning
 
 MAIN_STAGE_SHARE = 0.9
 
@@ -23,7 +24,7 @@ def cache_hints(nests: Sequence[Tiled]) -> list[Hints]:
     target = tuning.target
     moved = sum(traffic([tiled.choice.nest for tiled in nests]))
     # The hardware keeps up with one stream from the last cache, but it idles between stages.
-    costs = [tiled.choice.cost for tiled in nests]
+    costs = [hint(tiled.choice.cost) for tiled in nests]
     in_stages = max(costs) < MAIN_STAGE_SHARE * sum(costs)
     prefetches = moved > (2 * target.l2_bytes if in_stages else target.l3_bytes)
     ahead: list[dict[int, int]] = [{} for _ in nests]
@@ -31,17 +32,19 @@ def cache_hints(nests: Sequence[Tiled]) -> list[Hints]:
     # The nest with the most arithmetic has the most time in which to wait for memory.
     for position in sorted(range(len(nests)), key=lambda n: -costs[n]):
         tiled = nests[position]
-        leading = _leading_reads(tiled) if prefetches and not tiled.choice.product else {}
-        for number, operand in leading.items():
-            if operand.buffer not in served:
-                ahead[position][number] = _distance(tiled, operand, in_stages)
+        with unguarded():
+            leading = _leading_reads(tiled) if prefetches and not tiled.choice.product else {}
+            for number, operand in leading.items():
+                if operand.buffer not in served:
+                    ahead[position][number] = _distance(tiled, operand, in_stages)
         served |= {operand.buffer for operand in leading.values()}
     streams = moved >= target.l3_bytes and target.name != "generic"
     read = {operand.buffer for tiled in nests for operand in tiled.choice.nest.read()}
-    return [
-        Hints(distances, _streamable(tiled, read) if streams else None)
-        for tiled, distances in zip(nests, ahead, strict=True)
-    ]
+    with unguarded():
+        return [
+            Hints(distances, _streamable(tiled, read) if streams else None)
+            for tiled, distances in zip(nests, ahead, strict=True)
+        ]
 
 
 def _leading_reads(tiled: Tiled) -> dict[int, Operand]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, MutableMapping
 
 from weavepy.compiler.graph import Box, IndexMap, Kind, Node, Shape
 from weavepy.compiler.graph.views import one_side, unit_move
 from weavepy.compiler.plan.indexing import Domain, NotAffine, through_place
-from weavepy.compiler.plan.tuning import Tuning
+from weavepy.compiler.symbolic import table
+from weavepy.compiler.tuning import Tuning
 
 MAX_GAPS = 8  # each is a kernel to compile
 
@@ -16,11 +17,11 @@ def changes_of(node: Node, stored: Collection[Node]) -> tuple[Node, list[Node]]:
     """A scatter or a whole run of writes to boxes, and the array that it starts from."""
     if node.kind is Kind.SCATTER:
         return node.inputs[0], [node]
-    last_by_box: dict[tuple[Box, Shape], Node] = {}
+    last_by_box: MutableMapping[tuple[Box, Shape], Node] = table()
     while node.kind is Kind.PLACE and not (last_by_box and node in stored):
         last_by_box.setdefault((node.attr, node.inputs[1].shape), node)
         node = node.inputs[0]
-    return node, list(reversed(last_by_box.values()))
+    return node, list(last_by_box.values())[::-1]
 
 
 def inverse(change: Node, base: Node) -> Node:
@@ -34,15 +35,17 @@ def inverse(change: Node, base: Node) -> Node:
 
 def gaps(base: Node, changes: list[Node], tuning: Tuning) -> list[Node]:
     """What the changes may leave of `base`, as changes. If that takes too many, all of it."""
-    most = MAX_GAPS if base.size >= tuning.inline_place_elements else 1
     left = whole = [Domain.whole(base.shape)]
     for change in changes:
-        if change.kind is Kind.PLACE and set(change.attr.steps) == {1} and len(left) <= 4 * most:
+        if (
+            change.kind is Kind.PLACE
+            and set(change.attr.steps) == {1}
+            and len(left) <= 4 * MAX_GAPS
+        ):
             left = [part for gap in left for part in _outside(change, gap)]
-    return [
-        _copying(base, gap.extents, Box(gap.index.origin, (1,) * base.ndim))
-        for gap in (left if len(left) <= most else whole)
-    ]
+    if len(left) > MAX_GAPS or (len(left) > 1 and base.size < tuning.inline_place_elements):
+        left = whole
+    return [_copying(base, gap.extents, Box(gap.index.origin, (1,) * base.ndim)) for gap in left]
 
 
 def _outside(change: Node, domain: Domain) -> list[Domain]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from weavepy.compiler.kernels.body import GATHER, LOAD
+from weavepy.compiler.kernels.body import LOAD
 from weavepy.compiler.kernels.loops import generate
 from weavepy.compiler.kernels.spec import (
     BLOCK_TERMS,
@@ -18,10 +18,12 @@ from weavepy.compiler.kernels.spec import (
 )
 from weavepy.compiler.plan.blocks import round_up
 from weavepy.compiler.plan.caching import Hints
+from weavepy.compiler.plan.nest import Operand
 from weavepy.compiler.plan.vectorise import Vectorised
 from weavepy.compiler.program import Buffer, Call, Storage, Trips, Word
+from weavepy.compiler.symbolic import hint, may_be, substituted, unguarded, varies
 
-# From this extent on, the vector loop has one general form, so that new shapes reuse its code.
+# Beyond this extent, the vector loop has one general form, so that new shapes reuse its code.
 GENERAL_EXTENT = 256
 MAX_LANES = 64
 MAX_UNROLL = 4
@@ -46,7 +48,7 @@ class _Emitter:
         outer = [loop for loop in range(len(self.sizes)) if loop not in inner]
         serial = [loop for loop in outer if self.nest.serial[loop]]
         self.independent = [
-            n for n in outer if n not in serial and self.sizes[n] * trips[n].last != 1
+            n for n in outer if n not in serial and may_be(self.sizes[n] * trips[n].last - 1)
         ]
         self.serial = [loop for loop in serial if self.sizes[loop] > 1]
         if not self.choice.along and not self.serial:
@@ -62,7 +64,7 @@ class _Emitter:
             Access(
                 operand.dtype,
                 tuple(operand.strides[loop] != 0 for loop in outer),
-                (0, 0) if choice.along and number in reduced else choice.pattern(operand),
+                (0, 0) if choice.along and number in reduced else self._pattern(operand),
                 operand.buffer is None,
                 number in self.hints.ahead,
             )
@@ -74,15 +76,24 @@ class _Emitter:
             access = accesses[number]._replace(streamed=step_bytes >= CACHE_LINE)
             accesses = (*accesses[:number], access, *accesses[number + 1 :])
         counts = len(self.independent), len(self.serial)
-        spec = Spec(
-            *counts, choice.along, self._is_short(lanes), lanes, nest.body, accesses, nest.results
-        )
+        with unguarded(not (nest.is_ordered or nest.in_turn)):
+            is_short = self._is_short(lanes)
+        spec = Spec(*counts, choice.along, is_short, lanes, nest.body, accesses, nest.results)
         return spec._replace(only_if=self._mask_of_rows())
+
+    def _pattern(self, operand: Operand) -> tuple[int, int] | None:
+        """Shuffles need the very stride. Gathers do for any."""
+        strides = (
+            operand.strides[n] for n in (self.choice.vector, self.choice.folded) if n is not None
+        )
+        return (
+            None if any(map(varies, strides)) else substituted(self.choice.pattern(operand), hint)
+        )
 
     def _mask_of_rows(self) -> int | None:
         """The condition of an assignment in place under a mask, if rows are worth a branch."""
         nest, conditions = self.nest, set()
-        row_bytes = self.sizes[self.choice.vector] * nest.operands[-1].dtype.itemsize
+        row_bytes = hint(self.sizes[self.choice.vector]) * nest.operands[-1].dtype.itemsize
         for result, target in zip(nest.results, nest.written(), strict=True):
             step = nest.body[result.value]
             if result.kind is not Effect.STORE or step.op != "where" or row_bytes < CACHE_LINE:
@@ -98,19 +109,9 @@ class _Emitter:
             return False
         rows = math.prod(self.sizes[loop] for loop in self.serial)
         if not self.choice.along:
-            return len(self.serial) == 1 and rows <= self._block_rows()
+            return len(self.serial) == 1 and rows <= self.choice.block_rows
         extent = self.sizes[self.choice.vector]
-        return extent < GENERAL_EXTENT and rows * -(-extent // lanes.rows) <= BLOCK_TERMS
-
-    def _block_rows(self) -> int:
-        if self.nest.bytes_moved < self.nest.size:
-            return BLOCK_TERMS
-        row = self.serial[-1]
-        apart = sum(
-            abs(operand.strides[row]) >= self.nest.tuning.stream_bytes
-            for operand in self.nest.operands
-        )
-        return max(self.nest.tuning.streams // apart, 2) if apart else BLOCK_TERMS
+        return extent <= GENERAL_EXTENT and rows * -(-extent // lanes.rows) <= BLOCK_TERMS
 
     def _lanes(self, accesses: tuple[Access, ...]) -> Lanes:
         choice = self.choice
@@ -118,11 +119,18 @@ class _Emitter:
         if choice.width == 1:
             return lanes
         size = self.sizes[choice.vector]
-        last = self.trips[choice.vector].last % size
-        unroll = self._unroll(lanes, accesses)
-        if size >= GENERAL_EXTENT:
+        last, unroll = self.trips[choice.vector].last, self._unroll(lanes, accesses)
+        if varies(size) or varies(last) or size > GENERAL_EXTENT:
             return lanes._replace(unroll=unroll, tail=True)
+        size, last = hint(size), hint(last) % hint(size)
         is_exact = size % lanes.rows == 0 and last % lanes.rows == 0
+        if (
+            choice.along
+            and self.nest.is_ordered
+            and size >= (step := lanes.rows * unroll) > lanes.rows
+        ):
+            # The terms must come in the order that the general form gives them.
+            return lanes._replace(unroll=unroll, tail=bool(size % step or last % step))
         # A masked loop can take everything, unless masks would turn shuffles into gathers.
         plain = ((0, 0), (0, 1), (choice.fold, int(choice.fold > 1)), None)
         masks_are_cheap = self.nest.tuning.target.has_cheap_masks and all(
@@ -132,7 +140,8 @@ class _Emitter:
         if not last and (is_exact or masks_are_cheap) and self._takes_whole_rows(span):
             return Lanes(choice.width, int(is_exact), not is_exact, span=span)
         if is_exact:
-            return lanes._replace(unroll=math.gcd(size // lanes.rows, last // lanes.rows, unroll))
+            most = 1 if choice.along and self.nest.is_ordered else unroll
+            return lanes._replace(unroll=math.gcd(size // lanes.rows, last // lanes.rows, most))
         return lanes._replace(unroll=int(size >= lanes.rows and not masks_are_cheap), tail=True)
 
     def _takes_whole_rows(self, span: int) -> bool:
@@ -143,23 +152,28 @@ class _Emitter:
             and not choice.along
             and choice.fold == 1
             and span * self._totals() <= min(MAX_SPAN, self.nest.tuning.target.registers // 2)
-            and span * choice.vector_cost <= MAX_UNROLLED_COST // 2
+            and span * hint(choice.vector_cost) <= MAX_UNROLLED_COST // 2
         )
 
     def _totals(self) -> int:
         return max(sum(result.kind is Effect.REDUCE for result in self.nest.results), 1)
 
     def _unroll(self, lanes: Lanes, accesses: tuple[Access, ...]) -> int:
-        gathers = any(step.op == GATHER for step in self.nest.body)
-        if gathers or any(a.pattern is None and not a.is_index for a in accesses):
+        """For a sum along the lanes it decides the order, so it rests on `choice` alone."""
+        choice, is_ordered = self.choice, self.choice.along and self.nest.is_ordered
+        gathers = not is_ordered and any(x.pattern is None and not x.is_index for x in accesses)
+        if choice.gathers or gathers:
             return 1
         most = min(
             MAX_UNROLL // lanes.parts,
             MAX_LANES // lanes.width,
             self.nest.tuning.target.registers // (2 * self._totals()),
-            int(MAX_UNROLLED_COST / self.choice.vector_cost),
         )
-        return 1 << (max(most, 1).bit_length() - 1)
+        unroll = 1 << (max(most, 1).bit_length() - 1)
+        with unguarded(not is_ordered):
+            while unroll > 1 and unroll * choice.vector_cost > MAX_UNROLLED_COST:
+                unroll //= 2
+        return unroll
 
     def word(self, wanted: WordNeed) -> Word:
         need, first, second = wanted
@@ -168,7 +182,7 @@ class _Emitter:
         if need is Need.START:
             return self.starts[first]
         if need is Need.BLOCK_ROWS:
-            return Word(self._block_rows())
+            return Word(self.choice.block_rows)
         if need is Need.AHEAD:
             return Word(self.hints.ahead[first])
         if need is Need.TOTALS:

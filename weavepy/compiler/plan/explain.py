@@ -26,7 +26,7 @@ def explain(program: Program) -> str:
             lines += _sources([step.line] if step.line else [])
         else:
             passes += 1
-            lines.append(f"pass {passes}: " + step.description.replace("\n", "\n    "))
+            lines.append(f"pass {passes}: " + step.describe().replace("\n", "\n    "))
             lines += _sources(step.lines)
     temporaries = format_bytes(program.arena_bytes) if program.arena_bytes else "none"
     if program.scratch_bytes:

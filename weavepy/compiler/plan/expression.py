@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,13 @@ from weavepy.compiler.plan.indexing import Domain, NotAffine
 from weavepy.compiler.plan.memory import LiteralPool
 from weavepy.compiler.plan.nest import Operand
 from weavepy.compiler.program import Strided
+from weavepy.compiler.symbolic import table, type_of, varies
 
 # Other constants are loaded, so that one that follows the shape (a mean's count) makes no new code.
 COMMON_CONSTANTS = (0, 1, -1, 2, 0.5)
 # These get much cheaper when LLVM can see the second operand.
 SPECIALISED_OPS = ("floor_divide", "remainder", "fmod", "left_shift", "right_shift", "power")
+_LARGEST_SHORT_POWER = 4
 
 Read = tuple[Node, IndexMap]
 
@@ -54,8 +56,8 @@ class Expression:
         self.domain = domain
         self._homes, self._literals = homes, literals
         self._body: dict[Instruction, int] = {}
-        self._operands: dict[Operand, int] = {}
-        self._values: dict[Read, int] = {}
+        self._operands: MutableMapping[Operand, int] = table()
+        self._values: MutableMapping[Read, int] = table()
         self.computed: list[Node] = []
 
     @property
@@ -70,7 +72,7 @@ class Expression:
         """The instruction that holds `node` at `index`, cast to `dtype` if that is given."""
         wanted = self._resolve(node, index)
         stack = [wanted]
-        sources_of: dict[Read, list[Read]] = {}
+        sources_of: MutableMapping[Read, list[Read]] = table()
         while stack:
             read = stack[-1]
             if read in self._values:
@@ -141,10 +143,10 @@ class Expression:
             steps = tuple(move[0] for move in index.moves)
             return self._access(INDEX, Operand(None, index.origin[0], steps, node.dtype))
         if node.kind is Kind.GATHER:
-            table = find_in_memory(node.inputs[0], self._homes)
-            if table is None:
+            source = find_in_memory(node.inputs[0], self._homes)
+            if source is None:
                 raise NotAffine(node.inputs[0])
-            operand, indices = self.address(table, node.inputs[1:], index)
+            operand, indices = self.address(source, node.inputs[1:], index)
             return self._access(GATHER if indices else LOAD, operand, indices)
         if node.kind is not Kind.MAP:
             raise NotAffine(node)
@@ -157,9 +159,12 @@ class Expression:
         return self._emit(Instruction(node.attr, args, node.dtype))
 
     def _constant(self, node: Node, visible: bool) -> int:
-        if visible or node.attr.item() in COMMON_CONSTANTS:
+        number = node.attr.item()
+        if varies(number):  # Only the code for a small power of a float rounds otherwise.
+            visible = visible and type_of(number) is float and abs(number) <= _LARGEST_SHORT_POWER
+        if visible or (not varies(number) and number in COMMON_CONSTANTS):
             return self._emit(Instruction(IMMEDIATE, (), node.dtype, node.attr.tobytes()))
-        stored = self._literals.add(np.asarray(node.attr))
+        stored = self._literals.add_scalar(node.attr)
         still = (0,) * len(self.domain.extents)
         return self._access(LOAD, Operand(stored.buffer, stored.offset, still, node.dtype))
 

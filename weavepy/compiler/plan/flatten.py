@@ -12,8 +12,8 @@ from weavepy.compiler.plan.expression import Expression
 from weavepy.compiler.plan.indexing import Domain, NotAffine
 from weavepy.compiler.plan.memory import LiteralPool
 from weavepy.compiler.plan.nest import Nest, Operand, lines_of
-from weavepy.compiler.plan.tuning import Tuning
 from weavepy.compiler.program import Strided
+from weavepy.compiler.tuning import Tuning
 
 # How many boxes a pass may be cut into before a copy of what it reads is cheaper.
 MAX_PIECES = 32
@@ -51,9 +51,7 @@ def flatten(
 ) -> list[Piece]:
     """Raises NotAffine if a node must go to memory first, or if it takes too many pieces."""
     first = request.values[0][0]
-    is_large = first.size >= tuning.inline_place_elements
-    most = MAX_PIECES if is_large else MAX_PIECES_WHEN_SMALL
-    most = 1 if request.kind in (Effect.SCAN, Effect.SCATTER) else most
+    most = 1 if request.kind in (Effect.SCAN, Effect.SCATTER) else MAX_PIECES
     pieces: list[Piece] = []
     pending = [Domain.whole(first.shape)]
     while pending:
@@ -61,7 +59,9 @@ def flatten(
             pieces.append(_piece(request, Expression(pending.pop(), homes, literals), tuning))
         except NotAffine as failure:
             pending += reversed(failure.parts)
-            if not failure.parts or len(pieces) + len(pending) > most:
+            if not failure.parts or (count := len(pieces) + len(pending)) > most:
+                raise
+            if count > MAX_PIECES_WHEN_SMALL and first.size < tuning.inline_place_elements:
                 raise
     return pieces
 

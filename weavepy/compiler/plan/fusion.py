@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from weavepy.compiler.graph import Kind, Node, Shape
 from weavepy.compiler.plan.lowerings import ALWAYS_STORED
 from weavepy.compiler.plan.roots import Cone
+from weavepy.compiler.symbolic import all_equal
 
 MAX_CLUSTER_COST = 500
 MAX_CLUSTER_ARRAYS = 32
@@ -106,14 +107,16 @@ class Merger:
         for host in sorted(candidates, key=lambda cluster: -cluster.bit):
             reductions = sum(member.kind is Kind.REDUCE for member in host.members)
             if (
-                host.space == space
-                and not host.bit & barred
+                not host.bit & barred
                 and not (host.ancestors ^ awaited)
                 & self.writes  # They may have to lie either side.
                 and (axes is None or host.axes in (None, axes))
                 and (axes is None or reductions < MAX_CLUSTER_REDUCTIONS)
                 and host.cost + cone.cost <= MAX_CLUSTER_COST
                 and len(host.reads | reads) <= MAX_CLUSTER_ARRAYS
+                and host.space is not None
+                and len(host.space) == len(space)
+                and all_equal(zip(host.space, space, strict=True))
             ):
                 return host
         return None

@@ -3,8 +3,12 @@
 Softmax is three nests over the same rows. As a group it reads memory once, and what the nests pass
 to one another shrinks from a full temporary to a tile's worth of each thread's scratch. A nest that
 reduces over the rows, such as a weight's gradient, can join too: it leaves a partial for each tile.
+
+Only such a nest's sums depend on the group. Where there is none, this call's sizes choose the group
+for a whole plan, and only what makes it valid is guarded.
 """
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
@@ -13,9 +17,16 @@ from typing import NamedTuple
 from weavepy.compiler.kernels.spec import Effect
 from weavepy.compiler.plan.blocks import Cut, round_up, whole
 from weavepy.compiler.plan.nest import Nest, Operand
-from weavepy.compiler.plan.tiling import STEP_ELEMENTS, Tiled, duration_ns, wanted_tiles
+from weavepy.compiler.plan.tiling import (
+    STEP_ELEMENTS,
+    Tiled,
+    cuts_its_sums,
+    duration_ns,
+    wanted_tiles,
+)
 from weavepy.compiler.plan.vectorise import Vectorised
 from weavepy.compiler.program import Buffer, Storage
+from weavepy.compiler.symbolic import all_equal, exact, least, may_be, most, unguarded
 
 MAX_NESTS = 64
 MAX_POSTPONED = 8  # nests that a group may overtake
@@ -71,22 +82,54 @@ class _Aside:
         )
 
 
-def find_group(choices: Sequence[Vectorised], users: Counter[Buffer]) -> Group | None:
+class _Found(NamedTuple):
+    members: dict[int, _Member]  # by position among the offered nests
+    before: list[int]
+    rows: int
+    sizes: list[int]  # the rows in each cut of the grid
+
+
+def find_group(
+    choices: Sequence[Vectorised], users: Counter[Buffer], is_strict: bool
+) -> Group | None:
     """The best group that starts at the first nest. `users` counts the passes using each buffer."""
-    first = choices[0].nest
-    counts = {n for n, serial in zip(first.extents, first.serial, strict=True) if not serial}
-    counts |= {
-        n
-        for later in choices[1:4]
-        for n, serial in zip(later.nest.extents, later.nest.serial, strict=True)
-        if not serial and any(extent % n == 0 for extent in counts)
-    }
-    groups = [
-        _grow(choices, rows, users, may_reduce_rows)
-        for may_reduce_rows in sorted({False, *(_reduces_rows(x.nest) for x in choices[1:])})
-        for rows in sorted(counts, reverse=True)
-    ]
-    return min(filter(None, groups), key=lambda group: len(group.after), default=None)
+    with unguarded(not is_strict):
+        first = choices[0].nest
+        if len(choices) < 2 or first.size <= first.tuning.run_elements:  # not worth a search
+            return None
+        found = [
+            _grow(choices, rows, users, may_reduce_rows, is_strict)
+            for may_reduce_rows in sorted(
+                {False, *(_reduces_rows(x.nest, is_strict) for x in choices[1:])}
+            )
+            for rows in _row_counts(choices)
+        ]
+    best = max(filter(None, found), key=lambda x: len(x.members) + len(x.before), default=None)
+    if best is None:
+        return None
+    members, before, rows, sizes = best
+    touches: dict[Buffer, list[_Touch | None]] = {}
+    grouped = _Aside()
+    for choice, loop, _ in members.values():
+        joined = _join(choice, [loop], rows, touches, grouped.written, is_strict)
+        assert joined
+        grouped.add(choice.nest)
+    return Group(
+        [choices[at] for at in before],
+        _in_tiles(list(members.values()), rows, sizes, users),
+        [member.choice.nest for member in members.values()],
+        [choice for at, choice in enumerate(choices) if at not in (*members, *before)],
+    )
+
+
+def _row_counts(choices: Sequence[Vectorised]) -> list[int]:
+    """The extents that rows could have, those of outer loops first."""
+    counts: list[int] = []
+    for choice in choices[:4]:
+        for n, serial in zip(choice.nest.extents, choice.nest.serial, strict=True):
+            if not serial and all(may_be(n - other) for other in counts):
+                counts.append(n)
+    return counts
 
 
 def buffers_of(nest: Nest) -> set[Buffer]:
@@ -94,8 +137,12 @@ def buffers_of(nest: Nest) -> set[Buffer]:
 
 
 def _grow(
-    choices: Sequence[Vectorised], rows: int, users: Counter[Buffer], may_reduce_rows: bool
-) -> Group | None:
+    choices: Sequence[Vectorised],
+    rows: int,
+    users: Counter[Buffer],
+    may_reduce_rows: bool,
+    is_strict: bool,
+) -> _Found | None:
     if rows < 2:
         return None
     members: dict[int, _Member] = {}
@@ -107,7 +154,10 @@ def _grow(
         is_free = postponed.commutes_with(nest)
         shared = grouped.used & buffers_of(nest)
         if is_free and (not at or any(buffer.storage is not Storage.LITERAL for buffer in shared)):
-            member = _join(choice, rows, touches, grouped.written, may_reduce_rows and at > 0)
+            loops = _row_loops(
+                choice, may_reduce_rows and at > 0 and _reduces_rows(nest, is_strict)
+            )
+            member = _join(choice, loops, rows, touches, grouped.written, is_strict)
         if member:
             members[at] = member
             grouped.add(nest)
@@ -119,45 +169,49 @@ def _grow(
             postponed.add(nest)
     # A nest that needs long tiles can spoil a group that is good without it.
     while len(members) > 1:
-        if tiled := _in_tiles(list(members.values()), rows, users):
-            early = [at for at in before if at < max(members)]
-            return Group(
-                [choices[at] for at in early],
-                tiled,
-                [member.choice.nest for member in members.values()],
-                [choice for at, choice in enumerate(choices) if at not in (*members, *early)],
-            )
+        if sizes := _cuts(list(members.values()), rows, users):
+            return _Found(members, [at for at in before if at < max(members)], rows, sizes)
         members.popitem()
     return None
 
 
-def _reduces_rows(nest: Nest) -> bool:
-    return nest.kind is Effect.REDUCE and nest.serial[0]
+def _reduces_rows(nest: Nest, is_strict: bool) -> bool:
+    return nest.kind is Effect.REDUCE and nest.serial[0] and (is_strict or not nest.is_ordered)
 
 
 def _is_small(choice: Vectorised) -> bool:
     return duration_ns(choice) < choice.nest.tuning.min_tile_ns
 
 
+def _row_loops(choice: Vectorised, reduces_rows: bool) -> list[int]:
+    if choice.leaves_lanes:
+        return []
+    if choice.product:
+        return [0]
+    loops = [n for n, serial in enumerate(choice.nest.serial) if not serial and n != choice.folded]
+    return [*loops, 0] if reduces_rows else loops
+
+
 def _join(
     choice: Vectorised,
+    loops: list[int],
     rows: int,
     touches: dict[Buffer, list[_Touch | None]],
     written: set[Buffer | None],
-    may_reduce_rows: bool,
+    is_strict: bool,
 ) -> _Member | None:
-    """Adds a nest's touches if some loop of it keeps every row's data to that row."""
+    """Adds a nest's touches if one of these loops keeps every row's data to that row."""
     nest = choice.nest
-    if choice.leaves_lanes:
-        return None
     shared = written | {operand.buffer for operand in nest.written()}
-    loops = [loop for loop, serial in enumerate(nest.serial) if not serial]
-    if choice.product:
-        loops = [0] if nest.extents[0] == rows else []
-    elif may_reduce_rows and _reduces_rows(nest):
-        loops.append(0)
+    met = [x for x in nest.operands if x.buffer in shared and x.buffer in touches]
     for loop in loops:
-        if loop == choice.folded or nest.extents[loop] % rows:
+        # First, since a loop that does not suit the data may still be a multiple of the rows.
+        periods = (
+            (touches[x.buffer][0], x.strides[loop] * nest.extents[loop]) for x in met if x.buffer
+        )
+        if not all(touch and touch.stride * rows == period for touch, period in periods):
+            continue
+        if nest.extents[loop] != rows if choice.product else nest.extents[loop] % rows:
             continue
         member = _Member(choice, loop, nest.extents[loop] // rows)
         added = {buffer: list(touches.get(buffer, ())) for buffer in buffers_of(nest)}
@@ -168,6 +222,9 @@ def _join(
             buffer not in shared or buffer not in touches or _stay_in_row(found)
             for buffer, found in added.items()
         ):
+            is_whole = nest.is_ordered and not choice.product and not nest.serial[loop]
+            if is_whole and not is_strict and cuts_its_sums(choice):
+                return None  # Its sums would not be those that it has alone.
             touches.update(added)
             return member
     return None
@@ -189,9 +246,12 @@ def _touch(member: _Member, operand: Operand, rows: int) -> _Touch | None:
 
 def _stay_in_row(touches: list[_Touch | None]) -> bool:
     known = [touch for touch in touches if touch]
-    if len(known) < len(touches) or len({touch.stride for touch in known}) > 1:
+    if len(known) < len(touches):
         return False
-    return max(touch.high for touch in known) - min(touch.low for touch in known) <= known[0].stride
+    strides, lows, highs = zip(*known, strict=True)
+    if not all_equal(pairwise(strides)):
+        return False
+    return bool(most(*highs) - least(*lows) <= strides[0])
 
 
 def _tile_rows(members: list[_Member], rows: int) -> int | None:
@@ -210,33 +270,36 @@ def _tile_rows(members: list[_Member], rows: int) -> int | None:
             multiple = STEP_ELEMENTS
         for operand in choice.nest.operands:
             if stride := abs(member.row_stride(operand)):
-                size = max(operand.footprint(extents), bytes_by_buffer.get(operand.buffer, 0))
+                size = most(operand.footprint(extents), bytes_by_buffer.get(operand.buffer, 0))
                 bytes_by_buffer[operand.buffer] = size
                 is_ours = operand.buffer and operand.buffer.storage is Storage.TEMPORARY
-                if is_major and not is_ours and max(map(abs, operand.strides)) > stride:
-                    floor = max(floor, tuning.min_run_bytes // stride)
-    row_bytes = max(sum(bytes_by_buffer.values()) / rows, 1)
+                if is_major and not is_ours and most(*map(abs, operand.strides)) > stride:
+                    floor = most(floor, tuning.min_run_bytes // stride)
+    row_bytes = most(sum(bytes_by_buffer.values()) / rows, 1)
     partials = sum(member.partial_bytes for member in members)
-    floor = max(floor, int(tuning.partial_ratio * partials / row_bytes))
+    floor = most(floor, math.floor(tuning.partial_ratio * partials / row_bytes))
     products = [member.choice.product for member in members if member.choice.product]
     # The more rows a product has, the less often it reads its other factor.
     tile_bytes = tuning.l2_bytes // 2 if products else tuning.tile_bytes
-    share = max(-(-rows // wanted), tuning.product_rows if products else 1)
-    size = round_up(max(min(share, int(tile_bytes / row_bytes)), floor), multiple)
+    share = most(-(-rows // wanted), tuning.product_rows if products else 1)
+    size = round_up(most(least(share, math.floor(tile_bytes / row_bytes)), floor), multiple)
+    size = exact(size) if products else size
     while (fitted := min([size, *(product.rows_near(size) for product in products)])) < size:
         size = fitted
-    if size * row_bytes > tuning.max_tile_bytes or -(-rows // size) < min(
+    if size * row_bytes > tuning.max_tile_bytes or -(-rows // size) < least(
         wanted, tuning.enough_tiles
     ):
         return None
     return size
 
 
-def _in_tiles(members: list[_Member], rows: int, users: Counter[Buffer]) -> list[Tiled] | None:
+def _cuts(members: list[_Member], rows: int, users: Counter[Buffer]) -> list[int] | None:
     """None unless what stays out of memory makes up for what products lose in these tiles."""
     if (size := _tile_rows(members, rows)) is None:
         return None
     products = [member.choice.product for member in members if member.choice.product]
+    if not products:
+        return [size]
     # A batch of products counts its tiles on several axes, and so all the stages do.
     runs = {run for product in products for run in product.row_runs if size < run < rows}
     sizes = [*sorted(runs, reverse=True), size]
@@ -244,9 +307,14 @@ def _in_tiles(members: list[_Member], rows: int, users: Counter[Buffer]) -> list
         return None
     scratch = _scratch(members, rows, size, users)
     spared_ns = sum(2 * x.nbytes for x in scratch) / members[0].choice.nest.tuning.far_bytes_per_ns
-    if products and sum(product.extra_ns(size) for product in products) >= spared_ns:
-        return None
-    tiled = []
+    return sizes if sum(product.extra_ns(size) for product in products) < spared_ns else None
+
+
+def _in_tiles(
+    members: list[_Member], rows: int, sizes: list[int], users: Counter[Buffer]
+) -> list[Tiled]:
+    size, tiled = sizes[-1], []
+    scratch = _scratch(members, rows, size, users)
     for member in members:
         nest = member.choice.nest
         moved = {

@@ -21,8 +21,8 @@ from weavepy.compiler.plan.indexing import NotAffine, operand_at
 from weavepy.compiler.plan.lowerings import LOWERINGS, Route
 from weavepy.compiler.plan.memory import LiteralPool
 from weavepy.compiler.plan.nest import Nest, Product, as_operand, lines_of, temporary, transfer
+from weavepy.compiler.plan.repeats import Pattern
 from weavepy.compiler.plan.schedule import Checkpoint
-from weavepy.compiler.plan.tuning import Tuning
 from weavepy.compiler.plan.vectorise import fastest_order, memory_order
 from weavepy.compiler.plan.writes import (
     Eviction,
@@ -34,6 +34,7 @@ from weavepy.compiler.plan.writes import (
     same_place,
 )
 from weavepy.compiler.program import Buffer, Guard, Storage, Strided, Word
+from weavepy.compiler.tuning import Tuning
 
 
 class Lowering:
@@ -53,6 +54,7 @@ class Lowering:
         self.homes = self._versions.homes
         self._destinations, self._strides = destinations, strides
         self._parameters: dict[int, Strided] = {}
+        self._orders: dict[object, list[int]] = {}
         self._checks = list(destinations.checks)
         self._undo: list[Nest] = []  # for the writes to arguments since the last guard
         self._read = {node: None for cluster in clusters for node in cluster.reads}
@@ -80,9 +82,8 @@ class Lowering:
         while self._checks and self._checks[0].failed in self.homes:
             check = self._checks.pop(0)
             flag = self.homes[check.failed]
-            guard = Guard(
-                Word(flag.offset, flag.buffer), check.error, check.message, line=check.line
-            )
+            word = Word(flag.offset, flag.buffer)
+            guard = Guard(word, check.error, check.message, line=check.line, size=check.size)
             self.passes.append(Checkpoint(guard, self._undo))
             self._undo = []
 
@@ -105,8 +106,13 @@ class Lowering:
         """A user gets the layout of the inputs, as from NumPy. A temporary can suit the lanes."""
         largest = max(pieces, key=lambda piece: piece.nest.size)
         for_speed = for_speed and node not in self._destinations.wanted
-        order = largest.axis_order(fastest_order if for_speed else memory_order)
+        order = largest.axis_order(self._fastest_order if for_speed else memory_order)
         return holding(node, self._destinations.allocate(node, order))
+
+    def _fastest_order(self, nest: Nest) -> list[int]:
+        if (key := Pattern([nest]).key) not in self._orders:
+            self._orders[key] = fastest_order(nest)
+        return self._orders[key]
 
     def _in_c_order(self, node: Node) -> Strided:
         return holding(node, self._destinations.allocate(node, range(node.ndim)))
@@ -153,7 +159,7 @@ class Lowering:
         if node.kind is Kind.VIEW and node.size >= node.inputs[0].size:
             self._in_memory(node.inputs[0])
         elif node.kind is Kind.CONSTANT:
-            self.homes[node] = self.literals.add(np.asarray(node.attr))
+            self.homes[node] = self.literals.add_scalar(node.attr)
         elif node.kind is Kind.PLACE:
             self._change_a_copy(node, *changes_of(node, self.homes))
         elif node.kind is Kind.RESHAPE:

@@ -10,16 +10,16 @@ import numpy as np
 
 from weavepy.compiler import graph as g
 from weavepy.compiler.graph import Kind, Node
-from weavepy.compiler.plan.tuning import Tuning
+from weavepy.compiler.tuning import Tuning
 
 
 def squares_in_one_pass(node: Node, tuning: Tuning) -> Node:
     """Rewrites a float32 sum of squared distances from a mean, and no other reduction."""
     (combiner, axes), (squares,) = node.attr, node.inputs
     terms = squares.size // node.size
-    if combiner != "add" or node.dtype != np.float32 or terms < tuning.one_pass_elements:
+    if combiner != "add" or node.dtype != np.float32 or not _is_map(squares, "square"):
         return node
-    if not _is_map(squares, "square") or not _is_map(squares.inputs[0], "subtract"):
+    if not _is_map(squares.inputs[0], "subtract") or terms < tuning.one_pass_elements:
         return node
     x, spread = squares.inputs[0].inputs
     if spread.kind is not Kind.VIEW or any(any(spread.attr.moves[axis]) for axis in axes):

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from weavepy.compiler import dtypes
 from weavepy.compiler.graph import Contraction, Node, Shape, SourceLine
 from weavepy.compiler.graph.strides import dense_strides
 from weavepy.compiler.kernels.body import LOAD, Body, Instruction
 from weavepy.compiler.kernels.spec import Effect, Result
-from weavepy.compiler.plan.tuning import Tuning
 from weavepy.compiler.program import Buffer, Call, MemoryUse, Stage, Step, Storage, Strided, Version
+from weavepy.compiler.symbolic import hint, least, most, substituted
+from weavepy.compiler.tuning import Tuning
 
 
 class Operand(NamedTuple):
@@ -32,10 +34,16 @@ class Operand(NamedTuple):
     version: Version | None = None
     shifts: tuple[tuple[int, int], ...] = ()  # a cut loop, and the bytes it moves besides per tile
 
+    @property
+    def is_constant(self) -> bool:
+        """Whether it is a number that might as well be in the code, and so costs nothing."""
+        is_fixed = self.buffer and self.buffer.storage in (Storage.LITERAL, Storage.REGISTER)
+        return bool(is_fixed) and not (any(self.strides) or self.indexed)
+
     def is_at(self, other: Operand) -> bool:
         """Whether each step of the loops finds the two at one address."""
-        is_alike = self.strides == other.strides and self.indexed == other.indexed
-        return is_alike and self.buffer is other.buffer and self.offset == other.offset
+        is_there = self.buffer is other.buffer and self.offset == other.offset
+        return is_there and self.strides == other.strides and self.indexed == other.indexed
 
     def region(self, extents: Shape) -> Strided:
         """All that it can touch: the loops' axes, and then those chosen by data."""
@@ -46,21 +54,24 @@ class Operand(NamedTuple):
 
     def span(self, extents: Sequence[int]) -> tuple[int, int]:
         """The lowest byte touched, and one past the highest."""
-        axes = [*zip(self.strides, extents, strict=True), *self.indexed]
-        reaches = [stride * (extent - 1) for stride, extent in axes]
-        low = self.offset + sum(reach for reach in reaches if reach < 0)
-        return low, self.offset + sum(reach for reach in reaches if reach > 0) + self.dtype.itemsize
+        low, high = self.offset, self.offset + self.dtype.itemsize
+        for stride, extent in (*zip(self.strides, extents, strict=True), *self.indexed):
+            if stride > 0:
+                high += stride * (extent - 1)
+            elif stride:
+                low += stride * (extent - 1)
+        return low, high
 
     def elements(self, extents: Sequence[int]) -> int:
         return math.prod(n for n, stride in zip(extents, self.strides, strict=True) if stride)
 
     def footprint(self, extents: Sequence[int]) -> int:
         """The distinct bytes touched, as far as strides tell."""
-        if self.buffer is None:
+        if self.buffer is None or self.is_constant:
             return 0
         low, high = self.span(extents)
         count = math.prod(extents) if self.indexed else self.elements(extents)
-        return min(count * self.dtype.itemsize, high - low)
+        return least(count * self.dtype.itemsize, high - low)
 
 
 @dataclass(frozen=True)
@@ -73,6 +84,7 @@ class Nest:
     results: tuple[Result, ...] = ()
     kind: Effect = Effect.STORE  # that of its results; a reduction may have plain stores beside it
     lines: frozenset[SourceLine] = frozenset()  # those of the user's that it computes
+    in_turn: bool = False  # a reduction that takes its terms one by one, whatever the layout
 
     @property
     def size(self) -> int:
@@ -80,7 +92,15 @@ class Nest:
 
     @property
     def keeps_serial_order(self) -> bool:
-        return self.kind in (Effect.SCAN, Effect.SCATTER)
+        return self.in_turn or self.kind in (Effect.SCAN, Effect.SCATTER)
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether the bits of its results depend on how its loops are run."""
+        return not self.in_turn and any(
+            result.kind is Effect.REDUCE and dtypes.is_float(self.operands[result.access].dtype)
+            for result in self.results
+        )
 
     @property
     def is_copy(self) -> bool:
@@ -121,6 +141,12 @@ class Nest:
         """This nest of stores, combining each value with what is already there."""
         results = tuple(r._replace(kind=Effect.SCATTER, combiner=combiner) for r in self.results)
         return replace(self, results=results, kind=Effect.SCATTER)
+
+    def hinted(self) -> Nest:
+        """With this call's sizes as plain numbers."""
+        extents, operands = substituted((self.extents, self.operands), hint)
+        is_plain = extents is self.extents and operands is self.operands
+        return self if is_plain else replace(self, extents=extents, operands=operands)
 
     def with_operands(self, changed: dict[int, Operand]) -> Nest:
         operands = tuple(changed.get(n, operand) for n, operand in enumerate(self.operands))
@@ -165,7 +191,9 @@ class RowProduct(Protocol):
     def extra_ns(self, rows: int) -> float:
         """How much longer it takes in such tiles than in its own."""
 
-    def in_rows(self, nest: Nest, sizes: Sequence[int]) -> tuple[list[Nest], list[Call], str]:
+    def in_rows(
+        self, nest: Nest, sizes: Sequence[int]
+    ) -> tuple[list[Nest], list[Call], Callable[[], str]]:
         """What must come first, the calls, and their description.
 
         `nest` says where the operands now lie, and `sizes` are the rows of each cut of the grid.
@@ -189,13 +217,15 @@ def traffic(nests: Sequence[Nest]) -> tuple[int, int]:
             for buffer in {operand.buffer for operand in operands}:
                 if buffer and buffer.storage is not Storage.SCRATCH:
                     views = [operand for operand in operands if operand.buffer is buffer]
-                    sizes[buffer] = max(sizes.get(buffer, 0), _footprint(views, nest.extents))
+                    sizes[buffer] = most(sizes.get(buffer, 0), _footprint(views, nest.extents))
     return sum(read.values()), sum(written.values())
 
 
 def _footprint(views: Sequence[Operand], extents: Shape) -> int:
+    if len(views) == 1:
+        return views[0].footprint(extents)
     lows, highs = zip(*(operand.span(extents) for operand in views), strict=True)
-    return min(max(highs) - min(lows), sum(operand.footprint(extents) for operand in views))
+    return least(most(*highs) - least(*lows), sum(operand.footprint(extents) for operand in views))
 
 
 def temporary(shape: Shape, order: Sequence[int], dtype: np.dtype[Any]) -> Strided:

@@ -9,7 +9,8 @@ from weavepy.compiler import ops
 from weavepy.compiler.graph import Kind, Node, topological_order
 from weavepy.compiler.graph.views import is_sparse, only_moves
 from weavepy.compiler.plan.lowerings import ALWAYS_STORED
-from weavepy.compiler.plan.tuning import Tuning
+from weavepy.compiler.symbolic import least, most
+from weavepy.compiler.tuning import Tuning
 
 # Costs are in vector instructions per element.
 LOAD_COST = 2
@@ -147,8 +148,8 @@ def _count_uses(
     for node in reversed(order):
         for user in users[node]:
             if user.kind in (Kind.VIEW, Kind.RESHAPE):
-                uses[node] += uses[user] * min(max(user.size / max(node.size, 1), LEAST_USE), 1)
-                repeats[node] = max(repeats[node], repeats[user], user.size)
+                uses[node] += uses[user] * least(most(user.size / most(node.size, 1), LEAST_USE), 1)
+                repeats[node] = most(repeats[node], repeats[user], user.size)
             else:
                 uses[node] += 1
     return uses, repeats
@@ -166,7 +167,7 @@ def _cone(node: Node, sources: list[Cone], tuning: Tuning) -> Cone:
     cost = sum(source.cost for source in sources)
     aligned = _NOTHING.union(*(source.aligned for source in sources))
     moved = _NOTHING.union(*(source.moved for source in sources))
-    largest = max(source.largest for source in sources)
+    largest = most(*(source.largest for source in sources))
     if node.kind is Kind.MAP:
         # Scalars are computed outside the loops, but they still lengthen the kernel.
         own = 1 if node.size == 1 else max(ops.OPS[node.attr].cost, 1)
@@ -198,9 +199,15 @@ def _is_worth_storing(node: Node, cone: Cone, use: _Use, tuning: Tuning) -> bool
         user.kind in (Kind.SCAN, Kind.SCATTER) for user in users
     ):
         return True  # those may run one element at a time
-    is_reused = uses > SINGLE_USE and not (across_rows and cone.cost <= tuning.memory_cost)
-    if node.size > max(tuning.large_elements, EXPANSION_RATIO * cone.largest):
-        return is_reused and cone.cost > MAX_ROOT_COST // 2
-    if node.size > 1 and repeat >= max(2 * node.size, TINY_ELEMENTS):
-        return cone.cost > tuning.broadcast_cost
-    return (is_reused or repeat > node.size > 1) and cone.cost > tuning.recompute_cost
+    # Sizes are asked last, so that only those that decide leave a guard.
+    is_costly = cone.cost > tuning.recompute_cost
+    is_reused = is_costly and uses > SINGLE_USE
+    is_reused = is_reused and not (across_rows and cone.cost <= tuning.memory_cost)
+    if is_costly:
+        is_worth = is_reused or repeat > node.size > 1
+    else:
+        is_spread = cone.cost > tuning.broadcast_cost and repeat >= 2 * node.size > 2
+        is_worth = is_spread and repeat >= TINY_ELEMENTS
+    if not is_worth or (is_reused and cone.cost > MAX_ROOT_COST // 2):
+        return is_worth
+    return node.size <= EXPANSION_RATIO * cone.largest or node.size <= tuning.large_elements

@@ -4,8 +4,9 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 from weavepy.compiler.plan.caching import cache_hints
 from weavepy.compiler.plan.emit import emit
@@ -14,11 +15,15 @@ from weavepy.compiler.plan.explain import describe_pass, describe_stage
 from weavepy.compiler.plan.groups import MAX_NESTS, buffers_of, find_group
 from weavepy.compiler.plan.memory import LiteralPool
 from weavepy.compiler.plan.nest import Nest, Product
+from weavepy.compiler.plan.repeats import Pattern
 from weavepy.compiler.plan.tiling import Tiled, duration_ns, tile, with_partials
 from weavepy.compiler.plan.transposing import transpose_first
-from weavepy.compiler.plan.tuning import Tuning
-from weavepy.compiler.plan.vectorise import Vectorised, vectorise
-from weavepy.compiler.program import Buffer, Call, Guard, Step
+from weavepy.compiler.plan.vectorise import Vectorised, memory_order, vectorise
+from weavepy.compiler.program import Buffer, Call, Guard, Step, Storage
+from weavepy.compiler.symbolic import exact, most, substituted
+from weavepy.compiler.tuning import Tuning
+
+Section = list[Nest | Product]
 
 
 class Checkpoint(NamedTuple):
@@ -31,52 +36,97 @@ class Checkpoint(NamedTuple):
 def schedule(
     passes: Sequence[Nest | Product | Checkpoint], literals: LiteralPool, tuning: Tuning
 ) -> list[Step | Guard]:
-    items: list[Vectorised | Step | Guard] = []
-    for item in with_epilogues(passes):
-        if isinstance(item, Checkpoint):
-            items.append(item.guard._replace(undo=tuple(_each_alone(item.undo))))
+    sections: list[tuple[Section | Checkpoint, bool]] = []
+    for may_share, run in groupby(with_epilogues(passes), lambda item: _may_share(item, tuning)):
+        if may_share:
+            sections.append((cast(Section, list(run)), True))
         else:
-            items += vectorise(item) if isinstance(item, Nest) else _product(item, literals, tuning)
-    users = Counter(buffer for item in items for buffer in _buffers(item))
+            sections += ((x if isinstance(x, Checkpoint) else [x], False) for x in run)
+    patterns = [Pattern(x.undo if isinstance(x, Checkpoint) else x) for x, _ in sections]
+    users = Counter(buffer for pattern in patterns for buffer in pattern.buffers)
+    users.update(x.guard.flag.buffer for x, _ in sections if isinstance(x, Checkpoint))
+
     steps: list[Step | Guard] = []
-    for _, run in groupby(items, key=type):
-        alike = list(run)
-        steps += _steps([item for item in alike if isinstance(item, Vectorised)], users)
-        steps += [item for item in alike if not isinstance(item, Vectorised)]
+    known: dict[object, tuple[list[Step], Pattern]] = {}
+    for (section, may_share), pattern in zip(sections, patterns, strict=True):
+        if isinstance(section, Checkpoint):
+            steps.append(section.guard._replace(undo=tuple(_each_alone(section.undo))))
+            continue
+        shared = {buffer: at for buffer, at in pattern.buffers.items() if users[buffer] > 1}
+        if (key := (pattern.key, *shared.values())) in known:
+            steps += pattern.rebound(*known[key])
+        else:
+            known[key] = _section(section, list(shared), may_share, literals, tuning), pattern
+            steps += known[key][0]
     return steps
 
 
+def _section(
+    passes: Section, shared: list[Buffer], may_share: bool, literals: LiteralPool, tuning: Tuning
+) -> list[Step]:
+    """Passes that no group reaches beyond. Others use the `shared` buffers too."""
+    is_strict = may_share and any(map(_sums_rows, passes[1:]))  # Tiles may decide a sum's order.
+    items: list[Vectorised | Step] = []
+    for item in passes:
+        if isinstance(item, Nest):
+            items += vectorise(item, is_strict)
+        else:
+            items += _product(item, literals, tuning, may_share, is_strict)
+    users = Counter([*shared, *(buffer for item in items for buffer in _buffers(item))])
+    steps: list[Step] = []
+    for is_done, same in groupby(items, lambda item: isinstance(item, Step)):
+        alike: list[Any] = list(same)
+        steps += alike if is_done else _steps(alike, users, is_strict)
+    return steps
+
+
+def _may_share(item: Nest | Product | Checkpoint, tuning: Tuning) -> bool:
+    """Whether it could join a group. A product does so to keep a large temporary in cache."""
+    if not isinstance(item, Product):
+        return isinstance(item, Nest)
+    buffers = (array.buffer for array in (item.left, item.right, item.out))
+    sizes = (buffer.nbytes for buffer in buffers if buffer.storage is Storage.TEMPORARY)
+    return bool(most(0, *sizes) >= tuning.shared_product_bytes)
+
+
+def _sums_rows(item: object) -> bool:
+    """Whether it may join a group and leave partial sums. A small one is as quick by itself."""
+    if not (isinstance(item, Nest) and item.is_ordered):
+        return False
+    nbytes = item.size * item.operands[-1].dtype.itemsize
+    reduces_rows = any(item.serial[loop] for loop in memory_order(item)[:1])
+    return reduces_rows and nbytes >= item.tuning.shared_sum_bytes
+
+
 def _product(
-    product: Product, literals: LiteralPool, tuning: Tuning
+    product: Product, literals: LiteralPool, tuning: Tuning, may_share: bool, is_strict: bool
 ) -> Iterable[Vectorised | Step]:
     # Here, so that a first call without products does not wait for their code to load.
     from weavepy.compiler.plan.products.steps import ProductPlan
 
+    if is_strict:  # Its search runs on plain numbers, and would come to decide a sum's order.
+        substituted([array[2:4] for array in (product.left, product.right, product.out)], exact)
     plan = ProductPlan(product, literals, tuning)
-    return [stage] if (stage := plan.as_stage()) else _each_alone(plan.alone())
+    stage = plan.as_stage() if may_share else None
+    return [stage] if stage else _each_alone(plan.alone())
 
 
-def _buffers(item: Vectorised | Step | Guard) -> set[Buffer]:
+def _buffers(item: Vectorised | Step) -> set[Buffer]:
     if isinstance(item, Vectorised):
         return buffers_of(item.nest)
-    steps, words = (item.undo, [item.flag]) if isinstance(item, Guard) else ((item,), [])
-    words += [word for step in steps for call in step.calls for word in call.words]
-    return {word.buffer for word in words if word.buffer}
+    return {word.buffer for call in item.calls for word in call.words if word.buffer}
 
 
-def _steps(choices: list[Vectorised], users: Counter[Buffer]) -> Iterator[Step]:
+def _steps(choices: list[Vectorised], users: Counter[Buffer], is_strict: bool) -> Iterator[Step]:
     while choices:
-        first = choices[0].nest
-        is_large = first.size >= first.tuning.run_elements  # or not worth a search
-        group = find_group(choices[:MAX_NESTS], users) if is_large else None
-        if group is None:
+        if (group := find_group(choices[:MAX_NESTS], users, is_strict)) is None:
             yield from _alone(choices.pop(0))
             continue
         for choice in group.before:
             yield from _alone(choice)
         stages = [with_partials(tiled) for tiled in group.tiled]
         yield from _step([tiled for tiled, _ in stages], group.whole)
-        combining = [choice for _, nest in stages if nest for choice in vectorise(nest)]
+        combining = [choice for _, nest in stages if nest for choice in vectorise(nest, is_strict)]
         choices[:MAX_NESTS] = [*combining, *group.after]
 
 
@@ -106,7 +156,7 @@ def _step(stages: list[Tiled], whole: list[Nest]) -> Iterator[Step]:
             packs, own, text = product.in_rows(nest, [cut.size for cut in block.cuts])
             yield from _each_alone(replace(pack, lines=nest.lines) for pack in packs)
         else:
-            (own, rest), text = transpose_first(tiled), describe_stage(tiled)
+            (own, rest), text = transpose_first(tiled), partial(describe_stage, tiled)
             if rest:
                 trips = [block.trips([loop]) for loop in range(len(nest.extents))]
                 own.append(emit(rest, trips, list(map(block.address, rest.nest.operands)), hints))
@@ -116,7 +166,7 @@ def _step(stages: list[Tiled], whole: list[Nest]) -> Iterator[Step]:
         grid,
         calls,
         sum(duration_ns(tiled.choice) for tiled in stages) / math.prod(grid),
-        describe_pass(stages, texts),
+        lambda: describe_pass(stages, [text() for text in texts]),
         tuple(
             tiled.choice.nest.stage(tiled.block.cuts, nest)
             for tiled, nest in zip(stages, whole, strict=True)

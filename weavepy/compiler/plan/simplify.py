@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import math
+from collections.abc import Hashable, MutableMapping
+from typing import Any
 
 from weavepy.compiler import dtypes
 from weavepy.compiler import graph as g
@@ -12,7 +14,9 @@ from weavepy.compiler.graph.views import compact, cut, is_sparse, is_uniform
 from weavepy.compiler.plan.moments import squares_in_one_pass
 from weavepy.compiler.plan.products.routing import prefers_reduction
 from weavepy.compiler.plan.scaling import scaled_product
-from weavepy.compiler.plan.tuning import Tuning
+from weavepy.compiler.symbolic import least, most, table, type_of, varies
+from weavepy.compiler.symbolic.tables import has_symbols
+from weavepy.compiler.tuning import Tuning
 
 MAX_PRIVATE_COPIES = 64
 
@@ -33,24 +37,29 @@ class _Table:
     """Keeps one node for each distinct computation."""
 
     def __init__(self) -> None:
-        self._by_key: dict[Hashable, Node] = {}
+        self._by_key: MutableMapping[Hashable, Node] = table()
+        self._has_symbols = has_symbols()
         self._kept: set[Node] = set()
-        self._last_writes: dict[Hashable, Node] = {}
+        self._last_writes: MutableMapping[Hashable, Node] = table()
 
     def merge(self, node: Node) -> Node:
         if node in self._kept:
             return node
         inputs = tuple(self.merge(source) for source in node.inputs)
-        attr = node.attr
+        attr, sources = node.attr, inputs
         if node.kind is Kind.CONSTANT:
-            attr = attr.tobytes()  # tells -0.0 from 0.0, and lets NaN equal itself
+            # Bytes tell -0.0 from 0.0, and let NaN equal itself.
+            attr = attr.item().name if _is_computed(node) else attr.tobytes()
         elif node.kind is Kind.LITERAL:
             attr = id(attr)
-        key = (node.kind, inputs, node.shape, node.dtype, attr)
-        if key not in self._by_key:
-            self._by_key[key] = self._in_turn(node.with_inputs(*inputs))
-            self._kept.add(self._by_key[key])
-        return self._by_key[key]
+        numbers: tuple[Any, ...] = ()
+        if self._has_symbols and node.kind is not Kind.VIEW:
+            sources, numbers = _with_constants_apart(inputs)
+        key = ((node.kind, sources, node.dtype), attr, numbers, node.shape)
+        if (kept := self._by_key.get(key)) is None:
+            self._by_key[key] = kept = self._in_turn(node.with_inputs(*inputs))
+            self._kept.add(kept)
+        return kept
 
     def _in_turn(self, node: Node) -> Node:
         """Makes two small writes to one box follow each other, so that neither copies the array.
@@ -65,6 +74,26 @@ class _Table:
             node = node.with_inputs(self._last_writes[box], value)
         self._last_writes[box] = node
         return node
+
+
+def _is_computed(constant: Node) -> bool:
+    """A float that is zero or not finite is pinned, as its value does not tell its bits."""
+    number = constant.attr.item()
+    return varies(number) and (type_of(number) is int or 0 < abs(number) < math.inf)
+
+
+def _with_constants_apart(inputs: tuple[Node, ...]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    """A symbol may equal another constant. That leaves a guard only if their readers may merge."""
+    sources: list[Any] = list(inputs)
+    numbers = []
+    for at, node in enumerate(inputs):
+        source = node.inputs[0] if node.kind is Kind.VIEW else node
+        if source.kind is Kind.CONSTANT:
+            number = source.attr.item()
+            if varies(number) or type_of(number) is int or 0 < abs(number) < math.inf:
+                sources[at] = node.dtype
+                numbers.append((number, node.shape))
+    return tuple(sources), tuple(numbers)
 
 
 def _simpler(node: Node, tuning: Tuning) -> Node:
@@ -122,10 +151,8 @@ def _scatter_privately(node: Node, tuning: Tuning) -> Node:
     if indices[0].ndim == 0 or values.size < tuning.private_scatter_terms:
         return node
     count = values.shape[0]
-    most = values.size // max(
-        tuning.private_scatter_ratio * base.size, tuning.private_scatter_terms // 4
-    )
-    copies = min(most, count, MAX_PRIVATE_COPIES)
+    each = most(tuning.private_scatter_ratio * base.size, tuning.private_scatter_terms // 4)
+    copies = least(values.size // each, count, MAX_PRIVATE_COPIES)
     if copies < 2:
         return node
     end = count - count % copies

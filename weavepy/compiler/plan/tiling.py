@@ -6,11 +6,12 @@ from typing import NamedTuple
 from weavepy.compiler.kernels.spec import Effect, Lanes, wide_dtype
 from weavepy.compiler.plan.blocks import Block, ceil_div, round_up, whole
 from weavepy.compiler.plan.nest import Nest, as_operand, temporary, transfer
-from weavepy.compiler.plan.tuning import Tuning
 from weavepy.compiler.plan.vectorise import Vectorised
+from weavepy.compiler.symbolic import least, less, may_be, most, sqrt, unguarded, where
+from weavepy.compiler.tuning import Tuning
 
 STEP_ELEMENTS = 64  # a cut of the vector loop leaves whole unrolled steps and whole cache lines
-NARROW_PARTIAL_TERMS = 1024  # up to here a partial is rounded to the dtype of its terms
+NARROW_PARTIAL_TERMS = 1024  # up to here, rows of partials are rounded to the dtype of their terms
 
 
 class Tiled(NamedTuple):
@@ -21,15 +22,14 @@ class Tiled(NamedTuple):
 def duration_ns(choice: Vectorised) -> float:
     """A rough time on one thread."""
     tuning = choice.nest.tuning
-    return tuning.call_cycles / tuning.cycles_per_ns + max(
+    return tuning.call_cycles / tuning.cycles_per_ns + most(
         choice.cost * tuning.ns_per_instruction, choice.nest.bytes_moved / tuning.near_bytes_per_ns
     )
 
 
 def wanted_tiles(total_ns: float, tuning: Tuning) -> int:
-    return max(
-        int(total_ns / max(tuning.min_tile_ns, math.sqrt(total_ns * tuning.tile_growth_ns))), 1
-    )
+    tile_ns = most(tuning.min_tile_ns, sqrt(total_ns * tuning.tile_growth_ns))
+    return most(math.floor(total_ns / tile_ns), 1)
 
 
 def tile(choice: Vectorised) -> tuple[Tiled, Nest | None]:
@@ -38,8 +38,17 @@ def tile(choice: Vectorised) -> tuple[Tiled, Nest | None]:
     return with_partials(Tiled(choice, whole(choice.nest.extents).resized(sizes).spread(sizes)))
 
 
+def cuts_its_sums(choice: Vectorised) -> bool:
+    """Whether it has partial results when it is in tiles of its own."""
+    sizes = zip(choice.nest.serial, choice.nest.extents, _Tiler(choice).run(), strict=True)
+    return any(is_serial and size < extent for is_serial, extent, size in sizes)
+
+
 class _Tiler:
-    """Cuts from the outside of memory order in, and cuts a reduction only when it must."""
+    """Cuts from the outside of memory order in, and cuts a reduction only when it must.
+
+    Sizes come from arithmetic rather than branches, so that one plan has tiles to suit each call.
+    """
 
     def __init__(self, choice: Vectorised) -> None:
         self.choice, self.nest, self.tuning = choice, choice.nest, choice.nest.tuning
@@ -50,26 +59,31 @@ class _Tiler:
     def run(self) -> list[int]:
         nest = self.nest
         wanted = wanted_tiles(duration_ns(self.choice), self.tuning)
-        enough = min(wanted, max(self.tuning.enough_tiles, wanted // 4))
+        enough = least(wanted, most(self.tuning.enough_tiles, wanted // 4))
         independent = [loop for loop in self.loops if not nest.serial[loop]]
-        self._fit_caches()
-        self._follow_memory(min(independent, default=0), wanted)
+        with unguarded(not nest.is_ordered):
+            self._fit_caches()
+            self._follow_memory(min(independent, default=0), wanted)
         for loop in independent:
             self._cut(loop, wanted, self._rows_for(loop, self.tuning.run_elements))
-        if nest.kind is Effect.REDUCE and self._count() < enough:
+        if not nest.keeps_serial_order and nest.kind is Effect.REDUCE:
+            parts = where(less(self._count(), enough), wanted, 1)
             for loop in (loop for loop in self.loops if nest.serial[loop]):
                 later = range(loop + 1, len(self.sizes))
                 terms = math.prod(nest.extents[other] for other in later if nest.serial[other])
-                floor = max(
+                floor = most(
                     -(-self.tuning.min_split_terms // terms),
                     self._rows_for(loop, self.tuning.run_elements),
                 )
-                self._cut(loop, wanted, floor)
+                self._cut(loop, parts, floor)
         for loop in independent:
             self._cut(
-                loop, min(enough, self.tuning.enough_tiles), self._rows_for(loop, STEP_ELEMENTS)
+                loop, least(enough, self.tuning.enough_tiles), self._rows_for(loop, STEP_ELEMENTS)
             )
-        return self.sizes
+        return [
+            extent if is_serial and size == extent else size
+            for is_serial, extent, size in zip(nest.serial, nest.extents, self.sizes, strict=True)
+        ]
 
     def _fit_caches(self) -> None:
         choice, nest = self.choice, self.nest
@@ -77,9 +91,9 @@ class _Tiler:
             self._cut_patches()
         if choice.along:
             return
-        most = nest.extents[choice.vector]
+        widest = nest.extents[choice.vector]
         if any(nest.serial) or choice.vector < self.loops[-1]:
-            most = self.tuning.totals_elements // choice.fold
+            widest = self.tuning.totals_elements // choice.fold
         for number, operand in enumerate(nest.operands):
             if (
                 number not in dict(choice.transposed)
@@ -91,17 +105,22 @@ class _Tiler:
                 if nest.kind is Effect.STORE and any(abs(s) < step for s, _ in operand.indexed):
                     # As for `a[:, columns]` in Fortran order: a few rows serve all the columns.
                     others = nest.size // nest.extents[choice.vector]
-                    most = min(
-                        most, max(self.tuning.patch_rows, 2 * self.tuning.totals_elements // others)
+                    widest = least(
+                        widest,
+                        most(self.tuning.patch_rows, 2 * self.tuning.totals_elements // others),
                     )
                 if closest != choice.vector:
-                    most, self.floors[closest] = self.tuning.patch_lanes, self.tuning.patch_rows
-        self._resize(choice.vector, -(-nest.extents[choice.vector] // most), 1)
+                    widest, self.floors[closest] = self.tuning.patch_lanes, self.tuning.patch_rows
+        self._resize(choice.vector, -(-nest.extents[choice.vector] // widest), 1)
 
     def _follow_memory(self, outer: int, wanted: int) -> None:
         """Cuts a few outermost reduced steps apart, so that each tile is one run of main memory."""
         nest = self.nest
-        is_far = nest.kind is Effect.REDUCE and nest.bytes_moved >= self.tuning.memory_bytes
+        is_far = (
+            any(nest.serial)
+            and not nest.keeps_serial_order
+            and nest.bytes_moved >= self.tuning.memory_bytes
+        )
         has_long_runs = self.choice.along and nest.extents[-1] >= self.tuning.run_elements
         if is_far and has_long_runs and math.prod(nest.extents[:outer]) <= wanted:
             self.sizes[:outer] = [1] * outer
@@ -117,32 +136,35 @@ class _Tiler:
         others = [loop for loop in reversed(self.loops) if loop not in (*across, vector)]
         for loop in (*across, vector, *others):
             if any(operand.strides[loop] for operand in operands):
-                most = max(min(room, self.tuning.patch_lanes) if loop in across else room, 1)
-                self._resize(loop, -(-nest.extents[loop] // most), 1)
+                size = most(least(room, self.tuning.patch_lanes) if loop in across else room, 1)
+                self._resize(loop, -(-nest.extents[loop] // size), 1)
                 room //= self.sizes[loop]
 
     def _rows_for(self, loop: int, elements: int) -> int:
-        return max(-(-elements // math.prod(self.nest.extents[loop + 1 :])), self.floors[loop])
+        return most(-(-elements // math.prod(self.nest.extents[loop + 1 :])), self.floors[loop])
 
     def _count(self) -> int:
         return math.prod(map(ceil_div, self.nest.extents, self.sizes))
 
     def _cut(self, loop: int, wanted: int, floor: int) -> None:
-        if self._count() < wanted:
-            others = self._count() // -(-self.nest.extents[loop] // self.sizes[loop])
-            self._resize(loop, -(-wanted // others), floor)
+        if may_be(is_short := less(self._count(), wanted)):
+            counts = enumerate(map(ceil_div, self.nest.extents, self.sizes))
+            others = math.prod(count for other, count in counts if other != loop)
+            self._resize(loop, where(is_short, ceil_div(wanted, others), 1), floor)
 
     def _resize(self, loop: int, pieces: int, floor: int) -> None:
         extent = self.nest.extents[loop]
-        pieces = max(min(pieces, extent // floor), 1)
-        if pieces > 1 and pieces % 2 and pieces < 4 * self.tuning.enough_tiles:
-            pieces += 1  # few tiles share out evenly only if their number is even
-        size = -(-extent // pieces)
+        pieces = most(least(pieces, extent // floor), 1)
+        if not may_be(pieces - 1):
+            return
+        # Few tiles share out evenly only if their number is even.
+        pieces += pieces % 2 * less(1, pieces) * less(pieces, 4 * self.tuning.enough_tiles)
+        size = most(ceil_div(extent, pieces), 1)
         if loop == self.choice.vector and self.choice.width > 1:
             size = round_up(size, STEP_ELEMENTS)
         elif self.floors[loop] > 1:
             size = round_up(size, self.floors[loop])
-        self.sizes[loop] = min(self.sizes[loop], size)
+        self.sizes[loop] = least(self.sizes[loop], size)
 
 
 def with_partials(tiled: Tiled) -> tuple[Tiled, Nest | None]:
@@ -173,7 +195,9 @@ def with_partials(tiled: Tiled) -> tuple[Tiled, Nest | None]:
         if result.kind is not Effect.REDUCE:
             continue
         dtype = nest.body[result.value].dtype
-        dtype = dtype if terms <= NARROW_PARTIAL_TERMS else wide_dtype(result.combiner, dtype)
+        wide = wide_dtype(result.combiner, dtype)
+        if dtype != wide and (choice.along or terms > NARROW_PARTIAL_TERMS):
+            dtype = wide
         partial = as_operand(temporary(tuple(extents), order, dtype))
         strides = tuple(0 if loop in serial else partial.strides[loop] for loop in loops)
         shifts = tuple((loop, partial.strides[loop]) for loop in serial)

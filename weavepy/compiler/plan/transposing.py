@@ -14,9 +14,10 @@ from weavepy.compiler.graph.strides import dense_strides
 from weavepy.compiler.plan.blocks import Block
 from weavepy.compiler.plan.nest import Operand
 from weavepy.compiler.plan.tiling import Tiled
-from weavepy.compiler.plan.tuning import Tuning
 from weavepy.compiler.plan.vectorise import Vectorised
 from weavepy.compiler.program import Buffer, Call, Storage, Word
+from weavepy.compiler.symbolic import may_be
+from weavepy.compiler.tuning import Tuning
 
 
 def transpose_first(tiled: Tiled) -> tuple[list[Call], Vectorised | None]:
@@ -50,7 +51,7 @@ def transposition(
     for run in runs:
         words += [block.trips(run).word, Word(to.strides[run[-1]]), Word(source.strides[run[-1]])]
     lanes = target.lanes(to.dtype)
-    ragged = any(trips.size % lanes or trips.last % lanes for trips in map(block.trips, runs[-2:]))
+    ragged = any(may_be(n % lanes) for run in runs[-2:] for n in block.trips(run)[1:])
     # Here, so that a first call without transposes does not wait for their code to load.
     from weavepy.compiler.kernels.transposition import transpose_source
 

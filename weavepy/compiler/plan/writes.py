@@ -13,10 +13,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from types import SimpleNamespace
 from typing import NamedTuple
-
-import numpy as np
 
 from weavepy.compiler.graph import Kind, Node, topological_order
 from weavepy.compiler.graph.strides import overlaps_itself
@@ -26,9 +23,7 @@ from weavepy.compiler.plan.expression import find_in_memory
 from weavepy.compiler.plan.fusion import Cluster
 from weavepy.compiler.plan.nest import Nest, as_operand
 from weavepy.compiler.program import Buffer, Storage, Strided, Version
-
-# NumPy's search for a shared element gives up, and assumes one, after this many tries.
-_OVERLAP_TRIES = 64
+from weavepy.compiler.symbolic import least, most
 
 
 class Eviction(NamedTuple):
@@ -185,7 +180,7 @@ class Overwrites:
         for write in nest.written():
             low, high = write.span(nest.extents)
             old_low, old_high = self._changed.get(write.buffer, (low, high))
-            self._changed[write.buffer] = min(low, old_low), max(high, old_high)
+            self._changed[write.buffer] = least(low, old_low), most(high, old_high)
 
 
 def changes_nothing(nest: Nest) -> bool:
@@ -214,22 +209,20 @@ def _long_strides(array: Strided) -> list[int]:
 
 
 def may_overlap(first: Strided, second: Strided) -> bool:
-    """Of two arrays in one buffer."""
+    """Of two arrays in one buffer. They may also interleave, as two columns of a matrix do."""
     (low, high), (other_low, other_high) = (as_operand(x).span(x.shape) for x in (first, second))
     if high <= other_low or other_high <= low:
         return False
-    origin = 1 - min(low, other_low)  # NumPy only does arithmetic on these addresses.
-    one, other = (_at_address(origin + array.offset, array) for array in (first, second))
-    return np.may_share_memory(one, other, max_work=_OVERLAP_TRIES)  # type: ignore[arg-type]
+    periods = [abs(stride) for x in (first, second) for stride in _long_strides(x) if stride]
+    for period in periods:
+        (low, high), (other_low, other_high) = (_span_within(x, period) for x in (first, second))
+        room = period - (other_high - other_low)
+        if high - low <= room and high - low <= (other_low - low) % period <= room:
+            return False
+    return True
 
 
-def _at_address(address: int, array: Strided) -> np.ndarray:
-    axes = [(n, stride) for n, stride in zip(array.shape, array.strides, strict=True) if stride]
-    interface = {
-        "data": (address, True),
-        "shape": tuple(n for n, _ in axes),
-        "strides": tuple(stride for _, stride in axes),
-        "typestr": array.dtype.str,
-        "version": 3,
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=interface))
+def _span_within(array: Strided, period: int) -> tuple[int, int]:
+    """Without the axes that move by whole periods."""
+    axes = zip(array.shape, array.strides, strict=True)
+    return as_operand(array).span([n if n > 1 and stride % period else 1 for n, stride in axes])

@@ -79,6 +79,8 @@ class Memory:
         """
         for level, step in enumerate(steps):
             source = step.inputs[0]
+            if to_write and step.kind is Kind.VIEW and _overlaps(step):
+                return level
             if not touched or not is_sparse(touched, step):
                 continue
             if step.kind is Kind.VIEW and to_write and step.size < source.size:
@@ -117,6 +119,12 @@ def _as_stored(value: Node, dtype: np.dtype[Any]) -> Node:
         failed = (Term(graph.cast(value, np.uint8)) > 1).node
         check(failed, ValueError, "only 0 and 1 can be written to a view of a bool array")
     return reinterpret(value, dtype)
+
+
+def _overlaps(view: Node) -> bool:
+    """Whether two of its axes walk along one of its source, as those of all windows do."""
+    moves = [move for move, n in zip(view.attr.moves, view.shape, strict=True) if n > 1]
+    return any(sum(map(bool, steps)) > 1 for steps in zip(*moves, strict=True))
 
 
 def _steps(path: Node) -> list[Node]:

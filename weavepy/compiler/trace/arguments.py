@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +13,10 @@ from numpy.typing import NDArray
 
 from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Node, Shape
+from weavepy.compiler.graph.build import SURELY_ALLOWED
+from weavepy.compiler.graph.computed import Computed
 from weavepy.compiler.graph.strides import dense_strides
+from weavepy.compiler.symbolic import exact, hint, substituted, type_of
 from weavepy.compiler.trace import layout
 from weavepy.compiler.trace.errors import unsupported, user_line
 from weavepy.compiler.trace.protocols import Traced
@@ -37,6 +41,8 @@ def static(value: Any, what: str) -> Any:
 
     def known(array: Any) -> Any:
         advice = "It must be known while tracing: pass Python numbers, or tuples of them."
+        if (number := lift(array).as_symbol()) is not None and type_of(number) is int:
+            return number
         found = lift(array).known_value(f"{what} that depends on an array's values", advice)
         return found[()] if isinstance(found, np.ndarray) else found
 
@@ -45,12 +51,22 @@ def static(value: Any, what: str) -> Any:
 
 def as_ints(value: Any, what: str = "A shape") -> tuple[int, ...]:
     value = static(value, what)
-    return tuple(map(operator.index, value if np.iterable(value) else (value,)))
+    return tuple(map(as_int, value if np.iterable(value) else (value,)))
+
+
+def as_int(value: Any) -> int:
+    """`operator.index`, which keeps a symbol."""
+    if type(value) is Tracer and value.dtype.kind in "iu":
+        value = found if (found := value.as_symbol()) is not None else value
+    elif issubclass(type(value), Computed) and value.dtype.kind in "iu":
+        value = value.number
+    return value if type_of(value) is int else operator.index(value)
 
 
 def as_shape(value: Any) -> Shape:
     shape = as_ints(value)
-    shadow(shape)  # Refuses negative extents, and sizes that overflow.
+    if any(extent < 0 for extent in shape) or math.prod(n or 1 for n in shape) > SURELY_ALLOWED:
+        shadow(shape)  # NumPy has the error.
     return shape
 
 
@@ -67,16 +83,19 @@ def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
 
 def shadow(shape: Shape, dtype: Any = bool) -> NDArray[Any]:
     """An array that takes no memory, for NumPy to check arguments and work out shapes on."""
-    return np.broadcast_to(np.zeros((), dtype), shape)
+    return np.broadcast_to(np.zeros((), dtype), substituted(shape, exact))
 
 
-def model_of(value: Any) -> Any:
-    """The same for a value: a real array or scalar that has all of it but its elements."""
+def model_of(value: Any, plain: Callable[[Any], Any] = exact) -> Any:
+    """The same for a value: a real array or scalar that has all of it but its elements.
+
+    `plain` is applied to symbols. It can be `hint` where no size bears on the answer.
+    """
     if not holds_arrays(value):
-        return value
+        return substituted(value, plain)
     array = lift(value)
     dtype = array.dtype.newbyteorder("S" if array.swapped else "=")
-    return array.__class__(1) if array.scalar else shadow(array.shape, dtype)
+    return array.__class__(1) if array.scalar else shadow(substituted(array.shape, plain), dtype)
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
@@ -92,7 +111,7 @@ def fit(node: Node, shape: Shape) -> Node:
     """Broadcasts a value for assignment, which may also drop leading axes of extent 1."""
     extra = max(node.ndim - len(shape), 0)
     padded = (1,) * extra + shape
-    if any(n not in (1, m) for n, m in zip(node.shape[::-1], padded[::-1], strict=False)):
+    if any(n not in (m, 1) for n, m in zip(node.shape[::-1], padded[::-1], strict=False)):
         message = f"could not broadcast input array from shape {node.shape} into shape {shape}"
         raise ValueError(message + user_line())
     return graph.broadcast_to(graph.squeeze(node, range(extra)) if extra else node, shape)
@@ -100,8 +119,8 @@ def fit(node: Node, shape: Shape) -> Node:
 
 def promotion_key(value: Any) -> Any:
     """What stands for a value in np.result_type: Python numbers stay weak."""
-    if type(value) in (bool, int, float):
-        return value
+    if type_of(value) in (bool, int, float):
+        return hint(value)
     tracer = lift(value)
     return tracer.__class__(0) if tracer.weak else tracer.dtype
 

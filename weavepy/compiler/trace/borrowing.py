@@ -17,12 +17,12 @@ import numpy as np
 
 from weavepy.compiler.trace.protocols import Forward
 from weavepy.compiler.trace.registry import IMPLEMENTATIONS, implements
-from weavepy.compiler.trace.tracer import lift
+from weavepy.compiler.trace.tracer import length, lift
 
 
 class _Globals(dict[str, Any]):
     def __init__(self, real: dict[str, Any], replace: Callable[[Any], Any]) -> None:
-        super().__init__(__builtins__=vars(builtins), __name__=real["__name__"])
+        super().__init__(__builtins__=vars(builtins), __name__=real["__name__"], len=length)
         self._real, self._replace = real, replace
 
     def __missing__(self, name: str) -> Any:

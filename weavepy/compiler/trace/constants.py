@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 
 from weavepy.compiler import graph
 from weavepy.compiler.graph import Check, Kind, Node
+from weavepy.compiler.symbolic import varies
 from weavepy.compiler.trace.context import current_trace
 from weavepy.compiler.trace.errors import NeedsValue, line_of, unsupported, user_frame
 from weavepy.compiler.trace.evaluate import evaluate
+from weavepy.compiler.trace.numbers import number_of
 
 # Folding a mark or a call would lose a derivative.
 _NEVER_FOLDED = (Kind.PARAMETER, Kind.MARK, Kind.CALL)
@@ -59,7 +61,7 @@ def concrete(node: Node, what: str, advice: str = "") -> NDArray[Any]:
 
 
 def uniform_value(node: Node) -> Any:
-    """The NumPy scalar that a constant plainly repeats, or None."""
+    """The NumPy scalar, or the `Computed`, that a constant plainly repeats, or None."""
     if node.kind is Kind.MAP and node.attr == "cast":
         value = uniform_value(node.inputs[0]) if node.inputs[0].kind is not Kind.MAP else None
         with np.errstate(all="ignore"):
@@ -68,17 +70,20 @@ def uniform_value(node: Node) -> Any:
     return source.attr if source.kind is Kind.CONSTANT else None
 
 
-def check(failed: Node, error: type[Exception], message: str) -> None:
-    """Fails the call if any element of `failed` is true; at once, if that is known already."""
+def check(failed: Node, error: type[Exception], message: str, size: int | None = None) -> None:
+    """Fails the call if any element of `failed` is true; at once, if that is known already.
+
+    A `size` takes the place of `{}` in the message. Formatting it here would pin it.
+    """
     if failed.size == 0:
         return
     failed = graph.reshape(graph.reduce("maximum", failed, range(failed.ndim)), ())
     current_trace().locate(failed)
-    made = Check(failed, error, message, line_of(user_frame()))
+    made = Check(failed, error, message, line_of(user_frame()), size)
     if not is_constant(failed):
         current_trace().checks.append(made)
-    elif evaluate([failed], {})[0]:
-        raise error(made.message)
+    elif evaluate([failed], {})[0] if (known := number_of(failed, exactly=True)) is None else known:
+        raise error(made.message if size is None else made.message.replace("{}", str(size), 1))
 
 
 def same_value(first: Node, second: Node) -> bool:
@@ -92,6 +97,8 @@ def same_value(first: Node, second: Node) -> bool:
         if (a.kind, a.shape, a.dtype, len(a.inputs)) != (b.kind, b.shape, b.dtype, len(b.inputs)):
             return False
         holds_data = a.kind in (Kind.CONSTANT, Kind.LITERAL)
+        if a.kind is Kind.CONSTANT and varies(a.attr.item()) and a.attr.item() is b.attr.item():
+            continue
         if a.attr.tobytes() != b.attr.tobytes() if holds_data else a.attr != b.attr:
             return False
         pending.extend(zip(a.inputs, b.inputs, strict=True))

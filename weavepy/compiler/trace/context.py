@@ -25,6 +25,10 @@ class Trace:
         # The parameters that the caller can make static when `NeedsValue` asks for them.
         self.scalar_slots: set[int] = set()
         self.origins: Any = None  # for `origins` to fill
+        self.cuts_windows = True
+        self.cut_at = ""  # the line of the last window that was cut
+        # Arrays that NumPy would have share memory with a window, and their values at that time.
+        self.copies: list[tuple[Any, Node]] = []
         self.finished = False
         self.operations = 0
         # The user's frame that asked for the trace or the derivative. Its line made no node.
@@ -72,6 +76,7 @@ def tracing() -> Iterator[Trace]:
         trace.finished = True
         trace.origins = trace.caller = trace.binder = None
         trace.varies, trace.varies_with_arrays, trace.values = {}, {}, {}
+        trace.copies = []
 
 
 def active_trace() -> Trace | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import operator
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,10 @@ import numpy as np
 from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Shape
 from weavepy.compiler.graph.build import positions
+from weavepy.compiler.symbolic import Symbol, exact, hint, substituted, type_of
 from weavepy.compiler.trace.arguments import (
     as_array,
+    as_int,
     as_shape,
     laid_out,
     order_letter,
@@ -30,6 +31,8 @@ from weavepy.compiler.trace.tracer import Tracer, as_dtype, constant_array, hold
 
 borrow("ones full ones_like full_like copy indices fromfunction", creates=True)
 borrow("logspace ix_")
+
+_EXACT_IN_FLOAT64 = 2**53
 
 
 def counting(count: int) -> Any:
@@ -72,9 +75,11 @@ def array(
     subok: bool = False,
     ndmin: int = 0,
 ) -> Any:
+    if type(object) is Symbol and not ndmin and copy is not False:
+        return Tracer(lift(object, dtype).node)
     if not holds_arrays(object):
         # Such an array of strings or objects can only serve Python, so NumPy may keep it.
-        plain = np.array(object, dtype, copy=copy, ndmin=ndmin)
+        plain = np.array(substituted(object, exact), dtype, copy=copy, ndmin=ndmin)
         if not dtypes.is_supported(plain.dtype):
             return plain
         object, copy = constant_array(plain), None
@@ -180,16 +185,24 @@ def arange(
     bounds = (0 if start is None else start, stop, 1 if step is None else step)
     start, stop, step = static(bounds, "A bound of np.arange")
     if dtype is None:
-        dtype = np.result_type(np.intp, *(np.asarray(x).dtype for x in (start, stop, step)))
+        dtype = np.result_type(np.intp, *(np.asarray(hint(x)).dtype for x in (start, stop, step)))
     dtype = as_dtype(dtype)
     if step == 0:
         raise ZeroDivisionError("the step of np.arange cannot be zero")
     if all(isinstance(x, int | np.integer) for x in (start, stop, step)):
-        count = len(range(start, stop, step))
+        count = max(-((as_int(start) - as_int(stop)) // as_int(step)), 0)
     else:
         count = max(math.ceil((stop - start) / step), 0)
+    is_exact = type_of(start) is type_of(step) is int and dtype in (np.int64, np.float64)
+    if is_exact and count not in (0, 2) and abs(start) + abs(step) <= _EXACT_IN_FLOAT64:
+        if count == 1:
+            return Tracer(graph.full((1,), start, dtype))
+        result = counting(as_shape(count)[0]).astype(dtype)
+        result = result if step == 1 else result * step
+        return result if start == 0 else result + start
+    start, step = exact(start), exact(step)
     if count <= 2 or dtype.kind == "b" or dtypes.is_narrow(dtype):
-        return Tracer(graph.literal(np.arange(start, stop, step, dtype=dtype)))
+        return Tracer(graph.literal(np.arange(start, exact(stop), step, dtype=dtype)))
     # NumPy steps by the difference of the first two elements, in the result's dtype.
     first, second = np.array([start, start + step]).astype(dtype)
     with np.errstate(over="ignore"):
@@ -214,7 +227,7 @@ def linspace(
     *,
     device: Any = None,
 ) -> Any:
-    num = operator.index(num)
+    num = as_int(num)
     if num < 0:
         raise ValueError(f"Number of samples, {num}, must be non-negative.")
     working = result_type(start, stop, 0.0)

@@ -10,6 +10,7 @@ import numpy as np
 
 from weavepy.compiler import dtypes
 from weavepy.compiler.loading import OnDemand
+from weavepy.compiler.symbolic import type_of
 from weavepy.compiler.trace.arguments import map_arrays
 from weavepy.compiler.trace.borrowing import borrowed
 from weavepy.compiler.trace.byte_order import is_swapped, with_byte_order
@@ -17,6 +18,7 @@ from weavepy.compiler.trace.context import active_trace, current_trace
 from weavepy.compiler.trace.origins import leaves
 from weavepy.compiler.trace.protocols import Forward, Traced
 from weavepy.compiler.trace.registry import CREATORS, IMPLEMENTATIONS
+from weavepy.compiler.trace.scalars import is_size, on_sizes, pinned
 from weavepy.compiler.trace.scipy import loaded, scipy_implementation
 from weavepy.compiler.trace.selection import Selection
 from weavepy.compiler.trace.tracer import (
@@ -55,7 +57,9 @@ def dispatch(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     current_trace()
     traced = _implementation(function)
     if traced is None or not (function in CREATORS or holds_arrays(values)):
-        return _call_on_constants(function, args, kwargs)
+        if any(map(is_size, values)) and not holds_arrays(values):
+            return map_arrays(_trace_constant, on_sizes(function, args, kwargs))
+        return _call_on_constants(function, *pinned((args, kwargs)))
     if "like" in kwargs:
         return dispatch(function, *args, **{k: x for k, x in kwargs.items() if k != "like"})
     if Selection in map(type, values):
@@ -67,7 +71,7 @@ def dispatch(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 def operate(ufunc: np.ufunc, *operands: Any, in_place: bool = False) -> Any:
     """A Python operator. The result may also be a selection, a pair or a Python number."""
-    if all(type(x) is Tracer or type(x) in (bool, int, float) for x in operands):
+    if all(type(x) is Tracer or type_of(x) in (bool, int, float) for x in operands):
         if all(map(is_python_number, operands)):
             return python_operator(ufunc.__name__, operands)
         call: Any = call_ufunc if ufunc.signature is None else dispatch
@@ -79,7 +83,7 @@ def operate(ufunc: np.ufunc, *operands: Any, in_place: bool = False) -> Any:
         return NotImplemented
     else:
         call = dispatch
-    is_square = ufunc is np.power and type(operands[1]) is int and operands[1] == 2
+    is_square = ufunc is np.power and type_of(operands[1]) is int and operands[1] == 2
     if is_square and not operands[0].scalar:
         # NumPy's own short cut, which shows in the dtype of bool ** 2.
         ufunc, operands = np.square, operands[:1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -12,6 +13,8 @@ from numpy.typing import NDArray
 from weavepy.compiler import dtypes
 from weavepy.compiler.graph import Kind, Node, topological_order
 from weavepy.compiler.graph.strides import offsets
+from weavepy.compiler.symbolic import exact, substituted
+from weavepy.compiler.symbolic.tables import has_symbols
 
 Array = NDArray[Any]
 
@@ -23,12 +26,17 @@ def evaluate(roots: Iterable[Node], parameters: Mapping[int, Any]) -> list[Array
     with np.errstate(all="ignore"):
         for node in topological_order(roots):
             inputs = [values[source] for source in node.inputs]
-            value = apply_rule(node, *([parameters] if node.kind is Kind.PARAMETER else inputs))
+            plain = _pinned(node) if has_symbols() else node
+            value = apply_rule(plain, *([parameters] if node.kind is Kind.PARAMETER else inputs))
             if node.kind is not Kind.CALL:
                 value = np.asarray(value).astype(node.dtype, copy=False)
                 assert value.shape == node.shape, node
             values[node] = value
     return [values[root] for root in roots]
+
+
+def _pinned(node: Node) -> Node:
+    return dataclasses.replace(node, **substituted({"shape": node.shape, "attr": node.attr}, exact))
 
 
 def apply_rule(node: Node, *inputs: Any) -> Any:

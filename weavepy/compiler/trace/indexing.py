@@ -13,15 +13,18 @@ from weavepy.compiler.graph import Kind, Node
 from weavepy.compiler.graph.build import identity_of
 from weavepy.compiler.graph.strides import memory_order
 from weavepy.compiler.graph.views import is_sparse
+from weavepy.compiler.symbolic import type_of
 from weavepy.compiler.trace import layout
 from weavepy.compiler.trace.arguments import fit, laid_out
 from weavepy.compiler.trace.constants import check, concrete, is_constant
+from weavepy.compiler.trace.context import current_trace
 from weavepy.compiler.trace.errors import unsupported
-from weavepy.compiler.trace.keys import Key, parse_key
+from weavepy.compiler.trace.keys import Key, moving_slices, parse_key
 from weavepy.compiler.trace.registry import implements
 from weavepy.compiler.trace.selection import Selection
 from weavepy.compiler.trace.tracer import Tracer, lift, wrap
 from weavepy.compiler.trace.ufuncs import compare, select
+from weavepy.compiler.trace.windows import Window
 
 # An element of a constant array up to this size is read while tracing.
 _LARGEST_EVALUATED = 1 << 20
@@ -32,6 +35,12 @@ def getitem(array: Any, item: Any) -> Any:
     if type(array) is Selection:
         return _index_selection(array, item)
     array = lift(array)
+    moving, item = moving_slices(array.ndim, item)
+    for axis, each in moving.items():
+        window = Window(array, axis, each)
+        if len(moving) == 1 and (current_trace().cuts_windows or window.length is None):
+            return _index_selection(window.selected(), item)
+        array = window.whole()
     result = _read(array, item)
     if type(result) is Tracer and not result.scalar:
         result.swapped = array.swapped
@@ -76,6 +85,9 @@ def setitem(array: Any, item: Any, value: Any) -> None:
         return
     array = lift(array)
     array.require_writable()
+    moving, item = moving_slices(array.ndim, item)
+    for axis, each in moving.items():
+        array = Window(array, axis, each).whole()
     key = parse_key(array.shape, item)
     target = array.alias(key.view)
     if not key.arrays:
@@ -153,8 +165,8 @@ def _assign_under_mask(target: Tracer, key: Key, mask: Node, value: Any) -> None
 def _spread(values: Tracer, axis: int, selection: Selection) -> Selection:
     """Deals the entries along an axis of `values` to the selected places, in order."""
     mask, count = selection.mask, values.shape[axis]
-    message = f"cannot assign {count} input values to a different number of masked places"
-    check(compare("not_equal", selection.count.node, count), ValueError, message)
+    message = "cannot assign {} input values to a different number of masked places"
+    check(compare("not_equal", selection.count.node, count), ValueError, message, count)
     taken = graph.scan("add", graph.cast(graph.reshape(mask, (mask.size,)), np.int64), 0)
     index = graph.elementwise("subtract", taken, graph.constant(1, np.int64))
     rows = graph.gather(_from_position(values.node, 1, axis), [graph.reshape(index, mask.shape)])
@@ -177,7 +189,7 @@ def _selected(values: Node, mask: Node, axis: int) -> Selection:
 def _element(node: Node) -> Any:
     """A real NumPy scalar if it is known, since those also serve as keys, counts and so on."""
     source = node.inputs[0] if node.kind is Kind.VIEW else node
-    if math.prod(source.shape) > _LARGEST_EVALUATED or not is_constant(source):
+    if not is_constant(source) or math.prod(source.shape) > _LARGEST_EVALUATED:
         return wrap(node)
     return concrete(source, "An element")[() if source is node else node.attr.origin]
 
@@ -197,7 +209,7 @@ def _index_selection(selection: Selection, item: Any) -> Any:
         same_rows = Selection(Tracer(selection.mask), selection.mask, 0)
         mask = graph.elementwise("logical_and", selection.mask, same_rows.align(item).node)
         return _selected(selection.values.node, mask, 0)
-    if type(item) is int and selection.axis == 0:
+    if type_of(item) is int and selection.axis == 0:
         return _entry(selection, item)
     key, axis = _physical_key(selection, item)
     return selection.view_of(selection.values[key], axis)

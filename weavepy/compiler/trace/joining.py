@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler import graph
+from weavepy.compiler.symbolic import hint, substituted, type_of
 from weavepy.compiler.trace import layout
 from weavepy.compiler.trace.arguments import (
     as_array,
     as_axis,
+    as_int,
     as_ints,
     as_shape,
     deliver,
@@ -30,7 +32,7 @@ from weavepy.compiler.trace.shapes import along, axis_order
 from weavepy.compiler.trace.tessellation import tessellate
 from weavepy.compiler.trace.tracer import Tracer, as_dtype, holds_arrays, lift
 
-borrow("stack hstack vstack dstack column_stack block")
+borrow("hstack vstack dstack column_stack block")
 
 _MOST_SLICES = 4
 
@@ -46,7 +48,7 @@ def concatenate(
         dtype = result_type(*items) if out is None else lift(out).dtype
     parts = [lift(item) for item in items]
     for item, part in zip(items, parts, strict=True):
-        if not part.weak and type(item) is not int:
+        if not part.weak and type_of(item) is not int:
             require_cast(part.dtype, as_dtype(dtype), casting)
     nodes = [graph.cast(part.node, as_dtype(dtype)) for part in parts]
     if axis is None:
@@ -54,7 +56,8 @@ def concatenate(
     if any(node.ndim == 0 for node in nodes):
         raise ValueError("zero-dimensional arrays cannot be concatenated" + user_line())
     axis = as_axis(axis, nodes[0].ndim)
-    if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in nodes}) > 1:
+    others = [(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in nodes]
+    if any(each != others[0] for each in others):
         shapes = ", ".join(str(node.shape) for node in nodes)
         raise ValueError(f"shapes {shapes} differ on other axes than {axis}{user_line()}")
     joined = graph.concatenate(nodes, axis)
@@ -62,6 +65,19 @@ def concatenate(
         return deliver(Tracer(joined), out)
     order = layout.joined_order(joined.ndim, [(part.shape, part.strides) for part in parts])
     return deliver(laid_out(joined, order), out)
+
+
+@implements(np.stack)
+def stack(arrays: Any, axis: Any = 0, out: Any = None, **options: Any) -> Any:
+    """NumPy's own code puts the shapes in a set, which would pin them."""
+    if not hasattr(arrays, "__getitem__"):
+        np.stack(arrays)  # NumPy has the error.
+    if not (parts := [as_array(item) for item in arrays]):
+        raise ValueError("need at least one array to stack")
+    if any(part.shape != parts[0].shape for part in parts):
+        raise ValueError("all input arrays must have the same shape" + user_line())
+    axis = as_axis(axis, parts[0].ndim + 1)
+    return concatenate([part[along(axis, None)] for part in parts], axis, out, **options)
 
 
 @implements(np.append)
@@ -82,14 +98,24 @@ def take_known(a: Any, order: Any, axis: int) -> Any:
 @implements(np.delete)
 def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     arr, axis = flat_or_along(arr, axis)
-    kept = np.delete(np.arange(arr.shape[axis]), static(obj, "A position"))
-    return laid_out(take_known(arr, kept, axis).node, axis_order(arr, "A"))
+    if type_of(obj) is int and -arr.shape[axis] <= obj < arr.shape[axis]:
+        before, rest = _cut(arr, obj, axis)
+        result = concatenate([before, rest[along(axis, slice(1, None))]], axis)
+    else:
+        kept = np.delete(np.arange(arr.shape[axis]), static(obj, "A position"))
+        result = take_known(arr, kept, axis)
+    return laid_out(result.node, axis_order(arr, "A"))
+
+
+def _cut(a: Any, place: int, axis: int) -> tuple[Any, Any]:
+    return a[along(axis, slice(None, place))], a[along(axis, slice(place, None))]
 
 
 @implements(np.insert)
 def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     arr, axis = flat_or_along(arr, axis)
-    extent, where = arr.shape[axis], static(obj, "A position")
+    is_one_cut = type_of(obj) is int and -arr.shape[axis] <= obj <= arr.shape[axis]
+    extent, where = arr.shape[axis], 0 if is_one_cut else static(obj, "A position")
     where = np.arange(*where.indices(extent)) if isinstance(where, slice) else np.asarray(where)
     where = where if where.size else where.astype(np.intp)
     new: Any = lift(values, arr.dtype)
@@ -98,6 +124,9 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
         new = np.moveaxis(new, 0, axis)
     count = new.shape[axis] if where.size == 1 else where.size
     new = np.broadcast_to(new, (*arr.shape[:axis], count, *arr.shape[axis + 1 :]))
+    if is_one_cut:
+        before, rest = _cut(arr, obj, axis)
+        return laid_out(concatenate([before, new, rest], axis).node, axis_order(arr, "A"))
     order = np.insert(np.arange(extent), where, np.arange(extent, extent + count))
     return laid_out(
         take_known(concatenate([arr, new], axis), order, axis).node, axis_order(arr, "A")
@@ -109,7 +138,7 @@ def tile(A: Any, reps: Any) -> Any:
     array, reps = as_array(A), as_shape(reps)
     shape = (1,) * (len(reps) - array.ndim) + array.shape
     reps = (1,) * (array.ndim - len(reps)) + reps
-    if set(reps) <= {1}:
+    if all(count == 1 for count in reps):
         return laid_out(array.node, axis_order(array, "K")).reshape(shape)
     return tessellate(array, tuple(map(operator.mul, shape, reps)))
 
@@ -145,8 +174,9 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
         index = np.subtract(Tracer(graph.iota(extent)), lift(shift, np.int64) % max(extent, 1))
         return laid_out(a[along(axis, index)].node, order)
     shifts = [0] * a.ndim
-    for amount, along_axis in np.broadcast(as_ints(shift, "A shift"), as_ints(axis, "An axis")):
-        shifts[as_axis(along_axis, a.ndim)] += int(amount)
+    amounts = as_ints(shift, "A shift")
+    for at, along_axis in np.broadcast(range(len(amounts)), as_ints(axis, "An axis")):
+        shifts[as_axis(along_axis, a.ndim)] += amounts[at]
     for axis, amount in enumerate(shifts):
         if a.size and (cut := -amount % a.shape[axis]):
             a = concatenate([a[along(axis, slice(cut, None))], a[along(axis, slice(cut))]], axis)
@@ -173,7 +203,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> An
         )
     widths = _pad_widths(pad_width, result.ndim)
     fills = _pad_values(kwargs.get("constant_values", 0), result.dtype, result.ndim)
-    for axis, (before, after) in enumerate(widths.tolist()):
+    for axis, (before, after) in enumerate(widths):
         if not before and not after:
             continue
         if mode in ("constant", "empty"):
@@ -197,12 +227,21 @@ def _pad_widths(pad_width: Any, ndim: int) -> Any:
     if isinstance(pad_width, dict):
         by_axis = {as_axis(axis, ndim): width for axis, width in pad_width.items()}
         pad_width = [np.broadcast_to(by_axis.get(axis, 0), 2).tolist() for axis in range(ndim)]
-    widths = np.asarray(static(pad_width, "A width of np.pad"))
-    if widths.dtype.kind not in "iu":
+    given = static(pad_width, "A width of np.pad")
+    if np.asarray(substituted(given, hint)).dtype.kind not in "iu":
         raise TypeError("`pad_width` must be of integral type.")
-    if (widths < 0).any():
+    widths: list[int] = []
+
+    def place(width: Any) -> Any:
+        if np.iterable(width):
+            return [place(each) for each in width]
+        widths.append(as_int(width))
+        return len(widths) - 1
+
+    places = np.broadcast_to(place(given), (ndim, 2))
+    if any(width < 0 for width in widths):
         raise ValueError("index can't contain negative values")
-    return np.broadcast_to(widths, (ndim, 2))
+    return [(widths[before], widths[after]) for before, after in places]
 
 
 def _pad_values(values: Any, dtype: np.dtype[Any], ndim: int) -> Any:

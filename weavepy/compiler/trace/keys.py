@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import operator
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,13 +12,16 @@ from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Node, Shape
 from weavepy.compiler.graph.build import positions
 from weavepy.compiler.graph.views import unit_move
-from weavepy.compiler.trace.arguments import broadcast_shapes
+from weavepy.compiler.symbolic import type_of
+from weavepy.compiler.trace.arguments import as_int, broadcast_shapes
 from weavepy.compiler.trace.constants import check, concrete, is_constant
 from weavepy.compiler.trace.errors import unsupported, user_line
+from weavepy.compiler.trace.numbers import range_of
 from weavepy.compiler.trace.registry import implements
 from weavepy.compiler.trace.selection import Selection, first_selection
 from weavepy.compiler.trace.tracer import Tracer, holds_arrays, lift
 from weavepy.compiler.trace.ufuncs import compare, select
+from weavepy.compiler.trace.windows import is_moving
 
 _VALID = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean "
@@ -80,6 +83,19 @@ class Key:
         return [graph.broadcast_to(node, shape) for node in nodes], selection
 
 
+def moving_slices(rank: int, key: Any) -> tuple[dict[int, slice], Any]:
+    """By axis, the slices whose bounds come from the data, and the key with `:` for each."""
+    items = key if isinstance(key, tuple) else (key,)
+    if not any(map(is_moving, items)):
+        return {}, key
+    rest = tuple(slice(None) if is_moving(item) else _read_item(item) for item in items)
+    spare = rank - sum(map(_axes_used, rest))
+    if spare < 0 or sum(item is ... for item in rest) > 1:
+        return {}, rest  # to be refused
+    axes = itertools.accumulate((spare if x is ... else _axes_used(x) for x in rest), initial=0)
+    return {axis: item for axis, item in zip(axes, items, strict=False) if is_moving(item)}, rest
+
+
 def parse_key(shape: Shape, key: Any) -> Key:
     items = [_read_item(item) for item in (key if isinstance(key, tuple) else (key,))]
     ellipses = sum(item is ... for item in items)
@@ -103,14 +119,13 @@ def parse_key(shape: Shape, key: Any) -> Key:
         elif item is ...:
             sliced.extend((shape[other], unit_move(rank, other)) for other in span)
         elif type(item) is slice:
-            picked = range(*item.indices(shape[axis]))
-            origin[axis] = picked.start if picked else 0
-            sliced.append((len(picked), unit_move(rank, axis, picked.step)))
-        elif type(item) is int:
+            origin[axis], count, step = _picked(item, shape[axis])
+            sliced.append((count, unit_move(rank, axis, step)))
+        elif type_of(item) is int:
             advanced.append((place, len(sliced)))
             if not -shape[axis] <= item < shape[axis]:
                 raise IndexError(_out_of_bounds(f"index {item}", axis, shape[axis]) + user_line())
-            origin[axis] = item % shape[axis]
+            origin[axis] = item if item >= 0 else item + shape[axis]
         else:
             advanced.append((place, len(sliced)))
             if item.dtype == bool and item.shape != shape[axis : span.stop]:
@@ -133,8 +148,28 @@ def parse_key(shape: Shape, key: Any) -> Key:
     )
 
 
+def _picked(item: slice, extent: int) -> tuple[int, int, int]:
+    """The first index that a slice picks, how many it picks, and its step."""
+    step = slice(None, None, item.step).indices(0)[2]
+    first, last = (0, extent) if step > 0 else (-1, extent - 1)
+
+    def clamped(bound: Any, default: int) -> int:
+        if bound is None:
+            return default
+        if not hasattr(type(bound), "__index__"):
+            slice(bound).indices(0)  # Python has the error.
+        if (bound := as_int(bound)) < 0:
+            return bound + extent if bound + extent >= first else first
+        return bound if bound <= last else last
+
+    start = clamped(item.start, first if step > 0 else last)
+    reach = clamped(item.stop, last if step > 0 else first) - start
+    count = -(-reach // step)
+    return (start, count, step) if (reach > 0) == (step > 0) and reach else (0, 0, step)
+
+
 def _read_item(item: Any) -> Any:
-    if item is None or item is ... or type(item) in (int, slice):
+    if item is None or item is ... or type_of(item) in (int, slice):
         return item
     if type(item) is Selection:
         if item.dtype.kind not in "iu":
@@ -144,7 +179,7 @@ def _read_item(item: Any) -> Any:
         return item
     if not holds_arrays(item) and not isinstance(item, list | tuple | range | bool | np.bool_):
         try:
-            return operator.index(item)
+            return as_int(item)
         except TypeError:
             raise IndexError(_VALID + user_line()) from None
     array = lift(item)
@@ -153,7 +188,7 @@ def _read_item(item: Any) -> Any:
     if dtypes.is_float(array.dtype):
         raise IndexError(_VALID + user_line())
     if array.scalar and array.dtype != bool and is_constant(array.node):
-        return operator.index(array)
+        return as_int(array)
     return array
 
 
@@ -163,7 +198,7 @@ def _axes_used(item: Any) -> int:
     return item.ndim if type(item) is Tracer and item.dtype == bool else 1
 
 
-def _out_of_bounds(subject: str, axis: int, extent: int) -> str:
+def _out_of_bounds(subject: str, axis: int, extent: object) -> str:
     return f"{subject} is out of bounds for axis {axis} with size {extent}"
 
 
@@ -175,8 +210,10 @@ def checked_index(index: Node, extent: int, axis: int, active: Node | None = Non
     if index.size == 0:
         return index
     if active is None and is_constant(index):
-        values = concrete(index, "An index")
-        low, high = int(values.min()), int(values.max())
+        if (reach := range_of(index)) is None:
+            values = concrete(index, "An index")
+            reach = int(values.min()), int(values.max())
+        low, high = reach
         if low < -extent or high >= extent:
             worst = low if low < -extent else high
             raise IndexError(_out_of_bounds(f"index {worst}", axis, extent) + user_line())
@@ -187,7 +224,7 @@ def checked_index(index: Node, extent: int, axis: int, active: Node | None = Non
         failed = compare("greater_equal", graph.cast(index, np.uint64), extent)
         if active is not None:
             failed = graph.elementwise("logical_and", failed, active)
-        check(failed, IndexError, _out_of_bounds("an index", axis, extent))
+        check(failed, IndexError, _out_of_bounds("an index", axis, "{}"), extent)
     return index
 
 

@@ -91,6 +91,14 @@ def _product(left: Factor, right: Factor, needed: set[Hashable]) -> Factor:
     return Factor(node, batch + rows + columns)
 
 
+def _rounded(extent: int) -> int:
+    """Up to a power of two, so that one order serves many sizes."""
+    rounded = 1
+    while rounded < extent:
+        rounded *= 2
+    return rounded
+
+
 def _path(terms: Sequence[Factor], output: Labels) -> list[Sequence[int]]:
     """Which terms to multiply in each round. Their product goes to the end of the list."""
     labels = list(dict.fromkeys(label for term in terms for label in term.labels))
@@ -98,7 +106,10 @@ def _path(terms: Sequence[Factor], output: Labels) -> list[Sequence[int]]:
         return [range(len(terms))]
     arguments: list[Any] = []
     for term in terms:
-        arguments += [np.broadcast_to(0, term.node.shape), list(map(labels.index, term.labels))]
+        arguments += [
+            np.broadcast_to(0, tuple(map(_rounded, term.node.shape))),
+            list(map(labels.index, term.labels)),
+        ]
     search = "optimal" if len(terms) <= _MOST_FOR_SEARCH else "greedy"
     kept = list(map(labels.index, output))
     path, _ = np.einsum_path(*arguments, kept, optimize=(search, sys.maxsize))

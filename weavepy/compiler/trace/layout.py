@@ -7,18 +7,18 @@ lies in memory.
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable, Sequence
 
 from weavepy.compiler.graph import Shape
 from weavepy.compiler.graph.strides import Strides, sorted_axes
+from weavepy.compiler.symbolic import cached
 
 # The axes of a dense array, from the slowest to the fastest.
 AxisOrder = tuple[int, ...]
 
 
-@functools.lru_cache(maxsize=256)
+@cached(256)
 def common_order(rank: int, operands: Sequence[tuple[Shape, Strides]]) -> AxisOrder:
     """The order of a ufunc's result: that of its operands, or C order where they disagree."""
     return _agreed(range(rank)[::-1], operands, operator.lt)[::-1]

@@ -9,6 +9,7 @@ import numpy as np
 
 from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph.build import positions
+from weavepy.compiler.symbolic import type_of
 from weavepy.compiler.trace.arguments import (
     as_array,
     as_shape,
@@ -53,7 +54,7 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "r
     a, axis = flat_or_along(a, axis)
     if type(indices) is Selection and mode == "raise" and out is None:
         return a[along(axis, indices)]
-    if type(indices) is not int or mode != "raise":
+    if type_of(indices) is not int or mode != "raise":
         indices = _as_index(indices, a.shape[axis], mode)
     return deliver(wrap(lift(a[along(axis, indices)]).node), out)
 
@@ -102,10 +103,10 @@ def place(arr: Any, mask: Any, vals: Any) -> None:
 @implements(np.copyto)
 def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     target = as_target(dst, "np.copyto")
-    is_weak = type(src) is int or lift(src).weak
+    is_weak = type_of(src) is int or lift(src).weak
     require_cast(result_type(target, src) if is_weak else lift(src).dtype, target.dtype, casting)
     # Unlike assignment, this casts Python floats unsafely: NaN may go into integers.
-    value = fit(lift(src if type(src) is int else lift(src), target.dtype).node, target.shape)
+    value = fit(lift(src if type_of(src) is int else lift(src), target.dtype).node, target.shape)
     if where is not True:
         value = select(fit(as_mask(where).node, target.shape), value, target.node)
     target.write(value)
@@ -120,8 +121,8 @@ def argwhere(a: Any) -> Any:
 def compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> Any:
     (a, axis), mask = flat_or_along(a, axis), lift(condition, bool)
     extent = a.shape[axis]
-    check(mask[extent:].node, IndexError, f"the condition selects beyond the {extent} elements")
-    kept = a[along(axis, slice(len(mask)))][along(axis, mask[:extent])]
+    check(mask[extent:].node, IndexError, "the condition selects beyond the {} elements", extent)
+    kept = a[along(axis, slice(mask.shape[0]))][along(axis, mask[:extent])]
     return (
         deliver(Tracer(lift(kept).node), out) if type(kept) is Tracer or out is not None else kept
     )
@@ -144,8 +145,8 @@ def unravel_index(indices: Any, shape: Any, order: str = "C") -> Any:
         return unravel_index(indices, shape[::-1])[::-1]
     index: Any = as_array(indices).astype(np.int64, casting="same_kind")
     size = math.prod(shape)
-    message = f"an index is out of bounds for array with size {size}"
-    check(((index < 0) | (index >= size)).node, ValueError, message)
+    message = "an index is out of bounds for array with size {}"
+    check(((index < 0) | (index >= size)).node, ValueError, message, size)
     return tuple(index // math.prod(shape[k + 1 :]) % n for k, n in enumerate(shape))
 
 
@@ -166,7 +167,7 @@ def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: s
 @implements(np.fill_diagonal)
 def fill_diagonal(a: Any, val: Any, wrap: Any = False) -> None:
     target = as_target(a, "np.fill_diagonal")
-    if target.ndim < 2 or (target.ndim > 2 and len(set(target.shape)) > 1):
+    if target.ndim < 2 or (target.ndim > 2 and any(n != target.shape[0] for n in target.shape)):
         raise ValueError("the array must be 2-D, or have equal extents on more axes")
     values = lift(val, target.dtype)
     if values.size == 0:

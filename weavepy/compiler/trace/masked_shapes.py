@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler import graph
+from weavepy.compiler.symbolic import type_of
 from weavepy.compiler.trace.arguments import as_axes, as_axis
 from weavepy.compiler.trace.errors import unsupported
 from weavepy.compiler.trace.selection import Selection
@@ -36,7 +37,7 @@ def _expand_dims(a: Selection, axis: Any) -> Any:
 
 def _reshape(a: Selection, shape: Any) -> Any:
     extents = list(shape) if isinstance(shape, list | tuple) else [shape]
-    if not all(type(n) is int for n in extents) or [n for n in extents if n != 1] != [-1]:
+    if not all(type_of(n) is int for n in extents) or [n for n in extents if n != 1] != [-1]:
         raise unsupported("This reshape of a selection `a[mask]`", "Only -1 and 1s can be used.")
     return flatten(a)[tuple(slice(None) if n == -1 else None for n in extents)]
 

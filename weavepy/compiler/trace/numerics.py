@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler import dtypes, graph
+from weavepy.compiler.symbolic import type_of
 from weavepy.compiler.trace.arguments import (
     as_array,
     as_axes,
@@ -44,7 +45,7 @@ def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
 def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
     f = as_floats(f)
     axes = as_axes(axis, f.ndim)
-    spacings = [lift(x) if type(x) is not int else lift(float(x)) for x in varargs or (1.0,)]
+    spacings = [lift(x) if type_of(x) is not int else lift(float(x)) for x in varargs or (1.0,)]
     if len(spacings) == 1 and spacings[0].ndim == 0:
         spacings *= len(axes)
     if len(spacings) != len(axes):
@@ -141,7 +142,9 @@ def _overhanging(end: Any, taps: Any, margins: tuple[int, int]) -> Any:
 
 @implements(np.convolve)
 def convolve(a: Any, v: Any, mode: str = "full") -> Any:
-    signal, taps = sorted(np.atleast_1d(as_array(a), as_array(v)), key=len, reverse=True)
+    signal, taps = sorted(
+        np.atleast_1d(as_array(a), as_array(v)), key=lambda x: x.shape[0], reverse=True
+    )
     return correlate(signal, taps[::-1], mode)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler import dtypes, graph
+from weavepy.compiler.symbolic import type_of
 from weavepy.compiler.trace.arguments import (
     MISSING,
     as_array,
@@ -96,8 +97,8 @@ def clip(
     if a.dtype.kind in "iu":
         # Python ints beyond the dtype's range are no bound at all.
         limits = np.iinfo(a.dtype)
-        low = None if type(low) is int and low <= limits.min else low
-        high = None if type(high) is int and high >= limits.max else high
+        low = None if type_of(low) is int and low <= limits.min else low
+        high = None if type_of(high) is int and high >= limits.max else high
     if low is None and high is None:
         return call_ufunc(np.positive, a, out=out, **kwargs)
     if high is None:
@@ -126,8 +127,8 @@ def fix(x: Any, out: Any = None) -> Any:
 
 @implements(np.isclose)
 def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any = False) -> Any:
-    a = a if type(a) in (int, float) else lift(a)
-    b = lift(float(b) if type(b) is int else b)
+    a = a if type_of(a) in (int, float) else lift(a)
+    b = lift(float(b) if type_of(b) is int else b)
     b = b if dtypes.is_float(b.dtype) else b.astype(np.float64)
     close = np.less_equal(abs(a - b), atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
     return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close

@@ -14,7 +14,7 @@ import numpy as np
 from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Kind, Node
 from weavepy.compiler.graph.build import INDEX_DTYPE, identity_of
-from weavepy.compiler.graph.views import unit_move
+from weavepy.compiler.graph.views import cut, unit_move
 from weavepy.compiler.ops import Term
 from weavepy.compiler.trace.tracer import Tracer
 
@@ -61,32 +61,33 @@ def _search_whole(
 ) -> tuple[Node, Node]:
     shape = _only(values.shape, axes)
     dtype = np.int16 if values.dtype.itemsize == 1 else np.int32
-    positions = graph.literal(np.arange(math.prod(shape), dtype=dtype).reshape(shape))
+    counted = cut(graph.literal(np.arange(2 * BLOCK, dtype=dtype)), 0, 0, math.prod(shape))
+    positions = graph.reshape(counted, shape)
     return _search(combiner, values, axes, mask, positions)
 
 
 def _search_blocks(
     combiner: str, values: Node, axes: tuple[int, ...], mask: Node | None
 ) -> tuple[Node, Node]:
-    """A block is `rows` steps of axis `cut` and the whole of the searched axes after it."""
+    """A block is `rows` steps of axis `split` and the whole of the searched axes after it."""
     row, cuttable = 1, list(axes)
     while row * values.shape[cuttable[-1]] <= BLOCK:
         row *= values.shape[cuttable.pop()]
-    cut, rows = cuttable[-1], BLOCK // row
-    inner = tuple(axis + 1 for axis in axes if axis >= cut)
-    runs = graph.in_runs(values, cut, rows)
-    masks = [None] * len(runs) if mask is None else graph.in_runs(mask, cut, rows)
+    split, rows = cuttable[-1], BLOCK // row
+    inner = tuple(axis + 1 for axis in axes if axis >= split)
+    runs = graph.in_runs(values, split, rows)
+    masks = [None] * len(runs) if mask is None else graph.in_runs(mask, split, rows)
 
     parts = []
     for blocks, part_mask in zip(runs, masks, strict=True):
         # A node of its own, so that a costly value is kept for one block and not for all.
         found = _search_whole(combiner, graph.elementwise("cast", blocks), inner, part_mask)
-        parts.append([graph.squeeze(node, [cut + 1]) for node in found])
-    extremes, within = (graph.concatenate(nodes, cut) for nodes in zip(*parts, strict=True))
+        parts.append([graph.squeeze(node, [split + 1]) for node in found])
+    extremes, within = (graph.concatenate(nodes, split) for nodes in zip(*parts, strict=True))
 
     outer = _only(values.shape, tuple(cuttable))
     firsts = graph.reshape(graph.iota(math.prod(outer)), outer)
-    steps = [rows if axis == cut else 1 for axis in range(values.ndim)]
+    steps = [rows if axis == split else 1 for axis in range(values.ndim)]
     firsts = graph.strided_slice(firsts, [0] * values.ndim, _only(within.shape, axes), steps)
     mask = None if mask is None else (Term(within) < BLOCK).node
     return _search(combiner, extremes, axes, mask, (Term(firsts) * row + Term(within)).node)
@@ -95,7 +96,9 @@ def _search_blocks(
 def _search_best_window(combiner: str, values: Node) -> Node:
     """Along the last axis. The last window overlaps the one before, which has lost if it wins."""
     *lead, length = values.shape
-    last, width = len(lead), min(BLOCK, 1 << (length // MIN_WINDOWS).bit_length() - 1)
+    last, width = len(lead), BLOCK
+    while width * MIN_WINDOWS > length:
+        width //= 2
     moves = [unit_move(values.ndim, axis) for axis in (*range(values.ndim), last)]
     windows = graph.view(values, (*lead, length - width + 1, width), [0] * values.ndim, moves)
 

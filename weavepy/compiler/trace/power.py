@@ -35,13 +35,15 @@ def _known_power(base: Node, exponent: float) -> Node | None:
         return graph.full(base.shape, 1, base.dtype)
     if not dtypes.is_float(base.dtype):
         return _multiply_out(base, int(exponent)) if exponent > 0 else None
+    if abs(exponent) > _LARGEST_WIDENED:
+        return None
     if exponent == 0.5:
         return elementwise("sqrt", base)
     if exponent in (-0.5, -1.5):
         return _inverse_root(base, cubed=exponent == -1.5)
     if exponent in _EXACT_ENOUGH:
         return _multiply_out(base, int(exponent))
-    if base.dtype != np.float64 and abs(exponent) <= _LARGEST_WIDENED and exponent % 1 == 0:
+    if base.dtype != np.float64 and exponent % 1 == 0:
         return graph.cast(_multiply_out(graph.cast(base, np.float64), int(exponent)), base.dtype)
     return None
 

@@ -17,9 +17,11 @@ import numpy as np
 from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import elementwise
 from weavepy.compiler.ops import Term
+from weavepy.compiler.symbolic import MATH, Symbol, type_of
 from weavepy.compiler.trace.arguments import result_type
 from weavepy.compiler.trace.constants import check, depends_on_arrays, is_constant
 from weavepy.compiler.trace.protocols import Traced
+from weavepy.compiler.trace.scalars import Scalar
 from weavepy.compiler.trace.selection import Selection
 from weavepy.compiler.trace.tracer import Tracer, lift, python_number
 from weavepy.compiler.trace.ufuncs import compare, select
@@ -38,6 +40,12 @@ def is_python_function(value: Any) -> bool:
 
 
 def call_python(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if (
+        args
+        and type(args[0]) is Scalar
+        and (function in (int, float) or function.__module__ == "math")
+    ):
+        args = args[0].number, *args[1:]
     result = NotImplemented if kwargs or not args else _TRACED[function](*args)
     return function(*args, **kwargs) if result is NotImplemented else result
 
@@ -54,7 +62,9 @@ def _is_data(value: Any) -> bool:
 def _is_number(value: Any) -> bool:
     if type(value) is Tracer:
         return not value.shape
-    return type(value) in (bool, int, float) or issubclass(type(value), np.number | np.bool_)
+    return type_of(value) in (bool, int, float) or issubclass(
+        type(value), np.number | np.bool_ | Scalar
+    )
 
 
 def _is_vector(value: Any) -> bool:
@@ -67,6 +77,8 @@ def _is_vector(value: Any) -> bool:
 
 
 def _float(x: Any, *others: Any) -> Any:
+    if type(x) is Symbol and not others:
+        return x.scope.as_float(x)
     return python_number(graph.cast(x.node, float)) if _varies(x) and not others else NotImplemented
 
 
@@ -75,13 +87,16 @@ def _bool(x: Any, *others: Any) -> Any:
 
 
 def _int(rounding: str, x: Any, *others: Any) -> Any:
+    number = x.as_symbol() if type(x) is Tracer else x
+    if type(number) is Symbol and rounding != "rint" and not others:
+        return getattr(math, rounding)(number)
     return python_int(x.node, rounding) if _is_data(x) and not others else NotImplemented
 
 
 def _round(x: Any, digits: Any = None) -> Any:
     if digits is None:
         return _int("rint", x)
-    if not (_is_data(x) and x.weak and type(digits) is int):
+    if not (_is_data(x) and x.weak and type_of(digits) is int):
         return NotImplemented
     if not dtypes.is_float(x.dtype):
         return python_int(np.round(x * 1, digits).node)
@@ -108,7 +123,8 @@ def _round_decimal(x: Any, scale: float) -> Any:
 
 
 def _len(x: Any, *others: Any) -> Any:
-    return x.shape[0] if type(x) is Selection and not others else NotImplemented
+    has_extent = type(x) is Selection or (type(x) is Tracer and x.shape)
+    return x.shape[0] if has_extent and not others else NotImplemented
 
 
 # ---- Reductions ----
@@ -135,7 +151,7 @@ def _extreme(real: Any, *args: Any) -> Any:
 
 def _exceeds(items: list[Any], dtype: np.dtype[Any]) -> bool:
     limits = np.iinfo(dtype)
-    return any(type(x) is int and not limits.min <= x <= limits.max for x in items)
+    return any(type_of(x) is int and not limits.min <= x <= limits.max for x in items)
 
 
 def _extreme_element(real: Any, vector: Any) -> Any:
@@ -147,7 +163,7 @@ def _extreme_element(real: Any, vector: Any) -> Any:
 
 
 def _sum(items: Any, start: Any = 0) -> Any:
-    is_long = type(items) is Tracer and items.ndim > 0 and len(items) > _UNROLLED_ROWS
+    is_long = type(items) is Tracer and items.ndim > 0 and items.shape[0] > _UNROLLED_ROWS
     if not (is_long or type(items) is Selection) or not _is_number(start):
         return NotImplemented
     return start + items.sum(0, result_type(start, items.dtype.type(0)))
@@ -174,6 +190,8 @@ def _truth(real: Any, items: Any, *others: Any) -> Any:
 
 
 def _math(op: str, arity: int, *args: Any) -> Any:
+    if op in MATH and len(args) == 1 and type(args[0]) is Symbol:
+        return MATH[op](args[0])
     if len(args) != arity or not all(map(_is_number, args)) or not any(map(_varies, args)):
         return NotImplemented
     terms = [Term(lift(arg, np.float64).node) for arg in args]

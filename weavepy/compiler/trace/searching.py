@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler import dtypes, graph
+from weavepy.compiler.symbolic import type_of
 from weavepy.compiler.trace.arguments import as_array, as_shape, result_type
 from weavepy.compiler.trace.constants import check, concrete, is_constant
 from weavepy.compiler.trace.creation import counting, zeros
@@ -41,11 +42,11 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
         return (bound <= values) | (values != values)
 
     found: Any = zeros(values.shape, int)
-    if len(table) <= _LINEAR_SEARCH:
+    if table.shape[0] <= _LINEAR_SEARCH:
         for bound in table:
             found = found + precedes(bound)
         return wrap(found.node)
-    remaining = len(table)
+    remaining = table.shape[0]
     while remaining > 1:
         half = remaining // 2
         found = np.where(precedes(entry(table, found + (half - 1))), found + half, found)
@@ -59,7 +60,7 @@ def digitize(x: Any, bins: Any, right: Any = False) -> Any:
     side = "left" if right else "right"
     if edges.ndim != 1:
         raise ValueError("the bins of np.digitize must be 1-D" + user_line())
-    if len(edges) < 2:
+    if edges.shape[0] < 2:
         return searchsorted(edges, x, side)
     change = entry(edges, (edges != edges[0]).argmax())  # The first sets the direction.
     rising = edges[0] <= change
@@ -68,7 +69,7 @@ def digitize(x: Any, bins: Any, right: Any = False) -> Any:
     unsorted = (later < earlier) | ((earlier != earlier) & (later == later))  # NaNs sort last.
     check(unsorted.node, ValueError, "bins must be monotonically increasing or decreasing")
     found = searchsorted(table, x, side)
-    return wrap(select(rising.node, found.node, (len(edges) - found).node))
+    return wrap(select(rising.node, found.node, (edges.shape[0] - found).node))
 
 
 @implements(np.interp)
@@ -95,7 +96,7 @@ def interp(
 
 def _on_segment(x: Any, xp: Any, fp: Any, index: Any) -> Any:
     """The line from knot `index` to the next. The last knot ends the last segment."""
-    start = np.minimum(index, len(xp) - 2)
+    start = np.minimum(index, xp.shape[0] - 2)
     x0, x1, y0, y1 = (entry(table, i) for table in (xp, fp) for i in (start, start + 1))
     return np.where(x1 == x0, y1, y0 + (y1 - y0) * ((x - x0) / (x1 - x0)))
 
@@ -122,7 +123,7 @@ def histogram_where(
         working = dtype if dtype.kind in "iu" else working  # Only here are NumPy's sums exact.
     else:
         edges = _even_edges(data, where, operator.index(bins), bounds)
-    count = len(edges) - 1
+    count = edges.shape[0] - 1
     if count < 1:
         return zeros(0, np.float64 if density else dtype), edges
     data, last = (lift(x, result_type(data, edges)) for x in (data, edges[-1]))
@@ -143,7 +144,7 @@ def _even_edges(data: Any, where: Any, count: int, bounds: Any) -> Any:
         bounds = np.where(some, chosen.min(), 0)[()], np.where(some, chosen.max(), 1)[()]
     elif bounds is None:
         bounds = (data.min(), data.max()) if data.size else (0, 1)
-    low, high = (lift(float(x) if type(x) is int else x) for x in bounds)
+    low, high = (lift(float(x) if type_of(x) is int else x) for x in bounds)
     failed = ~(np.isfinite(low) & np.isfinite(high)) | (low > high)
     check(lift(failed).node, ValueError, "the range of np.histogram must be finite and increasing")
     working = result_type(low, high, 0.0)
@@ -184,8 +185,8 @@ def count_bins(
         )
     if not never_beyond:
         check((index < 0).node, ValueError, "the input of np.bincount must not be negative")
-        message = f"a fused np.bincount cannot grow: its input must be below minlength={length}"
-        check((index >= length).node, ValueError, message)
+        message = "a fused np.bincount cannot grow: its input must be below minlength={}"
+        check((index >= length).node, ValueError, message, length)
     bins = graph.full((length,), 0, values.dtype)
     return Tracer(graph.scatter("add", bins, [index.node], values.node))
 

@@ -6,8 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from weavepy.compiler import graph
 from weavepy.compiler.ops import Term
 from weavepy.compiler.ops.formula import unchanged, with_rules
@@ -43,7 +41,7 @@ def with_slopes(
 
 
 def _spread(operand: graph.Node, shape: graph.Shape) -> graph.Node:
-    return graph.broadcast_to(operand, np.broadcast_shapes(operand.shape, shape))
+    return graph.broadcast_to(operand, graph.build.common_shape((operand.shape, shape)))
 
 
 def differentiated_as(value: Tracer, twin: Tracer) -> Any:

@@ -14,13 +14,17 @@ from numpy.typing import DTypeLike, NDArray
 
 from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Kind, Node, Shape
+from weavepy.compiler.graph.computed import Computed, computed
 from weavepy.compiler.graph.strides import Strides, dense_strides, is_dense
 from weavepy.compiler.ops import Term
+from weavepy.compiler.symbolic import Symbol, exact, substituted, type_of
+from weavepy.compiler.symbolic.tables import has_symbols
 from weavepy.compiler.trace import layout
 from weavepy.compiler.trace.aliasing import Memory, reinterpret
-from weavepy.compiler.trace.constants import check, concrete, depends_on_arrays
+from weavepy.compiler.trace.constants import check, concrete, depends_on_arrays, is_constant
 from weavepy.compiler.trace.context import active_trace, current_trace, leak_error
 from weavepy.compiler.trace.errors import library_call, unsupported, user_line
+from weavepy.compiler.trace.numbers import number_of
 from weavepy.compiler.trace.origins import observed
 from weavepy.compiler.trace.protocols import Traced
 
@@ -239,7 +243,16 @@ class Tracer(Traced):
     def _python_value(self, what: str, advice: str = _KEEP_AS_ARRAY) -> Any:
         return self.known_value(f"{what} of a traced array", advice)
 
+    def as_symbol(self) -> Any:
+        """The value of a scalar that sizes or scalar arguments decide, or else None."""
+        if not self.scalar or depends_on_arrays(self.node):
+            return None
+        is_fixed = is_constant(self.node)
+        return number_of(self.node, is_fixed) if has_symbols() or not is_fixed else None
+
     def __bool__(self) -> bool:
+        if (value := self.as_symbol()) is not None:
+            return bool(value)
         return bool(self._python_value("Branching on the value", _USE_WHERE))
 
     def _python_number(self, what: str, advice: str = _KEEP_AS_ARRAY) -> Any:
@@ -361,6 +374,11 @@ class _Flat:
         return self.array.alias(lambda node: graph.reshape(node, (node.size,)))
 
 
+def length(value: Any) -> Any:
+    """`len`, whose own answer has to be a plain int."""
+    return value.shape[0] if type(value) is Tracer and value.shape else len(value)
+
+
 def wrap(node: Node) -> Tracer:
     """The result of a computation: NumPy gives a scalar rather than a 0-d array."""
     return Tracer(node, scalar=not node.shape)
@@ -402,7 +420,7 @@ def as_dtype(dtype: Any) -> np.dtype[Any]:
 
 def holds_arrays(value: Any) -> bool:
     """Whether a value is, or a nested sequence contains, an array of either sort."""
-    if type(value) in (int, float):
+    if type_of(value) in (int, float):
         return False
     if isinstance(value, list | tuple):
         return any(map(holds_arrays, value))
@@ -448,9 +466,17 @@ def _lift_other(value: Any, dtype: DTypeLike | None) -> Tracer:
             binder.note_lifted(value)
         as_dtype(value.dtype)
         return constant_array(value, "it was not made by the fused function")
+    if type(value) is Symbol or issubclass(type(value), Computed):
+        own, number = (
+            (type_of(value), value) if type(value) is Symbol else (value.dtype, value.number)
+        )
+        weak = own is float and dtype is None
+        if found := computed(number, as_dtype(own if dtype is None else dtype)):
+            return Tracer(Node(Kind.CONSTANT, (), (), found.dtype, found), scalar=True, weak=weak)
+        value = value.pin() if type(value) is Symbol else value.pinned()
     if holds_arrays(value):
         parts = [lift(part, dtype) for part in value]
-        if len({part.shape for part in parts}) > 1:
+        if any(part.shape != parts[0].shape for part in parts):
             raise ValueError("setting an array element with a sequence: the shape is inhomogeneous")
         common = np.result_type(*{part.dtype for part in parts})
         rows = [graph.expand_dims(graph.cast(part.node, common), [0]) for part in parts]
@@ -460,7 +486,7 @@ def _lift_other(value: Any, dtype: DTypeLike | None) -> Tracer:
             f"An operand of type {type(value).__name__}", "Pass it to the function as an array."
         )
     with np.errstate(all="ignore"):
-        array = np.asarray(value, dtype)
+        array = np.asarray(substituted(value, exact), dtype)
     as_dtype(array.dtype)
-    weak = type(value) is float and dtype is None
+    weak = type_of(value) is float and dtype is None
     return Tracer(graph.literal(array), scalar=array.ndim == 0, weak=weak)

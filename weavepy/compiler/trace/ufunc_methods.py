@@ -11,6 +11,7 @@ from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Node
 from weavepy.compiler.graph.build import identity_of
 from weavepy.compiler.graph.views import cut
+from weavepy.compiler.symbolic import type_of
 from weavepy.compiler.trace import layout
 from weavepy.compiler.trace.arguments import (
     MISSING,
@@ -65,7 +66,7 @@ def _operand(ufunc: np.ufunc, array: Tracer, dtype: Any, out: Any) -> Node:
 
 
 def reduced_axes(array: Any, axis: Any) -> tuple[int, ...]:
-    if array.ndim == 0 and type(axis) is int and axis in (0, -1):
+    if array.ndim == 0 and type_of(axis) is int and axis in (0, -1):
         return ()
     return as_axes(axis, array.ndim)
 

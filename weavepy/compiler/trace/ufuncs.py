@@ -11,6 +11,7 @@ import numpy as np
 
 from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Node
+from weavepy.compiler.symbolic import type_of
 from weavepy.compiler.trace.arguments import as_target, broadcast_shapes, in_order, result_like
 from weavepy.compiler.trace.constants import depends_on_arrays
 from weavepy.compiler.trace.errors import unsupported, user_line
@@ -62,7 +63,7 @@ def call_ufunc(
 ) -> Any:
     if not ufunc.nin <= len(args) <= ufunc.nargs:
         raise TypeError(f"{ufunc.__name__}() takes {ufunc.nin} to {ufunc.nargs} arguments")
-    operands = [x if type(x) in (int, float) else lift(x) for x in args[: ufunc.nin]]
+    operands = [x if type_of(x) in (int, float) else lift(x) for x in args[: ufunc.nin]]
     outs = args[ufunc.nin :] or (out if isinstance(out, tuple) else (out,))
     targets = [None if x is None or x is ... else as_target(x) for x in outs]
     targets += [None] * (ufunc.nout - len(targets))
@@ -160,7 +161,7 @@ def _resolve(
     if ufunc.__name__ in COMPARISONS and all(np.dtype(kind).kind in "biu" for kind in kinds):
         # Comparing in int64 spares a run-time Python int from fitting the other's dtype.
         kinds = [x.dtype if isinstance(x, Tracer) else int for x in operands]
-    if ufunc.__name__ in COMPARISONS and int in map(type, operands):
+    if ufunc.__name__ in COMPARISONS and int in map(type_of, operands):
         # NumPy has loops of its own for Python ints, which no dtype describes.
         integers = [x.dtype for x in operands if isinstance(x, Tracer) and x.dtype.kind in "iu"]
         kinds = integers * 2 or kinds
@@ -175,7 +176,7 @@ def _resolve(
 def _compare_out_of_range(name: str, left: Any, right: Any) -> bool | None:
     """The result, if integers are compared with a Python int that none of them can reach."""
     for array, number, swapped in ((left, right, False), (right, left, True)):
-        if type(number) is int and isinstance(array, Tracer) and array.dtype.kind in "iu":
+        if type_of(number) is int and isinstance(array, Tracer) and array.dtype.kind in "iu":
             limits = np.iinfo(array.dtype)
             if not limits.min <= number <= limits.max:
                 return bool(COMPARISONS[name](*((number, 0) if swapped else (0, number))))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Node, elementwise
 from weavepy.compiler.ops import Term
+from weavepy.compiler.symbolic import type_of
 from weavepy.compiler.trace.constants import check, depends_on_arrays, is_constant, uniform_value
 from weavepy.compiler.trace.power import power
 from weavepy.compiler.trace.tracer import Tracer, python_number, require_int64
@@ -18,10 +20,29 @@ from weavepy.compiler.trace.ufuncs import COMPARISONS, compare
 _MAY_GROW = ("add", "subtract", "multiply", "power", "negative", "absolute", "floor_divide")
 _ARITHMETIC = (*_MAY_GROW, "divide", "remainder", "positive", *COMPARISONS)
 _BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor", "invert")
+_OPERATORS: dict[str, Callable[..., Any]] = {
+    **COMPARISONS,
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+    "power": operator.pow,
+    "negative": operator.neg,
+    "positive": operator.pos,
+    "absolute": abs,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "invert": operator.invert,
+    "left_shift": operator.lshift,
+    "right_shift": operator.rshift,
+}
 
 
 def is_python_number(value: Any) -> bool:
-    return value.weak if type(value) is Tracer else type(value) in (bool, int, float)
+    return value.weak if type(value) is Tracer else type_of(value) in (bool, int, float)
 
 
 def python_int(node: Node, rounding: str = "trunc") -> Tracer:
@@ -40,16 +61,15 @@ def python_operator(name: str, operands: Sequence[Any]) -> Any:
     if name == "divmod":
         return tuple(python_operator(part, operands) for part in ("floor_divide", "remainder"))
     traced = [x for x in operands if isinstance(x, Tracer)]
-    kinds = {x.dtype.kind if isinstance(x, Tracer) else np.dtype(type(x)).kind for x in operands}
+    kinds = {x.dtype.kind if isinstance(x, Tracer) else np.dtype(type_of(x)).kind for x in operands}
     if all(dtypes.is_float(x.dtype) for x in traced):
         at_run_time = not all(is_constant(x.node) for x in traced)
     else:  # Ints tend to become sizes, so they are real ones wherever that is possible.
         at_run_time = any(depends_on_arrays(x.node) for x in traced)
-    is_inverse = name == "power" and type(operands[1]) is int and operands[1] < 0
+    is_inverse = name == "power" and type_of(operands[1]) is int and operands[1] < 0
     dtype: Any = np.float64 if "f" in kinds or name == "divide" or is_inverse else np.int64
     if not at_run_time or not (name in _ARITHMETIC or (name in _BITWISE and "f" not in kinds)):
-        with np.errstate(all="ignore"):  # A ufunc's loop for objects applies Python's operator.
-            return getattr(np, name)(*map(_value, operands), dtype=object)
+        return _OPERATORS[name](*map(_value, operands))
     if kinds == {"b"} and name.startswith("bitwise"):
         dtype = np.bool_
     nodes = [
@@ -77,18 +97,21 @@ def _require_small(node: Node) -> None:
 
 
 def _value(number: Any) -> Any:
-    return number.__class__(number) if isinstance(number, Tracer) else number
+    if not isinstance(number, Tracer):
+        return number
+    found = number.as_symbol()
+    return number.__class__(number) if found is None else found
 
 
 def _float_power(base: Node, exponent: Node) -> Node:
     """Where NumPy gives inf or NaN for finite operands, Python raises or turns complex."""
     x, y, result = map(Term, (base, exponent, power(base, exponent)))
-    known = uniform_value(exponent)
+    known = None if (value := uniform_value(exponent)) is None else value.item()
     finite, zero = x.test("isfinite") & y.test("isfinite"), x.equals(0)
     if known is None or known < 0:
         failed = finite & (zero & (y < 0))
         check(failed.node, ZeroDivisionError, "0.0 cannot be raised to a negative power")
-    if known is None or not known.is_integer():
+    if known is None or known % 1 != 0:
         message = "a negative Python float to a fractional power is complex, which cannot be fused"
         check((finite & result.test("isnan")).node, ValueError, message)
     if known is None or not 0 <= known <= 1:

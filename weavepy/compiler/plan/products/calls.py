@@ -6,6 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from weavepy.compiler.dtypes import INT64
+from weavepy.compiler.kernels.body import INDEX, Instruction
 from weavepy.compiler.kernels.patches import Form
 from weavepy.compiler.kernels.products import multiply_call
 from weavepy.compiler.plan.blocks import Block
@@ -16,6 +18,7 @@ from weavepy.compiler.plan.products.costs import Tiling
 from weavepy.compiler.plan.products.geometry import Loops, dense_array, into_lines, run_stride
 from weavepy.compiler.plan.products.problem import Problem
 from weavepy.compiler.program import Call, Storage, Word
+from weavepy.compiler.symbolic import exact, hint, varies
 
 
 def pack(tiling: Tiling, block: Block, storage: Storage) -> tuple[list[Nest], Tiling]:
@@ -42,7 +45,7 @@ def multiply(tiling: Tiling, block: Block, c: Operand, literals: LiteralPool) ->
         outer, across = into_lines(block, columns, b, c)
         lines = [(outer, [c, b])]
     elif form is Form.DOTS:
-        outer, along = into_lines(block, depth, a, b)
+        outer, along = tiling.order.lines(tiling.problem)
         lines = [(outer, [a, b])] if outer else []
     band = Word(block.size(across))
     if tiling.problem.symmetric:  # The lower triangle, and the whole squares on the diagonal.
@@ -50,10 +53,16 @@ def multiply(tiling: Tiling, block: Block, c: Operand, literals: LiteralPool) ->
         band = Word(target.lanes(c.dtype), None, slopes)
     words = [*map(block.address, (a, b, c)), Word(int(any(block.starts[n] for n in depth))), band]
     walks = [(batch, [a, b, c]), (rows, [a, c]), (along, [a, b]), (across, [b, c]), *lines]
+    vectorised, loaded = (along, [a, b]) if form is Form.DOTS else (across, [b, c])
+    for array in loaded:  # The search saw one call's strides, and these are in the code.
+        exact(run_stride(block, vectorised, array))
     for loops, arrays in walks:
-        words += [block.trips(loops).word, *(_move(block, loops, x, literals) for x in arrays)]
-    vectorised = block.trips(along if form is Form.DOTS else across)
-    call = multiply_call(target, c.dtype, tiling.patch, words, vectorised, tiling.prefetches)
+        words += (
+            block.trips(loops).word,
+            *(_move(block, loops, x, packs, tiling, literals) for x in arrays),
+        )
+    trips = block.trips(vectorised)
+    call = multiply_call(target, c.dtype, tiling.patch, words, trips, tiling.prefetches)
     return [*(tile_call(nest, block) for nest in packs), call]
 
 
@@ -68,13 +77,32 @@ def finish(problem: Problem, block: Block, sums: Operand) -> list[Call]:
     return [tile_call(nest, block) for nest in nests]
 
 
-def _move(block: Block, loops: Loops, array: Operand, literals: LiteralPool) -> Word:
+def _move(
+    block: Block,
+    loops: Loops,
+    array: Operand,
+    first: list[Nest],
+    tiling: Tiling,
+    literals: LiteralPool,
+) -> Word:
     """The stride of several loops as one, or a table of offsets where no single stride will do.
 
     This is what lets a kernel read a sliding-window view in place. A short last tile reads a prefix
-    of the table.
+    of the table. If it depends on the call's sizes, a nest fills it, which each tile runs `first`.
     """
     if (stride := run_stride(block, loops, array)) is not None:
         return Word(stride)
-    offsets = sum(np.ix_(*(np.arange(block.sizes[loop]) * array.strides[loop] for loop in loops)))
-    return Word(0, literals.add(np.ravel(offsets)).buffer)
+    axes = [(block.sizes[loop], array.strides[loop]) for loop in loops]
+    if not any(varies(number) for axis in axes for number in axis):
+        offsets = sum(np.ix_(*(np.arange(hint(size)) * hint(stride) for size, stride in axes)))
+        return Word(0, literals.add(np.ravel(offsets)).buffer)
+    strides = tuple(stride if loop in loops else 0 for loop, stride in enumerate(array.strides))
+    start = sum(at * stride for at, stride in zip(block.starts, strides, strict=True))
+    table = dense_array(Storage.SCRATCH, block, array._replace(dtype=INT64), (), loops)
+    still = tuple(
+        (loop, -strides[loop] * size) for loop, size in block.cuts
+    )  # the same in each tile
+    counter = Operand(None, -start, strides, INT64, shifts=still)
+    nest = copy_nest(tiling.problem.tuning, block, counter, table)
+    first.append(replace(nest, body=(Instruction(INDEX, (), INT64, 0),)))
+    return Word(0, table.buffer)

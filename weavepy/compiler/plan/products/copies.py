@@ -13,9 +13,10 @@ from weavepy.compiler.plan.caching import Hints
 from weavepy.compiler.plan.emit import emit
 from weavepy.compiler.plan.nest import Nest, Operand, transfer
 from weavepy.compiler.plan.transposing import transposition
-from weavepy.compiler.plan.tuning import Tuning
 from weavepy.compiler.plan.vectorise import along_last_loop
 from weavepy.compiler.program import Call
+from weavepy.compiler.symbolic import hint, may_be
+from weavepy.compiler.tuning import Tuning
 
 
 def copy_nest(tuning: Tuning, block: Block, source: Operand, to: Operand) -> Nest:
@@ -31,7 +32,7 @@ def tile_call(nest: Nest, block: Block) -> Call:
         return transposition(nest.tuning, block, nest.operands[0], nest.operands[1], runs)
     merged = replace(nest, extents=block.sizes).with_loops(runs)
     is_far = nest.is_copy and not in_scratch(nest.operands[0])
-    hints = Hints({0: _prefetch_distance(merged)} if is_far else {}, None)
+    hints = Hints({0: _prefetch_distance(merged.hinted())} if is_far else {}, None)
     starts = list(map(block.address, nest.operands))
     return emit(along_last_loop(merged), list(map(block.trips, runs)), starts, hints)
 
@@ -59,15 +60,15 @@ def arrange(
     """
     source, to, size = arrays[0], arrays[-1], arrays[-1].dtype.itemsize
     loops = [loop for loop, stride in enumerate(to.strides) if stride]
-    loops.sort(key=lambda loop: (-abs(to.strides[loop]), block.sizes[loop]))
+    loops.sort(key=lambda loop: (-abs(hint(to.strides[loop])), hint(block.sizes[loop])))
     runs = block.runs(loops, *arrays)
-    *moving, last = [run for run in runs if block.size(run) > 1] or [[]]
+    *moving, last = [run for run in runs if may_be(block.size(run) - 1)] or [[]]
     across, inner = [run for run in moving if source.strides[run[-1]] == size], [last]
     if may_transpose and across and to.strides[last[-1]] == size and _is_strided(source, last):
-        inner.insert(0, max(across, key=block.size))
+        inner.insert(0, max(across, key=lambda run: hint(block.size(run))))
     outer = [run for run in runs if run not in inner]
     if not in_scratch(source):
-        outer.sort(key=lambda run: (-abs(source.strides[run[-1]]), block.size(run)))
+        outer.sort(key=lambda run: (-abs(hint(source.strides[run[-1]])), hint(block.size(run))))
     return outer + inner, len(inner) == 2
 
 

@@ -19,11 +19,10 @@ from weavepy.compiler.plan.products.geometry import (
     partition,
     run_stride,
 )
+from weavepy.compiler.plan.products.order import Order
 from weavepy.compiler.plan.products.problem import Problem
 from weavepy.compiler.program import Storage
 
-# The most terms that are added one after another. It bounds the rounding error.
-LONGEST_CHUNK = 1024
 # Taps of a window that are this many elements apart still share cache lines.
 _NEAR_ELEMENTS = 4
 
@@ -34,6 +33,7 @@ _Option = tuple[Packing, float]
 
 class Tiling(NamedTuple):
     problem: Problem
+    order: Order
     patch: Patch
     tile: Block
     block: Block  # the tile, with the chunk of its depth that one call sums
@@ -50,9 +50,10 @@ class Tiling(NamedTuple):
 
 
 class Model:
-    """The costs of one orientation of a problem."""
+    """The costs of one orientation of a problem, whose sizes are plain numbers."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, order: Order) -> None:
+        self.order = order
         self.problem, self.tuning, whole = problem, problem.tuning, problem.whole
         self.far_bytes_per_cycle = self.tuning.far_bytes_per_ns / self.tuning.cycles_per_ns
         self.size = problem.out.dtype.itemsize
@@ -66,27 +67,15 @@ class Model:
         self._copies: dict[tuple[object, ...], float] = {}
 
     def suits(self, form: Form) -> bool:
-        """Whether a form of kernel can run the problem, and is worth a thought."""
-        if form is Form.SWEEP:
-            is_dense = any(
-                self.problem.b.strides[x] == self.size for x in self.problem.columns[-1:]
-            )
-            return is_dense and self.b_bytes > self.room // 2 and self.depth > SWEEP_DEPTH
-        return form is not Form.LINES or self.column_line < self.columns
+        """Whether a form of kernel can run the problem in its order, and is worth a thought."""
+        if form is Form.LINES:
+            return self.order.form is Form.OUTER and self.column_line < self.columns
+        return form is self.order.form
 
     def patch_columns(self, patch: Patch) -> int:
         if patch.form is Form.LINES:
             return patch.width * self.column_line
         return patch.width * (1 if patch.form is Form.DOTS else self.lanes)
-
-    def longest_chunk(self, patch: Patch, columns: int) -> int:
-        """A chunk of `b` that is read again takes a quarter of L2 at most."""
-        if patch.form is Form.SWEEP:
-            return LONGEST_CHUNK * SWEEP_DEPTH
-        if patch.form is Form.LINES:
-            return LONGEST_CHUNK
-        accurate = LONGEST_CHUNK * (self.lanes if patch.form is Form.DOTS else 1)
-        return max(min(accurate, self.room // 2 // (columns * self.size)), self.lanes)
 
     def arithmetic(self, patch: Patch, block: Block, chunks: int) -> float:
         """The cycles of all the patches, with their operands at hand."""
@@ -100,6 +89,9 @@ class Model:
             strip = panels * self._patch_cycles(patch, depth, load_cost)
         elif patch.form is Form.DOTS:
             strip = _pieces(block, columns, unit) * self._patch_cycles(patch, depth, 2)
+            if self.order.lined:
+                line = block.size(self.problem.depth[-1:])
+                strip *= (round_up(line, self.lanes) + 4) / line
         else:
             strip = 0
             for number, length in _lengths(block, columns):
@@ -127,18 +119,16 @@ class Model:
             return depth * step + ceil_div(depth, SWEEP_DEPTH) * (6 + 2 * sums)
         return depth * step + tuning.patch_cycles + 2 * sums
 
-    def evaluate(self, patch: Patch, sizes: Sequence[int], like: Block | None = None) -> Tiling:
-        """`sizes` are wanted for a tile's batch, rows, columns and depth. `like` has the chunk."""
-        problem, depth = self.problem, self.problem.depth
-        units, cut = (1, patch.rows, self.patch_columns(patch), self.lanes), dict[int, int]()
-        for loops, size, unit in zip(problem[:4], sizes, units, strict=True):
+    def evaluate(self, patch: Patch, sizes: Sequence[int]) -> Tiling:
+        """`sizes` are wanted for a tile's batch, rows and columns."""
+        problem, cut = self.problem, dict[int, int]()
+        for loops, size, unit in zip(problem[:3], sizes, self.units(patch), strict=True):
             cut |= partition(problem.whole.extents, loops, size, unit)
-        block = tile = problem.whole.resized(cut)
-        if like:
-            block = tile.resized({loop: like.sizes[loop] for loop in depth})
-        elif tile.size(depth) > (longest := self.longest_chunk(patch, tile.size(problem.columns))):
-            block = tile.resized(partition(tile.extents, depth, longest, self.lanes))
-        return self.price(patch, tile, block)
+        return self.price(patch, *self.order.blocks(problem, cut))
+
+    def units(self, patch: Patch) -> tuple[int, int, int]:
+        """What a tile's batch, rows and columns are best a multiple of."""
+        return 1, patch.rows, self.patch_columns(patch)
 
     def price(self, patch: Patch, tile: Block, block: Block, shared: Loops = ()) -> Tiling:
         """A factor that a group makes along the `shared` loops is not there to be packed once."""
@@ -170,7 +160,8 @@ class Model:
             cycles += self._loads_of_b(patch, block) * tuning.l2_load_cycles
         prefetches, tiles = self._prefetches(patch, a), blocks * splits
         score = self._score(cycles, tiles, math.prod(tile.sizes) / math.prod(tile.extents))
-        return Tiling(problem, patch, tile, block, (a, b), staged, prefetches, cycles, tiles, score)
+        choices = (a, b), staged, prefetches
+        return Tiling(problem, self.order, patch, tile, block, *choices, cycles, tiles, score)
 
     def _score(self, cycles: float, tiles: int, share: float) -> float:
         """Cores wait while the last tile runs, and a whole one has `share` of the work."""
@@ -209,13 +200,11 @@ class Model:
         self, block: Block, array: Operand, free: Loops, tiles: int, arithmetic: float
     ) -> Iterator[_Option]:
         yield from self._packed_along_depth(block, array, free, tiles)
-        depth = self.problem.depth
-        if (line := self._line(block, depth, array)) and can_walk(block, free, array):
+        outer, line = self.order.lines(self.problem)
+        stride, can_walk_all = run_stride(block, line, array), can_walk(block, free, array)
+        if stride in (self.size, 2 * self.size) and can_walk_all and can_walk(block, outer, array):
             fetch = tiles * self._far(array.footprint(block.extents))
-            slowing = (round_up(line, self.lanes) + 4) / line if line < block.size(depth) else 1
-            if depth and array.strides[depth[-1]] != self.size:
-                slowing *= 2
-            yield None, fetch * self.tuning.unhidden_share + arithmetic * (slowing - 1)
+            yield None, fetch * self.tuning.unhidden_share + arithmetic * (stride != self.size)
 
     def _broadcast_factor(self, patch: Patch, block: Block) -> Iterator[_Option]:
         """For `a`, when its elements are broadcast."""
@@ -245,7 +234,7 @@ class Model:
             run_stride(block, columns, b) == self.size,
         )
         scatter = is_dense * self.tuning.run_start_bytes / (block.size(columns) * self.size)
-        if patch.form is Form.OUTER:
+        if patch.form is not Form.LINES:
             copy = elements * self._copy(block, b, depth, columns)
             yield Storage.SCRATCH, tiles * copy + fetch * (1 + scatter)
             if elements * self.size <= self.room:

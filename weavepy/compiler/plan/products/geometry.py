@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 
 from weavepy.compiler.graph.strides import dense_strides
 from weavepy.compiler.plan.blocks import Block, ceil_div, round_up
 from weavepy.compiler.plan.nest import Operand
 from weavepy.compiler.program import ALIGNMENT, Buffer, Storage
+from weavepy.compiler.symbolic import hint, may_be, varies
 
 # The most entries in a table of offsets.
 _LONGEST_TABLE = 4096
@@ -45,7 +47,9 @@ def dense_array(
     all the sets of a cache.
     """
     size = like.dtype.itemsize
-    if (row_bytes := block.size(inner) * size) > ALIGNMENT:
+    if varies(row_bytes := block.size(inner) * size):  # With a gap after each, at any size.
+        row_bytes = round_up(row_bytes + ALIGNMENT + 1, 2 * ALIGNMENT) - ALIGNMENT
+    elif (row_bytes := hint(row_bytes)) > ALIGNMENT:
         row_bytes = round_up(row_bytes, ALIGNMENT)
         if row_bytes > 4 * ALIGNMENT:
             row_bytes |= ALIGNMENT
@@ -53,14 +57,14 @@ def dense_array(
         dense_strides(block.sizes, row_bytes, outer),
         dense_strides(block.sizes, size, inner),
     )
-    strides = tuple(map(max, down, along))
+    strides = tuple(map(operator.add, down, along))
     offset = -sum(start * stride for start, stride in zip(block.starts, strides, strict=True))
     return Operand(Buffer(storage, block.size(outer) * row_bytes), offset, strides, like.dtype)
 
 
 def run_stride(block: Block, loops: Loops, array: Operand) -> int | None:
     """The stride of the loops as one run, or None if they are not one. One element is dense."""
-    if block.size(loops) == 1:
+    if not may_be(block.size(loops) - 1):
         return array.dtype.itemsize
     run, *others = block.runs(loops, array)
     return None if others else array.strides[run[-1]]

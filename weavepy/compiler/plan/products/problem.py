@@ -9,7 +9,7 @@ from weavepy.compiler.kernels.spec import Effect, Result
 from weavepy.compiler.plan.blocks import Block, whole
 from weavepy.compiler.plan.nest import Nest, Operand, Product, as_operand
 from weavepy.compiler.plan.products.geometry import Loops
-from weavepy.compiler.plan.tuning import Tuning
+from weavepy.compiler.tuning import Tuning
 
 
 class Problem(NamedTuple):

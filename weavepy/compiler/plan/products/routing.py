@@ -6,7 +6,8 @@ import math
 
 from weavepy.compiler import dtypes
 from weavepy.compiler.graph import Kind, Node
-from weavepy.compiler.plan.tuning import Tuning
+from weavepy.compiler.symbolic import least
+from weavepy.compiler.tuning import Tuning
 
 
 def prefers_reduction(node: Node, tuning: Tuning) -> bool:
@@ -21,17 +22,24 @@ def prefers_reduction(node: Node, tuning: Tuning) -> bool:
     rows = math.prod(left.shape[batch : left.ndim - summed])
     columns = math.prod(right.shape[batch : right.ndim - summed])
     depth = math.prod(left.shape[left.ndim - summed :])
-    if rows * columns * depth <= 64 or node.size * depth <= 512:
+    # With a side of 1 it is a reduction until it is large, so only larger sizes leave a guard.
+    is_thin = 1 in (rows, columns) and not (_is_window(left) or _is_window(right))
+    if not is_thin and (rows * columns * depth <= 64 or node.size * depth <= 512):
         return True
+    if 1 not in (rows, columns) and not (_is_window(left) or _is_window(right)):
+        return _is_tiny(rows, columns, depth)
     larger, length = (left, rows) if rows > columns else (right, columns)
     if _is_window(larger) and length > 1 and larger.size >= tuning.least_window_terms:
         return False
-    if min(rows, columns) == 1:
+    if 1 in (rows, columns):
         # A reduction can compute the matrix as it goes, but reads a stored one more slowly.
-        is_wide = min(length, depth) >= tuning.least_matrix_side
-        is_large = length * depth >= tuning.least_matrix_elements
-        return not (is_wide and is_large and _is_stored(larger))
-    return rows * columns <= 4 or depth <= 2 or (depth <= 4 and min(rows, columns) <= 3)
+        is_large = _is_stored(larger) and length * depth >= tuning.least_matrix_elements
+        return not (is_large and least(length, depth) >= tuning.least_matrix_side)
+    return _is_tiny(rows, columns, depth)
+
+
+def _is_tiny(rows: int, columns: int, depth: int) -> bool:
+    return rows * columns <= 4 or depth <= 2 or (least(rows, columns) <= 3 and depth <= 4)
 
 
 def _is_window(node: Node) -> bool:

@@ -1,4 +1,7 @@
-"""Searches for the cheapest way to run a contraction: its orientation, patch and tiles."""
+"""Searches for the cheapest way to run a contraction: its orientation, patch and tiles.
+
+The search runs on this call's sizes, and its choice serves all those of the plan.
+"""
 
 from __future__ import annotations
 
@@ -8,38 +11,59 @@ from functools import lru_cache
 
 from weavepy.compiler.kernels.patches import Form, Patch, patches_for
 from weavepy.compiler.plan.blocks import ceil_div, round_up
-from weavepy.compiler.plan.products.costs import LONGEST_CHUNK, Model, Tiling
+from weavepy.compiler.plan.products.costs import Model, Tiling
+from weavepy.compiler.plan.products.order import LONGEST_CHUNK, Order
 from weavepy.compiler.plan.products.problem import Problem
 from weavepy.compiler.program import Buffer, Storage
+from weavepy.compiler.symbolic import hint, least, most, substituted, varies
 
-# The most chunks that are added one after another, unless partial results would take more memory
-# than a temporary may.
-_MOST_CHUNKS = 64
 # Multiply-adds in one call, for blocks that are thin in all but their rows.
 _LARGEST_BLOCK = 1 << 21
 _LONGEST_SIDE = 2048
 # How many of the patches that do best in large tiles are also tried in smaller ones.
 _FINALISTS = 4
+# A loop that this call cuts into so few tiles has as many at smaller sizes too.
+_FEW_TILES = 4
 _ANYWHERE = Buffer(Storage.PARAMETER, 0)
 
-_Sizes = tuple[int, ...]  # of a tile's batch, rows, columns and depth
+_Sizes = tuple[int, ...]  # of a tile's batch, rows and columns
 
 
-def choose_tiling(problem: Problem) -> Tiling:
-    """The tiling's `problem` is the one given, or its transpose.
+def choose_tiling(problem: Problem, order: Order) -> Tiling:
+    """The tiling's `problem` is the one given, or its transpose."""
+    is_transposed, found = _choose(plain_problem(problem), substituted(order, hint))
+    problem, cut = problem.transposed() if is_transposed else problem, {}
+    for loops, unit in zip(problem[:3], (1, found.patch.rows, _lanes_of(found)), strict=True):
+        for loop in loops:
+            extent, size = problem.whole.extents[loop], found.tile.sizes[loop]
+            if size == hint(extent):
+                size = extent
+            elif varies(extent) and size > 1:
+                tiles = most(ceil_div(extent, size), min(ceil_div(hint(extent), size), _FEW_TILES))
+                size = least(round_up(ceil_div(extent, tiles), 1 if size % unit else unit), size)
+            cut[loop] = size
+    tile, block = order.blocks(problem, cut)
+    scale = math.prod(tile.extents) / math.prod(found.tile.extents)
+    tiles = tile.number(range(len(tile.extents)))
+    own = found._replace(problem=problem, order=order, tile=tile, block=block, tiles=tiles)
+    return own._replace(cycles=found.cycles * scale)
 
-    `tuning.cores` can make the tiles smaller, but never changes the order in which a sum is taken.
-    """
-    # Without their places, equal layouts share a choice.
-    arrays = problem.a, problem.b, problem.out
-    a, b, out = (x._replace(buffer=_ANYWHERE, offset=0, version=None) for x in arrays)
-    transposed, tiling = _choose(problem._replace(a=a, b=b, out=out, epilogue=None))
-    return tiling._replace(problem=problem.transposed() if transposed else problem)
+
+def plain_problem(problem: Problem) -> Problem:
+    """With this call's sizes. Without their places, equal layouts share a choice."""
+    a, b, out = (x._replace(buffer=_ANYWHERE, offset=0, version=None) for x in problem[4:7])
+    a, b, out, whole = substituted((a, b, out, problem.whole), hint)
+    return problem._replace(a=a, b=b, out=out, whole=whole, epilogue=None)
+
+
+def _lanes_of(tiling: Tiling) -> int:
+    is_dots, problem = tiling.patch.form is Form.DOTS, tiling.problem
+    return tiling.patch.width if is_dots else problem.tuning.target.lanes(problem.out.dtype)
 
 
 @lru_cache(maxsize=256)
-def _choose(problem: Problem) -> tuple[bool, Tiling]:
-    models = Model(problem), Model(problem.transposed())
+def _choose(problem: Problem, order: Order) -> tuple[bool, Tiling]:
+    models = Model(problem, order), Model(problem.transposed(), order)
     starts = [
         (model, model.evaluate(patch, _largest_sizes(model, patch)))
         for model in models
@@ -53,7 +77,7 @@ def _choose(problem: Problem) -> tuple[bool, Tiling]:
 
 def _likely_patches(model: Model) -> Iterator[Patch]:
     """Those of each form with the least arithmetic."""
-    chunks = ceil_div(model.depth, LONGEST_CHUNK)
+    chunks = ceil_div(model.depth, math.prod(model.order.chunk))
     for form in filter(model.suits, Form):
         patches = patches_for(model.tuning.target, form)
         patches.sort(key=lambda patch: model.arithmetic(patch, model.problem.whole, chunks))
@@ -78,15 +102,11 @@ def _descend(model: Model, start: Tiling) -> tuple[Tiling, _Sizes]:
 
 
 def _for_many_cores(model: Model, tiling: Tiling, sizes: _Sizes) -> Tiling:
-    """Cuts the result further, so that every core has work. The depth stays cut as it is."""
+    """Cuts the result further, so that every core has work."""
     cores = model.tuning.cores
 
     def span(x: Tiling) -> float:
         return x.cycles / x.tiles * ceil_div(x.tiles, cores)
-
-    def sums_alike(x: Tiling) -> bool:
-        # Packing joins the lines of a dot product, which moves terms to other lanes.
-        return x.patch.form is not Form.DOTS or x.packed == tiling.packed
 
     best = tiling
     while (
@@ -94,9 +114,8 @@ def _for_many_cores(model: Model, tiling: Tiling, sizes: _Sizes) -> Tiling:
         and tiling.tiles < 4 * cores
         and tiling.cycles > model.tuning.parallel_cycles * tiling.tiles
     ):
-        halved = [x for x in _halvings(model, tiling.patch, sizes) if x[3] == sizes[3]]
-        options = [(model.evaluate(tiling.patch, x, tiling.block), x) for x in halved]
-        if not (options := [option for option in options if sums_alike(option[0])]):
+        patch = tiling.patch
+        if not (options := [(model.evaluate(patch, x), x) for x in _halvings(model, patch, sizes)]):
             break
         tiling, sizes = min(options, key=lambda option: option[0].cycles)
         best = min(best, tiling, key=span)
@@ -104,11 +123,8 @@ def _for_many_cores(model: Model, tiling: Tiling, sizes: _Sizes) -> Tiling:
 
 
 def _largest_sizes(model: Model, patch: Patch) -> _Sizes:
-    # A sweep adds to its sums in memory all the time, so it has nothing to gain from chunks.
-    chunks = 1 if patch.form is Form.SWEEP else _MOST_CHUNKS
-    splits = ceil_div(model.depth, chunks * model.longest_chunk(patch, 1))
-    splits = max(min(splits, model.tuning.largest_temporary_bytes // model.out_bytes), 1)
-    chunk = min(model.depth, LONGEST_CHUNK // 4)
+    """A chunk of `b` that is read again takes a quarter of L2 at most."""
+    chunk = math.prod(model.order.chunk)
     columns = min(model.room // 2 // (chunk * model.size), _LONGEST_SIDE)
     if patch.form is Form.SWEEP:
         columns = 2 * _LONGEST_SIDE
@@ -116,13 +132,13 @@ def _largest_sizes(model: Model, patch: Patch) -> _Sizes:
         columns = min(2 * model.room // (model.depth * model.size), 2 * _LONGEST_SIDE)
         columns = min(columns, _columns_within_an_item(model.problem))
     columns = min(model.columns, max(columns, model.patch_columns(patch)))
-    rows = min(model.rows, max(_LONGEST_SIDE, _LARGEST_BLOCK // (columns * chunk)))
+    rows = _LARGEST_BLOCK // (columns * min(chunk, LONGEST_CHUNK // 4))
+    rows = min(model.rows, max(_LONGEST_SIDE, rows))
     item = rows * columns + (rows + columns) * min(model.depth, LONGEST_CHUNK)
     if patch.form is Form.LINES:  # Windows overlap.
         item = (rows + ceil_div(model.depth, 4)) * columns
     innermost = model.problem.whole.size(model.problem.batch[-1:])
-    batch = max(min(innermost, model.room // 4 // (item * model.size)), 1)
-    return batch, rows, columns, ceil_div(model.depth, splits)
+    return max(min(innermost, model.room // 4 // (item * model.size)), 1), rows, columns
 
 
 def _columns_within_an_item(problem: Problem) -> int:
@@ -133,12 +149,6 @@ def _columns_within_an_item(problem: Problem) -> int:
 
 
 def _halvings(model: Model, patch: Patch, sizes: _Sizes) -> Iterator[_Sizes]:
-    least = (1, patch.rows, model.patch_columns(patch), 128)
-    partial_bytes = 2 * ceil_div(model.depth, sizes[3]) * model.out_bytes
-    # Partial sums that only make more tiles must stay small beside the operands.
-    allowed = min(
-        max((model.a_bytes + model.b_bytes) // 4, model.room), model.tuning.largest_temporary_bytes
-    )
-    for at, size in enumerate(sizes):
-        if size > least[at] and (at < 3 or partial_bytes <= allowed):
-            yield (*sizes[:at], round_up(ceil_div(size, 2), least[at]), *sizes[at + 1 :])
+    for at, (size, unit) in enumerate(zip(sizes, model.units(patch), strict=True)):
+        if size > unit:
+            yield (*sizes[:at], round_up(ceil_div(size, 2), unit), *sizes[at + 1 :])

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -17,12 +17,14 @@ from weavepy.compiler.plan.products.calls import finish, multiply, pack
 from weavepy.compiler.plan.products.copies import arrange, copy_nest, tile_call
 from weavepy.compiler.plan.products.costs import Model, Tiling
 from weavepy.compiler.plan.products.geometry import Loops, dense_array, run_stride
+from weavepy.compiler.plan.products.order import choose_order
 from weavepy.compiler.plan.products.problem import Problem, describe_problem
-from weavepy.compiler.plan.products.search import choose_tiling
+from weavepy.compiler.plan.products.search import choose_tiling, plain_problem
 from weavepy.compiler.plan.tiling import duration_ns
-from weavepy.compiler.plan.tuning import Tuning
 from weavepy.compiler.plan.vectorise import Vectorised, along_last_loop
 from weavepy.compiler.program import Call, Step, Storage
+from weavepy.compiler.symbolic import hint, substituted, unguarded, varies
+from weavepy.compiler.tuning import Tuning
 
 _PACKING = {
     None: "in place",
@@ -37,15 +39,16 @@ class ProductPlan:
     def __init__(self, product: Product, literals: LiteralPool, tuning: Tuning) -> None:
         self._product, self._literals, self._tuning = product, literals, tuning
         self._problem = describe_problem(product, tuning)
+        self._order = choose_order(self._problem)
 
     # In tiles of its own
 
     def alone(self) -> list[Nest | Step]:
-        tiling = choose_tiling(self._problem)
+        tiling = choose_tiling(self._problem, self._order)
         problem, tile = tiling.problem, _spread(tiling)
         chunks = list(tile.within(tiling.block.sizes))
         tile_ns = tiling.ns / tiling.tiles
-        per_step = ceil_div(len(chunks), math.ceil(tile_ns / self._tuning.longest_tile_ns))
+        per_step = ceil_div(len(chunks), math.ceil(hint(tile_ns) / self._tuning.longest_tile_ns))
         is_split, sums, after = tile.number(problem.depth) > 1, problem.out, list[Nest | Step]()
         if is_split:
             sums, after[:] = _parts(problem, tile)
@@ -66,7 +69,9 @@ class ProductPlan:
         for first in range(0, len(chunks), per_step):
             blocks = chunks[first : first + per_step]
             calls = [call for x in blocks for call in multiply(tiling, x, sums, self._literals)]
-            steps.append(Step(tile.grid, calls, tile_ns * per_step / len(chunks), _text(tiling)))
+            steps.append(
+                Step(tile.grid, calls, tile_ns * per_step / len(chunks), partial(_text, tiling))
+            )
         steps[-1].calls += finish(problem, tile, sums)
         steps[-1].tile_ns += _epilogue_ns(problem) / tiling.tiles
         steps[-1].stages = (problem.as_nest().stage(),)
@@ -76,8 +81,10 @@ class ProductPlan:
 
     @cached_property
     def _own(self) -> Tiling:
-        """Groups decide the order of sums, so the number of cores must not come into them."""
-        return choose_tiling(self._problem._replace(tuning=self._tuning._replace(cores=1)))
+        """Groups may decide the order of sums, so the number of cores must not come into them."""
+        return choose_tiling(
+            self._problem._replace(tuning=self._tuning._replace(cores=1)), self._order
+        )
 
     @cached_property
     def _cut(self) -> Loops:
@@ -92,15 +99,12 @@ class ProductPlan:
 
     def as_stage(self) -> Vectorised | None:
         """What it touches, with the rows as the first loop. None if no group is worth joining."""
-        if not any(
-            array.buffer.storage is Storage.TEMPORARY
-            and array.buffer.nbytes >= self._tuning.shared_product_bytes
-            for array in self._product[1:4]
-        ):
-            return None
         problem, cut = self._own.problem, self._cut
         if self._own.tile.number(problem.depth) > 1 or problem.symmetric or cut == problem.batch:
             return None
+
+        if len(cut) > 1 and varies(problem.whole.sizes[cut[-1]]):
+            return None  # Its tiles would have to divide that extent.
 
         def by_rows(x: Operand) -> Operand:
             if run_stride(problem.whole, cut, x) is not None:
@@ -134,9 +138,14 @@ class ProductPlan:
     def _by_rows(self, rows: int) -> Tiling:
         own, sizes = self._own, dict.fromkeys(self._cut, 1) | {self._cut[-1]: rows}
         tile, block = own.tile.resized(sizes), own.block.resized(sizes)
-        return Model(own.problem).price(own.patch, tile, block, self._cut)
+        order, *plain = substituted((own.order, tile, block), hint)
+        model = Model(plain_problem(own.problem), order)
+        priced = model.price(own.patch, plain[0], plain[1], self._cut)
+        return priced._replace(problem=own.problem, order=own.order, tile=tile, block=block)
 
-    def in_rows(self, nest: Nest, sizes: Sequence[int]) -> tuple[list[Nest], list[Call], str]:
+    def in_rows(
+        self, nest: Nest, sizes: Sequence[int]
+    ) -> tuple[list[Nest], list[Call], Callable[[], str]]:
         tiling = self._by_rows(sizes[-1])
         problem = tiling.problem
 
@@ -157,7 +166,7 @@ class ProductPlan:
             for block in tile.within(tiling.block.sizes):
                 calls += multiply(tiling, block, sums, self._literals)
             calls += finish(problem, tile, sums)
-        return packs, calls, _text(tiling)
+        return packs, calls, partial(_text, tiling)
 
 
 def _spread(tiling: Tiling) -> Block:
@@ -168,9 +177,10 @@ def _spread(tiling: Tiling) -> Block:
     """
     problem, sizes = tiling.problem, tiling.tile.sizes
     loops = [*problem.depth, *problem.batch, *problem.rows, *problem.columns]
-    for factor, other in (problem.a, problem.b), (problem.b, problem.a):
-        if factor.footprint(problem.whole.sizes) >= 4 * other.footprint(problem.whole.sizes):
-            loops.sort(key=lambda loop: -abs(factor.strides[loop]) * sizes[loop])
+    with unguarded():
+        for factor, other in (problem.a, problem.b), (problem.b, problem.a):
+            if factor.footprint(problem.whole.sizes) >= 4 * other.footprint(problem.whole.sizes):
+                loops.sort(key=lambda loop: -abs(factor.strides[loop]) * sizes[loop])
     return tiling.tile.spread(loops)
 
 
@@ -198,7 +208,7 @@ def _parts(problem: Problem, tile: Block) -> tuple[Operand, list[Nest]]:
         copies.append(copy_nest(tuning, block, total, problem.out))
     nest = transfer(tuning, block.sizes, problem.as_nest().serial, [("add", parts, total)])
     body = (*nest.body, Instruction("cast", (0,), np.dtype(np.float64)))
-    nest = replace(nest, body=body, results=(nest.results[0]._replace(value=1),))
+    nest = replace(nest, body=body, results=(nest.results[0]._replace(value=1),), in_turn=True)
     shifts = tuple((loop, parts.strides[loop]) for loop in depth)
     own = parts._replace(strides=replaced(parts.strides, dict.fromkeys(depth, 0)), shifts=shifts)
     return own, [nest, *copies]
@@ -221,7 +231,9 @@ def _mirror(problem: Problem) -> Step:
     down, across = out.strides[row], out.strides[column]
     nest = copy_nest(problem.tuning, block, strip(down, across), strip(across, down))
     tile_ns = side * below / 10
-    return Step(block.grid, [tile_call(nest, block)], tile_ns, "mirror a symmetric contraction")
+    return Step(
+        block.grid, [tile_call(nest, block)], tile_ns, lambda: "mirror a symmetric contraction"
+    )
 
 
 def _text(tiling: Tiling) -> str:

@@ -73,6 +73,7 @@ class Tuning(NamedTuple):
     max_tile_bytes: int = 768 << 10  # with more, stages gain nothing from sharing
     min_run_bytes: int = 1024  # of each row of an argument, or prefetchers lose track
     partial_ratio: int = 32  # a tile touches this many times the bytes of its partial results
+    shared_sum_bytes: int = 256 << 10  # a sum over the rows joins only if it reads this much
     shared_product_bytes: int = 1 << 22  # to keep this much out of memory, a product may join
     product_rows: int = 128  # it then wants this many: each tile reads all of the other factor
 
@@ -85,6 +86,8 @@ class Tuning(NamedTuple):
     least_matrix_elements: int = 1 << 16  # times a vector, a smaller one is a fused reduction
     least_matrix_side: int = 8  # and so is a narrower one
     least_window_terms: int = 1 << 12  # from here, a convolution gets a product's kernel
+    split_results: int = 1 << 16  # with fewer, a long sum is split so that threads can share it,
+    most_splits: int = 16  # into up to this many parts
     symmetric_rows: int = 128  # from here, it pays to compute half of a Gram matrix and mirror it,
     symmetric_terms: int = 64  # if its sums are this long
     loads_per_cycle: int = 2
