@@ -1,18 +1,24 @@
-"""numba functions as loop bodies: natively on a tested numba, and through Python on any other.
+"""numba functions as loop bodies and tasks: natively on a tested numba, and through Python on any
+other.
 
 This module is a `foreign.BodyCompiler`.
 """
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 import numba
 
-# The releases that numba_trampoline, which uses numba's internals, has been run on.
+from weavepy.interop import numba_sharing as sharing
+
+# The releases that numba_trampoline and numba_twins, which use numba's internals, have been run on.
 TESTED_RELEASES = {(0, minor) for minor in range(62, 69)}
 
 Function = Callable[..., Any]
+
+refuse_shared = sharing.refuse_shared_generators
 
 
 def is_tested() -> bool:
@@ -27,16 +33,64 @@ def driver(body: Any, form: str | int, combine: object) -> Function | None:
     if not is_tested():
         return None
     from weavepy.interop.numba_trampoline import make_driver
+    from weavepy.interop.numba_twins import twin_of
 
-    return make_driver(_not_inlined(body), form, combine)
+    twin = twin_of(body, form)
+    if sharing.uses_work_queue(twin):
+        return None
+    return make_driver(_not_inlined(twin), form, combine)
 
 
 def without_gil(body: Any) -> Function:
     """This needs only numba's public interface."""
-    if body.targetoptions.get("nogil"):
-        return body  # type: ignore[no-any-return]
-    callee = _not_inlined(body)
+    return _in_turn(body) if sharing.uses_work_queue(body) else _released(body)
+
+
+def as_task(function: Any) -> Function:
+    """Takes the lock of each random generator, and leaves the GIL to guard any container."""
+    if inspect.isgeneratorfunction(function.py_func):
+        return function  # type: ignore[no-any-return]
+    if sharing.uses_work_queue(function):
+        return _in_turn(function)
+    released, signature = _released(function), inspect.signature(function.py_func)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if kwargs:
+            bound = signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            args = (*bound.args, *bound.kwargs.values())
+        if sharing.PLAIN_TYPES.issuperset(map(type, args)):
+            return attempt(*args)
+        values = list(sharing.members(args))
+        with sharing.holding(filter(sharing.is_generator, values)):
+            return (attempt if all(map(sharing.needs_no_gil, values)) else function)(*args)
+
+    def attempt(*args: Any) -> Any:
+        try:
+            return released(*args)
+        except numba.TypingError:
+            if released is function:
+                raise
+        return function(*args)  # for the error of a direct call
+
+    return call
+
+
+def _released(function: Any) -> Function:
+    if function.targetoptions.get("nogil"):
+        return function  # type: ignore[no-any-return]
+    callee = _not_inlined(function)
     return numba.njit(nogil=True)(lambda *args: callee(*args))  # type: ignore[no-any-return]
+
+
+def _in_turn(function: Any) -> Function:
+    """One call at a time. numba lets go of the GIL in each parallel region."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with sharing.work_queue_lock():
+            return function(*args, **kwargs)
+
+    return call
 
 
 def after_recompile(function: Any, callback: Callable[[], None]) -> None:
@@ -49,6 +103,10 @@ def after_recompile(function: Any, callback: Callable[[], None]) -> None:
         try:
             original(function)
         finally:
+            if is_tested():
+                from weavepy.interop.numba_twins import forget_twins
+
+                forget_twins(function)
             callback()
 
     function.recompile = recompile

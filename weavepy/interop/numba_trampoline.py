@@ -15,6 +15,8 @@ from numba.core.errors import NumbaError
 from numba.cpython.listobj import ListInstance
 from numba.extending import intrinsic, overload
 
+from weavepy.interop.numba_sharing import refuse_shared_generators
+
 types: Any = numba.types  # its stubs lack most of its names
 
 _INT = ir.IntType(32)
@@ -36,8 +38,8 @@ def make_driver(body: Any, form: str | int, combine: object) -> Callable[..., An
     if isinstance(form, int):
         bounds = types.UniTuple(types.UniTuple(types.int64, form) if form else types.Tuple(()), 2)
     else:
-        bounds = types.UniTuple(types.int64, 3 if form == "range" else 2)
-    reducing = combine is not None
+        bounds = types.UniTuple(types.int64, 2 if form == "int" else 3)
+    reducing = combine not in (None, "staged")
 
     # Through this call numba handles defaults, declared signatures and conversions.
     @_internal
@@ -62,9 +64,8 @@ def make_driver(body: Any, form: str | int, combine: object) -> Callable[..., An
     def drive_and_fold(receiver: int, leaves: int, *args: Any) -> Any:
         return fold(launch(receiver, leaves, args))  # type: ignore[misc]
 
-    return _with_plain_errors(
-        numba.njit(nogil=True, no_cfunc_wrapper=True)(drive_and_fold if fold else drive)
-    )
+    driver = numba.njit(nogil=True, no_cfunc_wrapper=True)(drive_and_fold if fold else drive)
+    return _with_plain_errors(driver, first_shared=int(combine == "staged"))
 
 
 class _Refusal(Exception):
@@ -72,10 +73,11 @@ class _Refusal(Exception):
     report on our own functions."""
 
 
-def _with_plain_errors(driver: Any) -> Callable[..., Any]:
+def _with_plain_errors(driver: Any, first_shared: int) -> Callable[..., Any]:
     compile_for_args = driver._compile_for_args
 
     def compile_or_refuse(*args: Any) -> Any:
+        refuse_shared_generators(args[-1][first_shared:])  # numba has packed the *args
         try:
             return compile_for_args(*args)
         except _Refusal as refusal:

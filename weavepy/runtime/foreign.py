@@ -30,7 +30,7 @@ class ByClass(Generic[T]):
 
 
 class BodyCompiler(Protocol):
-    """Makes native loops of another compiler's functions."""
+    """Makes native loops and tasks of another compiler's functions."""
 
     def is_native(self, function: Any) -> bool:
         """Whether it runs without the interpreter."""
@@ -38,12 +38,19 @@ class BodyCompiler(Protocol):
     def driver(self, body: Any, form: str | int, combine: object) -> Function | None:
         """What `bridge.run_driver` needs to run `body`, or None if that cannot be made.
 
-        `form` is "int", "range" or the rank of a shape. `combine` is None for a plain loop, and
-        for a reduction either a native function or "python".
+        `form` is "int", "range", the rank of a shape, or "unit range" for a range that has a step
+        of 1 and no negative index. `combine` is None for a plain loop, "staged" for one with
+        stages, and for a reduction either a native function or "python".
         """
 
     def without_gil(self, body: Any) -> Function:
         """`body`, releasing the GIL while it runs."""
+
+    def refuse_shared(self, args: tuple[Any, ...]) -> None:
+        """Raises if chunks cannot share these arguments. A driver sees to that itself."""
+
+    def as_task(self, function: Any) -> Function:
+        """`function`, releasing the GIL in each call whose arguments make that safe."""
 
     def after_recompile(self, function: Any, callback: Callable[[], None]) -> None:
         """Has `callback` called, in place of any earlier one, when `function` gets new code."""

@@ -4,11 +4,11 @@ csrc/python reads the space and the grain, and runs the loop.
 """
 
 from collections.abc import Callable
-from functools import partial
 from types import FunctionType
 from typing import Any, Final, SupportsIndex
 
-from weavepy.runtime import foreign, pointers
+from weavepy.runtime import pointers
+from weavepy.runtime.compiled import compiler_of, count_drivers, driver_of, without_gil
 from weavepy.runtime.native import bridge, name_of, unwrapped
 from weavepy.runtime.progress import Report, progress_bar
 from weavepy.runtime.tree import Combine, Tree, fold
@@ -21,11 +21,6 @@ Arguments = tuple[Any, ...]
 # A native body's partials are kept for this many leaves at a time. As a power of two, it is a
 # whole subtree.
 _ROUND_LEAVES: Final = 4096
-
-# By the id of the body, which the driver keeps alive: numba never frees compiled code in any case.
-_drivers: dict[tuple[int, str | int, object], Function] = {}
-_count_drivers: dict[int, Function] = {}  # those of parallel_for over an int, for speed
-_gil_free: dict[int, Function] = {}  # for a compiler that makes no drivers
 
 
 def parallel_for(
@@ -44,7 +39,7 @@ def parallel_for(
     if progress:
         with progress_bar(bridge.measure(space, grain)[0], name_of(body)) as report:
             _run(space, body, args, grain, report)
-    elif type(space) is int and (driver := _count_drivers.get(id(body))):
+    elif type(space) is int and (driver := count_drivers.get(id(body))):
         bridge.run_driver(space, grain, None, body, driver, args)
     else:
         _run(space, body, args, grain, None)
@@ -53,12 +48,12 @@ def parallel_for(
 def _run(space: Space, body: Any, args: Arguments, grain: Grain, report: Report | None) -> None:
     if type(body) is FunctionType:
         bridge.run_python(space, grain, report, body, body, args)
-    elif hasattr(body, "py_func") and (driver := _driver(body, space, None)):
+    elif hasattr(body, "py_func") and (driver := driver_of(body, space, None)):
         bridge.run_driver(space, grain, report, body, driver, args)
     elif address := pointers.address_of(body):
         bridge.run_pointer(space, grain, report, body, address, (), pointers.context_of(args))
     else:
-        bridge.run_python(space, grain, report, unwrapped(body), _python_body(body), args)
+        bridge.run_python(space, grain, report, unwrapped(body), _python_body(body, args), args)
 
 
 def parallel_reduce(
@@ -80,7 +75,7 @@ def parallel_reduce(
     _require_callable(combine, "combine")
     indices, leaves = bridge.measure(space, grain)
     if not leaves:
-        _python_body(body)
+        _python_body(body, args)
         if initial is ...:
             raise ValueError("cannot reduce an empty space without `initial`")
         return initial
@@ -101,10 +96,12 @@ def _reduce(
     leaves: int,
     report: Report | None,
 ) -> Any:
-    driver = _driver(body, space, combine if _compiler_of(combine) else "python")
+    driver = driver_of(body, space, combine if compiler_of(combine) else "python")
     if driver is None:
         tree = Tree(leaves, combine)
-        bridge.run_python(space, grain, report, unwrapped(body), _python_body(body), args, tree.add)
+        bridge.run_python(
+            space, grain, report, unwrapped(body), _python_body(body, args), args, tree.add
+        )
         return tree.root
     rounds = range(0, leaves, _ROUND_LEAVES)
     tree = Tree(len(rounds), combine)
@@ -125,8 +122,8 @@ def parallel_for_staged(
     """
     _require_callable(before, "before")
     _require_callable(after, "after")
-    driver = _driver(body, space, None)
-    runs = driver or _python_body(body)
+    driver = driver_of(body, space, "staged")
+    runs = driver or _python_body(body, args)
     bridge.run_staged(space, grain, None, unwrapped(body), runs, args, before, after, bool(driver))
 
 
@@ -135,49 +132,13 @@ def _require_callable(value: object, role: str) -> None:
         raise TypeError(f"{role} must be callable, not {type(value).__name__}")
 
 
-def _compiler_of(function: Any) -> foreign.BodyCompiler | None:
-    """What makes loops of it, if it is a registered compiler's native function."""
-    load = foreign.bodies.find(function)
-    return compiler if load and (compiler := load()).is_native(function) else None
-
-
-def _driver(body: Any, space: Space, combine: object) -> Function | None:
-    """What runs `body` natively, or None. `combine` is None unless the loop is a reduction."""
-    form = len(space) if isinstance(space, tuple) else "range" if type(space) is range else "int"
-    driver = _drivers.get((id(body), form, combine))
-    if driver or not (compiler := _compiler_of(body)):
-        return driver
-    if driver := compiler.driver(body, form, combine):
-        _drivers[id(body), form, combine] = driver
-        if form == "int" and combine is None:
-            _count_drivers[id(body)] = driver
-        for function in filter(_compiler_of, (body, combine)):
-            compiler.after_recompile(function, partial(_forget, function))
-    return driver
-
-
-def _without_gil(body: Any, compiler: foreign.BodyCompiler) -> Function:
-    if id(body) not in _gil_free:
-        _gil_free[id(body)] = compiler.without_gil(body)
-        compiler.after_recompile(body, partial(_forget, body))
-    return _gil_free[id(body)]
-
-
-def _forget(function: object) -> None:
-    """Drops all that was compiled around a native body or `combine`."""
-    _count_drivers.pop(id(function), None)
-    _gil_free.pop(id(function), None)
-    for key in list(_drivers):
-        if key[0] == id(function) or key[2] is function:
-            _drivers.pop(key, None)
-
-
-def _python_body(body: Any) -> Function:
+def _python_body(body: Any, args: Arguments) -> Function:
     """What to call from Python for each chunk of a body that has no native path."""
     if type(body) is FunctionType:
         return body
-    if compiler := _compiler_of(body):
-        return _without_gil(body, compiler)
+    if compiler := compiler_of(body):
+        compiler.refuse_shared(args)
+        return without_gil(body, compiler)
     if pointers.address_of(body):
         raise TypeError("a C function can only be the body of parallel_for over an int")
     _require_callable(body, "the body")
