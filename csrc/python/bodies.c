@@ -25,8 +25,8 @@ static PyObject *call_with(PyObject *function, PyObject *const *leading, int cou
 
 /* As grad_mode_enter. The caller is in its own mode already. */
 static PyObject *enter_callers_mode(loop *self) {
-    return pthread_equal(pthread_self(), self->caller) ? Py_NewRef(Py_None)
-                                                       : grad_mode_enter(self->grad_mode);
+    return PyThread_get_thread_ident() == self->site.thread ? Py_NewRef(Py_None)
+                                                            : grad_mode_enter(self->grad_mode);
 }
 
 /* Calls the body on one piece. `state` is NULL unless the loop is staged. */
@@ -55,21 +55,26 @@ static bool has_failed(loop *self) {
            atomic_load_explicit(&self->interrupt, memory_order_relaxed);
 }
 
+static int call_on_pieces(loop *self, int64_t first, int64_t end, PyObject *state) {
+    for (piece part; first < end; loop_count(self, part.elements)) {
+        first = space_piece(&self->space, first, end, &part);
+        if (has_failed(self))
+            return LOOP_FAILED;
+        if (!call_on_piece(self, &part, state))
+            return loop_keep_error(self);
+    }
+    return 0;
+}
+
 /* With the GIL held. */
 static int call_on_cells(loop *self, int64_t first, int64_t end, PyObject *context,
                          PyObject *state) {
     if (PyContext_Enter(context) < 0)
         return loop_keep_error(self);
-    int status = 0;
-    for (piece part; first < end && status == 0;) {
-        first = space_piece(&self->space, first, end, &part);
-        if (has_failed(self))
-            status = LOOP_FAILED;
-        else if (call_on_piece(self, &part, state))
-            loop_count(self, part.elements);
-        else
-            status = loop_keep_error(self);
-    }
+    running_chunk chunk;
+    chunk_begin(&chunk, &self->site);
+    int status = call_on_pieces(self, first, end, state);
+    chunk_end(&chunk);
     return PyContext_Exit(context) < 0 ? loop_keep_error(self) : status;
 }
 

@@ -19,13 +19,15 @@
 
 /* The functions that each file adds to the module. _bridge.pyi describes them. */
 extern PyMethodDef interpreter_functions[], grad_mode_functions[], loop_functions[],
-    task_functions[];
+    nesting_functions[], task_functions[];
 
 /* Gives this thread a Python thread state for the rest of its life, without taking the GIL. Fails
  * on all but the main thread once Python is shutting down. */
 bool adopt_thread(void);
 /* Takes the GIL, or fails as adopt_thread does. */
 bool enter_python(PyGILState_STATE *gil);
+/* Whether this is one of the pool's workers, or a thread that start_thread made. */
+bool is_pool_thread(void);
 /* Only the main thread runs Python's signal handlers. */
 bool on_main_thread(void);
 /* A copy of the context variables, which also says whether this is a daemon thread. */

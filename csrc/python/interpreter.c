@@ -7,6 +7,7 @@
 
 static pthread_key_t state_key;
 static unsigned long main_thread;
+static _Thread_local bool started_here;
 static PyObject *warn_function, *name_function, *pass_on_function;
 
 /* ---- Thread states ---- */
@@ -43,13 +44,17 @@ bool enter_python(PyGILState_STATE *gil) {
     return true;
 }
 
+bool is_pool_thread(void) {
+    return started_here || weave_private_is_worker();
+}
+
 bool on_main_thread(void) {
     return PyThread_get_thread_ident() == main_thread;
 }
 
 PyObject *context_for_workers(void) {
     PyObject *context = PyContext_CopyCurrent();
-    if (!context || on_main_thread() || weave_private_is_worker())
+    if (!context || on_main_thread() || is_pool_thread())
         return context;
     PyObject *result = PyObject_CallOneArg(pass_on_function, context);
     if (!result)
@@ -60,11 +65,35 @@ PyObject *context_for_workers(void) {
 
 static void after_fork_in_child(void) {
     main_thread = PyThread_get_thread_ident();
+    started_here = false;
 }
 
 __attribute__((constructor)) static void set_up(void) {
     pthread_key_create(&state_key, drop_thread_state);
     pthread_atfork(NULL, NULL, after_fork_in_child);
+}
+
+/* ---- Threads beside the workers ---- */
+
+static void run_thread(void *function) {
+    started_here = true;
+    PyGILState_STATE gil;
+    if (!enter_python(&gil))
+        return;
+    PyObject *result = PyObject_CallNoArgs(function);
+    if (!result)
+        PyErr_WriteUnraisable(function);
+    Py_XDECREF(result);
+    Py_DECREF(function);
+    PyGILState_Release(gil);
+}
+
+/* Python's own way refuses once exit has begun, when tasks still run. */
+static PyObject *start_thread(PyObject *Py_UNUSED(module), PyObject *function) {
+    if (PyThread_start_new_thread(run_thread, Py_NewRef(function)) != PYTHREAD_INVALID_THREAD_ID)
+        Py_RETURN_TRUE;
+    Py_DECREF(function);
+    Py_RETURN_FALSE;
 }
 
 /* ---- Exceptions ---- */
@@ -127,7 +156,11 @@ static PyObject *connect_interpreter(PyObject *Py_UNUSED(module), PyObject *argu
 }
 
 static PyObject *is_worker(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored)) {
-    return PyBool_FromLong(weave_private_is_worker());
+    return PyBool_FromLong(is_pool_thread());
+}
+
+static PyObject *is_extra_thread(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored)) {
+    return PyBool_FromLong(started_here);
 }
 
 static PyObject *is_main_thread(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored)) {
@@ -136,7 +169,9 @@ static PyObject *is_main_thread(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED
 
 PyMethodDef interpreter_functions[] = {
     {"connect_interpreter", connect_interpreter, METH_VARARGS, NULL},
+    {"start_thread", start_thread, METH_O, NULL},
     {"is_worker", is_worker, METH_NOARGS, NULL},
+    {"is_extra_thread", is_extra_thread, METH_NOARGS, NULL},
     {"on_main_thread", is_main_thread, METH_NOARGS, NULL},
     {0},
 };

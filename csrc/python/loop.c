@@ -156,7 +156,7 @@ static PyObject *run_and_finish(loop *self) {
 
 /* For a loop that calls Python. */
 static PyObject *run_in_context(loop *self) {
-    self->caller = pthread_self();
+    self->site = this_call_site();
     if ((self->grad_mode = grad_mode_read()) < 0 || !(self->context = context_for_workers()))
         return finish(self, NULL);
     sharing_trial trial = sharing_begin(&self->job);
@@ -251,6 +251,7 @@ static PyObject *measure(PyObject *Py_UNUSED(module), PyObject *arguments) {
 
 PyMethodDef loop_functions[] = {
     FAST_FUNCTION(run_python),
+
     FAST_FUNCTION(run_driver),
     FAST_FUNCTION(run_pointer),
     FAST_FUNCTION(run_staged),

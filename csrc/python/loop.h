@@ -1,10 +1,11 @@
-/* One call of parallel_for, parallel_reduce or parallel_for_staged. loop.c sets it up and runs it,
- * and bodies.c calls each kind of body. */
+/* One call of parallel_for, parallel_reduce, parallel_for_staged or map. loop.c sets it up and runs
+ * it, and bodies.c calls each kind of body. */
 #ifndef WEAVEPY_LOOP_H
 #define WEAVEPY_LOOP_H
 
 #include <pthread.h>
 
+#include "python/nesting.h"
 #include "python/space.h"
 #include "scheduler/loop.h"
 
@@ -37,7 +38,7 @@ typedef struct loop {
     PyObject *body, *arguments;
     PyObject *context; /* owned: the caller's context variables */
     int grad_mode;     /* the caller's */
-    pthread_t caller;
+    call_site site;
     PyObject *sink; /* of a reduction: sink(leaf, partial) */
     compiled_body compiled;
     weave_body_fn pointer;

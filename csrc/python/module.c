@@ -11,6 +11,7 @@ PyMODINIT_FUNC PyInit__bridge(void) {
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddFunctions(module, grad_mode_functions) < 0 ||
                    PyModule_AddFunctions(module, loop_functions) < 0 ||
+                   PyModule_AddFunctions(module, nesting_functions) < 0 ||
                    PyModule_AddFunctions(module, task_functions) < 0))
         Py_CLEAR(module);
 #ifdef Py_GIL_DISABLED

@@ -4,6 +4,7 @@
 #include "scheduler/config.h"
 #include "scheduler/profile.h"
 #include "scheduler/spin.h"
+#include "scheduler/thread.h"
 #include "scheduler/worker.h"
 
 #include <pthread.h>
@@ -30,7 +31,11 @@ static void spin_for_waiter(void) {
 #endif
 }
 
-static void spin_for_server(void) {
+static PyObject *spin_for_server(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored)) {
+    if (is_pool_thread() || !may_spin())
+        Py_RETURN_NONE;
+    weave_span span;
+    weave_span_begin(&span, WEAVE_SPAN_WAIT, "wait", NULL);
     PyThreadState *saved = PyEval_SaveThread();
     atomic_fetch_add_explicit(&waiters, 1, memory_order_relaxed);
     for (weave_spin spin = {0}; atomic_load_explicit(&requested, memory_order_relaxed) ||
@@ -39,6 +44,15 @@ static void spin_for_server(void) {
             break;
     atomic_fetch_sub_explicit(&waiters, 1, memory_order_relaxed);
     PyEval_RestoreThread(saved);
+    weave_span_end(&span);
+    Py_RETURN_NONE;
+}
+
+/* Both sides hold the GIL, if there is one. */
+static void full_fence(void) {
+#ifdef Py_GIL_DISABLED
+    atomic_thread_fence(memory_order_seq_cst);
+#endif
 }
 
 static int python_tasks(void *unused) {
@@ -48,9 +62,10 @@ static int python_tasks(void *unused) {
     if (!enter_python(&gil))
         return 0;
     atomic_fetch_add_explicit(&servers, 1, memory_order_relaxed);
-    /* Pairs with the exchange in request_worker: who finds the flag set has queued a task that
-     * this worker will see. */
-    atomic_exchange_explicit(&requested, false, memory_order_acq_rel);
+    /* Pairs with request_worker: who finds the flag set has queued a task that this worker will
+     * see. */
+    atomic_store_explicit(&requested, false, memory_order_relaxed);
+    full_fence();
     PyObject *result = PyObject_CallNoArgs(serve_function);
     if (!result)
         PyErr_WriteUnraisable(serve_function);
@@ -61,8 +76,10 @@ static int python_tasks(void *unused) {
 }
 
 static PyObject *request_worker(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored)) {
-    /* Pairs with the exchange in python_tasks. */
-    if (atomic_exchange_explicit(&requested, true, memory_order_acq_rel))
+    /* Pairs with python_tasks. While every worker is busy the flag stays set, and is only read. */
+    full_fence();
+    if (atomic_load_explicit(&requested, memory_order_relaxed) ||
+        atomic_exchange_explicit(&requested, true, memory_order_acq_rel))
         Py_RETURN_NONE;
     weave_task *task = weave_spawn(python_tasks, NULL);
     if (!task) {
@@ -92,13 +109,16 @@ static PyObject *block(PyObject *Py_UNUSED(module), PyObject *const *arguments, 
         return PyErr_Format(PyExc_TypeError, "block needs a function");
     weave_span span;
     weave_span_begin(&span, WEAVE_SPAN_WAIT, "wait", NULL);
-    if (!weave_private_is_worker() && may_spin())
-        spin_for_server();
     weave_private_block_begin();
     PyObject *result = PyObject_Vectorcall(arguments[0], arguments + 1, (size_t)count - 1, NULL);
     weave_private_block_end();
     weave_span_end(&span);
     return result;
+}
+
+static PyObject *may_run_tasks(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored)) {
+    return PyBool_FromLong((is_pool_thread() || weave_private_short_of_threads()) &&
+                           !weave_private_stack_is_low());
 }
 
 static PyObject *short_of_threads(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored)) {
@@ -170,7 +190,9 @@ static PyObject *call_task(PyObject *Py_UNUSED(module), PyObject *arguments) {
 PyMethodDef task_functions[] = {
     {"connect_tasks", connect_tasks, METH_O, NULL},
     {"request_worker", request_worker, METH_NOARGS, NULL},
+    {"spin_for_server", spin_for_server, METH_NOARGS, NULL},
     FAST_FUNCTION(block),
+    {"may_run_tasks", may_run_tasks, METH_NOARGS, NULL},
     {"short_of_threads", short_of_threads, METH_NOARGS, NULL},
     {"surroundings", surroundings, METH_NOARGS, NULL},
     {"path", path, METH_NOARGS, NULL},

@@ -20,6 +20,30 @@ def pool_of(count):
         wp.set_num_threads(usual)
 
 
+def fail(error=ValueError):
+    raise error
+
+
+def logged(caplog):
+    return [record.exc_info[1] for record in caplog.records if record.name == "weavepy"]
+
+
+class Gauge:
+    """Counts how many threads are inside it at once."""
+
+    def __init__(self):
+        self._lock, self._inside, self.most = threading.Lock(), 0, 0
+
+    def __enter__(self):
+        with self._lock:
+            self._inside += 1
+            self.most = max(self.most, self._inside)
+
+    def __exit__(self, *_):
+        with self._lock:
+            self._inside -= 1
+
+
 def on_both_threads(function):
     """Calls `function` once on this thread and once on a worker, and returns the results."""
     meeting, results = threading.Barrier(2), [None, None]

@@ -20,6 +20,12 @@ def connect_grad_mode(
     leave: Callable[[Any], None],
     /,
 ) -> None: ...
+def start_thread(function: Callable[[], object], /) -> bool:
+    """Says whether it could. The thread counts as a worker, but has none of the pool's permits."""
+
+def is_extra_thread() -> bool:
+    """Whether `start_thread` made this one."""
+
 def is_worker() -> bool: ...
 def on_main_thread() -> bool: ...
 
@@ -77,15 +83,30 @@ def run_staged(
     body_is_driver: bool,
     /,
 ) -> None: ...
+def enclosing_chunks() -> list[tuple[int, int]]:
+    """The Python chunks of tasks' loops, on any thread, that cannot end before the code here does.
+    For each, a number that stands for it, and the thread that called its loop."""
+
+def running_chunks() -> int:
+    """How many Python chunks of tasks' loops have begun and not ended."""
+
+def holds_place() -> bool:
+    """Whether this thread counts among the pool's: it is a worker, or is in a Python chunk."""
 
 # Tasks.
 
-def connect_tasks(serve: Callable[[], None], /) -> None: ...
+def connect_tasks(serve: Callable[[], object], /) -> None: ...
 def request_worker() -> None:
     """Has a worker call `serve`, unless one is on its way already."""
 
+def spin_for_server() -> None:
+    """On a thread of the user's, gives a worker a moment to run the queued tasks."""
+
 def block(function: _Function, /, *args: object) -> Any:
     """Calls a function that sleeps. Meanwhile a spare takes this thread's place in the pool."""
+
+def may_run_tasks() -> bool:
+    """Whether this is a worker, or must do a worker's job, and has the stack for one more task."""
 
 def short_of_threads() -> bool: ...
 def surroundings() -> int:

@@ -3,8 +3,9 @@
 from concurrent.futures import CancelledError
 
 from weavepy.runtime.native import bridge
+from weavepy.runtime.tasks.locking import insist, lock
 from weavepy.runtime.tasks.scopes import current_scope
-from weavepy.runtime.tasks.waiting import Signal, follow, insist, lock, wait
+from weavepy.runtime.tasks.waiting import Signal, follow, wait
 
 
 class Event(Signal):
@@ -18,10 +19,7 @@ class Event(Signal):
         with lock:
             if not self._fired:
                 self._path = bridge.path()
-            self._fire()
-            for dependent in self._dependents or ():
-                dependent._meet(self)
-            self._dependents = None
+            self._release()
 
     def is_set(self) -> bool:
         return self._fired

@@ -7,9 +7,10 @@ from types import TracebackType
 from typing import Any
 
 from weavepy.runtime.tasks.failures import Failure
-from weavepy.runtime.tasks.futures import Future, ready
-from weavepy.runtime.tasks.starvation import Rescue
-from weavepy.runtime.tasks.waiting import Signal, follow, lock, may_help, wait
+from weavepy.runtime.tasks.futures import Future
+from weavepy.runtime.tasks.locking import insist, lock
+from weavepy.runtime.tasks.needs import Needs
+from weavepy.runtime.tasks.waiting import Signal, follow, may_help
 
 # Tasks and loop bodies inherit context variables, and so the scope.
 _current: contextvars.ContextVar["Scope | None"] = contextvars.ContextVar(
@@ -35,6 +36,9 @@ def current_scope() -> "Scope | None":
 
 
 class Scope:
+    """Tasks without dependencies come and go without the lock. Each side of a race first adds to
+    a set or fires a signal, and then looks at the other."""
+
     def __init__(self) -> None:
         self.outer: Scope | None = None
         self.closed = False
@@ -46,15 +50,16 @@ class Scope:
         self._ready: dict[Future[Any], None] = {}
         self._failures: dict[Failure, None] = {}
         self._idle = Signal()  # fires when no task is running or ready
+        self._idle._fired = True  # until the end of the block has to sleep
 
     def __enter__(self) -> None:
         if self._token:
             raise RuntimeError("a scope can be entered only once")
-        with lock:
-            self.outer = current_scope()
-            if self.outer:
-                self.outer._inner.add(self)
-                self.cancelled._fired = self.outer.cancelled._fired
+        self.outer = current_scope()
+        if self.outer:
+            self.outer._inner.add(self)
+            if self.outer.cancelled._fired:
+                self.cancelled._fired = True
         self._token = _current.set(self)
 
     def __exit__(
@@ -84,10 +89,10 @@ class Scope:
         with lock:
             for each in scopes:
                 each.cancelled._fire()
-                scopes += each._inner
-                futures += each._unfinished
+                scopes += each._inner.copy()
+                futures += each._unfinished.copy()
         for future in futures:
-            future.cancel()
+            insist(future._cancel)
 
     def _unseen(self) -> list[Failure]:
         return [failure for failure in list(self._failures) if not failure.seen]
@@ -95,30 +100,39 @@ class Scope:
     def _close(self, cancel: bool) -> None:
         if cancel:
             self.cancel()
-        helping = may_help()
-        while True:
+        helping, needs = may_help(), None
+        while self._unfinished:
+            if helping and self._run_newest():
+                continue
             with lock:
-                if not self._unfinished:
-                    self.closed = True
-                    follow(self._idle)
-                    return
-                # No task is left that could read the error, and the rest may wait for ever.
-                stuck = len(self._blocked) == len(self._unfinished) and self._unseen()
-                newest = self._ready.popitem()[0] if helping and self._ready else None
                 self._idle._fired = False
-            if stuck:
+                left = len(self._unfinished)
+                # No task is left that could read the error, and the rest may wait for ever.
+                stuck = len(self._blocked) == left and self._unseen()
+            if left and stuck:
                 self.cancel()
-            elif not newest:
-                rescue = Rescue(self._idle, self._unfinished, ready) if helping else None
-                wait(self._idle, rescue=rescue)
-            elif newest._claim():
-                newest._run()
+            elif left:
+                needs = needs or Needs(self._idle, self._unfinished.copy)
+                needs.wait()
+        self.closed = True
+        follow(self._idle)
+
+    def _run_newest(self) -> bool:
+        """Says whether any was ready. One that this thread cannot run is still in the queue."""
+        try:
+            newest = self._ready.popitem()[0]
+        except KeyError:
+            return False
+        try:
+            newest._help()
+        finally:
+            del newest  # an exception's traceback leads back to this frame
+        return True
 
     def _report(self, raised: Failure | None) -> None:
-        with lock:
-            self.closed = True
-            if self.outer:
-                self.outer._inner.discard(self)
+        self.closed = True
+        if self.outer:
+            self.outer._inner.discard(self)
         if raised:
             raised.seen = True
         for failure in list(self._failures):
@@ -126,10 +140,12 @@ class Scope:
             failure.log()
         self._failures.clear()
 
-    # ---- With the lock held ----
+    # ---- What its tasks tell it ----
 
     def note_spawned(self, future: Future[Any]) -> None:
         self._unfinished.add(future)
+
+    def note_blocked(self, future: Future[Any]) -> None:
         self._blocked.add(future)
 
     def note_ready(self, future: Future[Any]) -> None:
@@ -148,7 +164,10 @@ class Scope:
             failure.scopes.add(self)
 
     def note_retired(self, future: Future[Any]) -> None:
+        if future._path:
+            with lock:
+                self._idle._path = max(self._idle._path, future._path)
         self._unfinished.discard(future)
-        self._idle._path = max(self._idle._path, future._path)
-        if len(self._unfinished) == len(self._blocked):
-            self._idle._fire()
+        if len(self._unfinished) <= len(self._blocked) and not self._idle._fired:
+            with lock:
+                self._idle._fire()
