@@ -50,7 +50,9 @@ __all__ = [
 ]
 
 # Imported on first use, so that a program of loops and tasks never pays for the compiler.
+# `map` is public too, but `import *` must leave the built-in one alone.
 _LAZY = {
+    "map": "weavepy.runtime.mapping",
     "fuse": "weavepy.compiler.call",
     "map_reduce": "weavepy.compiler.call",
     "tessellate": "weavepy.compiler.call",
@@ -67,6 +69,7 @@ if _typing.TYPE_CHECKING:
     from weavepy import nn, openmp
     from weavepy.compiler.autodiff import custom_vjp, grad, stop_gradient, value_and_grad
     from weavepy.compiler.call import fuse, map_reduce, tessellate, tessellate_backward
+    from weavepy.runtime.mapping import map as map
 else:
     # Hidden from type checkers, which would then accept any misspelt name.
     def __getattr__(name: str) -> object:
@@ -78,7 +81,7 @@ else:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, *(name for name in globals() if name.startswith("__"))]
+    return [*__all__, "map", *(name for name in globals() if name.startswith("__"))]
 
 
 _interop.register(__version__)

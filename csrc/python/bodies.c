@@ -66,6 +66,14 @@ static int call_on_pieces(loop *self, int64_t first, int64_t end, PyObject *stat
     return 0;
 }
 
+static int call_on_items(loop *self, int64_t first, int64_t end) {
+    if (!mapping_call(self->map, first, end))
+        return loop_keep_error(self);
+    if (end <= atomic_load_explicit(&self->map->end, memory_order_relaxed))
+        loop_count(self, end - first);
+    return 0;
+}
+
 /* With the GIL held. */
 static int call_on_cells(loop *self, int64_t first, int64_t end, PyObject *context,
                          PyObject *state) {
@@ -73,7 +81,8 @@ static int call_on_cells(loop *self, int64_t first, int64_t end, PyObject *conte
         return loop_keep_error(self);
     running_chunk chunk;
     chunk_begin(&chunk, &self->site);
-    int status = call_on_pieces(self, first, end, state);
+    int status =
+        self->map ? call_on_items(self, first, end) : call_on_pieces(self, first, end, state);
     chunk_end(&chunk);
     return PyContext_Exit(context) < 0 ? loop_keep_error(self) : status;
 }

@@ -18,6 +18,8 @@ int loop_keep_error(loop *self) {
     if (!atomic_compare_exchange_strong_explicit(ordinary ? &self->error : &self->interrupt, &none,
                                                  error, memory_order_relaxed, memory_order_relaxed))
         Py_XDECREF(error);
+    if (self->map)
+        mapping_stop(self->map);
     return LOOP_FAILED;
 }
 
@@ -179,6 +181,20 @@ static PyObject *run_python(PyObject *Py_UNUSED(module), PyObject *const *argume
     return run_in_context(&self);
 }
 
+static PyObject *run_map(PyObject *Py_UNUSED(module), PyObject *const *arguments,
+                         Py_ssize_t count) {
+    loop self;
+    mapping map;
+    if (!begin(&self, arguments, count, 0, false))
+        return NULL;
+    bool ready = mapping_begin(&map, self.body, self.arguments, self.space.elements);
+    self.map = ready ? &map : NULL;
+    self.job.body = run_python_chunk;
+    PyObject *done = ready ? run_in_context(&self) : finish(&self, NULL);
+    Py_XDECREF(done);
+    return mapping_end(&map, done != NULL);
+}
+
 static int run_received(receiver *to, const compiled_body *body) {
     loop *self = (loop *)to;
     self->compiled = *body;
@@ -251,7 +267,7 @@ static PyObject *measure(PyObject *Py_UNUSED(module), PyObject *arguments) {
 
 PyMethodDef loop_functions[] = {
     FAST_FUNCTION(run_python),
-
+    FAST_FUNCTION(run_map),
     FAST_FUNCTION(run_driver),
     FAST_FUNCTION(run_pointer),
     FAST_FUNCTION(run_staged),

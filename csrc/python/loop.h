@@ -5,6 +5,7 @@
 
 #include <pthread.h>
 
+#include "python/map.h"
 #include "python/nesting.h"
 #include "python/space.h"
 #include "scheduler/loop.h"
@@ -39,6 +40,7 @@ typedef struct loop {
     PyObject *context; /* owned: the caller's context variables */
     int grad_mode;     /* the caller's */
     call_site site;
+    mapping *map;
     PyObject *sink; /* of a reduction: sink(leaf, partial) */
     compiled_body compiled;
     weave_body_fn pointer;

@@ -9,7 +9,7 @@ import weavepy as wp
 
 
 def test_every_public_name_exists_and_no_other_is_listed():
-    assert [name for name in dir(wp) if not name.startswith("__")] == sorted(wp.__all__)
+    assert [name for name in dir(wp) if not name.startswith("__")] == sorted([*wp.__all__, "map"])
     assert all(getattr(wp, name).__doc__ for name in wp.__all__)
     with pytest.raises(AttributeError, match="no attribute 'parallel_map'"):
         wp.parallel_map  # noqa: B018
@@ -24,8 +24,8 @@ def test_loops_and_tasks_import_no_compiler():
             wp.parallel_reduce((3, 3), max, max)
             wp.parallel_for_staged(range(9), int, max, id)
         dir(wp)
-        heavy = {"llvmlite", "numba", "numpy", "threadpoolctl", "weavepy.compiler"}
-        assert not heavy & set(sys.modules)
+        heavy = {"asyncio", "joblib", "llvmlite", "numba", "numpy", "threadpoolctl"}
+        assert not {*heavy, "weavepy.compiler"} & set(sys.modules)
     """)
 
 

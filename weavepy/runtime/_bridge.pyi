@@ -46,6 +46,15 @@ def run_python(
 ) -> None:
     """With a sink, calls sink(leaf, body(...)) for each leaf."""
 
+def run_map(
+    count: int,
+    grain: None,
+    report: _Report,
+    label: object,
+    function: _Function,
+    sequences: _Arguments,
+    /,
+) -> list[Any]: ...
 def run_driver(
     space: object,
     grain: object,
