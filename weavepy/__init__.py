@@ -25,6 +25,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Event",
+    "Executor",
     "Future",
     "custom_vjp",
     "fuse",
@@ -52,6 +53,7 @@ __all__ = [
 # Imported on first use, so that a program of loops and tasks never pays for the compiler.
 # `map` is public too, but `import *` must leave the built-in one alone.
 _LAZY = {
+    "Executor": "weavepy.runtime.tasks.executors",
     "map": "weavepy.runtime.mapping",
     "fuse": "weavepy.compiler.call",
     "map_reduce": "weavepy.compiler.call",
@@ -70,6 +72,7 @@ if _typing.TYPE_CHECKING:
     from weavepy.compiler.autodiff import custom_vjp, grad, stop_gradient, value_and_grad
     from weavepy.compiler.call import fuse, map_reduce, tessellate, tessellate_backward
     from weavepy.runtime.mapping import map as map
+    from weavepy.runtime.tasks.executors import Executor
 else:
     # Hidden from type checkers, which would then accept any misspelt name.
     def __getattr__(name: str) -> object:

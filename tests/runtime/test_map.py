@@ -118,4 +118,4 @@ def test_bad_use_is_refused():
 def test_a_star_import_leaves_the_builtin_alone():
     names = {}
     exec("from weavepy import *", names)
-    assert "map" not in names and "spawn" in names
+    assert "map" not in names and "Executor" in names

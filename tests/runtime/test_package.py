@@ -23,6 +23,8 @@ def test_loops_and_tasks_import_no_compiler():
             wp.spawn(wp.parallel_for, 9, max)
             wp.parallel_reduce((3, 3), max, max)
             wp.parallel_for_staged(range(9), int, max, id)
+        with wp.Executor() as pool:
+            pool.submit(wp.map, abs, range(9))
         dir(wp)
         heavy = {"asyncio", "joblib", "llvmlite", "numba", "numpy", "threadpoolctl"}
         assert not {*heavy, "weavepy.compiler"} & set(sys.modules)

@@ -151,6 +151,22 @@ def test_pending_futures_raise_in_the_child_and_finish_in_the_parent():
     assert (child.stdout, child.stderr) == ("callback\n", "")
 
 
+def test_an_executor_that_is_full_at_a_fork_works_in_the_child():
+    run("""
+        gate, pool = wp.Event(), wp.Executor(1)
+        futures = [pool.submit(gate.wait) for _ in range(3)]
+
+        def child():
+            assert all("left behind" in str(future.exception()) for future in futures)
+            assert pool.submit(int, "3").result() == 3
+            pool.shutdown()
+
+        in_child(child)
+        gate.set()
+        assert all(future.result() for future in futures)
+    """)
+
+
 def test_a_scope_that_is_open_at_a_fork_raises_in_the_child():
     run("""
         gate = wp.Event()
@@ -211,6 +227,11 @@ LONG_WORK = {
         fused.explain(x)
         work = lambda: fused(x, out=out)
         written = out.sum
+    """,
+    "map": """
+        counts = []
+        work = lambda: wp.map(lambda _: counts.append(time.sleep(0.001)), range(10**7))
+        written = counts.__len__
     """,
     "future": """
         gate = wp.Event()
@@ -275,6 +296,64 @@ def test_exit_waits_for_tasks_but_not_for_those_that_nothing_will_release():
     assert child.stdout == "released\n"
     assert child.stderr.count("nobody read the error of task divmod") == 1
     assert child.stderr.count("ZeroDivisionError") == 1
+
+
+STUCK = {
+    "scope": "with wp.scope(): wp.spawn(int, after=never)",
+    "wait": "cf.wait([wp.spawn(int, after=never)])",
+    "as_completed": "next(cf.as_completed([wp.spawn(never.wait)]))",
+    "executor": "with wp.Executor(1) as pool: pool.submit(never.wait), pool.submit(int)",
+    "cycle": "wp.spawn(lambda: task.result(), after=ready).result()",
+    "helper's chunk": "on_both(lambda own: own or never.wait())",
+    "both chunks": "on_both(lambda own: never.wait())",
+    "crowd": "[wp.spawn(never.wait) for _ in range(200)]",
+}
+ON_BOTH = """
+import concurrent.futures as cf
+never, ready = wp.Event(), wp.Event()
+
+def on_both(function):
+    meeting, caller = threading.Barrier(2), threading.get_ident()
+    body = lambda *_: (meeting.wait(100), function(threading.get_ident() == caller))
+    wp.parallel_for(2, body, grain=1)
+"""
+
+
+@pytest.mark.parametrize("kind", STUCK)
+def test_exit_does_not_wait_for_a_task_that_cannot_finish(kind):
+    child = run(
+        ON_BOTH,
+        f"""
+        def stuck():
+            {STUCK[kind]}
+
+        task = wp.spawn(stuck)
+        ready.set()
+        wp.spawn(lambda: time.sleep(0.05) or print("done"))
+        """,
+    )
+    assert (child.stdout, child.stderr) == ("done\n", "")
+
+
+@pytest.mark.parametrize("sleeper", ["own", "not own"])
+def test_exit_waits_for_a_loop_of_which_one_chunk_will_wake_another(sleeper):
+    child = run(
+        ON_BOTH,
+        f"""
+        chunk = lambda own: ready.wait() if {sleeper} else time.sleep(0.3) or ready.set()
+        wp.spawn(lambda: on_both(chunk) or print("done"))
+        """,
+    )
+    assert child.stdout == "done\n"
+
+
+def test_exit_waits_for_the_tasks_of_an_executor_that_was_left_open():
+    child = run("""
+        pool = wp.Executor(1)
+        for i in range(3):
+            pool.submit(lambda i=i: time.sleep(0.02) or print(i))
+    """)
+    assert child.stdout.split() == ["0", "1", "2"]
 
 
 def test_loops_work_while_the_interpreter_shuts_down():

@@ -16,14 +16,10 @@ import traceback
 import weakref
 
 import pytest
-from runtime_rig import PATIENCE, on_both_threads, pool_of
+from runtime_rig import PATIENCE, fail, logged, on_both_threads, pool_of
 from support import run_child
 
 import weavepy as wp
-
-
-def fail(error=ValueError):
-    raise error
 
 
 def finished(future):
@@ -38,10 +34,6 @@ def with_one_thread(code):
     run_child(script, env={"WEAVEPY_NUM_THREADS": 1})
 
 
-def logged(caplog):
-    return [record.exc_info[1] for record in caplog.records if record.name == "weavepy"]
-
-
 # ---- Futures ----
 
 
@@ -51,6 +43,10 @@ def test_a_task_runs_on_the_pool_with_nobody_waiting(any_pool):
     assert ran.wait(PATIENCE)
     assert future.result()[:2] == (1, 2) and future.result()[2] != threading.get_ident()
     assert future.done() and future.exception() is None and not future.cancel()
+
+
+def test_keywords_go_to_the_function_except_after():
+    assert wp.spawn(dict, fn=1, self=2, after=wp.spawn(int)).result() == {"fn": 1, "self": 2}
 
 
 def test_spawn_never_runs_inline(any_pool):
@@ -396,10 +392,10 @@ def interrupted(action, step):
     return False
 
 
-@pytest.mark.parametrize("action", ["cancel", "set", "spawn"])
+@pytest.mark.parametrize("action", ["cancel", "set", "spawn", "submit"])
 def test_ctrl_c_leaves_no_step_half_done(action):
     for step in itertools.count():
-        with wp.scope():
+        with wp.Executor(1) as pool, wp.scope():
             gate = wp.Event()
             head = wp.spawn(int, after=gate)
             sides = [wp.spawn(int, after=[head, gate]) for _ in range(2)]
@@ -408,9 +404,11 @@ def test_ctrl_c_leaves_no_step_half_done(action):
                 "cancel": head.cancel,
                 "set": gate.set,
                 "spawn": functools.partial(wp.spawn, int, after=[head, gate]),
+                "submit": functools.partial(pool.submit, int),
             }
             was_cut = interrupted(actions[action], step)
-            if action == "spawn":
+            assert pool.submit(int).result(PATIENCE) == 0
+            if action in ("spawn", "submit"):
                 gate.set()
             finished(tail)
         assert tail.cancelled() == (action == "cancel")
