@@ -34,6 +34,7 @@ def register(version: str) -> None:
 
     torch_grad_mode.connect()
     when_imported("torch._dynamo", _keep_dynamo_out)
+    when_imported("joblib", _serve_joblib)
     when_imported("threadpoolctl", functools.partial(_show_pool, version))
 
 
@@ -64,6 +65,12 @@ def _keep_dynamo_out(dynamo: Any) -> None:
     from weavepy.interop import torch_compile
 
     torch_compile.keep_out(dynamo)
+
+
+def _serve_joblib(joblib: Any) -> None:
+    from weavepy.interop import joblib_backend
+
+    joblib.register_parallel_backend("weavepy", joblib_backend.Backend)
 
 
 def _show_pool(version: str, threadpoolctl: Any) -> None:
