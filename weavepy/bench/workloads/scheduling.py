@@ -1,5 +1,6 @@
 """The pool as Python sees it: short and uneven loops, tasks, and sharing cores with BLAS."""
 
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -76,9 +77,7 @@ skewed.add("balanced", prepare=prepare_balanced, role="yardstick", requires="num
 
 
 def blend_chunk(start: int, stop: int, x: Array, y: Array, out: Array) -> None:
-    # Slices spare numba the test for negative indices, which keeps it from vectorising.
-    x, y, out = x[start:stop], y[start:stop], out[start:stop]
-    for i in range(stop - start):
+    for i in range(start, stop):
         out[i] = x[i] * np.float32(0.5) + y[i]
 
 
@@ -101,7 +100,7 @@ def prepare_blend(x: Array, y: Array, out: Array) -> Call:
 blend = Workload(
     "numba-loop",
     description="parallel_for with a numba body, out = x * 0.5 + y: from the cost of a call up",
-    sizes=[96, 16 * Ki, 256 * Ki, 4 * Mi],
+    sizes=[96, 16 * Ki, 256 * Ki, 4 * Mi, 16 * Mi],
     max_size=256 * Mi,
     inputs=lambda n, rng: (peers.normal(rng, n), peers.normal(rng, n), np.zeros(n, np.float32)),
     reference=lambda x, y, _: x * 0.5 + y,
@@ -131,6 +130,85 @@ tasks = Workload(
 )
 tasks.add("weavepy", spawn_all)
 tasks.add("concurrent.futures", prepare=prepare_executor)
+
+
+def fibonacci(n: int, spawn: Callable[..., Any]) -> int:
+    if n < 2:
+        return n
+    left = spawn(fibonacci, n - 1, spawn)
+    return fibonacci(n - 2, spawn) + int(left.result())
+
+
+def plain_fibonacci(n: int) -> int:
+    return n if n < 2 else plain_fibonacci(n - 1) + plain_fibonacci(n - 2)
+
+
+recursion = Workload(
+    "python-fib",
+    description="fib(n) with a Python task for each call; it scales only without the GIL",
+    sizes=[18],
+    max_size=30,
+    inputs=lambda n, _: (n,),
+    reference=plain_fibonacci,
+    nbytes=lambda n: 0,
+)
+recursion.add("weavepy", lambda n: wp.spawn(fibonacci, n, wp.spawn).result())
+recursion.add("plain", plain_fibonacci, role="yardstick")
+
+
+def add_maps(workload: Workload, function: Callable[[Any], Any]) -> None:
+    """Each way to get `list(map(function, items))`."""
+
+    def on_executor(kind: Callable[[int], Any], items: Sequence[Any]) -> Call:
+        pool = kind(wp.get_num_threads())
+        return lambda: list(pool.map(function, items))
+
+    def on_joblib(backend: str, items: Sequence[Any]) -> Call:
+        import joblib
+
+        # Entered for good, so that it keeps its workers.
+        parallel = joblib.Parallel(wp.get_num_threads(), backend=backend).__enter__()
+        job = joblib.delayed(function)
+        return lambda: parallel(map(job, items))
+
+    workload.add("weavepy", lambda items: wp.map(function, items))
+    workload.add("map", lambda items: list(map(function, items)))
+    workload.add("concurrent.futures", prepare=partial(on_executor, ThreadPoolExecutor))
+    workload.add("weavepy-executor", prepare=partial(on_executor, wp.Executor))
+    workload.add("weavepy-joblib", prepare=partial(on_joblib, "weavepy"), requires="joblib")
+    workload.add("joblib", prepare=partial(on_joblib, "threading"), requires="joblib")
+
+
+def successor(number: int) -> int:
+    return number + 1
+
+
+trivial_map = Workload(
+    "map-trivial",
+    description="wp.map of x + 1 over that many ints, which no second thread can help with",
+    sizes=[Ki, 16 * Ki],
+    max_size=Mi,
+    inputs=lambda n, _: (list(range(n)),),
+    reference=lambda items: list(map(successor, items)),
+    nbytes=lambda n: 0,
+)
+add_maps(trivial_map, successor)
+
+
+def median_by_sorting(values: Array) -> float:
+    return float(np.sort(values)[len(values) // 2])
+
+
+sorting_map = Workload(
+    "map-sorts",
+    description="wp.map of a sort, which releases the GIL, over 64 arrays of that length",
+    sizes=[16 * Ki, 256 * Ki],
+    max_size=4 * Mi,
+    inputs=lambda n, rng: ([peers.normal(rng, n) for _ in range(64)],),
+    reference=lambda items: list(map(median_by_sorting, items)),
+    nbytes=lambda n: 0,
+)
+add_maps(sorting_map, median_by_sorting)
 
 
 def prepare_alternating(x: Array, y: Array, matrix: Array) -> Call:
