@@ -25,6 +25,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Event",
+    "Executor",
     "Future",
     "custom_vjp",
     "fuse",
@@ -50,7 +51,10 @@ __all__ = [
 ]
 
 # Imported on first use, so that a program of loops and tasks never pays for the compiler.
+# `map` is public too, but `import *` must leave the built-in one alone.
 _LAZY = {
+    "Executor": "weavepy.runtime.tasks.executors",
+    "map": "weavepy.runtime.mapping",
     "fuse": "weavepy.compiler.call",
     "map_reduce": "weavepy.compiler.call",
     "tessellate": "weavepy.compiler.call",
@@ -67,6 +71,8 @@ if _typing.TYPE_CHECKING:
     from weavepy import nn, openmp
     from weavepy.compiler.autodiff import custom_vjp, grad, stop_gradient, value_and_grad
     from weavepy.compiler.call import fuse, map_reduce, tessellate, tessellate_backward
+    from weavepy.runtime.mapping import map as map
+    from weavepy.runtime.tasks.executors import Executor
 else:
     # Hidden from type checkers, which would then accept any misspelt name.
     def __getattr__(name: str) -> object:
@@ -78,7 +84,7 @@ else:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, *(name for name in globals() if name.startswith("__"))]
+    return [*__all__, "map", *(name for name in globals() if name.startswith("__"))]
 
 
 _interop.register(__version__)
