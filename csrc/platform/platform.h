@@ -11,6 +11,8 @@
 #define WEAVE_LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define WEAVE_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
+#define WEAVE_INLINE inline __attribute__((always_inline))
+
 /* For a variable that several files share: without it, each access first loads its address. */
 #define WEAVE_HIDDEN __attribute__((visibility("hidden")))
 

@@ -1,6 +1,7 @@
 #include "scheduler/chunks.h"
 
 #include "scheduler/arithmetic.h"
+#include "scheduler/config.h"
 
 #define END_BITS 24
 #define MOST_UNITS (((int64_t)1 << END_BITS) - 1)
@@ -62,14 +63,14 @@ static pace first_pace(const weave_cut *cut, float index_ns) {
     return p;
 }
 
-static int64_t next_size(const pace *p, int64_t left_in_slice) {
+static WEAVE_INLINE int64_t next_size(const pace *p, int64_t left_in_slice) {
     int64_t share = weave_min(p->usual, weave_max(left_in_slice / 4, p->tail));
     int64_t size = weave_min(weave_max(share, p->least), p->limit);
     /* Leave no crumb behind: it is not worth a call, and a thief would only move its data. */
     return left_in_slice - size < weave_min(p->least, size) / 2 ? left_in_slice : size;
 }
 
-static void learn(pace *p, const weave_cut *cut, int64_t size, int64_t ns) {
+static WEAVE_INLINE void learn(pace *p, const weave_cut *cut, int64_t size, int64_t ns) {
     ns = weave_max(ns, 1);
     p->least = indices_in((double)cut->min_chunk_ns, (double)ns / (double)size, p->most_least);
     /* If the time does not follow the size, it is a cost per call, and small chunks multiply it. */
@@ -83,16 +84,24 @@ static void learn(pace *p, const weave_cut *cut, int64_t size, int64_t ns) {
     p->last_ns = ns;
 }
 
+typedef struct chunk {
+    int64_t start, stop;
+    bool last; /* of its slice */
+} chunk;
+
 static int64_t index_at(const weave_cut *cut, int64_t units) {
     return cut->start + (units == cut->units ? cut->count : units * cut->unit);
 }
 
+static int64_t slice_start(const weave_cut *cut, int slice) {
+    return (int64_t)((uint64_t)cut->units * (uint64_t)slice / (uint64_t)cut->slices);
+}
+
 /* Takes a chunk from one end of a slice. The word guards no other data, so it is relaxed. */
-static bool take(const weave_pass *pass, const pace *p, int slice, int64_t *start, int64_t *stop) {
+static WEAVE_INLINE bool take(const weave_pass *pass, const pace *p, int slice, chunk *got) {
     const weave_cut *cut = &pass->range->cut;
-    _Atomic uint64_t *word = &pass->range->slices[slice].taken;
-    uint32_t first = (uint32_t)cut->units * (uint32_t)slice / (uint32_t)cut->slices;
-    uint32_t end = (uint32_t)cut->units * (uint32_t)(slice + 1) / (uint32_t)cut->slices;
+    _Atomic uint64_t *word = &pass->range->slices.each[slice].taken;
+    int64_t first = slice_start(cut, slice), end = slice_start(cut, slice + 1);
     uint64_t untouched = (uint64_t)pass->tag << 2 * END_BITS;
     bool own = slice == pass->home;
     uint64_t seen = atomic_load_explicit(word, memory_order_relaxed);
@@ -110,8 +119,9 @@ static bool take(const weave_pass *pass, const pace *p, int slice, int64_t *star
         taken += (uint64_t)units << (own ? 0 : END_BITS);
         if (atomic_compare_exchange_weak_explicit(word, &seen, taken, memory_order_relaxed,
                                                   memory_order_relaxed)) {
-            *start = index_at(cut, own ? front : back - units);
-            *stop = index_at(cut, own ? front + units : back);
+            got->start = index_at(cut, own ? front : back - units);
+            got->stop = index_at(cut, own ? front + units : back);
+            got->last = units == back - front;
             return true;
         }
     }
@@ -119,7 +129,8 @@ static bool take(const weave_pass *pass, const pace *p, int slice, int64_t *star
 
 /* Runs what was taken. That is one call, except where a unit holds several grains or, in a vast
  * range, more than a chunk. */
-static void run_taken(weave_pass *pass, pace *p, int64_t start, int64_t stop, bool stolen) {
+static WEAVE_INLINE void run_taken(weave_pass *pass, pace *p, int64_t start, int64_t stop,
+                                   bool stolen) {
     weave_range *range = pass->range;
     int64_t grain = pass->participant->callee->grain;
     while (start < stop && !weave_range_status(range)) {
@@ -145,15 +156,19 @@ static void run_taken(weave_pass *pass, pace *p, int64_t start, int64_t stop, bo
     }
 }
 
+static bool called_off(const weave_pass *pass) {
+    return pass->poller && pass->polled != pass->range && weave_range_status(pass->polled);
+}
+
 bool weave_run_chunks(weave_pass *pass) {
     weave_range *range = pass->range;
     const weave_cut *cut = &range->cut;
     pace p = first_pace(cut, pass->index_ns);
     for (int visited = 0, slice = pass->home; visited < cut->slices; visited++) {
-        int64_t start, stop;
-        while (!weave_range_status(range) && take(pass, &p, slice, &start, &stop)) {
-            run_taken(pass, &p, start, stop, visited > 0);
-            if (pass->poller && pass->polled != range && weave_range_status(pass->polled))
+        chunk got;
+        while (!weave_range_status(range) && take(pass, &p, slice, &got)) {
+            run_taken(pass, &p, got.start, got.stop, visited > 0);
+            if (called_off(pass))
                 return false;
         }
         slice = slice + 1 < cut->slices ? slice + 1 : 0;
@@ -161,4 +176,37 @@ bool weave_run_chunks(weave_pass *pass) {
         p.limit = weave_min(p.limit, first_pace(cut, pass->index_ns).limit);
     }
     return true;
+}
+
+/* Returns false, leaving the slice open, if the polled loop has failed. */
+static bool drain_slice(weave_pass *pass, pace *p, int slice) {
+    weave_range *range = pass->range;
+    for (chunk got; !called_off(pass);) {
+        bool taken = !weave_range_status(range) && take(pass, p, slice, &got);
+        if (!taken || got.last)
+            weave_slices_shut(&range->slices, slice);
+        if (taken)
+            run_taken(pass, p, got.start, got.stop, slice != pass->home);
+        if (!taken || got.last)
+            return true;
+    }
+    return false;
+}
+
+bool weave_run_wide_chunks(weave_pass *pass, uint64_t round, int slice) {
+    weave_slices *slices = &pass->range->slices;
+    uint32_t fork_generation = weave_config.fork_generation;
+    pace p = first_pace(&pass->range->cut, pass->index_ns);
+    for (int64_t first_limit = p.limit; slice != WEAVE_NO_SLICE;) {
+        bool drained = drain_slice(pass, &p, slice);
+        if (fork_generation != weave_config.fork_generation)
+            return false;
+        if (weave_slices_leave(slices, round, slice))
+            return true;
+        slice = drained ? weave_slices_enter(slices, round, slice) : WEAVE_NO_SLICE;
+        p.limit = weave_min(p.limit, first_limit);
+        if (slice != WEAVE_NO_SLICE) /* the search is no part of the next chunk's time */
+            pass->now = weave_rough_ns();
+    }
+    return false;
 }

@@ -7,8 +7,7 @@
 #define WEAVE_CHUNKS_H
 
 #include "scheduler/participant.h"
-
-#define WEAVE_SLICES 64
+#include "scheduler/slices.h"
 
 /* How the range is cut. Slices and chunks are counted in units. */
 typedef struct weave_cut {
@@ -19,16 +18,10 @@ typedef struct weave_cut {
     int32_t slices;
 } weave_cut;
 
-/* A word holds a tag and the units taken from each end. Under another loop's tag, none are taken:
- * so publishing a loop does not touch the slices, however many there are. */
-typedef struct weave_slice {
-    _Alignas(WEAVE_LINE) _Atomic uint64_t taken;
-} weave_slice;
-
 typedef struct weave_range {
     _Alignas(WEAVE_LINE) _Atomic int status; /* the first failure */
     weave_cut cut;
-    weave_slice slices[WEAVE_SLICES];
+    weave_slices slices;
 } weave_range;
 
 /* One thread's pass over a range. */
@@ -50,6 +43,9 @@ weave_cut weave_cut_range(int64_t start, int64_t stop, int64_t grain, int slices
 /* Runs chunks until none is left or the loop has failed, and returns true; or until the polled
  * loop has failed, and returns false. */
 bool weave_run_chunks(weave_pass *pass);
+/* The same for a wide loop, from inside `slice`. It returns from outside, and says whether it was
+ * the last to leave. If not, the loop may be gone. */
+bool weave_run_wide_chunks(weave_pass *pass, uint64_t round, int slice);
 
 static inline int weave_range_status(weave_range *range) {
     return atomic_load_explicit(&range->status, memory_order_relaxed);

@@ -11,14 +11,26 @@
 #include "scheduler/spin.h"
 #include "scheduler/team.h"
 
-/* A loop's gate: its generation, two flags, and the number of helpers inside. A helper enters only
- * while it is open, and the caller returns only once it is shut and empty. So a helper that is
- * inside may use the caller's stack, and one that comes late touches only this descriptor. */
-#define GATE_HELPERS 0x3fffu
+/* A loop's gate: its generation, three flags, and the number of helpers inside. A helper enters
+ * only while it is open, and the caller returns only once it is shut and empty. So a helper that is
+ * inside may use the caller's stack, and one that comes late touches only this descriptor.
+ *
+ * The helpers of a wide loop enter its slices instead (see slices.h), and count here as one. */
+#define GATE_HELPERS 0x1fffu
+#define GATE_WIDE 0x2000u
 #define GATE_OPEN 0x4000u
 #define GATE_SLEEPER 0x8000u /* the caller sleeps on the gate */
 #define GATE_GENERATION_SHIFT 16
 _Static_assert(WEAVE_MAX_THREADS * 4 < GATE_HELPERS, "the gate counts every possible helper");
+
+/* A loop with more slices than this is wide. */
+#define MOST_NARROW_SLICES 4
+/* What each thread adds to a wide loop's time, since all of them read the same few lines. */
+#define SHARER_NS 48
+/* While there is this much of a wide loop for each thread, a thread that joins wakes up to so many
+ * others before it starts on the work. */
+#define URGENT_SHARE_NS 30000
+#define MOST_URGENT_WAKES 8
 
 /* Written by the caller while the gate is shut, and read by helpers who are inside. */
 typedef struct loop_terms {
@@ -31,12 +43,15 @@ typedef struct loop_terms {
 
 typedef struct weave_loop {
     _Alignas(WEAVE_LINE) _Atomic uint32_t gate;
-    /* These two are read before entering, and are stale only if entering then fails. */
+    /* These are read before entering, and are stale only if entering then fails. */
     _Atomic uint32_t admitted; /* the first slot, and above it the number of slots */
     _Atomic uint64_t outer_loops;
+    _Atomic int caller_slot, urgent_slots; /* for wide loops */
+
     float index_ns;
     int64_t began_path_ns; /* for profiles */
     _Atomic int64_t path_ns;
+    int most_slices; /* of any loop so far */
 
     _Alignas(WEAVE_LINE) loop_terms terms;
     weave_range range;
@@ -64,6 +79,18 @@ static uint32_t read_gate(weave_loop *loop) {
 }
 
 /* ---- Helpers ---- */
+
+/* Names one loop among those that a descriptor has held. */
+typedef struct ticket {
+    uint32_t gate;
+    uint64_t round; /* 0 unless it is wide */
+} ticket;
+
+static inline bool is_open(weave_loop *loop, ticket *seen) {
+    *seen = (ticket){.gate = read_gate(loop)};
+    return seen->gate & GATE_OPEN &&
+           (!(seen->gate & GATE_WIDE) || (seen->round = weave_slices_round(&loop->range.slices)));
+}
 
 static bool admits(weave_loop *loop, int slot) {
     /* Pairs, as in weave_offers, with the store in widen. */
@@ -94,13 +121,15 @@ static void leave(weave_loop *loop, bool drained) {
 }
 
 /* The same thread gets the same slice in every loop, and so finds its data in its cache. */
-static int home_slice(const weave_loop *loop, int slot) {
-    const loop_terms *terms = &loop->terms;
-    int first = terms->context.team.first, slices = loop->range.cut.slices;
+static int home_slice(int slot, int caller_slot, int first, int slices) {
     if (slot < first)
         return slices - 1;
-    bool after_caller = terms->caller_slot >= first && slot > terms->caller_slot;
+    bool after_caller = caller_slot >= first && slot > caller_slot;
     return (slot - first + 1 - after_caller) % slices;
+}
+
+static int first_slot(weave_loop *loop) {
+    return (int)(atomic_load_explicit(&loop->admitted, memory_order_relaxed) & 0xffff);
 }
 
 static int admitted_slots(weave_loop *loop) {
@@ -121,11 +150,27 @@ static void widen_to_the_cores(weave_range *range) {
         widen(loop, loop->terms.context.team.fitting);
 }
 
-/* Works on a loop that this thread has entered, and leaves it. */
-static void take_part(weave_thread *self, weave_loop *loop, uint32_t gate, weave_poller *poller,
-                      weave_loop *polled) {
+/* Wakes `least` sleepers for a wide loop, or more if it is long. It is called from outside, so that
+ * the loop need not wait for the system calls. */
+static void spread_wake(weave_loop *loop, uint64_t round, int least) {
+    int urgent = atomic_load_explicit(&loop->urgent_slots, memory_order_relaxed);
+    for (int woken = 0; woken < MOST_URGENT_WAKES; woken++) {
+        int slots = woken < least ? admitted_slots(loop) : urgent;
+        if (weave_slices_round(&loop->range.slices) != round ||
+            !weave_pool_wake(first_slot(loop), slots, 1))
+            return;
+    }
+}
+
+/* Works on a loop that this thread has entered, and leaves it. `slice` is where, if it is wide. */
+static WEAVE_INLINE void take_part(weave_thread *self, weave_loop *loop, ticket seen, int home,
+                                   int slice, weave_poller *poller, weave_loop *polled) {
     const loop_terms *terms = &loop->terms;
-    weave_pool_wake(terms->context.team.first, admitted_slots(loop), 2);
+    /* Stages and profiles need the loop after its last chunk, so they keep it from ending. */
+    bool counted = !seen.round || terms->callee.stages || weave_profiling();
+    if (seen.round)
+        seen.gate = counted ? atomic_fetch_add_explicit(&loop->gate, 1, memory_order_relaxed)
+                            : read_gate(loop);
 
     uint32_t fork_generation = weave_config.fork_generation;
     weave_context own_context = self->context;
@@ -136,8 +181,8 @@ static void take_part(weave_thread *self, weave_loop *loop, uint32_t gate, weave
     weave_pass pass = {
         .range = &loop->range,
         .participant = &participant,
-        .tag = (uint16_t)(gate >> GATE_GENERATION_SHIFT),
-        .home = home_slice(loop, self->slot),
+        .tag = (uint16_t)(seen.gate >> GATE_GENERATION_SHIFT),
+        .home = home,
         .index_ns = loop->index_ns,
         .poller = poller,
         .polled = polled ? &polled->range : NULL,
@@ -145,34 +190,68 @@ static void take_part(weave_thread *self, weave_loop *loop, uint32_t gate, weave
         .on_slow_chunk = widen_to_the_cores,
     };
     self->entered_loops |= bit_of(loop);
-    bool drained = weave_run_chunks(&pass);
+    bool drained = true;
+    if (!seen.round)
+        drained = weave_run_chunks(&pass);
+    else if (weave_run_wide_chunks(&pass, seen.round, slice))
+        leave(loop, true);
     weave_range_fail(&loop->range, weave_participant_end(&participant));
     self->entered_loops &= ~bit_of(loop);
     if (weave_profiling()) {
-        weave_raise(&loop->path_ns, participant.path_ns);
+        if (counted)
+            weave_raise(&loop->path_ns, participant.path_ns);
         weave_private_swap_path(own_path);
     }
     weave_adopt_float_mode(own_mode);
     self->context = own_context;
-    if (fork_generation == weave_config.fork_generation)
-        leave(loop, drained);
+    if (counted && fork_generation == weave_config.fork_generation)
+        leave(loop, drained && !seen.round);
+}
+
+static bool join_narrow(weave_thread *self, weave_loop *loop, uint32_t gate, weave_poller *poller,
+                        weave_loop *polled) {
+    if (!enter(loop, gate))
+        return false;
+    int first = loop->terms.context.team.first;
+    weave_pool_wake(first, admitted_slots(loop), 2);
+    int home = home_slice(self->slot, loop->terms.caller_slot, first, loop->range.cut.slices);
+    take_part(self, loop, (ticket){.gate = gate}, home, WEAVE_NO_SLICE, poller, polled);
+    return true;
+}
+
+static bool join_wide(weave_thread *self, weave_loop *loop, uint64_t round, weave_poller *poller,
+                      weave_loop *polled) {
+    spread_wake(loop, round, 2);
+    int caller_slot = atomic_load_explicit(&loop->caller_slot, memory_order_relaxed);
+    int home = home_slice(self->slot, caller_slot, first_slot(loop), weave_round_slices(round));
+    int slice = weave_slices_enter(&loop->range.slices, round, home);
+    if (slice == WEAVE_NO_SLICE)
+        return false;
+    take_part(self, loop, (ticket){.round = round}, home, slice, poller, polled);
+    return true;
+}
+
+/* Takes part in a loop, unless it is too late for that. */
+static inline bool join(weave_thread *self, weave_loop *loop, ticket seen, weave_poller *poller,
+                        weave_loop *polled) {
+    return seen.round ? join_wide(self, loop, seen.round, poller, polled)
+                      : join_narrow(self, loop, seen.gate, poller, polled);
 }
 
 bool weave_help_any_loop(weave_thread *self) {
+    ticket seen;
     for (uint64_t rest = offered_loops(); rest; rest &= rest - 1) {
         weave_loop *loop = lowest(rest);
-        uint32_t gate = read_gate(loop);
-        if (gate & GATE_OPEN && admits(loop, self->slot) && enter(loop, gate)) {
-            take_part(self, loop, gate, NULL, NULL);
+        if (is_open(loop, &seen) && admits(loop, self->slot) && join(self, loop, seen, NULL, NULL))
             return true;
-        }
     }
     return false;
 }
 
 bool weave_any_loop_admits(int slot) {
+    ticket seen;
     for (uint64_t rest = offered_loops(); rest; rest &= rest - 1)
-        if (read_gate(lowest(rest)) & GATE_OPEN && admits(lowest(rest), slot))
+        if (is_open(lowest(rest), &seen) && admits(lowest(rest), slot))
             return true;
     return false;
 }
@@ -207,6 +286,9 @@ static int count_sharers(const weave_request *request) {
         double total_ns = request->index_ns * (double)(request->stop - request->start);
         double chunks = total_ns / (double)request->min_chunk_ns;
         sharers = chunks < sharers ? chunks : sharers;
+        /* Past this point, one more thread costs more than it takes off the others. */
+        while (sharers > MOST_NARROW_SLICES && sharers * sharers * SHARER_NS > total_ns)
+            sharers *= 0.875;
     }
     return (int)weave_min(weave_max((int64_t)sharers, 2), request->stop - request->start);
 }
@@ -214,8 +296,8 @@ static int count_sharers(const weave_request *request) {
 static void describe(weave_loop *loop, weave_thread *self, const weave_request *request,
                      const weave_callee *callee) {
     int sharers = count_sharers(request);
-    weave_cut cut = weave_cut_range(request->start, request->stop, callee->grain,
-                                    (int)weave_min(sharers, WEAVE_SLICES), request->min_chunk_ns);
+    weave_cut cut = weave_cut_range(request->start, request->stop, callee->grain, sharers,
+                                    request->min_chunk_ns);
     update(&loop->range.cut, &cut, sizeof cut);
     if (weave_range_status(&loop->range))
         atomic_store_explicit(&loop->range.status, 0, memory_order_relaxed);
@@ -243,21 +325,43 @@ static void describe(weave_loop *loop, weave_thread *self, const weave_request *
                           memory_order_relaxed);
 }
 
-/* Returns the loop's generation. */
-static uint16_t publish(weave_loop *loop, uint64_t outer_loops) {
+static void describe_wide(weave_loop *loop) {
+    const weave_cut *cut = &loop->range.cut;
+    float shares = loop->index_ns * (float)cut->count / URGENT_SHARE_NS;
+    int urgent = shares < (float)loop->terms.wanted ? (int)shares : loop->terms.wanted;
+    atomic_store_explicit(&loop->urgent_slots, urgent, memory_order_relaxed);
+    atomic_store_explicit(&loop->caller_slot, loop->terms.caller_slot, memory_order_relaxed);
+    loop->most_slices = (int)weave_max(loop->most_slices, cut->slices);
+}
+
+static void clear_tags(weave_loop *loop) {
+    weave_slices_clear_tags(&loop->range.slices,
+                            (int)weave_max(loop->most_slices, MOST_NARROW_SLICES));
+}
+
+static ticket publish(weave_loop *loop, uint64_t outer_loops) {
     uint32_t gate = atomic_load_explicit(&loop->gate, memory_order_relaxed);
     uint16_t generation = (uint16_t)((gate >> GATE_GENERATION_SHIFT) + 1);
     if (generation == 0) /* the tags come round again: no old one may pass for a new one */
-        for (int i = 0; i < WEAVE_SLICES; i++)
-            atomic_store_explicit(&loop->range.slices[i].taken, 0, memory_order_relaxed);
+        clear_tags(loop);
+    ticket made = {.gate = (uint32_t)generation << GATE_GENERATION_SHIFT | GATE_OPEN};
+    bool wide = loop->range.cut.slices > MOST_NARROW_SLICES;
+    if (wide) {
+        describe_wide(loop);
+        made.gate |= GATE_WIDE | 1;
+    }
     /* Pairs with read_gate and enter: it hands over the description, and the body's inputs. */
-    atomic_store_explicit(&loop->gate, (uint32_t)generation << GATE_GENERATION_SHIFT | GATE_OPEN,
-                          memory_order_release);
+    atomic_store_explicit(&loop->gate, made.gate, memory_order_release);
+    if (wide)
+        made.round = weave_slices_open(&loop->range.slices, loop->range.cut.slices);
     /* See weave_offers; sleeping_callers plays the part of the workers' bits. */
     atomic_fetch_or_explicit(&weave_offered.loops, bit_of(loop), memory_order_seq_cst);
 
     const weave_team *team = &loop->terms.context.team;
-    weave_pool_wake(team->first, loop->terms.wanted, 1);
+    if (wide)
+        spread_wake(loop, made.round, 1);
+    else
+        weave_pool_wake(team->first, loop->terms.wanted, 1);
     if (team->fitting < team->size)
         weave_alert_monitor();
     uint64_t idle = outer_loops & atomic_load_explicit(&sleeping_callers, memory_order_seq_cst);
@@ -266,15 +370,14 @@ static uint16_t publish(weave_loop *loop, uint64_t outer_loops) {
         atomic_fetch_and_explicit(&lowest(idle)->gate, ~GATE_SLEEPER, memory_order_seq_cst);
         weave_private_futex_wake(&lowest(idle)->gate, 1);
     }
-    return generation;
+    return made;
 }
 
-/* An open loop that is nested in `outer`, and its gate; or NULL. */
-static weave_loop *find_nested(weave_loop *outer, uint32_t *gate) {
+/* An open loop that is nested in `outer`, and its ticket; or NULL. */
+static weave_loop *find_nested(weave_loop *outer, ticket *seen) {
     for (uint64_t rest = offered_loops(); rest; rest &= rest - 1) {
         weave_loop *loop = lowest(rest);
-        *gate = read_gate(loop);
-        if (*gate & GATE_OPEN &&
+        if (is_open(loop, seen) &&
             atomic_load_explicit(&loop->outer_loops, memory_order_relaxed) & bit_of(outer))
             return loop;
     }
@@ -287,7 +390,7 @@ static void sleep_at_gate(weave_thread *self, weave_loop *loop, bool helping, in
     uint32_t gate = atomic_fetch_or_explicit(&loop->gate, GATE_SLEEPER, memory_order_seq_cst);
     if (helping)
         atomic_fetch_or_explicit(&sleeping_callers, bit_of(loop), memory_order_seq_cst);
-    uint32_t unused;
+    ticket unused;
     if (gate & GATE_HELPERS && !(helping && find_nested(loop, &unused)))
         weave_pool_sleep(self, &loop->gate, gate | GATE_SLEEPER, timeout_ns);
     atomic_fetch_and_explicit(&sleeping_callers, ~bit_of(loop), memory_order_relaxed);
@@ -302,10 +405,9 @@ static void wait_for_helpers(weave_thread *self, weave_loop *loop, weave_poller 
     while (read_gate(loop) & GATE_HELPERS) {
         bool failed = weave_range_status(&loop->range) != 0;
         bool helping = !failed && weave_has_headroom(self);
-        uint32_t gate;
-        weave_loop *nested = helping ? find_nested(loop, &gate) : NULL;
-        if (nested && enter(nested, gate)) {
-            take_part(self, nested, gate, poller, loop);
+        ticket seen;
+        weave_loop *nested = helping ? find_nested(loop, &seen) : NULL;
+        if (nested && join(self, nested, seen, poller, loop)) {
             spin = (weave_spin){.patient = true};
         } else if (!weave_private_spin(&spin)) {
             bool polling = poller->poll && !failed;
@@ -324,10 +426,11 @@ bool weave_share_loop(weave_thread *self, weave_request *request, weave_particip
         return false;
     describe(loop, self, request, participant->callee);
     weave_context own_context = self->context;
+    ticket made = publish(loop, own_context.loops);
     weave_pass pass = {
         .range = &loop->range,
         .participant = participant,
-        .tag = publish(loop, own_context.loops),
+        .tag = (uint16_t)(made.gate >> GATE_GENERATION_SHIFT),
         .index_ns = (float)request->index_ns,
         .poller = poller,
         .polled = &loop->range,
@@ -336,7 +439,11 @@ bool weave_share_loop(weave_thread *self, weave_request *request, weave_particip
     self->context = loop->terms.context;
     self->entered_loops |= bit_of(loop);
     int64_t began = pass.now = weave_rough_ns();
-    weave_run_chunks(&pass);
+    if (!made.round)
+        weave_run_chunks(&pass);
+    else if (weave_run_wide_chunks(&pass, made.round,
+                                   weave_slices_enter(&loop->range.slices, made.round, 0)))
+        leave(loop, true);
     request->own_ns = pass.now - began;
 
     atomic_fetch_and_explicit(&weave_offered.loops, ~bit_of(loop), memory_order_relaxed);
@@ -376,8 +483,8 @@ void weave_loops_after_fork(uint64_t kept) {
         /* A thread that forked inside a body may yet return into the loop. It stops there. */
         atomic_store_explicit(&loop->range.status, WEAVE_FORKED, memory_order_relaxed);
         atomic_fetch_and_explicit(&loop->gate, ~0u << GATE_GENERATION_SHIFT, memory_order_relaxed);
-        for (int i = 0; i < WEAVE_SLICES; i++) /* it may have been in the middle of publish */
-            atomic_store_explicit(&loop->range.slices[i].taken, 0, memory_order_relaxed);
+        clear_tags(loop); /* it may have been in the middle of publish */
+        weave_slices_after_fork(&loop->range.slices);
     }
     atomic_store_explicit(&in_use, kept, memory_order_relaxed);
     atomic_store_explicit(&sleeping_callers, 0, memory_order_relaxed);
