@@ -4,6 +4,7 @@
 #ifdef __linux__
 #include <pthread.h>
 #include <sched.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -44,6 +45,12 @@ uintptr_t weave_os_stack_floor(size_t *size) {
         pthread_attr_destroy(&attributes);
     }
     return (uintptr_t)floor;
+}
+
+int64_t weave_os_preemptions(void) {
+    struct rusage usage = {0};
+    getrusage(RUSAGE_THREAD, &usage);
+    return usage.ru_nivcsw;
 }
 
 void weave_os_name_thread(const char *name) {

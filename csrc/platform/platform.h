@@ -117,6 +117,8 @@ int weave_os_unpin(void);
 double weave_os_quota(const char *root);
 /* The lowest address of the calling thread's stack, and its size; both 0 if unknown. */
 uintptr_t weave_os_stack_floor(size_t *size);
+/* How often the calling thread has been made to leave its core. */
+int64_t weave_os_preemptions(void);
 void weave_os_name_thread(const char *name);
 /* The function that holds `code`, or else its file and offset. */
 void weave_os_name_code(const void *code, char *name, size_t capacity);

@@ -2,6 +2,7 @@
 
 #include "scheduler/arithmetic.h"
 #include "scheduler/config.h"
+#include "scheduler/spin.h"
 
 #define END_BITS 24
 #define MOST_UNITS (((int64_t)1 << END_BITS) - 1)
@@ -148,8 +149,10 @@ static WEAVE_INLINE void run_taken(weave_pass *pass, pace *p, int64_t start, int
         if (!grain)
             learn(p, &range->cut, size, ns);
         float expected_ns = pass->index_ns * (float)size;
-        if (ns > SLOW_FROM_NS && expected_ns > 0 && (float)ns > SLOW_FACTOR * expected_ns)
+        if (ns > SLOW_FROM_NS && expected_ns > 0 && (float)ns > SLOW_FACTOR * expected_ns) {
+            weave_note_slow_chunk(now, ns - (int64_t)expected_ns);
             pass->on_slow_chunk(range);
+        }
         pass->now = now;
         if (pass->poller && !weave_range_status(pass->polled))
             weave_range_fail(pass->polled, weave_poll_if_due(pass->poller, now));

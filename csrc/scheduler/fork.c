@@ -6,6 +6,7 @@
 #include "scheduler/pool.h"
 #include "scheduler/shared_loop.h"
 #include "scheduler/slots.h"
+#include "scheduler/spin.h"
 #include "scheduler/thread.h"
 
 void weave_after_fork(void) {
@@ -16,6 +17,7 @@ void weave_after_fork(void) {
     weave_slots_after_fork();
     weave_offers_after_fork();
     weave_alert_after_fork();
+    weave_spin_after_fork();
 }
 
 uint32_t weave_private_fork_generation(void) {

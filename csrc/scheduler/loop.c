@@ -81,7 +81,7 @@ static int run_shared(loop_run *run, weave_request *request) {
     run->self->last_loop_end_ns = run->began + wall_ns;
     double expected_ns = request->index_ns * (double)(request->stop - request->start);
     if (expected_ns > 0 && (double)wall_ns > 2 * expected_ns + WEAVE_STALL_NS)
-        weave_note_stall(weave_rough_ns(), wall_ns - (int64_t)expected_ns);
+        weave_note_late_loop(weave_rough_ns(), wall_ns - (int64_t)expected_ns);
 
     /* Our own chunks tell the cost of all, unless the indices are uneven; but the work is no more
      * than all threads could do in the time, and no less than the wait for a helper. */

@@ -78,6 +78,10 @@ static uint32_t read_gate(weave_loop *loop) {
     return atomic_load_explicit(&loop->gate, memory_order_acquire);
 }
 
+static uint32_t identity_of(uint32_t gate) {
+    return gate & ~(GATE_HELPERS | GATE_SLEEPER);
+}
+
 /* ---- Helpers ---- */
 
 /* Names one loop among those that a descriptor has held. */
@@ -254,6 +258,19 @@ bool weave_any_loop_admits(int slot) {
         if (is_open(lowest(rest), &seen) && admits(lowest(rest), slot))
             return true;
     return false;
+}
+
+bool weave_any_loop_lasts(uint32_t seen[WEAVE_LOOPS]) {
+    bool lasts = false;
+    ticket now;
+    for (uint64_t rest = offered_loops(); rest; rest &= rest - 1) {
+        weave_loop *loop = lowest(rest);
+        if (is_open(loop, &now)) {
+            lasts |= seen[loop - loops] == identity_of(now.gate);
+            seen[loop - loops] = identity_of(now.gate);
+        }
+    }
+    return lasts;
 }
 
 /* ---- Callers ---- */
@@ -466,7 +483,7 @@ bool weave_widen_stale_loops(uint32_t seen[WEAVE_LOOPS]) {
     uint64_t offered = offered_loops();
     for (uint64_t rest = offered; rest; rest &= rest - 1) {
         weave_loop *loop = lowest(rest);
-        uint32_t gate = read_gate(loop), identity = gate & ~(GATE_HELPERS | GATE_SLEEPER);
+        uint32_t gate = read_gate(loop), identity = identity_of(gate);
         if (seen[loop - loops] == identity && enter(loop, gate)) {
             widen(loop, loop->terms.context.team.size);
             leave(loop, false);

@@ -28,6 +28,8 @@ bool weave_share_loop(weave_thread *self, weave_request *request, weave_particip
 /* Workers only: joins one loop, if any wants this worker. */
 bool weave_help_any_loop(weave_thread *self);
 bool weave_any_loop_admits(int slot);
+/* Whether a loop that was in `seen` is still open. Updates `seen`, which starts as zeros. */
+bool weave_any_loop_lasts(uint32_t seen[WEAVE_LOOPS]);
 
 /* Monitor only. Opens to their whole team the loops that were already in `seen`, and updates it.
  * Returns whether there are any loops. */

@@ -32,4 +32,19 @@ WEAVE_API void weave_private_note_contention(int64_t stall_ns);
 void weave_note_stall(int64_t now, int64_t stall_ns);
 bool weave_contended_at(int64_t now);
 
+/* A worker that stalls backs off alone: it rests, and leaves short loops to the others. The whole
+ * process backs off only when half of its threads would be resting, so at once if it has two. */
+typedef enum weave_standing { WEAVE_NEVER_RESTS, WEAVE_MAY_REST, WEAVE_MUST_REST } weave_standing;
+extern _Thread_local weave_standing weave_own_standing __attribute__((tls_model("initial-exec")));
+
+/* This thread's loop has waited for some thread that stalled. */
+void weave_note_late_loop(int64_t now, int64_t stall_ns);
+/* This thread's chunk took so much longer than expected, perhaps because it was off its core. */
+void weave_note_slow_chunk(int64_t now, int64_t excess_ns);
+/* For a worker that must rest. */
+int64_t weave_rest_left_ns(void);
+void weave_end_rest(void);
+
+void weave_spin_after_fork(void);
+
 #endif

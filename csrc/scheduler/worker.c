@@ -3,12 +3,29 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "scheduler/offers.h"
 #include "scheduler/pool.h"
 #include "scheduler/profile.h"
 #include "scheduler/shared_loop.h"
 #include "scheduler/slots.h"
 #include "scheduler/spin.h"
 #include "scheduler/steal.h"
+
+#define REST_TICK_NS 4000000
+
+/* Stays off a core that someone else wants, until the back-off ends or there is work that a stall
+ * would hardly delay. The worker counts as awake and keeps its permit, so none takes its place. */
+static void rest(void) {
+    uint32_t loops_seen[WEAVE_LOOPS] = {0};
+    _Atomic uint32_t never_woken = 0;
+    weave_span span;
+    weave_span_begin(&span, WEAVE_SPAN_SLEEP, "sleep", NULL);
+    for (int64_t left; (left = weave_rest_left_ns()) && !weave_any_loop_lasts(loops_seen) &&
+                       !atomic_load_explicit(&weave_offered.tasks, memory_order_relaxed);)
+        weave_private_futex_wait(&never_woken, 0, weave_min(left, REST_TICK_NS));
+    weave_span_end(&span);
+    weave_end_rest();
+}
 
 static bool park(weave_thread *self) {
     /* First say so, then look again. For work that came meanwhile we wake a worker as its owner
@@ -40,13 +57,19 @@ void *weave_worker_main(void *argument) {
     weave_os_name_thread(name);
     self->slot = slot;
     self->has_permit = true;
+    weave_own_standing = WEAVE_MAY_REST;
 
     weave_spin spin = {0};
     bool patient = false; /* whether a longer spin would have saved the last sleep */
     while (self->slot >= 0) {
-        if (weave_help_any_loop(self) || (!weave_pool_over_limit() && weave_run_any_task(self))) {
+        if (WEAVE_UNLIKELY(weave_own_standing == WEAVE_MUST_REST)) {
+            rest();
+            spin = (weave_spin){0};
+        } else if (weave_help_any_loop(self) ||
+                   (!weave_pool_over_limit() && weave_run_any_task(self))) {
             spin = (weave_spin){.patient = patient};
-        } else if (weave_pool_over_limit() || !weave_private_spin(&spin)) {
+        } else if ((weave_pool_over_limit() || !weave_private_spin(&spin)) &&
+                   weave_own_standing != WEAVE_MUST_REST) {
             uint64_t parked = weave_private_now_ns();
             if (!park(self))
                 return NULL;

@@ -137,19 +137,20 @@ static void suspend(void) {
 
 /* ---- Cores ---- */
 
-static int queue_length(const core *c) {
-    int length = c->running != NULL;
+static int load_of(const core *c) {
+    int load = 0;
     for (const fiber *f = c->queue; f; f = f->next_in_queue)
-        length++;
-    return length;
+        load += f->pinned ? 1 : 2;
+    return load + (!c->running ? 0 : c->running->pinned ? 1 : 2);
 }
 
-/* A thread goes back to its last core, unless another has a shorter queue. */
+/* A thread goes back to its last core, unless another has less to do. The rival counts for half, so
+ * that it is the rival's core that two threads share. */
 static void take_core(void) {
     fiber *f = self();
     core *c = &cores[f->thread.core];
     for (int i = 0; i < sim.cores && c->running && !f->pinned; i++)
-        if (queue_length(&cores[i]) < queue_length(c))
+        if (load_of(&cores[i]) < load_of(c))
             c = &cores[i];
     f->thread.core = (int)(c - cores);
     if (!c->running) {

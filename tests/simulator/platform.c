@@ -61,6 +61,10 @@ uintptr_t weave_os_stack_floor(size_t *size) {
     return (uintptr_t)sim_self->stack;
 }
 
+int64_t weave_os_preemptions(void) {
+    return sim_self->preemptions;
+}
+
 void weave_os_name_thread(const char *name) {}
 
 void weave_os_name_code(const void *code, char *name, size_t capacity) {

@@ -59,7 +59,7 @@ static void long_loop(void) {
 
 static double short_loops(void) {
     start_workers();
-    return short_ns / mean_ns(short_loop, 40, 0, 0);
+    return short_ns / mean_ns(short_loop, 120, 0, 0);
 }
 
 static double short_loops_beside_a_rival(void) {
