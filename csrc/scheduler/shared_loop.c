@@ -8,6 +8,7 @@
 #include "scheduler/offers.h"
 #include "scheduler/pool.h"
 #include "scheduler/profile.h"
+#include "scheduler/slots.h"
 #include "scheduler/spin.h"
 #include "scheduler/team.h"
 
@@ -296,18 +297,29 @@ static inline void update(void *stored, const void *value, size_t size) {
         memcpy(stored, value, size);
 }
 
+/* The most of `threads` that a wide loop gains from. One more must take more off the others than it
+ * costs them, and must be awake or have time to wake. */
+static int64_t count_wide_sharers(int64_t threads, double total_ns) {
+    int64_t most = MOST_NARROW_SLICES;
+    while (most < threads && (double)(most * most * SHARER_NS) < total_ns)
+        most += most / 8 + 1;
+    most = weave_min(most, threads);
+    double in_time =
+        2 * weave_count_awake(weave_cores()) + MOST_NARROW_SLICES + total_ns / URGENT_SHARE_NS;
+    return in_time < (double)most ? (int64_t)in_time : most;
+}
+
 /* Enough threads for each to have a chunk that is worth taking. */
 static int count_sharers(const weave_request *request) {
-    double sharers = (double)weave_min(request->threads, weave_cores());
+    int64_t sharers = weave_min(request->threads, weave_cores());
     if (request->index_ns > 0) {
         double total_ns = request->index_ns * (double)(request->stop - request->start);
         double chunks = total_ns / (double)request->min_chunk_ns;
-        sharers = chunks < sharers ? chunks : sharers;
-        /* Past this point, one more thread costs more than it takes off the others. */
-        while (sharers > MOST_NARROW_SLICES && sharers * sharers * SHARER_NS > total_ns)
-            sharers *= 0.875;
+        sharers = chunks < (double)sharers ? (int64_t)chunks : sharers;
+        if (sharers > MOST_NARROW_SLICES)
+            sharers = count_wide_sharers(sharers, total_ns);
     }
-    return (int)weave_min(weave_max((int64_t)sharers, 2), request->stop - request->start);
+    return (int)weave_min(weave_max(sharers, 2), request->stop - request->start);
 }
 
 static void describe(weave_loop *loop, weave_thread *self, const weave_request *request,

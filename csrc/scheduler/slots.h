@@ -60,6 +60,15 @@ static inline int weave_claim_sleeper(int first, int end) {
     return slot;
 }
 
+/* Only a hint. It looks at the first `slots`, rounded up to a whole word. */
+static inline int weave_count_awake(int slots) {
+    int count = 0;
+    for (int word = 0; word * 64 < weave_min(slots, WEAVE_SLOTS); word++)
+        count += __builtin_popcountll(
+            atomic_load_explicit(&weave_slots.awake[word], memory_order_relaxed));
+    return count;
+}
+
 static inline bool weave_slot_asleep(int slot) {
     return weave_find_sleeper(slot, slot + 1) >= 0;
 }
