@@ -31,30 +31,32 @@ struct weave_task {
     _Atomic uint32_t state;
     /* One for the handle, and one for the deque entry or, before that, for the edges. */
     _Atomic uint32_t references;
+    int status; /* valid once DONE */
+    uint16_t cap;
+    uint16_t fork_generation;
+    weave_thread *spawner; /* if it was pushed on spawner->spawned, at `position` */
+    int64_t position;
+    weave_needs
+        *needs; /* the last that a join reads of a finished task, so seldom on a second line */
     weave_task_fn function; /* NULL for an event */
     void *context;
     struct weave_scope_state *scope;
     _Atomic(weave_edge *) dependents;
-    weave_needs *needs;
-    weave_thread *spawner; /* if it was pushed on spawner->spawned, at `position` */
-    int64_t position;
     uint32_t float_mode;
-    uint16_t cap;
-    uint16_t fork_generation;
     /* While the task runs, its descendants lie in runner->spawned from `first_child` on. */
     _Atomic(weave_thread *) runner;
     _Atomic int64_t
         path_ns; /* for profiles: the longest chain of work to its start, then its end */
 
     int64_t first_child;
-    int status;       /* valid once DONE */
     weave_task *next; /* among spare tasks, or those that a failure is being passed on to */
 };
 
 /* Lives on the stack of weave_scope, which returns only when `state` counts no tasks. */
 typedef struct weave_scope_state {
-    _Atomic uint32_t state; /* the unfinished tasks, in steps of SCOPE_TASK, and a flag */
-    _Atomic int status;
+    _Alignas(64) _Atomic int status; /* every task reads it, so it has a line to itself */
+    /* A count (see account.h) in steps of SCOPE_TASK, and a flag. */
+    _Alignas(64) _Atomic uint32_t state;
     _Atomic(weave_task *) blocked; /* those with dependencies, which a failure must seek out */
     _Atomic int64_t listings; /* since `blocked` was last pruned, less the tasks that it kept */
     _Atomic int64_t path_ns;
@@ -123,7 +125,8 @@ void weave_task_discard(weave_task *task);
 /* Gives up a reference, and frees the task if that was the last. */
 static inline void weave_task_drop(weave_task *task) {
     /* Pairs with itself: all other uses come before the last holder's free. */
-    if (atomic_fetch_sub_explicit(&task->references, 1, memory_order_acq_rel) == 1)
+    if (atomic_load_explicit(&task->references, memory_order_acquire) == 1 ||
+        atomic_fetch_sub_explicit(&task->references, 1, memory_order_acq_rel) == 1)
         weave_task_discard(task);
 }
 
