@@ -14,7 +14,7 @@ static struct {
     _Atomic bool external_expected; /* only a hint, since the monitor ends it */
 } pool;
 
-static void offer_tasks(bool staying);
+static int offer_tasks(bool staying);
 
 /* ---- Permits. Accesses to `running` are seq_cst: see weave_offers. */
 
@@ -107,24 +107,26 @@ int weave_pool_wake(int first, int count, int most) {
     return woken;
 }
 
-static void offer_tasks(bool staying) {
+/* Returns the slot that it woke, or -1. */
+static int offer_tasks(bool staying) {
     while (atomic_load_explicit(&weave_offered.tasks, memory_order_seq_cst)) {
         int taken = permits_taken(), all = permits();
         bool kept = taken > 0 && taken == all - 1 && external_expected();
         if (taken >= all || kept) {
             if (all < weave_threads() || kept)
                 weave_alert_monitor();
-            return;
+            return -1;
         }
         if (weave_find_sleeper(0, WEAVE_SLOTS) < 0)
-            return;
+            return -1;
         if (!reserve_permit())
             continue;
         int slot = weave_claim_sleeper(0, WEAVE_SLOTS);
         if (slot >= 0 && weave_slot_wake(slot, staying))
-            return;
+            return slot;
         count_permits(-1); /* someone may have relied on the reservation, so look again */
     }
+    return -1;
 }
 
 void weave_pool_offer_tasks(void) {
@@ -136,7 +138,11 @@ void weave_pool_announce_task(void) {
      * thief will see the task. */
     if (!atomic_load_explicit(&weave_offered.tasks, memory_order_seq_cst))
         atomic_store_explicit(&weave_offered.tasks, true, memory_order_seq_cst);
-    weave_pool_offer_tasks();
+    /* While thieves keep up, every push comes here. A wake for each would see to it that they do.
+     */
+    weave_thread *self = weave_current;
+    if (self->last_woken < 0 || !weave_slot_is_waking(self->last_woken))
+        self->last_woken = offer_tasks(true);
 }
 
 void weave_pool_oversubscribe(bool allowed) {

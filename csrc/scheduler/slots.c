@@ -50,6 +50,11 @@ bool weave_slot_wake(int slot, bool staying) {
     return false;
 }
 
+bool weave_slot_is_waking(int slot) {
+    /* Pairs, as in weave_offers, with the exchange in weave_slot_sleep. */
+    return atomic_load_explicit(&slots[slot].woken, memory_order_seq_cst);
+}
+
 int weave_slot_occupy(void *argument) {
     slot_state *state = argument;
     weave_place_after_start(&state->placement);
@@ -59,8 +64,8 @@ int weave_slot_occupy(void *argument) {
 bool weave_slot_sleep(int slot) {
     slot_state *state = &slots[slot];
     uint64_t since = weave_private_now_ns();
-    /* Pairs with the store in weave_slot_wake. */
-    while (!atomic_exchange_explicit(&state->woken, 0, memory_order_acquire)) {
+    /* Pairs with the store in weave_slot_wake, and with weave_slot_is_waking. */
+    while (!atomic_exchange_explicit(&state->woken, 0, memory_order_seq_cst)) {
         bool spare = slot >= weave_threads();
         if (spare && weave_private_now_ns() - since >= SPARE_LINGERS_NS && weave_slot_claim(slot)) {
             state->has_thread = false;

@@ -80,6 +80,9 @@ void weave_slots_set_up(void *(*worker)(void *));
  * running and the cores have room for both, the worker is kept off its CPU. Returns false, having
  * freed the slot, if no thread could be started. */
 bool weave_slot_wake(int slot, bool staying);
+/* Whether the worker has been woken and has yet to run, so that it will see what is on offer now.
+ */
+bool weave_slot_is_waking(int slot);
 
 /* The rest is for a slot's own worker. */
 

@@ -60,7 +60,7 @@ weave_thread *weave_register_thread(void) {
     self->context = (weave_context){0};
     self->entered_loops = 0;
     self->first_child = 0;
-    self->slot = -1;
+    self->slot = self->last_woken = -1;
     self->has_permit = self->gave_up_permit = self->runs_stranded = false;
     size_t stack_bytes;
     self->stack_floor = weave_os_stack_floor(&stack_bytes);

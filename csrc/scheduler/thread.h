@@ -49,6 +49,7 @@ typedef struct weave_thread {
     weave_task *spare_tasks;
     uintptr_t stack_floor;
     struct weave_thread *last_victim;
+    int last_woken; /* the slot that it last woke for a task of its own, or -1 */
     int64_t last_loop_end_ns, unshared_ns; /* see worth_waking in loop.c */
     weave_history history;
 } weave_thread;
