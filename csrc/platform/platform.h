@@ -125,6 +125,12 @@ void weave_os_name_code(const void *code, char *name, size_t capacity);
 
 #define WEAVE_NO_CPU (-1)
 
+#define WEAVE_ANY_CACHE (-1)
+
+/* Names a CPU's last cache by the first CPU that shares it; WEAVE_ANY_CACHE if that is not known.
+ * It reads files, under `root`. */
+int weave_os_cache_of(const char *root, int cpu);
+
 /* The calling thread's number, and the CPU that it is on (or WEAVE_NO_CPU). */
 int weave_os_thread(void);
 int weave_os_cpu(void);

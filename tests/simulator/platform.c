@@ -79,6 +79,10 @@ int weave_os_cpu(void) {
     return sim_self->core;
 }
 
+int weave_os_cache_of(const char *root, int cpu) {
+    return sim.cores_per_cache ? cpu - cpu % sim.cores_per_cache : 0;
+}
+
 bool weave_os_exclude_cpu(int thread, int cpu) {
     return false;
 }

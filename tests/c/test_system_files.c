@@ -1,4 +1,4 @@
-/* CPU quotas, read from made-up /proc and /sys trees. */
+/* CPU quotas and caches, read from made-up /proc and /sys trees. */
 #include <ftw.h>
 #include <limits.h>
 #include <sys/stat.h>
@@ -18,7 +18,7 @@
 
 /* The arguments are the paths and the texts of the files. */
 #define CHECK_QUOTA(cpus, ...)                                                                     \
-    CHECK_EQUAL(quota_with((const char *[]){__VA_ARGS__, NULL}) * 100, (cpus) * 100)
+    CHECK_EQUAL(read_tree(weave_os_quota, (const char *[]){__VA_ARGS__, NULL}) * 100, (cpus) * 100)
 
 static void write_file(const char *root, const char *name, const char *text) {
     char path[PATH_MAX];
@@ -35,14 +35,15 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
     return remove(path);
 }
 
-static double quota_with(const char **files) {
+/* Calls `read` on a tree that holds the files. */
+static double read_tree(double (*read)(const char *root), const char **files) {
     char root[] = "/tmp/weave-cgroup-XXXXXX";
     CHECK(mkdtemp(root));
     for (; *files; files += 2)
         write_file(root, files[0], files[1]);
-    double quota = weave_os_quota(root);
+    double value = read(root);
     CHECK_EQUAL(nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0);
-    return quota;
+    return value;
 }
 
 TEST_ONCE(cgroup_v2_gives_the_tightest_quota_up_to_the_root) {
@@ -119,4 +120,18 @@ TEST_ONCE(the_cores_are_the_lesser_of_affinity_and_the_cgroup_quota_rounded_up) 
     check_cores(8, 0, 8, "8 CPUs in the affinity");
     check_cores(0, 0, 1, "1 CPU in the affinity");
     check_cores(5000, 0, WEAVE_MAX_THREADS, "affinity");
+}
+
+#define CACHE(index) "sys/devices/system/cpu/cpu9/cache/index" #index "/shared_cpu_list"
+#define CHECK_CACHE(cache, ...)                                                                    \
+    CHECK_EQUAL(read_tree(cache_of_cpu_9, (const char *[]){__VA_ARGS__, NULL}), cache)
+
+static double cache_of_cpu_9(const char *root) {
+    return weave_os_cache_of(root, 9);
+}
+
+TEST_ONCE(a_cpus_last_cache_is_named_by_its_first_cpu) {
+    CHECK_CACHE(8, CACHE(0), "9,41\n", CACHE(1), "9,41\n", CACHE(2), "8-15,40-47\n");
+    CHECK_CACHE(WEAVE_ANY_CACHE, CACHE(0), "9\n", CACHE(1), "\n");
+    CHECK_CACHE(WEAVE_ANY_CACHE, "sys/devices/system/cpu/cpu9/online", "1\n");
 }
