@@ -2,6 +2,7 @@
 
 #include <limits.h>
 
+#include "scheduler/account.h"
 #include "scheduler/pool.h"
 #include "scheduler/profile.h"
 
@@ -126,10 +127,7 @@ void weave_scope_fail(weave_scope_state *scope, int status) {
 
 void weave_scope_finish_task(weave_scope_state *scope, int64_t path_ns) {
     weave_raise(&scope->path_ns, path_ns);
-    /* Pairs with the load in wait_for_scope. After this the scope may be gone. */
-    if (atomic_fetch_sub_explicit(&scope->state, SCOPE_TASK, memory_order_release) ==
-        (SCOPE_TASK | SCOPE_SLEEPER))
-        weave_private_futex_wake(&scope->state, 1);
+    weave_count_finish(weave_current, scope);
 }
 
 /* The list takes over a reference. */

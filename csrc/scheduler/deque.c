@@ -2,15 +2,13 @@
 
 #include <stdlib.h>
 
-#define FIRST_CAPACITY 256
-
 bool weave_deque_grow(weave_deque *deque) {
     int64_t bottom = weave_deque_bottom(deque);
     /* Pairs with weave_deque_take: thieves have finished with the places below `top`. */
     int64_t top = atomic_load_explicit(&deque->top, memory_order_acquire);
     weave_ring *ring = atomic_load_explicit(&deque->ring, memory_order_relaxed);
     if (!ring || bottom - top > ring->mask) {
-        int64_t capacity = ring ? 2 * (ring->mask + 1) : FIRST_CAPACITY;
+        int64_t capacity = ring ? 2 * (ring->mask + 1) : WEAVE_FIRST_CAPACITY;
         weave_ring *larger = calloc(1, sizeof *ring + (size_t)capacity * sizeof ring->tasks[0]);
         if (!larger)
             return false;

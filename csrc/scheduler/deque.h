@@ -8,6 +8,8 @@
 
 #include "platform/platform.h"
 
+#define WEAVE_FIRST_CAPACITY 256
+
 typedef struct weave_ring {
     int64_t mask;
     struct weave_ring *smaller; /* never freed, as a slow thief may still be reading it */

@@ -1,4 +1,5 @@
 /* Waiting for a scope's tasks. As in join.c, the waiter runs nothing but what it waits for. */
+#include "scheduler/account.h"
 #include "scheduler/blocking.h"
 #include "scheduler/completion.h"
 #include "scheduler/execute.h"
@@ -23,13 +24,18 @@ static void wait_for_scope(weave_thread *self, weave_scope_state *scope, uint32_
     bool external = !self->has_permit, own_tasks = weave_has_headroom(self);
     if (external)
         weave_pool_external_enter(self);
+    /* The count is only a hint here: this thread's credit is in it. */
+    while (own_tasks && generation == weave_config.fork_generation &&
+           atomic_load_explicit(&scope->state, memory_order_relaxed) / SCOPE_TASK >
+               self->account.credit)
+        own_tasks = run_newest_in_scope(self, &self->released, scope) ||
+                    run_newest_in_scope(self, &self->spawned, scope);
+    weave_switch_account(self, NULL);
     weave_spin spin = {0};
-    /* Pairs with weave_scope_finish_task. */
+    /* Pairs with weave_scope_count_down. */
     while (atomic_load_explicit(&scope->state, memory_order_acquire) >= SCOPE_TASK &&
            generation == weave_config.fork_generation) {
-        own_tasks = own_tasks && (run_newest_in_scope(self, &self->released, scope) ||
-                                  run_newest_in_scope(self, &self->spawned, scope));
-        if (own_tasks || (!weave_pool_over_limit() && weave_private_spin(&spin)))
+        if (!weave_pool_over_limit() && weave_private_spin(&spin))
             continue;
         uint32_t state =
             atomic_fetch_or_explicit(&scope->state, SCOPE_SLEEPER, memory_order_relaxed);
@@ -48,7 +54,9 @@ int weave_scope(weave_task_fn function, void *context) {
         return WEAVE_NO_MEMORY;
     uint32_t generation = weave_config.fork_generation;
     weave_scope_state scope = {0}, *outer = self->context.scope;
+    weave_account outer_account = self->account;
     self->context.scope = &scope;
+    self->account = (weave_account){.scope = &scope};
     int status = function(context);
     if (generation == weave_config.fork_generation) {
         weave_scope_fail(&scope, status);
@@ -62,6 +70,7 @@ int weave_scope(weave_task_fn function, void *context) {
         return WEAVE_FORKED;
     }
     self->context.scope = outer;
+    self->account = outer_account;
     weave_scope_drop_blocked(&scope, false);
     if (weave_profiling())
         weave_private_follow_path(atomic_load_explicit(&scope.path_ns, memory_order_relaxed));

@@ -1,4 +1,5 @@
 /* Making tasks and events, and giving them up. */
+#include "scheduler/account.h"
 #include "scheduler/arithmetic.h"
 #include "scheduler/completion.h"
 #include "scheduler/pool.h"
@@ -55,9 +56,8 @@ void weave_release(weave_task *task) {
 /* ---- Spawning ---- */
 
 static void count_in_scope(weave_task *task) {
-    /* The spawner is itself waited for by the scope, so the count cannot be seen at zero. */
     if (task->scope)
-        atomic_fetch_add_explicit(&task->scope->state, SCOPE_TASK, memory_order_relaxed);
+        weave_count_spawn(weave_current, task->scope);
 }
 
 static inline weave_task *queue(weave_thread *self, weave_task *task) {

@@ -35,6 +35,7 @@ static weave_thread *add_record(void) {
         return NULL;
     memset(record, 0, sizeof *record);
     atomic_init(&record->taken, true);
+    atomic_init(&record->cache, WEAVE_ANY_CACHE);
     weave_thread *head = weave_first_thread();
     do {
         record->next = head;
@@ -58,6 +59,7 @@ weave_thread *weave_register_thread(void) {
     if (!self && !(self = add_record()))
         return NULL;
     self->context = (weave_context){0};
+    self->account = (weave_account){0};
     self->entered_loops = 0;
     self->first_child = 0;
     self->slot = self->last_woken = -1;
@@ -88,6 +90,7 @@ void weave_threads_after_fork(void) {
         record->slot = -1;
         record->has_permit = record->gave_up_permit = false;
         record->context.scope = NULL;
+        record->account = (weave_account){0};
         if (record != weave_current) {
             record->spare_tasks = NULL; /* the list may have been half updated */
             record->spare_count = 0;

@@ -25,6 +25,19 @@ typedef struct weave_context {
     uint32_t known_mode;
 } weave_context;
 
+/* See account.h. */
+typedef struct weave_account {
+    struct weave_scope_state *scope;
+    uint32_t credit;
+} weave_account;
+
+/* See victims.h. */
+typedef struct weave_thief {
+    struct weave_thread *last_victim;
+    int64_t wait_ns; /* the longest that it waits before a search */
+    uint32_t searches;
+} weave_thief;
+
 /* Records are never freed. That of a thread that has exited goes to the next new thread, and
  * meanwhile its deques are still stolen from. Only the owner touches the plain fields. */
 typedef struct weave_thread {
@@ -36,6 +49,9 @@ typedef struct weave_thread {
     _Alignas(WEAVE_LINE) struct weave_thread *next; /* fixed once listed */
     int ordinal;                                    /* likewise */
     _Atomic bool taken;
+    _Atomic int cache; /* that it was last seen to run in: see topology.h */
+
+    _Alignas(WEAVE_LINE) _Atomic int64_t raided_until_ns; /* see victims.h */
 
     _Alignas(WEAVE_LINE) weave_context context;
     int slot;        /* in the pool, or -1 */
@@ -48,7 +64,8 @@ typedef struct weave_thread {
     int spare_count;
     weave_task *spare_tasks;
     uintptr_t stack_floor;
-    struct weave_thread *last_victim;
+    weave_account account;
+    weave_thief thief;
     int last_woken; /* the slot that it last woke for a task of its own, or -1 */
     int64_t last_loop_end_ns, unshared_ns; /* see worth_waking in loop.c */
     weave_history history;

@@ -66,13 +66,14 @@ void *weave_worker_main(void *argument) {
             rest();
             spin = (weave_spin){0};
         } else if (weave_help_any_loop(self) ||
-                   (!weave_pool_over_limit() && weave_run_any_task(self))) {
+                   (!weave_pool_over_limit() && weave_run_tasks(self))) {
             spin = (weave_spin){.patient = patient};
         } else if ((weave_pool_over_limit() || !weave_private_spin(&spin)) &&
                    weave_own_standing != WEAVE_MUST_REST) {
             uint64_t parked = weave_private_now_ns();
             if (!park(self))
                 return NULL;
+            self->thief.wait_ns = 0;
             patient = weave_private_now_ns() - parked < WEAVE_PATIENT_SPIN_NS;
             spin = (weave_spin){.patient = patient};
         }

@@ -1,4 +1,4 @@
-/* The parts beneath weave.h: deque, futex, back-off, placement and profiler. */
+/* The parts beneath weave.h: deque, victims, futex, back-off, placement and profiler. */
 #include <limits.h>
 #include <sched.h>
 #include <unistd.h>
@@ -8,7 +8,9 @@
 #include "scheduler/placement.h"
 #include "scheduler/report.h"
 #include "scheduler/spin.h"
+#include "scheduler/topology.h"
 #include "scheduler/trial.h"
+#include "scheduler/victims.h"
 
 /* ---- The deque ---- */
 
@@ -47,6 +49,61 @@ TEST_ONCE(each_item_of_a_deque_is_taken_once) {
     on_threads(3, own_or_steal);
     for (int i = 0; i < rounds(ITEMS - 1); i++)
         CHECK_EQUAL(takings[i], 1);
+}
+
+/* ---- Victims, among threads that have a task each and no workers ---- */
+
+#define VICTIMS 3
+
+static weave_thread *victims[VICTIMS];
+
+static void become_a_victim(int thread) {
+    static meeting all = {.expected = VICTIMS};
+    weave_thread *self = victims[thread] = weave_self();
+    CHECK(weave_deque_reserve(&self->spawned));
+    weave_deque_push(&self->spawned, (weave_task *)takings);
+    meet(&all); /* or they would share one record */
+}
+
+/* How many of 64 searches choose the victim. Unless `sticking`, each forgets the last. */
+static int times_chosen(int victim, bool sticking) {
+    int times = 0;
+    for (int search = 0; search < 64; search++) {
+        if (!sticking)
+            weave_self()->thief.last_victim = NULL;
+        times += weave_choose_victim(weave_self(), &(bool){0}) == victims[victim];
+    }
+    return times;
+}
+
+TEST_ONCE(a_thief_keeps_to_its_victim_but_starves_no_other) {
+    weave_self();
+    on_threads(VICTIMS, become_a_victim);
+    for (int i = 0; i < VICTIMS; i++)
+        CHECK(times_chosen(i, true) >= 16);
+}
+
+TEST_ONCE(a_thief_prefers_a_victim_in_its_own_cache) {
+    use_pool(8, 8, 0);
+    cpu_set_t here = {0};
+    CPU_SET(weave_os_cpu(), &here);
+    CHECK_EQUAL(sched_setaffinity(0, sizeof here, &here), 0);
+    weave_self();
+    on_threads(VICTIMS, become_a_victim);
+    int cache = weave_own_cache();
+    for (int near = 0; near < VICTIMS && cache != WEAVE_ANY_CACHE; near++) {
+        for (int i = 0; i < VICTIMS; i++)
+            atomic_store_explicit(&victims[i]->cache, cache + (i != near), memory_order_relaxed);
+        CHECK(times_chosen(near, false) >= 48);
+    }
+}
+
+TEST_ONCE(a_raid_that_is_never_ended_lapses) {
+    weave_self();
+    on_threads(VICTIMS, become_a_victim);
+    CHECK(weave_begin_raid(victims[0]));
+    AWAIT(times_chosen(0, true) > 0);
+    CHECK(weave_begin_raid(victims[0]));
 }
 
 /* ---- Sleeping on a word ---- */

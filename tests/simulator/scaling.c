@@ -137,12 +137,16 @@ static void spawn_then_join(void) {
 
 static double joined_tasks(void) {
     start_workers();
-    return TASKS * TASK_NS / mean_ns(spawn_then_join, 2, 0, 0);
+    return TASKS * TASK_NS / mean_ns(spawn_then_join, 6, 0, 0);
 }
 
+static double between_spawns_ns;
+
 static int spawn_all(void *unused) {
-    for (int i = 0; i < TASKS; i++)
+    for (int i = 0; i < TASKS; i++) {
+        sim_work(between_spawns_ns);
         weave_release(weave_spawn(run_task, NULL));
+    }
     return 0;
 }
 
@@ -152,7 +156,13 @@ static void flat_scope(void) {
 
 static double scoped_tasks(void) {
     start_workers();
-    return TASKS * TASK_NS / mean_ns(flat_scope, 2, 0, 0);
+    return TASKS * TASK_NS / mean_ns(flat_scope, 6, 0, 0);
+}
+
+/* Thieves outnumber the tasks, so they must not get in the spawner's way. */
+static double trickling_tasks(void) {
+    between_spawns_ns = TASK_NS / 32;
+    return scoped_tasks();
 }
 
 static int grow_tree(void *depth) {
@@ -168,7 +178,7 @@ static void tree_scope(void) {
 
 static double tree_of_tasks(void) {
     start_workers();
-    return ((1 << TREE_DEPTH) - 1) * NODE_NS / mean_ns(tree_scope, 2, 0, 0);
+    return ((1 << TREE_DEPTH) - 1) * NODE_NS / mean_ns(tree_scope, 6, 0, 0);
 }
 
 static const struct workload {
@@ -184,6 +194,7 @@ static const struct workload {
     {"1 ms loop, skewed", skewed_loops, SIM_MOST_CORES},
     {"4096 tasks of 10 us, joined", joined_tasks, SIM_MOST_CORES},
     {"4096 tasks of 10 us, in a scope", scoped_tasks, SIM_MOST_CORES},
+    {"4096 tasks of 10 us, spawned 0.3 us apart", trickling_tasks, SIM_MOST_CORES},
     {"tree of 1 us tasks", tree_of_tasks, SIM_MOST_CORES},
     {"tree of 1 us tasks, 8 cores to a cache", tree_of_tasks, SIM_MOST_CORES, 8},
 };
