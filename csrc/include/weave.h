@@ -23,7 +23,8 @@ enum {
     WEAVE_NO_MEMORY = -1001, /* an allocation failed */
     WEAVE_CANCELLED = -1002, /* the task was cancelled before it started */
     WEAVE_TIMEOUT = -1003,   /* the wait ran out; the task goes on */
-    WEAVE_FORKED = -1004     /* the work was left behind in the parent process */
+    WEAVE_FORKED = -1004,    /* the work was left behind in the parent process */
+    WEAVE_TOO_DEEP = -1005   /* forks were nested until the stack ran low */
 };
 
 /* ---- Threads ---- */
@@ -140,6 +141,78 @@ WEAVE_API int weave_event_set(weave_task *event, int status);
 /* Calls `function`, then waits for every task spawned inside it, transitively. The first failure
  * cancels the scope's tasks that have not started, and is returned. */
 WEAVE_API int weave_scope(weave_task_fn function, void *context);
+
+/* ---- Fork and join ---- */
+
+/* The memory of one forked call. It needs no initialising, and must stay where it is until the
+ * join. Its fields are the library's. */
+typedef struct weave_frame {
+    weave_task_fn function;
+    void *context;
+    struct weave_frame *older;
+    uintptr_t stack;
+    void *reserved[4];
+} weave_frame;
+
+#define WEAVE_IN_HEADER static __inline__ __attribute__((unused))
+
+/* Lets another thread call `function`. If none does, the join will, so nothing may wait for the
+ * call by other means. Returns 0, WEAVE_INVALID or WEAVE_TOO_DEEP; after a failure the call never
+ * runs, and a join is optional and returns the same status. */
+WEAVE_IN_HEADER int weave_fork(weave_frame *frame, weave_task_fn function, void *context);
+
+/* Makes the call or waits for it, and returns its status. Join each fork once, on the same thread,
+ * before the callback that forked it returns. Newest first is the quick order. */
+WEAVE_IN_HEADER int weave_fork_join(weave_frame *frame);
+
+/* A shortcut before a join. If it returns 1 the fork is undone, and the caller does the work
+ * itself, by a direct call. If it returns 0 nothing has changed, and the join is still due. */
+WEAVE_IN_HEADER int weave_fork_undo(weave_frame *frame);
+
+/* The rest is compiled into programs, so it is part of the ABI, but it is not for them to use. */
+
+typedef struct weave_fork_list {
+    weave_frame *newest; /* of the forks that no other thread can see yet */
+    uintptr_t limit;     /* atomic; with the stack below this, forks and joins call the library */
+} weave_fork_list;
+
+WEAVE_API extern __thread weave_fork_list weave_forks __attribute__((tls_model("initial-exec")));
+WEAVE_API int weave_fork_slowly(weave_frame *frame);
+WEAVE_API int weave_fork_join_slowly(weave_frame *frame);
+
+WEAVE_IN_HEADER uintptr_t weave_stack_position(void) {
+    return (uintptr_t)__builtin_frame_address(0);
+}
+
+WEAVE_IN_HEADER int weave_fork_is_quick(void) {
+    return weave_stack_position() >= __atomic_load_n(&weave_forks.limit, __ATOMIC_RELAXED);
+}
+
+WEAVE_IN_HEADER int weave_fork(weave_frame *frame, weave_task_fn function, void *context) {
+    if (!frame)
+        return WEAVE_INVALID;
+    frame->function = function;
+    frame->context = context;
+    frame->older = weave_forks.newest;
+    frame->stack = weave_stack_position();
+    if (__builtin_expect(!function || !weave_fork_is_quick(), 0))
+        return weave_fork_slowly(frame);
+    weave_forks.newest = frame;
+    return WEAVE_OK;
+}
+
+WEAVE_IN_HEADER int weave_fork_undo(weave_frame *frame) {
+    if (__builtin_expect(!frame || weave_forks.newest != frame || !weave_fork_is_quick(), 0))
+        return 0;
+    weave_forks.newest = frame->older;
+    return 1;
+}
+
+WEAVE_IN_HEADER int weave_fork_join(weave_frame *frame) {
+    return weave_fork_undo(frame) ? frame->function(frame->context) : weave_fork_join_slowly(frame);
+}
+
+#undef WEAVE_IN_HEADER
 
 #ifdef __cplusplus
 }

@@ -40,7 +40,13 @@ WEAVE_API uint64_t weave_private_now_ns(void);
 
 #ifdef WEAVE_SIMULATED /* by tests/simulator, which has its own versions of this folder's files */
 void weave_cpu_relax(void);
+void *weave_address_for_others(void *local);
 #else
+/* Where other threads find one of this thread's local variables, for atomic loads and stores. */
+static inline void *weave_address_for_others(void *local) {
+    return local;
+}
+
 static inline void weave_cpu_relax(void) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();

@@ -1,5 +1,6 @@
 #include "scheduler/blocking.h"
 
+#include "scheduler/frames.h"
 #include "scheduler/pool.h"
 #include "scheduler/slots.h"
 #include "scheduler/steal.h"
@@ -9,6 +10,7 @@
 #define STRANDED_POLL_NS 1000000
 
 void weave_private_block_begin(void) {
+    weave_offer_frames();
     weave_thread *self = weave_current;
     if (!self || !self->has_permit)
         return;

@@ -1,6 +1,7 @@
 #include "scheduler/execute.h"
 
 #include "scheduler/completion.h"
+#include "scheduler/frames.h"
 #include "scheduler/profile.h"
 
 static int call_profiled(weave_task *task, bool stolen) {
@@ -29,6 +30,7 @@ int weave_task_call(weave_thread *self, weave_task *task, bool stolen) {
 }
 
 void weave_task_run(weave_thread *self, weave_task *task, bool stolen) {
+    weave_offer_frames();
     int64_t outer_first_child = self->first_child;
     task->first_child = self->first_child = weave_deque_bottom(&self->spawned);
     /* Pairs with the load in help_runner. */

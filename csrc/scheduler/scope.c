@@ -3,6 +3,7 @@
 #include "scheduler/blocking.h"
 #include "scheduler/completion.h"
 #include "scheduler/execute.h"
+#include "scheduler/frames.h"
 #include "scheduler/pool.h"
 #include "scheduler/profile.h"
 #include "scheduler/spin.h"
@@ -52,6 +53,7 @@ int weave_scope(weave_task_fn function, void *context) {
     weave_thread *self = weave_self();
     if (!self)
         return WEAVE_NO_MEMORY;
+    weave_offer_frames();
     uint32_t generation = weave_config.fork_generation;
     weave_scope_state scope = {0}, *outer = self->context.scope;
     weave_account outer_account = self->account;

@@ -5,6 +5,7 @@
 #include "scheduler/alert.h"
 #include "scheduler/arithmetic.h"
 #include "scheduler/chunks.h"
+#include "scheduler/frames.h"
 #include "scheduler/offers.h"
 #include "scheduler/pool.h"
 #include "scheduler/profile.h"
@@ -450,6 +451,7 @@ static void wait_for_helpers(weave_thread *self, weave_loop *loop, weave_poller 
 
 bool weave_share_loop(weave_thread *self, weave_request *request, weave_participant *participant,
                       weave_poller *poller) {
+    weave_offer_frames();
     weave_loop *loop = take_descriptor();
     if (!loop)
         return false;

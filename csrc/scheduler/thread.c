@@ -63,6 +63,7 @@ weave_thread *weave_register_thread(void) {
     self->entered_loops = 0;
     self->first_child = 0;
     self->slot = self->last_woken = -1;
+    self->forker = (weave_forker){0};
     self->has_permit = self->gave_up_permit = self->runs_stranded = false;
     size_t stack_bytes;
     self->stack_floor = weave_os_stack_floor(&stack_bytes);

@@ -38,6 +38,20 @@ typedef struct weave_thief {
     uint32_t searches;
 } weave_thief;
 
+/* See frames.h. Thieves reach it through offered frames, which their owner must join to exit. */
+typedef struct weave_forker {
+    uintptr_t *limit;        /* that of the thread's weave_forks; NULL until it needs the rest */
+    _Atomic int64_t waiting; /* offered calls that have not started */
+    int64_t unjoined;        /* offered frames */
+    bool took_permit;        /* for as long as it has any */
+    int64_t allowance, allowed_at_ns;
+    size_t stack_bytes;
+    uintptr_t floor; /* forks are refused below this */
+    /* A nest is an outermost fork and all that it leads to, on any thread. Once it has gone too
+     * deep it forks no more, or a runaway recursion would fail at each of 2^depth leaves. */
+    _Atomic bool *nest_too_deep, own_nest_too_deep;
+} weave_forker;
+
 /* Records are never freed. That of a thread that has exited goes to the next new thread, and
  * meanwhile its deques are still stolen from. Only the owner touches the plain fields. */
 typedef struct weave_thread {
@@ -69,6 +83,8 @@ typedef struct weave_thread {
     int last_woken; /* the slot that it last woke for a task of its own, or -1 */
     int64_t last_loop_end_ns, unshared_ns; /* see worth_waking in loop.c */
     weave_history history;
+
+    _Alignas(WEAVE_LINE) weave_forker forker;
 } weave_thread;
 
 extern _Thread_local weave_thread *weave_current __attribute__((tls_model("initial-exec")));

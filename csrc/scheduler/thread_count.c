@@ -1,6 +1,7 @@
 /* Reading and changing the thread count while the pool runs. */
 #include "scheduler/arithmetic.h"
 #include "scheduler/config.h"
+#include "scheduler/frames.h"
 #include "scheduler/pool.h"
 #include "scheduler/thread.h"
 
@@ -24,6 +25,7 @@ int weave_set_thread_cap(int cap) {
     weave_thread *self = weave_self();
     if (!self)
         return WEAVE_NO_MEMORY;
+    weave_offer_frames();
     int previous = self->context.cap;
     self->context.cap = (uint16_t)weave_min(cap, WEAVE_MAX_THREADS);
     return previous;

@@ -268,6 +268,15 @@ bool sim_is_thread_local(const void *address) {
     return (uintptr_t)address - (uintptr_t)locals < local_bytes;
 }
 
+void *sim_saved_local(void *local) {
+    return self()->locals + ((char *)local - locals);
+}
+
+void *sim_live_address(void *address) {
+    uintptr_t offset = sim_self ? (uintptr_t)address - (uintptr_t)self()->locals : UINTPTR_MAX;
+    return offset < local_bytes ? locals + offset : address;
+}
+
 static double (*main_program)(void);
 
 static void *run_main(void *result) {

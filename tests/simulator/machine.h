@@ -63,5 +63,9 @@ extern sim_thread *sim_self;
 void sim_yield(double slack);
 double sim_cpu_time(void);
 bool sim_is_thread_local(const void *address);
+/* All fibers have a thread-local variable at one address, and a copy of it while others run. These
+ * give the address of this fiber's copy, and where the value of what may be a copy now lies. */
+void *sim_saved_local(void *local);
+void *sim_live_address(void *address);
 
 #endif

@@ -117,12 +117,12 @@ static inline uint64_t value_at(const void *address, size_t size) {
 
 static inline uint64_t load(void *address, size_t size, int order) {
     charge(address, READ, true);
-    return value_at(address, size);
+    return value_at(sim_live_address(address), size);
 }
 
 static inline void store(void *address, size_t size, uint64_t value, int order) {
     charge(address, order == __ATOMIC_SEQ_CST ? LOCKED_WRITE : BUFFERED_WRITE, true);
-    memcpy(address, &value, size);
+    memcpy(sim_live_address(address), &value, size);
 }
 
 static inline uint64_t modify(void *address, size_t size, operation how, uint64_t operand,

@@ -32,6 +32,10 @@ void weave_cpu_relax(void) {
     sim_self->now += sim.costs.pause;
 }
 
+void *weave_address_for_others(void *local) {
+    return sim_saved_local(local);
+}
+
 uint64_t weave_tick_scale = 1 << 24;
 
 void weave_calibrate_ticks(void) {}

@@ -181,6 +181,25 @@ static double tree_of_tasks(void) {
     return ((1 << TREE_DEPTH) - 1) * NODE_NS / mean_ns(tree_scope, 6, 0, 0);
 }
 
+static int fork_halves(void *depth) {
+    sim_work(NODE_NS);
+    if ((intptr_t)depth == 1)
+        return 0;
+    weave_frame frame;
+    weave_fork(&frame, fork_halves, (void *)((intptr_t)depth - 1));
+    SIM_CHECK(fork_halves((void *)((intptr_t)depth - 1)) == 0);
+    return weave_fork_join(&frame);
+}
+
+static void fork_tree(void) {
+    SIM_CHECK(fork_halves((void *)TREE_DEPTH) == 0);
+}
+
+static double tree_of_forks(void) {
+    start_workers();
+    return ((1 << TREE_DEPTH) - 1) * NODE_NS / mean_ns(fork_tree, 6, 0, 0);
+}
+
 static const struct workload {
     const char *name;
     double (*speed_up)(void);
@@ -197,6 +216,7 @@ static const struct workload {
     {"4096 tasks of 10 us, spawned 0.3 us apart", trickling_tasks, SIM_MOST_CORES},
     {"tree of 1 us tasks", tree_of_tasks, SIM_MOST_CORES},
     {"tree of 1 us tasks, 8 cores to a cache", tree_of_tasks, SIM_MOST_CORES, 8},
+    {"tree of 1 us inline forks", tree_of_forks, SIM_MOST_CORES},
 };
 
 int main(int argc, char **argv) {

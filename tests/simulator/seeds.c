@@ -15,6 +15,7 @@
 #define STEPS 6
 #define MOST_INDICES 3000
 #define MOST_TASKS 200
+#define MOST_FORKS 1500
 
 typedef _Atomic int counter;
 
@@ -78,6 +79,7 @@ typedef struct loop {
 
 static void run_loop(int depth);
 static void join_a_tree(void);
+static void fork_a_tree(void);
 
 static int visit(int64_t start, int64_t stop, void *context) {
     loop *l = context;
@@ -87,7 +89,7 @@ static int visit(int64_t start, int64_t stop, void *context) {
         SIM_CHECK(l->runs[i]++ == 0);
     sim_work(l->index_ns * (double)(stop - start) * (start < l->count / 16 ? 8 : 1));
     if (l->depth > 0 && sim_draw(l->count) < 2 * (stop - start))
-        sim_draw(4) ? run_loop(l->depth - 1) : join_a_tree();
+        sim_draw(4) ? run_loop(l->depth - 1) : sim_draw(4) ? join_a_tree() : fork_a_tree();
     l->inside--;
     SIM_CHECK(!l->returned);
     return start <= l->failing && l->failing < stop ? FAILURE : 0;
@@ -163,6 +165,37 @@ static void join_a_tree(void) {
     int64_t n = 9;
     fibonacci(&n);
     SIM_CHECK(n == 34);
+}
+
+/* Replaces a size by minus the number of nodes that were visited in a random tree of that size. */
+static int fork_children(void *size) {
+    int64_t *nodes = size, children[4];
+    weave_frame frames[LENGTH(children)];
+    int count = 0;
+    for (int64_t left = *nodes - 1; left > 0; count++) {
+        children[count] = count == LENGTH(children) - 1 ? left : 1 + sim_draw(left);
+        left -= children[count];
+        SIM_CHECK(weave_fork(&frames[count], fork_children, &children[count]) == 0);
+    }
+    /* Mostly too short for the allowance, so that forks stay listed until a thief asks. */
+    if (sim_draw(64) == 0)
+        work_a_while();
+    if (sim_draw(512) == 0)
+        sim_draw(2) ? run_loop(0) : join_a_tree();
+    bool oldest_first = sim_draw(16) == 0;
+    *nodes = -1; /* negative, so that a call that is lost or made twice spoils the sum */
+    for (int k = 0; k < count; k++) {
+        int i = oldest_first ? k : count - 1 - k;
+        SIM_CHECK(weave_fork_join(&frames[i]) == 0);
+        *nodes += children[i];
+    }
+    return 0;
+}
+
+static void fork_a_tree(void) {
+    int64_t size = 1 + sim_draw(MOST_FORKS), nodes = size;
+    fork_children(&nodes);
+    SIM_CHECK(nodes == -size);
 }
 
 typedef struct scope {
@@ -265,9 +298,9 @@ static void leave_tasks_to_the_workers(void) {
 
 /* The last two need the pool to themselves. */
 static void (*const steps[])(void) = {
-    run_nested_loops,          run_a_stream_of_loops,     join_a_tree,
-    run_nested_scopes,         block_tasks_on_an_event,   leave_tasks_to_the_workers,
-    every_thread_joins_a_loop, every_thread_takes_a_task,
+    run_nested_loops,  run_a_stream_of_loops,     join_a_tree,
+    run_nested_scopes, block_tasks_on_an_event,   leave_tasks_to_the_workers,
+    fork_a_tree,       every_thread_joins_a_loop, every_thread_takes_a_task,
 };
 
 static void run_steps(int choices) {
