@@ -32,16 +32,21 @@ $(OUT)/$(1)/%.o: %.c Makefile
 
 $(OUT)/$(1)/tests: $(patsubst %.c,$(OUT)/$(1)/%.o,$(notdir $(LIBRARY)) $(TESTS))
 	@$(call compiler,$(1)) $(FLAGS) $($(1)_FLAGS) $(WRAPPED:%=-Wl,--wrap=%) $$^ -o $$@ -ldl -lm
+
+$(OUT)/$(1)/cpp: test_cpp.cpp $(ROOT)/csrc/include/weave.hpp \
+		$(patsubst %.c,$(OUT)/$(1)/%.o,$(notdir $(LIBRARY)))
+	@$(CXX) -std=c++17 -g -pthread -I$(ROOT)/csrc/include $($(1)_FLAGS) \
+		$$(filter-out %.hpp,$$^) -o $$@ -ldl
 endef
 TEST_FLAGS := -O1 -Wno-unused-parameter
 $(foreach name,$(BUILDS),$(eval $(call build,$(name))))
 -include $(wildcard $(OUT)/*/*.d)
 
 .DEFAULT_GOAL := check
-.PHONY: check sanitizers models $(BUILDS)
+.PHONY: check sanitizers cpp models $(BUILDS)
 
 check: plain portable
-sanitizers: thread address
+sanitizers: thread address cpp
 
 plain portable: %: $(OUT)/%/tests
 	$< $(ONLY)
@@ -54,6 +59,9 @@ thread: $(OUT)/thread/tests
 
 address: $(OUT)/address/tests
 	CHECK_LEAKS=1 ASAN_OPTIONS=detect_stack_use_after_return=1 $(FIXED_ADDRESSES) $< $(ONLY)
+
+cpp: $(OUT)/thread/cpp $(OUT)/address/cpp
+	for program in $^; do timeout 150 $(FIXED_ADDRESSES) $$program || exit; done
 
 aarch64: $(OUT)/aarch64/tests
 	$(QEMU) $< $(ONLY)
