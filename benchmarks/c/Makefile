@@ -7,7 +7,7 @@ LIBRARY := $(ROOT)/weavepy/lib
 
 FLAGS := -O2 -g -Wall -Wextra -Werror -pthread -D_GNU_SOURCE
 COMMON := $(OUT)/driver.o $(OUT)/bodies.o
-RUNTIMES := serial weavepy libgomp libomp onetbb pthreadpool
+RUNTIMES := serial weavepy inline_fork libgomp libomp onetbb pthreadpool
 SCHEDULER := $(wildcard $(ROOT)/csrc/platform/*.[ch] $(ROOT)/csrc/scheduler/*.[ch])
 
 .PHONY: all counts
@@ -29,7 +29,7 @@ $(OUT)/openmp.o: on_openmp.c bench.h | $(OUT)
 $(OUT)/serial: on_serial.c $(COMMON)
 	$(CC) $(FLAGS) $^ -o $@
 
-$(OUT)/weavepy: on_weavepy.c $(COMMON) $(ROOT)/csrc/include/weave.h
+$(OUT)/weavepy $(OUT)/inline_fork: $(OUT)/%: on_%.c $(COMMON) $(ROOT)/csrc/include/weave.h
 	$(CC) $(FLAGS) -I$(ROOT)/csrc/include $< $(COMMON) -o $@ \
 		-L$(LIBRARY) -Wl,-rpath,$(LIBRARY) -lweave
 

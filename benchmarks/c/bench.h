@@ -60,6 +60,9 @@ void runtime_for(int64_t count, body_fn body, void *context, loop_kind kind);
 /* These return UNSUPPORTED from a runtime that has no tasks. */
 int64_t runtime_fib(int n);
 int64_t runtime_search(const tree *tree, const node *root);
+/* Index i runs in a task that spawns those of 2i + 1 and 2i + 2, and nothing waits until the end.
+ */
+int64_t runtime_scope(int64_t count, body_fn body, void *context);
 
 /* One of `parts` equal shares of a loop, in whole cache lines of floats. */
 static inline int64_t even_share(int64_t count, int parts) {

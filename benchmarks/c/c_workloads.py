@@ -31,16 +31,18 @@ def built_program(runtime: str, job: str, size: Size, folder: Path = FOLDER) -> 
         command = ["make", "--silent", "-C", str(folder), f"OUT={OUT}", str(OUT / runtime)]
         done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode != 0:
-        error = RuntimeError if runtime == "weavepy" else Unavailable
+        error = RuntimeError if runtime in ("weavepy", "inline_fork") else Unavailable
         raise error(f"cannot build it: {' '.join(done.stderr.splitlines()[:2])}")
     return Program(OUT / runtime, job, size)
 
 
 def declare(
-    job: str, description: str, sizes: Sequence[int], max_size: int, runtimes: Sequence[str]
+    name: str, description: str, sizes: Sequence[int], max_size: int, runtimes: Sequence[str]
 ) -> Workload:
+    """In "fork-JOB" the peers run JOB as ever, and weavepy runs it with its inline fork."""
+    job = name.removeprefix("fork-")
     workload = Workload(
-        f"c-{job}",
+        f"c-{name}",
         sizes=sizes,
         inputs=lambda size, rng: (size,),
         description=description,
@@ -48,9 +50,10 @@ def declare(
     )
     for runtime in runtimes:
         env = SLEEP_AT_ONCE.get(runtime) if job == "asleep" else None
-        # Without tasks, the compiler turns Fibonacci into another algorithm.
+        # Fibonacci does no work, so it measures only the cost of a task, and serial code has none.
         role: Role | None = "yardstick" if (job, runtime) == ("fib", "serial") else None
-        workload.add(runtime, role=role, prepare=partial(built_program, runtime, job), env=env)
+        program = "inline_fork" if runtime == "weavepy" and job != name else runtime
+        workload.add(runtime, role=role, prepare=partial(built_program, program, job), env=env)
     return workload
 
 
@@ -73,4 +76,7 @@ WORKLOADS = [
     declare("fib", "Fibonacci with a task for each call and no cut-off", [30], 36, WITH_TASKS),
     declare("queens", "N-queens with a task for each placement", [11], 14, WITH_TASKS),
     declare("tree", "an unbalanced random tree, a task a node", [128 * KI], 16 * MI, WITH_TASKS),
+    declare("scope", "a binary tree of tasks with one wait", [128 * KI], 16 * MI, WITH_TASKS),
+    declare("fork-fib", "Fibonacci with an inline fork for each call", [32], 36, WITH_TASKS),
+    declare("fork-queens", "N-queens with an inline fork a placement", [11], 14, WITH_TASKS),
 ]

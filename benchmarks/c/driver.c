@@ -43,6 +43,10 @@ static int64_t run_unbalanced(void) {
     return runtime_search(&(tree){expand_unbalanced, size}, &(node){{(uint64_t)size}});
 }
 
+static int64_t run_scope(void) {
+    return runtime_scope(size, blend, &data);
+}
+
 typedef struct workload {
     const char *name;
     int64_t (*run)(void);
@@ -58,6 +62,7 @@ static const workload workloads[] = {
     {"fib", run_fib, 50, false, 0},
     {"queens", run_queens, MOST_CHILDREN, false, 0},
     {"tree", run_unbalanced, INT32_MAX, false, 0},
+    {"scope", run_scope, INT32_MAX, true, 0},
 };
 
 static void make_vectors(void) {
@@ -93,7 +98,7 @@ static const workload *find_workload(const char *name) {
 int main(int count, char **words) {
     const workload *chosen = count == 5 ? find_workload(words[1]) : NULL;
     if (!chosen || (size = atoll(words[2])) < 1 || size > chosen->largest || atoi(words[3]) < 1) {
-        fprintf(stderr, "usage: %s loop|asleep|skewed|fib|queens|tree SIZE THREADS SECONDS\n",
+        fprintf(stderr, "usage: %s loop|asleep|skewed|fib|queens|tree|scope SIZE THREADS SECONDS\n",
                 words[0]);
         return EXIT_USAGE;
     }

@@ -44,3 +44,16 @@ int64_t runtime_search(const tree *tree, const node *root) {
         score += scores[i];
     return score;
 }
+
+static void branch_out(tbb::task_group *group, int64_t i, int64_t count, body_fn body,
+                       void *context) {
+    body(i, i + 1, context);
+    for (int64_t child = 2 * i + 1; child <= 2 * i + 2 && child < count; child++)
+        group->run([=] { branch_out(group, child, count, body, context); });
+}
+
+int64_t runtime_scope(int64_t count, body_fn body, void *context) {
+    tbb::task_group group;
+    group.run_and_wait([&] { branch_out(&group, 0, count, body, context); });
+    return 0;
+}

@@ -65,3 +65,18 @@ int64_t runtime_search(const tree *tree, const node *root) {
     result = search(tree, root);
     return result;
 }
+
+static void branch_out(int64_t i, int64_t count, body_fn body, void *context) {
+    body(i, i + 1, context);
+    for (int64_t child = 2 * i + 1; child <= 2 * i + 2 && child < count; child++) {
+#pragma omp task
+        branch_out(child, count, body, context);
+    }
+}
+
+int64_t runtime_scope(int64_t count, body_fn body, void *context) {
+#pragma omp parallel
+#pragma omp single
+    branch_out(0, count, body, context);
+    return 0;
+}

@@ -37,3 +37,8 @@ int64_t runtime_search(const tree *tree, const node *root) {
     (void)tree, (void)root;
     return UNSUPPORTED;
 }
+
+int64_t runtime_scope(int64_t count, body_fn body, void *context) {
+    (void)count, (void)body, (void)context;
+    return UNSUPPORTED;
+}

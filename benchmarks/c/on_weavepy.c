@@ -58,3 +58,22 @@ int64_t runtime_search(const tree *tree, const node *root) {
     }
     return score;
 }
+
+static struct scoped {
+    int64_t count;
+    body_fn body;
+    void *context;
+} scoped;
+
+static int branch_out(void *index) {
+    intptr_t i = (intptr_t)index;
+    scoped.body(i, i + 1, scoped.context);
+    for (intptr_t child = 2 * i + 1; child <= 2 * i + 2 && child < scoped.count; child++)
+        weave_release(weave_spawn(branch_out, (void *)child));
+    return 0;
+}
+
+int64_t runtime_scope(int64_t count, body_fn body, void *context) {
+    scoped = (struct scoped){count, body, context};
+    return weave_scope(branch_out, NULL);
+}
