@@ -47,6 +47,16 @@ class BuildNative(build_ext):
         linker = self.compiler.linker_so
         linker[:] = [flag for flag in linker if not flag.startswith("-Wl,-rpath")]
 
+    def describe_library(self, folder: Path) -> None:
+        """Writes the files by which CMake and pkg-config find the scheduler."""
+        templates = Path("csrc", "packaging")
+        for template in filter(Path.is_file, templates.rglob("*")):
+            path = folder / template.relative_to(templates)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(
+                template.read_text().replace("@VERSION@", self.distribution.get_version())
+            )
+
     def run(self) -> None:
         package = Path("weavepy") if self.inplace else Path(self.build_lib, "weavepy")
         for extension in self.extensions:
@@ -56,6 +66,7 @@ class BuildNative(build_ext):
         shutil.copytree("csrc/include", package / "include", dirs_exist_ok=True)
         # Wheels hold no symbolic links, so a linker script makes -lweave work.
         (package / "lib" / "libweave.so").write_text("INPUT(libweave.so.1)\n")
+        self.describe_library(package / "lib")
         if self.inplace:
             # As pip does for a wheel. Where Python may not write bytecode itself, the first fused
             # call of every process would spend most of its time parsing the compiler.

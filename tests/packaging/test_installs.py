@@ -109,3 +109,45 @@ def test_libraries_search_only_beside_themselves(distributions, tmp_path):
                     folders += getattr(tag, tag.entry.d_tag[3:].lower()).split(":")
     assert folders
     assert [folder for folder in folders if not folder.startswith("$ORIGIN")] == []
+
+
+@pytest.fixture(scope="module")
+def installed(distributions, tmp_path_factory):
+    """The folder of the package, installed from the wheel."""
+    folder = tmp_path_factory.mktemp("site")
+    pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", folder]
+    run(*pip, distributions[1], cwd=folder)
+    return folder / "weavepy"
+
+
+def copy_example(name, folder):
+    return shutil.copytree(ROOT / "examples" / name, folder / name)
+
+
+def test_cmake_builds_the_cpp_example(installed, tmp_path):
+    folder = copy_example("cpp", tmp_path)
+    run("cmake", "-B", "build", f"-Dweave_DIR={installed}/lib/cmake/weave", cwd=folder)
+    run("cmake", "--build", "build", cwd=folder)
+    assert run(folder / "build" / "primes", cwd=folder) == "primes 9592\nlargest 99991\ncaught 1\n"
+
+
+def test_pkg_config_builds_the_inline_fork_example(installed, tmp_path):
+    folder = copy_example("pkg-config", tmp_path)
+    env = {"PKG_CONFIG_PATH": installed / "lib" / "pkgconfig", "MAKEFLAGS": None}
+    run_command(["make"], env=env, cwd=folder)
+    assert run(folder / "queens", cwd=folder) == "solutions 724\n"
+    version = run_command(["pkg-config", "--modversion", "weave"], env=env).stdout.strip()
+    assert (installed.parent / f"weavepy-{version}.dist-info").is_dir()
+
+
+def test_cython_builds_its_example_on_the_one_pool(installed, tmp_path):
+    folder = copy_example("cython", tmp_path)
+    env = {"PYTHONPATH": installed.parent}
+    run_command([sys.executable, "setup.py", "build_ext", "--inplace"], env=env, cwd=folder)
+    script = """if True:
+        import norms, numpy, weavepy
+        print(norms.norm(numpy.full(10**6, 3.0)), norms.norm(numpy.empty(0)))
+        print(*{line.split()[-1] for line in open("/proc/self/maps") if "libweave" in line})
+    """
+    output = run_command([sys.executable, "-c", script], env=env, cwd=folder).stdout
+    assert output.split() == ["3000.0", "0.0", str(installed / "lib" / "libweave.so.1")]
