@@ -1,4 +1,4 @@
-/* Parking and waking, as in slots.c, pool.c and worker.c. Workers never spin, and the futex never
+/* Parking and waking, as in pool.c, steal.c and worker.c. Workers never spin, and the futex never
  * returns for no reason: either would hide a lost wake-up.
  *
  * The caller publishes loops that end only once every worker has joined, and then queues tasks that
@@ -50,7 +50,7 @@ inline offer_tasks() {
         fi;
         claim_sleeper(0, WORKERS);
         if
-        :: slot != NONE -> wake_slot(); break
+        :: slot != NONE -> last_woken = slot; wake_slot(); break
         :: else -> slot = 0; running--;
             if
             :: awake[0] && awake[1] -> break
@@ -62,7 +62,20 @@ inline offer_tasks() {
 
 inline announce_task() {
     tasks_offered = true;
-    offer_tasks()
+    if
+    :: last_woken != NONE && woken[last_woken]
+    :: else -> last_woken = NONE; offer_tasks()
+    fi
+}
+
+inline lower_flag() {
+    tasks_offered = false;
+#ifndef WITHOUT_LOOKING_AFTER_LOWERING_THE_FLAG
+    if
+    :: queued > 0 -> announce_task()
+    :: else
+    fi
+#endif
 }
 
 inline park() {
@@ -80,7 +93,7 @@ inline park() {
 }
 
 active [WORKERS] proctype worker() {
-    byte slot;
+    byte slot, last_woken = NONE;
 asleep:
     do
     :: atomic { woken[_pid] -> woken[_pid] = false }; break
@@ -100,21 +113,14 @@ end:    !sleeping[_pid]
            :: running <= PERMITS && tasks_offered
            :: else -> break
            fi;
-#ifndef WITHOUT_CLEARING_THE_FLAG_FIRST
-           tasks_offered = false;
-#endif
            if
            :: atomic { queued > 0 -> queued-- };
                if
-               :: queued > 0 -> announce_task()
-               :: else
+               :: queued > 0 -> offer_tasks()
+               :: else -> lower_flag()
                fi;
                finished++
-           :: else ->
-#ifdef WITHOUT_CLEARING_THE_FLAG_FIRST
-               tasks_offered = false;
-#endif
-               break
+           :: else -> lower_flag()
            fi
        fi
     od;
@@ -123,7 +129,7 @@ end:    !sleeping[_pid]
 }
 
 active proctype caller() {
-    byte slot, round;
+    byte slot, round, last_woken = NONE;
     for (round : 1 .. LOOPS) {
         atomic { joined[0] = false; joined[1] = false; loop_offered = true };
         wake(0, WORKERS);
