@@ -1,4 +1,4 @@
-# The scheduler on a simulated machine: see docs/simulator.md. It needs GCC.
+# The scheduler on a simulated machine: see docs/simulator.md. It needs GCC and Relacy.
 
 ROOT := $(abspath ../..)
 OUT ?= $(ROOT)/build/simulator
@@ -10,7 +10,8 @@ CORES ?=
 
 SCHEDULER := $(patsubst $(ROOT)/csrc/scheduler/%.c,$(OUT)/scheduler/%.o, \
 	$(wildcard $(ROOT)/csrc/scheduler/*.c))
-MACHINE := $(addprefix $(OUT)/,machine.o memory.o platform.o)
+MACHINE := $(addprefix $(OUT)/,machine.o memory.o)
+PLATFORM := $(addprefix $(OUT)/,locals.o platform.o)
 
 FLAGS := -O2 -g -pthread -D_GNU_SOURCE -Wall -Wextra -Werror -Wno-unused-parameter \
 	-Wno-missing-field-initializers -I$(ROOT)/csrc -I$(ROOT)/csrc/include
@@ -18,11 +19,14 @@ COMPILE = mkdir -p $(@D) && $(CC) -std=c11 $(FLAGS) -DWEAVE_SIMULATED -MMD -c $<
 # Only the compiler's half of the sanitizer: see hooks.h.
 HOOKED := -fsanitize=thread --param tsan-instrument-func-entry-exit=0 -Wno-tsan
 
-.PHONY: check seeds scaling calibrate
-check: seeds
+.PHONY: check seeds weak scaling calibrate
+check: seeds weak
 
 seeds: $(OUT)/seeds
 	$< $(COSTS) $(SEED) $(COUNT)
+
+weak: $(OUT)/weak
+	$< $(SEED) $(COUNT)
 
 scaling: $(OUT)/scaling
 	@$< $(COSTS) "$(ONLY)" $(CORES)
@@ -33,15 +37,23 @@ calibrate: $(OUT)/calibrate
 $(OUT)/scheduler/%.o: $(ROOT)/csrc/scheduler/%.c Makefile
 	@$(COMPILE) $(HOOKED)
 
-$(OUT)/seeds.o $(OUT)/scaling.o: $(OUT)/%.o: %.c Makefile
+$(OUT)/seeds.o $(OUT)/scaling.o $(OUT)/weak.o: $(OUT)/%.o: %.c Makefile
 	@$(COMPILE) $(HOOKED)
 
-$(MACHINE): $(OUT)/%.o: %.c Makefile
+$(MACHINE) $(PLATFORM): $(OUT)/%.o: %.c Makefile
 	@$(COMPILE)
 
+$(OUT)/weak_machine.o: weak_machine.cpp Makefile
+	@mkdir -p $(@D) && $(CXX) -std=c++14 $(FLAGS) -U_FORTIFY_SOURCE -MMD -c $< -o $@
+
 # At a fixed address, since the scheduler hashes those of bodies.
-$(OUT)/seeds $(OUT)/scaling: %: %.o $(MACHINE) $(SCHEDULER)
-	@$(CC) $(FLAGS) -no-pie $^ -o $@ -lm -Wl,--wrap=pthread_mutex_lock,--wrap=pthread_mutex_unlock
+LINK := $(FLAGS) -no-pie -Wl,--wrap=pthread_mutex_lock,--wrap=pthread_mutex_unlock
+
+$(OUT)/seeds $(OUT)/scaling: %: %.o $(MACHINE) $(PLATFORM) $(SCHEDULER)
+	@$(CC) $(LINK) $^ -o $@ -lm
+
+$(OUT)/weak: $(OUT)/weak.o $(OUT)/weak_machine.o $(PLATFORM) $(SCHEDULER)
+	@$(CXX) $(LINK) -Wl,--wrap=free $^ -o $@
 
 $(OUT)/calibrate: calibrate.c $(addprefix $(ROOT)/csrc/platform/,futex_linux.c os_linux.c posix.c)
 	@mkdir -p $(@D) && $(CC) -std=c11 $(FLAGS) $^ -o $@ -lm

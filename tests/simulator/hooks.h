@@ -5,8 +5,8 @@
  *     uint64_t load(void *address, size_t size, int order);
  *     void store(void *address, size_t size, uint64_t value, int order);
  *     uint64_t modify(void *address, size_t size, operation, uint64_t operand, int order);
- *     bool swap(void *address, size_t size, uint64_t *seen, uint64_t value, int order, int
- * or_else);
+ *     bool swap(void *address, size_t size, uint64_t *seen, uint64_t value, int order,
+ *               int or_else);
  */
 #ifndef HOOKS_H
 #define HOOKS_H

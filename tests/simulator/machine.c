@@ -2,7 +2,6 @@
 #undef _FORTIFY_SOURCE /* its longjmp refuses to change stacks */
 #include "machine.h"
 
-#include <link.h>
 #include <malloc.h>
 #include <math.h>
 #include <setjmp.h>
@@ -19,7 +18,6 @@
 #define WORK_STEP_NS 5e4
 #define LONGEST_RUN_NS 2e11 /* hiccups on 256 cores can stretch a sound program past 20 s */
 #define REAL_SECONDS 300
-#define THREAD_LOCAL_BYTES 256
 
 typedef struct fiber {
     sim_thread thread;
@@ -30,7 +28,6 @@ typedef struct fiber {
     void *(*function)(void *);
     void *argument;
     jmp_buf registers;
-    char locals[THREAD_LOCAL_BYTES];
 } fiber;
 
 typedef struct core {
@@ -45,9 +42,6 @@ static fiber fibers[MOST_THREADS];
 static int fiber_count;
 static core cores[SIM_MOST_CORES];
 static double cpu_time;
-/* The executable's thread-local variables, which each fiber has its own copy of. */
-static char *locals, first_locals[THREAD_LOCAL_BYTES];
-static size_t local_bytes;
 
 static fiber *self(void) {
     return (fiber *)sim_self;
@@ -109,8 +103,7 @@ static void run_fiber(void);
 static _Noreturn void resume(fiber *next) {
     if (next->thread.now > LONGEST_RUN_NS)
         sim_fail(__FILE__, __LINE__, "the program does not end");
-    sim_self = &next->thread;
-    memcpy(locals, next->locals, local_bytes);
+    sim_become(&next->thread);
     if (next->started)
         _longjmp(next->registers, 1);
     next->started = true;
@@ -123,7 +116,7 @@ static _Noreturn void resume(fiber *next) {
 }
 
 static void switch_to(fiber *next) {
-    memcpy(self()->locals, locals, local_bytes);
+    sim_save_locals();
     if (!_setjmp(self()->registers))
         resume(next);
 }
@@ -244,7 +237,7 @@ static fiber *add_fiber(void *(*function)(void *), void *argument, double at) {
     SIM_CHECK(f->thread.stack != MAP_FAILED);
     f->function = function;
     f->argument = argument;
-    memcpy(f->locals, first_locals, local_bytes);
+    sim_init_locals(&f->thread);
     schedule(f, at);
     return f;
 }
@@ -255,27 +248,6 @@ void sim_start(void *(*function)(void *), void *argument) {
 }
 
 /* ---- Processes ---- */
-
-static int find_locals(struct dl_phdr_info *executable, size_t size, void *unused) {
-    locals = executable->dlpi_tls_data;
-    for (int i = 0; i < executable->dlpi_phnum; i++)
-        if (executable->dlpi_phdr[i].p_type == PT_TLS)
-            local_bytes = executable->dlpi_phdr[i].p_memsz;
-    return 1;
-}
-
-bool sim_is_thread_local(const void *address) {
-    return (uintptr_t)address - (uintptr_t)locals < local_bytes;
-}
-
-void *sim_saved_local(void *local) {
-    return self()->locals + ((char *)local - locals);
-}
-
-void *sim_live_address(void *address) {
-    uintptr_t offset = sim_self ? (uintptr_t)address - (uintptr_t)self()->locals : UINTPTR_MAX;
-    return offset < local_bytes ? locals + offset : address;
-}
 
 static double (*main_program)(void);
 
@@ -292,9 +264,7 @@ static void *run_rival(void *unused) {
 static _Noreturn void boot(double *result) {
     alarm(REAL_SECONDS);
     mallopt(M_PERTURB, 0x5a); /* so that a use after free shows */
-    dl_iterate_phdr(find_locals, NULL);
-    SIM_CHECK(local_bytes <= THREAD_LOCAL_BYTES && sim.cores > 0 && sim.cores <= SIM_MOST_CORES);
-    memcpy(first_locals, locals, local_bytes);
+    SIM_CHECK(sim.cores > 0 && sim.cores <= SIM_MOST_CORES);
     double start = 1e9; /* the scheduler takes a time of 0 for long ago */
     add_fiber(run_main, result, start);
     if (sim.rival) {

@@ -33,7 +33,7 @@ sim_costs sim_read_costs(const char *path);
 /* ---- For simulated threads ---- */
 
 #define SIM_CHECK(condition) ((condition) ? (void)0 : sim_fail(__FILE__, __LINE__, #condition))
-_Noreturn void sim_fail(const char *file, int line, const char *what);
+__attribute__((noreturn)) void sim_fail(const char *file, int line, const char *what);
 
 /* From 0 to bound - 1. */
 int64_t sim_draw(int64_t bound);
@@ -48,6 +48,7 @@ void sim_start(void *(*function)(void *), void *argument);
 /* ---- For memory.c and platform.c ---- */
 
 #define SIM_STACK_BYTES ((size_t)4 << 20)
+#define SIM_LOCAL_BYTES 256
 
 typedef struct sim_thread {
     double now;
@@ -55,6 +56,7 @@ typedef struct sim_thread {
     int core, number;
     int64_t preemptions;
     char *stack;
+    char locals[SIM_LOCAL_BYTES];
 } sim_thread;
 
 extern sim_thread *sim_self;
@@ -62,6 +64,13 @@ extern sim_thread *sim_self;
 /* Lets every thread whose clock is more than `slack` behind this one's catch up. */
 void sim_yield(double slack);
 double sim_cpu_time(void);
+
+/* ---- locals.c ---- */
+
+void sim_init_locals(sim_thread *thread);
+/* A fiber saves its variables before another runs, and whichever goes on becomes itself again. */
+void sim_save_locals(void);
+void sim_become(sim_thread *thread);
 bool sim_is_thread_local(const void *address);
 /* All fibers have a thread-local variable at one address, and a copy of it while others run. These
  * give the address of this fiber's copy, and where the value of what may be a copy now lies. */
