@@ -7,6 +7,7 @@ SEED ?= 0
 COUNT ?= 1000
 ONLY ?=
 CORES ?=
+PYTHON ?= $(ROOT)/.venv/bin/python
 
 SCHEDULER := $(patsubst $(ROOT)/csrc/scheduler/%.c,$(OUT)/scheduler/%.o, \
 	$(wildcard $(ROOT)/csrc/scheduler/*.c))
@@ -19,8 +20,9 @@ COMPILE = mkdir -p $(@D) && $(CC) -std=c11 $(FLAGS) -DWEAVE_SIMULATED -MMD -c $<
 # Only the compiler's half of the sanitizer: see hooks.h.
 HOOKED := -fsanitize=thread --param tsan-instrument-func-entry-exit=0 -Wno-tsan
 
-.PHONY: check seeds weak scaling calibrate
-check: seeds weak
+.PHONY: check seeds weak scaling plot calibrate
+check: seeds weak $(OUT)/scaling
+	$(OUT)/scaling costs.txt --check
 
 seeds: $(OUT)/seeds
 	$< $(COSTS) $(SEED) $(COUNT)
@@ -30,6 +32,9 @@ weak: $(OUT)/weak
 
 scaling: $(OUT)/scaling
 	@$< $(COSTS) "$(ONLY)" $(CORES)
+
+plot: $(OUT)/scaling
+	$< $(COSTS) | tee /dev/stderr | $(PYTHON) plot.py $(ROOT)/docs/scaling.svg
 
 calibrate: $(OUT)/calibrate
 	$< > $(OUT)/costs.txt && cp $(OUT)/costs.txt $(COSTS) && cat $(COSTS)

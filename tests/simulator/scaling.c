@@ -1,5 +1,6 @@
 /* scaling COSTS [WORD [CORES...]]: prints simulated speed-ups over one core, as a table, for the
- * workloads whose names contain WORD. */
+ * workloads whose names contain WORD.
+ * scaling COSTS --check: fails if any has regressed. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -200,34 +201,43 @@ static double tree_of_forks(void) {
     return ((1 << TREE_DEPTH) - 1) * NODE_NS / mean_ns(fork_tree, 6, 0, 0);
 }
 
+/* With the costs of costs.txt, a speed-up on CHECKED_CORES below `least` is a regression. */
+#define CHECKED_CORES 64
+
 static const struct workload {
     const char *name;
     double (*speed_up)(void);
-    int most_cores, cores_per_cache;
+    double least;
+    int cores_per_cache;
     bool rival;
 } workloads[] = {
-    {"200 us loop", short_loops, SIM_MOST_CORES},
-    {"200 us loop, static partition", static_loops, SIM_MOST_CORES},
-    {"200 us loop, one core half taken", short_loops_beside_a_rival, 16, .rival = true},
-    {"1 ms loop, workers asleep", loops_from_sleep, SIM_MOST_CORES},
-    {"1 ms loop, skewed", skewed_loops, SIM_MOST_CORES},
-    {"4096 tasks of 10 us, joined", joined_tasks, SIM_MOST_CORES},
-    {"4096 tasks of 10 us, in a scope", scoped_tasks, SIM_MOST_CORES},
-    {"4096 tasks of 10 us, spawned 0.3 us apart", trickling_tasks, SIM_MOST_CORES},
-    {"tree of 1 us tasks", tree_of_tasks, SIM_MOST_CORES},
-    {"tree of 1 us tasks, 8 cores to a cache", tree_of_tasks, SIM_MOST_CORES, 8},
-    {"tree of 1 us inline forks", tree_of_forks, SIM_MOST_CORES},
+    {"200 us loop", short_loops, 21},
+    {"200 us loop, static partition", static_loops},
+    {"200 us loop, one core half taken", short_loops_beside_a_rival, 18, .rival = true},
+    {"1 ms loop, workers asleep", loops_from_sleep, 7.5},
+    {"1 ms loop, skewed", skewed_loops, 28},
+    {"4096 tasks of 10 us, joined", joined_tasks, 30},
+    {"4096 tasks of 10 us, in a scope", scoped_tasks, 30},
+    {"4096 tasks of 10 us, spawned 0.3 us apart", trickling_tasks, 14},
+    {"tree of 1 us tasks", tree_of_tasks, 18},
+    {"tree of 1 us tasks, 8 cores to a cache", tree_of_tasks, 10, 8},
+    {"tree of 1 us inline forks", tree_of_forks, 20},
 };
 
 int main(int argc, char **argv) {
     if (argc < 2) {
-        fputs("usage: scaling COSTS [WORD [CORES...]]\n", stderr);
+        fputs("usage: scaling COSTS [--check | WORD [CORES...]]\n", stderr);
         return EXIT_FAILURE;
     }
     sim_machine machine = {.costs = sim_read_costs(argv[1])};
     int counts[16] = {2, 4, 8, 16, 32, 64, 128, 256}, columns = argc > 3 ? 0 : 8;
     for (; 3 + columns < argc && columns < LENGTH(counts); columns++)
         counts[columns] = atoi(argv[3 + columns]);
+    bool checking = argc == 3 && strcmp(argv[2], "--check") == 0;
+    if (checking) {
+        counts[0] = CHECKED_CORES;
+        columns = 1;
+    }
 
     printf("| simulated cores |");
     for (int i = 0; i < columns; i++)
@@ -237,16 +247,17 @@ int main(int argc, char **argv) {
         printf("---|");
     bool failed = false;
     for (const struct workload *w = workloads; w < workloads + LENGTH(workloads); w++) {
-        if (argc > 2 && !strstr(w->name, argv[2]))
+        if (argc > 2 && !checking && !strstr(w->name, argv[2]))
             continue;
         printf("\n| %s |", w->name);
         machine.cores_per_cache = w->cores_per_cache;
         machine.rival = w->rival;
         for (int i = 0; i < columns; i++) {
             machine.cores = counts[i];
-            double speed_up = counts[i] <= w->most_cores ? sim_run(&machine, w->speed_up) : 0;
-            failed |= isnan(speed_up);
-            printf(speed_up == 0 ? " |" : " %.1f |", speed_up);
+            double speed_up = sim_run(&machine, w->speed_up);
+            bool regressed = checking && speed_up < w->least;
+            failed |= isnan(speed_up) || regressed;
+            printf(regressed ? " %.1f, too low |" : " %.1f |", speed_up);
         }
     }
     printf("\n");
