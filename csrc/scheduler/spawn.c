@@ -7,10 +7,15 @@
 
 /* ---- Memory ---- */
 
+/* It aligns by hand, since glibc's aligned_alloc bypasses the thread's cache of blocks. */
 static bool stock_a_task(weave_thread *self) {
-    weave_task *task = self->spare_tasks ? NULL : malloc(sizeof *task);
-    if (task)
+    size_t mask = _Alignof(weave_task) - 1;
+    char *block = self->spare_tasks ? NULL : malloc(sizeof(weave_task) + mask);
+    if (block) {
+        weave_task *task = (weave_task *)(block + (-(uintptr_t)block & mask));
+        task->block = block;
         weave_task_recycle(self, weave_task_reset(task));
+    }
     return self->spare_tasks;
 }
 

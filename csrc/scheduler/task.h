@@ -27,8 +27,10 @@ typedef struct weave_needs {
     weave_edge edges[];
 } weave_needs;
 
+/* A stolen task ends up in its thief's stock, so no two share a cache line. The first of
+ * a task's two lines holds all that a join reads of it once it has finished. */
 struct weave_task {
-    _Atomic uint32_t state;
+    _Alignas(64) _Atomic uint32_t state;
     /* One for the handle, and one for the deque entry or, before that, for the edges. */
     _Atomic uint32_t references;
     int status; /* valid once DONE */
@@ -36,8 +38,7 @@ struct weave_task {
     uint16_t fork_generation;
     weave_thread *spawner; /* if it was pushed on spawner->spawned, at `position` */
     int64_t position;
-    weave_needs
-        *needs; /* the last that a join reads of a finished task, so seldom on a second line */
+    weave_needs *needs;
     weave_task_fn function; /* NULL for an event */
     void *context;
     struct weave_scope_state *scope;
@@ -50,6 +51,7 @@ struct weave_task {
 
     int64_t first_child;
     weave_task *next; /* among spare tasks, or those that a failure is being passed on to */
+    void *block;      /* from malloc */
 };
 
 /* Lives on the stack of weave_scope, which returns only when `state` counts no tasks. */
@@ -111,7 +113,7 @@ static inline void weave_task_recycle(weave_thread *self, weave_task *task) {
         self->spare_tasks = task;
         self->spare_count++;
     } else {
-        free(task);
+        free(task->block);
     }
 }
 
