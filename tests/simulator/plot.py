@@ -25,7 +25,7 @@ def main(path):
         axes.grid(alpha=0.3)
         axes.legend(loc="upper left")
     loops.set_ylabel("simulated speed-up over one core")
-    loops.set_ylim(0, 50)
+    loops.set_ylim(0, 60)
     figure.savefig(path, metadata={"Date": None})
 
 
