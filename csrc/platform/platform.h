@@ -11,6 +11,8 @@
 #define WEAVE_LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define WEAVE_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
+#define WEAVE_INLINE inline __attribute__((always_inline))
+
 /* For a variable that several files share: without it, each access first loads its address. */
 #define WEAVE_HIDDEN __attribute__((visibility("hidden")))
 
@@ -38,7 +40,13 @@ WEAVE_API uint64_t weave_private_now_ns(void);
 
 #ifdef WEAVE_SIMULATED /* by tests/simulator, which has its own versions of this folder's files */
 void weave_cpu_relax(void);
+void *weave_address_for_others(void *local);
 #else
+/* Where other threads find one of this thread's local variables, for atomic loads and stores. */
+static inline void *weave_address_for_others(void *local) {
+    return local;
+}
+
 static inline void weave_cpu_relax(void) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
@@ -115,11 +123,19 @@ int weave_os_unpin(void);
 double weave_os_quota(const char *root);
 /* The lowest address of the calling thread's stack, and its size; both 0 if unknown. */
 uintptr_t weave_os_stack_floor(size_t *size);
+/* How often the calling thread has been made to leave its core. */
+int64_t weave_os_preemptions(void);
 void weave_os_name_thread(const char *name);
 /* The function that holds `code`, or else its file and offset. */
 void weave_os_name_code(const void *code, char *name, size_t capacity);
 
 #define WEAVE_NO_CPU (-1)
+
+#define WEAVE_ANY_CACHE (-1)
+
+/* Names a CPU's last cache by the first CPU that shares it; WEAVE_ANY_CACHE if that is not known.
+ * It reads files, under `root`. */
+int weave_os_cache_of(const char *root, int cpu);
 
 /* The calling thread's number, and the CPU that it is on (or WEAVE_NO_CPU). */
 int weave_os_thread(void);

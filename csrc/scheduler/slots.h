@@ -60,6 +60,15 @@ static inline int weave_claim_sleeper(int first, int end) {
     return slot;
 }
 
+/* Only a hint. It looks at the first `slots`, rounded up to a whole word. */
+static inline int weave_count_awake(int slots) {
+    int count = 0;
+    for (int word = 0; word * 64 < weave_min(slots, WEAVE_SLOTS); word++)
+        count += __builtin_popcountll(
+            atomic_load_explicit(&weave_slots.awake[word], memory_order_relaxed));
+    return count;
+}
+
 static inline bool weave_slot_asleep(int slot) {
     return weave_find_sleeper(slot, slot + 1) >= 0;
 }
@@ -71,6 +80,9 @@ void weave_slots_set_up(void *(*worker)(void *));
  * running and the cores have room for both, the worker is kept off its CPU. Returns false, having
  * freed the slot, if no thread could be started. */
 bool weave_slot_wake(int slot, bool staying);
+/* Whether the worker has been woken and has yet to run, so that it will see what is on offer now.
+ */
+bool weave_slot_is_waking(int slot);
 
 /* The rest is for a slot's own worker. */
 

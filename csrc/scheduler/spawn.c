@@ -1,4 +1,5 @@
 /* Making tasks and events, and giving them up. */
+#include "scheduler/account.h"
 #include "scheduler/arithmetic.h"
 #include "scheduler/completion.h"
 #include "scheduler/pool.h"
@@ -6,10 +7,15 @@
 
 /* ---- Memory ---- */
 
+/* It aligns by hand, since glibc's aligned_alloc bypasses the thread's cache of blocks. */
 static bool stock_a_task(weave_thread *self) {
-    weave_task *task = self->spare_tasks ? NULL : malloc(sizeof *task);
-    if (task)
+    size_t mask = _Alignof(weave_task) - 1;
+    char *block = self->spare_tasks ? NULL : malloc(sizeof(weave_task) + mask);
+    if (block) {
+        weave_task *task = (weave_task *)(block + (-(uintptr_t)block & mask));
+        task->block = block;
         weave_task_recycle(self, weave_task_reset(task));
+    }
     return self->spare_tasks;
 }
 
@@ -55,9 +61,8 @@ void weave_release(weave_task *task) {
 /* ---- Spawning ---- */
 
 static void count_in_scope(weave_task *task) {
-    /* The spawner is itself waited for by the scope, so the count cannot be seen at zero. */
     if (task->scope)
-        atomic_fetch_add_explicit(&task->scope->state, SCOPE_TASK, memory_order_relaxed);
+        weave_count_spawn(weave_current, task->scope);
 }
 
 static inline weave_task *queue(weave_thread *self, weave_task *task) {

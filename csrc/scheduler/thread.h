@@ -25,6 +25,33 @@ typedef struct weave_context {
     uint32_t known_mode;
 } weave_context;
 
+/* See account.h. */
+typedef struct weave_account {
+    struct weave_scope_state *scope;
+    uint32_t credit;
+} weave_account;
+
+/* See victims.h. */
+typedef struct weave_thief {
+    struct weave_thread *last_victim;
+    int64_t wait_ns; /* the longest that it waits before a search */
+    uint32_t searches;
+} weave_thief;
+
+/* See frames.h. Thieves reach it through offered frames, which their owner must join to exit. */
+typedef struct weave_forker {
+    uintptr_t *limit;        /* that of the thread's weave_forks; NULL until it needs the rest */
+    _Atomic int64_t waiting; /* offered calls that have not started */
+    int64_t unjoined;        /* offered frames */
+    bool took_permit;        /* for as long as it has any */
+    int64_t allowance, allowed_at_ns;
+    size_t stack_bytes;
+    uintptr_t floor; /* forks are refused below this */
+    /* A nest is an outermost fork and all that it leads to, on any thread. Once it has gone too
+     * deep it forks no more, or a runaway recursion would fail at each of 2^depth leaves. */
+    _Atomic bool *nest_too_deep, own_nest_too_deep;
+} weave_forker;
+
 /* Records are never freed. That of a thread that has exited goes to the next new thread, and
  * meanwhile its deques are still stolen from. Only the owner touches the plain fields. */
 typedef struct weave_thread {
@@ -36,6 +63,9 @@ typedef struct weave_thread {
     _Alignas(WEAVE_LINE) struct weave_thread *next; /* fixed once listed */
     int ordinal;                                    /* likewise */
     _Atomic bool taken;
+    _Atomic int cache; /* that it was last seen to run in: see topology.h */
+
+    _Alignas(WEAVE_LINE) _Atomic int64_t raided_until_ns; /* see victims.h */
 
     _Alignas(WEAVE_LINE) weave_context context;
     int slot;        /* in the pool, or -1 */
@@ -48,9 +78,13 @@ typedef struct weave_thread {
     int spare_count;
     weave_task *spare_tasks;
     uintptr_t stack_floor;
-    struct weave_thread *last_victim;
+    weave_account account;
+    weave_thief thief;
+    int last_woken; /* the slot that it last woke for a task of its own, or -1 */
     int64_t last_loop_end_ns, unshared_ns; /* see worth_waking in loop.c */
     weave_history history;
+
+    _Alignas(WEAVE_LINE) weave_forker forker;
 } weave_thread;
 
 extern _Thread_local weave_thread *weave_current __attribute__((tls_model("initial-exec")));

@@ -32,6 +32,10 @@ void weave_cpu_relax(void) {
     sim_self->now += sim.costs.pause;
 }
 
+void *weave_address_for_others(void *local) {
+    return sim_saved_local(local);
+}
+
 uint64_t weave_tick_scale = 1 << 24;
 
 void weave_calibrate_ticks(void) {}
@@ -61,6 +65,10 @@ uintptr_t weave_os_stack_floor(size_t *size) {
     return (uintptr_t)sim_self->stack;
 }
 
+int64_t weave_os_preemptions(void) {
+    return sim_self->preemptions;
+}
+
 void weave_os_name_thread(const char *name) {}
 
 void weave_os_name_code(const void *code, char *name, size_t capacity) {
@@ -73,6 +81,10 @@ int weave_os_thread(void) {
 
 int weave_os_cpu(void) {
     return sim_self->core;
+}
+
+int weave_os_cache_of(const char *root, int cpu) {
+    return sim.cores_per_cache ? cpu - cpu % sim.cores_per_cache : 0;
 }
 
 bool weave_os_exclude_cpu(int thread, int cpu) {
