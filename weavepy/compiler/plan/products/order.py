@@ -110,7 +110,8 @@ def _prefers_dots(problem: Problem, sides: list[_Side], lined: bool) -> bool:
         is_long = len(side.loops) < 2 or whole.sizes[side.loops[-1]] > _THIN
         packing = 0 if side.is_dense(side.loops) and is_long else _PACKING / other.size
         # The last vector of a row is part empty.
-        empty = where(less(lanes, side.size), 0.18 * less(side.size, _THIN * lanes + 1), 0.6)
+        is_fuller = less(lanes * 11 // 8, side.size)
+        empty = where(is_fuller, 0.18 * less(side.size, _THIN * lanes + 1), 0.6)
         outer.append(most(lanes / side.size, 1 + empty) + packing + most(8 / other.size - 1, 0))
     return bool(dots < least(*outer))
 
