@@ -73,7 +73,7 @@ class Tuning(NamedTuple):
     max_tile_bytes: int = 768 << 10  # with more, stages gain nothing from sharing
     min_run_bytes: int = 1024  # of each row of an argument, or prefetchers lose track
     partial_ratio: int = 32  # a tile touches this many times the bytes of its partial results
-    shared_sum_bytes: int = 256 << 10  # a sum over the rows joins only if it reads this much
+    shared_sum_bytes: int = 64 << 10  # a sum over the rows joins only if it reads this much
     shared_product_bytes: int = 1 << 22  # to keep this much out of memory, a product may join
     product_rows: int = 128  # it then wants this many: each tile reads all of the other factor
 

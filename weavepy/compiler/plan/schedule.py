@@ -65,7 +65,7 @@ def _section(
     passes: Section, shared: list[Buffer], may_share: bool, literals: LiteralPool, tuning: Tuning
 ) -> list[Step]:
     """Passes that no group reaches beyond. Others use the `shared` buffers too."""
-    is_strict = may_share and any(map(_sums_rows, passes[1:]))  # Tiles may decide a sum's order.
+    is_strict = may_share and _may_group_sums(passes, tuning)
     items: list[Vectorised | Step] = []
     for item in passes:
         if isinstance(item, Nest):
@@ -89,13 +89,21 @@ def _may_share(item: Nest | Product | Checkpoint, tuning: Tuning) -> bool:
     return bool(most(0, *sizes) >= tuning.shared_product_bytes)
 
 
-def _sums_rows(item: object) -> bool:
-    """Whether it may join a group and leave partial sums. A small one is as quick by itself."""
-    if not (isinstance(item, Nest) and item.is_ordered):
+def _may_group_sums(passes: Section, tuning: Tuning) -> bool:
+    """Whether a group's tiles may decide the order of a sum. A small one is as quick by itself."""
+    # After a reduction over the rows, a group is one of columns, which pays only beyond the cache.
+    least = tuning.max_tile_bytes if _reduces_rows(passes[0]) else tuning.shared_sum_bytes
+    return any(
+        _reduces_rows(x) and x.size * x.operands[-1].dtype.itemsize >= least
+        for x in passes[1:]
+        if isinstance(x, Nest) and x.is_ordered
+    )
+
+
+def _reduces_rows(item: Nest | Product) -> bool:
+    if not isinstance(item, Nest) or not any(item.serial):
         return False
-    nbytes = item.size * item.operands[-1].dtype.itemsize
-    reduces_rows = any(item.serial[loop] for loop in memory_order(item)[:1])
-    return reduces_rows and nbytes >= item.tuning.shared_sum_bytes
+    return any(item.serial[loop] for loop in memory_order(item)[:1])
 
 
 def _product(
