@@ -99,7 +99,8 @@ TEST(the_caller_finishes_alone_while_every_worker_is_busy) {
 
 static _Thread_local bool is_caller;
 
-#ifndef EMULATED /* where reading the clock takes longer than a small loop may */
+/* Under these, the scheduler's own steps take about as long as a small loop may. */
+#if !defined(EMULATED) && !defined(__SANITIZE_THREAD__)
 static int count_published(int64_t start, int64_t stop, void *published) {
     add(published, start == 0 && weave_current->context.loops);
     return 0;
