@@ -289,9 +289,9 @@ def test_pytest_benchmark_runs_the_same_definitions(monkeypatch):
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_every_builtin_workload_gives_the_right_answer():
-    """At each workload's first size. torch.compile is left out for its compile time."""
+    """At each workload's first size, or a short one. torch.compile takes too long to compile."""
     firsts = {}
-    for case in catalog.select():
+    for case in [*catalog.select(["run-minilm", "run-distilgpt2"], [3]), *catalog.select()]:
         firsts.setdefault(case.workload.name, case)
     cases = [
         dataclasses.replace(

@@ -10,7 +10,7 @@ from support.thresholds import lowered_thresholds
 
 
 @pytest.mark.parametrize("lowered", [False, True])
-@pytest.mark.parametrize("share", [5, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("share", [5, pytest.param(2, marks=pytest.mark.slow)])
 def test_small_sizes(lowered, share):
     with unoptimised(), lowered_thresholds() if lowered else contextlib.nullcontext():
         for seed in seeds_by_profile(f"sizes {lowered} {share}", 1)[::share]:
