@@ -11,9 +11,10 @@ from weavepy.compiler import graph
 from weavepy.compiler.autodiff.rules import derivative
 from weavepy.compiler.autodiff.views import Inset
 from weavepy.compiler.graph import Kind, Node, Shape
-from weavepy.compiler.graph.views import compact
+from weavepy.compiler.graph.views import compact, takes_all
 from weavepy.compiler.ops import OPS
 from weavepy.compiler.symbolic import substituted, varies
+from weavepy.compiler.symbolic.tables import has_symbols
 from weavepy.compiler.trace.constants import depends_on
 from weavepy.compiler.trace.evaluate import evaluate
 
@@ -112,12 +113,7 @@ def pull_mask(node: Node, position: int, mask: Mask, thorough: bool = False) -> 
 def _reads_all(node: Node, position: int) -> bool:
     """A short cut for broadcasts, transposes, reshapes and the values of writes."""
     if node.kind is Kind.VIEW:
-        steps = [
-            (move, n) for move, n in zip(node.attr.moves, node.shape, strict=True) if any(move)
-        ]
-        is_plain = all(sum(map(abs, move)) == 1 for move, _ in steps)
-        walks = [(list(map(abs, move)).index(1), n) for move, n in steps] if is_plain else []
-        return all((axis, n) in walks for axis, n in enumerate(node.inputs[0].shape) if n > 1)
+        return takes_all(node)
     return node.kind is Kind.RESHAPE or (node.kind is Kind.PLACE and position == 1)
 
 
@@ -127,7 +123,7 @@ def _whole_rows(product: Node, position: int, mask: Node, thorough: bool) -> Mas
     middle = product.inputs[0].ndim - summed
     others = tuple(range(middle, product.ndim) if position == 0 else range(batch, middle))
     small = compact(mask)
-    if depends_on(small, _differs_between_calls, {}):
+    if has_symbols() and depends_on(small, _differs_between_calls, {}):
         # If only by sizes, it would have been a literal in a trace of these sizes alone.
         thorough = thorough or not depends_on(small, _is_parameter, {})
     elif (small.inputs[0] if small.kind is Kind.VIEW else small).kind is Kind.LITERAL:

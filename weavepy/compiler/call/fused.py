@@ -66,6 +66,7 @@ class Fused(Definition):
         )
 
     def _specialize(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A method, so that `interop` can keep torch.compile out of it."""
         return _compiler().specialize(self, args, kwargs)
 
     def _inlined(self) -> Function:

@@ -38,12 +38,11 @@ _planner, _encoding = OnDemand("compiler.plan"), OnDemand("compiler.call.encodin
 def runner_for(name: str, graph: Graph, strides: Strides, scope: Scope) -> tuple[Any, int]:
     """What runs a trace, and the bytes of the constants that it holds."""
     recipe = Recipe(graph, strides, scope)
-    nbytes = sum(array.nbytes for array in recipe.literals)
     planner = functools.partial(exclusively, _executable_for, name, recipe)
     if recipe.has_symbols:
         patience_ns = PATIENCE * (_PLAN_NS + _PLAN_NS_PER_NODE * recipe.node_count)
-        return Plans(functools.partial(planner, None), patience_ns), 2 * nbytes
-    return planner(None if scope.inputs else (graph, strides), b"", False), nbytes
+        return Plans(functools.partial(planner, None), patience_ns), 2 * recipe.literal_bytes
+    return planner(None if scope.inputs else (graph, strides), b"", False), recipe.literal_bytes
 
 
 def _executable_for(
@@ -88,7 +87,7 @@ def _plan(
 def _keys(recipe: Recipe, inputs: bytes, is_exact: bool, tuning: Tuning) -> Iterator[str]:
     """Those under which its plans may be, in the order in which they were made."""
     is_watched = is_on("WEAVEPY_DUMP") or is_on("WEAVEPY_VERIFY")
-    if is_watched or sum(array.nbytes for array in recipe.literals) > MAX_STORED_LITERALS:
+    if is_watched or recipe.literal_bytes > MAX_STORED_LITERALS:
         return
     parts = _compiler_version(), repr(tuning).encode(), *recipe.parts(inputs, is_exact)
     key = disk_cache.digest(b"".join(parts))

@@ -40,6 +40,7 @@ class Recipe:
         numbers = {node: number for number, node in enumerate(nodes)}
         self._dtypes = list(dict.fromkeys(node.dtype for node in nodes))
         rows = [self._row(node, numbers) for node in nodes]
+        self.literal_bytes = sum(array.nbytes for array in self.literals)
         sizes = [check.size for check in graph.checks]
         ends = [numbers[root] for root in roots], sizes, list(graph.updates), graph.orders
 

@@ -13,13 +13,11 @@ import numpy as np
 
 from weavepy.compiler.capture.binding import Retry
 from weavepy.compiler.capture.script import Layout, Opcode, Script, Source
-from weavepy.compiler.graph.strides import Strides
+from weavepy.compiler.graph.strides import MAX_PATTERN_STRIDE, Strides
 from weavepy.compiler.symbolic import Scope, Symbol, hint
 
 _INT64 = range(-(2**63), 2**63)
 _MAX_REMEMBERED = 200_000
-# Kernels turn a stride of up to this many elements into shuffles, so it stays a plain number.
-_SHORT_STRIDE = 16
 
 
 class Variation:
@@ -116,6 +114,7 @@ class Sizes:
                 shape[axis] = self._by_story.setdefault(story, symbol)
                 guard(symbol == shape[axis])
         dense: Any = array.itemsize
+        shuffled = MAX_PATTERN_STRIDE * array.itemsize  # Up to here, kernels need the very stride.
         inward = (
             range(rank)
             if array.flags.f_contiguous > array.flags.c_contiguous
@@ -127,13 +126,13 @@ class Sizes:
                 strides[axis] = dense if stride > 0 else -dense
                 is_read = is_long and type(dense) is Symbol
             else:
-                is_far = is_long and array.size and abs(stride) > _SHORT_STRIDE * array.itemsize
+                is_far = is_long and array.size and abs(stride) > shuffled
                 is_read = is_far and self._varies((label, rank, rank + axis), stride)
             if is_read:
                 registers[rank + axis], symbol = len(scope.inputs), scope.input(stride)
                 if type(strides[axis]) is not Symbol:
                     strides[axis] = symbol
-                    guard(symbol * (1 if stride > 0 else -1) > _SHORT_STRIDE * array.itemsize)
+                    guard(symbol * (1 if stride > 0 else -1) > shuffled)
                 guard(symbol == strides[axis])
             if is_long and stride:
                 dense = abs(strides[axis]) * shape[axis]

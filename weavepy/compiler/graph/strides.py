@@ -9,6 +9,8 @@ from weavepy.compiler.graph.node import Shape
 
 Strides = tuple[int, ...]
 
+MAX_PATTERN_STRIDE = 16  # strides up to here, in elements, are compiled into shuffles
+
 
 def dense_strides(shape: Shape, itemsize: int, order: Sequence[int] | None = None) -> Strides:
     """`order` lists the axes from the slowest on. Those that it leaves out get no stride."""

@@ -236,3 +236,11 @@ def one_side(node: Node, shape: Shape, index: IndexMap) -> tuple[Node, IndexMap]
     origin = tuple((at - a) // s for at, a, s in zip(index.origin, starts, steps, strict=True))
     moves = tuple(tuple(m // s for m, s in zip(move, steps, strict=True)) for move in index.moves)
     return value, IndexMap(origin, moves)
+
+
+def takes_all(node: Node) -> bool:
+    """Whether a view only transposes, flips and broadcasts."""
+    steps = [(move, n) for move, n in zip(node.attr.moves, node.shape, strict=True) if any(move)]
+    is_plain = all(sum(map(abs, move)) == 1 for move, _ in steps)
+    walks = [(list(map(abs, move)).index(1), n) for move, n in steps] if is_plain else []
+    return all((axis, n) in walks for axis, n in enumerate(node.inputs[0].shape) if n > 1)

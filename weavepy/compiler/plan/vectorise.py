@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from weavepy.compiler import dtypes, ops
-from weavepy.compiler.graph.strides import sorted_axes
+from weavepy.compiler.graph.strides import MAX_PATTERN_STRIDE, sorted_axes
 from weavepy.compiler.kernels.body import GATHER, INDEX, LOAD
 from weavepy.compiler.kernels.spec import BLOCK_TERMS, Effect
 from weavepy.compiler.plan.blocks import ceil_div, whole
@@ -24,7 +24,6 @@ from weavepy.compiler.symbolic import (
     where,
 )
 
-MAX_PATTERN_STRIDE = 16  # strides up to here, in elements, are compiled into shuffles
 MAX_FOLD = 16
 MAX_FOLDED_COST = 160  # a folded body is repeated for each part
 _LONG_LOOP = 4  # steps

@@ -12,6 +12,7 @@ from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Shape
 from weavepy.compiler.graph.build import positions
 from weavepy.compiler.symbolic import Symbol, exact, hint, substituted, type_of
+from weavepy.compiler.symbolic.operations import LARGEST_EXACT_INT
 from weavepy.compiler.trace.arguments import (
     as_array,
     as_int,
@@ -31,8 +32,6 @@ from weavepy.compiler.trace.tracer import Tracer, as_dtype, constant_array, hold
 
 borrow("ones full ones_like full_like copy indices fromfunction", creates=True)
 borrow("logspace ix_")
-
-_EXACT_IN_FLOAT64 = 2**53
 
 
 def counting(count: int) -> Any:
@@ -194,7 +193,7 @@ def arange(
     else:
         count = max(math.ceil((stop - start) / step), 0)
     is_exact = type_of(start) is type_of(step) is int and dtype in (np.int64, np.float64)
-    if is_exact and count not in (0, 2) and abs(start) + abs(step) <= _EXACT_IN_FLOAT64:
+    if is_exact and count not in (0, 2) and abs(start) + abs(step) <= LARGEST_EXACT_INT:
         if count == 1:
             return Tracer(graph.full((1,), start, dtype))
         result = counting(as_shape(count)[0]).astype(dtype)

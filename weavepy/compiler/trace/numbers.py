@@ -12,8 +12,9 @@ import numpy as np
 from weavepy.compiler import graph
 from weavepy.compiler.graph import Kind, Node
 from weavepy.compiler.graph.computed import computed
-from weavepy.compiler.graph.views import index_range
+from weavepy.compiler.graph.views import index_range, takes_all
 from weavepy.compiler.symbolic import MATH, type_of
+from weavepy.compiler.symbolic.operations import LARGEST_EXACT_INT
 from weavepy.compiler.trace.context import current_trace
 
 _EXACT: dict[str, Callable[..., Any]] = {
@@ -71,7 +72,7 @@ def _apply(function: Callable[..., Any] | None, operands: list[Any], dtype: np.d
         if dtype.kind != "f":
             value = math.trunc(value)
             return value if np.iinfo(dtype).min <= value <= np.iinfo(dtype).max else None
-        if type_of(value) is complex or (type_of(value) is int and abs(value) > 2**53):
+        if type_of(value) is complex or (type_of(value) is int and abs(value) > LARGEST_EXACT_INT):
             return None
     except (ArithmeticError, ValueError):
         return None
@@ -114,7 +115,7 @@ def range_of(node: Node) -> tuple[int, int] | None:
         return index_range(node.shape, node.attr, 0)
     if node.kind is Kind.CONSTANT:
         return node.attr.item(), node.attr.item()
-    if node.kind is Kind.RESHAPE or (node.kind is Kind.VIEW and _takes_all(node)):
+    if node.kind is Kind.RESHAPE or (node.kind is Kind.VIEW and takes_all(node)):
         return range_of(source)
     if node.kind is not Kind.MAP or node.attr not in ("add", "subtract", "multiply"):
         return None
@@ -123,11 +124,3 @@ def range_of(node: Node) -> tuple[int, int] | None:
         return None
     ends = [_EXACT[node.attr](*pair) for pair in zip(left, right, strict=True)]
     return (min(ends), max(ends)) if all(-(2**62) < end < 2**62 for end in ends) else None
-
-
-def _takes_all(view: Node) -> bool:
-    """Whether it only transposes and broadcasts."""
-    source, (_, moves) = view.inputs[0], view.attr
-    moving = [extent for extent, move in zip(view.shape, moves, strict=True) if any(move)]
-    is_plain = all(sum(map(abs, steps)) <= 1 for steps in (*moves, *zip(*moves, strict=True)))
-    return is_plain and math.prod(moving) == source.size
