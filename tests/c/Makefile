@@ -21,7 +21,7 @@ portable_FLAGS := -O1 -DWEAVE_PORTABLE_PARKING -DSLOWNESS=2
 thread_FLAGS := -O1 -fsanitize=thread -DSLOWNESS=6
 address_FLAGS := -O1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all \
 	-DSLOWNESS=4
-aarch64_FLAGS := -O2 -DEMULATED -DSLOWNESS=8
+aarch64_FLAGS := -O2 -DEMULATED -include emulated.h -DSLOWNESS=8
 compiler = $(if $(filter aarch64,$(1)),$(CROSS_CC),$(CC))
 
 define build
