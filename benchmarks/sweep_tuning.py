@@ -36,7 +36,7 @@ class Case(NamedTuple):
 
     def fused(self) -> Any:
         """A new one, which has compiled nothing yet."""
-        return wp.fuse(lambda *arguments: self.function(*arguments))
+        return wp.fuse(lambda *arguments: self.function(*arguments), strict=True)
 
     def planner(self) -> Callable[[Tuning], object]:
         """Gives all that decides how the case runs under a tuning."""

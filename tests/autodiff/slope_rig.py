@@ -8,6 +8,7 @@ from scipy.stats import norm
 from slope_cases import BLENDED, LINEAR, SCALAR, points, scalars_in
 from support.agreement import define
 from support.interpreter import evaluate
+from support.strict import fuse
 
 import weavepy as wp
 
@@ -65,7 +66,7 @@ def nodes_of(function, *arguments):
         raise Traced([x.node for x in leaves(function(*arguments))], [x.node for x in arguments])
 
     try:
-        wp.fuse(stop)(*arguments)
+        fuse(stop)(*arguments)
     except Traced as found:
         return found.args
 

@@ -11,6 +11,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 from numpy.typing import NDArray
+from support.strict import fuse
 
 import weavepy as wp
 
@@ -179,9 +180,9 @@ def test_higher_orders():
 
 
 def test_a_training_step_in_one_fused_call():
-    @wp.fuse
+    @fuse
     def step(w, rate):
-        value, gradient = wp.value_and_grad(wp.fuse(cubes))(w)
+        value, gradient = wp.value_and_grad(fuse(cubes))(w)
         w -= rate * gradient
         return value + wp.grad(cubes)(np.ones(2)).sum()
 
@@ -191,7 +192,7 @@ def test_a_training_step_in_one_fused_call():
 
 
 def test_an_inner_function_may_be_annotated_with_an_array_alias():
-    @wp.fuse
+    @fuse
     def step(x):
         def loss(x: Array):
             return cubes(x)
@@ -274,7 +275,7 @@ def test_a_custom_rule_applies_to_gradients_alone():
     def loss(x):
         return np.sum(clip_gradient(1.5, x=x) ** 2)
 
-    assert loss(X) == wp.fuse(loss)(X) == X @ X
+    assert loss(X) == fuse(loss)(X) == X @ X
     assert_array_equal(wp.grad(loss)(X), [1, -1.5, 1.5])
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
+from support.strict import fuse
 
 import weavepy as wp
 from weavepy.compiler import graph
@@ -111,13 +112,13 @@ def test_a_mask_from_a_function_with_its_own_slopes_may_be_written_twice():
     def chosen(x):
         return (x[np.linalg.norm(x, axis=1) > 1] * x[np.linalg.norm(x, axis=1) > 1]).sum()
 
-    assert wp.fuse(chosen)(np.array([[0.5, 0], [1, 2]])) == 5
+    assert fuse(chosen)(np.array([[0.5, 0], [1, 2]])) == 5
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_logsumexp_keeps_small_terms(dtype):
     x, b = np.array([[0, -40, -41], [-INF, -50, 0]], dtype), np.array([1, -2, 1], dtype)
-    found = wp.fuse(lambda x, b: [special.logsumexp(x, 1, w) for w in (None, b)])(x, b)
+    found = fuse(lambda x, b: [special.logsumexp(x, 1, w) for w in (None, b)])(x, b)
     expected = special.logsumexp(x, 1)
     assert_allclose(found, [expected, special.logsumexp(x, 1, b)], rtol=1e-5)
     assert_allclose(wp.nn.logsumexp(x), expected, rtol=1e-5)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from slope_cases import BLENDED, LINEAR, NONLINEAR, SCALAR, WITHOUT_SLOPES
 from slope_rig import as_vector_function, faults, nodes_of
+from support.strict import fuse
 
 import weavepy as wp
 from weavepy.compiler import graph
@@ -37,7 +38,7 @@ def test_slopes_are_the_true_ones(source, dtype):
 @pytest.mark.slow
 @pytest.mark.parametrize("source", [x for x in CASES if x.startswith(COMPILED)])
 def test_compiled_slopes_are_the_true_ones(source):
-    check(source, "float32", run=wp.fuse)
+    check(source, "float32", run=fuse)
 
 
 def test_a_wrong_rule_is_caught(monkeypatch):
@@ -47,7 +48,7 @@ def test_a_wrong_rule_is_caught(monkeypatch):
 
 
 def test_every_traced_function_has_a_case():
-    wp.fuse(lambda x: x @ x)(np.ones(2))  # Contractions register themselves on first use.
+    fuse(lambda x: x @ x)(np.ones(2))  # Contractions register themselves on first use.
     names = {
         ("linalg." if getattr(function, "__module__", "") == "numpy.linalg" else ".")
         + function.__name__

@@ -14,6 +14,7 @@ import sys
 import traceback
 
 import numpy as np
+from support.strict import fuse
 
 import weavepy as wp
 
@@ -44,7 +45,7 @@ def first_call(stop):
 
     sys.settrace(watch)
     try:
-        fused = wp.fuse(function)
+        fused = fuse(function)
         fused(X)
     except (KeyboardInterrupt, RuntimeError):  # Python 3.11 wraps it, in `__set_name__`.
         assert count == stop
@@ -54,7 +55,7 @@ def first_call(stop):
 
 
 def recover(stop):
-    fused = first_call(stop)[0] or wp.fuse(function)
+    fused = first_call(stop)[0] or fuse(function)
     assert fused(X) == 3 and len(fused._specializations) == 1
     assert wp.grad(function)(X).tolist() == [1, 1, 1]
     gc.collect(1)

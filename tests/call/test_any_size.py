@@ -11,8 +11,8 @@ import pytest
 import sized_cases
 from support.agreement import define
 from support.resizing import assert_same_at_any_size, outcome, plans
+from support.strict import fuse
 
-import weavepy as wp
 from weavepy.compiler.call import planning
 
 
@@ -24,7 +24,7 @@ def counted(function):
         traces.append(None)
         return function(*args)
 
-    return wp.fuse(traced), traces
+    return fuse(traced), traces
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_sizes_stay_symbolic(source):
     ],
 )
 def test_a_dozen_plans_serve_lengths_up_to_20_000(function):
-    fused, rng = wp.fuse(function), np.random.default_rng(0)
+    fused, rng = fuse(function), np.random.default_rng(0)
     data = rng.standard_normal(20_000)
     for n in rng.permutation(np.geomspace(50, 20_000, 100).astype(int)):
         np.testing.assert_allclose(fused(data[:n]), function(data[:n]), atol=1e-12)
@@ -77,7 +77,7 @@ def test_a_warm_call_raises_numpys_error_and_writes_nothing(function, shapes):
         x += 1
         return function(x, y)
 
-    fused = wp.fuse(writing)
+    fused = fuse(writing)
     for n in (10, 12, 14):
         fused(np.ones(n), np.ones(n))
     with pytest.raises((ValueError, IndexError, ZeroDivisionError)) as expected:
@@ -93,7 +93,7 @@ def test_arithmetic_on_sizes_does_not_wrap(k):
     def function(x, k):
         return x[: k * k * len(x) % 7], x * float(k * k), k * k * len(x) > 0, x[-k:]
 
-    fused = wp.fuse(function)
+    fused = fuse(function)
     for each in (3, 4, 5, k):
         x = np.arange(9.0 + each % 3)
         np.testing.assert_equal(fused(x, each), function(x, each))
@@ -101,7 +101,7 @@ def test_arithmetic_on_sizes_does_not_wrap(k):
 
 def test_a_size_that_is_much_used_gets_a_plan_of_its_own(monkeypatch):
     monkeypatch.setattr(planning, "PATIENCE", 0)
-    fused, rng = wp.fuse(lambda x, k: (np.exp(x) @ x.T).sum(0) * k), np.random.default_rng(0)
+    fused, rng = fuse(lambda x, k: (np.exp(x) @ x.T).sum(0) * k), np.random.default_rng(0)
     small, first, second = (rng.random((n, 20), np.float32) for n in (5, 50, 51))
     fused(small, 1)
     expected, before = [outcome(fused, (x, 2)) for x in (first, second)], plans(fused)
@@ -113,7 +113,7 @@ def test_a_size_that_is_much_used_gets_a_plan_of_its_own(monkeypatch):
 
 
 def test_a_size_past_memory_is_refused():
-    fused = wp.fuse(lambda x, n: np.ones((n, n, n)) * x[0])
+    fused = fuse(lambda x, n: np.ones((n, n, n)) * x[0])
     for n in (3, 4, 5):
         fused(np.ones(3), n)
     for n in (2**16, 2**21, 2**22, 2**62):
@@ -136,7 +136,7 @@ def test_a_comparison_with_nan_takes_pythons_branch():
     def function(t, y):
         return y + (1 if t < 1 else 2 if t >= 1 else 3) + (4 if t != t else 0)
 
-    fused = wp.fuse(function)
+    fused = fuse(function)
     for t in (0.5, 2.0, math.nan, 1.0, -math.inf, math.nan, math.inf):
         assert fused(t, np.zeros(1)) == function(t, np.zeros(1))
 
@@ -153,7 +153,7 @@ def test_python_can_still_ask_for_the_very_size():
     def function(x):
         return sum(x[k] * k for k in range(len(x))), f"{len(x)} values", {5: 1}.get(len(x))
 
-    fused = wp.fuse(function)
+    fused = fuse(function)
     for n in (3, 4, 5, 6, 5, 4):
         assert fused(np.arange(n * 1.0)) == function(np.arange(n * 1.0))
 
@@ -196,7 +196,7 @@ def remembering(x, n):
     ],
 )
 def test_a_size_is_an_int_to_python(function):
-    fused = wp.fuse(function)
+    fused = fuse(function)
     for n in (3, 4, 5, 6):
         found, stored = fused(np.ones(n), n), Last.size
         np.testing.assert_equal(found, function(np.ones(n), n))
@@ -208,11 +208,11 @@ def test_a_size_is_an_int_to_python(function):
 )
 def test_a_size_is_an_int_to_pandas(source):
     function = define(source, ["n"], pd=pytest.importorskip("pandas"))
-    assert list(map(wp.fuse(function), range(2, 6))) == list(map(function, range(2, 6)))
+    assert list(map(fuse(function), range(2, 6))) == list(map(function, range(2, 6)))
 
 
 def test_the_warning_blames_what_was_pinned():
-    fused = wp.fuse(lambda x, n: x[:n] * np.hamming(len(x))[0])
+    fused = fuse(lambda x, n: x[:n] * np.hamming(len(x))[0])
     with pytest.warns(RuntimeWarning, match="of `x` keeps changing"):
         for length in range(100, 145):
             fused(np.ones(length), length // 3)

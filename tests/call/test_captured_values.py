@@ -20,8 +20,7 @@ import pytest
 from call_rig import X, follows, same, traces
 from numpy import zeros
 from numpy.random import rand
-
-import weavepy as wp
+from support.strict import fuse
 
 TABLE = np.ones(4)
 SCALE = 2
@@ -65,14 +64,14 @@ def scaled(x):
 
 
 def test_a_global_array_is_read_on_every_call(assign):
-    function = wp.fuse(lambda x: x * TABLE)
+    function = fuse(lambda x: x * TABLE)
     follows(function, lambda: TABLE.fill(3), assign("TABLE", X + 1))
     assert traces(function) == 1
     follows(function, assign("TABLE", np.full((2, 1), 7)), assign("TABLE", 5), assign("TABLE", [2]))
 
 
 def test_a_global_scalar_is_guarded_by_type_and_bits(assign):
-    function, x = wp.fuse(lambda x: x * SCALE), np.int8([1, -1])
+    function, x = fuse(lambda x: x * SCALE), np.int8([1, -1])
     for value in (1, 1.0, True, np.float32(1), 0.0, -0.0, np.float32(0), np.float32(-0.0), 1):
         assign("SCALE", value)()
         result = function(x)
@@ -82,20 +81,20 @@ def test_a_global_scalar_is_guarded_by_type_and_bits(assign):
 
 def test_helpers_their_globals_and_their_code_are_followed(assign, monkeypatch):
     follows(
-        wp.fuse(lambda x: scaled(x) + 1),
+        fuse(lambda x: scaled(x) + 1),
         assign("SCALE", 3),
         lambda: TABLE.fill(2),
         lambda: monkeypatch.setattr(scaled, "__code__", (lambda x: -x).__code__),
         assign("scaled", np.square),
-        assign("scaled", wp.fuse(lambda x: x - TABLE)),
+        assign("scaled", fuse(lambda x: x - TABLE)),
         lambda: TABLE.fill(9),
     )
 
 
 def test_a_global_may_come_and_go(assign, monkeypatch):
-    follows(wp.fuse(lambda x: abs(x)), assign("abs", np.negative))
-    follows(wp.fuse(lambda x: x * globals().get("LATER", 1)), assign("LATER", 2))
-    function = wp.fuse(lambda x: x * SCALE)
+    follows(fuse(lambda x: abs(x)), assign("abs", np.negative))
+    follows(fuse(lambda x: x * globals().get("LATER", 1)), assign("LATER", 2))
+    function = fuse(lambda x: x * SCALE)
     function(X)
     monkeypatch.delitem(globals(), "SCALE")
     with pytest.raises(NameError, match="SCALE"):
@@ -113,7 +112,7 @@ def test_closures_and_defaults():
         weights, shift = X * 3, 2
 
     follows(
-        wp.fuse(lambda x: helper(x)),
+        fuse(lambda x: helper(x)),
         lambda: weights.fill(2),
         rebind,
         lambda: helper.__defaults__[0].fill(4),
@@ -131,7 +130,7 @@ def test_captured_containers():
         return x * config.get("gain", 1)
 
     follows(
-        wp.fuse(function),
+        fuse(function),
         lambda: config["layers"][0].fill(3),
         lambda: config["layers"].append(X),
         lambda: config["skip"].add(1),
@@ -141,7 +140,7 @@ def test_captured_containers():
 
 def test_a_captured_array_that_decides_a_shape_or_a_branch():
     sizes = np.array([2])
-    function = wp.fuse(lambda x: x[: sizes[0]] if sizes[0] > 0 else -x)
+    function = fuse(lambda x: x[: sizes[0]] if sizes[0] > 0 else -x)
     follows(function, lambda: sizes.fill(3), lambda: sizes.fill(0))
 
 
@@ -151,7 +150,7 @@ def test_writing_to_a_captured_array_raises(source):
     exec(f"def function(x, y):\n    y += 1\n    {source}", scope)
     y = np.zeros(4)
     with pytest.raises(ValueError, match=r"`TABLE`.*Pass it as an argument"):
-        wp.fuse(scope["function"])(X, y)
+        fuse(scope["function"])(X, y)
     assert not y.any() and (scope["TABLE"] == 1).all()
 
 
@@ -159,7 +158,7 @@ def test_assignments_to_variables_are_repeated_or_refused(assign):
     assign("CALLS", 0)()
     total, kept = 0, []
 
-    @wp.fuse
+    @fuse
     def count(x):
         global CALLS
         nonlocal total
@@ -176,7 +175,7 @@ def test_assignments_to_variables_are_repeated_or_refused(assign):
 
     for function in (accumulate, lambda x: kept.append(x * 2)):
         with pytest.raises(TypeError, match="Return the value"):
-            wp.fuse(function)(X)
+            fuse(function)(X)
     assert (total, kept) == (7, [])
 
 
@@ -188,7 +187,7 @@ def test_numpy_is_seen_under_any_name_and_never_patched():
         out[1:] = local.asarray(x)[:3]
         return out
 
-    follows(wp.fuse(function))
+    follows(fuse(function))
     assert np.zeros is zeros and type(zeros(1)) is np.ndarray
 
 
@@ -198,7 +197,7 @@ def test_a_cached_function_is_asked_on_every_call():
         return np.full(count, fill * next(draws))
 
     draws = iter(range(1, 9))
-    function = wp.fuse(lambda x: x * table(len(x), fill=2.0))
+    function = fuse(lambda x: x * table(len(x), fill=2.0))
     follows(function, lambda: table(4, fill=2.0).fill(7), table.cache_clear)
     assert type(table(4, fill=2.0)) is np.ndarray and traces(function) == 1
 
@@ -232,18 +231,18 @@ class Model(Base):
 
 
 @pytest.mark.parametrize(
-    "fuse",
+    "fused",
     [
-        lambda model: wp.fuse(lambda x: model.apply(x)),
-        lambda model: wp.fuse(model.apply),
-        lambda model: wp.fuse(model),
-        lambda model: wp.fuse(partial(Model.apply, model)),
+        lambda model: fuse(lambda x: model.apply(x)),
+        lambda model: fuse(model.apply),
+        lambda model: fuse(model),
+        lambda model: fuse(partial(Model.apply, model)),
     ],
 )
-def test_attributes_are_followed(fuse, assign, monkeypatch):
+def test_attributes_are_followed(fused, assign, monkeypatch):
     model = Model()
     follows(
-        fuse(model),
+        fused(model),
         lambda: model.weights.fill(2),
         lambda: setattr(model, "weights", X),
         lambda: setattr(model.options, "shift", 0.5),
@@ -259,24 +258,24 @@ def test_classes_modules_and_function_attributes_are_followed(assign, monkeypatc
     settings = types.ModuleType("settings")
     settings.table = np.ones(4)
     monkeypatch.setitem(sys.modules, "settings", settings)
-    follows(wp.fuse(lambda x: x * settings.table), lambda: settings.table.fill(2))
-    follows(wp.fuse(lambda x: x * Model.gain), lambda: monkeypatch.setattr(Base, "gain", 3))
-    follows(wp.fuse(lambda x: Model.helper(x)), lambda: TABLE.fill(3))
-    follows(wp.fuse(lambda x: Model().apply(x)), lambda: TABLE.fill(4), assign("TABLE", X))
+    follows(fuse(lambda x: x * settings.table), lambda: settings.table.fill(2))
+    follows(fuse(lambda x: x * Model.gain), lambda: monkeypatch.setattr(Base, "gain", 3))
+    follows(fuse(lambda x: Model.helper(x)), lambda: TABLE.fill(3))
+    follows(fuse(lambda x: Model().apply(x)), lambda: TABLE.fill(4), assign("TABLE", X))
 
     def helper():
         pass
 
     helper.factor = 2
-    function = wp.fuse(lambda f, x: x * getattr(f, "factor", 1))
+    function = fuse(lambda f, x: x * getattr(f, "factor", 1))
     follows(function, lambda: setattr(helper, "factor", 3), args=(helper, X))
 
 
 def test_assignments_to_functions_are_repeated_and_those_to_classes_refused():
-    helper = wp.fuse(lambda x: x)
+    helper = fuse(lambda x: x)
     helper.calls = 0
 
-    @wp.fuse
+    @fuse
     def counted(x):
         helper.calls += 1
         return x * helper.calls
@@ -287,16 +286,16 @@ def test_assignments_to_functions_are_repeated_and_those_to_classes_refused():
         Base.gain, Base.last = x * 2, x.sum()
 
     with pytest.raises(TypeError, match=r"class attribute `Base\.gain`"):
-        wp.fuse(remember)(X)
+        fuse(remember)(X)
     assert Base.gain == 1 and not hasattr(Base, "last")
 
 
 def test_objects_that_are_keys_or_members_are_followed():
     model = Model()
     rates, members = {model: 2}, frozenset([model])
-    by_key = wp.fuse(lambda x: sum(x * key.weights * rate for key, rate in rates.items()))
+    by_key = fuse(lambda x: sum(x * key.weights * rate for key, rate in rates.items()))
     follows(by_key, lambda: model.weights.fill(2))
-    follows(wp.fuse(lambda x: sum(x * m.weights for m in members)), lambda: model.weights.fill(3))
+    follows(fuse(lambda x: sum(x * m.weights for m in members)), lambda: model.weights.fill(3))
 
 
 def test_slots_enums_and_flags():
@@ -306,7 +305,7 @@ def test_slots_enums_and_flags():
 
     Mode = enum.Enum("Mode", ["UP", "DOWN"])
     options, event = Options(Mode.UP), threading.Event()
-    function = wp.fuse(lambda x: (x if options.mode is Mode.UP else -x) * (1 + event.is_set()))
+    function = fuse(lambda x: (x if options.mode is Mode.UP else -x) * (1 + event.is_set()))
     follows(function, lambda: setattr(options, "mode", Mode.DOWN), event.set)
 
 
@@ -319,7 +318,7 @@ def test_a_value_that_changes_on_every_read_is_refused():
 
     ticking = Ticking()
     with pytest.raises(RuntimeError, match="Pass that value as an argument"):
-        wp.fuse(lambda x: x * ticking.now)(X)
+        fuse(lambda x: x * ticking.now)(X)
 
 
 # ---- What would differ on every call ----
@@ -360,19 +359,19 @@ def test_hidden_state_is_refused_at_the_users_line(function):
     with pytest.raises(
         TypeError, match=r"(?s)cannot be fused.*test_captured_values.py:\d+: lambda"
     ):
-        wp.fuse(function)(X)
+        fuse(function)(X)
 
 
 @pytest.mark.slow
 def test_scipys_samplers_are_refused():
     norm = pytest.importorskip("scipy.stats").norm
     with pytest.raises(TypeError, match="same numbers on every call"):
-        wp.fuse(lambda x: x + norm.rvs(size=4))(X)
-    same(wp.fuse(lambda x: x * norm.cdf(0))(X), X / 2)
+        fuse(lambda x: x + norm.rvs(size=4))(X)
+    same(fuse(lambda x: x * norm.cdf(0))(X), X / 2)
 
 
 def test_fixed_dates_are_values_like_any_other():
-    @wp.fuse
+    @fuse
     def discount(x, day):
         assert isinstance(day, datetime.date)
         first = datetime.date.fromisoformat("2020-01-01")
@@ -384,7 +383,7 @@ def test_fixed_dates_are_values_like_any_other():
 
 def test_helpers_in_a_class_are_traced_like_plain_ones(monkeypatch):
     follows(
-        wp.fuse(lambda x: Activations.tall_step(x) + Activations.height),
+        fuse(lambda x: Activations.tall_step(x) + Activations.height),
         lambda: monkeypatch.setattr(Activations, "height", 4),
         lambda: monkeypatch.setitem(globals(), "SCALE", 7),
         lambda: monkeypatch.setattr(Activations, "step", lambda x: np.array([x[0]] * 4)),

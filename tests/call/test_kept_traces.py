@@ -3,15 +3,15 @@
 import numpy as np
 import pytest
 from support.child import run_child
+from support.strict import fuse
 
-import weavepy as wp
 from weavepy.compiler.call import keeping
 
 
 def test_the_constants_of_all_functions_share_one_limit(monkeypatch):
     monkeypatch.setattr(keeping, "MAX_CONSTANT_BYTES", 100_000)
-    first, second = (wp.fuse(lambda x: (x * np.hamming(len(x))).sum()) for _ in "12")
-    plain = wp.fuse(lambda x: x + 1)
+    first, second = (fuse(lambda x: (x * np.hamming(len(x))).sum()) for _ in "12")
+    plain = fuse(lambda x: x + 1)
     plain(np.ones(3))
     first(np.ones(2000))
     favourite = first._specializations[0]
@@ -26,7 +26,7 @@ def test_the_constants_of_all_functions_share_one_limit(monkeypatch):
 
 def test_a_trace_with_more_constants_than_the_limit_is_kept_alone(monkeypatch):
     monkeypatch.setattr(keeping, "MAX_CONSTANT_BYTES", 1000)
-    function = wp.fuse(lambda x: x * np.hamming(len(x)))
+    function = fuse(lambda x: x * np.hamming(len(x)))
     for n in (500, 600):
         np.testing.assert_array_equal(function(np.ones(n)), np.hamming(n))
         assert len(function._specializations) == 1
@@ -34,7 +34,7 @@ def test_a_trace_with_more_constants_than_the_limit_is_kept_alone(monkeypatch):
 
 RUN = """
     import sys, numpy as np, weavepy as wp
-    f = wp.fuse(lambda x, i: ((x - x.mean()) * np.array([1.0, {factor}])[i] + x[i]))
+    f = wp.fuse(lambda x, i: ((x - x.mean()) * np.array([1.0, {factor}])[i] + x[i]), strict=True)
     for n in (10, 12, 300, 14):
         x, i = np.arange(n * 1.0), np.arange(n) % 2
         np.testing.assert_allclose(f(x, i), f.__wrapped__(x, i))

@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 from call_rig import X, traces
 from stale_cases import ASSIGNMENTS, FOLLOWED, PRELUDE, REFUSED, computed, method
-
-import weavepy as wp
+from support.strict import fuse
 
 
 @pytest.fixture
@@ -34,7 +33,7 @@ def module(monkeypatch, tmp_path):
 def test_a_change_is_seen_by_the_next_call(name, module):
     source, expression, *changes = FOLLOWED[name]
     scope = module(source, expression)
-    fused, before = wp.fuse(scope["f"]), None
+    fused, before = fuse(scope["f"]), None
     for change in ("", *changes):
         exec(change, scope)
         args = X, scope["A"], scope["B"]
@@ -47,7 +46,7 @@ def test_a_change_is_seen_by_the_next_call(name, module):
 @pytest.mark.parametrize("name", ASSIGNMENTS)
 def test_an_assignment_leaves_the_object_as_it_does_undecorated(name, module):
     states = []
-    for decorate in (wp.fuse, lambda f: f):
+    for decorate in (fuse, lambda f: f):
         scope = module(*ASSIGNMENTS[name][:2])
         decorate(scope["f"])(X, scope["A"], scope["B"])
         states.append(vars(scope["A"]))
@@ -59,7 +58,7 @@ def test_what_cannot_be_checked_is_refused_by_name(name, module):
     source, expression, cause = REFUSED[name]
     scope = module(source, expression)
     with pytest.raises(TypeError, match="cannot be fused") as refusal:
-        wp.fuse(scope["f"])(X, scope["A"], scope["B"])
+        fuse(scope["f"])(X, scope["A"], scope["B"])
     assert cause in str(refusal.value)
 
 
@@ -122,13 +121,13 @@ def ask(a):
 def test_a_stand_in_answers_as_the_real_thing(kind, asker, module):
     scope = module(f"{QUESTIONS}\nclass K: ask = staticmethod(ask)\nA, B = {kind}, {asker}", "0")
     code = scope["ask"].__code__
-    assert wp.fuse(scope["B"])(scope["A"]) == scope["ask"](scope["A"])
+    assert fuse(scope["B"])(scope["A"]) == scope["ask"](scope["A"])
     assert scope["ask"].__code__ is code
 
 
 def test_an_object_is_told_from_its_own_dict_on_each_call(module):
     scope = module(*ASSIGNMENTS["object and its dict"][:2])
-    fused, owner = wp.fuse(scope["g"]), scope["A"]
+    fused, owner = fuse(scope["g"]), scope["A"]
     for other, expected in ((dict(vars(owner)), np.ones(4)), (vars(owner), 2 * X)):
         owner.k = np.ones(4)
         np.testing.assert_array_equal(fused(X, owner, other), expected)
@@ -138,23 +137,23 @@ def test_an_object_is_told_from_its_own_dict_on_each_call(module):
 def test_a_foreign_array_answers_as_an_array_with_a_warning(test, module):
     scope = module("import array; A = array.array('d', [1])", f"1 + {test}")
     with pytest.warns(RuntimeWarning, match="is true here for a"):
-        assert wp.fuse(scope["f"])(X, scope["A"], None).tolist() == X.tolist()
+        assert fuse(scope["f"])(X, scope["A"], None).tolist() == X.tolist()
 
 
 def test_a_cached_property_sees_earlier_writes_and_keeps_its_value(module):
     scope = module(computed("k = functools.cached_property(lambda self: self.j * 2)"), "g(a)")
-    fused = wp.fuse(scope["f"])
+    fused = fuse(scope["f"])
     for scope["G"] in (3, 5):
         assert fused(X, scope["A"], None)[0] == scope["A"].k[0] == 6
 
 
 def test_other_threads_are_not_upset_by_a_trace_of_the_methods_that_they_run(module):
     scope = module(method("return 2 + (name is G) + hasattr(name, 'k')"), "K().get(a)")
-    plain, warm = scope["f"], wp.fuse(scope["f"])
+    plain, warm = scope["f"], fuse(scope["f"])
     expected, code, seen = warm(X, 2, 0).tolist(), scope["K"].get.__code__, []
 
     def meanwhile():
-        seen.extend(f(X, 2, 0).tolist() for f in (plain, warm, wp.fuse(plain)))
+        seen.extend(f(X, 2, 0).tolist() for f in (plain, warm, fuse(plain)))
 
     class Pause(logging.Handler):
         def emit(self, record):
@@ -164,7 +163,7 @@ def test_other_threads_are_not_upset_by_a_trace_of_the_methods_that_they_run(mod
 
     logger, kind = logging.Logger("pause"), scope["K"]
     logger.addHandler(Pause())
-    paused = wp.fuse(lambda x, act: (kind().get(), logger.error(""), kind().get(act))[2] * x)
+    paused = fuse(lambda x, act: (kind().get(), logger.error(""), kind().get(act))[2] * x)
     paused(X, 2)
     assert seen == [expected] * 3 and traces(warm) == 1
     assert scope["K"].get.__code__ is code
@@ -185,7 +184,7 @@ def test_other_threads_are_not_upset_by_a_trace_of_the_methods_that_they_run(mod
 )
 def test_a_new_object_that_is_no_different_needs_no_new_trace(fresh, expression, module):
     scope = module("B = C()", expression)
-    fused = wp.fuse(scope["f"])
+    fused = fuse(scope["f"])
     for _ in range(3):
         args = X, eval(fresh, scope), scope["B"]
         np.testing.assert_array_equal(fused(*args), scope["f"](*args))

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 from call_rig import X, same, traces
-
-import weavepy as wp
+from support.strict import fuse
 
 BASE = np.arange(70 * 50, dtype=np.float32).reshape(70, 50) % 97
 
@@ -45,12 +44,12 @@ READ_ONLY = {
 }
 
 
-@wp.fuse
+@fuse
 def read(x):
     return x * 2 + 1, np.sum(x), x.sum(0) if np.ndim(x) else 0
 
 
-@wp.fuse
+@fuse
 def write(x):
     x *= 3
 
@@ -89,7 +88,7 @@ def test_a_part_of_a_big_endian_array_is_viewed_or_copied_as_in_numpy(part, view
         other += 1
 
     ours, theirs = np.zeros((2, 3, 6), ">f8")
-    wp.fuse(function)(ours[part])
+    fuse(function)(ours[part])
     function(theirs[part])
     np.testing.assert_array_equal(ours, theirs)
 
@@ -107,7 +106,7 @@ def test_memory_maps(tmp_path):
 @pytest.mark.parametrize(("kind", "length"), [(float, 3), (float, 64), (int, 65)])
 @pytest.mark.parametrize("function", [lambda a, b: a + b, lambda a, b: np.maximum(a, b).sum()])
 def test_lists_of_data_do_not_retrace(function, kind, length):
-    fused = wp.fuse(function)
+    fused = fuse(function)
     for seed in range(12):
         a, b = np.random.default_rng(seed).integers(0, 4, (2, length)).astype(kind)
         same(fused(a.tolist(), b.tolist()), function(a, b))
@@ -115,7 +114,7 @@ def test_lists_of_data_do_not_retrace(function, kind, length):
 
 
 def test_lists_of_options_stay_lists():
-    @wp.fuse
+    @fuse
     def function(x, shape, axes):
         return np.pad(x.reshape([-1, *shape]).transpose([0] + axes), shape)  # noqa: RUF005
 
@@ -124,7 +123,7 @@ def test_lists_of_options_stay_lists():
 
 
 def test_a_list_is_checked_on_every_call():
-    function = wp.fuse(lambda x: np.sum(x))
+    function = fuse(lambda x: np.sum(x))
     rows = [[1.0] * 50] * 2
     assert function(rows) == 100
     with pytest.raises(TypeError, match="MaskedArray"):
@@ -143,7 +142,7 @@ class Metres(np.ndarray):
 def test_subclasses_with_their_own_arithmetic_are_refused(kind):
     read(BASE)
     special = BASE.view(kind)
-    for call in (lambda: read(special), wp.fuse(lambda: special + 1)):
+    for call in (lambda: read(special), fuse(lambda: special + 1)):
         with pytest.raises(TypeError, match=f"a {kind.__name__}.*would be lost"):
             call()
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from call_rig import X, same
+from support.strict import fuse
 
 import weavepy as wp
 
@@ -20,8 +21,8 @@ def test_map_reduce(op):
 def test_map_reduce_of_ufuncs_tuples_and_fused_functions():
     assert wp.map_reduce(np.multiply, X, 2.0) == 20
     assert wp.map_reduce(lambda x: (x, -x), X, op="max") == (4, -1)
-    assert wp.map_reduce(wp.fuse(np.square), [1, 2]) == 5
-    assert wp.fuse(lambda x: wp.map_reduce(lambda y: y * x, x) + 1)(X) == 31
+    assert wp.map_reduce(fuse(np.square), [1, 2]) == 5
+    assert fuse(lambda x: wp.map_reduce(lambda y: y * x, x) + 1)(X) == 31
     out = np.zeros(())
     assert wp.map_reduce(abs, -X, out=out) is out and out == 10
 

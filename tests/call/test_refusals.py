@@ -5,6 +5,7 @@ import contextlib
 import numpy as np
 import pytest
 from call_rig import X, same
+from support.strict import fuse
 
 import weavepy as wp
 
@@ -24,13 +25,13 @@ def sorted_if_possible(x):
 
 @pytest.mark.parametrize("function", [branch_or_zero, sorted_if_possible])
 def test_catching_a_refusal_does_not_hide_it(function):
-    for fused in (wp.fuse(function), wp.grad(lambda x: function(x).sum())):
+    for fused in (fuse(function), wp.grad(lambda x: function(x).sum())):
         with pytest.raises(TypeError, match=r"(?s)cannot be fused.*caught this error"):
             fused(X)
 
 
 def test_errors_that_numpy_raises_too_can_be_caught():
-    @wp.fuse
+    @fuse
     def function(x):
         try:
             return float(x)
@@ -44,16 +45,16 @@ def test_errors_that_numpy_raises_too_can_be_caught():
 
 def test_text_cannot_hold_an_arrays_value():
     with pytest.raises(TypeError, match="format them outside"):
-        wp.fuse(lambda x: {"log": f"loss {x.sum()}"})(X)
-    assert wp.fuse(lambda x: f"{x.shape} {x.dtype}")(X) == "(4,) float64"
+        fuse(lambda x: {"log": f"loss {x.sum()}"})(X)
+    assert fuse(lambda x: f"{x.shape} {x.dtype}")(X) == "(4,) float64"
 
 
 @pytest.mark.parametrize("decorator", [staticmethod, classmethod, property])
 def test_decorators_in_the_wrong_order(decorator):
     with pytest.raises(TypeError, match=f"beneath @{decorator.__name__}"):
-        wp.fuse(decorator(lambda x: x))
+        fuse(decorator(lambda x: x))
 
 
 def test_a_wrong_keyword_is_blamed_on_numpys_function():
     with pytest.raises(TypeError, match=r"^sum\(\) got an unexpected keyword argument 'dim'"):
-        wp.fuse(lambda x: x.sum(dim=0))(X)
+        fuse(lambda x: x.sum(dim=0))(X)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from call_rig import X, same
 from numpy import ndarray
+from support.strict import fuse
 
 import weavepy as wp
 
@@ -21,9 +22,9 @@ def test_the_array_api_namespace_is_numpy():
         out[1:] = xp.asarray(x) * x[x > 2].__array_namespace__().pi
         return out
 
-    same(wp.fuse(function)(X), function(X))
+    same(fuse(function)(X), function(X))
     with pytest.raises(ValueError, match="1999"):
-        wp.fuse(lambda x: x.__array_namespace__(api_version="1999"))(X)
+        fuse(lambda x: x.__array_namespace__(api_version="1999"))(X)
 
 
 @pytest.mark.parametrize(
@@ -43,7 +44,7 @@ def test_the_constructor_of_ndarray_makes_a_work_array(make):
             case np.ndarray() if isinstance(x, np.ndarray | list) and type(x) is np.ndarray:
                 return out, out.strides
 
-    np.testing.assert_equal(wp.fuse(function)(X), function(X))
+    np.testing.assert_equal(fuse(function)(X), function(X))
 
 
 @pytest.mark.parametrize("kind", [np.float64, np.float32, np.int64, np.bool_])
@@ -56,16 +57,16 @@ def test_a_scalar_type_copies_an_array_only_to_convert_it(kind, shape):
 
     for dtype in (kind, np.uint8):
         ours, theirs = np.zeros(shape, dtype), np.zeros(shape, dtype)
-        same(wp.fuse(bump)(ours), bump(theirs))
+        same(fuse(bump)(ours), bump(theirs))
         same(ours, theirs)
 
 
 @pytest.mark.slow
 def test_the_methods_of_scipys_normal_distribution_under_any_name():
     norm = pytest.importorskip("scipy.stats").norm
-    apply = wp.fuse(lambda f, x: f(x))
+    apply = fuse(lambda f, x: f(x))
     for method in (norm.pdf, norm.logpdf, norm.cdf, functools.partial(norm.sf, scale=2)):
-        for result in (apply(method, X), wp.fuse(method)(X)):
+        for result in (apply(method, X), fuse(method)(X)):
             np.testing.assert_allclose(result, method(X), rtol=1e-13)
 
 
@@ -85,8 +86,8 @@ def test_annotations_are_not_evaluated():
     def double(x: Unknown) -> Unknown:  # noqa: F821
         return x * 2
 
-    same(wp.fuse(double)(X), X * 2)
-    same(wp.fuse(lambda x: wp.fuse(double)(x))(X), X * 2)
+    same(fuse(double)(X), X * 2)
+    same(fuse(lambda x: fuse(double)(x))(X), X * 2)
     custom = wp.custom_vjp(double)
     custom.defvjp(lambda x: (x * 2, None), lambda _, g: (g * 3,))
     assert wp.grad(lambda x: custom(x))(1.0) == 3
@@ -95,5 +96,5 @@ def test_annotations_are_not_evaluated():
 @needs_314
 def test_the_placeholders_of_a_partial_are_filled():
     clipped = functools.partial(np.clip, functools.Placeholder, 2.0, 3.0)
-    for fused in (wp.fuse(clipped), wp.fuse(lambda x: clipped(x))):
+    for fused in (fuse(clipped), fuse(lambda x: clipped(x))):
         same(fused(X), clipped(X))

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from call_rig import X
 from support import run_child
+from support.strict import fuse
 
 import weavepy as wp
 
@@ -29,7 +30,7 @@ def test_sixteen_threads_share_one_function():
         sys.setswitchinterval(1e-4)
         traced, start = [], threading.Barrier(16)
 
-        @wp.fuse
+        @wp.fuse(strict=True)
         def centre(state, x):
             traced.append(x.shape)
             state["total"] += x.sum()
@@ -55,7 +56,7 @@ def test_sixteen_threads_share_one_function():
 
 
 def test_the_same_bits_at_any_thread_count():
-    @wp.fuse
+    @fuse
     def summary(x, bins):
         terms = np.log1p(np.exp(-np.abs(x))) * x
         return terms.sum(), terms.sum(0), terms.var(1), np.bincount(bins, x[:, 0], 7)
@@ -81,7 +82,7 @@ def test_fork_while_other_threads_import_trace_and_compile():
         warnings.simplefilter("ignore")
         x, done = np.arange(100_000.0), threading.Event()
         tracing, resume = threading.Event(), threading.Event()
-        shared = wp.fuse(lambda x, n: (x * n).sum())
+        shared = wp.fuse(lambda x, n: (x * n).sum(), strict=True)
 
         def compile_for_ever():
             for n in range(1000):
@@ -109,7 +110,7 @@ def test_fork_while_other_threads_import_trace_and_compile():
                 return 1
 
         pause = Pause()
-        paused = wp.fuse(lambda x, n: (x * n * pause.here).sum())
+        paused = wp.fuse(lambda x, n: (x * n * pause.here).sum(), strict=True)
         threading.Thread(target=paused, args=(x, 1)).start()
         tracing.wait()
         fork(paused)
@@ -122,7 +123,7 @@ def test_ctrl_c_stops_a_call_and_a_trace():
     run_child(
         PRELUDE
         + """
-        @wp.fuse
+        @wp.fuse(strict=True)
         def endless(out, row):
             out[:] = np.sin(np.arange(out.size)[:, None] * row).sum(1)
 
@@ -149,9 +150,9 @@ def test_ctrl_c_stops_a_call_and_a_trace():
             time.sleep(100)
 
         try:
-            wp.fuse(interrupted)(row)
+            wp.fuse(interrupted, strict=True)(row)
         except KeyboardInterrupt:
-            assert wp.fuse(lambda x: x.sum())(row) == row.size
+            assert wp.fuse(lambda x: x.sum(), strict=True)(row) == row.size
         """
     )
 
@@ -160,7 +161,7 @@ def test_a_first_call_loads_only_what_it_needs():
     run_child(
         PRELUDE
         + """
-        loss = wp.fuse(lambda x, y: np.mean(-y * x + np.log1p(np.exp(-np.abs(x)))))
+        loss = wp.fuse(lambda x, y: np.mean(-y * x + np.log1p(np.exp(-np.abs(x)))), strict=True)
         assert "llvmlite" not in sys.modules and "weavepy.compiler.trace" not in sys.modules
         before = set(sys.modules)
         loss(np.ones(9), np.ones(9))
@@ -178,7 +179,7 @@ def test_exit_while_a_daemon_thread_is_in_a_call():
         PRELUDE
         + """
         x, running = np.ones(1 << 20), threading.Event()
-        function = wp.fuse(lambda x: np.exp(x))
+        function = wp.fuse(lambda x: np.exp(x), strict=True)
 
         def work():
             while True:
@@ -197,7 +198,7 @@ def test_no_temporary_has_the_size_of_the_data():
         + """
         from resource import RUSAGE_SELF, getrusage
 
-        @wp.fuse
+        @wp.fuse(strict=True)
         def function(x, bytes_, a):
             loss = np.mean(-x * x + np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))))
             x -= 0.5 * x
@@ -207,7 +208,7 @@ def test_no_temporary_has_the_size_of_the_data():
         function(*(arg[:3000] for arg in args))
         before = getrusage(RUSAGE_SELF).ru_maxrss
         assert function(*args)[1:] == (255**2 << 25, 36e6)
-        assert wp.fuse(lambda x: x * x)(args[0][:], out=args[0][:])[-1] == 0.25
+        assert wp.fuse(lambda x: x * x, strict=True)(args[0][:], out=args[0][:])[-1] == 0.25
         assert getrusage(RUSAGE_SELF).ru_maxrss - before < 24 << 10
         """
     )
@@ -221,7 +222,7 @@ class Holder:
 
 
 def test_the_first_call_keeps_no_argument_alive():
-    @wp.fuse
+    @fuse
     def function(tree, holder, callback, x):
         x += 1
         return callback(tree["a"][0] * holder.array) if x.size else 0
@@ -242,7 +243,7 @@ def test_the_first_call_keeps_no_argument_alive():
 def test_a_function_that_refers_to_itself_is_collected():
     def make():
         table = np.ones(4)
-        function = wp.fuse(lambda x, n: function(x, n - 1) * table if n else x)
+        function = fuse(lambda x, n: function(x, n - 1) * table if n else x)
         function(X, 2)
         return weakref.ref(function), weakref.ref(table)
 
@@ -254,7 +255,7 @@ def test_a_function_that_refers_to_itself_is_collected():
 def test_no_path_through_a_call_leaks():
     table, options = np.arange(300.0), types.SimpleNamespace(scale=2)
 
-    @wp.fuse
+    @fuse
     def function(tree, index, rate=0.5):
         tree["sum"] = tree["x"].sum()
         return table[index] * rate * options.scale, tree["x"] + 1
@@ -291,7 +292,7 @@ def test_no_path_through_a_call_leaks():
 
 
 def test_large_results_do_not_fault_their_pages_in_again():
-    function, x = wp.fuse(lambda x: x + 1), np.ones(40 << 20, np.uint8)
+    function, x = fuse(lambda x: x + 1), np.ones(40 << 20, np.uint8)
     function(x), function(x)
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
     for _ in range(10):
@@ -303,7 +304,7 @@ def test_large_results_do_not_fault_their_pages_in_again():
 def test_functions_and_traces_that_come_and_go_leave_nothing():
     def churn():
         for size in range(100):
-            wp.fuse(lambda x: x * 2)(np.ones(size % 5))
+            fuse(lambda x: x * 2)(np.ones(size % 5))
         gc.collect()
         return tracemalloc.get_traced_memory()[0]
 

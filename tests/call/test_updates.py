@@ -7,16 +7,15 @@ import types
 import numpy as np
 import pytest
 from call_rig import X, same, traces
+from support.strict import fuse
 
-import weavepy as wp
 
-
-@wp.fuse
+@fuse
 def mix(x, y):
     return x * 2 - y
 
 
-@wp.fuse
+@fuse
 def shift(x, y):
     x += y
 
@@ -34,7 +33,7 @@ def test_arrays_containers_and_attributes_are_updated_on_every_call():
 
     state = types.SimpleNamespace(mean=0.0, first=np.zeros(4))
     ours = [{"old": 1, "w": X.copy(), "b": X + 1}, state, [X[:2], X[2:]]]
-    theirs, function, weights = copy.deepcopy(ours), wp.fuse(step), ours[0]["w"]
+    theirs, function, weights = copy.deepcopy(ours), fuse(step), ours[0]["w"]
     for rate in (0.5, 0.25, 2.0, 4.0):
         assert function(*ours, rate) is weights
         step(*theirs, rate)
@@ -52,13 +51,13 @@ def test_attributes_and_vars_agree():
         del state.c
         return state.b * 1, hasattr(state, "c")
 
-    function, (ours, theirs) = wp.fuse(step), (types.SimpleNamespace(a=X, b=-X) for _ in "12")
+    function, (ours, theirs) = fuse(step), (types.SimpleNamespace(a=X, b=-X) for _ in "12")
     for _ in range(2):
         np.testing.assert_equal((function(ours), vars(ours)), (step(theirs), vars(theirs)))
 
 
 def test_arrays_may_swap_their_contents():
-    @wp.fuse
+    @fuse
     def swap(x, y):
         x[:], y[:] = y[::-1].copy(), x.copy()
 
@@ -68,7 +67,7 @@ def test_arrays_may_swap_their_contents():
 
 
 def test_a_container_passed_twice_is_one_container():
-    @wp.fuse
+    @fuse
     def function(a, b):
         a["x"] = a["x"] + 1
         return b["x"] * 1
@@ -84,7 +83,7 @@ def test_what_python_would_not_assign_is_refused_before_any_write():
     class Frozen:
         value: object
 
-    @wp.fuse
+    @fuse
     def function(x, holder):
         x += 1
         holder.value = x * 2
@@ -96,7 +95,7 @@ def test_what_python_would_not_assign_is_refused_before_any_write():
 
 
 def test_an_error_in_the_data_comes_before_any_write():
-    @wp.fuse
+    @fuse
     def function(state, index):
         state["x"] += 1
         state["picked"] = state["x"][index]
@@ -119,7 +118,7 @@ def test_an_error_in_the_data_comes_before_any_write():
     ],
 )
 def test_an_error_in_the_trace_comes_before_any_write(last, error):
-    @wp.fuse
+    @fuse
     def function(x, log):
         x += 1
         log["done"] = True
@@ -135,7 +134,7 @@ def test_an_error_in_the_trace_comes_before_any_write(last, error):
 
 
 def test_an_array_passed_twice_or_with_its_twin_is_one_array():
-    @wp.fuse
+    @fuse
     def function(x, y):
         x += 1
         return y * 1
@@ -159,7 +158,7 @@ def test_other_overlap_with_a_written_argument_is_refused(other):
 def test_overlap_with_a_captured_array_is_seen():
     table = np.arange(5.0)
 
-    @wp.fuse
+    @fuse
     def function(x):
         x += table[1:]
 
@@ -196,7 +195,7 @@ VIEWS = {
 @pytest.mark.parametrize("dtype", ["f8", ">f8"])
 @pytest.mark.parametrize("views", VIEWS.values(), ids=VIEWS)
 def test_out_may_overlap_an_input(views, dtype):
-    function, y = wp.fuse(mix.__wrapped__), np.ones((300, 300))
+    function, y = fuse(mix.__wrapped__), np.ones((300, 300))
     for apart in (True, False, False, True):
         first, second = (np.arange(301 * 300).reshape(301, 300).astype(dtype) for _ in range(2))
         x, out = views(first)
@@ -207,7 +206,7 @@ def test_out_may_overlap_an_input(views, dtype):
 
 
 def test_out_for_several_results_scalars_and_narrower_floats():
-    function = wp.fuse(lambda x: (x[::-1], x.sum(), x * 2))
+    function = fuse(lambda x: (x[::-1], x.sum(), x * 2))
     x, total = X.copy(), np.zeros((), np.float32)
     results = function(x, out=(x, total, None))
     assert results[0] is x and results[1] is total and total == 10
@@ -229,7 +228,7 @@ def test_out_for_several_results_scalars_and_narrower_floats():
     ],
 )
 def test_a_bad_out_raises_before_any_write(out, error, message):
-    @wp.fuse
+    @fuse
     def function(x):
         x += 1
         return x * 2
@@ -242,7 +241,7 @@ def test_a_bad_out_raises_before_any_write(out, error, message):
 
 
 def test_an_out_that_the_function_also_writes_may_overlap_no_input():
-    @wp.fuse
+    @fuse
     def function(x, y):
         y[:] = 7
         return x + 0
@@ -255,14 +254,14 @@ def test_an_out_that_the_function_also_writes_may_overlap_no_input():
 
 
 def test_two_results_cannot_share_an_out():
-    out, function = np.zeros(5), wp.fuse(lambda x: (x + 1, x + 2))
+    out, function = np.zeros(5), fuse(lambda x: (x + 1, x + 2))
     with pytest.raises(ValueError, match="shares memory"):
         function(X, out=(out[1:], out[:-1]))
     assert not out.any()
 
 
 def test_a_function_may_declare_out_itself():
-    @wp.fuse
+    @fuse
     def function(x, out):
         out += x
         return out.sum()
@@ -273,7 +272,7 @@ def test_a_function_may_declare_out_itself():
 
 
 def test_out_works_inside_another_function():
-    @wp.fuse
+    @fuse
     def function(x):
         rows = np.zeros((2, 4))
         mix(x, 1, out=rows[1])

@@ -9,6 +9,7 @@ import warnings
 
 import numpy as np
 from support.agreement import assert_same, clone
+from support.strict import fuse
 from support.thresholds import lowered_thresholds
 
 import weavepy as wp
@@ -41,10 +42,11 @@ class Program:
     def __repr__(self):
         """A script that fails if the results or the memory are not NumPy's."""
         imports = ["import numpy as np, weavepy as wp"]
+        fused = "wp.fuse(f, strict=True)"
         if self.raises:
-            test = f"np.testing.assert_raises({self.raises}, wp.fuse(f), *args, **keywords)"
+            test = f"np.testing.assert_raises({self.raises}, {fused}, *args, **keywords)"
         else:
-            test = "np.testing.assert_equal(wp.fuse(f)(*args, **keywords), expected)"
+            test = f"np.testing.assert_equal({fused}(*args, **keywords), expected)"
         if self.lowered:
             imports.append("from support.thresholds import lowered_thresholds  # in tests/")
             test = _block("with lowered_thresholds():", test)
@@ -128,7 +130,7 @@ def _attempt(function, *args, **keywords):
 
 def _fused_call(function, args, keywords):
     """If arrays share memory, a call on separate ones comes first, whose trace must not mislead."""
-    fused = wp.fuse(function)
+    fused = fuse(function)
     arrays = [x for x in (*args, *keywords.values()) if isinstance(x, np.ndarray)]
     if any(np.may_share_memory(*pair) for pair in itertools.combinations(arrays, 2)):
         _attempt(fused, *map(clone, args), **{name: clone(x) for name, x in keywords.items()})

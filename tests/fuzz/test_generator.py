@@ -64,7 +64,7 @@ def write_before_raising(f, a):
 )
 def test_a_fault_fails_the_check_and_the_script(check, program, fault, monkeypatch):
     check(program)
-    monkeypatch.setattr(wp, "fuse", lambda f: lambda a: fault(f, a))
+    monkeypatch.setattr(wp, "fuse", lambda f, strict: lambda a: fault(f, a))
     with pytest.raises(AssertionError):
         check(program)
 
@@ -74,7 +74,7 @@ def test_a_refusal_that_the_docs_do_not_list_fails(error, monkeypatch):
     def refuse(a):
         raise error
 
-    monkeypatch.setattr(wp, "fuse", lambda f: refuse)
+    monkeypatch.setattr(wp, "fuse", lambda f, strict: refuse)
     with pytest.raises(type(error)):
         dataclasses.replace(SHIFT, written=("a",)).check()
 

@@ -12,9 +12,8 @@ from searching import search
 from support import run_child
 from support.agreement import assert_same, define
 from support.lowering import LEVELS
+from support.strict import fuse
 from write_programs import write_programs
-
-import weavepy as wp
 
 GUARDS = (before_a_guard, after_a_guard)
 # x is read and y is written. Both have n rows.
@@ -33,7 +32,7 @@ def check_loops(dtypes, lengths, widths):
     rng = np.random.default_rng(0)
     for source in LOOPS:
         function = define(source, "xy")
-        fused = wp.fuse(function)
+        fused = fuse(function)
         for dtype in dtypes:
             for shape in ((length, width) for length in lengths for width in widths):
                 x, y = rng.integers(0, 2, (2, *shape)).astype(dtype)

@@ -6,8 +6,7 @@ import pytest
 import scipy.special
 from support.accuracy import FUNCTIONS, reference, samples, ulps
 from support.lowering import LEVELS
-
-import weavepy as wp
+from support.strict import fuse
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 floats = pytest.mark.parametrize("dtype", "fd")
@@ -16,7 +15,7 @@ floats = pytest.mark.parametrize("dtype", "fd")
 def assert_accurate(function, operands, exact, monkeypatch, floor=0, limit=4):
     for level in LEVELS:
         monkeypatch.setenv("WEAVEPY_TARGET", level)
-        errors = ulps(wp.fuse(function)(*operands), exact, floor)
+        errors = ulps(fuse(function)(*operands), exact, floor)
         at = errors.argmax()
         assert errors[at] <= limit, (level, errors[at], [x[at] for x in operands])
 

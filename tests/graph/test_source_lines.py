@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from support.strict import fuse
 
 import weavepy as wp
 from weavepy.compiler import graph as g
@@ -46,18 +47,18 @@ def loss(x):
 
 
 def test_each_pass_names_the_lines_that_it_computes():
-    text = wp.fuse(two_passes).explain(X)
+    text = fuse(two_passes).explain(X)
     assert sources(text) == [["running = np.cumsum(x, 0)"], ["return np.tanh(x)"]]
     assert f"line {squash.__code__.co_firstlineno + 1} in squash" in text
 
 
 def test_a_product_names_its_epilogue():
-    found = sources(wp.fuse(layer).explain(np.ones((64, 64)), np.ones((64, 64))))
+    found = sources(fuse(layer).explain(np.ones((64, 64)), np.ones((64, 64))))
     assert found[-1] == ["scores = x @ w", "return np.maximum(scores, 0)"]
 
 
 def test_writes_and_checks_name_their_lines():
-    found = sources(wp.fuse(writes).explain(np.ones((60, 5)), np.arange(3)))
+    found = sources(fuse(writes).explain(np.ones((60, 5)), np.arange(3)))
     assert found[:2] == [["np.add.at(x, rows, 1.5)"]] * 2
     assert ["x[0] = 2"] in found and found[-1] == ["np.add.at(x, rows, 1.5)"]
 
@@ -66,14 +67,14 @@ def test_both_halves_of_a_long_sum_name_it():
     def total(x):
         return x.sum()
 
-    assert sources(wp.fuse(total).explain(np.zeros(1 << 22))) == [["return x.sum()"]] * 2
+    assert sources(fuse(total).explain(np.zeros(1 << 22))) == [["return x.sum()"]] * 2
 
 
 @pytest.mark.parametrize("is_nested", [False, True])
 def test_every_node_keeps_a_line_through_autodiff_and_simplify(is_nested, monkeypatch):
     graphs, plan, slope = [], planner.plan, wp.grad(loss)
     monkeypatch.setattr(planner, "plan", lambda *args: graphs.append(args[0]) or plan(*args))
-    (wp.fuse(lambda x: slope(x)) if is_nested else slope).explain(X)
+    (fuse(lambda x: slope(x)) if is_nested else slope).explain(X)
     nodes = g.topological_order(simplify(graphs[0], current_tuning()).roots())
     assert all(node.line for node in nodes)
     assert {node.line.function for node in nodes if node.kind is g.Kind.MAP} == {"loss"}
@@ -87,7 +88,7 @@ def test_an_error_names_the_check_and_not_an_equal_value():
         return is_negative, 2**n
 
     with pytest.raises(ValueError, match=r"\n  at .*lines.py:\d+: return is_negative, 2\*\*n$"):
-        wp.fuse(powers)(np.int64(-1))
+        fuse(powers)(np.int64(-1))
 
 
 @pytest.mark.parametrize("value", ["1", " 1 ", "true"])
@@ -106,7 +107,7 @@ def test_a_dump_has_the_graph_after_each_pass_and_then_the_program(value, monkey
 @pytest.mark.parametrize("value", ["", "0", "False"])
 def test_nothing_is_dumped_unless_asked(value, monkeypatch, capsys):
     monkeypatch.setenv("WEAVEPY_DUMP", value)
-    wp.fuse(squash)(X)
+    fuse(squash)(X)
     assert capsys.readouterr() == ("", "")
 
 

@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from support.strict import fuse
 
 import weavepy as wp
 from weavepy.compiler import graph as g
@@ -153,7 +154,7 @@ def test_the_pass_that_broke_an_invariant_is_named(name, plant, monkeypatch):
 def test_the_node_and_its_line_are_named(monkeypatch):
     an_op_loses_an_operand(monkeypatch)
     with pytest.raises(Miscompiled, match=r"subtract takes 2 operands\n  at .*: e = np.exp"):
-        wp.fuse(softmax_loss).explain(np.ones((6, 5)))
+        fuse(softmax_loss).explain(np.ones((6, 5)))
 
 
 UFUNCS = [f for name, f in vars(np).items() if isinstance(f, np.ufunc) and name in OPS]

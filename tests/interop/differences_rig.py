@@ -4,6 +4,7 @@ import textwrap
 import warnings
 
 import numpy as np
+from support.strict import fuse
 
 import weavepy as wp
 
@@ -52,7 +53,7 @@ def verdict(code, make):
     except Exception:
         return "invalid"
     try:
-        got, caught = differences_in(wp.fuse(function), *map(make().get, names))
+        got, caught = differences_in(fuse(function), *map(make().get, names))
     except (TypeError, ValueError, IndexError, AttributeError):
         return "refused"
     assert all(x.filename == "user.py" for x in caught)

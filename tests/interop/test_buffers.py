@@ -5,8 +5,7 @@ import ctypes
 
 import numpy as np
 import pytest
-
-import weavepy as wp
+from support.strict import fuse
 
 
 class Lender:
@@ -33,12 +32,12 @@ class Convertible(Lender):
         return self.values.copy()
 
 
-@wp.fuse
+@fuse
 def double(x):
     x *= 2
 
 
-@wp.fuse
+@fuse
 def squares(x):
     return x * x
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support import run_child
 from support.agreement import define
+from support.strict import fuse
 
 import weavepy as wp
 
@@ -18,7 +19,7 @@ ROWS, BOTH = ((5, 1, 5), (6,)), ((5, 1, 5), (3, 3))
 def assert_agrees(source, *args):
     function = define(source, ["x", "y", "v"][: len(args)])
     expected = function(*dask.compute(*args, scheduler="synchronous"))
-    lazy = wp.fuse(function)(*args)
+    lazy = fuse(function)(*args)
     if not isinstance(expected, tuple):
         expected, lazy = (expected,), (lazy,)
     for array, actual, wanted in zip(lazy, dask.compute(*lazy), expected, strict=True):
@@ -79,7 +80,7 @@ def test_nothing_runs_until_it_is_computed_and_then_one_kernel_for_each_chunk():
         return block
 
     x = da.from_array(X, BOTH).map_blocks(load, meta=X[:0, :0])
-    results = wp.fuse(define("e = np.exp(x) + 1; e, e.sum(), e.max()", ["x"]))(x)
+    results = fuse(define("e = np.exp(x) + 1; e, e.sum(), e.max()", ["x"]))(x)
     assert not loaded and results[0].chunks == BOTH
     assert kernel_calls(*results) == 6
     dask.compute(*results)
@@ -96,7 +97,7 @@ def test_partials_are_combined_in_a_tree_and_in_float64():
 
 def test_a_call_keeps_the_values_that_its_other_arguments_had():
     scale = np.ones(6)
-    function = wp.fuse(lambda x, shift: x * scale + shift)
+    function = fuse(lambda x, shift: x * scale + shift)
     x = da.from_array(X, BOTH)
     first = function(x, 1.0)
     scale[:] = 2
@@ -113,7 +114,7 @@ def test_gradients_are_lazy_too():
 
 @pytest.mark.parametrize("source", ["x[y]", "x[y].sum()", "x[y][:, None] * y", "x[y[-1]] + x"])
 def test_a_bad_index_raises_when_computed(source):
-    function = wp.fuse(define(source, ["x", "y"]))
+    function = fuse(define(source, ["x", "y"]))
     result = function(V, da.from_array(np.array([0, 1, 2, 6]), 2))
     with pytest.raises(IndexError):
         result.compute()
@@ -129,7 +130,7 @@ def test_a_bad_index_raises_when_computed(source):
     ],
 )
 def test_what_cannot_be_split_says_what_to_do(source, action):
-    function = wp.fuse(define(source, ["x"]))
+    function = fuse(define(source, ["x"]))
     x = da.from_array(X, ROWS)
     with pytest.raises(ValueError, match=rf"split by chunks: .*{action}.*`x`.*rechunk\({{0: -1}}"):
         function(x)
@@ -137,7 +138,7 @@ def test_what_cannot_be_split_says_what_to_do(source, action):
 
 
 def test_unfit_arrays_and_updates_are_refused():
-    double, x = wp.fuse(lambda x: x * 2), da.from_array(X, ROWS)
+    double, x = fuse(lambda x: x * 2), da.from_array(X, ROWS)
     double(x)
     with pytest.raises(ValueError, match="compute_chunk_sizes"):
         double(x[x > 0])
@@ -173,7 +174,7 @@ def test_a_cluster_reduces_more_data_than_fits_in_its_workers():
 
         LIMIT, CHUNK, CHUNKS = 512 << 20, 1 << 21, 96
 
-        @wp.fuse
+        @wp.fuse(strict=True)
         def moments(x):
             y = np.abs(x % 4 - 1.5)
             return y.mean(), y.max(), np.count_nonzero(x % 4 == 0)

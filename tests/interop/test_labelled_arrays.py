@@ -2,13 +2,12 @@
 
 import numpy as np
 import pytest
-
-import weavepy as wp
+from support.strict import fuse
 
 pd = pytest.importorskip("pandas")
 
 
-@wp.fuse
+@fuse
 def blend(x, y):
     return np.maximum(x, y) * 2 - y
 
@@ -21,16 +20,14 @@ def test_series_give_a_series_with_their_labels():
 
 
 def test_results_of_other_shapes_are_plain():
-    total, outer = wp.fuse(lambda x, y: (x.sum(), x[:, None] * y))(
-        pd.Series([1, 2]), pd.Series([3])
-    )
+    total, outer = fuse(lambda x, y: (x.sum(), x[:, None] * y))(pd.Series([1, 2]), pd.Series([3]))
     assert type(total) is np.int64 and total == 3
     np.testing.assert_array_equal(outer, np.array([[3], [6]]), strict=True)
 
 
 def test_a_series_is_not_copied():
     values = np.zeros(3)
-    series, first = pd.Series(values, copy=False), wp.fuse(lambda x: x[0] + 0)
+    series, first = pd.Series(values, copy=False), fuse(lambda x: x[0] + 0)
     assert first(series) == 0
     values[0] = 5
     assert first(series) == 5
@@ -73,7 +70,7 @@ def test_xarray_applies_fused_functions(mode):
     if mode != "forbidden":
         pytest.importorskip("dask.array")
         x = x.chunk(site=2)
-    function = wp.fuse(lambda x, y: blend(x, y).mean(-1))
+    function = fuse(lambda x, y: blend(x, y).mean(-1))
     result = xr.apply_ufunc(function, x, y, input_core_dims=[["time"], ["time"]], dask=mode)
     assert (result.chunks is None) == (mode == "forbidden")
     xr.testing.assert_allclose(result, expected)
@@ -83,12 +80,12 @@ def test_xarray_applies_fused_functions(mode):
 
 def test_a_frames_columns_go_by_name_in_a_dict():
     frame = pd.DataFrame({"a": [1.0, 4.0], "b": [3, 2]}, index=[5, 6])
-    result = wp.fuse(lambda columns: columns["a"] * columns["b"])(dict(frame))
+    result = fuse(lambda columns: columns["a"] * columns["b"])(dict(frame))
     pd.testing.assert_series_equal(result, frame.a * frame.b)
 
 
 def test_pandas_own_methods_get_a_hint():
     with pytest.raises(AttributeError, match="`s` is a Series, but inside"):
-        wp.fuse(lambda s: s.to_numpy())(pd.Series([1.0]))
+        fuse(lambda s: s.to_numpy())(pd.Series([1.0]))
     with pytest.raises(TypeError, match="now cannot be fused"):
-        wp.fuse(lambda s: s + pd.Timestamp.now().second)(np.ones(1))
+        fuse(lambda s: s + pd.Timestamp.now().second)(np.ones(1))

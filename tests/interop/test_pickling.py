@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import pytest
 from support import run_child
+from support.strict import fuse
 
 import weavepy as wp
 
@@ -16,7 +17,7 @@ def plain(x):
     return np.sum(x * x)
 
 
-@wp.fuse
+@fuse
 def decorated(x):
     return np.sum(x * x)
 
@@ -25,7 +26,7 @@ class Model:
     def __init__(self):
         self.weights = X
 
-    @wp.fuse
+    @fuse
     def score(self, x):
         return np.sum(self.weights * x)
 
@@ -37,7 +38,7 @@ def test_importable_functions_go_by_name(function):
 
 @pytest.mark.parametrize(
     "function",
-    [wp.fuse(plain), wp.grad(plain), wp.value_and_grad(decorated), wp.fuse(np.sum), Model().score],
+    [fuse(plain), wp.grad(plain), wp.value_and_grad(decorated), fuse(np.sum), Model().score],
 )
 def test_others_go_as_what_they_wrap(function):
     expected = function(X)
@@ -48,7 +49,7 @@ def test_others_go_as_what_they_wrap(function):
 def test_cloudpickle_takes_closures_along():
     cloudpickle = pytest.importorskip("cloudpickle")
     weights = np.ones(3)
-    function = wp.fuse(lambda x: decorated(x * weights))
+    function = fuse(lambda x: decorated(x * weights))
     function(X)
     pickled = cloudpickle.dumps(function)
     weights[:] = 0

@@ -4,8 +4,8 @@ import types
 
 import numpy as np
 import pytest
+from support.strict import fuse
 
-import weavepy as wp
 from weavepy.compiler.capture.adapters import Adapter
 from weavepy.compiler.trace import TraceError
 from weavepy.runtime import foreign
@@ -26,7 +26,7 @@ def test_a_registered_class_and_its_subclasses_are_arrays(monkeypatch):
     monkeypatch.setattr(foreign, "arrays", foreign.ByClass())
     foreign.arrays.register("boxes", ["Box"], lambda box, label: Adapter(lambda box: box.values))
 
-    @wp.fuse
+    @fuse
     def double(x):
         x *= 2
 
@@ -48,4 +48,4 @@ def test_a_registered_sampler_is_refused(monkeypatch):
     dice = types.ModuleType("dice")
     exec("def roll(): return 4", vars(dice))
     with pytest.raises(TraceError, match="same numbers on every call"):
-        wp.fuse(lambda x: x + dice.roll())(np.ones(3))
+        fuse(lambda x: x + dice.roll())(np.ones(3))

@@ -5,6 +5,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from support.strict import fuse
 
 import weavepy as wp
 
@@ -16,12 +17,12 @@ def normal(*shape, grad=False, dtype=torch.float64):
     return torch.randn(shape, generator=generator, dtype=dtype).requires_grad_(grad)
 
 
-@wp.fuse
+@fuse
 def affine(x, y):
     return x * y + 1
 
 
-@wp.fuse
+@fuse
 def decay(weights, rate):
     weights -= rate * weights
 
@@ -34,7 +35,7 @@ def test_tensors_give_tensors(dtype):
 
 
 def test_one_tensor_among_arrays_makes_every_result_a_tensor():
-    function = wp.fuse(lambda a, t: {"sum": (a * t).sum(), "mask": a > 0})
+    function = fuse(lambda a, t: {"sum": (a * t).sum(), "mask": a > 0})
     result = function(np.float64([1, -1]), torch.tensor([3.0, 1.0]))
     torch.testing.assert_close(
         result, {"sum": torch.tensor(2.0, dtype=torch.float64), "mask": torch.tensor([True, False])}
@@ -42,7 +43,7 @@ def test_one_tensor_among_arrays_makes_every_result_a_tensor():
 
 
 def test_tensors_are_not_copied():
-    x, total = torch.ones(1 << 20), wp.fuse(lambda x: x.sum())
+    x, total = torch.ones(1 << 20), fuse(lambda x: x.sum())
     total(x)
     tracemalloc.start()
     assert total(x) == 1 << 20
@@ -86,7 +87,7 @@ def test_other_tensors_are_refused(tensor, message):
 # ---- Autograd ----
 
 
-@wp.fuse
+@fuse
 def layer(x, params, scale):
     return np.tanh(x @ params["w"] + params["b"]) * scale
 
@@ -112,7 +113,7 @@ def test_tracking_follows_the_grad_mode_and_each_tensor():
 
 
 def test_an_unused_result_adds_nothing_and_constant_results_need_no_gradient():
-    function = wp.fuse(lambda x, y: (x * 2, np.sqrt(x), x * x, y + 1, x > 0))
+    function = fuse(lambda x, y: (x * 2, np.sqrt(x), x * x, y + 1, x > 0))
     x = torch.tensor([0.0, 4.0], requires_grad=True)
     results = function(x, torch.ones(2))
     assert [result.requires_grad for result in results] == [True, True, True, False, False]
@@ -123,7 +124,7 @@ def test_an_unused_result_adds_nothing_and_constant_results_need_no_gradient():
 
 def test_an_unused_argument_gets_no_gradient_and_a_repeated_one_gets_both():
     x, unused = normal(3, grad=True), normal(3, grad=True)
-    wp.fuse(lambda a, b, c: (a * b).sum())(x, x, unused).backward()
+    fuse(lambda a, b, c: (a * b).sum())(x, x, unused).backward()
     assert unused.grad is None
     torch.testing.assert_close(x.grad, 2 * x.detach())
 
@@ -146,7 +147,7 @@ def test_a_module_trains_with_a_fused_forward():
             super().__init__()
             self.weight = torch.nn.Parameter(torch.zeros(3, dtype=torch.float64))
 
-        @wp.fuse
+        @fuse
         def forward(self, x, y):
             return np.mean((x @ self.weight - y) ** 2)
 
@@ -163,7 +164,7 @@ def test_a_custom_derivative_is_used_also_for_a_captured_tensor():
     rounded = wp.custom_vjp(lambda x: np.round(x))
     rounded.defvjp(lambda x: (rounded(x), None), lambda _, g: (g,))
     x = torch.tensor([0.75, 2.25], requires_grad=True)
-    function = wp.fuse(lambda: (rounded(x) ** 2).sum())
+    function = fuse(lambda: (rounded(x) ** 2).sum())
     assert torch.autograd.grad(function(), x)[0].tolist() == [2, 4]
     with pytest.raises(TypeError, match="create_graph=True cannot go through"):
         torch.autograd.grad(function(), x, create_graph=True)
@@ -176,7 +177,7 @@ def test_pytorch_differentiates_a_fused_gradient():
 
 
 def test_run_time_errors_reach_the_caller():
-    lookup = wp.fuse(lambda table, index: table[index].sum())
+    lookup = fuse(lambda table, index: table[index].sum())
     table = normal(4, grad=True)
     lookup(table, torch.tensor([1, 1])).backward()
     assert table.grad.tolist() == [0, 2, 0, 0]
@@ -208,7 +209,7 @@ def test_updates_need_no_grad():
 @pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
 def test_kept_axes_have_strides_that_pytorch_takes(order):
     x = normal(3, 4, 5).permute(order)
-    totals = wp.fuse(lambda x: [x.sum(axis, keepdims=True) for axis in range(3)])(x)
+    totals = fuse(lambda x: [x.sum(axis, keepdims=True) for axis in range(3)])(x)
     torch.testing.assert_close(totals, [x.sum(axis, keepdim=True) for axis in range(3)])
 
 

@@ -5,6 +5,7 @@ import io
 import numpy as np
 import pytest
 from support.child import run_child
+from support.strict import fuse
 
 import weavepy as wp
 
@@ -20,7 +21,7 @@ def polynomial(x):
 
 @pytest.fixture(params=["cold", "warm"])
 def fused(request):
-    function = wp.fuse(polynomial)
+    function = fuse(polynomial)
     if request.param == "warm":
         function(EXAMPLE), function(EXAMPLE.clone().requires_grad_())
     return function
@@ -87,13 +88,13 @@ def test_jit_trace_records_the_call(fused, needs_gradient):
 
 
 def test_jit_trace_records_integers_and_refuses_writes():
-    lookup = wp.fuse(lambda table, index: table[index] * 2)
+    lookup = fuse(lambda table, index: table[index] * 2)
     traced = torch.jit.trace(lambda *args: lookup(*args), (EXAMPLE, torch.tensor([0])))
     assert traced(OTHER, torch.tensor([1])).tolist() == [-10]
-    counts = torch.jit.trace(lambda x: wp.fuse(polynomial)(x), torch.tensor([0]))
+    counts = torch.jit.trace(lambda x: fuse(polynomial)(x), torch.tensor([0]))
     assert counts(torch.tensor([3])).tolist() == [10]
     with pytest.raises(ValueError, match=r"torch\.jit\.trace"):
-        torch.jit.trace(lambda x: wp.fuse(polynomial)(x, out=x), EXAMPLE.clone())
+        torch.jit.trace(lambda x: fuse(polynomial)(x, out=x), EXAMPLE.clone())
 
 
 def test_the_onnx_exporter_is_refused(fused):
@@ -134,14 +135,14 @@ def test_compile_around_methods_primitives_and_arrays():
             super().__init__()
             self.weight = torch.nn.Parameter(EXAMPLE.clone())
 
-        @wp.fuse
+        @fuse
         def forward(self, x):
             return np.tanh(x * self.weight)
 
-    layer, on_arrays = Layer(), wp.fuse(polynomial)
+    layer, on_arrays = Layer(), fuse(polynomial)
     functions = [
         layer,
-        wp.fuse(polynomial),
+        fuse(polynomial),
         lambda x: wp.nn.softmax(layer(x + 1)) * 2,
         lambda x: torch.from_numpy(on_arrays((x + 1).numpy())) * 2,
     ]
@@ -166,7 +167,7 @@ def test_the_compiler_may_be_imported_first():
         import torch._dynamo
         import weavepy as wp
 
-        square = wp.fuse(lambda x: x * x)
+        square = wp.fuse(lambda x: x * x, strict=True)
         assert torch.compile(lambda x: square(x + 1), backend="eager")(torch.ones(1)) == 4
         """
     )

@@ -181,7 +181,7 @@ def test_a_second_process_loads_what_a_fused_function_compiled_without_llvm(fold
         from weavepy.compiler.llvm import jit
         links, link = [], jit.link
         jit.link = lambda elf: links.append(elf) or link(elf)
-        assert wp.fuse(lambda x: x - x.max())(np.arange(3.0)).tolist() == [-2, -1, 0]
+        assert wp.fuse(lambda x: x - x.max(), strict=True)(np.arange(3.0)).tolist() == [-2, -1, 0]
         print(len(links), "llvmlite" in sys.modules or "llvmlite" in open("/proc/self/maps").read())
     """
     count, has_llvm = run_child(code).stdout.split()
@@ -273,7 +273,7 @@ def test_many_threads_make_the_same_code_as_one():
         disk_cache.write = entries.__setitem__
         ufuncs = [np.sin, np.exp, np.log, np.tanh, np.cbrt, np.arctan, np.floor, np.sqrt]
         arrays = [np.ones(100 + 50 * n, dtype) for n in range(8) for dtype in "fd"]
-        wp.fuse(lambda xs: [f(x).sum() for f, x in zip(ufuncs * 2, xs)])(arrays)
+        wp.fuse(lambda xs: [f(x).sum() for f, x in zip(ufuncs * 2, xs)], strict=True)(arrays)
         assert len(entries) > 8
         print(hashlib.sha256(repr(sorted(entries.items())).encode()).hexdigest())
     """

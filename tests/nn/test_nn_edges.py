@@ -5,6 +5,7 @@ import pytest
 from nn_rig import check_against_pytorch, normal, pytorch
 from numpy.testing import assert_allclose, assert_array_equal
 from support import run_child
+from support.strict import fuse
 
 import weavepy as wp
 from weavepy import nn
@@ -127,7 +128,7 @@ def test_an_index_out_of_range_raises_before_any_write(index):
     def loss(table, tokens, labels):
         return nn.cross_entropy(nn.embedding(tokens, table), labels)
 
-    step = wp.fuse(lambda table, *batch: nn.sgd_update(table, wp.grad(loss)(table, *batch)))
+    step = fuse(lambda table, *batch: nn.sgd_update(table, wp.grad(loss)(table, *batch)))
     table, good, bad = np.eye(3), np.array([0, 1]), np.array([0, index])
     with pytest.raises(IndexError, match="embedding: an index is out of range for 3 rows"):
         step(table, bad, good)
@@ -154,7 +155,7 @@ def test_the_primitives_may_be_first_used_inside_a_fused_function():
         import numpy as np
         import weavepy as wp
 
-        assert wp.fuse(lambda x: wp.nn.linear(x, x))(np.ones((1, 2))) == 2
+        assert wp.fuse(lambda x: wp.nn.linear(x, x), strict=True)(np.ones((1, 2))) == 2
     """)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from nn_rig import normal, pytorch
 from numpy.testing import assert_allclose, assert_array_equal
+from support.strict import fuse
 
 import weavepy as wp
 from weavepy import nn
@@ -78,7 +79,7 @@ def test_a_step_counter_passes_through_a_users_functions():
     def train(w, moments, step):
         nn.adam_update(w, wp.grad(loss)(w, step), *moments, step + 1, lr=0.1)
 
-    fused, (ours, expected) = wp.fuse(train), np.zeros((2, 3, 20))
+    fused, (ours, expected) = fuse(train), np.zeros((2, 3, 20))
     ours[0] = expected[0] = normal(20)
     for step in range(12):
         fused(ours[0], tuple(ours[1:]), step)
@@ -197,7 +198,7 @@ def test_a_seed_beside_other_ints_is_traced_once():
     def layer(x, width, axis, seed):
         return nn.softmax(nn.dropout(x[:, :width], seed=seed), axis)
 
-    fused, x = wp.fuse(layer), normal(3, 4)
+    fused, x = fuse(layer), normal(3, 4)
     for seed in range(1, 5):
         assert_allclose(fused(x, 2, 1, seed), layer(x, 2, 1, seed))
     assert traces(fused) == 1
@@ -205,7 +206,7 @@ def test_a_seed_beside_other_ints_is_traced_once():
 
 
 def test_an_int_that_cannot_be_a_counter_does_not_fix_the_seed():
-    fused = wp.fuse(lambda x, n, seed: nn.dropout(x, seed=seed) * n.bit_length())
+    fused = fuse(lambda x, n, seed: nn.dropout(x, seed=seed) * n.bit_length())
     for seed in range(6):
         assert_array_equal(fused(np.ones(9), 2, seed), 2 * nn.dropout(np.ones(9), seed=seed))
     assert traces(fused) <= 2

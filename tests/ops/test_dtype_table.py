@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.strict import fuse
 
 import weavepy
 from weavepy import nn
@@ -52,7 +53,7 @@ X, Y = numbers(40, 37), numbers(40, 37, seed=1)
     ],
 )
 def test_elementwise_work_and_casts_give_the_bits_of_its_own_package(function):
-    actual, expected = weavepy.fuse(function)(X, Y), function(X, Y)
+    actual, expected = fuse(function)(X, Y), function(X, Y)
     assert actual.dtype == expected.dtype
     assert actual.tobytes() == expected.tobytes()
 
@@ -69,6 +70,6 @@ def test_elementwise_work_and_casts_give_the_bits_of_its_own_package(function):
     ],
 )
 def test_sums_products_and_gradients_lose_only_a_few_roundings(function):
-    actual, expected = weavepy.fuse(function)(X, Y), function(X.astype(float), Y.astype(float))
+    actual, expected = fuse(function)(X, Y), function(X.astype(float), Y.astype(float))
     assert actual.dtype == bfloat16
     np.testing.assert_allclose(actual.astype(float), expected, rtol=2**-6)

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
+from support.strict import fuse
 
 import weavepy as wp
 
@@ -62,19 +63,19 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_memory_is_read_few_times_and_little_is_stored(name):
     function, arguments, times = CASES[name]
-    text, nbytes = wp.fuse(function).explain(*arguments), arguments[0].nbytes
+    text, nbytes = fuse(function).explain(*arguments), arguments[0].nbytes
     assert 0.9 * nbytes < sum(sizes("reads", text)) < (times + 0.15) * nbytes, text
     assert sum(sizes("temporaries:", text) + sizes("and", text)) < nbytes / 10, text
 
 
 def test_a_broadcast_is_never_stored():
-    text = wp.fuse(lambda a, b: np.exp(np.outer(a, b)).sum()).explain(blank(10**5), blank(10**5))
+    text = fuse(lambda a, b: np.exp(np.outer(a, b)).sum()).explain(blank(10**5), blank(10**5))
     assert "10,000,000,000 elements" in text
     assert sum(sizes("temporaries:", text)) < 2**20, text
 
 
 def test_work_between_two_products_is_an_epilogue_of_the_first():
-    layers = wp.fuse(lambda x, w, b: np.tanh(x @ w + b) @ w)
+    layers = fuse(lambda x, w, b: np.tanh(x @ w + b) @ w)
     text = layers.explain(blank(256, 256), blank(256, 256), blank(256))
     assert text.count("with an epilogue") == 1 and "tanh over" not in text, text
 
@@ -83,7 +84,7 @@ def test_work_between_two_products_is_an_epilogue_of_the_first():
 @pytest.mark.parametrize("dtype", [np.int16, np.float32, np.float64])
 def test_short_rows_reduced_whole_give_each_column_its_own_total(columns, dtype):
     x = np.random.default_rng(0).integers(-9, 9, (3, 1001, columns)).astype(dtype)
-    total, least = wp.fuse(lambda x: (x.sum(1), x.min(1)))(x)
+    total, least = fuse(lambda x: (x.sum(1), x.min(1)))(x)
     np.testing.assert_array_equal(total, x.sum(1))
     np.testing.assert_array_equal(least, x.min(1))
 
@@ -91,7 +92,7 @@ def test_short_rows_reduced_whole_give_each_column_its_own_total(columns, dtype)
 def test_a_repeated_operand_gives_the_same_values():
     rng = np.random.default_rng(0)
     weight, styles = rng.random((64, 37, 3, 3)), rng.random(37)
-    np.testing.assert_allclose(wp.fuse(demodulate)(weight, styles), demodulate(weight, styles))
+    np.testing.assert_allclose(fuse(demodulate)(weight, styles), demodulate(weight, styles))
 
 
 @pytest.mark.parametrize("shape", [(1001, 130), (5003, 7), (1290, 700)])
@@ -100,7 +101,7 @@ def test_sums_over_the_rows_share_the_pass_that_works_along_them(shape):
         y = softmax(x)
         return y, (y * x).sum(0), (y * y).sum(), (y - x).max(0)
 
-    x, fused = np.random.default_rng(0).normal(size=shape), wp.fuse(function)
+    x, fused = np.random.default_rng(0).normal(size=shape), fuse(function)
     for actual, expected in zip(fused(x), function(x), strict=True):
         np.testing.assert_allclose(actual, expected, rtol=1e-10, atol=1e-12)
     assert sum(sizes("reads", fused.explain(x))) < 1.3 * x.nbytes
@@ -113,7 +114,7 @@ def test_sums_over_the_rows_share_the_pass_that_works_along_them(shape):
 def test_a_variance_in_one_pass_survives_offsets_and_outliers(first, centre, scale):
     x = centre + scale * np.random.default_rng(0).standard_normal((2**23, 2), np.float32)
     x[0] = first
-    fused = wp.fuse(lambda x: (x.var(), x.std(0, ddof=1)))
+    fused = fuse(lambda x: (x.var(), x.std(0, ddof=1)))
     with np.errstate(invalid="ignore"):
         expected = fused.__wrapped__(x.astype(np.float64))
     for pair in zip(fused(x), expected, strict=True):

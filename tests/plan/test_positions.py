@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
+from support.strict import fuse
 
-import weavepy as wp
 from weavepy.compiler.trace.positions import BLOCK
 
 LONG = 3 * BLOCK + 5
@@ -17,7 +17,7 @@ def seen(request):
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "float32", "float64"])
 def test_the_first_tie_wins(dtype, seen):
-    fused = wp.fuse(lambda x: seen(x).argmax())
+    fused = fuse(lambda x: seen(x).argmax())
     assert fused(np.zeros(LONG, dtype)) == 0
     for first in EDGES:
         x = np.zeros(LONG, dtype)
@@ -26,7 +26,7 @@ def test_the_first_tie_wins(dtype, seen):
 
 
 def test_the_first_nan_beats_every_number(seen):
-    fused = wp.fuse(lambda x: (seen(x).argmin(), seen(x).argmax()))
+    fused = fuse(lambda x: (seen(x).argmin(), seen(x).argmax()))
     for first in EDGES:
         x = np.zeros(LONG, np.float32)
         x[1:3] = -np.inf, np.inf
@@ -41,12 +41,12 @@ def test_the_first_nan_beats_every_number(seen):
 )
 def test_any_axis_and_layout(shape, axis, order, seen):
     x = np.asarray(np.random.default_rng(0).integers(0, 9000, shape), np.int32, order=order)
-    np.testing.assert_array_equal(wp.fuse(lambda x: seen(x).argmin(axis))(x), x.argmin(axis))
+    np.testing.assert_array_equal(fuse(lambda x: seen(x).argmin(axis))(x), x.argmin(axis))
 
 
 def test_blocks_that_a_mask_empties_do_not_count():
     x, mask = np.full(LONG, -np.inf), np.arange(LONG) > 2 * BLOCK
-    fused = wp.fuse(lambda x, mask: x[mask].argmax())
+    fused = fuse(lambda x, mask: x[mask].argmax())
     assert fused(x, mask) == 0
     x[[5, LONG - 2]] = 1
     assert fused(x, mask) == x[mask].argmax()
@@ -56,6 +56,6 @@ def test_blocks_that_a_mask_empties_do_not_count():
 def test_a_costly_value_is_not_stored_whole(stride):
     x = np.random.default_rng(0).random(250 * BLOCK + 7)
     x = x if stride else np.broadcast_to(x[0], x.shape)
-    fused = wp.fuse(lambda x: np.argmax(np.sin(3 * x)))
+    fused = fuse(lambda x: np.argmax(np.sin(3 * x)))
     assert fused(x) == np.argmax(np.sin(3 * x))
     assert "MiB" not in fused.explain(x).splitlines()[-1]

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.strict import fuse
 
 import weavepy as wp
 
@@ -35,7 +36,7 @@ def seesaw(shape, axes, dtype):
 def test_a_running_value_in_range_gives_the_exact_product(shape, axes, dtype):
     x = seesaw(shape, axes, dtype)
     signs, logarithms = np.sign(x).prod(axes), np.log2(abs(x), dtype=float).sum(axes)
-    actual = wp.fuse(lambda x: x.prod(axes))(x)
+    actual = fuse(lambda x: x.prod(axes))(x)
     assert actual.dtype == dtype
     np.testing.assert_array_equal(actual, signs * 2**logarithms)
 
@@ -54,7 +55,7 @@ def test_a_running_value_in_range_gives_the_exact_product(shape, axes, dtype):
     ],
 )
 def test_zeros_subnormals_and_infinities(terms, expected):
-    np.testing.assert_equal(wp.fuse(np.prod)(np.array(terms)), np.float64(expected))
+    np.testing.assert_equal(fuse(np.prod)(np.array(terms)), np.float64(expected))
 
 
 def test_the_relatives_of_prod_stay_in_range():
@@ -69,17 +70,17 @@ def test_the_relatives_of_prod_stay_in_range():
             *bins,
         )
 
-    assert wp.fuse(relatives)(np.tile([2.0**600, 2.0**-600], 40_002)) == (1,) * 6
+    assert fuse(relatives)(np.tile([2.0**600, 2.0**-600], 40_002)) == (1,) * 6
 
 
 def test_a_short_float32_product_in_pieces_stays_in_range():
     tiny, huge = np.float32([2.0**-100]), np.float32([2.0**100, 2.0**100])
-    assert wp.fuse(lambda a, b: np.concatenate([a, b]).prod())(tiny, huge) == 2.0**100
+    assert fuse(lambda a, b: np.concatenate([a, b]).prod())(tiny, huge) == 2.0**100
 
 
 def test_a_product_is_accurate_and_the_same_on_any_threads():
     x = np.exp(np.random.default_rng(0).normal(size=300_000) / 10)
-    product = wp.fuse(np.prod)
+    product = fuse(np.prod)
     with wp.threads(1):
         alone = product(x)
     assert alone == pytest.approx(float(x.astype(np.longdouble).prod()), rel=1e-12)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.strict import fuse
 
 import weavepy as wp
 from weavepy import nn
@@ -27,9 +28,9 @@ def test_the_program_is_the_same(function, monkeypatch):
     monkeypatch.setattr(steps.ProductPlan, "alone", lambda x: products.append(x) or alone(x))
     args = np.ones((300, 40)), [np.ones((40, 40)) for _ in range(6)]
 
-    wp.fuse(lambda *a: function(*a))(*args)
+    fuse(lambda *a: function(*a))(*args)
     shared = len(products)
     monkeypatch.setattr(repeats, "_named", lambda numbers: object())
-    wp.fuse(lambda *a: function(*a))(*args)
+    fuse(lambda *a: function(*a))(*args)
     assert programs[0] == programs[1]
     assert 2 * shared <= len(products) - shared

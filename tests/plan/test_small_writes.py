@@ -7,9 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import run_child
+from support.strict import fuse
 from support.thresholds import lowered_thresholds
-
-import weavepy as wp
 
 ROWS, COLUMNS, PICKED = 6000, 24, 8
 UNITS = {"byte": 1, "bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
@@ -84,7 +83,7 @@ def bytes_touched(text):
 
 def check(statements, layout):
     function, ours, theirs = function_of(statements), arguments(layout), arguments(layout)
-    fused = wp.fuse(function)
+    fused = fuse(function)
     text = fused.explain(*ours)
     assert bytes_touched(text) < ours[0].nbytes / 5, text
     np.testing.assert_equal((fused(*ours), ours), (function(*theirs), theirs))
@@ -143,7 +142,7 @@ def test_rows_that_a_mask_leaves_out_are_not_touched():
         import ctypes, mmap
         import numpy as np, weavepy as wp
 
-        @wp.fuse
+        @wp.fuse(strict=True)
         def scale(table, mask, factor):
             table[mask] *= factor
 
@@ -170,7 +169,7 @@ def test_rows_that_a_mask_leaves_out_are_not_touched():
     ],
 )
 def test_a_bad_index_leaves_every_argument_as_it_was(statements):
-    fused, ours = wp.fuse(function_of(statements)), arguments()
+    fused, ours = fuse(function_of(statements)), arguments()
     assert bytes_touched(fused.explain(*ours)) < ours[0].nbytes / 10
     for _ in range(6):  # The first calls are timed, and later ones take a shorter way.
         with pytest.raises(IndexError, match="out of bounds"):
@@ -190,7 +189,7 @@ def test_a_bad_index_leaves_every_argument_as_it_was(statements):
 )
 def test_a_pass_over_the_table_between_writes_needs_no_copy_of_it(statements):
     function, ours, theirs = function_of(statements), arguments(), arguments()
-    fused = wp.fuse(function)
+    fused = fuse(function)
     temporaries = fused.explain(*ours).splitlines()[-1]
     assert bytes_touched(temporaries) < ours[0].nbytes / 10, temporaries
     np.testing.assert_equal((fused(*ours), ours), (function(*theirs), theirs))
@@ -212,7 +211,7 @@ def test_each_write_lands_once(statements, size):
     scope = {}
     exec(f"def f(a):\n    {statements}", scope)
     ours, theirs = np.arange(size) + 1.0, np.arange(size) + 1.0
-    np.testing.assert_equal((wp.fuse(scope["f"])(ours), ours), (scope["f"](theirs), theirs))
+    np.testing.assert_equal((fuse(scope["f"])(ours), ours), (scope["f"](theirs), theirs))
 
 
 def test_a_value_that_is_stored_halfway_through_a_run_is_read_from_there():
@@ -223,7 +222,7 @@ def test_a_value_that_is_stored_halfway_through_a_run_is_read_from_there():
 
     ours, theirs = (np.arange(320.0).reshape(20, 16)[::2] for _ in range(2))
     with lowered_thresholds():
-        wp.fuse(f)(ours)
+        fuse(f)(ours)
     f(theirs)
     np.testing.assert_array_equal(ours, theirs)
 
@@ -233,10 +232,10 @@ def test_a_view_of_a_bool_array_takes_no_other_byte():
         flags.view(np.uint8)[1:] += counts
 
     flags = np.array([True, False, True])
-    wp.fuse(add)(flags, np.uint8([1, 0]))
+    fuse(add)(flags, np.uint8([1, 0]))
     assert flags.all()
     with pytest.raises(ValueError, match="only 0 and 1"):
-        wp.fuse(add)(flags, np.uint8([1, 0]))
+        fuse(add)(flags, np.uint8([1, 0]))
 
 
 def test_strided_bytes_compile_in_finite_time():
@@ -251,7 +250,7 @@ def test_strided_bytes_compile_in_finite_time():
         source = np.arange(3000).astype("i1")
         for to, step in itertools.product((2, -2, 3), (-1, 1, -2)):
             target = np.zeros(3000, "i1")[::to][:999]
-            wp.fuse(double)(target, source[::step][:999])
+            wp.fuse(double, strict=True)(target, source[::step][:999])
             assert (target == 2 * source[::step][:999]).all()
         """
     )

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.strict import fuse
 
 import weavepy as wp
 from weavepy.compiler.tuning import tuned
@@ -14,7 +15,7 @@ def normal(*shape):
 @pytest.mark.parametrize("dtype", ["?", "i1", "u2", "i8", "f2", "f4", "f8"])
 def test_each_dtype_gives_numpys_result(dtype):
     a, b = ((normal(*shape) * 1.2).astype(int).astype(dtype) for shape in [(33, 20), (2, 20, 17)])
-    np.testing.assert_array_equal(wp.fuse(lambda a, b: a @ b)(a, b), a @ b, strict=True)
+    np.testing.assert_array_equal(fuse(lambda a, b: a @ b)(a, b), a @ b, strict=True)
 
 
 @pytest.mark.parametrize(
@@ -22,7 +23,7 @@ def test_each_dtype_gives_numpys_result(dtype):
 )
 def test_the_bits_do_not_depend_on_threads_or_alignment(sizes):
     rows, depth, columns = sizes
-    product, a, b = wp.fuse(lambda a, b: a @ b.T), normal(rows, depth), normal(columns, depth)
+    product, a, b = fuse(lambda a, b: a @ b.T), normal(rows, depth), normal(columns, depth)
     with wp.threads(1):
         want = product(a, b)
     np.testing.assert_allclose(want, a.astype(float) @ b.T, atol=1e-5 * depth**0.5)
@@ -59,7 +60,7 @@ def test_more_cores_get_more_tiles_and_the_same_bits(function, left, right):
     arguments, results, plans = (normal(*left), normal(*right)), set(), set()
     for cores in (1, 96):
         with tuned(cores=cores):
-            fused = wp.fuse(lambda a, b: function(a, b))
+            fused = fuse(lambda a, b: function(a, b))
             results.add(fused(*arguments).tobytes())
             plans.add(str(fused.explain(*arguments)))
     assert (len(results), len(plans)) == (1, 2)
@@ -67,7 +68,7 @@ def test_more_cores_get_more_tiles_and_the_same_bits(function, left, right):
 
 def test_a_gram_matrix_is_half_computed_and_takes_any_epilogue():
     x, shift = normal(100, 150).round(), normal(150).round()
-    fused = wp.fuse(lambda x, shift: x.T @ x + shift)
+    fused = fuse(lambda x, shift: x.T @ x + shift)
     assert np.array_equal(fused(x, shift), x.T @ x + shift)
     assert "mirror" in str(fused.explain(x, shift))
 
@@ -77,11 +78,11 @@ def test_different_parts_of_one_array_are_not_taken_for_a_gram_matrix():
         return x[1:] @ x[:-1].T, x @ x, x[:, :90] @ x[:, ::2].T, x[:140] @ x.T
 
     x = normal(180, 180).round()
-    assert all(map(np.array_equal, wp.fuse(products)(x), products(x)))
+    assert all(map(np.array_equal, fuse(products)(x), products(x)))
 
 
 def test_a_matrix_that_is_computed_for_one_vector_is_never_stored():
-    fused = wp.fuse(lambda a, v: np.exp(a) @ v)
+    fused = fuse(lambda a, v: np.exp(a) @ v)
     assert "contract" not in str(fused.explain(normal(600, 600), normal(600)))
 
 
@@ -91,7 +92,7 @@ def test_the_bias_and_the_activation_are_an_epilogue(rows):
         return np.where(keep, np.tanh(x @ weight.T + bias), 0)
 
     arguments = normal(rows, 70) / 8, normal(90, 70), normal(90), normal(rows, 90) > 0
-    fused = wp.fuse(layer)
+    fused = fuse(layer)
     np.testing.assert_allclose(fused(*arguments), layer(*arguments), atol=1e-5)
     assert "with an epilogue" in str(fused.explain(*arguments))
 
@@ -99,5 +100,5 @@ def test_the_bias_and_the_activation_are_an_epilogue(rows):
 def test_the_result_may_replace_an_operand():
     a = normal(70, 70).round()
     want = a @ a
-    wp.fuse(lambda a, b: a @ b)(a, a, out=a)
+    fuse(lambda a, b: a @ b)(a, a, out=a)
     assert np.array_equal(a, want)

@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 import pytest
 from support.interpreter import run
+from support.strict import fuse
 
-import weavepy as wp
 from weavepy.compiler import graph
 from weavepy.compiler.trace.labels import Factor, sum_of_products
 
@@ -158,7 +158,7 @@ def test_a_mismatch_names_the_shapes_and_the_line():
 )
 def test_a_malformed_call_gets_numpys_error_and_the_line(function, message):
     with pytest.raises(ValueError, match=rf"(?s){message}.*at .*lambda a: "):
-        wp.fuse(function)(*arrays((3, 3)))
+        fuse(function)(*arrays((3, 3)))
 
 
 @pytest.mark.parametrize("optimize", [True, "optimal"])

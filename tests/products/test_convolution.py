@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.strict import fuse
 
 import weavepy as wp
 from weavepy.nn.convolution import conv2d
@@ -83,7 +84,7 @@ def test_the_bias_the_activation_and_a_residual_are_an_epilogue(channels, groups
     arrays = [integers(rng, shape) for shape in shapes]
     tensors = list(map(torch.tensor, arrays))
     want = (torch.nn.functional.conv2d(*tensors, padding=1, groups=groups) + tensors[0]).relu()
-    fused = wp.fuse(block)
+    fused = fuse(block)
     np.testing.assert_array_equal(fused(*arrays), want.numpy(), strict=True)
     last_pass = str(fused.explain(*arrays)).rpartition("\npass ")[2]
     assert "with an epilogue" in last_pass

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.strict import fuse
 from support.thresholds import lowered_thresholds
 
 import weavepy as wp
@@ -40,12 +41,12 @@ def normalised_first(x, first, second):
 
 def test_scores_of_many_heads_are_never_stored():
     arguments = [normal(16, 12, 128, 32)] * 3
-    text = wp.fuse(attention).explain(*arguments)
+    text = fuse(attention).explain(*arguments)
     assert text.startswith("1 pass") and "temporaries: none" in text, text
 
 
 def test_a_hidden_layer_is_never_stored():
-    text = wp.fuse(two_layers).explain(normal(100_000, 16), normal(16, 64), normal(64, 8))
+    text = fuse(two_layers).explain(normal(100_000, 16), normal(16, 64), normal(64, 8))
     assert "2 stages" in text and "MiB" not in text.splitlines()[-1], text
 
 
@@ -65,7 +66,7 @@ def test_a_hidden_layer_is_never_stored():
 def test_shared_tiles_give_the_same_values(function, shapes, order):
     arguments = [np.asarray(normal(*shape) / 2, order=order) for shape in shapes]
     with lowered_thresholds():
-        fused = wp.fuse(function)
+        fused = fuse(function)
         got, text = fused(*arguments), fused.explain(*arguments)
     assert order == "F" or "- contract" in text, text
     want = function(*(x.astype(np.float64) for x in arguments))
@@ -86,5 +87,5 @@ def test_caches_and_cores_change_no_bit(function, shapes):
     for cores, l2, l3 in (1, 128, 1024), (64, 4096, 262_144):
         target = current_target()._replace(l2_bytes=l2 << 10, l3_bytes=l3 << 10)
         with tuned(target=target, cores=cores):
-            results.add(wp.fuse(lambda *arrays: function(*arrays))(*arguments).tobytes())
+            results.add(fuse(lambda *arrays: function(*arrays))(*arguments).tobytes())
     assert len(results) == 1

@@ -52,7 +52,7 @@ def test_every_generation_has_a_pool_and_the_same_bits():
     run("""
         import numpy as np
         x = np.random.default_rng(0).normal(size=2**20).astype(np.float32)
-        fused = wp.fuse(lambda x: np.tanh(x).sum())
+        fused = wp.fuse(lambda x: np.tanh(x).sum(), strict=True)
 
         def work():
             uses_two_threads()
@@ -77,7 +77,7 @@ BUSY = {
         import itertools, numpy as np
         def compile_new(steps=itertools.count(2)):
             n = next(steps)
-            assert wp.fuse(lambda x: x * n + len(x))(np.arange(2))[1] == n + 2
+            assert wp.fuse(lambda x: x * n + len(x), strict=True)(np.arange(2))[1] == n + 2
         compile_new()
         forever(compile_new)
         also = lambda pid=os.getpid: compile_new(iter([pid()]))
@@ -223,7 +223,7 @@ LONG_WORK = {
     "fused": """
         import numpy as np
         x, out = np.ones(2**22, np.float32), np.zeros(2**22, np.float32)
-        fused = wp.fuse(lambda x: np.exp(x[:, None] - x).sum(axis=1))
+        fused = wp.fuse(lambda x: np.exp(x[:, None] - x).sum(axis=1), strict=True)
         fused.explain(x)
         work = lambda: fused(x, out=out)
         written = out.sum

@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 from runtime_rig import PATIENCE, on_both_threads, pool_of
 from support import run_child, run_command
+from support.strict import fuse
 
 import weavepy as wp
 
@@ -89,7 +90,7 @@ def test_steals_and_sleeps_are_shown(path, two_threads):
 
 
 def test_kernels_carry_the_users_function_name(path):
-    @wp.fuse
+    @fuse
     def my_loss(x):
         return np.exp(x).sum()
 

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from runtime_rig import PATIENCE, on_both_threads, pool_of
 from support import ROOT, run_child, run_command
+from support.strict import fuse
 
 import weavepy as wp
 
@@ -199,7 +200,7 @@ def test_threads_that_cannot_start_cost_only_speed(workers, tmp_path):
         assert wp.spawn(fibonacci, 10).result() == 55
         slow = lambda start, stop: time.sleep(0.001) or start
         assert wp.parallel_reduce(40, slow, int.__add__, grain=1) == 780
-        assert wp.fuse(lambda x: (x * 2).sum())(np.ones(2**20)) == 2**21
+        assert wp.fuse(lambda x: (x * 2).sum(), strict=True)(np.ones(2**20)) == 2**21
         gate = wp.Event()
         with wp.scope():
             last = wp.spawn(int, "7", after=[gate])
@@ -256,7 +257,7 @@ def test_sixteen_threads_share_the_pool_and_one_fused_function():
     import concurrent.futures
     import numpy as np
 
-    @wp.fuse
+    @wp.fuse(strict=True)
     def centred(x):
         return np.cumsum(x - x.min(axis=1, keepdims=True), axis=1)
 
@@ -289,7 +290,7 @@ def test_work_follows_the_callers_flush_to_zero(tmp_path, two_threads):
     """
     library = preloadable(tmp_path, source)
     flush = ctypes.CDLL(library).flush
-    tiny, halve = np.full(2**21, 2.0**-126, np.float32), wp.fuse(lambda x: x * 0.5)
+    tiny, halve = np.full(2**21, 2.0**-126, np.float32), fuse(lambda x: x * 0.5)
 
     def flushes():
         return bool(tiny[0] * np.float32(0.5) == 0)
@@ -312,7 +313,7 @@ def test_work_follows_the_callers_flush_to_zero(tmp_path, two_threads):
         for on in (True, False):
             ctypes.CDLL({str(library)!r}).flush(on)
             import weavepy as wp
-            wp.fuse(lambda x: np.exp(x) + on)(np.ones(99))
+            wp.fuse(lambda x: np.exp(x) + on, strict=True)(np.ones(99))
             assert (sys.float_info.min / 2 == 0) == on
         """
     )

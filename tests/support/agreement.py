@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import scipy.special
 
-import weavepy as wp
+from support.strict import fuse
 from weavepy.compiler.trace import TraceError
 
 
@@ -69,7 +69,7 @@ def assert_same(actual, expected, ulps=0, precision=None, floor=0):
 
 
 def fused(function, *args):
-    return wp.fuse(function)(*args)
+    return fuse(function)(*args)
 
 
 def assert_agrees(run, function, *args, **tolerance):

@@ -6,8 +6,8 @@ import warnings
 import numpy as np
 import pytest
 
-import weavepy as wp
 from support.agreement import clone
+from support.strict import fuse
 from weavepy.compiler.call import specialize
 
 ERRORS = (ArithmeticError, IndexError, TypeError, ValueError)
@@ -82,7 +82,7 @@ def failures_with_symbols():
         yield errors
 
 
-def assert_same_at_any_size(function, calls, fuse=wp.fuse):
+def assert_same_at_any_size(function, calls, fuse=fuse):
     """Returns the function that has had all the calls."""
     used = fuse(function)
     for number, args in enumerate(calls):

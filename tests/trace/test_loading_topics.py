@@ -41,7 +41,7 @@ def test_each_topic_works_as_the_first_to_be_used():
         import os, numpy as np, weavepy as wp
 
         x = np.arange(1.0, 7.0)
-        wp.fuse(lambda x: -x)(x)
+        wp.fuse(lambda x: -x, strict=True)(x)
         for function in [
             lambda x: np.zeros(6) + x,
             lambda x: np.einsum("i,i", x, x),
@@ -60,7 +60,7 @@ def test_each_topic_works_as_the_first_to_be_used():
             lambda x: np.add.reduce(x),
         ]:
             if not os.fork():
-                np.testing.assert_allclose(wp.fuse(function)(x), function(x))
+                np.testing.assert_allclose(wp.fuse(function, strict=True)(x), function(x))
                 os._exit(0)
             assert os.wait()[1] == 0
         """

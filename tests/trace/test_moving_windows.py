@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from support.agreement import assert_same, define
+from support.strict import fuse
 
 import weavepy as wp
 from weavepy.compiler.trace import TraceError
@@ -10,7 +11,7 @@ from weavepy.compiler.trace import TraceError
 
 def compare(source, places, shapes=((9,), (7,))):
     function = define(source, ["x", "p"], wp=wp)
-    fused = wp.fuse(function)
+    fused = fuse(function)
     for shape in shapes:
         for place in places:
             ours, theirs = (np.arange(np.prod(shape), dtype=float).reshape(shape) for _ in "12")
@@ -74,7 +75,7 @@ def test_a_window_that_is_needed_whole_and_is_cut_short_is_refused():
 
     x = np.zeros(6)
     with pytest.raises(IndexError, match="cut short"):
-        wp.fuse(function)(x, np.array([4]))
+        fuse(function)(x, np.array([4]))
     assert not x.any()
 
 
@@ -84,4 +85,4 @@ def test_an_empty_array_has_empty_windows():
 
 def test_a_length_that_depends_on_the_data_cannot_be_returned():
     with pytest.raises(TraceError, match=r"(?s)length depends on the data.*x.argmax"):
-        wp.fuse(lambda x: x[: x.argmax()])(np.arange(5.0))
+        fuse(lambda x: x[: x.argmax()])(np.arange(5.0))

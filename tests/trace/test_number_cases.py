@@ -7,8 +7,7 @@ import pytest
 from support import run_child
 from support.agreement import assert_agrees, assert_same, fused
 from support.lowering import edge_values, target  # noqa: F401
-
-import weavepy as wp
+from support.strict import fuse
 
 DTYPES = [np.dtype(code) for code in "?bBhHiIlLefd"]
 UFUNCS = sorted(
@@ -38,7 +37,7 @@ def extremes(x, axis):
     ("shape", "axis"), [((37,), None), ((70_003,), None), ((9001, 3), 0), ((3, 9001), 1)]
 )
 def test_nans_and_ties_at_every_edge(shape, axis, dtype):
-    function, length = wp.fuse(extremes), max(shape)
+    function, length = fuse(extremes), max(shape)
     edges = {0, 1, length - 2, length - 1, *(2**k + d for k in range(3, 17) for d in (-1, 0))}
     edges = sorted(edge for edge in edges if edge < length)
     base = np.random.default_rng(0).random(shape).astype(dtype)
@@ -58,7 +57,7 @@ def test_extremes_of_nothing_raise(name):
 
 def test_sums_of_bytes_are_exact():
     x = np.full(10_000_000, 255, np.uint8)
-    function = wp.fuse(lambda x: (x.sum(), (x.astype(np.int64) ** 2).sum()))
+    function = fuse(lambda x: (x.sum(), (x.astype(np.int64) ** 2).sum()))
     assert_same(function(x), (np.uint64(255 * x.size), np.int64(255**2 * x.size)))
 
 
@@ -73,7 +72,7 @@ def test_sums_of_bytes_are_exact():
 def test_nothing_of_the_broadcast_size_is_allocated(expression, shapes):
     code = f"""
         import resource, numpy as np, weavepy as wp
-        function = wp.fuse(lambda a, b: {expression})
+        function = wp.fuse(lambda a, b: {expression}, strict=True)
         a, b = (np.ones(shape, np.float32) for shape in ({shapes}))
         function(a[:100], b[:100])
         before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -144,7 +143,7 @@ def test_membership_in_many(dtypes):
 
 
 def test_python_rounding_of_run_time_floats():
-    function = wp.fuse(lambda x: [round(float(x[0]), digits) for digits in (0, 1, 2, 7, 15)])
+    function = fuse(lambda x: [round(float(x[0]), digits) for digits in (0, 1, 2, 7, 15)])
     rng = np.random.default_rng(0)
     for value in [*np.arange(-2000, 2000) / 200, *rng.normal(0, 9, 2000), 1e300, np.inf]:
         assert function(np.array([value])) == [round(float(value), k) for k in (0, 1, 2, 7, 15)]

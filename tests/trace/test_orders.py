@@ -6,6 +6,7 @@ import copy
 import numpy as np
 import pytest
 from support.agreement import assert_same, define
+from support.strict import fuse
 
 import weavepy as wp
 
@@ -41,7 +42,7 @@ def axes_in_memory(array):
 @pytest.mark.parametrize("source", ORDERS)
 def test_results_have_numpys_memory_order(source, layout):
     function, x = define(source, "x", copy=copy), LAYOUTS[layout]
-    actual, expected = wp.fuse(function)(x), function(x)
+    actual, expected = fuse(function)(x), function(x)
     assert_same(actual, expected, ulps=4)
     assert list(map(axes_in_memory, actual)) == list(map(axes_in_memory, expected))
 
@@ -58,7 +59,7 @@ def test_one_value_is_returned_in_two_orders():
         return product, np.asfortranarray(product), np.ascontiguousarray(product.T)
 
     a, b = np.arange(1200.0).reshape(40, 30), np.arange(1500.0).reshape(30, 50)
-    actual, expected = wp.fuse(both)(a, b), both(a, b)
+    actual, expected = fuse(both)(a, b), both(a, b)
     assert_same(actual, expected)
     assert [x.strides for x in actual] == [x.strides for x in expected]
 
@@ -81,7 +82,7 @@ def with_swapped(source):
 @pytest.mark.parametrize("source", SWAPPED)
 def test_results_have_numpys_byte_order(source):
     function, *args = with_swapped(source)
-    actual, expected = wp.fuse(function)(*args), function(*with_swapped(source)[1:])
+    actual, expected = fuse(function)(*args), function(*with_swapped(source)[1:])
     assert [(x.dtype, x.tobytes()) for x in actual] == [(x.dtype, x.tobytes()) for x in expected]
 
 
@@ -91,12 +92,12 @@ def test_results_have_numpys_byte_order(source):
 def test_swapped_bytes_are_not_viewed_as_native(array):
     function, *args = with_swapped(f"{array}.view('u2')")
     with pytest.raises(TypeError, match="Viewing >u2 as uint16"):
-        wp.fuse(function)(*args)
+        fuse(function)(*args)
 
 
 def test_a_view_in_the_opposite_of_its_own_byte_order_is_refused():
     with pytest.raises(TypeError, match="Viewing >i4 as"):
-        wp.fuse(lambda x: x.view(x.dtype.newbyteorder()) + 0)(np.arange(6, dtype=">i4"))
+        fuse(lambda x: x.view(x.dtype.newbyteorder()) + 0)(np.arange(6, dtype=">i4"))
 
 
 @pytest.mark.parametrize(
@@ -115,8 +116,8 @@ def test_other_dtypes_are_refused(name):
     )
     for source in uses:
         with pytest.raises(TypeError):
-            wp.fuse(define(source, "x", foreign=foreign, dtype=dtype))(x)
-    double = wp.fuse(lambda x: x * 2)
+            fuse(define(source, "x", foreign=foreign, dtype=dtype))(x)
+    double = fuse(lambda x: x * 2)
     double(x)
     with pytest.raises(TypeError, match="of dtype"):
         double(foreign)

@@ -15,35 +15,35 @@ from weavepy.nn.common import Array, floats, narrowed, require_numbers, special
 Axis = int | tuple[int, ...] | None
 
 
-@fuse
+@fuse(strict=True)
 def relu(x: Array) -> Any:
     """max(x, 0). Its gradient at 0 is 0."""
     require_numbers(x)
     return np.where(np.less_equal(x, 0), np.zeros_like(x), x)[()]
 
 
-@fuse
+@fuse(strict=True)
 def leaky_relu(x: Array, negative_slope: float = 0.01) -> Any:
     """x where it is positive, and `negative_slope * x` elsewhere."""
     x, dtype = floats(x)
     return narrowed(np.where(x > 0, x, x * negative_slope)[()], dtype)
 
 
-@fuse
+@fuse(strict=True)
 def sigmoid(x: Array) -> Any:
     """1 / (1 + exp(-x)), without overflow."""
     x, dtype = floats(x)
     return narrowed(special("expit", x), dtype)
 
 
-@fuse
+@fuse(strict=True)
 def tanh(x: Array) -> Any:
     """The hyperbolic tangent."""
     x, dtype = floats(x)
     return narrowed(np.tanh(x), dtype)
 
 
-@fuse
+@fuse(strict=True)
 def gelu(x: Array, approximate: str = "none") -> Any:
     """x times the normal distribution function of x, or its "tanh" approximation."""
     x, dtype = floats(x)
@@ -57,14 +57,14 @@ def gelu(x: Array, approximate: str = "none") -> Any:
     return narrowed(0.5 * x * (1 + curve), dtype)
 
 
-@fuse
+@fuse(strict=True)
 def silu(x: Array) -> Any:
     """x * sigmoid(x)."""
     x, dtype = floats(x)
     return narrowed(x * special("expit", x), dtype)
 
 
-@fuse
+@fuse(strict=True)
 def softmax(x: Array, axis: Axis = -1, *, dim: Axis = None) -> Any:
     """exp(x), scaled to a sum of 1 along `axis`. A row that is all -inf gives NaN."""
     x, dtype = floats(x)
@@ -73,7 +73,7 @@ def softmax(x: Array, axis: Axis = -1, *, dim: Axis = None) -> Any:
     return narrowed(powers * (1 / powers.sum(axis, keepdims=True)), dtype)
 
 
-@fuse
+@fuse(strict=True)
 def log_softmax(x: Array, axis: Axis = -1, *, dim: Axis = None) -> Any:
     """log(softmax(x)), which stays finite where the softmax underflows."""
     x, dtype = floats(x)
@@ -82,7 +82,7 @@ def log_softmax(x: Array, axis: Axis = -1, *, dim: Axis = None) -> Any:
     return narrowed(shifted - np.log(np.exp(shifted).sum(axis, keepdims=True)), dtype)
 
 
-@fuse
+@fuse(strict=True)
 def logsumexp(
     x: Array, axis: Axis = -1, keepdims: bool = False, *, dim: Axis = None, keepdim: bool = False
 ) -> Any:
@@ -93,7 +93,7 @@ def logsumexp(
     return narrowed(total if keepdims or keepdim else np.squeeze(total, axis)[()], dtype)
 
 
-@fuse
+@fuse(strict=True)
 def _log_of_sum(x: Array, axis: Axis) -> Any:
     return trace.log_of_sum(trace.lift(x), None, axis)[0]
 

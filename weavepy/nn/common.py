@@ -24,13 +24,13 @@ def fuse_with_counter(name: str) -> Callable[[Callable[..., Any]], Fused]:
     return functools.partial(Fused, runtime_ints=[name])
 
 
-@fuse
+@fuse(strict=True)
 def special(name: str, x: Array) -> Any:
     """`scipy.special.<name>(x)`, without needing SciPy."""
     return trace.wrap(graph.elementwise(name, trace.lift(x).node))
 
 
-@fuse
+@fuse(strict=True)
 def require(condition: Any, error: type[Exception], message: str, size: int | None = None) -> None:
     """Fails the call, before it writes anything, unless `condition` holds everywhere."""
     trace.check(trace.lift(np.logical_not(condition)).node, error, message, size)

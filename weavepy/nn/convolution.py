@@ -44,7 +44,7 @@ class _Axis(NamedTuple):
 Axes = tuple[_Axis, ...]
 
 
-@fuse
+@fuse(strict=True)
 def conv2d(
     x: Array,
     weight: Array,

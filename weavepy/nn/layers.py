@@ -14,7 +14,7 @@ from weavepy.nn.common import Array, float_type, narrowed, require, require_shap
 from weavepy.nn.convolution import conv2d
 
 
-@fuse
+@fuse(strict=True)
 def linear(x: Array, weight: Array, bias: Array | None = None) -> Any:
     """x @ weight.T + bias, for `x` of shape (..., in) and `weight` of shape (out, in)."""
     x, weight = np.asarray(x), np.asarray(weight)
@@ -29,7 +29,7 @@ def linear(x: Array, weight: Array, bias: Array | None = None) -> Any:
     return y if bias is None else y + bias
 
 
-@fuse
+@fuse(strict=True)
 def embedding(indices: Array, weight: Array, padding_idx: int | None = None) -> Any:
     """The rows of `weight` at `indices`. The row `padding_idx` gets no gradient."""
     indices, weight = np.asarray(indices), np.asarray(weight)
@@ -48,7 +48,7 @@ def embedding(indices: Array, weight: Array, padding_idx: int | None = None) -> 
     return np.where(indices[..., None] == padding_idx % rows, stop_gradient(vectors), vectors)
 
 
-@fuse
+@fuse(strict=True)
 def modulated_conv2d(
     x: Array,
     weight: Array,

@@ -13,7 +13,7 @@ from weavepy.nn.activations import peak
 from weavepy.nn.common import Array, float_type, narrowed, require, require_shape, widened
 
 
-@fuse
+@fuse(strict=True)
 def mse_loss(x: Array, target: Array, reduction: str = "mean") -> Any:
     """The squared difference of two arrays of one shape."""
     require_shape("mse_loss", np.shape(x), target=target)
@@ -22,7 +22,7 @@ def mse_loss(x: Array, target: Array, reduction: str = "mean") -> Any:
     return narrowed(_reduce("mse_loss", losses, reduction), dtype)
 
 
-@fuse
+@fuse(strict=True)
 def sigmoid_cross_entropy(
     logits: Array,
     targets: Array,
@@ -73,14 +73,14 @@ _LOGISTIC_SLOPES = (
 )
 
 
-@fuse
+@fuse(strict=True)
 def _logistic_loss(x: Array, y: Array) -> Any:
     error: Any = (x > 0) - y
     value = np.where(error == 0, 0, x) * error + np.log1p(np.exp(-np.abs(x)))
     return trace.with_slopes(trace.lift(value), (trace.lift(x), trace.lift(y)), *_LOGISTIC_SLOPES)
 
 
-@fuse
+@fuse(strict=True)
 def _surprises(logits: Array, axis: int) -> Any:
     """-log_softmax, where logits of inf share all the probability."""
     gaps = np.where(logits == np.inf, 0, logits - peak(logits, axis))
@@ -88,7 +88,7 @@ def _surprises(logits: Array, axis: int) -> Any:
     return np.log(np.exp(gaps).sum(axis, keepdims=True)) - gaps
 
 
-@fuse
+@fuse(strict=True)
 def cross_entropy(
     logits: Array,
     target: Array,

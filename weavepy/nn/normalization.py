@@ -15,7 +15,7 @@ from weavepy.compiler.call import fuse
 from weavepy.nn.common import Array, float_type, narrowed, require_shape, widened
 
 
-@fuse
+@fuse(strict=True)
 def layer_norm(
     x: Array,
     normalized_shape: int | Sequence[int],
@@ -31,7 +31,7 @@ def layer_norm(
     return narrowed(_scale(centred, _mean_square(centred, axes) + eps, weight, bias), dtype)
 
 
-@fuse
+@fuse(strict=True)
 def rms_norm(
     x: Array,
     normalized_shape: int | Sequence[int],
@@ -46,7 +46,7 @@ def rms_norm(
     return narrowed(_scale(x, _mean_square(x, axes) + floor, weight, None), dtype)
 
 
-@fuse
+@fuse(strict=True)
 def batch_norm(
     x: Array,
     running_mean: Array | None,

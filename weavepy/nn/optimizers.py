@@ -13,7 +13,7 @@ from weavepy.compiler.call import fuse
 from weavepy.nn.common import Array, counter, fuse_with_counter, require, widened
 
 
-@fuse
+@fuse(strict=True)
 def sgd_update(
     params: Any,
     grads: Any,

@@ -44,7 +44,7 @@ class _Axis(NamedTuple):
         return max((self.positions - 1) * self.stride + self.reach - self.padding - self.size, 0)
 
 
-@fuse
+@fuse(strict=True)
 def max_pool2d(
     x: Array,
     kernel_size: Pair,
@@ -69,7 +69,7 @@ def max_pool2d(
     return maxima
 
 
-@fuse
+@fuse(strict=True)
 def avg_pool2d(
     x: Array,
     kernel_size: Pair,

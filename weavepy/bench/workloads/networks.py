@@ -108,7 +108,7 @@ peers.add_weavepy(xor, xor_weavepy)
 for _count in (1, 36):
     xor.add(
         f"weavepy-{_count}-threads",
-        prepare=lambda *inputs: partial(wp.fuse(xor_weavepy), *inputs),
+        prepare=lambda *inputs: partial(wp.fuse(xor_weavepy, strict=True), *inputs),
         env={"WEAVEPY_NUM_THREADS": str(_count)},
         role="yardstick",
     )

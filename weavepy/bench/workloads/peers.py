@@ -35,7 +35,9 @@ def uniform(rng: np.random.Generator, low: float, high: float, *shape: int) -> A
 
 
 def add_weavepy(workload: Workload, function: Function) -> None:
-    workload.add("weavepy", prepare=lambda *inputs: partial(wp.fuse(function), *inputs))
+    workload.add(
+        "weavepy", prepare=lambda *inputs: partial(wp.fuse(function, strict=True), *inputs)
+    )
 
 
 def add_numpy(workload: Workload, *spellings: Function) -> None:
@@ -147,7 +149,7 @@ def add_flat_sums(workload: Workload) -> None:
 
     workload.add(
         "flat-sum-weavepy",
-        prepare=lambda x, *_: partial(wp.fuse(flat_sum), x.ravel("K")),
+        prepare=lambda x, *_: partial(wp.fuse(flat_sum, strict=True), x.ravel("K")),
         role="yardstick",
     )
     workload.add(

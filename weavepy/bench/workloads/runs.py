@@ -53,7 +53,7 @@ def over_lengths(name: str, function: Function, arity: int, longest: int) -> Wor
         reference=lambda *calls: prepare(function, *calls)(),
         first=True,
     )
-    workload.add("weavepy", prepare=lambda *calls: prepare(wp.fuse(function), *calls))
+    workload.add("weavepy", prepare=lambda *calls: prepare(wp.fuse(function, strict=True), *calls))
     workload.add("numpy", prepare=partial(prepare, function))
     return workload
 
@@ -97,7 +97,7 @@ ode = Workload(
     reference=partial(runge_kutta, slope),
     first=True,
 )
-ode.add("weavepy", prepare=lambda y: partial(runge_kutta, wp.fuse(slope), y))
+ode.add("weavepy", prepare=lambda y: partial(runge_kutta, wp.fuse(slope, strict=True), y))
 ode.add("numpy", partial(runge_kutta, slope))
 
 
@@ -148,7 +148,7 @@ def transformer_step(params: Params, moments: list[Params], text: Array, step: i
 
 def transformer_weavepy(params: Params, text: Array) -> Call:
     moments = [{name: np.zeros_like(p) for name, p in params.items()} for _ in range(2)]
-    step = wp.fuse(transformer_step)
+    step = wp.fuse(transformer_step, strict=True)
     return lambda: (step(params, moments, text, 1), moments[0])
 
 

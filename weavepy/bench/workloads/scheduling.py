@@ -212,7 +212,7 @@ add_maps(sorting_map, median_by_sorting)
 
 
 def prepare_alternating(x: Array, y: Array, matrix: Array) -> Call:
-    fused = wp.fuse(logistic_loss)
+    fused = wp.fuse(logistic_loss, strict=True)
     return lambda: (fused(x, y), matrix @ matrix)
 
 
@@ -236,6 +236,8 @@ alternating = Workload(
 )
 alternating.add("weavepy", prepare=prepare_alternating)
 alternating.add(
-    "fused-part", prepare=lambda x, y, _: partial(wp.fuse(logistic_loss), x, y), role="yardstick"
+    "fused-part",
+    prepare=lambda x, y, _: partial(wp.fuse(logistic_loss, strict=True), x, y),
+    role="yardstick",
 )
 alternating.add("matmul-part", prepare=lambda x, y, m: partial(np.matmul, m, m), role="yardstick")

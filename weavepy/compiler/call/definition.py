@@ -60,7 +60,7 @@ class Definition(Dispatcher):
 
     While tracing, `transform` maps the function's traced copy to what is called in its place. The
     int parameters named in `runtime_ints` arrive as run-time int64 scalars. A `quiet` function
-    never warns of retracing.
+    never warns of retracing, and a `strict` one runs no line in Python.
     """
 
     __wrapped__: Function
@@ -75,6 +75,7 @@ class Definition(Dispatcher):
         runtime_ints: Collection[str] = (),
         name: str | None = None,
         quiet: bool = False,
+        strict: bool = True,
     ) -> None:
         if isinstance(function, staticmethod | classmethod | property | functools.cached_property):
             raise TypeError(f"fuse needs a function: put it beneath @{type(function).__name__}")
@@ -84,7 +85,7 @@ class Definition(Dispatcher):
         functools.update_wrapper(self, function, updated=())
         if name is not None:
             self.__name__ = self.__qualname__ = name
-        self._transform = transform
+        self._transform, self._strict = transform, strict
         self._runtime_ints = frozenset(runtime_ints)
         self._quiet = quiet or foreign.library_of(str(self.__module__)).traced
         self._signature = Signature.of(function)

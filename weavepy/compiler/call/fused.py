@@ -11,7 +11,9 @@ import threading
 import types
 import warnings
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
+
+import numpy as np
 
 from weavepy.compiler.call._entry import Dispatcher, trim_memory
 from weavepy.compiler.call.definition import Definition, Function, active_trace
@@ -110,13 +112,16 @@ class Fused(Definition):
         if found is self and self.__module__ != "__main__":
             return str(self.__qualname__)
         function = self._portable if found is self else self.__wrapped__
-        options = {
+        return Dispatcher.__new__, (Fused,), (function, self._options())
+
+    def _options(self) -> dict[str, Any]:
+        return {
             "transform": self._transform,
             "runtime_ints": self._runtime_ints,
             "name": self.__name__,
             "quiet": self._quiet,
+            "strict": self._strict,
         }
-        return Dispatcher.__new__, (Fused,), (function, options)
 
     def __setstate__(self, state: tuple[Function, dict[str, Any]]) -> None:
         Fused.__init__(self, state[0], **state[1])
@@ -154,11 +159,24 @@ class FusedMethod(functools.partial[Any]):
         return getattr(self.func, name)
 
 
-def fuse(function: Function) -> Fused:
+@overload
+def fuse(function: Function, *, strict: bool = False) -> Fused: ...
+@overload
+def fuse(*, strict: bool = False) -> Callable[[Function], Fused]: ...
+def fuse(function: Any = ABSENT, *, strict: bool = False) -> Any:
     """Compiles a NumPy function into a few fused passes on the thread pool.
 
     The function is traced on the first call with each new combination of ranks, dtypes and static
-    arguments, and once more when sizes turn out to vary. The result also takes `out=`, and has
+    arguments, and once more when sizes turn out to vary. What cannot be compiled runs as Python, on
+    every call, or with `strict` raises TypeError. The result also takes `out=`, and has
     `explain(*args)` and `clear_cache()`.
     """
-    return function if isinstance(function, Fused) else Fused(function)
+    if not isinstance(strict, bool | np.bool_):
+        raise TypeError(f"strict must be True or False, not {strict!r}")
+    if function is ABSENT:
+        return functools.partial(fuse, strict=strict)
+    if not isinstance(function, Fused):
+        return Fused(function, strict=bool(strict))
+    if strict and not function._strict:
+        return Fused(function.__wrapped__, **{**function._options(), "strict": True})
+    return function

@@ -31,7 +31,7 @@ from weavepy.compiler.capture.script import Instruction, Opcode, Script, Source
 from weavepy.compiler.graph.strides import overlaps_itself
 from weavepy.compiler.loading import compiler_lock, load
 from weavepy.compiler.symbolic import Scope, unguarded
-from weavepy.compiler.trace.context import Trace, leak_error
+from weavepy.compiler.trace.context import Effects, Trace, leak_error
 from weavepy.compiler.trace.errors import final_refusals
 from weavepy.compiler.trace.origins import Difference
 from weavepy.compiler.tuning import current_tuning
@@ -115,6 +115,7 @@ class TracedCall:
         binder = self.binder
         with trace.tracing() as current:
             current.binder = binder
+            current.effects = Effects.RUN if self._fused._strict else Effects.HOLD
             current.namespace = library.stand_in(np)
             args, kwargs = self._bind(args, kwargs)
             current.cuts_windows = binder.choices.cuts_windows

@@ -10,7 +10,13 @@ from typing import TYPE_CHECKING
 from weavepy.compiler.loading import load
 from weavepy.compiler.trace.arguments import deliver
 from weavepy.compiler.trace.constants import check, concrete, is_constant
-from weavepy.compiler.trace.context import MAX_OPERATIONS, active_trace, current_trace, tracing
+from weavepy.compiler.trace.context import (
+    MAX_OPERATIONS,
+    active_trace,
+    current_trace,
+    prefer_split,
+    tracing,
+)
 from weavepy.compiler.trace.dispatching import dispatch
 from weavepy.compiler.trace.errors import NeedsValue, TraceError, unsupported, user_line
 from weavepy.compiler.trace.protocols import Traced
@@ -53,6 +59,7 @@ __all__ = [
     "is_python_function",
     "lift",
     "log_of_sum",
+    "prefer_split",
     "tessellate",
     "tessellate_backward",
     "tracing",

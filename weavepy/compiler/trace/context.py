@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
@@ -11,14 +12,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from weavepy.compiler.graph import Check, Node, locate
-from weavepy.compiler.trace.errors import TraceError, line_of, unsupported, user_frame, user_line
+from weavepy.compiler.trace.errors import (
+    Splits,
+    TraceError,
+    line_of,
+    unsupported,
+    user_frame,
+    user_line,
+)
 
 # Each result, view and write counts as one. A whole transformer takes a few thousand.
 MAX_OPERATIONS = 50_000
 
 
+class Effects(enum.Enum):
+    """What becomes of `print`, logging and warnings, and of other effects that no call repeats."""
+
+    RUN = enum.auto()  # They happen while tracing. For a function that is never split.
+    HOLD = enum.auto()  # Those three wait until the trace is kept, and the rest are refused.
+    REFUSE = enum.auto()  # For a part of a function that has been split.
+
+
 class Trace:
     def __init__(self) -> None:
+        self.effects = Effects.RUN
+        self.may_split = False  # whether `prefer_split` is heeded
         self.namespace: Any = np  # what traced code has for NumPy
         self.binder: Any = None  # what makes the stand-ins for the values that it reads
         self.checks: list[Check] = []
@@ -90,6 +108,15 @@ def current_trace() -> Trace:
     if trace is None:
         raise leak_error()
     return trace
+
+
+def prefer_split(reason: str) -> None:
+    """Leaves the present operation to NumPy, if the function can be split. Else it returns.
+
+    `explain()` gives the reason, which starts in lower case and has no full stop.
+    """
+    if current_trace().may_split:
+        raise Splits(reason)
 
 
 def leak_error() -> TraceError:

@@ -31,6 +31,10 @@ class NeedsValue(BaseException):
         self.slots = slots
 
 
+class Splits(BaseException):
+    """This could be traced, but is better run another way. No `Exception`, for the same reason."""
+
+
 _refusals: ContextVar[list[TraceError] | None] = ContextVar("weavepy_refusals", default=None)
 
 
