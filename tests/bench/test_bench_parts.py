@@ -98,6 +98,8 @@ def test_a_faulty_contender_is_refused(name, options, message):
         (np.array([math.inf, 2]), np.array([math.inf, 1]), "2.0 at [1], expected 1.0"),
         (math.nan, 1.0, "nan, expected 1.0"),
         (10**9 + 1, 10**9, "1000000001, expected 1000000000"),
+        (2**70, 2**70, None),
+        (2**64 + 1, 2**64, "0x10000000000000001, expected 0x10000000000000000"),
         (np.zeros((2, 1)), np.zeros(2), "shape (2, 1), expected (2,)"),
         (np.zeros(0), np.zeros(0), None),
         ((1, 2), 1, "returned 2 values, expected 1"),

@@ -24,6 +24,8 @@ def as_arrays(result: Any) -> Arrays:
     """A copy of a result from any library, as a flat list of NumPy arrays."""
     arrays = []
     for leaf in leaves(result):
+        if isinstance(leaf, int) and not -(2**63) <= leaf < 2**64:
+            leaf = hex(leaf)
         array = np.asarray(leaf.detach() if hasattr(leaf, "detach") else leaf).copy()
         if array.dtype.kind not in "biufcSU":
             raise TypeError(f"a result must hold numbers or arrays, not {type(leaf).__name__}")
