@@ -10,7 +10,7 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 # In link order: the rest link to the scheduler.
-PARTS = ["scheduler", "python", "program", "llvm", "openmp"]
+PARTS = ["scheduler", "python", "program", "llvm", "sorting", "openmp"]
 C_FLAGS = ["-std=c11", "-O2", "-pthread", "-fvisibility=hidden", "-D_GNU_SOURCE"]
 
 
