@@ -158,7 +158,7 @@ np.dstack([x[:2], x[2:]]), np.column_stack([x[:1], x[3:]]), np.block([x[1], x[2:
 np.tile(x[:2], 2), np.repeat(x, [0, 2, 1, 0]), np.resize(x, 6), np.pad(x, 1, 'reflect'), np.pad(x[1:], 1, 'mean')
 np.lib.stride_tricks.sliding_window_view(x, 2), np.lib.stride_tricks.as_strided(x, (2,), (2 * x.itemsize,))
 np.array(x), np.asarray(x[0]), np.asanyarray(x[1]), np.ascontiguousarray(s.T), np.asfortranarray(s)
-np.require(s, requirements="F"), np.copy(x), x.copy(), x.view(), np.astype(x, float), x[:1].astype(float), np.real(x), np.imag(x)
+np.require(s, requirements="F"), np.copy(x), x.copy(), x.view(), np.astype(x, float), x[:1].astype(float), np.real(x), np.imag(x), np.angle(x)
 np.asarray_chkfinite(np.nan_to_num(x)), np.round(x, 1), np.around(x), np.fix(x)
 np.full(2, x[0]), np.full_like(x, x[1]), np.linspace(x[2], x[3], 3), np.fromiter([x[0]], float)
 np.fromfunction(lambda i: i + x[1], (2,)), np.apply_along_axis(np.sum, 0, s)

@@ -147,7 +147,7 @@ def test_subclasses_with_their_own_arithmetic_are_refused(kind):
             call()
 
 
-@pytest.mark.parametrize("dtype", [complex, object, "U1", "M8[s]", np.longdouble, "i4,i4"])
+@pytest.mark.parametrize("dtype", ["G", object, "U1", "M8[s]", np.longdouble, "i4,i4"])
 def test_other_dtypes_are_refused(dtype):
     with pytest.raises(TypeError, match="`x`, of dtype"):
         read(np.zeros(2, dtype))

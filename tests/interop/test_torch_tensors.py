@@ -75,13 +75,27 @@ def test_autograd_notices_a_write_to_a_tensor_that_it_saved():
         (lambda: torch.ones(2, dtype=torch.bfloat16), "`x`.*BFloat16"),
         (lambda: torch.ones(2, device="meta"), "`x` is on the device meta"),
         (lambda: torch.ones(2).to_sparse(), "`x`.*[Ss]parse"),
-        (lambda: torch.ones(2, dtype=torch.complex64), "`x`, of dtype complex64"),
+        (lambda: torch.ones(2, dtype=torch.complex64).conj(), "`x`.*resolve_conj"),
     ],
 )
 def test_other_tensors_are_refused(tensor, message):
     affine(torch.ones(2), 1.0)
     with pytest.raises(TypeError, match=message):
         affine(tensor(), 1.0)
+
+
+def test_complex_gradients_are_pytorchs():
+    def wave(z, x):
+        return z * z.conj() ** 2 * x, abs(z)
+
+    generator = torch.Generator().manual_seed(0)
+    z = torch.randn(5, dtype=torch.complex128, generator=generator, requires_grad=True)
+    x = torch.randn(5, dtype=torch.float64, generator=generator, requires_grad=True)
+    found = [
+        torch.autograd.grad((y.conj() * (1 + 2j) * size).real.sum(), (z, x))
+        for y, size in (wp.fuse(wave)(z, x), wave(z, x))
+    ]
+    torch.testing.assert_close(*found)
 
 
 # ---- Autograd ----

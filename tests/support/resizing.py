@@ -57,7 +57,7 @@ def _bits(value):
     if not isinstance(value, np.ndarray | np.generic | float):
         return type(value), value
     array = np.array(value)
-    if array.dtype.kind == "f":  # Which NaN it is, is left to LLVM.
+    if array.dtype.kind in "fc":  # Which NaN it is, is left to LLVM.
         array[np.isnan(array)] = np.nan
     strides = [
         stride for stride, n in zip(np.asarray(value).strides, array.shape, strict=True) if n > 1

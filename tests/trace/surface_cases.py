@@ -251,7 +251,7 @@ a.round(), np.round(f, 2), np.around(a * 99, -1), i.round(), np.round(u, -1), ro
 np.nan_to_num(n), np.nan_to_num(n, nan=t, posinf=9, neginf=-9), np.nan_to_num(i), np.nan_to_num(n, False)
 np.isclose(a, b, 1), np.isclose(n, n), np.isclose(n, n, equal_nan=True), np.isclose(i, 1), np.isclose(t, 0.75)
 np.allclose(a, a + 1e-9), np.array_equal(a, b), np.array_equal(n, n, True) & r, np.array_equal(a, v)
-np.isposinf(n), np.isneginf(n), np.real(a), a.imag, a.conj(), np.isreal(a), np.iscomplex(a), np.sinc(i / 2), np.sinc(a)
+np.isposinf(n), np.isneginf(n), np.real(a), a.imag, a.conj(), np.angle(a), np.isreal(a), np.iscomplex(a), np.sinc(i / 2), np.sinc(a)
 np.polyval([1, -2, 3], a), np.polyval(v, t), np.isin(i, [1, 2]), np.isin(j, k, invert=True), np.vander(v, 3)
 np.diff(a), np.diff(u, 2, 0), np.diff(m), np.diff(v, prepend=0, append=v[:2]), np.ediff1d(a, to_begin=g)
 np.gradient(w), np.gradient(a, t), np.gradient(i, 2, axis=1), np.gradient(f, 0.5, 2, edge_order=2)

@@ -24,7 +24,7 @@ REFUSED = [
     (lambda x: x + np.random.normal(size=5), "numpy.random.normal"),
     (lambda x: scipy.special.gammaln(x), "scipy.special.gammaln"),
     (lambda x: scipy.signal.lfilter([1], [1, 0.5], x), "scipy.signal.lfilter"),
-    (lambda x: x * 1j, "complex128"),
+    (lambda x: (x * 1j).max(), "complex"),
     (lambda x: x.astype(np.longdouble), "dtype"),
     (lambda x: x if x.sum() > 0 else -x, "Branching"),
     (lambda x: x[0] > 0 and x[1] > 0, "Branching"),

@@ -13,12 +13,13 @@ DType = np.dtype[Any]
 BOOL, UINT8, UINT16, UINT32, UINT64 = (np.dtype(code) for code in ("?", "u1", "u2", "u4", "u8"))
 INT32, INT64 = np.dtype("i4"), np.dtype("i8")
 FLOAT16, FLOAT32, FLOAT64 = np.dtype("f2"), np.dtype("f4"), np.dtype("f8")
+COMPLEX64, COMPLEX128 = np.dtype("c8"), np.dtype("c16")
 
 
 class Row(NamedTuple):
     """Where `stored_as` is not `computed_in`, `ops/storage.py` converts between the two."""
 
-    kind: str  # as in NumPy: b, i, u or f
+    kind: str  # as in NumPy: b, i, u, f or c
     stored_as: DType  # what is loaded and stored
     computed_in: DType  # what registers hold, and the terms of sums and matrix products
     accumulated_in: DType  # the total of a long sum, a running sum or a product
@@ -32,8 +33,10 @@ _ROWS = {
     "float16": Row("f", UINT16, FLOAT32, FLOAT64),
     "float32": Row("f", FLOAT32, FLOAT32, FLOAT64, has_product_kernels=True),
     "float64": Row("f", FLOAT64, FLOAT64, FLOAT64, has_product_kernels=True),
+    "complex64": Row("c", COMPLEX64, COMPLEX64, COMPLEX128),
+    "complex128": Row("c", COMPLEX128, COMPLEX128, COMPLEX128),
 }
-ADVICE = "Use bool, an integer type, or float16 to float64."
+ADVICE = "Use bool, an integer type, float16 to float64, complex64 or complex128."
 
 
 def is_supported(dtype: DType) -> bool:
@@ -49,6 +52,23 @@ def is_float(dtype: DType) -> bool:
     return _ROWS.get(dtype.type.__name__, dtype).kind == "f"
 
 
+def is_complex(dtype: DType) -> bool:
+    return dtype.kind == "c"
+
+
+def is_inexact(dtype: DType) -> bool:
+    return is_float(dtype) or is_complex(dtype)
+
+
+def part_dtype(dtype: DType) -> DType:
+    """That of `.real`."""
+    return np.dtype(dtype.char.lower()) if is_complex(dtype) else dtype
+
+
+def complex_dtype(part: DType) -> DType:
+    return np.promote_types(part, COMPLEX64)
+
+
 def is_narrow(dtype: DType) -> bool:
     """Whether it is computed in a wider float, and so rounded after each op."""
     return row(dtype).computed_in.itemsize > dtype.itemsize
@@ -56,7 +76,7 @@ def is_narrow(dtype: DType) -> bool:
 
 def python_type(dtype: DType) -> type:
     """What `item()` makes of an element."""
-    return {"b": bool, "f": float}.get(row(dtype).kind, int)
+    return {"b": bool, "f": float, "c": complex}.get(row(dtype).kind, int)
 
 
 def finfo(dtype: DType) -> Any:

@@ -96,7 +96,7 @@ def _note_statistic(kind: str, name: str, use: Use) -> None:
             "it divides by n",
             f"Write {name}(ddof=1) or {name}(ddof=0)",
         )
-    elif use.args[0].dtype.kind == "f" and name != "all":
+    elif use.args[0].dtype.kind in "fc" and name != "all":
         skipping = "np.any(np.nan_to_num(x))" if name == "any" else f"np.nan{name}(x)"
         use.differs(
             f"{kind}.{name} skips NaN",

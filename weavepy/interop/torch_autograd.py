@@ -72,8 +72,8 @@ class Differentiable:
         self._name = f"grad({name})"
         self.forward = _Pass(name, traced.outputs, traced.checks)
         delegated = (slot.node for slot in slots if slot.adapter and slot.adapter.delegate)
-        sources = [node for node in delegated if dtypes.is_float(node.dtype)]
-        floats = {i: node for i, node in enumerate(traced.outputs) if dtypes.is_float(node.dtype)}
+        sources = [node for node in delegated if dtypes.is_inexact(node.dtype)]
+        floats = {i: x for i, x in enumerate(traced.outputs) if dtypes.is_inexact(x.dtype)}
         # An output that the caller ignores must not enter as zeros, since 0 * inf is NaN.
         singles = {i: self._backward({i: node}, sources) for i, node in floats.items()}
         self.singles = {i: backward for i, backward in singles.items() if backward.targets}
@@ -102,9 +102,9 @@ class Differentiable:
 
 
 def _weighted_sum(output: Node, slot: int) -> Node:
-    product = graph.elementwise(
-        "multiply", output, graph.parameter(slot, output.shape, output.dtype)
-    )
+    seed = graph.parameter(slot, output.shape, output.dtype)
+    product = graph.elementwise("multiply", output, graph.conjugate(seed))
+    product = graph.part("real", product) if dtypes.is_complex(product.dtype) else product
     total = graph.reshape(graph.reduce("add", product, range(product.ndim)), ())
     return graph.cast(total, np.float64)
 
@@ -120,8 +120,8 @@ def _seeded(roots: Iterable[Node]) -> set[Node]:
 
 
 def _in_memory(gradient: Any) -> Any:
-    """Autograd also hands on sparse gradients, and zeros and negations that are only flags."""
-    dense = gradient.to_dense().resolve_neg()
+    """Autograd also hands on sparse gradients, and zeros, negations and conjugates as flags."""
+    dense = gradient.to_dense().resolve_conj().resolve_neg()
     return torch.zeros(dense.shape, dtype=dense.dtype) if dense._is_zerotensor() else dense
 
 

@@ -64,6 +64,8 @@ def _obstacle(tensor: Any) -> str | None:
         return _RECORDED
     if tensor.is_neg():
         return "is a tensor that NumPy cannot view: call its resolve_neg() first"
+    if tensor.is_conj():
+        return "is a tensor that NumPy cannot view: call its resolve_conj() first"
     if tensor._is_zerotensor() or torch._is_functional_tensor(tensor):
         return "is a tensor that NumPy cannot view: it has no memory of its own"
     return None
@@ -94,6 +96,7 @@ def _view(tensor: Any, tracked: bool = False) -> np.ndarray:
         forward_ad._current_level >= 0
         or _python_dispatch._is_in_torch_dispatch_mode
         or tensor.is_neg()
+        or tensor.is_conj()
         # The address of a tensor without memory is just its offset.
         or tensor.data_ptr() <= 8 * tensor.storage_offset()
     )

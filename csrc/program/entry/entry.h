@@ -180,14 +180,17 @@ typedef struct Specialization {
     _Atomic uint64_t last_use;
 } Specialization;
 
+/* Room for the widest element, a complex128. */
+typedef int64_t scalar_slot[2];
+
 /* The state of one call. Registers are filled in order, and own their objects. */
 typedef struct frame {
     PyObject **registers;
     Py_ssize_t filled;
     PyObject *const *constants;
-    int64_t *addresses; /* as `program_run` wants them */
-    int64_t *scalars;   /* the value of each 0-d parameter or output that has no array */
-    int64_t *numbers;   /* the registers of the specialization's formula */
+    int64_t *addresses;   /* as `program_run` wants them */
+    scalar_slot *scalars; /* for each 0-d parameter or output that has no array */
+    int64_t *numbers;     /* the registers of the specialization's formula */
 } frame;
 
 static inline PyObject *frame_read(const frame *self, int source) {

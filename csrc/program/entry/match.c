@@ -80,9 +80,15 @@ static outcome same_value(PyObject *left, PyObject *right) {
     return same != OUTCOME_OK || equality_is_exact(left) ? same : same_text(left, right);
 }
 
-static outcome pass_scalar(frame *state, int slot, int64_t bits) {
-    state->scalars[slot] = bits;
-    state->addresses[BASE_OPERANDS + slot] = (intptr_t)&state->scalars[slot];
+static outcome pass_scalar(frame *state, int slot, PyObject *number) {
+    int64_t *place = state->scalars[slot];
+    if (PyFloat_CheckExact(number))
+        *place = float_bits(number);
+    else if (PyComplex_CheckExact(number))
+        memcpy(place, &((PyComplexObject *)number)->cval, sizeof(scalar_slot));
+    else
+        PyArray_ScalarAsCtype(number, place);
+    state->addresses[BASE_OPERANDS + slot] = (intptr_t)place;
     return OUTCOME_OK;
 }
 
@@ -236,12 +242,11 @@ static inline outcome match_one(instruction *test, frame *state) {
     case OP_TWIN:
         return match_twin(test, object, state);
     case OP_FLOAT:
-        return PyFloat_CheckExact(object) ? pass_scalar(state, test->number, float_bits(object))
+        return PyFloat_CheckExact(object) ? pass_scalar(state, test->number, object)
                                           : OUTCOME_MISMATCH;
     case OP_SCALAR:
-        return (PyObject *)Py_TYPE(object) == test->value
-                   ? pass_scalar(state, test->number, scalar_bits(object))
-                   : OUTCOME_MISMATCH;
+        return (PyObject *)Py_TYPE(object) == test->value ? pass_scalar(state, test->number, object)
+                                                          : OUTCOME_MISMATCH;
     case OP_NUMBER:
         return match_number(test, object, state);
     case OP_EQUAL:

@@ -68,7 +68,7 @@ static outcome resolve_overlap(const Specialization *self, frame *state, PyObjec
 /* Fills one register for each output. Those of rank 0 become NumPy scalars. */
 static bool run_program(Executable *executable, frame *state, int64_t *memory) {
     int64_t *addresses = state->addresses + BASE_OPERANDS + executable->parameter_count;
-    int64_t *scalars = state->scalars + executable->parameter_count;
+    scalar_slot *scalars = state->scalars + executable->parameter_count;
     PyObject **outputs = state->registers + state->filled;
     for (Py_ssize_t index = 0; index < executable->output_count; index++) {
         const array_layout *layout = &executable->outputs[index];
@@ -147,7 +147,7 @@ outcome specialization_call(Specialization *self, PyObject *const *arguments, Py
     if (positional != self->positional_count || !same_keywords(keywords, self->keywords))
         return OUTCOME_MISMATCH;
     int64_t stack[STACK_WORDS], *words = stack;
-    Py_ssize_t numbers = BASE_OPERANDS + 2 * self->operand_count;
+    Py_ssize_t numbers = BASE_OPERANDS + 3 * self->operand_count;
     Py_ssize_t registers = numbers + formula_registers(self->formula);
     Py_ssize_t needed = registers + self->register_count + 2 * self->array_count;
     if (needed > STACK_WORDS && !(words = PyMem_New(int64_t, needed))) {
@@ -156,7 +156,7 @@ outcome specialization_call(Specialization *self, PyObject *const *arguments, Py
     }
     frame state = {
         .addresses = words,
-        .scalars = words + BASE_OPERANDS + self->operand_count,
+        .scalars = (scalar_slot *)(words + BASE_OPERANDS + self->operand_count),
         .numbers = words + numbers,
         .registers = (PyObject **)(words + registers),
         .constants = PySequence_Fast_ITEMS(self->constants),

@@ -56,7 +56,7 @@ def _dependents(results: Iterable[Node], sources: set[Node]) -> dict[Node, None]
     """The nodes through which a change of a source can reach `results`, inputs first."""
     active: dict[Node, None] = {}
     for node in graph.topological_order(results):
-        carries = dtypes.is_float(node.dtype) and node.size > 0
+        carries = dtypes.is_inexact(node.dtype) and node.size > 0
         operands = node.inputs[1:] if isinstance(node.attr, Formula) else node.inputs
         if (carries or node.kind is Kind.CALL) and (
             node in sources or any(source in active for source in operands)

@@ -159,7 +159,7 @@ class custom_vjp:
 
 
 def _is_float(leaf: Any) -> bool:
-    return is_numeric(leaf) and dtypes.is_float(lift(leaf).dtype)
+    return is_numeric(leaf) and dtypes.is_inexact(lift(leaf).dtype)
 
 
 def _snapshot(tree: Any) -> Any:

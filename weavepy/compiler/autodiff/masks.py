@@ -12,7 +12,7 @@ from weavepy.compiler.autodiff.rules import derivative
 from weavepy.compiler.autodiff.views import Inset
 from weavepy.compiler.graph import Kind, Node, Shape
 from weavepy.compiler.graph.views import compact, takes_all
-from weavepy.compiler.ops import OPS
+from weavepy.compiler.ops import op_of
 from weavepy.compiler.symbolic import substituted, varies
 from weavepy.compiler.symbolic.tables import has_symbols
 from weavepy.compiler.trace.constants import depends_on
@@ -93,7 +93,7 @@ def pull_mask(node: Node, position: int, mask: Mask, thorough: bool = False) -> 
     shape = node.inputs[position].shape
     if node.kind is Kind.CONTRACT:
         return mask and _whole_rows(node, position, mask, thorough)
-    if node.kind is Kind.MARK or (node.kind is Kind.MAP and not OPS[node.attr].selects):
+    if node.kind is Kind.MARK or (node.kind is Kind.MAP and not op_of(node).selects):
         return mask and graph.broadcast_to(mask, shape)
     if node.kind in (Kind.REDUCE, Kind.SCAN, Kind.SCATTER):
         is_scatter = node.kind is Kind.SCATTER

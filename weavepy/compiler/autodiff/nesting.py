@@ -68,11 +68,11 @@ def map_leaves(function: Callable[[Any, str], Any], tree: Any, path: str = "") -
 
 
 def is_numeric(leaf: Any) -> bool:
-    return isinstance(leaf, Traced | np.ndarray | np.number | np.bool_ | int | float)
+    return isinstance(leaf, Traced | np.ndarray | np.number | np.bool_ | int | float | complex)
 
 
 def is_traced_float(leaf: Any) -> bool:
-    return issubclass(type(leaf), Traced) and dtypes.is_float(leaf.dtype)
+    return issubclass(type(leaf), Traced) and dtypes.is_inexact(leaf.dtype)
 
 
 def standing_for(model: Tracer, node: Node, read_only: str | None = None) -> Tracer:

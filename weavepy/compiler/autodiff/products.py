@@ -34,12 +34,29 @@ def of_reduction(x: Node, axes: tuple[int, ...], g: Node) -> Node:
     last = x.ndim - len(axes)
     line = graph.reshape(moved, (*moved.shape[:last], math.prod(moved.shape[last:])))
     g = graph.reshape(move_last(g, axes)[0], (*line.shape[:last], 1))
-    slope = _with_twin(_others_by_dividing(line, last, g), _others_by_multiplying(line, last, g))
+    if dtypes.is_complex(x.dtype):
+        after = flip(_product_before(flip(line, last), last).node, last)
+        slope = (Term(g) * _product_before(line, last) * Term(after)).node
+    else:
+        slope = _with_twin(
+            _others_by_dividing(line, last, g), _others_by_multiplying(line, last, g)
+        )
     return graph.transpose(graph.reshape(slope, moved.shape), restore)
 
 
 def of_scan(x: Node, axis: int, g: Node) -> Node:
+    if dtypes.is_complex(x.dtype):
+        return _of_complex_scan(x, axis, g)
     return _with_twin(_scan_by_dividing(x, axis, g), _scan_by_multiplying(x, axis, g))
+
+
+def _of_complex_scan(x: Node, axis: int, g: Node) -> Node:
+    """As `_scan_by_multiplying`, with no scales."""
+    total, factor = Term(g), _shifted(Term(x), axis, -1, 0)
+    for doubling in range((x.shape[axis] - 1).bit_length()):
+        total += factor * _shifted(total, axis, -(1 << doubling), 0)
+        factor *= _shifted(factor, axis, -(1 << doubling), 0)
+    return (_product_before(x, axis) * total).node
 
 
 def _with_twin(value: Term, twin: Node) -> Node:

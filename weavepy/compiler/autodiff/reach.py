@@ -14,7 +14,7 @@ from weavepy.compiler.autodiff.masks import Mask, Masks, combined, pull_mask
 from weavepy.compiler.autodiff.rules import derivative
 from weavepy.compiler.autodiff.views import Inset
 from weavepy.compiler.graph import Kind, Node
-from weavepy.compiler.ops import OPS, Formula, Term
+from weavepy.compiler.ops import Formula, Term, op_of
 
 
 class Reach:
@@ -98,7 +98,7 @@ _SCALED = (("multiply", 0), ("multiply", 1), ("divide", 0))
 def _multiplies(node: Node) -> bool:
     """Whether its rule multiplies the cotangent by something that may not be finite."""
     if node.kind is Kind.MAP:
-        entry = OPS[node.attr]
+        entry = op_of(node)
         return not (entry.selects or entry.linear)
     if node.kind in (Kind.REDUCE, Kind.SCAN, Kind.SCATTER):
         return "multiply" in (node.attr, node.attr[0])
@@ -118,7 +118,7 @@ def _broadcasts(node: Node) -> bool:
 
 def _has_pole(node: Node) -> bool:
     if node.kind is Kind.MAP:
-        return OPS[node.attr].has_pole
+        return op_of(node).has_pole
     return isinstance(node.attr, Formula) and node.attr.has_pole
 
 

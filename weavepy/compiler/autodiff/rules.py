@@ -24,7 +24,7 @@ from weavepy.compiler.autodiff.views import (
 )
 from weavepy.compiler.graph import Kind, Node
 from weavepy.compiler.graph.build import positions
-from weavepy.compiler.ops import OPS, Term
+from weavepy.compiler.ops import Term, op_of
 
 
 def _elementwise(node: Node, g: Node, position: int) -> Node | None:
@@ -32,7 +32,7 @@ def _elementwise(node: Node, g: Node, position: int) -> Node | None:
     if node.attr is None:
         return g
     is_op = node.kind is Kind.MAP
-    rules = (OPS[node.attr] if is_op else node.attr).derivatives
+    rules = (op_of(node) if is_op else node.attr).derivatives
     if position >= len(rules) or (rule := rules[position]) is None:
         return None
     part = rule(Term(g), Term(node), *map(Term, node.inputs if is_op else node.inputs[1:]))
@@ -137,7 +137,17 @@ def _contract(node: Node, g: Node, position: int) -> Node:
 def derivative(node: Node, g: Node, position: int) -> Node | Inset | None:
     rule = DERIVATIVES[node.kind]
     assert rule is not None, node
+    if dtypes.is_complex(g.dtype) and _is_holomorphic_product(node):
+        part = rule(node, graph.conjugate(g), position)
+        return graph.conjugate(part) if isinstance(part, Node) else part
     return rule(node, g, position)
+
+
+def _is_holomorphic_product(node: Node) -> bool:
+    """Whether its rule multiplies by a slope, which a complex cotangent needs conjugated."""
+    if node.kind in (Kind.REDUCE, Kind.SCAN, Kind.SCATTER):
+        return "multiply" in (node.attr, node.attr[0])
+    return node.kind in (Kind.CONTRACT, Kind.MARK)
 
 
 DERIVATIVES: dict[Kind, Callable[[Node, Node, int], Node | Inset | None] | None] = {

@@ -32,7 +32,8 @@ def grad(fn: Function, argnums: int | Sequence[int] = 0, *, has_aux: bool = Fals
 
     The gradient is taken by the positional argument `argnums`, and has its nesting, shapes and
     dtypes. A tuple of positions gives a tuple of gradients. With `has_aux`, `fn` returns
-    `(value, aux)` and the result is `(gradient, aux)`.
+    `(value, aux)` and the result is `(gradient, aux)`. By a complex x + iy, the gradient is
+    d/dx + i d/dy, as in PyTorch.
     """
     return _fuse("grad", fn, argnums, has_aux)
 
@@ -134,7 +135,7 @@ def _float_argument(request: _Request, leaf: Any, path: str) -> Tracer:
             leaf.__class__.__name__,
             "Nest arrays in tuples, lists, dicts or dataclasses",
         )
-    elif not dtypes.is_float((tracer := lift(leaf)).dtype):
+    elif not dtypes.is_inexact((tracer := lift(leaf)).dtype):
         found, advice = str(tracer.dtype), "Convert it to float, or pass it as another argument"
     else:
         return tracer
@@ -146,6 +147,8 @@ def _scalar_result(request: _Request, value: Any) -> Tracer:
         found, advice = f"a {value.__class__.__name__}", "To return more, use has_aux=True"
     elif (tracer := lift(value)).shape:
         found, advice = f"an array of shape {tracer.shape}", "Take its sum or its mean"
+    elif dtypes.is_complex(tracer.dtype):
+        found, advice = str(tracer.dtype), "Return a real loss, such as its `.real` or its `abs`"
     elif not dtypes.is_float(tracer.dtype):
         found, advice = str(tracer.dtype), "Only floats have gradients"
     else:

@@ -163,6 +163,8 @@ class Binder(Binding):
         stand_in: Any
         if type(value) is float:
             stand_in = Tracer(self._scalar_node(Opcode.FLOAT, value, place, float), weak=True)
+        elif type(value) is complex:
+            stand_in = Tracer(self._scalar_node(Opcode.SCALAR, value, place, complex), weak=True)
         elif isinstance(value, np.number | np.bool_):
             arrays.require_supported(value.dtype, place.label)
             stand_in = Tracer(

@@ -113,7 +113,7 @@ def _is_library_module(name: str) -> bool:
 def is_static(value: Any, floats: bool = True) -> bool:
     """Whether it is immutable all through, so that equality with it is the whole guard."""
     kind = type(value)
-    if kind is float or issubclass(kind, np.number | np.bool_):
+    if kind in (float, complex) or issubclass(kind, np.number | np.bool_):
         return floats
     if kind in _VALUE_TYPES or issubclass(kind, np.dtype | str | int | float):
         return True
@@ -206,7 +206,7 @@ def is_number_list(value: list[Any]) -> bool:
     """Whether it is a list of Python or NumPy numbers, or a rectangular nest of such lists."""
     if not value or type(value[0]) is not list:
         kinds = set(map(type, value))
-        return all(kind in (bool, int, float) or issubclass(kind, np.number) for kind in kinds)
+        return all(x in (bool, int, float, complex) or issubclass(x, np.number) for x in kinds)
     length = len(value[0])
     return all(type(row) is list and len(row) == length and is_number_list(row) for row in value)
 

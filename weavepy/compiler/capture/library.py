@@ -34,7 +34,9 @@ _TAKE_SYMBOLS = frozenset(
     }
 )
 _CONCRETE_SCALAR_TYPES = frozenset(
-    kind for kind in np.sctypeDict.values() if np.dtype(kind).kind in "biuf"
+    kind
+    for kind in np.sctypeDict.values()
+    if np.dtype(kind).kind in "biuf" or kind in (np.complex64, np.complex128)
 )
 
 
@@ -211,6 +213,6 @@ def _new_array(
     strides: Any = None,
     order: Any = None,
 ) -> Any:
-    if buffer is None and strides is None and np.dtype(dtype).kind in "biuf":
+    if buffer is None and strides is None and np.dtype(dtype).kind in "biufc":
         return trace.dispatch(np.empty, shape, unwrap(dtype), order or "C")
     return np.ndarray(shape, dtype, buffer, offset, strides, order)

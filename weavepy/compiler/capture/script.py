@@ -34,7 +34,7 @@ class Opcode(enum.IntEnum):
     ARRAY = 0  # an array of type `value` and this layout, for slot `number`
     TWIN = enum.auto()  # the same, but a writeable view of what is in that slot already
     FLOAT = enum.auto()  # a Python float, for slot `number`
-    SCALAR = enum.auto()  # a NumPy scalar of type `value`, for slot `number`
+    SCALAR = enum.auto()  # a NumPy scalar or a Python complex, of type `value`, for slot `number`
     NUMBER = enum.auto()  # a number of type `value`, for input `number` of the formula
     EQUAL = enum.auto()  # of the type of `value` and equal to it, as strictly as `same_value`
     SAME = enum.auto()  # is the operand

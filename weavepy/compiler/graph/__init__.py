@@ -2,6 +2,7 @@
 
 from weavepy.compiler.graph.build import (
     cast,
+    conjugate,
     constant,
     contract,
     elementwise,
@@ -10,6 +11,7 @@ from weavepy.compiler.graph.build import (
     iota,
     literal,
     parameter,
+    part,
     reduce,
     scan,
     scatter,
@@ -60,6 +62,7 @@ __all__ = [
     "call",
     "cast",
     "concatenate",
+    "conjugate",
     "constant",
     "contract",
     "elementwise",
@@ -72,6 +75,7 @@ __all__ = [
     "locate",
     "outline",
     "parameter",
+    "part",
     "place",
     "printable",
     "reduce",

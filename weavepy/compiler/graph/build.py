@@ -17,7 +17,7 @@ from weavepy.compiler import dtypes
 from weavepy.compiler.graph.computed import computed
 from weavepy.compiler.graph.node import COMBINERS, Contraction, Kind, Node, Shape
 from weavepy.compiler.graph.views import broadcast_to, reshape
-from weavepy.compiler.symbolic import exact
+from weavepy.compiler.symbolic import exact, varies
 
 INDEX_DTYPE = np.dtype(np.int64)
 SURELY_ALLOWED = 2**59  # elements in an array; beyond this, NumPy is asked
@@ -29,6 +29,8 @@ def parameter(slot: int, shape: Shape, dtype: DTypeLike) -> Node:
 
 def constant(value: Any, dtype: DTypeLike) -> Node:
     dtype = np.dtype(dtype)
+    if dtypes.is_complex(dtype) and varies(value):
+        return cast(constant(value, dtypes.part_dtype(dtype)), dtype)
     with np.errstate(all="ignore"):
         scalar = computed(value, dtype) or dtype.type(exact(value))
     return Node(Kind.CONSTANT, (), (), dtype, scalar)
@@ -70,6 +72,19 @@ def cast(source: Node, dtype: DTypeLike) -> Node:
     return source if source.dtype == dtype else elementwise("cast", source, dtype=dtype)
 
 
+def part(name: str, source: Node) -> Node:
+    """The "real" or the "imag" part of complex numbers."""
+    assert dtypes.is_complex(source.dtype)
+    return elementwise(name, source, dtype=dtypes.part_dtype(source.dtype))
+
+
+def conjugate(source: Node) -> Node:
+    if not dtypes.is_complex(source.dtype):
+        return source
+    is_conjugate = source.kind is Kind.MAP and source.attr == "conjugate"
+    return source.inputs[0] if is_conjugate else elementwise("conjugate", source)
+
+
 def identity_of(combiner: str, dtype: np.dtype[Any]) -> Any:
     """The value that leaves any other unchanged."""
     if combiner in ("add", "multiply"):
@@ -77,7 +92,7 @@ def identity_of(combiner: str, dtype: np.dtype[Any]) -> Any:
     wants_largest = combiner == "minimum"
     if dtype.kind == "b":
         return np.bool_(wants_largest)
-    if dtypes.is_float(dtype):
+    if dtypes.is_inexact(dtype):
         return dtype.type(np.inf if wants_largest else -np.inf)
     return dtype.type(np.iinfo(dtype).max if wants_largest else np.iinfo(dtype).min)
 

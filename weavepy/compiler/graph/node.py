@@ -24,7 +24,8 @@ Shape = tuple[int, ...]
 class Kind(enum.Enum):
     """The kinds of node. Each comment gives the inputs, then `attr`, then the meaning."""
 
-    # (); the slot. An array or a run-time scalar (shape ()) given with each call.
+    # (); the slot. An array or a run-time scalar (shape ()) given with each call. Planning may
+    # also read a complex one that is not updated as floats, with a last axis for the two parts.
     PARAMETER = enum.auto()
     # (); a NumPy scalar, or a `Computed`. Its shape is ().
     CONSTANT = enum.auto()
@@ -32,7 +33,7 @@ class Kind(enum.Enum):
     LITERAL = enum.auto()
     # (); None. int64 0, 1, ..., n - 1.
     IOTA = enum.auto()
-    # Operands, all of the node's shape; a name in `ops.OPS`.
+    # Operands, all of the node's shape; a name in `ops.OPS` or `ops.COMPLEX_OPS`.
     MAP = enum.auto()
     # (source,); an IndexMap.
     VIEW = enum.auto()

@@ -4,6 +4,9 @@ llvmlite's own IR layer builds an object graph and then prints it, which takes l
 needs to compile a small kernel. Here an instruction is one formatted string, and LLVM's parser does
 the type checking. Wherever a method takes an `Operand`, a Python number stands for a constant of
 the type of the other operand.
+
+The types 'c64' and 'c128' are complex. LLVM has none, so each such lane is two lanes of floats, as
+in memory. They can be loaded, stored, shuffled, selected and added like any others.
 """
 
 import struct
@@ -15,6 +18,8 @@ from weavepy.compiler.llvm.jit import anticipate
 from weavepy.compiler.llvm.target import Target, current_target
 
 BITS = {"i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64, "float": 32, "double": 64}
+BITS |= {"c64": 64, "c128": 128}
+PART_TYPES = {"c64": "float", "c128": "double"}
 FLOAT_TYPES = frozenset({"float", "double"})
 _MANGLED = {"float": "f32", "double": "f64", "ptr": "p0"}
 _ATTRIBUTES = 'nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512"'
@@ -23,6 +28,8 @@ _UNLIKELY = ', !prof !{!"branch_weights", i32 1, i32 100000}'
 
 def type_text(type: str, lanes: int = 1) -> str:
     """The IR type of `lanes` elements."""
+    if type in PART_TYPES:
+        type, lanes = PART_TYPES[type], 2 * lanes
     return type if lanes == 1 else f"<{lanes} x {type}>"
 
 
@@ -52,6 +59,15 @@ class Value(NamedTuple):
 Operand = Value | int | float
 
 
+def _flat(value: Value) -> Value:
+    """Complex lanes as twice as many floats."""
+    return Value(value.ref, PART_TYPES[value.type], 2 * value.lanes)
+
+
+def _paired(value: Value) -> Value:
+    return Value(value.ref, f"c{2 * BITS[value.type]}", value.lanes // 2)
+
+
 def _literal(value: float, type: str) -> str:
     if type == "i1":
         return "true" if value else "false"
@@ -78,6 +94,7 @@ class Builder:
         self._globals: dict[str, str] = {}
         self._words: dict[tuple[int, str], Value] = {}
         self._numbers: dict[str, float] = {}
+        self._parts: dict[str, tuple[Value, Value]] = {}
         self._count = 0
 
     # Raw text
@@ -107,6 +124,8 @@ class Builder:
 
     def constant(self, value: float, type: str, lanes: int = 1) -> Value:
         """`value` in every lane. Integers wrap to the type and floats round to it."""
+        if part := PART_TYPES.get(type):
+            return self.join(*(self.constant(x, part, lanes) for x in (value.real, value.imag)))
         text = _literal(value, type)
         ref = text if lanes == 1 else f"splat ({type} {text})"
         self._numbers[ref] = value
@@ -144,6 +163,8 @@ class Builder:
 
     def select(self, condition: Value, a: Operand, b: Operand) -> Value:
         a, b = self._pair(a, b)
+        if a.type in PART_TYPES:
+            condition = self._doubled(condition)
         return self.emit(f"select {condition.typed}, {a.typed}, {b.typed}", a.type, a.lanes)
 
     def convert(self, opcode: str, value: Value, type: str) -> Value:
@@ -176,6 +197,8 @@ class Builder:
         """A scalar in every lane. A value that has `lanes` already is returned as it is."""
         if value.lanes == lanes:
             return value
+        if value.type in PART_TYPES:
+            return self.join(*(self.splat(part, lanes) for part in self.parts(value)))
         number = self.known(value)
         if number is not None:
             return self.constant(number, value.type, lanes)
@@ -190,6 +213,9 @@ class Builder:
 
     def shuffle(self, a: Value, b: Value | None, indices: Sequence[int]) -> Value:
         """Lanes picked from `a` followed by `b`. A negative index leaves that lane undefined."""
+        if a.type in PART_TYPES:
+            picks = [2 * index + k if index >= 0 else -1 for index in indices for k in (0, 1)]
+            return _paired(self.shuffle(_flat(a), b and _flat(b), picks))
         if len(indices) == 1:
             source = b if b is not None and indices[0] >= a.lanes else a
             return self.extract(source, indices[0] % a.lanes)
@@ -220,6 +246,38 @@ class Builder:
 
     def _index(self, index: Value | int) -> Value:
         return index if isinstance(index, Value) else Value(str(index), "i64")
+
+    # Complex lanes
+
+    def join(self, real: Value, imag: Value) -> Value:
+        picks = [lane + k * real.lanes for lane in range(real.lanes) for k in (0, 1)]
+        joined = _paired(self.shuffle(real, imag, picks))
+        self._parts[joined.ref] = real, imag
+        return joined
+
+    def is_joined(self, value: Value) -> bool:
+        """Whether its parts are at hand, so that a chain of ops shuffles only at its two ends."""
+        return value.ref in self._parts
+
+    def parts(self, value: Value) -> tuple[Value, Value]:
+        if self.is_joined(value):
+            return self._parts[value.ref]
+        real, imag = (
+            self.shuffle(_flat(value), None, range(k, 2 * value.lanes, 2)) for k in (0, 1)
+        )
+        return real, imag
+
+    def _doubled(self, value: Value) -> Value:
+        return self.shuffle(value, None, [lane // 2 for lane in range(2 * value.lanes)])
+
+    def _for_parts(
+        self, pointer: Value, type: str, mask: Value | None
+    ) -> tuple[Value, Value | None]:
+        """The pointers and the mask of a load or a store of complex lanes, as one of floats."""
+        if pointer.lanes > 1:
+            steps = self.vector([0, BITS[type] // 16] * pointer.lanes, "i32")
+            pointer = self.offset(self._doubled(pointer), steps)
+        return pointer, mask and self._doubled(mask)
 
     # Calls
 
@@ -274,6 +332,9 @@ class Builder:
 
     def load(self, pointer: Value, type: str, lanes: int = 1, mask: Value | None = None) -> Value:
         """Read at any alignment; a vector of pointers gathers. Masked-off lanes become zero."""
+        if type in PART_TYPES:
+            pointer, mask = self._for_parts(pointer, type, mask)
+            return _paired(self.load(pointer, PART_TYPES[type], 2 * lanes, mask))
         if mask is None and pointer.lanes == 1:
             return self.emit(
                 f"load {type_text(type, lanes)}, {pointer.typed}, align 1", type, lanes
@@ -288,6 +349,8 @@ class Builder:
 
     def store(self, pointer: Value, value: Value, mask: Value | None = None) -> None:
         """Write at any alignment; a vector of pointers scatters, lowest lane first."""
+        if value.type in PART_TYPES:
+            (pointer, mask), value = self._for_parts(pointer, value.type, mask), _flat(value)
         if mask is None and pointer.lanes == 1:
             self.statement(f"store {value.typed}, {pointer.typed}, align 1")
             return

@@ -11,11 +11,14 @@ from weavepy.compiler.ops.term import Term
 
 if TYPE_CHECKING:
     from weavepy.compiler.ops.lowerings import (
+        COMPLEX_OPS,
         OPS,
         from_memory,
         lower,
         memory_type,
+        op_of,
         register_type,
+        table_for,
         to_memory,
     )
 else:
@@ -28,13 +31,16 @@ else:
 
 
 __all__ = [
+    "COMPLEX_OPS",
     "OPS",
     "Formula",
     "Term",
     "from_memory",
     "lower",
     "memory_type",
+    "op_of",
     "register_type",
+    "table_for",
     "to_memory",
     "with_rules",
 ]

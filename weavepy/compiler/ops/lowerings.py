@@ -3,6 +3,8 @@
 from weavepy.compiler.ops import (  # noqa: F401 (importing a module adds its ops to the table)
     arithmetic,
     casts,
+    complex_arithmetic,
+    complex_functions,
     division,
     exponential,
     floats,
@@ -13,7 +15,17 @@ from weavepy.compiler.ops import (  # noqa: F401 (importing a module adds its op
     trigonometry,
 )
 from weavepy.compiler.ops.storage import from_memory, memory_type, to_memory
-from weavepy.compiler.ops.table import OPS, lower
+from weavepy.compiler.ops.table import COMPLEX_OPS, OPS, lower, op_of, table_for
 from weavepy.compiler.ops.vector import register_type
 
-__all__ = ["OPS", "from_memory", "lower", "memory_type", "register_type", "to_memory"]
+__all__ = [
+    "COMPLEX_OPS",
+    "OPS",
+    "from_memory",
+    "lower",
+    "memory_type",
+    "op_of",
+    "register_type",
+    "table_for",
+    "to_memory",
+]

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-from weavepy.compiler.dtypes import DType, is_narrow
+from weavepy.compiler.dtypes import DType, is_complex, is_narrow
+from weavepy.compiler.graph import Node
 from weavepy.compiler.llvm.builder import Builder, Value
 from weavepy.compiler.ops.storage import rounded_to
-from weavepy.compiler.ops.term import Rule
+from weavepy.compiler.ops.term import Rule, Term
 from weavepy.compiler.ops.vector import Vector
 
 Lowering = TypeVar("Lowering", bound=Callable[..., Vector])
@@ -35,6 +36,8 @@ class Elementwise(NamedTuple):
 
 
 OPS: dict[str, Elementwise] = {}
+# For a complex result or first operand. Tracing refuses what is not here.
+COMPLEX_OPS: dict[str, Elementwise] = {}
 
 
 def op(names: str, cost: int, *rules: Rule | None, **flags: bool) -> Callable[[Lowering], Lowering]:
@@ -50,6 +53,47 @@ def op(names: str, cost: int, *rules: Rule | None, **flags: bool) -> Callable[[L
     return enter
 
 
+def complex_op(
+    name: str, cost: int, *rules: Rule | None, **flags: bool
+) -> Callable[[Lowering], Lowering]:
+    def enter(lowering: Lowering) -> Lowering:
+        COMPLEX_OPS[name] = Elementwise(name, cost, lowering, rules, **flags)
+        return lowering
+
+    return enter
+
+
+def holomorphic(names: str, cost: int, *rules: Rule) -> Callable[[Lowering], Lowering]:
+    """Enter the complex form of real ops, with their flags and, by default, their rules."""
+
+    def enter(lowering: Lowering) -> Lowering:
+        for name in names.split():
+            real = OPS[name]
+            own = rules or real.derivatives
+            if not (real.linear or real.selects):
+                own = tuple(rule and _with_conjugate_slope(rule) for rule in own)
+            COMPLEX_OPS[name] = real._replace(cost=cost, lowering=lowering, derivatives=own)
+        return lowering
+
+    return enter
+
+
+def _with_conjugate_slope(rule: Rule) -> Rule:
+    def conjugated(g: Term, *values: Term) -> Term:
+        return rule(g.conjugate, *values).conjugate
+
+    return conjugated
+
+
+def table_for(first_operand: DType, result: DType) -> dict[str, Elementwise]:
+    return COMPLEX_OPS if is_complex(first_operand) or is_complex(result) else OPS
+
+
+def op_of(node: Node) -> Elementwise:
+    """Of a MAP."""
+    return table_for(node.inputs[0].dtype, node.dtype)[node.attr]
+
+
 def both_ways(rule: Rule) -> tuple[Rule, Rule]:
     """The rules of an op whose two operands can be swapped, from that of the first."""
     return rule, lambda g, y, a, b: rule(g, y, b, a)
@@ -63,7 +107,7 @@ def lower(
     A lane's result depends on that lane's operands alone, and no operand traps or gives poison.
     Operands made by `Builder.constant` can select shorter code, as for `x ** 2` and `n // 7`.
     """
-    entry = OPS[name]
+    entry = table_for(in_dtypes[0], out_dtype)[name]
     vectors = [Vector(b, value, dtype) for value, dtype in zip(operands, in_dtypes, strict=True)]
     result = entry.lowering(*vectors, out_dtype) if entry.converts else entry.lowering(*vectors)
     if not (entry.exact or entry.selects) and is_narrow(out_dtype):

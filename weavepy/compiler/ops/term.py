@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from weavepy.compiler import graph
+from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Node
 
 
@@ -43,6 +43,23 @@ class Term:
     def like(self, other: Term | float) -> Term:
         """`other` itself, or that number with this term's dtype."""
         return other if isinstance(other, Term) else Term(graph.constant(other, self.node.dtype))
+
+    @property
+    def real(self) -> Term:
+        return Term(graph.part("real", self.node))
+
+    @property
+    def imag(self) -> Term:
+        return Term(graph.part("imag", self.node))
+
+    @property
+    def conjugate(self) -> Term:
+        return Term(graph.conjugate(self.node))
+
+    def plus_i(self, imag: Term | float) -> Term:
+        """The complex number with these parts."""
+        dtype = dtypes.complex_dtype(self.node.dtype)
+        return Term(graph.elementwise("complex", *self._nodes([imag]), dtype=dtype))
 
     def _nodes(self, others: tuple[Term | float, ...] | list[Term | float]) -> list[Node]:
         return [self.node, *(self.like(other).node for other in others)]

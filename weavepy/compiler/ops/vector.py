@@ -25,7 +25,8 @@ _LONGEST_CHAIN = 10
 def register_type(dtype: DType) -> str:
     """The IR type in which a dtype is computed."""
     held = row(dtype).computed_in
-    return {"?": "i1", "f": "float", "d": "double"}.get(held.char, f"i{8 * held.itemsize}")
+    types = {"?": "i1", "f": "float", "d": "double", "F": "c64", "D": "c128"}
+    return types.get(held.char, f"i{8 * held.itemsize}")
 
 
 class Vector:

@@ -53,7 +53,7 @@ class Lowering:
         self._versions = Versions(destinations.wanted, clusters)
         self.homes = self._versions.homes
         self._destinations, self._strides = destinations, strides
-        self._parameters: dict[int, Strided] = {}
+        self._parameters: dict[int, Buffer] = {}
         self._orders: dict[object, list[int]] = {}
         self._checks = list(destinations.checks)
         self._undo: list[Nest] = []  # for the writes to arguments since the last guard
@@ -73,9 +73,10 @@ class Lowering:
     def _parameter(self, slot: int, node: Node) -> Strided:
         """An argument's memory, as the home of `node`."""
         if slot not in self._parameters:
-            buffer = Buffer(Storage.PARAMETER, node.size * node.dtype.itemsize, slot)
-            self._parameters[slot] = Strided(buffer, 0, node.shape, self._strides[slot], node.dtype)
-        return holding(node, self._parameters[slot])
+            nbytes = node.size * node.dtype.itemsize
+            self._parameters[slot] = Buffer(Storage.PARAMETER, nbytes, slot)
+        strides = (*self._strides[slot], node.dtype.itemsize)[: node.ndim]  # See `Kind.PARAMETER`.
+        return holding(node, Strided(self._parameters[slot], 0, node.shape, strides, node.dtype))
 
     def _raise_failed_checks(self) -> None:
         """In the order in which the function made them."""

@@ -98,7 +98,7 @@ class Nest:
     def is_ordered(self) -> bool:
         """Whether the bits of its results depend on how its loops are run."""
         return not self.in_turn and any(
-            result.kind is Effect.REDUCE and dtypes.is_float(self.operands[result.access].dtype)
+            result.kind is Effect.REDUCE and dtypes.is_inexact(self.operands[result.access].dtype)
             for result in self.results
         )
 

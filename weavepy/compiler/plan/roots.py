@@ -170,7 +170,7 @@ def _cone(node: Node, sources: list[Cone], tuning: Tuning) -> Cone:
     largest = most(*(source.largest for source in sources))
     if node.kind is Kind.MAP:
         # Scalars are computed outside the loops, but they still lengthen the kernel.
-        own = 1 if node.size == 1 else max(ops.OPS[node.attr].cost, 1)
+        own = 1 if node.size == 1 else max(ops.op_of(node).cost, 1)
         return Cone(cost + own, aligned, moved, largest)
     if node.kind is Kind.REDUCE:
         return Cone(cost + 1, aligned, moved, largest)

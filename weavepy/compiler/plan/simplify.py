@@ -11,6 +11,7 @@ from weavepy.compiler import graph as g
 from weavepy.compiler.graph import Graph, Kind, Node
 from weavepy.compiler.graph.build import identity_of
 from weavepy.compiler.graph.views import compact, cut, is_sparse, is_uniform
+from weavepy.compiler.plan.complex_products import as_real_product, product_in_order
 from weavepy.compiler.plan.moments import squares_in_one_pass
 from weavepy.compiler.plan.products.routing import prefers_reduction
 from weavepy.compiler.plan.scaling import scaled_product
@@ -24,7 +25,7 @@ MAX_PRIVATE_COPIES = 64
 def simplify(graph: Graph, tuning: Tuning) -> Graph:
     table = _Table()
     new: dict[Node, Node] = {}
-    g.rewrite(graph.roots(), lambda node: table.merge(_simpler(node, tuning)), new)
+    g.rewrite(graph.roots(), lambda node: table.merge(_simpler(node, graph, tuning)), new)
     return Graph(
         [new[node] for node in graph.outputs],
         {slot: new[node] for slot, node in graph.updates.items()},
@@ -88,7 +89,7 @@ def _with_constants_apart(inputs: tuple[Node, ...]) -> tuple[tuple[Any, ...], tu
     numbers = []
     for at, node in enumerate(inputs):
         source = node.inputs[0] if node.kind is Kind.VIEW else node
-        if source.kind is Kind.CONSTANT:
+        if source.kind is Kind.CONSTANT and not dtypes.is_complex(source.dtype):
             number = source.attr.item()
             if varies(number) or type_of(number) is int or 0 < abs(number) < math.inf:
                 sources[at] = node.dtype
@@ -96,7 +97,7 @@ def _with_constants_apart(inputs: tuple[Node, ...]) -> tuple[tuple[Any, ...], tu
     return tuple(sources), tuple(numbers)
 
 
-def _simpler(node: Node, tuning: Tuning) -> Node:
+def _simpler(node: Node, graph: Graph, tuning: Tuning) -> Node:
     inputs = node.inputs
     if node.size == 0:
         return g.full(node.shape, 0, node.dtype)
@@ -106,6 +107,10 @@ def _simpler(node: Node, tuning: Tuning) -> Node:
         return g.reshape(inputs[0], node.shape)
     if node.kind is Kind.MAP:
         return g.broadcast_to(compact(node), node.shape)  # once for what is the same along an axis
+    if node.kind is Kind.REDUCE and node.attr[0] == "multiply" and dtypes.is_complex(node.dtype):
+        return product_in_order(node)
+    if node.kind is Kind.CONTRACT and dtypes.is_complex(node.dtype):
+        return as_real_product(node, graph.updates) or _contraction_as_reduction(node)
     if node.kind is Kind.REDUCE:
         return (
             scaled_product(node) if _is_float_product(node) else squares_in_one_pass(node, tuning)
@@ -132,7 +137,7 @@ def _repeats_its_base(node: Node) -> bool:
 def _is_float_product(node: Node) -> bool:
     """Taken out of order, a part of such a product could overflow."""
     combiner = node.attr if node.kind is Kind.SCATTER else node.attr[0]
-    return bool(combiner == "multiply" and dtypes.is_float(node.dtype))
+    return bool(combiner == "multiply" and dtypes.is_inexact(node.dtype))
 
 
 def _contraction_as_reduction(node: Node) -> Node:

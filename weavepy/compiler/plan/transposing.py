@@ -55,5 +55,6 @@ def transposition(
     # Here, so that a first call without transposes does not wait for their code to load.
     from weavepy.compiler.kernels.transposition import transpose_source
 
-    code = transpose_source(target, np.dtype(f"f{to.dtype.itemsize}"), max(len(runs), 3), ragged)
+    moved = np.dtype({4: "f4", 8: "f8", 16: "c16"}[to.dtype.itemsize])
+    code = transpose_source(target, moved, max(len(runs), 3), ragged)
     return Call(code, tuple(words))

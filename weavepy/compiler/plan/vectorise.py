@@ -333,7 +333,8 @@ def _lanes(nest: Nest, vector: int, differs: list[bool]) -> int:
         return 1
     held = [step.dtype for step, flag in zip(nest.body, differs, strict=True) if flag]
     held += [nest.body[result.value].dtype for result in nest.results]
-    widest = max((dtypes.row(dtype).computed_in.itemsize for dtype in held), default=4)
+    parts = (dtypes.part_dtype(dtypes.row(dtype).computed_in) for dtype in held)
+    widest = max((dtype.itemsize for dtype in parts), default=4)
     return nest.tuning.target.vector_bytes // widest
 
 
@@ -372,7 +373,8 @@ def _estimate(nest: Nest, vector: int, folded: int | None, one_lane: bool = Fals
     per_vector, per_row, fixed = 1.0, float(tuning.row_cost), 0.0
     ways = []
     for step, flag in zip(nest.body, differs, strict=True):
-        cost: float = ops.OPS[step.op].cost if step.op in ops.OPS else 1
+        op = step.args and ops.table_for(nest.body[step.args[0]].dtype, step.dtype).get(step.op)
+        cost: float = op.cost if op else 1
         if flag and step.op == GATHER and any(differs[arg] for arg in step.args):
             cost = width * tuning.lane_by_lane_cost
         elif flag and step.op in (LOAD, GATHER):
@@ -385,7 +387,7 @@ def _estimate(nest: Nest, vector: int, folded: int | None, one_lane: bool = Fals
                 cost, fixed = where(repacks, 1, least(cost, transposed)), fixed + repacks * price
         if flag:
             per_vector += cost
-        elif step.op in ops.OPS:
+        elif op:
             per_row += cost / 2  # some of it leaves the outer loops too
     terms = math.prod(n for n, serial in zip(nest.extents, nest.serial, strict=True) if serial)
     for result in nest.results:

@@ -2,9 +2,9 @@
 
 Arrays that share elements share one `Memory`, which holds the latest value of all of it.
 Each array has a *path*: the chain of nodes that leads to it from a placeholder for the memory.
-Its steps are VIEW, RESHAPE, GATHER (`a[i]` with a run-time integer) and MAP (`a.view(dtype)`). A
-read replays the path on the latest value, and a write runs it backwards. A step that would be far
-larger than what is read or written is left out: the indices are carried back past it.
+Its steps are VIEW, RESHAPE, GATHER (`a[i]` with a run-time integer) and MAP (`a.view(dtype)`,
+`a.real`). A read replays the path on the latest value, and a write runs it backwards. A step that
+would be far larger than what is read or written is left out: the indices are carried back past it.
 """
 
 from __future__ import annotations
@@ -15,13 +15,14 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler import graph
+from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Kind, Node
 from weavepy.compiler.graph.strides import Strides, dense_strides, offsets, reshaped_strides
 from weavepy.compiler.graph.views import is_sparse, unit_move
 from weavepy.compiler.ops import Term
 from weavepy.compiler.trace.constants import check
 from weavepy.compiler.trace.coordinates import carry_back
+from weavepy.compiler.trace.errors import unsupported
 
 
 class Memory:
@@ -37,6 +38,18 @@ class Memory:
 
     def read(self, path: Node, indices: Sequence[Node] = ()) -> Node:
         """The array at the end of `path`, or what `indices` gather from it."""
+        node = self._elements(path, indices)
+        part = self._part(path)
+        return graph.part(part, node) if part else reinterpret(node, path.dtype)
+
+    def _part(self, path: Node) -> str | None:
+        """Which part of complex elements the path leads to, if only one."""
+        if not dtypes.is_complex(self.node.dtype):
+            return None
+        return next((step.attr for step in _steps(path) if step.kind is Kind.MAP), None)
+
+    def _elements(self, path: Node, indices: Sequence[Node]) -> Node:
+        """What `read` gives, in the memory's own dtype."""
         steps, indices = _static_steps(path, indices)
         shape = _picked_shape(steps[-1] if steps else self.node, indices)
         level = self._first_costly(steps, math.prod(shape), to_write=False)
@@ -47,7 +60,7 @@ class Memory:
             node = graph.transpose(node, _inverse(value_axes))
         elif indices:
             node = graph.gather(node, indices)
-        return reinterpret(node, path.dtype)
+        return node
 
     def write(
         self, path: Node, value: Node, indices: Sequence[Node] = (), combiner: str = "set"
@@ -55,6 +68,10 @@ class Memory:
         """Replaces the array at the end of `path`, or scatters into it."""
         if value.size == 0:
             return
+        if part := self._part(path):
+            value = _with_other_part(
+                part, Term(value), Term(self._elements(path, indices)), combiner
+            )
         steps, indices = _static_steps(path, indices)
         level = self._first_costly(steps, value.size, to_write=True)
         bases = _replay(steps[:level], self.node)
@@ -111,6 +128,15 @@ def reinterpret(node: Node, dtype: np.dtype[Any]) -> Node:
     return graph.elementwise(
         "cast" if bool in (node.dtype, dtype) else "bitcast", node, dtype=dtype
     )
+
+
+def _with_other_part(part: str, value: Term, old: Term, combiner: str) -> Node:
+    """Whole elements, whose writing changes one part alone."""
+    if combiner not in ("set", "add"):
+        raise unsupported(f"np.{combiner}.at on `.{part}`", "Apply it to a copy, and assign that.")
+    other = old.imag if part == "real" else old.real
+    other = other if combiner == "set" else value.like(-0.0)
+    return (value.plus_i(other) if part == "real" else other.plus_i(value)).node
 
 
 def _as_stored(value: Node, dtype: np.dtype[Any]) -> Node:

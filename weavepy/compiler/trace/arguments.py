@@ -143,7 +143,7 @@ def as_operand(value: Any) -> Any:
 def as_floats(value: Any) -> Any:
     """Like `as_operand`, but integers and bools become float64."""
     array = as_operand(value)
-    return array if dtypes.is_float(array.dtype) else array.astype(np.float64)
+    return array if dtypes.is_inexact(array.dtype) else array.astype(np.float64)
 
 
 def flat_or_along(a: Any, axis: Any) -> tuple[Any, int]:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from weavepy.compiler.graph import Check, Node, locate
+from weavepy.compiler.trace.complex_limits import refuse_unsupported
 from weavepy.compiler.trace.errors import (
     Splits,
     TraceError,
@@ -49,6 +50,7 @@ class Trace:
         self.copies: list[tuple[Any, Node]] = []
         self.finished = False
         self.operations = 0
+        self._accepted: set[Node] = set()
         # The user's frame that asked for the trace or the derivative. Its line made no node.
         self.caller = user_frame()
         # What `constants` has learnt so far.
@@ -57,7 +59,8 @@ class Trace:
         self.values: dict[Node, NDArray[Any]] = {}
 
     def locate(self, node: Node) -> None:
-        """Gives the user's present line to the new nodes of one operation."""
+        """Gives the user's present line to the new nodes of one operation, or refuses them."""
+        refuse_unsupported(node, self._accepted)
         if node.line is None and (frame := user_frame()) is not self.caller:
             locate(node, line_of(frame))
 
@@ -94,7 +97,7 @@ def tracing() -> Iterator[Trace]:
         trace.finished = True
         trace.origins = trace.caller = trace.binder = None
         trace.varies, trace.varies_with_arrays, trace.values = {}, {}, {}
-        trace.copies = []
+        trace.copies, trace._accepted = [], set()
 
 
 def active_trace() -> Trace | None:

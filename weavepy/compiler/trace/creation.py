@@ -186,6 +186,8 @@ def arange(
     if dtype is None:
         dtype = np.result_type(np.intp, *(np.asarray(hint(x)).dtype for x in (start, stop, step)))
     dtype = as_dtype(dtype)
+    if any(np.iscomplexobj(hint(x)) for x in (start, stop, step)):
+        raise unsupported("np.arange with complex bounds", "Multiply a range of reals.")
     if step == 0:
         raise ZeroDivisionError("the step of np.arange cannot be zero")
     if all(isinstance(x, int | np.integer) for x in (start, stop, step)):
@@ -200,7 +202,7 @@ def arange(
         result = result if step == 1 else result * step
         return result if start == 0 else result + start
     start, step = exact(start), exact(step)
-    if count <= 2 or dtype.kind == "b" or dtypes.is_narrow(dtype):
+    if count <= 2 or dtype.kind in "bc" or dtypes.is_narrow(dtype):
         return Tracer(graph.literal(np.arange(start, exact(stop), step, dtype=dtype)))
     # NumPy steps by the difference of the first two elements, in the result's dtype.
     first, second = np.array([start, start + step]).astype(dtype)

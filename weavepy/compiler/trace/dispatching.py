@@ -71,7 +71,7 @@ def dispatch(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 def operate(ufunc: np.ufunc, *operands: Any, in_place: bool = False) -> Any:
     """A Python operator. The result may also be a selection, a pair or a Python number."""
-    if all(type(x) is Tracer or type_of(x) in (bool, int, float) for x in operands):
+    if all(type(x) is Tracer or type_of(x) in (bool, int, float, complex) for x in operands):
         if all(map(is_python_number, operands)):
             return python_operator(ufunc.__name__, operands)
         call: Any = call_ufunc if ufunc.signature is None else dispatch
@@ -87,10 +87,21 @@ def operate(ufunc: np.ufunc, *operands: Any, in_place: bool = False) -> Any:
     if is_square and not operands[0].scalar:
         # NumPy's own short cut, which shows in the dtype of bool ** 2.
         ufunc, operands = np.square, operands[:1]
+    elif ufunc is np.power and (short_cut := _complex_short_cut(*operands)):
+        ufunc, operands = short_cut, operands[:1]
     return call(ufunc, *operands, out=operands[0]) if in_place else call(ufunc, *operands)
 
 
 Forward.dispatch, Forward.operate = dispatch, operate
+
+
+def _complex_short_cut(base: Any, exponent: Any) -> np.ufunc | None:
+    """NumPy's others, which show at infinities and on the branch cut."""
+    if not issubclass(type(base), Traced) or base.scalar or not dtypes.is_complex(base.dtype):
+        return None
+    if type_of(exponent) is int and exponent == -1:
+        return np.reciprocal
+    return np.sqrt if type_of(exponent) is float and exponent == 0.5 else None
 
 
 def _opts_out(operands: tuple[Any, ...]) -> bool:

@@ -52,6 +52,7 @@ def _power(base: Array, exponent: Array) -> Any:
 _OTHER_THAN_UFUNCS: dict[str, Callable[..., Any]] = {
     "where": np.where,
     "power": _power,
+    "complex": lambda x, y: np.stack([x, y], -1).copy().view(dtypes.complex_dtype(x.dtype))[..., 0],
     "erf": np.vectorize(math.erf, otypes=[np.float64]),
     "erfc": np.vectorize(math.erfc, otypes=[np.float64]),
     "expit": lambda x: np.exp(-np.logaddexp(0, -x.astype(np.longdouble))),

@@ -125,7 +125,7 @@ def _harmless_unless(
     """
     rows = graph.expand_dims(active, range(active.ndim, values.ndim))
     if combiner != "set":
-        is_sum = combiner == "add" and dtypes.is_float(values.dtype)
+        is_sum = combiner == "add" and dtypes.is_inexact(values.dtype)
         return indices, select(
             rows, values, -0.0 if is_sum else identity_of(combiner, values.dtype)
         )
@@ -183,7 +183,7 @@ def _gathered_order(view: Tracer, key: Key, count: int, rank: int) -> layout.Axi
 def _selected(values: Node, mask: Node, axis: int) -> Selection:
     selection = Selection(Tracer(values), mask, axis)
     # Replacing what is not selected keeps its infinities and NaNs out of gradients.
-    return selection.like(selection.filled(1)) if dtypes.is_float(values.dtype) else selection
+    return selection.like(selection.filled(1)) if dtypes.is_inexact(values.dtype) else selection
 
 
 def _element(node: Node) -> Any:

@@ -185,7 +185,7 @@ def _read_item(item: Any) -> Any:
     array = lift(item)
     if array.size == 0 and isinstance(item, list | tuple | range):
         return lift(array, np.int64)
-    if dtypes.is_float(array.dtype):
+    if dtypes.is_inexact(array.dtype):
         raise IndexError(_VALID + user_line())
     if array.scalar and array.dtype != bool and is_constant(array.node):
         return as_int(array)

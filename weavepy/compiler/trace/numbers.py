@@ -88,6 +88,8 @@ def number_of(root: Node, exactly: bool) -> Any:
     binder, values = current_trace().binder, dict[Node, Any]()
     for node in graph.topological_order([root], lambda node: node.size != 1):
         inputs = [values.get(source) for source in node.inputs]
+        if node.dtype.kind == "c":
+            return None
         if node.kind is Kind.CONSTANT:
             value = node.attr.item()
         elif node.kind is Kind.PARAMETER and node.dtype.kind != "b":

@@ -60,7 +60,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
             raise ValueError("distances must be scalars, or match the length of their axis")
         derive = _derivative_at if spacing.ndim else _even_derivative
         parts = derive(np.moveaxis(f, axis, -1), spacing, edge_order)
-        joined = concatenate([np.moveaxis(x, -1, axis) for x in parts], axis, dtype=f.dtype)
+        joined = concatenate([lift(np.moveaxis(x, -1, axis), f.dtype) for x in parts], axis)
         results.append(laid_out(joined.node, axis_order(f, "K")))
     return results[0] if len(results) == 1 else tuple(results)
 
@@ -114,8 +114,8 @@ def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
     if signal.ndim != 1 or taps.ndim != 1 or not signal.size or not taps.size:
         raise ValueError("both arrays must be 1-D and not empty" + user_line())
     if taps.size > signal.size:
-        return correlate(taps, signal, mode)[::-1]
-    count = taps.size
+        return correlate(taps, signal, mode)[::-1].conj()
+    count, taps = taps.size, taps.conj()
     margins = {"valid": (0, 0), "same": (count // 2, (count - 1) // 2), "full": (count - 1,) * 2}
     if mode not in margins:
         raise ValueError(f"mode must be one of 'valid', 'same', or 'full' (got {mode!r})")
@@ -145,7 +145,7 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Any:
     signal, taps = sorted(
         np.atleast_1d(as_array(a), as_array(v)), key=lambda x: x.shape[0], reverse=True
     )
-    return correlate(signal, taps[::-1], mode)
+    return correlate(signal, taps[::-1].conj(), mode)
 
 
 @implements(np.trace)

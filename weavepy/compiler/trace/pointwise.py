@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler import dtypes, graph
+from weavepy.compiler.ops import Term
 from weavepy.compiler.symbolic import type_of
 from weavepy.compiler.trace.arguments import (
     MISSING,
@@ -29,7 +30,7 @@ from weavepy.compiler.trace.slopes import Slope, with_slopes
 from weavepy.compiler.trace.tracer import Tracer, as_dtype, lift, python_number, wrap
 from weavepy.compiler.trace.ufuncs import call_ufunc, select
 
-borrow("select nan_to_num isreal iscomplex isposinf isneginf polyval")
+borrow("angle select nan_to_num isreal iscomplex isposinf isneginf polyval")
 
 # The ufunc behind np.clip, which has no public name.
 _CLIP: np.ufunc = np._core.umath.clip  # type: ignore[attr-defined]
@@ -115,6 +116,9 @@ def round_to(a: Any, decimals: Any = 0, out: Any = None) -> Any:
         return deliver(result_like(a.node, [a]), out)
     if decimals == 0:
         return call_ufunc(np.rint, a, out=out)
+    if dtypes.is_complex(a.dtype):
+        x, y = (Term(round_to(part, decimals).node) for part in (a.real, a.imag))
+        return deliver(in_order(result_like(x.plus_i(y).node, [a]), "A", [a]), out)
     scale = 10.0 ** abs(decimals) if abs(decimals) <= 308 else np.inf
     result = np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
     return deliver(in_order(lift(result, a.dtype), "A", [a]), out)
@@ -129,7 +133,7 @@ def fix(x: Any, out: Any = None) -> Any:
 def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any = False) -> Any:
     a = a if type_of(a) in (int, float) else lift(a)
     b = lift(float(b) if type_of(b) is int else b)
-    b = b if dtypes.is_float(b.dtype) else b.astype(np.float64)
+    b = b if dtypes.is_inexact(b.dtype) else b.astype(np.float64)
     close = np.less_equal(abs(a - b), atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
     return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
 
@@ -150,12 +154,15 @@ def array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
 
 @implements(np.real)
 def real(val: Any) -> Any:
-    return lift(val)
+    val = lift(val)
+    return val.part("real") if dtypes.is_complex(val.dtype) else val
 
 
 @implements(np.imag)
 def imag(val: Any) -> Any:
     val = lift(val)
+    if dtypes.is_complex(val.dtype):
+        return val.part("imag")
     zeros = in_order(Tracer(graph.full(val.shape, 0, val.dtype), scalar=val.scalar), "A", [val])
     zeros.read_only = "it is the imaginary part of a real array"
     return zeros

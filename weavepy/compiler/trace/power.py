@@ -20,6 +20,9 @@ _LARGEST_WIDENED = 64
 def power(base: Node, exponent: Node, weak_exponent: bool = False) -> Node:
     """Both have the result's dtype. A weak exponent is made static, for its special cases."""
     value = uniform_value(exponent)
+    if dtypes.is_complex(base.dtype):  # Its op looks for whole exponents.
+        known = exponent if value is None else graph.constant(value, base.dtype)
+        return elementwise("power", base, known)
     if value is None and weak_exponent:
         value = concrete(exponent, "A Python float exponent")[()]
     if base.dtype.kind == "i" and base.size:

@@ -43,6 +43,8 @@ def _core_product(ufunc: np.ufunc, x1: Any, x2: Any, /, out: Any = None, **optio
     if options.get("dtype") is not None:
         options["dtype"] = as_dtype(options["dtype"])
     dtype = as_dtype(rehearse(ufunc, operands, **options).dtype)
+    if name in ("vecdot", "vecmat"):
+        operands = _conjugated(operands[0]), operands[1]
     cores = [
         "k" if operand.ndim == 1 else core
         for operand, core in zip(operands, _CORE_AXES[name], strict=True)
@@ -71,6 +73,10 @@ def _core_product(ufunc: np.ufunc, x1: Any, x2: Any, /, out: Any = None, **optio
 for _name in _CORE_AXES:
     if hasattr(np, _name):
         implements(getattr(np, _name))(functools.partial(_core_product, getattr(np, _name)))
+
+
+def _conjugated(a: Tracer) -> Tracer:
+    return as_array(a.conjugate())
 
 
 def _place_core(core: str, places: Any, ndim: int) -> Labels:
@@ -131,7 +137,7 @@ def inner(a: Any, b: Any, /) -> Tracer:
 
 @implements(np.vdot)
 def vdot(a: Any, b: Any, /) -> Tracer:
-    a, b = as_array(a), as_array(b)
+    a, b = _conjugated(as_array(a)), as_array(b)
     if a.shape != b.shape:
         a, b = (Tracer(graph.reshape(x.node, (x.size,))) for x in (a, b))
     return wrap(_sum_over("vdot", a, b, None, None))

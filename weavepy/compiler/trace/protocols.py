@@ -50,6 +50,15 @@ def _attribute(function: Callable[..., Any]) -> Any:
     return property(_method(function))
 
 
+def _part(function: Callable[..., Any]) -> Any:
+    def assign(self: Any, value: Any) -> None:
+        if function is np.imag and self.dtype.kind != "c":
+            raise TypeError("array does not have imaginary part to set")
+        Forward.dispatch(function, self)[...] = value
+
+    return property(_method(function), assign)
+
+
 @observed_class
 class Traced:
     """What `Tracer` and `Selection` have in common."""
@@ -103,8 +112,8 @@ class Traced:
 
     T = _attribute(np.transpose)
     mT = _attribute(np.matrix_transpose)
-    real = _attribute(np.real)
-    imag = _attribute(np.imag)
+    real = _part(np.real)
+    imag = _part(np.imag)
 
     all = _method(np.all)
     any = _method(np.any)
@@ -112,7 +121,6 @@ class Traced:
     argmin = _method(np.argmin)
     astype = _method(np.ndarray.astype)
     choose = _method(np.choose)
-    conj = conjugate = _method(np.real)
     cumprod = _method(np.cumprod)
     cumsum = _method(np.cumsum)
     diagonal = _method(np.diagonal)
@@ -149,6 +157,13 @@ class Traced:
 
     def compress(self, condition: Any, axis: Any = None) -> Any:
         return Forward.dispatch(np.compress, condition, self, axis)
+
+    def conjugate(self: Any) -> Any:
+        if self.dtype.kind != "c":
+            return Forward.dispatch(np.real, self)
+        return Forward.operate(np.conjugate, self)
+
+    conj = conjugate
 
     def fill(self, value: Any) -> None:
         self[...] = value

@@ -82,6 +82,17 @@ def _float(x: Any, *others: Any) -> Any:
     return python_number(graph.cast(x.node, float)) if _varies(x) and not others else NotImplemented
 
 
+def _complex(*args: Any) -> Any:
+    if len(args) > 2 or not any(map(_varies, args)):
+        return NotImplemented
+    if len(args) == 1:
+        return python_number(graph.cast(args[0].node, complex))
+    if not all(map(_is_number, args)):
+        return NotImplemented
+    x, y = (Term(lift(arg, np.float64).node) for arg in args)
+    return python_number(x.plus_i(y).node)
+
+
 def _bool(x: Any, *others: Any) -> Any:
     return python_number(graph.cast(x.node, bool)) if _is_data(x) and not others else NotImplemented
 
@@ -239,6 +250,7 @@ for _op in (*_TESTS, *_TOTAL, *_WITH_POLES, *_GROWING, *_PARTIAL):
     _arity = 2 if _op in ("arctan2", "hypot", "copysign", "power", "fmod") else 1
     _TRACED[_real] = functools.partial(_math, _op, _arity)
 _TRACED |= {float: _float, bool: _bool, round: _round, len: _len, sum: _sum, math.log: _log}
+_TRACED[complex] = _complex
 _TRACED[int] = functools.partial(_int, "trunc")
 _TRACED |= {f: functools.partial(_int, f.__name__) for f in (math.trunc, math.floor, math.ceil)}
 _TRACED |= {real: functools.partial(_extreme, real) for real in (min, max)}

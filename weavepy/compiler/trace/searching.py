@@ -91,7 +91,7 @@ def interp(
     result = differentiated_as(result, _on_segment(x, xp, fp, index))
     result = np.where(x < xp[0], fp[0] if left is None else left, result)
     result = np.where(x > xp[-1], fp[-1] if right is None else right, result)
-    return wrap(lift(np.where(np.isnan(x) & (xp.size > 1), x, result)).node)
+    return wrap(lift(np.where(np.isnan(x) & (xp.size > 1), x, result), np.float64).node)
 
 
 def _on_segment(x: Any, xp: Any, fp: Any, index: Any) -> Any:

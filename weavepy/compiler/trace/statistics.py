@@ -41,14 +41,14 @@ class _Sample:
     def __init__(self, a: Any, axis: Any, dtype: Any, where: Any, skip_nans: bool) -> None:
         self.array: Any = as_array(a)
         self.axes = as_axes(axis, self.array.ndim)
-        is_float = dtypes.is_float(self.array.dtype)
-        default = self.array.dtype if is_float else np.float64
+        is_inexact = dtypes.is_inexact(self.array.dtype)
+        default = self.array.dtype if is_inexact else np.float64
         self.dtype = as_dtype(default if dtype is None else dtype)
         self.working = dtypes.row(self.dtype).computed_in
         self.where: Any = True
         if where is not True and where is not MISSING:
             self.where = Tracer(fit(as_mask(where).node, self.array.shape))
-        if skip_nans and is_float:
+        if skip_nans and is_inexact:
             is_number = self.array == self.array
             self.where = is_number if self.where is True else self.where & is_number
         self.count: Any = math.prod(self.array.shape[axis] for axis in self.axes)
@@ -59,7 +59,7 @@ class _Sample:
         total: Any = reduce(np.add, values, self.axes, self.working, None, True, where=self.where)
         if not (isinstance(count, int) and count <= _EXACT_IN_FLOAT32):
             count = lift(count, np.float64)
-            return (total.astype(np.float64) / count).astype(self.working)
+            return (total.astype(np.result_type(total.dtype, float)) / count).astype(self.working)
         return (total / count).astype(self.working, copy=False)
 
     def result(self, value: Any, keepdims: Any, out: Any) -> Tracer:
@@ -76,7 +76,7 @@ def _mean(skip_nans: bool) -> Callable[..., Tracer]:
         *,
         where: Any = True,
     ) -> Tracer:
-        if dtype is None and out is not None and dtypes.is_float(as_array(a).dtype):
+        if dtype is None and out is not None and dtypes.is_inexact(as_array(a).dtype):
             dtype = result_type(a, out)
         sample = _Sample(a, axis, dtype, where, skip_nans)
         return sample.result(sample.average(sample.array, sample.count), keepdims, out)
@@ -115,6 +115,10 @@ def _as_norm(value: Any, x: Any, axes: tuple[int, ...], order: float) -> Any:
     return with_slopes(value, (x,), Slope(_norm_slope, (axes, order)), has_pole=order < 1)
 
 
+def _squared_size(x: Any) -> Any:
+    return np.square(x.real) + np.square(x.imag) if dtypes.is_complex(x.dtype) else np.square(x)
+
+
 def _not_negative(count: Any) -> Any:
     return np.maximum(count, 0) if isinstance(count, Tracer) else max(count, 0)
 
@@ -142,8 +146,13 @@ def _spread(root: bool, skip_nans: bool) -> Callable[..., Tracer]:
         freedom = sample.count - ddof
         divisor = _not_negative(freedom)
         deviations = sample.array - mean
-        variance = sample.average(np.square(deviations), divisor)
-        if skip_nans and dtypes.is_float(sample.array.dtype):
+        squares = np.square(deviations)
+        if dtypes.is_complex(sample.array.dtype):
+            squares, deviations = _squared_size(deviations), abs(deviations)
+            if dtype is None:
+                sample.dtype = sample.working = dtypes.part_dtype(sample.dtype)
+        variance = sample.average(squares, divisor)
+        if skip_nans and dtypes.is_inexact(sample.array.dtype):
             variance = np.where(freedom > 0, variance, np.nan)
         if not root:
             return sample.result(variance, keepdims, out)
@@ -182,7 +191,7 @@ def average(
 
 def weighted_mean(a: Any, weights: Any, axis: Any, keepdims: Any) -> tuple[Any, Any]:
     """With the sum of the weights, which must broadcast against `a`."""
-    dtype = np.result_type(a.dtype if dtypes.is_float(a.dtype) else float, weights.dtype)
+    dtype = np.result_type(a.dtype if dtypes.is_inexact(a.dtype) else float, weights.dtype)
     scale = weights.sum(axis, dtype, keepdims=keepdims)
     check((scale == 0).any().node, ZeroDivisionError, "Weights sum to zero, can't be normalized")
     return np.multiply(a, weights, dtype=dtype).sum(axis, keepdims=keepdims) / scale, scale
@@ -225,12 +234,13 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any 
     if ord == -np.inf:
         return abs(x).min(axis, keepdims=keepdims)
     if ord == 0:
-        return (x != 0).sum(axis, x.dtype, keepdims=keepdims)
+        return (x != 0).sum(axis, dtypes.part_dtype(x.dtype), keepdims=keepdims)
     if ord == 1:
         return abs(x).sum(axis, keepdims=keepdims)
     axes, order = reduced_axes(x, axis), float(ord)
-    total = (x * x if order == 2 else abs(x) ** order).sum(axes, keepdims=True)
-    return finish(_as_norm(total ** (1 / order), x, axes, order).node, x, axes, keepdims, None)
+    total = (_squared_size(x) if order == 2 else abs(x) ** order).sum(axes, keepdims=True)
+    value = _as_norm(total ** (1 / order), abs(x) if dtypes.is_complex(x.dtype) else x, axes, order)
+    return finish(value.node, x, axes, keepdims, None)
 
 
 @implements(np.cov)
@@ -251,10 +261,10 @@ def cov(
     if any(part.ndim > 2 for part in parts):
         raise ValueError("m and y can have at most 2 dimensions")
     data: Any = np.vstack([x if rowvar or x.ndim < 2 else x.T for x in parts])
-    data = data.astype(dtype or np.float64, casting="same_kind")
+    data = data.astype(dtype or np.result_type(data.dtype, float), casting="same_kind")
     data = data - data.mean(axis=1, keepdims=True)
     freedom = _not_negative(data.shape[1] - (int(not bias) if ddof is None else ddof))
-    return (data @ data.T / freedom).squeeze()
+    return (data @ data.T.conj() / freedom).squeeze()
 
 
 @implements(np.corrcoef)
@@ -262,6 +272,9 @@ def corrcoef(x: Any, y: Any = None, rowvar: Any = True, *, dtype: Any = None) ->
     covariance = cov(x, y, rowvar, dtype=dtype)
     if covariance.ndim == 0:
         return covariance / covariance
-    deviation = np.sqrt(covariance.diagonal())
+    deviation = np.sqrt(covariance.diagonal().real)
     ratios = covariance / deviation[:, None] / deviation
-    return differentiated_as(ratios.clip(-1, 1), ratios)  # Only rounding goes beyond.
+    clipped = ratios.copy()
+    for part in (clipped.real, clipped.imag) if dtypes.is_complex(ratios.dtype) else (clipped,):
+        part.clip(-1, 1, out=part)
+    return differentiated_as(clipped, ratios)  # Only rounding goes beyond.

@@ -43,7 +43,7 @@ _USE_WHERE = (
 class Tracer(Traced):
     """An array whose value is a node.
 
-    A `scalar` is immutable, like np.float32. A `weak` one is a Python float, int or bool, which
+    A `scalar` is immutable, like np.float32. A `weak` one is a Python number, which
     takes on the dtype of the array it meets. `read_only` gives the reason why writes are refused.
     `strides` are those of the array that the tracer stands for, and that array is `swapped` if its
     bytes are not in the machine's order.
@@ -145,9 +145,22 @@ class Tracer(Traced):
 
     def reinterpret(self, dtype: np.dtype[Any]) -> Tracer:
         """A view of the same bits as another dtype of the same width."""
+        if dtypes.is_complex(dtype) or dtypes.is_complex(self._memory.node.dtype):
+            raise unsupported(
+                f"Viewing {self._memory.node.dtype} as {dtype}",
+                "Use `.real` and `.imag`, or write x + 1j * y.",
+            )
         if self.scalar:
             return wrap(reinterpret(self.node, dtype))
         return self.alias(lambda node: reinterpret(node, dtype))
+
+    def part(self, name: str) -> Tracer:
+        """The view `.real` or `.imag` of complex numbers."""
+        if self.scalar:
+            return Tracer(graph.part(name, self.node), scalar=True, weak=self.weak)
+        view = self.alias(partial(graph.part, name))
+        view.swapped = self.swapped
+        return view
 
     @property
     def shape(self) -> Shape:
@@ -267,7 +280,7 @@ class Tracer(Traced):
         return int(self._python_number("int()", "Write `.astype(int)`. " + _KEEP_AS_ARRAY))
 
     def __complex__(self) -> complex:
-        return complex(self._python_number("complex()", "Keep the two parts in separate arrays."))
+        return complex(self._python_number("complex()"))
 
     def __index__(self) -> int:
         if self.dtype.kind not in "iu" or self.shape:
@@ -280,6 +293,8 @@ class Tracer(Traced):
         return hash(self._python_value("hash()"))
 
     def __round__(self, digits: int | None = None) -> Any:
+        if dtypes.is_complex(self.dtype):
+            raise TypeError(f"type {self.dtype} doesn't define __round__ method{user_line()}")
         if digits is None or self.weak:
             return round(self._python_value("round()", "Write np.round(x)."), digits)
         return self.round(digits)
@@ -385,7 +400,7 @@ def wrap(node: Node) -> Tracer:
 
 
 def python_number(node: Node) -> Tracer:
-    """The bool, int or float that `item()` makes of one element."""
+    """The Python number that `item()` makes of one element."""
     node = graph.reshape(node, ())
     if node.dtype == np.uint64:
         require_int64(Term(node) > np.iinfo(np.int64).max)
@@ -488,5 +503,5 @@ def _lift_other(value: Any, dtype: DTypeLike | None) -> Tracer:
     with np.errstate(all="ignore"):
         array = np.asarray(substituted(value, exact), dtype)
     as_dtype(array.dtype)
-    weak = type_of(value) is float and dtype is None
+    weak = type_of(value) in (float, complex) and dtype is None
     return Tracer(graph.literal(array), scalar=array.ndim == 0, weak=weak)

@@ -47,7 +47,9 @@ _OUTER_KEEPS_WEAK = np.add.outer(0, np.int8(0)).dtype == np.int8  # as from NumP
 
 
 def _combiner(ufunc: np.ufunc, dtype: np.dtype[Any]) -> str | None:
-    table = {"b": _ON_BOOLS, "f": _SAME_NAME}.get(dtypes.row(dtype).kind, _ON_INTEGERS)
+    table = {"b": _ON_BOOLS, "f": _SAME_NAME, "c": _SAME_NAME}.get(
+        dtypes.row(dtype).kind, _ON_INTEGERS
+    )
     return table.get(ufunc.__name__)
 
 
@@ -106,9 +108,9 @@ def reduce(
             raise ValueError(message + user_line())
     start = fit(lift(initial, node.dtype).node, ()) if has_initial else None
 
-    if start is not None and name == "multiply" and dtypes.is_float(node.dtype) and node.size:
+    if start is not None and name == "multiply" and dtypes.is_inexact(node.dtype) and node.size:
         node, start = _product_from(start, node, axes, mask), None
-    elif name == "add" and dtypes.is_float(node.dtype):
+    elif name == "add" and dtypes.is_inexact(node.dtype):
         node = _sum(node, axes, mask)
     elif combiner := _combiner(ufunc, node.dtype):
         node = _reduce_where(combiner, node, axes, mask)
@@ -257,7 +259,7 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
     if ufunc is np.subtract:
         ufunc, values = np.add, -values.astype(dtype)
     combiner = _combiner(ufunc, dtype)
-    if combiner is None or dtypes.is_float(array.dtype) != dtypes.is_float(dtype):
+    if combiner is None or dtypes.is_inexact(array.dtype) != dtypes.is_inexact(dtype):
         raise unsupported(
             f"np.{ufunc.__name__}.at of {values.dtype} into {array.dtype}",
             "add, subtract, multiply, minimum and maximum can be, with values of the array's kind.",
@@ -272,7 +274,7 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
 
 def _may_narrow(combiner: str, values: Any, dtype: np.dtype[Any]) -> bool:
     """Whether combining in `dtype` differs from NumPy's result by rounding at most."""
-    if dtypes.is_float(dtype) or (combiner in ("add", "multiply") and dtype.kind != "b"):
+    if dtypes.is_inexact(dtype) or (combiner in ("add", "multiply") and dtype.kind != "b"):
         return True
     if dtype.kind == "b" or type(values) is Selection or not is_constant(values.node):
         return False

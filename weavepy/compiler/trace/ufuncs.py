@@ -168,7 +168,8 @@ def _resolve(
     kinds += [None if target is None else target.dtype for target in targets]
     options = {} if signature is None else {"signature": signature}
     loop = ufunc.resolve_dtypes(tuple(kinds), casting=casting, **options)
-    if not all(dtype.kind in "biu" or dtypes.is_float(dtype) for dtype in loop):
+    is_allowed = dtypes.is_float if _is_from_scipy(ufunc) else dtypes.is_inexact
+    if not all(dtype.kind in "biu" or is_allowed(dtype) for dtype in loop):
         raise unsupported(f"np.{ufunc.__name__} with dtypes {', '.join(map(str, loop))}")
     return [as_dtype(dtype) for dtype in loop]
 

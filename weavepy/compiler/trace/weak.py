@@ -19,6 +19,10 @@ from weavepy.compiler.trace.ufuncs import COMPARISONS, compare
 
 _MAY_GROW = ("add", "subtract", "multiply", "power", "negative", "absolute", "floor_divide")
 _ARITHMETIC = (*_MAY_GROW, "divide", "remainder", "positive", *COMPARISONS)
+_ON_COMPLEX = (
+    *("add", "subtract", "multiply", "divide", "power", "negative", "positive"),
+    *("absolute", "conjugate", "equal", "not_equal"),
+)
 _BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor", "invert")
 _OPERATORS: dict[str, Callable[..., Any]] = {
     **COMPARISONS,
@@ -32,6 +36,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "negative": operator.neg,
     "positive": operator.pos,
     "absolute": abs,
+    "conjugate": complex.conjugate,
     "bitwise_and": operator.and_,
     "bitwise_or": operator.or_,
     "bitwise_xor": operator.xor,
@@ -42,7 +47,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
 
 
 def is_python_number(value: Any) -> bool:
-    return value.weak if type(value) is Tracer else type_of(value) in (bool, int, float)
+    return value.weak if type(value) is Tracer else type_of(value) in (bool, int, float, complex)
 
 
 def python_int(node: Node, rounding: str = "trunc") -> Tracer:
@@ -62,13 +67,16 @@ def python_operator(name: str, operands: Sequence[Any]) -> Any:
         return tuple(python_operator(part, operands) for part in ("floor_divide", "remainder"))
     traced = [x for x in operands if isinstance(x, Tracer)]
     kinds = {x.dtype.kind if isinstance(x, Tracer) else np.dtype(type_of(x)).kind for x in operands}
-    if all(dtypes.is_float(x.dtype) for x in traced):
+    if all(dtypes.is_inexact(x.dtype) for x in traced):
         at_run_time = not all(is_constant(x.node) for x in traced)
     else:  # Ints tend to become sizes, so they are real ones wherever that is possible.
         at_run_time = any(depends_on_arrays(x.node) for x in traced)
     is_inverse = name == "power" and type_of(operands[1]) is int and operands[1] < 0
     dtype: Any = np.float64 if "f" in kinds or name == "divide" or is_inverse else np.int64
-    if not at_run_time or not (name in _ARITHMETIC or (name in _BITWISE and "f" not in kinds)):
+    is_traced = name in _ARITHMETIC or (name in _BITWISE and "f" not in kinds)
+    if "c" in kinds:
+        dtype, is_traced = np.complex128, name in _ON_COMPLEX
+    if not (at_run_time and is_traced):
         return _OPERATORS[name](*map(_value, operands))
     if kinds == {"b"} and name.startswith("bitwise"):
         dtype = np.bool_
@@ -86,9 +94,26 @@ def _compute(name: str, nodes: list[Node]) -> Node:
         check(compare("equal", nodes[1], 0), ZeroDivisionError, "division by zero")
     if nodes[0].dtype.kind == "i" and name in _MAY_GROW:
         _require_small(elementwise(name, *(graph.cast(x, np.float64) for x in nodes)))
+    if dtypes.is_complex(nodes[0].dtype) and name in ("power", "absolute"):
+        return _complex_in_range(name, *map(Term, nodes))
     if name == "power":
         return (_float_power if dtypes.is_float(nodes[0].dtype) else power)(*nodes)
     return elementwise(name, *nodes)
+
+
+def _complex_in_range(name: str, z: Term, *exponent: Term) -> Node:
+    """Where NumPy gives inf or NaN, Python raises."""
+    if name == "absolute":
+        result = z.real.apply("hypot", z.imag)
+        failed = result.test("isinf") & z.test("isfinite")
+    else:
+        (p,) = exponent
+        failed = z.equals(0) & ((p.real < 0) | p.imag.test("not_equal", 0))
+        check(failed.node, ZeroDivisionError, "zero to a negative or complex power")
+        result = Term(power(z.node, p.node))
+        failed = result.test("isinf")
+    check(failed.node, OverflowError, "a Python complex number is out of range")
+    return result.node
 
 
 def _require_small(node: Node) -> None:
@@ -112,7 +137,7 @@ def _float_power(base: Node, exponent: Node) -> Node:
         failed = finite & (zero & (y < 0))
         check(failed.node, ZeroDivisionError, "0.0 cannot be raised to a negative power")
     if known is None or known % 1 != 0:
-        message = "a negative Python float to a fractional power is complex, which cannot be fused"
+        message = "a negative Python float to a fractional power is complex: make the base complex"
         check((finite & result.test("isnan")).node, ValueError, message)
     if known is None or not 0 <= known <= 1:
         failed = finite & zero.test("logical_not") & result.test("isinf")

@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from weavepy.compiler import dtypes
 from weavepy.compiler.graph import Graph, Kind, Node, at_line, topological_order
 from weavepy.compiler.graph.shapes import SHAPE_RULES, Miscompiled, require, type_of
-from weavepy.compiler.ops import OPS
+from weavepy.compiler.ops import COMPLEX_OPS, table_for
 
 
 @contextlib.contextmanager
@@ -29,7 +29,10 @@ def verify_graph(graph: Graph) -> None:
             _verify_node(node)
             if node.kind is Kind.PARAMETER:
                 known = parameters.setdefault(node.attr, type_of(node))
-                require(known == type_of(node), "its slot is read or updated with another type")
+                is_same = known == type_of(node)
+                if node.attr not in graph.updates:
+                    is_same = _as_floats(*known) == _as_floats(*type_of(node))
+                require(is_same, "its slot is read or updated with another type")
         except (Miscompiled, AttributeError, TypeError, ValueError) as error:
             # The others come from a rule that cannot even unpack the node's inputs or `attr`.
             raise Miscompiled(f"{node!r}: {error}{at_line(node.line)}") from error
@@ -37,6 +40,10 @@ def verify_graph(graph: Graph) -> None:
             verify_graph(Graph(list(node.attr.results)))
     for check in graph.checks:
         require(type_of(check.failed) == ((), dtypes.BOOL), "a check is not of one bool")
+
+
+def _as_floats(shape: tuple[int, ...], dtype: dtypes.DType) -> object:
+    return ((*shape, 2) if dtypes.is_complex(dtype) else shape), dtypes.part_dtype(dtype)
 
 
 def _verify_node(node: Node) -> None:
@@ -53,21 +60,25 @@ def _verify_node(node: Node) -> None:
 
 
 def verify_op(name: str, operands: Sequence[dtypes.DType], result: dtypes.DType) -> None:
-    require(name in OPS, f"there is no op {name!r}")
-    require(len(operands) == _arity(name), f"{name} takes {_arity(name)} operands")
+    table = table_for(operands[0], result)
+    require(name in table, f"there is no op {name!r}")
+    arity = _arity(table[name].lowering) - table[name].converts
+    require(len(operands) == arity, f"{name} takes {arity} operands")
+    if table is COMPLEX_OPS and name in ("complex", "real", "imag", "absolute"):
+        operands, result = list(map(dtypes.part_dtype, operands)), dtypes.part_dtype(result)
     if name == "bitcast":
         require(operands[0].itemsize == result.itemsize, "bitcast changes the size of an element")
     elif name == "where":
         require(list(operands) == [dtypes.BOOL, result, result], "where mixes dtypes")
-    elif not OPS[name].converts:
+    elif not table[name].converts:
         # As in NumPy's loops. Only exponents, and integers that are compared, have a dtype apart.
-        is_comparison = result == dtypes.BOOL and not any(map(dtypes.is_float, operands))
+        is_comparison = result == dtypes.BOOL and not any(map(dtypes.is_inexact, operands))
         alike = operands[:1] if name == "ldexp" or is_comparison else operands
         is_its_own = result == dtypes.BOOL or name in ("frexp_exponent", "bitwise_count")
         require(len({*alike} if is_its_own else {*alike, result}) == 1, f"{name} mixes dtypes")
 
 
 @functools.cache
-def _arity(name: str) -> int:
-    parameters = inspect.signature(OPS[name].lowering).parameters.values()
-    return sum(x.default is x.empty for x in parameters) - OPS[name].converts
+def _arity(lowering: Callable[..., object]) -> int:
+    parameters = inspect.signature(lowering).parameters.values()
+    return sum(x.default is x.empty for x in parameters)
