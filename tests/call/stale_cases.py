@@ -598,6 +598,6 @@ REFUSED = {
     "context variable": (
         "import contextvars; A = contextvars.ContextVar('v')",
         "a.get(1)",
-        "hides what it reads",
+        "ContextVar.get",
     ),
 }

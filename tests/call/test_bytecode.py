@@ -58,7 +58,7 @@ def test_code_with_probes_runs_as_before_outside_a_trace():
     cases = [([1, 2, None, "a"] * 50, marker) for marker in (1, None, "a")]
     expected = [function(*case) for case in cases]
     line = function.__code__.co_firstlineno + 8
-    function.__code__ = probes.Installation().for_copy(function.__code__)
+    function.__code__ = probes.Installation().for_copy(function.__code__, {})
     parts = kinds.code_objects(function.__code__)
     assert "IS_OP" not in {x.opname for part in parts for x in dis.get_instructions(part)}
     assert [function(*case) for case in cases] == expected

@@ -357,7 +357,7 @@ RNG, QUEUE, NUMBERS, STREAM = (
 )
 def test_hidden_state_is_refused_at_the_users_line(function):
     with pytest.raises(
-        TypeError, match=r"(?s)cannot be fused.*test_captured_values.py:\d+: lambda"
+        TypeError, match=r"(?s)cannot be fused.*test_captured_values.py:\d+: (lambda|return)"
     ):
         fuse(function)(X)
 

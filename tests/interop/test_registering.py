@@ -39,13 +39,14 @@ def test_a_registered_class_and_its_subclasses_are_arrays(monkeypatch):
 def test_the_innermost_registered_package_describes_a_module():
     assert foreign.library_of("weavepy.nn.layers").traced
     assert not foreign.library_of("weavepy.bench.workloads.layers").trusted
-    assert foreign.library_of("torch.distributions.normal").sampling_methods
+    assert foreign.library_of("torch.distributions.normal") is not foreign.library_of("torch")
     assert foreign.library_of("torchvision") is foreign.UNKNOWN
 
 
-def test_a_registered_sampler_is_refused(monkeypatch):
-    monkeypatch.setitem(foreign.libraries, "dice", foreign.Library(samplers={"roll"}))
+def test_only_the_calls_that_a_library_declares_pure_are_run(monkeypatch):
+    monkeypatch.setitem(foreign.libraries, "dice", foreign.Library(pure="sides"))
     dice = types.ModuleType("dice")
-    exec("def roll(): return 4", vars(dice))
-    with pytest.raises(TraceError, match="same numbers on every call"):
+    exec("def roll(): return 4\ndef sides(): return 6", vars(dice))
+    assert fuse(lambda x: x + dice.sides())(np.ones(1)) == 7
+    with pytest.raises(TraceError, match=r"dice\.roll cannot be fused"):
         fuse(lambda x: x + dice.roll())(np.ones(3))

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from weavepy.interop import torch_grad_mode
+from weavepy.interop import pure_calls, torch_grad_mode
 from weavepy.interop.imports import when_imported
 from weavepy.runtime import forking
 from weavepy.runtime.foreign import BodyCompiler, Library, arrays, bodies, libraries
@@ -23,14 +23,14 @@ def register(version: str) -> None:
     bodies.register("numba", ["CPUDispatcher"], _numba_bodies)
     forking.hold_outermost("numba.core.compiler_lock", "global_compiler_lock")
 
-    libraries.update(dict.fromkeys(("dask", "jax", "numba", "xarray"), Library()))
+    libraries.update(dict.fromkeys(("dask", "jax", "numba"), Library()))
+    for package in ("jax.lax", "jax.nn", "jax.numpy", "jax.random", "jax.scipy"):
+        for module in (package, package.replace(".", "._src.")):
+            libraries[module] = Library(pure="* -fromfile -load -save*")
     libraries["sklearn"] = Library(trusted=False)
-    formats = ("csv", "table", "parquet", "json", "excel", "pickle", "sql")
-    libraries["pandas"] = Library(readers={f"read_{name}" for name in formats})
-    samplers = {"rand", "randn", "randint", "randperm", "normal", "bernoulli", "multinomial"}
-    samplers |= {"rand_like", "randn_like", "randint_like", "poisson"}
-    libraries["torch"] = Library(readers={"load"}, samplers=samplers)
-    libraries["torch.distributions"] = Library(sampling_methods={"sample", "rsample"})
+    libraries.update(dict.fromkeys(("pandas", "xarray"), Library(pure=pure_calls.LABELLED)))
+    libraries["torch"] = Library(pure=pure_calls.is_pure_in_torch)
+    libraries.update({name: Library(pure=pure) for name, pure in pure_calls.TORCH.items()})
 
     torch_grad_mode.connect()
     when_imported("torch._dynamo", _keep_dynamo_out)

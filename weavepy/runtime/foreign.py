@@ -64,19 +64,18 @@ class Library:
         *,
         trusted: bool = True,
         traced: bool = False,
-        readers: Collection[str] = (),
-        samplers: Collection[str] = (),
-        sampling_methods: Collection[str] = (),
+        pure: str | Callable[[str, str], bool] = "",
     ) -> None:
-        # Its functions depend on their arguments alone. If not, they are guarded as users' are.
+        # Its code is not looked into. Untrusted code is followed and guarded, as users' is.
         self.trusted = trusted
         # It is NumPy code that is written to be fused: it is given the traced NumPy, and its
         # fused functions do not warn.
         self.traced = traced
-        # The names of the exceptions to trust: what reads files, and what draws random numbers.
-        self.readers = readers
-        self.samplers = samplers
-        self.sampling_methods = sampling_methods
+        # The calls that may run while tracing: their results depend on their arguments alone, and
+        # they change nothing else. The names are separated by spaces, as in "mean Frame.* -*.save".
+        # A method may be named without its class, `*` is any text, and `-` makes an exception.
+        # Or else a function that tells, from a module and a qualified name.
+        self.pure = pure
 
 
 # Called with an object and what messages call it. Gives the compiler's `Adapter`, or raises.

@@ -49,6 +49,9 @@ def specialize(
     with _traced(fused, args, kwargs, Choices(history.variation)) as call, compiler_lock:
         specialization = call.compile()
         warning = history.record(fused.__name__, call.binder.facts, call.binder.callees)
+        reports = call.binder.held
+    for report in reports:
+        report()
     for difference in call.differences:
         warn_once(fused._warned, difference)
     with compiler_lock:

@@ -6,6 +6,10 @@ libraries (`library`). Those bind what is read through them in turn, by way of `
 
 Classes stay themselves, so `frozen` guards what their methods could read. `probes`, `reflection`
 and `identity` hide the stand-ins from code that inspects a value.
+
+A library's code runs only if `trust` finds it in the tables of `known`. A trace that may be
+abandoned must also leave nothing behind (`effects`, `reports`), and must not take an error away
+from the code that would catch it (`surroundings`).
 """
 
 # What is found where there is no such attribute, global or item. The C entry gives it too.

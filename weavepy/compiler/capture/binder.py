@@ -4,7 +4,6 @@ import collections
 import copy
 import enum
 import functools
-import pathlib
 import types
 from typing import Any, NamedTuple
 
@@ -16,10 +15,12 @@ from weavepy.compiler.capture import (
     arrays,
     classes,
     containers,
+    effects,
     kinds,
     library,
     objects,
     probes,
+    trust,
 )
 from weavepy.compiler.capture.adapters import Adapter, Delegate, Slot
 from weavepy.compiler.capture.binding import Binding, Retry
@@ -77,6 +78,7 @@ class Binder(Binding):
         self.facts: dict[str, tuple[str, object]] = {}
         self.callees: list[int] = []  # the functions among the arguments
         self._count = 0
+        self._cache_keys: dict[object, set[object]] = {}
 
     def close(self) -> None:
         """Lets go of the call's objects now. Stand-ins form cycles, which may live much longer."""
@@ -133,8 +135,6 @@ class Binder(Binding):
             _, stand_in, source = self._stand_ins[id(value)]
             self.script.same(place.source, source)
             return stand_in
-        if value is pathlib or value is pathlib.Path or issubclass(type(value), pathlib.Path):
-            self.frozen.watch_readers(pathlib.Path)
         may_vary = place.role is not Role.CAPTURED and place.label not in self.choices.static
         if may_vary and (scalar := self._bind_scalar(value, place)) is not None:
             return scalar
@@ -362,7 +362,7 @@ class Binder(Binding):
         if kind is functools._lru_cache_wrapper:
             script.pin(place.source, value)
             ask = functools.update_wrapper(
-                functools.partial(objects.ask, self, value, place.label), value, updated=()
+                functools.partial(self._ask_cache, value, place.label), value, updated=()
             )
             return objects.stand_for(self, value, place, ask)
         if kind in (set, frozenset):
@@ -370,7 +370,8 @@ class Binder(Binding):
             script.keys(place.source, value)
             self._freeze_keys(value, place)
             return value if kind is frozenset else containers.ReadOnlySet(value, place.label)
-        if isinstance(value, type | enum.Enum) and not kinds.is_library(value):
+        is_extension = isinstance(value, type) and kinds.is_extension(value)
+        if isinstance(value, type | enum.Enum) and not (kinds.is_library(value) or is_extension):
             self.frozen.freeze(value, place.source, place.label)
             return value
         if value is ABSENT or kinds.is_service(value):
@@ -386,6 +387,24 @@ class Binder(Binding):
         if place.label in self.choices.merged:
             objects.subject_of(proxy).attribute("__dict__")
         return proxy
+
+    def _ask_cache(self, function: Any, label: str, /, *args: Any, **kwargs: Any) -> Any:
+        """Its code may have effects. They happen once and in order if the cache keeps the value."""
+        if not effects.may_run() and not kinds.is_library(function.__wrapped__):
+            keys = self._cache_keys.setdefault(function, set())
+            keys.add(tuple(map(_cache_key, (*args, *kwargs, *kwargs.values()))))
+            size = function.cache_parameters()["maxsize"]
+            if (
+                self.held
+                or any(self.copier.assignments())
+                or (size is not None and len(keys) > size)
+            ):
+                effects.refuse(f"Filling the cache of `{label}`")
+        self.frozen.real_objects.undo_changes(self.frozen.names)
+        try:
+            return objects.ask(self, function, label, *args, **kwargs)
+        finally:
+            self.frozen.real_objects.keep_changes()
 
     def _bind_parts(self, value: Any, place: Place, *names: str) -> list[Any]:
         self.script.test(Opcode.TYPE, place.source, type(value))
@@ -410,6 +429,10 @@ class Binder(Binding):
         return getattr(owner, name)
 
 
+def _cache_key(value: Any) -> object:
+    return id(value) if isinstance(value, objects.ObjectProxy) else objects.real_key(value)
+
+
 def _retry_as_array(choices: Choices, label: str) -> None:
     choices.as_array.add(label)
     raise Retry
@@ -425,8 +448,10 @@ def _why_read_only(array: np.ndarray, adapter: Adapter | None, place: Place) -> 
 
 def _has_state(method: Any) -> bool:
     owner = method.__self__
-    if kinds.impurity(method) or isinstance(owner, types.ModuleType | np.ufunc):
+    if isinstance(owner, types.ModuleType | np.ufunc | None):
         return False
+    if trust.is_routine(method) and trust.judge(method) is trust.Verdict.UNKNOWN:
+        return False  # It is never called.
     if trace.is_from_scipy(owner):
         return False
     if isinstance(method, types.MethodType) and not kinds.is_library(method.__func__):
@@ -439,10 +464,9 @@ def _has_state(method: Any) -> bool:
 def _is_library_code(value: Any) -> bool:
     if isinstance(value, types.ModuleType):
         return kinds.is_library(value)
-    code_types = (type, types.FunctionType, types.BuiltinFunctionType, types.MethodType)
     return (
-        isinstance(value, (*code_types, types.MethodDescriptorType, types.WrapperDescriptorType))
+        isinstance(value, type | types.FunctionType | types.MethodType)
+        or trust.is_routine(value)
         or kinds.module_of(value) in ("operator", "numpy.lib._index_tricks_impl")
         or library.is_numpy_callable(value)
-        or kinds.impurity(value) is not None
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import types
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from weavepy.compiler import trace
@@ -14,6 +14,7 @@ from weavepy.compiler.capture.frozen import Frozen
 from weavepy.compiler.capture.identity import Identities
 from weavepy.compiler.capture.kinds import Place, Role
 from weavepy.compiler.capture.script import Script, Source
+from weavepy.compiler.capture.surroundings import Surroundings
 
 
 class Retry(BaseException):
@@ -32,6 +33,8 @@ class Binding(abc.ABC):
         self.slots: list[Slot] = []
         self.subjects: list[Any] = []  # one for each proxy
         self.traces_setters = True
+        self.surroundings = Surroundings()
+        self.held: list[Callable[[], object]] = []  # what `reports` leaves for a trace that is kept
         # By id: each real object with its stand-in and source, and each stand-in with its source.
         self._stand_ins: dict[int, tuple[object, Any, Source]] = {}
         self._origins: dict[int, tuple[object, Source]] = {}

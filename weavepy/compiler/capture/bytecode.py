@@ -47,13 +47,14 @@ def _decode(code: types.CodeType) -> Iterator[tuple[int, _Instruction]]:
         origin = end
 
 
-_CACHES = {x.opcode: x.caches for _, x in _decode(compile("a in b", "", "eval"))}
+_CACHES = {x.opcode: x.caches for _, x in _decode(compile("[c] = a in b", "", "exec"))}
 
 
 def splice(code: types.CodeType, edits: Mapping[int, Edit]) -> types.CodeType:
     """Replaces the instructions at these offsets. A LOAD_CONST in an edit comes with its value.
 
-    An edit may use two more places on the stack, and no instruction with a cache but CONTAINS_OP.
+    An edit may use two more places on the stack, and no instruction with a cache but CONTAINS_OP
+    and UNPACK_SEQUENCE.
     """
     constants = list(code.co_consts)
     spliced = []
@@ -86,7 +87,7 @@ def splice(code: types.CodeType, edits: Mapping[int, Edit]) -> types.CodeType:
         co_exceptiontable=table,
         co_linetable=_encode_positions(
             code.co_firstlineno,
-            [positions[at] for at, part in zip(origins, encoded, strict=True) for _ in part[::2]],
+            [(positions[at], len(part) // 2) for at, part in zip(origins, encoded, strict=True)],
         ),
     )
 
@@ -117,6 +118,8 @@ def _lay_out(spliced: list[_Instruction], origins: list[int]) -> tuple[list[byte
 
 
 def _encode(instruction: _Instruction, argument: int) -> bytes:
+    if argument < 256:
+        return bytes((instruction.opcode, argument)) + bytes(2 * instruction.caches)
     *high, low = argument.to_bytes(max(1, (argument.bit_length() + 7) // 8))
     prefixes = (byte for part in high for byte in (dis.EXTENDED_ARG, part))
     return bytes([*prefixes, instruction.opcode, low]) + bytes(2 * instruction.caches)
@@ -127,6 +130,7 @@ def handlers(code: types.CodeType) -> Sequence[Any]:
     return dis.Bytecode(code).exception_entries if code.co_exceptiontable else ()  # type: ignore[attr-defined]
 
 
+@functools.cache
 def _varint(number: int, step: int) -> list[int]:
     """With the lowest bits first if `step` is 1, and the highest if it is -1."""
     digits = [number >> shift & 0x3F for shift in range(0, number.bit_length() or 1, 6)][::step]
@@ -139,19 +143,16 @@ def _encode_handler(start: int, stop: int, target: int, depth_and_flag: int) -> 
     return bytes([first | _FIRST, *rest])
 
 
-def _encode_positions(previous: int, positions: list[Position]) -> bytes:
-    """One entry for each code unit."""
+def _encode_positions(previous: int, runs: list[tuple[Position, int]]) -> bytes:
+    """Each position comes with its number of code units, of which one entry covers up to eight."""
     table = bytearray()
-    for line, last_line, *columns in positions:
-        if line is None:
-            table.append(_NO_POSITION)
-            continue
-        signed = abs(line - previous) << 1 | (line < previous)
-        numbers = (
-            signed,
-            (last_line or line) - line,
-            *(0 if x is None else x + 1 for x in columns),
-        )
-        table += bytes([_LONG_POSITION, *(byte for x in numbers for byte in _varint(x, 1))])
-        previous = line
+    for (line, last_line, column, last_column), units in runs:
+        for left in range(units, 0, -8):
+            table.append((_NO_POSITION if line is None else _LONG_POSITION) | min(left, 8) - 1)
+            if line is not None:
+                table.extend(_varint(abs(line - previous) << 1 | (line < previous), 1))
+                table.extend(_varint((last_line or line) - line, 1))
+                table.extend(_varint(0 if column is None else column + 1, 1))
+                table.extend(_varint(0 if last_column is None else last_column + 1, 1))
+                previous = line
     return bytes(table)

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from weavepy.compiler import trace
-from weavepy.compiler.capture import kinds
+from weavepy.compiler.capture import effects, kinds
 from weavepy.compiler.symbolic import hint, substituted, type_of
 from weavepy.compiler.trace.origins import Form, Origin, Use, origins
 
@@ -145,6 +145,8 @@ class Log:
             raise trace.unsupported(
                 f"Appending to the captured list `{self._name}`", "Return the value instead."
             )
+        if not effects.may_run():
+            effects.refuse(f"Appending to the captured list `{self._name}`")
         self._real.append(value)
 
 

@@ -15,7 +15,6 @@ import enum
 import functools
 import gc
 import operator
-import pathlib
 import re
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -24,13 +23,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from weavepy.compiler import trace
-from weavepy.compiler.capture import ABSENT, arrays, bytecode, classes, kinds
+from weavepy.compiler.capture import ABSENT, arrays, bytecode, classes, effects, kinds, sites, trust
 from weavepy.compiler.capture.script import Opcode, Script, Source
+from weavepy.compiler.capture.trust import Verdict
+from weavepy.compiler.trace.errors import user_frame
 from weavepy.compiler.trace.scalars import holds_sizes, pinned
 
 # Each call compares this many bytes at most, for one array.
 MAX_FROZEN_BYTES = 1 << 20
-NEXT = "next()"  # what is suspect in an iterator, under a name that no attribute has
 # Code that has one of these names may read an attribute that it does not name. The last two only
 # count in code without probes: elsewhere their substitutes report each name.
 _REFLECTIVE = ("vars", "dir", "__dict__", "__getattribute__", "attrgetter", "methodcaller")
@@ -73,6 +73,8 @@ class Frozen:
         self._texts: set[str] = set()  # the strings alone, with those among the values
         # By name, each with the object or the globals that hold it.
         self._suspects: dict[str, list[tuple[Any, trace.TraceError]]] = {}
+        self._constructors: set[trace.TraceError] = set()  # suspects that only a call sets off
+        self.real_objects = effects.RealObjects(watch)
         self._large_arrays: list[tuple[np.ndarray, trace.TraceError]] = []
         self.lifted: list[np.ndarray] = []  # the real arrays that met traced ones
         self._reflects = False
@@ -119,6 +121,7 @@ class Frozen:
 
     def refuse_assignments(self) -> None:
         """Takes back the traced arrays that were stored in classes. They hold no data."""
+        self.real_objects.undo_changes(self.names)
         changed = []
         for kind, label, before in self._classes:
             for name, value in list(vars(kind).items()):
@@ -138,7 +141,7 @@ class Frozen:
     def finish(self) -> None:
         """Guards what the function may have read, although no code names it."""
         self._has_run = True
-        owners = [x for x in self._owners.values() if not _is_watched(x.value)]
+        owners = list(self._owners.values())
         for owner in owners:
             tries_names = self._reflects or not _TRYING.isdisjoint(self.names)
             if (
@@ -163,7 +166,7 @@ class Frozen:
         # No probe sees what `attrgetter` and its kin read.
         for name in sorted(self._suspects.keys() & self._texts) if self._reflects else ():
             for holder, refusal in self._suspects[name]:
-                if name != "__dict__" and type(holder) is not dict and not _is_watched(holder):
+                if name != "__dict__" and type(holder) is not dict:
                     raise refusal
         for array, refusal in self._large_arrays:
             if any(np.may_share_memory(array, x) for x in self.lifted):
@@ -175,7 +178,6 @@ class Frozen:
     # ---- Values ----
 
     def freeze(self, value: Any, source: Source, label: str) -> None:
-        self.watch_readers(value)
         if kinds.is_static(value):
             self.freeze_static(value, source, label)
         elif id(value) in self._visited:
@@ -184,7 +186,11 @@ class Frozen:
             self._visited[id(value)] = (value, source)
             try:
                 self._freeze_new(value, source, label)
-            except trace.TraceError:
+                if not self._has_run:
+                    self.real_objects.add(value, label)
+            except trace.TraceError as refusal:
+                if not isinstance(value, type):
+                    self._constructors.discard(refusal)
                 del self._visited[id(value)]  # It is a suspect wherever else it is found, too.
                 raise
 
@@ -206,17 +212,12 @@ class Frozen:
         elif not kinds.is_library(type(value)):
             self._add_owner(value, source, label)
 
-    def watch_readers(self, value: Any) -> None:
-        """Paths and dates reach code as they are, with methods that read files and the clock."""
-        kind = value if issubclass(type(value), type) else type(value)
-        can_read = issubclass(kind, pathlib.Path) or kinds.is_date_type(value)
-        if can_read and kinds.is_library(kind):
-            self._add_owner(kind, self._script.constant(kind), kind.__name__)
-
     def _freeze_new(self, value: Any, source: Source, label: str) -> None:
         script = self._script
         if isinstance(value, np.ndarray):
             self._freeze_array(value, source, label)
+        elif type(value) is tuple and all(isinstance(x, type) and _is_unfollowed(x) for x in value):
+            script.test(Opcode.EQUAL, source, value)  # for `isinstance`
         elif isinstance(value, list | tuple):
             for index, item in enumerate(script.sequence(source, value)):
                 self.freeze(value[index], item, f"{label}[{index}]")
@@ -226,15 +227,24 @@ class Frozen:
                 self.freeze(value[key], item, f"{label}[{key!r}]")
         elif isinstance(value, set | frozenset | collections.deque):
             self.freeze(tuple(value), script.convert(tuple, source), label)
-        elif not isinstance(value, types.ModuleType) and (advice := kinds.impurity(value)):
-            raise trace.unsupported(f"`{label}`", advice)
+        elif _is_unfollowed(value) and not _may_run(value):
+            refusal = trust.refusal(trust.name_of(value), f"`{label}`")
+            if isinstance(value, type):
+                script.pin(source, value)
+                self._constructors.add(refusal)
+            raise refusal
         elif isinstance(value, types.FunctionType) and not kinds.is_library(value):
             self._freeze_function(value, source)
         elif isinstance(value, types.MethodType | types.BuiltinMethodType):
             script.test(Opcode.EQUAL, source, value)
             if isinstance(value, types.MethodType):
                 self.freeze_constant(value.__func__, label)
-            if not isinstance(value.__self__, types.ModuleType) and value.__name__ != "append":
+            if isinstance(value.__self__, types.ModuleType):
+                return
+            is_mutator = value.__name__ in effects.MUTATORS and trust.is_routine(value)
+            if is_mutator and not effects.may_run():
+                effects.refuse(f"`{label}`")
+            if value.__name__ != "append":
                 self.freeze_constant(value.__self__, label)
         else:
             script.pin(source, value)
@@ -254,14 +264,21 @@ class Frozen:
 
     def _freeze_object(self, value: Any, source: Source, label: str) -> None:
         self.note_library_callable(value, label)
-        if isinstance(value, types.ModuleType) or not kinds.is_library(value):
+        if kinds.is_extension(type(value)) and not _may_run(value):
+            raise trust.refusal(trust.name_of(value), f"`{label}`")
+        if not kinds.is_library(value):
             self._add_owner(value, source, label)
         elif isinstance(value, functools._lru_cache_wrapper):
+            if not (effects.may_run() or kinds.is_library(value.__wrapped__)):
+                effects.refuse(f"Filling the cache of `{label}`")  # perhaps with stand-ins
             self._guess(value.__wrapped__, label)
         elif callable(value) and not isinstance(value, type) and hasattr(value, "__wrapped__"):
+            is_harmless = type(value) is not types.FunctionType or trust.is_harmless_wrapper(value)
+            if not (is_harmless or effects.may_run() or kinds.is_library(value.__wrapped__)):
+                effects.refuse(f"The decorator of `{label}`")
             self.freeze_constant(value.__wrapped__, label)
             self._freeze_wrapped(value, label)
-        elif not isinstance(value, type) and not kinds.is_service(value):
+        elif not isinstance(value, type | types.ModuleType) and not kinds.is_service(value):
             self._freeze_state(value, source, label)
 
     def _freeze_state(self, value: Any, source: Source, label: str) -> None:
@@ -278,10 +295,12 @@ class Frozen:
         elif isinstance(value, Mapping):
             self.freeze(dict(value), self._script.convert(dict, source), label)
         elif isinstance(value, Iterator):
-            with self._suspecting(value, NEXT):
-                raise trace.unsupported(f"`{label}`, an iterator,", kinds.READS_OUTSIDE)
+            raise trace.unsupported(f"`{label}`, an iterator,", trust.READS_OUTSIDE)
         elif classes.is_descriptor(value) or isinstance(value, functools.partial):
             self._freeze_wrapped(value, label)
+        # An extension's callable may seem to be built in, as those of f2py do.
+        elif not _may_run(value) or (callable(value) and _is_stray(value)):
+            raise trust.refusal(trust.name_of(value), f"`{label}`")
         elif getattr(value, "__dict__", None) is not None and not callable(value):
             self._add_owner(value, source, label)
 
@@ -301,6 +320,7 @@ class Frozen:
             with self._suspecting(namespace, name := code.co_freevars[index]):
                 self.freeze(kinds.cell_content(cell), script.cell(source, index), name)
         home = script.constant(namespace)
+        self.real_objects.add(namespace, "globals()", is_restored=False)
         names = _globals_of(code)
         done = self._globals.setdefault(home, set())
         for name in (x for x in names if x not in done):
@@ -322,19 +342,21 @@ class Frozen:
         if id(value) in self._owners:
             return
         self._owners[id(value)] = _Owner(value, source, label, set())
-        if not _is_watched(value):
-            if not kinds.is_library(type(value)):
-                self.freeze_constant(type(value), type(value).__name__)
-            if isinstance(value, type):
-                self.guard_class(value)
-                self._classes.append((value, label, dict(vars(value))))
-                fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
-                if any(x.default_factory is not dataclasses.MISSING for x in fields):
-                    for base in classes.users_bases(value):  # The factories are in its closure.
-                        self.freeze_constant(vars(base).get("__init__"), label)
-            if isinstance(value, enum.EnumType):
-                for name, member in value.__members__.items():  # type: ignore[var-annotated]
-                    self.freeze_constant(member, f"{label}.{name}")
+        self.real_objects.add(value, label)
+        if not kinds.is_library(type(value)):
+            self.freeze_constant(type(value), type(value).__name__)
+        if isinstance(value, type):
+            self.guard_class(value)
+            self._classes.append((value, label, dict(vars(value))))
+            for base in classes.users_bases(value):
+                self.real_objects.add(base, base.__name__)
+            fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
+            if any(x.default_factory is not dataclasses.MISSING for x in fields):
+                for base in classes.users_bases(value):  # The factories are in its closure.
+                    self.freeze_constant(vars(base).get("__init__"), label)
+        if isinstance(value, enum.EnumType):
+            for name, member in value.__members__.items():  # type: ignore[var-annotated]
+                self.freeze_constant(member, f"{label}.{name}")
         self._look_up_names()
 
     def _look_up_names(self) -> None:
@@ -345,12 +367,9 @@ class Frozen:
         try:
             while self._rounds:
                 for owner in list(self._owners.values()):
-                    if _is_watched(owner.value):
-                        self._watch_impure(owner)
-                    else:
-                        self._look_up(owner, classes.named(owner.value, self.names))
-                        if self._reflects:
-                            self._look_up(owner, classes.reachable(owner.value))
+                    self._look_up(owner, classes.named(owner.value, self.names))
+                    if self._reflects:
+                        self._look_up(owner, classes.reachable(owner.value))
                 self._rounds -= 1
         finally:
             self._rounds = 0
@@ -390,22 +409,13 @@ class Frozen:
                 self._suspects.setdefault(way, []).append((holder, refusal.with_traceback(None)))
                 self._watch(way)
 
-    def _watch_impure(self, watched: _Owner) -> None:
-        owner = watched.value
-        for name in self.names - watched.done:
-            watched.done.add(name)
-            is_random = owner is np and name == "random"
-            # A module's `getattr` may import things.
-            found = getattr(owner, name, None) if isinstance(owner, type) else vars(owner).get(name)
-            value = np.random.default_rng if is_random else found
-            self.watch_readers(value)
-            if not isinstance(value, types.ModuleType) and (advice := kinds.impurity(value)):
-                with self._suspecting(owner, name):
-                    raise trace.unsupported(f"{owner.__name__}.{name}", advice)
-
     def before_reading(self, reader: Any, name: str) -> None:
+        if name not in self._suspects:
+            return
         bases = (*type(reader).__mro__, *(reader.__mro__ if issubclass(type(reader), type) else ()))
-        for holder, refusal in self._suspects.get(name, ()):
+        for holder, refusal in self._suspects[name]:
+            if refusal in self._constructors and not _is_calling():
+                continue
             if holder is reader or (name != "__dict__" and any(holder is x for x in bases)):
                 raise refusal
 
@@ -415,9 +425,27 @@ def entry(code: types.CodeType) -> str:
     return f"{code.co_qualname}()"
 
 
-def _is_watched(owner: Any) -> bool:
-    """Whether it is a library's module or class, in which only impure functions matter."""
-    return isinstance(owner, types.ModuleType | type) and kinds.is_library(owner)
+def _is_unfollowed(value: Any) -> bool:
+    """Whether it is a function or a class whose code is a library's."""
+    if isinstance(value, type):
+        return kinds.is_library(value) or kinds.is_extension(value)
+    return trust.is_routine(value) or type(value) is type(np.save)
+
+
+def _is_stray(value: Any) -> bool:
+    return kinds.module_of(value) == "builtins" and not trust.is_routine(value)
+
+
+def _may_run(value: Any) -> bool:
+    verdict = trust.judge(value)
+    is_effect = verdict in (Verdict.REPORT, Verdict.EFFECT)
+    return effects.may_run() if is_effect else verdict in (Verdict.PURE, Verdict.DATED)
+
+
+def _is_calling() -> bool:
+    """Whether the user's code is about to call what it is reading."""
+    frame = user_frame()
+    return frame is None or sites.is_callee(frame.f_code, frame.f_lasti)
 
 
 @functools.lru_cache(maxsize=256)

@@ -16,12 +16,14 @@ from weavepy.compiler.capture import (
     ABSENT,
     bytecode,
     containers,
+    effects,
     kinds,
     library,
     objects,
     probes,
     reflection,
     sites,
+    trust,
 )
 from weavepy.compiler.capture.binding import Binding, CopiedGlobals, active_binder
 from weavepy.compiler.capture.kinds import Place, Role, cell_content
@@ -127,7 +129,6 @@ class Copier:
         self.builtins = {
             **builtins.__dict__,
             "__import__": self._import,
-            "input": library.Refused(input),
             "super": objects.traced_super,
             **reflection.SUBSTITUTES,
         }
@@ -164,7 +165,7 @@ class Copier:
 
         # The copy exists before its cells are filled, because they may lead back to it.
         copy = copy_function(function, self._namespaces[id(real)], tuple(cells))
-        copy.__code__ = self._probed.for_copy(code)
+        copy.__code__ = self._probed.for_copy(code, real)
         proxy = objects.stand_for(binder, function, place._replace(role=role), copy)
         for new in unfilled:
             new.content = binder.bind(cell_content(new.real), new.place)
@@ -181,6 +182,9 @@ class Copier:
         """For a library's decorator, such as `np.errstate`, around a user's function."""
         script, wrapped = self.binder.script, vars(wrapper)["__wrapped__"]
         script.pin(place.source, wrapper)
+        if not (effects.may_run() or trust.is_harmless_wrapper(wrapper)):
+            what = f"The decorator of `{place.label}`"
+            return library.Substitute(wrapper, lambda *_, **__: effects.refuse(what))
         cells = wrapper.__closure__ or ()
         if not any(cell_content(cell) is wrapped for cell in cells):
             self.binder.frozen.freeze_constant(wrapper, place.label)

@@ -1,5 +1,6 @@
 """Sorts the values that a fused function can reach by how they may change between calls."""
 
+import builtins
 import datetime
 import enum
 import functools
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from weavepy.compiler.capture import ABSENT
+from weavepy.compiler.capture import ABSENT, effects
 from weavepy.compiler.capture.script import Source
 from weavepy.runtime import foreign
 
@@ -40,38 +41,9 @@ _VALUE_TYPES = frozenset(
     {type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes} | {range}
 )
 _VALUE_MODULES = frozenset({"datetime", "decimal", "fractions", "pathlib", "re"})
-# Their objects report or synchronise, and hold nothing that a result depends on.
-_SERVICE_MODULES = frozenset({"logging", "_thread", "typing", "__future__", "weavepy"})
+# Their objects report or describe, and hold nothing that a result depends on.
+_SERVICE_MODULES = frozenset({"logging", "typing", "__future__", "weavepy"})
 _SERVICE_TYPES = (np.finfo, np.iinfo, np.errstate, enum.Enum, types.GenericAlias, types.UnionType)
-_RANDOM_MODULES = ("numpy.random", "random", "_random", "secrets", "uuid")
-_SCIPY_SAMPLERS = ("rvs", "rand")
-_DRAWS = "It would give the same numbers on every call: draw them outside and pass them in."
-READS_OUTSIDE = "It would run only while tracing: use it outside and pass the result in."
-_CLOCKS = {"time", "monotonic", "perf_counter", "process_time", "thread_time", "clock_gettime"}
-_CALENDARS = {"localtime", "gmtime", "ctime", "asctime", "strftime"}
-PRESENT = ("now", "utcnow", "today")
-_OUTSIDE_READERS = {
-    "time": _CLOCKS | {f"{name}_ns" for name in _CLOCKS} | _CALENDARS,
-    "builtins": {"input"},
-    "io": {"open"},
-    "_io": {"open"},
-    "os": {"getenv"},
-    "posix": {"urandom"},
-    "numpy": {"load", "loadtxt", "genfromtxt", "fromfile", "memmap", "fromregex", "open_memmap"},
-    "pathlib": {"read_text", "read_bytes"},
-}
-# Cheap questions about the world, which each call can ask again. By the module that defines them.
-_QUERIES = {
-    "posix": {"listdir", "getcwd", "getpid", "cpu_count", "sched_getaffinity"},
-    "genericpath": {"exists", "isfile", "isdir", "getsize", "getmtime"},
-    "glob": {"glob"},
-    "importlib": {"import_module"},
-}
-PATH_QUERIES = frozenset({"exists", "is_file", "is_dir"})
-_PATH_READERS = frozenset({"open", "read_text", "read_bytes", "stat", "iterdir", "glob", "rglob"})
-WATCHED_METHODS = PATH_QUERIES.union(
-    _PATH_READERS, *(library.sampling_methods for library in foreign.libraries.values())
-)
 # A class that is made at run time may claim to come from one of these.
 _CLASS_FACTORIES = ("types", "abc", "builtins")
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
@@ -87,8 +59,25 @@ def module_of(value: Any) -> str:
     return str((value if named else type(value)).__module__)
 
 
+def home_of(kind: type) -> str:
+    """The same for a class. An extension's class that names no module seems to be built in."""
+    module = str(kind.__module__)
+    is_stray = module == "builtins" and kind.__flags__ & _HEAP_TYPE
+    return "" if is_stray and vars(builtins).get(kind.__name__) is not kind else module
+
+
+def is_extension(kind: type) -> bool:
+    """Whether an unknown package's compiled code makes its objects."""
+    for base in kind.__mro__:
+        new, init = vars(base).get("__new__"), vars(base).get("__init__")
+        is_own = getattr(new, "__self__", None) is base or type(init).__name__ == "instancemethod"
+        if is_own and not is_library(base):
+            return True
+    return False
+
+
 def is_library(value: Any) -> bool:
-    """Whether it belongs to code that is trusted to depend on its arguments alone."""
+    """Whether it belongs to code that is not followed. `trust` says whether that may run."""
     module = module_of(value)
     if module in _CLASS_FACTORIES:
         kind = value if isinstance(value, type) else type(value)
@@ -141,65 +130,14 @@ def is_service(value: Any) -> bool:
     if value is getattr(functools, "Placeholder", ABSENT):  # Python 3.14
         return True
     if issubclass(kind, io.IOBase):
-        return bool(value.closed or not value.readable())
-    is_local = kind.__name__ == "_local"
-    return (
-        str(kind.__module__).partition(".")[0] in _SERVICE_MODULES
-        and not is_local
-        and is_library(kind)
-    )
-
-
-def impurity(value: Any) -> str | None:
-    """Advice, if it is a library's callable or generator that gives something new each time."""
-    owner = getattr(value, "__self__", None) if callable(value) else None
-    for part in (value, owner):
-        modules = [module_of(part), *(str(base.__module__) for base in type(part).__mro__)]
-        if callable(part):
-            modules.append(str(getattr(part, "__module__", "")))
-        if part is os.environ:
-            return READS_OUTSIDE
-        if _draws(part) or any(map(_is_random, modules)):
-            return _DRAWS
-    package = str(getattr(value, "__module__", "")).partition(".")[0]
-    readers: Collection[str] = _OUTSIDE_READERS.get(package) or foreign.library_of(package).readers
-    if is_date_type(owner):
-        readers = PRESENT
-    if callable(value) and getattr(value, "__name__", "") in readers:
-        return READS_OUTSIDE
-    return None
-
-
-@functools.cache
-def _is_random(module: str) -> bool:
-    return any(f"{module}.".startswith(f"{x}.") for x in _RANDOM_MODULES)
-
-
-def method_impurity(kind: type, name: str) -> str | None:
-    """The same for a method that is known by its name."""
-    modules = [str(base.__module__) for base in kind.__mro__]
-    if name in _PATH_READERS and any(x.startswith("pathlib") for x in modules):
-        return READS_OUTSIDE
-    libraries = map(foreign.library_of, modules)
-    return _DRAWS if any(name in library.sampling_methods for library in libraries) else None
-
-
-def is_query(value: Any) -> bool:
-    is_function = type(value) in (types.FunctionType, types.BuiltinFunctionType)
-    return is_function and value.__name__ in _QUERIES.get(value.__module__, ())
+        return effects.may_run() and bool(value.closed or not value.readable())
+    if kind.__module__ == "_thread":
+        return effects.may_run() and kind.__name__ != "_local"
+    return str(kind.__module__).partition(".")[0] in _SERVICE_MODULES and is_library(kind)
 
 
 def is_date_type(value: Any) -> bool:
     return isinstance(value, type) and issubclass(value, datetime.date | np.datetime64)
-
-
-def _draws(value: Any) -> bool:
-    """Whether it is one of a library's samplers, which lie among its other functions."""
-    if not callable(value):
-        return False
-    package = str(getattr(value, "__module__", "")).partition(".")[0]
-    samplers = _SCIPY_SAMPLERS if package == "scipy" else foreign.library_of(package).samplers
-    return getattr(value, "__name__", "") in tuple(samplers)
 
 
 def is_number_list(value: list[Any]) -> bool:

@@ -1,4 +1,4 @@
-"""Makes users' code report what no stand-in can notice: `is`, `case`, some attribute reads.
+"""Makes users' code report what no stand-in can notice: `is`, `with`, uses of real objects.
 
 A probe is a constant in the code, which is asked through the `in` operator: that needs the same
 few instructions in every version of Python, where a call does not. Outside a trace, code with
@@ -10,25 +10,38 @@ from __future__ import annotations
 import dis
 import functools
 import itertools
-import pathlib
 import sys
 import types
-from collections.abc import Callable, Iterator
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ClassVar, NamedTuple
 
-from weavepy.compiler import trace
-from weavepy.compiler.capture import bytecode, kinds, objects, reflection
+from weavepy.compiler.capture import bytecode, effects, kinds, reflection
 from weavepy.compiler.capture.binding import Retry, active_binder
 from weavepy.compiler.capture.bytecode import KEEP
 from weavepy.compiler.capture.frozen import entry
-from weavepy.compiler.capture.identity import StandIn, unwrap
+from weavepy.compiler.capture.identity import unwrap
 from weavepy.compiler.loading import compiler_lock
 
 Names = frozenset[str]
 
 _BARE_EXCEPT = bytes([dis.opmap["PUSH_EXC_INFO"], dis.opmap["POP_TOP"]])
 _CATCH_MISSING_ATTRIBUTES = frozenset({"AttributeError", "Exception"})
-_ALWAYS_PROBED = frozenset(dis.opmap[name] for name in ("IS_OP", "MATCH_CLASS", "IMPORT_NAME"))
+# Arrays' commonest attributes. No real object that a copy can reach has an impure one so named.
+_HARMLESS = frozenset(
+    """
+    T all any argmax argmin astype clip cumsum dot dtype max mean min ndim prod ravel reshape shape
+    size squeeze std sum swapaxes transpose var
+    """.split()  # noqa: SIM905
+)
+
+
+class _Needs(NamedTuple):
+    """What decides the probes of a function, besides its code."""
+
+    watched: Names  # Reads of these are reported.
+    substituted: Names = frozenset()  # built-in functions that are replaced
+    modules: Names = frozenset()  # globals whose stand-ins see to their own attributes
+    cells: Names | None = None  # for a function that is no copy, and so has real variables
 
 
 class _Probe(functools.partial[Any]):
@@ -42,18 +55,37 @@ def _is(pair: tuple[Any, Any]) -> bool:
     return binder.identities.same(*pair) if binder else unwrap(pair[0]) is unwrap(pair[1])
 
 
-def _before_attribute(name: str, is_tried: bool, owner: Any) -> None:
+def _before_attribute(name: str, is_tried: bool, owner: list[Any]) -> None:
     if is_tried:
-        reflection.require_attribute(owner, name)
-    if (binder := active_binder()) is None:
-        return
-    binder.frozen.before_reading(owner, name)
-    # Some libraries' objects reach traced code as they are, such as paths.
-    if name in kinds.WATCHED_METHODS and not issubclass(kind := type(owner), StandIn):
-        if issubclass(kind, pathlib.Path) and name in kinds.PATH_QUERIES:
-            objects.ask(binder, getattr(owner, name), f"{owner}.{name}")
-        elif advice := kinds.method_impurity(kind, name):
-            raise trace.unsupported(f"{kind.__name__}.{name}", advice)
+        reflection.require_attribute(owner[0], name)
+    owner[0] = reflection.to_read_from(owner[0], name, sys._getframe(1))
+
+
+def _before_match(operands: list[Any]) -> None:
+    subject, kind, keywords = operands
+    reflection.require_same_match(subject, unwrap(kind))
+    operands[:] = keywords, unwrap(kind), subject
+
+
+def _before_writing(target: Any) -> None:
+    if binder := active_binder():
+        binder.frozen.real_objects.before_changing(target)
+
+
+def _before_variable(name: str) -> None:
+    if not effects.may_run():
+        effects.refuse(f"Assigning to `{name}` here")
+
+
+def _before_with(manager: Any) -> None:
+    if binder := active_binder():
+        binder.surroundings.enter(manager, sys._getframe(1))
+
+
+def _after_import_from(name: str, pair: list[Any]) -> None:
+    module, value = pair
+    holder = reflection.to_read_from(module, name, sys._getframe(1))
+    pair[:] = value if holder is module else getattr(holder, name), module
 
 
 def _before_global(name: str) -> None:
@@ -72,17 +104,19 @@ class Installation:
 
     # Shared by all traces, as the functions are.
     _users: ClassVar[dict[types.FunctionType, set[Installation]]] = {}
-    _watched: ClassVar[set[str]] = set(kinds.WATCHED_METHODS)
+    _watched: ClassVar[set[str]] = set()
 
     def __init__(self) -> None:
         self._functions: set[types.FunctionType] = set()
         self._unwatched: set[str] = set()  # the names that this trace's copies read unseen
 
-    def for_copy(self, code: types.CodeType) -> types.CodeType:
+    def for_copy(self, code: types.CodeType, namespace: Mapping[str, Any]) -> types.CodeType:
         names = {name for part in kinds.code_objects(code) for name in part.co_names}
+        modules = frozenset(x for x in names if type(namespace.get(x)) is types.ModuleType)
+        names.add(effects.WRITES)
         watched = frozenset(names & self._watched)
         self._unwatched |= names - watched
-        return with_probes(code, watched)
+        return _with_probes(code, id(code), _Needs(watched, modules=modules))
 
     def add(self, function: types.FunctionType) -> None:
         with compiler_lock:
@@ -106,7 +140,8 @@ class Installation:
         # Such a function has the real built-ins, so its code must bring their substitutes.
         builtins = (names & reflection.SUBSTITUTES.keys()) - function.__globals__.keys()
         watched = names.union(code.co_freevars, [entry(code)]) & self._watched
-        _set_code(function, with_probes(code, frozenset(watched), frozenset(builtins)))
+        needs = _Needs(frozenset(watched), frozenset(builtins), cells=frozenset(code.co_freevars))
+        _set_code(function, _with_probes(code, id(code), needs))
 
     def remove(self) -> None:
         for function in self._functions:
@@ -123,36 +158,24 @@ def _set_code(function: types.FunctionType, code: types.CodeType) -> None:
         function.__code__ = code
 
 
-def with_probes(
-    code: types.CodeType, watched: Names, substituted: Names = frozenset()
-) -> types.CodeType:
-    """Reads of the `watched` names are reported, and `substituted` built-ins replaced."""
-    return _with_probes(code, id(code), watched, substituted)
-
-
 @functools.lru_cache(maxsize=256)
-def _with_probes(
-    source: types.CodeType, identity: int, watched: Names, substituted: Names
-) -> types.CodeType:
+def _with_probes(source: types.CodeType, identity: int, needs: _Needs) -> types.CodeType:
     """Cached by identity, since equal code may come from another file."""
     code = source
     constants = [
-        with_probes(x, watched, substituted) if type(x) is types.CodeType else x
-        for x in code.co_consts
+        _with_probes(x, id(x), needs) if type(x) is types.CodeType else x for x in code.co_consts
     ]
     if any(new is not old for new, old in zip(constants, code.co_consts, strict=True)):
         code = code.replace(co_consts=tuple(constants))
-    if edits := dict(_edits(code, watched, substituted)):
+    if edits := dict(_edits(code, needs)):
         code = bytecode.splice(code, edits)
     return code if code is source else bytecode.derived(code, source)
 
 
-def _edits(
-    code: types.CodeType, watched: Names, substituted: Names
-) -> Iterator[tuple[int, bytecode.Edit]]:
-    tried = _tried(code)
-    if not (tried or watched or substituted) and _ALWAYS_PROBED.isdisjoint(code.co_code[::2]):
-        return
+def _edits(code: types.CodeType, needs: _Needs) -> Iterator[tuple[int, bytecode.Edit]]:
+    watched, substituted, modules, cells = needs
+    tried, is_copy = _tried(code), cells is None
+    sees_writes = not is_copy or effects.WRITES in watched
     if entry(code) in watched:
         start = next(x.offset for x in bytecode.instructions(code) if x.opname == "RESUME")
         yield start, [KEEP, ("LOAD_CONST", entry(code)), *_tell(_before_global)]
@@ -162,13 +185,35 @@ def _edits(
             case "IS_OP" if this.is_jump_target or not _loads_fixture(before):
                 probe = _Probe(_is)
                 yield at, [("BUILD_TUPLE", 2), ("LOAD_CONST", probe), ("CONTAINS_OP", this.arg)]
-            case "MATCH_CLASS":  # The subject and the class lie beneath the pattern's keywords.
-                pair = [("COPY", 3), ("COPY", 3), ("BUILD_TUPLE", 2)]
-                yield at, [*pair, *_tell(reflection.require_same_match), KEEP]
+            case "MATCH_CLASS":
+                yield at, [*_replace(3, _before_match), KEEP]
+            case "LOAD_SUPER_ATTR":
+                pair = [("COPY", 2), ("COPY", 2), ("BUILD_TUPLE", 2)]
+                yield at, [*pair, *_tell(reflection.before_super, name), KEEP]
             case "IMPORT_NAME":
                 yield at, [KEEP, ("COPY", 1), *_tell(_after_import)]
-            case "LOAD_ATTR" | "LOAD_METHOD" | "IMPORT_FROM" if is_tried or name in watched:
-                yield at, [("COPY", 1), *_tell(_before_attribute, name, is_tried), KEEP]
+            case "IMPORT_FROM":
+                yield at, [KEEP, *_replace(2, _after_import_from, name)]
+            case "LOAD_ATTR" | "LOAD_METHOD":
+                is_of_module = before.opname == "LOAD_GLOBAL" and before.argval in modules
+                is_harmless = (is_of_module and not this.is_jump_target) or name in _HARMLESS
+                if is_tried or name in watched or not (is_copy and is_harmless):
+                    yield at, [*_replace(1, _before_attribute, name, is_tried), KEEP]
+            case "STORE_ATTR" | "DELETE_ATTR":
+                yield at, [("COPY", 1), *_tell(reflection.before_assigning, name), KEEP]
+            case "STORE_SUBSCR" | "DELETE_SUBSCR" | "STORE_SLICE" if sees_writes:
+                depth = 3 if this.opname == "STORE_SLICE" else 2
+                yield at, [("COPY", depth), *_tell(_before_writing), KEEP]
+            case "BINARY_OP" if sees_writes and this.argrepr.endswith("="):
+                yield at, [("COPY", 2), *_tell(_before_writing), KEEP]
+            case "STORE_GLOBAL" | "DELETE_GLOBAL" if not is_copy:
+                yield at, [("LOAD_CONST", name), *_tell(_before_variable), KEEP]
+            case "STORE_DEREF" | "DELETE_DEREF" if (
+                name in (cells or ()) and name in code.co_freevars
+            ):
+                yield at, [("LOAD_CONST", name), *_tell(_before_variable), KEEP]
+            case "BEFORE_WITH" | "LOAD_SPECIAL" if this.argrepr in ("", "__exit__"):
+                yield at, [("COPY", 1), *_tell(_before_with), KEEP]
             # The lowest bit asks for the NULL that goes beside a function that is to be called.
             case "LOAD_GLOBAL" if name in substituted and (this.arg or 0) & 1:
                 edit = [("PUSH_NULL", 0), ("LOAD_CONST", reflection.SUBSTITUTES[name])]
@@ -182,6 +227,11 @@ def _edits(
 def _tell(function: Callable[..., None], *args: Any) -> bytecode.Edit:
     """Calls it with these arguments and the top of the stack."""
     return [("LOAD_CONST", _Probe(function, *args)), ("CONTAINS_OP", 0), ("POP_TOP", 0)]
+
+
+def _replace(count: int, function: Callable[..., None], *args: Any) -> bytecode.Edit:
+    """The same with a list of the top values, whose items take their places: the first on top."""
+    return [("BUILD_LIST", count), ("COPY", 1), *_tell(function, *args), ("UNPACK_SEQUENCE", count)]
 
 
 def _loads_fixture(load: dis.Instruction) -> bool:

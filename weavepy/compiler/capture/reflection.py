@@ -1,25 +1,29 @@
-"""The built-in functions that inspect a value, made to answer as they would without tracing."""
+"""The built-in functions that inspect a value or reach outside, as traced code must have them."""
 
 from __future__ import annotations
 
 import abc
+import builtins
+import functools
 import sys
+import types
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from weavepy.compiler import trace
-from weavepy.compiler.capture import ABSENT, library, objects
+from weavepy.compiler.capture import ABSENT, effects, library, objects, trust
 from weavepy.compiler.capture.binding import active_binder
 from weavepy.compiler.capture.containers import LIST, NumberList
-from weavepy.compiler.capture.frozen import NEXT
-from weavepy.compiler.capture.identity import unwrap
-from weavepy.compiler.capture.kinds import READS_OUTSIDE, is_library
+from weavepy.compiler.capture.identity import StandIn, unwrap
+from weavepy.compiler.capture.kinds import is_library, is_service
 from weavepy.compiler.graph.computed import Computed
 from weavepy.compiler.symbolic import Symbol
 from weavepy.compiler.trace.errors import user_frame
 from weavepy.compiler.trace.origins import Form, Use, origins
+
+_STAND_INS = (trace.Traced, StandIn, objects.ObjectProxy, Symbol, Computed)
 
 
 def _specimen(value: Any) -> Any:
@@ -55,9 +59,8 @@ def require_attribute(value: Any, name: str) -> None:
         raise AttributeError(f"{type(specimen).__name__!r} object has no attribute {name!r}")
 
 
-def require_same_match(pair: tuple[Any, Any]) -> None:
+def require_same_match(value: Any, kind: Any) -> None:
     """`case kind():` asks the stand-in itself. Where that misleads, a number becomes static."""
-    value, kind = pair
     is_traced = _specimen(value) is not value
     if is_traced and isinstance(kind, type) and isinstance(value, kind) != _isinstance(value, kind):
         what = f"The pattern `{kind.__name__}()` for this value"
@@ -66,10 +69,55 @@ def require_same_match(pair: tuple[Any, Any]) -> None:
         raise trace.unsupported(what, "Use isinstance.")
 
 
+def to_read_from(owner: Any, name: str, frame: types.FrameType) -> Any:
+    """Before an attribute is read. The owner, or what gives a stand-in for that attribute."""
+    if (binder := active_binder()) is None:
+        return owner
+    binder.frozen.before_reading(owner, name)
+    if issubclass(type(owner), _STAND_INS):
+        return owner
+    if name in effects.MUTATORS and not issubclass(type(owner), type | types.ModuleType):
+        definer = trust.definer_of(owner, name)
+        if definer is not None and is_library(definer):
+            binder.frozen.real_objects.before_changing(owner)
+    return library.screened(owner, name, frame)
+
+
+def before_super(name: str, pair: tuple[type, Any]) -> None:
+    """From Python 3.12 on, `super().name` is one instruction."""
+    if active_binder() and not issubclass(type(pair[1]), _STAND_INS):
+        library.require_unscreened(super(*pair), name)
+
+
+def before_assigning(name: str, owner: Any) -> None:
+    """Or deleting an attribute."""
+    if (binder := active_binder()) is None or issubclass(type(owner), objects.ObjectProxy):
+        return
+    is_shared = issubclass(type(owner), type | types.ModuleType) and is_library(owner)
+    if is_shared or issubclass(type(owner), StandIn):
+        effects.refuse(f"Assigning to a library's attribute `{name}`")
+    if not (effects.may_run() or issubclass(type(owner), _STAND_INS)):
+        binder.frozen.real_objects.before_changing(owner, f".{name}")
+        if is_service(owner):
+            effects.refuse(f"Assigning to a library's attribute `{name}`")
+
+
+def _assigning(function: Callable[..., None], owner: Any, name: str, /, *value: Any) -> None:
+    before_assigning(name, owner)
+    function(owner, name, *value)
+
+
+def _restricted(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    function = getattr(builtins, name)  # A notebook has its own `input`.
+    if active_binder():
+        function = library.restricted(function, trust.Name("builtins", name))
+    return function(*args, **kwargs)
+
+
 def _getattr(value: Any, name: str, /, *default: Any) -> Any:
     if isinstance(name, str) and (binder := active_binder()):
         binder.frozen.note_name(name)
-        binder.frozen.before_reading(value, name)
+        value = to_read_from(value, name, sys._getframe(2))
     specimen = _specimen(value)
     if default and specimen is not value and name not in dir(specimen):
         return getattr(specimen, name, *default)
@@ -112,12 +160,6 @@ def _issubclass(kind: Any, kinds: Any, /) -> bool:
     return issubclass(unwrap(kind), kinds)
 
 
-def _next(iterator: Any, /, *default: Any) -> Any:
-    if binder := active_binder():
-        binder.frozen.before_reading(iterator, NEXT)
-    return next(iterator, *default)
-
-
 def _vars(*owner: Any) -> Any:
     if owner and (binder := active_binder()):
         binder.frozen.before_reading(owner[0], "__dict__")
@@ -125,8 +167,8 @@ def _vars(*owner: Any) -> Any:
 
 
 def _open(file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
-    if active_binder() and ("r" in mode or "+" in mode):
-        raise trace.unsupported("open", READS_OUTSIDE)
+    if active_binder() and ("r" in mode or "+" in mode or not effects.may_run()):
+        raise trust.refusal("open")
     return open(file, mode, *args, **kwargs)
 
 
@@ -165,8 +207,13 @@ SUBSTITUTES = {
     "hasattr": library.Substitute(hasattr, _hasattr),
     "isinstance": library.Substitute(isinstance, _isinstance),
     "issubclass": library.Substitute(issubclass, _issubclass),
-    "next": library.Substitute(next, _next),
     "open": library.Substitute(open, _open),
     "vars": library.Substitute(vars, _vars),
     "id": library.Substitute(id, _id),
+    "setattr": library.Substitute(setattr, functools.partial(_assigning, setattr)),
+    "delattr": library.Substitute(delattr, functools.partial(_assigning, delattr)),
+    **{
+        name: library.Substitute(getattr(builtins, name), functools.partial(_restricted, name))
+        for name in ("print", "input", "breakpoint")
+    },
 }

@@ -20,10 +20,12 @@ _CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
 @functools.lru_cache(maxsize=256)
 def _attributes(code: types.CodeType) -> dict[int, str]:
     """By the offset of each instruction, the attribute that is read at once from its result."""
-    steps = list(bytecode.instructions(code))
-    for at in reversed(range(1, len(steps))):
-        if steps[at - 1].opname == "COPY" and isinstance(steps[at].argval, functools.partial):
-            del steps[at - 1 : at + 3]  # a probe
+    steps, probes = bytecode.instructions(code), set[int]()
+    for at, (this, following) in enumerate(itertools.pairwise(steps)):
+        if this.opname == "COPY" and isinstance(following.argval, functools.partial):
+            replaces = steps[at - 1].opname == "BUILD_LIST"
+            probes.update(range(at - replaces, at + 4 + replaces))
+    steps = [x for at, x in enumerate(steps) if at not in probes]
     return {
         this.offset: following.argval
         for this, following in itertools.pairwise(steps)

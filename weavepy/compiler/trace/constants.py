@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from weavepy.compiler import graph
 from weavepy.compiler.graph import Check, Kind, Node
 from weavepy.compiler.symbolic import varies
-from weavepy.compiler.trace.context import current_trace
+from weavepy.compiler.trace.context import Effects, current_trace
 from weavepy.compiler.trace.errors import NeedsValue, line_of, unsupported, user_frame
 from weavepy.compiler.trace.evaluate import evaluate
 from weavepy.compiler.trace.numbers import number_of
@@ -81,7 +81,9 @@ def check(failed: Node, error: type[Exception], message: str, size: int | None =
     current_trace().locate(failed)
     made = Check(failed, error, message, line_of(user_frame()), size)
     if not is_constant(failed):
-        current_trace().checks.append(made)
+        if (trace := current_trace()).effects is not Effects.RUN and trace.binder is not None:
+            trace.binder.surroundings.before_check()
+        trace.checks.append(made)
     elif evaluate([failed], {})[0] if (known := number_of(failed, exactly=True)) is None else known:
         raise error(made.message if size is None else made.message.replace("{}", str(size), 1))
 

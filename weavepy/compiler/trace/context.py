@@ -74,6 +74,8 @@ class Trace:
 
     def count_operation(self, result: Node) -> None:
         self.locate(result)
+        if self.effects is not Effects.RUN and self.binder is not None:
+            self.binder.surroundings.before_operation(result, self.effects)
         self.operations += 1
         if self.operations > MAX_OPERATIONS:
             raise unsupported(
