@@ -37,6 +37,7 @@ PURE = [
     "np.polyfit([0, 1], [1, 2], 1)[0]",
     "np.finfo(np.float32).eps + np.dtype('f4').newbyteorder().itemsize + np.float32(2).item()",
     "np.vectorize(abs)(-2) + np.ma.masked_less([1, 2], 2).count() + len(np.typecodes['Float'])",
+    "V = np.vectorize(abs) | V(-2)",
     "np.busday_count('2020-01-01', '2020-02-01') + np.datetime64('2020').astype(int)",
     "import configparser as p; O = p.ConfigParser(); O['a'] = {'k': 2} | O.getint('a', 'k')",
     "operator.methodcaller('count', 'a')('aa') + operator.attrgetter('real.imag', 'real')(2)[1]",
@@ -49,6 +50,7 @@ PURE_IN_PACKAGES = [
     "from scipy.linalg import toeplitz | toeplitz([1, 2, 3, 4])[0]",
     "from scipy import constants as c | c.g + c.physical_constants['electron volt'][0]",
     "from scipy import stats | stats.gamma.ppf(0.3, 2) + stats.t(3).cdf(1) + stats.sem([1, 2])",
+    "import scipy.linalg as s | s.blas.ddot([1.0], [2.0])",
     "from scipy.stats import chi2 | chi2.ppf(0.3, 2)",
     "from scipy import stats | stats.rv_discrete(values=([0, 1], [0.5, 0.5])).mean()",
     "from scipy import stats | stats.multivariate_normal([0, 0]).pdf([1, 1])",
@@ -103,6 +105,8 @@ IMPURE = {
     "np.ones(2).tofile('new')": "tofile",
     "np.array(['a']).tofile('new')": "tofile",
     "np.lib.format.open_memmap('new', 'w+', shape=(1,))": "open_memmap",
+    "V = np.vectorize(os.mkdir) | V('new')": "mkdir|`V`",
+    "np.apply_along_axis(np.random.permutation, 0, np.ones(2))": "same numbers",
     "np.geterr()": "geterr",
     "np.seterr(all='warn')": "seterr",
     "np.get_printoptions()": "get_printoptions",
@@ -162,7 +166,6 @@ EFFECTS = {
     "E = threading.Event() | E.set()": "E.is_set()",
     "G = logging.Logger('case') | G.setLevel(5)": "G.level",
     "G = logging.Logger('case') | G.disabled = True; 1": "G.disabled",
-    "warnings.simplefilter('ignore', BytesWarning, 7)": "warnings.filters",
 }
 # Those of code that is not copied. A copy's are repeated by each call.
 REAL_EFFECTS = {

@@ -27,6 +27,8 @@ def register(version: str) -> None:
     for package in ("jax.lax", "jax.nn", "jax.numpy", "jax.random", "jax.scipy"):
         for module in (package, package.replace(".", "._src.")):
             libraries[module] = Library(pure="* -fromfile -load -save*")
+    libraries["jaxlib"] = libraries["jax._src.array"] = Library(pure="ArrayImpl.*")
+    libraries["ml_dtypes"] = Library(pure="*")
     libraries["sklearn"] = Library(trusted=False)
     libraries.update(dict.fromkeys(("pandas", "xarray"), Library(pure=pure_calls.LABELLED)))
     libraries["torch"] = Library(pure=pure_calls.is_pure_in_torch)

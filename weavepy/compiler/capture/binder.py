@@ -417,10 +417,11 @@ class Binder(Binding):
             source = self.script.attribute(place.source, "__func__")
             function = self.bind(method.__func__, Place(source, method.__name__, Role.CAPTURED))
             source = self.script.attribute(place.source, "__self__")
-            return types.MethodType(
-                function, self.bind(method.__self__, Place(source, "self", place.role))
-            )
-        owner, name = self._bind_parts(method, place, "__self__", "__name__")
+            owner = self.bind(method.__self__, Place(source, "self", place.role))
+            if not (trust.is_compiled(method.__func__) and isinstance(owner, objects.ObjectProxy)):
+                return types.MethodType(function, owner)
+        else:
+            owner, name = self._bind_parts(method, place, "__self__", "__name__")
         if isinstance(owner, objects.ObjectProxy):
             raise trace.unsupported(
                 f"`{place.label}`, a method of a {type(method.__self__).__name__},",

@@ -39,7 +39,17 @@ _REFLECTIVE_UNPROBED = _REFLECTIVE_PROBED | {"getattr", "hasattr"}
 _FORMAT_FIELD = re.compile(r"\.(\w+)")  # as in "{0.rate}"
 _TRYING = frozenset({"getattr", "hasattr", "AttributeError"})
 # Where libraries' decorators and descriptors keep what they call.
-_WRAPPED = ("__func__", "fget", "fset", "func", "args", "keywords", "dispatcher", "registry")
+_WRAPPED = (
+    "__func__",
+    "fget",
+    "fset",
+    "func",
+    "pyfunc",
+    "args",
+    "keywords",
+    "dispatcher",
+    "registry",
+)
 
 
 def _contents(array: np.ndarray) -> tuple[object, ...]:
@@ -296,10 +306,9 @@ class Frozen:
             self.freeze(dict(value), self._script.convert(dict, source), label)
         elif isinstance(value, Iterator):
             raise trace.unsupported(f"`{label}`, an iterator,", trust.READS_OUTSIDE)
-        elif classes.is_descriptor(value) or isinstance(value, functools.partial):
+        elif classes.is_descriptor(value) or isinstance(value, functools.partial | np.vectorize):
             self._freeze_wrapped(value, label)
-        # An extension's callable may seem to be built in, as those of f2py do.
-        elif not _may_run(value) or (callable(value) and _is_stray(value)):
+        elif not _may_run(value):
             raise trust.refusal(trust.name_of(value), f"`{label}`")
         elif getattr(value, "__dict__", None) is not None and not callable(value):
             self._add_owner(value, source, label)
@@ -430,10 +439,6 @@ def _is_unfollowed(value: Any) -> bool:
     if isinstance(value, type):
         return kinds.is_library(value) or kinds.is_extension(value)
     return trust.is_routine(value) or type(value) is type(np.save)
-
-
-def _is_stray(value: Any) -> bool:
-    return kinds.module_of(value) == "builtins" and not trust.is_routine(value)
 
 
 def _may_run(value: Any) -> bool:

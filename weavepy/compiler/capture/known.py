@@ -17,6 +17,7 @@ _NUMPY = """
     promote_types quantile real_if_close recarray roots row_stack setdiff1d setxor1d shares_memory
     sort sort_complex tril_indices trim_zeros triu_indices typename ufunc union1d unique* unpackbits
     vectorize einsum_path _NoValueType
+    NumpyVersion
 """
 _WHOLLY_PURE = """
     abc array base64 binascii bisect blake2 cmath collections colorsys copy dataclasses difflib enum
@@ -55,7 +56,7 @@ PURE = {
     "json": "JSONDecoder* JSONEncoder* dumps loads",
     "logging": "LoggerAdapter getChild getLevelName getLogger",
     "numpy": " ".join((_NUMPY, *TOPICS.values())),
-    "numpy.lib": "NumpyVersion",
+    **dict.fromkeys(("numpy.lib._datasource", "numpy.lib._npyio_impl", "numpy.lib.npyio"), ""),
     "numpy.ma": "* -*.dump -*.tofile",
     "numpy.polynomial": "* -set_default_printstyle",
     "numpy.random": "",
@@ -101,13 +102,14 @@ DATED = {
 QUERIES = {
     "genericpath": "exists getmtime getsize isdir isfile",
     "glob": "glob",
-    "importlib": "import_module",
+    "importlib": "find_spec import_module",
     "logging": "getEffectiveLevel isEnabledFor",
     "os": "cpu_count process_cpu_count",
     "pathlib": "absolute cwd exists expanduser home is_dir is_file resolve",
     "platform": "machine python_version system",
     "posix": "cpu_count getcwd getpid listdir sched_getaffinity",
     "posixpath": "abspath expanduser realpath relpath",
+    "sys": "getrecursionlimit",
     "torch": "get_default_dtype",
     "weavepy.runtime": "get_num_threads",
 }

@@ -78,7 +78,7 @@ def _state_in(module: Any, name: str, value: Any) -> Any:
         place = Place(binder.script.constant(module), module.__name__, Role.CAPTURED)
         return binder.bind_attribute(module, place, name)
     is_fixed = isinstance(value, tuple | types.ModuleType | types.SimpleNamespace)
-    if is_fixed or kinds.is_static(value) or kinds.is_service(value):
+    if is_fixed or name.startswith("__") or kinds.is_static(value) or kinds.is_service(value):
         return value
     return value if trust.judge(value) is Verdict.PURE else Refused(value, own)
 
@@ -112,8 +112,14 @@ class Substitute(Namespace):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._form is Form.NUMPY:
-            args, kwargs = tuple(map(unwrap, args)), {k: unwrap(x) for k, x in kwargs.items()}
+            args = tuple(map(_for_numpy, args))
+            kwargs = {name: _for_numpy(x) for name, x in kwargs.items()}
         return observe(self._form, self._real, args, kwargs, self._call(*args, **kwargs))
+
+
+def _for_numpy(value: Any) -> Any:
+    """The real thing, unless NumPy could then call what the stand-in is there to prevent."""
+    return value if type(value) is Substitute and value._form is Form.FUSED else unwrap(value)
 
 
 class SubstituteType(Substitute):

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler import trace
-from weavepy.compiler.capture import ABSENT, classes, kinds
+from weavepy.compiler.capture import ABSENT, classes, kinds, trust
 from weavepy.compiler.capture.binding import Binding, active_binder
 from weavepy.compiler.capture.identity import unwrap
 from weavepy.compiler.capture.kinds import Place, Role
@@ -131,7 +131,7 @@ class Subject:
 
     def method(self, function: Any, name: str) -> Any:
         """The traced version of something that was found in the class."""
-        if isinstance(function, types.WrapperDescriptorType | types.MethodDescriptorType):
+        if trust.is_compiled(function):
             advice = (
                 "Call it outside, or call a plain Python function instead."
                 if name == "__call__"

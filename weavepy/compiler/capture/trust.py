@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import inspect
+import sys
 import types
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ _DRAWS = "It would give the same numbers on every call: draw them outside and pa
 _BOUND = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
 _ROUTINES = (*_BOUND, types.MethodDescriptorType, types.WrapperDescriptorType)
 _COMPILED = ("cython_function_or_method", "fused_cython_function", "instancemethod", "nb_method")
+_FORTRAN = ("scipy.linalg.blas", "scipy.linalg.lapack")
 
 
 class Verdict(enum.Enum):
@@ -53,6 +55,10 @@ def name_of(value: Any) -> Name:
         return name_of(value.func)
     if not callable(value) or type(name := getattr(value, "__name__", None)) is not str:
         return name_of(type(value))
+    if type(value).__name__ == "fortran":  # f2py's functions know no module.
+        name = name.rpartition(" ")[2]
+        homes = (x for x in _FORTRAN if getattr(sys.modules.get(x), name, None) is value)
+        return Name(next(homes, ""), name)
     if type(value) in _BOUND and not isinstance(value.__self__, types.ModuleType | None):
         definer = definer_of(value.__self__, name)
     else:
@@ -80,6 +86,11 @@ def definer_of(owner: Any, name: str) -> type | None:
 
 def member_name(definer: type, name: str) -> Name:
     return Name(kinds.home_of(definer), f"{definer.__name__}.{name}")
+
+
+def is_compiled(function: Any) -> bool:
+    """Whether it is a function that would not read from a proxy as it does from the real object."""
+    return is_routine(function) and type(function) is not types.FunctionType
 
 
 def is_routine(value: Any) -> bool:
