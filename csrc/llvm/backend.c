@@ -35,6 +35,8 @@ typedef const char *text;
     X(DisposePipelineTuningOptions, void, (ref))                                                   \
     X(CreatePassBuilder, ref, (ref, ref))                                                          \
     X(DisposePassBuilder, void, (ref))                                                             \
+    X(PTOSetLoopVectorization, void, (ref, bool))                                                  \
+    X(buildPerModuleDefaultPipeline, ref, (ref, int))                                              \
     X(CreateNewModulePassManager, ref, (void))                                                     \
     X(module_AddSROAPass, void, (ref))                                                             \
     X(module_AddSimplifyCFGPass, void, (ref))                                                      \
@@ -166,23 +168,35 @@ static void give_back(machine *used) {
 
 /* ---- Compiling ---- */
 
-/* The generators have vectorised and unrolled already, and the back end does its own common
+/* The planner has vectorised and unrolled already, and the back end does its own common
  * subexpressions, loop-invariant motion and strength reduction. What remains is to turn stack
  * slots into registers. */
-static void optimise(ref module, const machine *target) {
-    ref options = llvm.CreatePipelineTuningOptions();
-    ref builder = llvm.CreatePassBuilder(target->handle, options);
+static ref few_passes(void) {
     ref passes = llvm.CreateNewModulePassManager();
     llvm.module_AddSROAPass(passes);
     llvm.module_AddSimplifyCFGPass(passes);
     llvm.module_AddADCEPass(passes);
+    return passes;
+}
+
+/* Older releases of llvmlite take a level for size too, which the newer ones never read. */
+static ref all_passes(ref builder, int level) {
+    void (*build)(void) = (void (*)(void))llvm.buildPerModuleDefaultPipeline;
+    return ((ref (*)(ref, int, int))build)(builder, level, 0);
+}
+
+static void optimise(ref module, const machine *target, bool thoroughly) {
+    ref options = llvm.CreatePipelineTuningOptions();
+    llvm.PTOSetLoopVectorization(options, true);
+    ref builder = llvm.CreatePassBuilder(target->handle, options);
+    ref passes = thoroughly && target->level ? all_passes(builder, target->level) : few_passes();
     llvm.RunNewModulePassManager(passes, module, builder);
     llvm.DisposeNewModulePassManger(passes);
     llvm.DisposePassBuilder(builder);
     llvm.DisposePipelineTuningOptions(options);
 }
 
-static backend_answer compile_module(ref module, const machine *target) {
+static backend_answer compile_module(ref module, const machine *target, bool thoroughly) {
     text message = NULL;
     llvm.SetTarget(module, triple);
     llvm.SetDataLayout(module, target->layout);
@@ -190,7 +204,7 @@ static backend_answer compile_module(ref module, const machine *target) {
         return failure("invalid LLVM IR", message);
     llvm.DisposeString(message);
     message = NULL;
-    optimise(module, target);
+    optimise(module, target, thoroughly);
     ref buffer = llvm.TargetMachineEmitToMemory(target->handle, module, true, &message);
     if (!buffer)
         return failure("LLVM made no machine code", message);
@@ -204,8 +218,9 @@ static backend_answer compile(text source, const machine *target) {
     ref context = llvm.ContextCreate();
     text message = NULL;
     ref module = llvm.ParseAssembly(context, source, &message);
-    backend_answer answer =
-        module ? compile_module(module, target) : failure("LLVM IR parsing error", message);
+    bool thoroughly = !strncmp(source, BACKEND_THOROUGHLY, strlen(BACKEND_THOROUGHLY));
+    backend_answer answer = module ? compile_module(module, target, thoroughly)
+                                   : failure("LLVM IR parsing error", message);
     if (module)
         llvm.DisposeModule(module);
     llvm.ContextDispose(context);

@@ -5,6 +5,9 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+/* A module that begins so is a plain translation of Python, and gets all of LLVM's passes. */
+#define BACKEND_THOROUGHLY "; thoroughly\n"
+
 typedef struct backend_request {
     const char *library; /* the path, which only the first request to succeed uses */
     const char *source;  /* a module of IR; if empty, the host's CPU and features are wanted */

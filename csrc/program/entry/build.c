@@ -1,7 +1,7 @@
 /* The instructions that make objects: results, and the calls that update containers. */
 #include "program/entry/entry.h"
 
-#define STACK_ARGUMENTS 8
+#define STACK_ARGUMENTS 24
 
 static PyObject *gather(const instruction *self, const frame *state, PyObject *sequence) {
     if (!sequence)

@@ -64,7 +64,8 @@ static uint64_t hash_arguments(PyObject *const *arguments, Py_ssize_t count, int
     return hash;
 }
 
-/* Tries the trace that such arguments had last time, then the last one used, then the rest. */
+/* Tries the trace that such arguments had last time, then the last one used, then the rest.
+ * A call is forwarded only if no program takes it. */
 static outcome search(Dispatcher *self, PyObject *const *arguments, Py_ssize_t positional,
                       PyObject *keywords, PyObject **result) {
     PyObject *all = snapshot((PyObject *)self, NULL);
@@ -77,31 +78,62 @@ static outcome search(Dispatcher *self, PyObject *const *arguments, Py_ssize_t p
     Py_ssize_t hinted = atomic_load_explicit(hint, memory_order_relaxed);
     Py_ssize_t last = atomic_load_explicit(&self->last, memory_order_relaxed);
     outcome status = OUTCOME_MISMATCH;
+    PyObject *fallback = NULL;
     for (Py_ssize_t turn = -2; turn < count && status == OUTCOME_MISMATCH; turn++) {
         Py_ssize_t index = turn == -2 ? hinted : turn == -1 ? last : count - 1 - turn;
         if (index >= count || (turn > -2 && index == hinted) || (turn > -1 && index == last))
             continue;
         Specialization *candidate = (Specialization *)PyTuple_GET_ITEM(all, index);
         status = specialization_call(candidate, arguments, positional, keywords, result);
+        if (status == OUTCOME_FORWARD) {
+            Py_XSETREF(fallback, *result);
+            *result = NULL;
+            status = OUTCOME_MISMATCH;
+        }
         if (status == OUTCOME_OK && turn > -2)
             atomic_store_explicit(hint, (uint8_t)index, memory_order_relaxed);
         if (status == OUTCOME_OK && index != last)
             atomic_store_explicit(&self->last, (uint8_t)index, memory_order_relaxed);
     }
     Py_DECREF(all);
+    if (fallback && status == OUTCOME_MISMATCH) {
+        *result = fallback;
+        return OUTCOME_FORWARD;
+    }
+    Py_XDECREF(fallback);
     return status;
+}
+
+PyObject *forward(PyObject *function, PyObject *const *arguments, size_t count,
+                  PyObject *keywords) {
+    PyObject *result = PyObject_Vectorcall(function, arguments, count, keywords);
+    Py_DECREF(function);
+    return result;
+}
+
+PyObject *outline(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
+    uint64_t hash = 0;
+    for (Py_ssize_t index = 0; index < count; index++) {
+        PyObject *each = arguments[index];
+        hash = mix_hash(hash, PyBool_Check(each) ? (uintptr_t)each : (uintptr_t)Py_TYPE(each));
+        if (PyArray_Check(each))
+            hash = mix_hash(hash, (uint64_t)(PyArray_TYPE((PyArrayObject *)each) << 8 |
+                                             PyArray_NDIM((PyArrayObject *)each)));
+        else if (PyFunction_Check(each))
+            hash = mix_hash(hash, (uintptr_t)PyFunction_GET_CODE(each));
+    }
+    return PyLong_FromUnsignedLongLong(hash);
 }
 
 static PyObject *vectorcall(PyObject *self, PyObject *const *arguments, size_t count_and_flag,
                             PyObject *keywords) {
     Py_ssize_t positional = PyVectorcall_NARGS(count_and_flag);
     PyObject *result = NULL;
-    if (search((Dispatcher *)self, arguments, positional, keywords, &result) != OUTCOME_MISMATCH)
+    outcome status = search((Dispatcher *)self, arguments, positional, keywords, &result);
+    if (status == OUTCOME_OK || status == OUTCOME_ERROR)
         return result;
-    PyObject *miss = PyObject_GetAttrString(self, "_miss");
-    result = miss ? PyObject_Vectorcall(miss, arguments, count_and_flag, keywords) : NULL;
-    Py_XDECREF(miss);
-    return result;
+    PyObject *function = result ? result : PyObject_GetAttrString(self, "_miss");
+    return function ? forward(function, arguments, count_and_flag, keywords) : NULL;
 }
 
 static PyObject *create(PyTypeObject *type, PyObject *Py_UNUSED(args),

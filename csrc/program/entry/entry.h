@@ -86,6 +86,8 @@ typedef struct Executable {
 extern PyTypeObject ExecutableType;
 
 int executable_initialise(void);
+/* Whether this thread is the one that runs the handlers of signals. */
+bool is_main_thread(void);
 /* `memory` has `call_words`, and begins with the formula's registers.
  * Returns 0, or -1 with an exception set. */
 int executable_run(Executable *self, int64_t *addresses, int64_t *memory);
@@ -208,17 +210,27 @@ extern PyTypeObject SpecializationType;
 /* What a register holds for a key, an attribute or a cell's content that is not there. */
 extern PyObject *entry_absent;
 
-typedef enum outcome { OUTCOME_ERROR = -1, OUTCOME_MISMATCH, OUTCOME_OK } outcome;
+/* A specialization whose runner is a Python function forwards the call to that. */
+typedef enum outcome { OUTCOME_ERROR = -1, OUTCOME_MISMATCH, OUTCOME_OK, OUTCOME_FORWARD } outcome;
 
 outcome match(const Specialization *self, frame *state);
 /* Carries out OP_CALL or one of OP_NEW_*. Returns a new reference. */
 PyObject *build(const instruction *self, const frame *state);
-/* Sets `*result` if the outcome is OUTCOME_OK. */
+/* Sets `*result` to the result for OUTCOME_OK, and to the function for OUTCOME_FORWARD. */
 outcome specialization_call(Specialization *self, PyObject *const *arguments, Py_ssize_t positional,
                             PyObject *keywords, PyObject **result);
 
 /* ---- dispatcher.c ---- */
 
 extern PyTypeObject DispatcherType;
+
+/* Makes the call that was forwarded, and lets go of the function. */
+PyObject *forward(PyObject *function, PyObject *const *arguments, size_t count, PyObject *keywords);
+/* A hash of the types, dtypes, ranks and truth values among some arguments. */
+PyObject *outline(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+
+/* ---- loop.c ---- */
+
+extern PyTypeObject LoopType;
 
 #endif

@@ -10,6 +10,10 @@ static void become_main_thread(void) {
     main_thread = PyThread_get_thread_ident();
 }
 
+bool is_main_thread(void) {
+    return PyThread_get_thread_ident() == main_thread;
+}
+
 int executable_initialise(void) {
     PyObject *threading = PyImport_ImportModule("threading");
     PyObject *thread = threading ? PyObject_CallMethod(threading, "main_thread", NULL) : NULL;
@@ -64,7 +68,7 @@ int executable_run(Executable *self, int64_t *addresses, int64_t *memory) {
     if (program_is_brief(filled)) {
         status = program_run(filled, addresses, NULL, NULL);
     } else {
-        bool polls = PyThread_get_thread_ident() == main_thread;
+        bool polls = is_main_thread();
         PyThreadState *saved = PyEval_SaveThread();
         status = program_run(filled, addresses, polls ? check_signals : NULL, &saved);
         PyEval_RestoreThread(saved);

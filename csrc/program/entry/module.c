@@ -9,6 +9,8 @@ static PyObject *trim_memory(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ig
 
 static PyMethodDef functions[] = {
     {"trim_memory", trim_memory, METH_NOARGS, "Frees the kept blocks, and returns their bytes."},
+    {"outline", (PyCFunction)(void (*)(void))outline, METH_FASTCALL,
+     "A hash of what decides how a function is split."},
     {0},
 };
 
@@ -28,10 +30,11 @@ PyMODINIT_FUNC PyInit__entry(void) {
     entry_absent = capture ? PyObject_GetAttrString(capture, "ABSENT") : NULL;
     Py_XDECREF(capture);
     PyObject *module = entry_absent ? PyModule_Create(&definition) : NULL;
-    if (module && (PyModule_AddType(module, &ExecutableType) < 0 ||
-                   PyModule_AddType(module, &PlansType) < 0 ||
-                   PyModule_AddType(module, &SpecializationType) < 0 ||
-                   PyModule_AddType(module, &DispatcherType) < 0))
+    if (module &&
+        (PyModule_AddType(module, &ExecutableType) < 0 || PyModule_AddType(module, &LoopType) < 0 ||
+         PyModule_AddType(module, &PlansType) < 0 ||
+         PyModule_AddType(module, &SpecializationType) < 0 ||
+         PyModule_AddType(module, &DispatcherType) < 0))
         Py_CLEAR(module);
 #ifdef Py_GIL_DISABLED
     if (module)

@@ -113,6 +113,10 @@ static bool run_runner(const Specialization *self, frame *state) {
 
 static outcome run(const Specialization *self, frame *state, PyObject **result) {
     outcome status = match(self, state);
+    if (status == OUTCOME_OK && PyFunction_Check(self->runner)) {
+        *result = Py_NewRef(self->runner);
+        return OUTCOME_FORWARD;
+    }
     PyObject *copies = NULL;
     extent *reaches = (extent *)(state->registers + self->register_count);
     if (status == OUTCOME_OK && self->written_count > 0 && any_overlap(self, state, reaches))
@@ -165,7 +169,7 @@ outcome specialization_call(Specialization *self, PyObject *const *arguments, Py
     for (Py_ssize_t index = 0; index < count; index++)
         frame_push(&state, Py_NewRef(arguments[index]));
     outcome status = run(self, &state, result);
-    if (status == OUTCOME_OK)
+    if (status >= OUTCOME_OK)
         atomic_store_explicit(&self->last_use, atomic_load_explicit(&epoch, memory_order_relaxed),
                               memory_order_relaxed);
     while (state.filled > 0) {
@@ -282,6 +286,8 @@ static PyObject *vectorcall(PyObject *self, PyObject *const *arguments, Py_ssize
     PyObject *result = NULL;
     outcome status =
         specialization_call((Specialization *)self, arguments, positional, keywords, &result);
+    if (status == OUTCOME_FORWARD)
+        return forward(result, arguments, (size_t)positional, keywords);
     return status == OUTCOME_MISMATCH ? Py_NewRef(entry_absent) : result;
 }
 

@@ -7,6 +7,8 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from weavepy.runtime import foreign
+
 Array = NDArray[Any]
 Rng = np.random.Generator
 Arguments = tuple[Any, ...]
@@ -36,6 +38,10 @@ class Program:
         """New, equal arguments each time. NumPy takes under 10 ms, or 30 to 300 ms for "bench"."""
         return self.inputs(np.random.default_rng(0), *self.sizes[scale])
 
+
+foreign.libraries[__name__.rpartition(".")[0]] = foreign.Library(
+    trusted=False
+)  # They stand for users' code.
 
 PROGRAMS: dict[str, Program] = {}
 

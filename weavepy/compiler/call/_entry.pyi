@@ -46,7 +46,7 @@ class Specialization:
         register_count: int,
         formula: bytes,
         operand_count: int,
-        runner: Executable | Plans | None,
+        runner: Executable | Plans | Callable[..., Any] | None,
         on_overlap: Callable[[dict[int, np.ndarray]], bool] | None,
         /,
     ) -> Specialization: ...
@@ -56,8 +56,28 @@ class Specialization:
     @property
     def runner(self) -> Executable | Plans | None: ...
 
+@final
+class Loop:
+    def __new__(
+        cls,
+        codes: bytes,
+        places: bytes,
+        costs: bytes,
+        in_words: int,
+        out_words: int,
+        templates: tuple[Any, ...],
+        keeps_gil: bool,
+        compile: Callable[[], int],
+        /,
+    ) -> Loop: ...
+    def __call__(self, /, *operands: object) -> Any: ...
+    def accepts(self, /, *operands: object) -> bool: ...
+    @staticmethod
+    def code_of(value: object, /) -> int: ...
+
 class Dispatcher:
     _specializations: tuple[Specialization, ...]
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
 
+def outline(*arguments: object) -> int: ...
 def trim_memory() -> int: ...

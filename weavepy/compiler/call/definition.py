@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import inspect
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Collection, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from weavepy.compiler.call._entry import Dispatcher
 from weavepy.runtime import foreign
@@ -17,12 +18,18 @@ if TYPE_CHECKING:
     from weavepy.compiler.call.history import History
 
 Function = Callable[..., Any]
+Result = TypeVar("Result")
 
 
 def active_trace() -> object:
     """Without importing anything: there is no trace until the tracer has been loaded."""
     find = getattr(sys.modules.get("weavepy.compiler.trace"), "active_trace", None)
     return find() if find else None
+
+
+def isolated(function: Callable[..., Result], *args: Any) -> Result:
+    """A trace sets context variables, and Ctrl-C may land in the code that resets them."""
+    return contextvars.copy_context().run(function, *args)
 
 
 def signature_of(function: Function) -> inspect.Signature:
@@ -55,6 +62,13 @@ class Signature(NamedTuple):
         return [*self.positional[:count], *(f"{self.variadic}[{index}]" for index in extra)]
 
 
+class Part(NamedTuple):
+    """Of a region: the variables that it returns, and what it raises in place of any error."""
+
+    outputs: Sequence[str]
+    error: type[Exception]
+
+
 class Definition(Dispatcher):
     """A function with its options, which are for weavepy's own use.
 
@@ -66,6 +80,7 @@ class Definition(Dispatcher):
     __wrapped__: Function
     __name__: str
     __qualname__: str
+    _part: Part | None = None
 
     def __init__(
         self,

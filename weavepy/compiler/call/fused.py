@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import contextvars
 import functools
 import os
 import sys
@@ -11,26 +10,19 @@ import threading
 import types
 import warnings
 from collections.abc import Callable
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 import numpy as np
 
 from weavepy.compiler.call._entry import Dispatcher, trim_memory
-from weavepy.compiler.call.definition import Definition, Function, active_trace
+from weavepy.compiler.call.definition import Definition, Function, active_trace, isolated
 from weavepy.compiler.capture import ABSENT
 from weavepy.compiler.loading import load
 
 _MAX_STALE_TRACES = 3
 
-Result = TypeVar("Result")
-
-_compiler = functools.partial(load, "compiler.call.specialize")
+_compiler = functools.partial(load, "compiler.call.choosing")
 _inliner = functools.partial(load, "compiler.call.inline")
-
-
-def _isolated(function: Callable[..., Result], *args: Any) -> Result:
-    """A trace sets context variables, and Ctrl-C may land in the code that resets them."""
-    return contextvars.copy_context().run(function, *args)
 
 
 def in_trace(function: Function) -> Function:
@@ -56,10 +48,10 @@ class Fused(Definition):
             with lock:
                 if self._specializations is not candidates:
                     continue
-                specialization, warning = _isolated(self._specialize, args, kwargs)
+                attempt, warning = isolated(self._specialize, args, kwargs)
             if warning is not None and not self._quiet:
                 warnings.warn(warning, RuntimeWarning, stacklevel=2)
-            if (result := specialization.attempt(*args, **kwargs)) is not ABSENT:
+            if (result := attempt(*args, **kwargs)) is not ABSENT:
                 return result
             stale += 1
         raise RuntimeError(
@@ -69,7 +61,7 @@ class Fused(Definition):
 
     def _specialize(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A method, so that `interop` can keep torch.compile out of it."""
-        return _compiler().specialize(self, args, kwargs)
+        return _compiler().prepare(self, args, kwargs)
 
     def _inlined(self) -> Function:
         """What traced code calls, so that no trace runs a specialization."""
@@ -82,7 +74,7 @@ class Fused(Definition):
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """Describes the passes that a call with these arguments makes, without making it."""
-        return str(_isolated(_compiler().explain_call, self, args, kwargs))
+        return str(isolated(_compiler().explain, self, args, kwargs))
 
     def clear_cache(self) -> None:
         """Forgets every trace, and frees the memory that is kept for reuse."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from weavepy.compiler.capture.sizes import Variation
@@ -26,6 +26,8 @@ _ADVICE = {
 class History:
     def __init__(self, varying: Collection[str]) -> None:
         self.variation = Variation(varying)
+        self.splits: dict[object, Callable[..., Any]] = {}  # by the outline of the arguments
+        self.abandoned = 0  # the traces that preferred a split
         # By the functions among the arguments: the number of traces, and the different values of
         # each fact, which are None once the warning has been given.
         self._series: dict[tuple[int, ...], tuple[int, _Seen | None]] = {}

@@ -24,9 +24,16 @@ from weavepy.compiler.trace import layout
 from weavepy.compiler.trace.tracer import PLACEHOLDER
 
 
+class Aliased(trace.TraceError):
+    """A region cannot give the variable of this `name`, since all that a program makes is new."""
+
+    name = ""
+
+
 class Results:
-    def __init__(self, binder: Binder) -> None:
-        self._binder = binder
+    def __init__(self, binder: Binder, is_part: bool = False) -> None:
+        self._binder, self._is_part = binder, is_part
+        self._memories: list[object] = []  # those of a part's results
         self._script = binder.script
         self.outputs: list[graph.Node] = []
         self.orders: dict[int, tuple[int, ...]] = {}  # see `Graph.orders`
@@ -46,6 +53,21 @@ class Results:
         if source is None:
             raise trace.unsupported("A result that contains itself")
         return source
+
+    def check_part(self, outputs: dict[str, Any]) -> None:
+        """A region must mean just what its statements do, to the Python that goes on after it."""
+        binder = self._binder
+        if any(slot.adapter for slot in binder.slots):
+            raise trace.unsupported("A list or another library's array, between lines of Python,")
+        if any(binder.copier.assignments()) or not binder.traces_setters:
+            raise trace.unsupported("Assigning to a variable or through a setter, in a helper,")
+        for name, value in outputs.items():
+            try:
+                self.source_of(value)
+            except trace.TraceError as refusal:
+                error = Aliased(*refusal.args)
+                error.name = name
+                raise error from None
 
     def _stored(self, value: Any, label: str, role: Role) -> Source:
         """The same for a value that the function left in the place called `label`."""
@@ -107,6 +129,10 @@ class Results:
         return self._script.build(Opcode.NEW_DICT, values, tuple(map(objects.real_key, items)))
 
     def _build_array(self, tracer: trace.Tracer) -> Source:
+        if self._is_part and not tracer.scalar:
+            if tracer.is_input or any(tracer.memory is x for x in self._memories):
+                raise trace.unsupported("A view that is used later")
+            self._memories.append(tracer.memory)
         if tracer.ndim > 1:
             self.orders[len(self.outputs)] = layout.common_order(
                 tracer.ndim, ((tracer.shape, tracer.strides),)
@@ -188,6 +214,7 @@ class Results:
     def _update_list(self, container: Container) -> None:
         now, before, place = list(container.copy), container.before, container.place
         if len(now) != len(before):
+            trace.prefer_split("a list changes its length")
             self._update(operator.setitem, place, slice(None), tuple(now))
             return
         for index, (new, old) in enumerate(zip(now, before, strict=True)):

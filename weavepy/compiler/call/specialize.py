@@ -14,8 +14,8 @@ import numpy as np
 
 from weavepy.compiler import graph, trace
 from weavepy.compiler.call import overlap
-from weavepy.compiler.call._entry import Specialization
-from weavepy.compiler.call.definition import Definition
+from weavepy.compiler.call._entry import Specialization, outline
+from weavepy.compiler.call.definition import Definition, Function
 from weavepy.compiler.call.differences import warn_once, watch
 from weavepy.compiler.call.history import History
 from weavepy.compiler.call.inline import deliver, inline
@@ -32,7 +32,7 @@ from weavepy.compiler.graph.strides import overlaps_itself
 from weavepy.compiler.loading import compiler_lock, load
 from weavepy.compiler.symbolic import Scope, unguarded
 from weavepy.compiler.trace.context import Effects, Trace, leak_error
-from weavepy.compiler.trace.errors import final_refusals
+from weavepy.compiler.trace.errors import ReadOnly, Splits, final_refusals
 from weavepy.compiler.trace.origins import Difference
 from weavepy.compiler.tuning import current_tuning
 
@@ -40,33 +40,63 @@ Args = tuple[Any, ...]
 _REFUSALS = TypeError, AttributeError
 
 
+class Final(Exception):
+    """Holds an error that a split does not mend.
+
+    It is the planner's, or NumPy would raise it too, but only after writing to an argument.
+    """
+
+
 def specialize(
-    fused: Definition, args: Args, kwargs: dict[str, Any]
+    fused: Definition, args: Args, kwargs: dict[str, Any], may_roll: bool = True
 ) -> tuple[Specialization, str | None]:
     """The function keeps it. With a warning, if the function has been traced too often."""
     current_tuning()  # With an empty cache, LLVM then warms up on the pool while we trace.
     history = fused._history = fused._history or History(fused._runtime_ints)
-    with _traced(fused, args, kwargs, Choices(history.variation)) as call, compiler_lock:
-        specialization = call.compile()
+    choices = Choices(history.variation, may_roll and not fused._strict, may_roll)
+    with traced(fused, args, kwargs, choices) as call, compiler_lock:
+        try:
+            specialization = call.compile()
+        except Exception as error:
+            raise Final(error) from None
         warning = history.record(fused.__name__, call.binder.facts, call.binder.callees)
         reports = call.binder.held
-    for report in reports:
-        report()
-    for difference in call.differences:
-        warn_once(fused._warned, difference)
+    try:
+        for report in reports:
+            report()
+        for difference in call.differences:
+            warn_once(fused._warned, difference)
+    except Warning as error:
+        raise Final(error) from None
     with compiler_lock:
         keep(fused, specialization, call.constant_bytes)
     return specialization, warning
 
 
-def explain_call(fused: Definition, args: Args, kwargs: dict[str, Any]) -> str:
-    planner = load("compiler.plan")
-    with _traced(fused, args, kwargs, Choices(None)) as call, compiler_lock, unguarded():
-        return str(planner.explain(planner.plan(call.graph, call.strides, current_tuning())))
+def explain_call(fused: Definition, args: Args, kwargs: dict[str, Any], may_roll: bool) -> str:
+    choices = Choices(None, may_roll and not fused._strict, may_roll)
+    with traced(fused, args, kwargs, choices) as call:
+        return call.explain()
+
+
+def outlined(args: Args, kwargs: dict[str, Any]) -> Script:
+    """Its test is passed by arguments of the same types, dtypes and ranks."""
+    script, values = Script(len(args), list(kwargs)), (*args, *kwargs.values())
+    if values:
+        script.test(Opcode.EQUAL, script.convert(outline, *range(len(values))), outline(*values))
+    return script
+
+
+def forwarding(
+    script: Script, function: Function, scope: Scope | None = None, slots: int = 0
+) -> Specialization:
+    """It hands the calls that pass the script's tests to a Python function."""
+    parts = script.assemble(script.constant(None), (), None, scope or Scope())
+    return Specialization(*parts, slots, function, None)
 
 
 @contextlib.contextmanager
-def _traced(
+def traced(
     fused: Definition, args: Args, kwargs: dict[str, Any], choices: Choices
 ) -> Iterator[TracedCall]:
     """Traces again for as long as an attempt finds that some argument needs other treatment."""
@@ -83,6 +113,12 @@ def _traced(
                 choices.static |= labels
             except Retry:
                 pass
+            except Splits as split:
+                if not call.has_foreign_arrays:
+                    details = {"scope": scope, "slots": len(call.binder.slots)}
+                    split.forwarding = functools.partial(forwarding, call.binder.script, **details)
+                    raise
+                choices.may_split = choices.may_roll = False
             except Exception as error:
                 ran_setter = any(x.ran_setter for x in call.binder.subjects)
                 if call.cut_at and choices.cuts_windows and isinstance(error, _REFUSALS):
@@ -98,6 +134,8 @@ def _traced(
                         error.add_note(
                             f"A slice at a place from the data is a selection:{call.cut_at}"
                         )
+                    if call.is_final(error):
+                        raise Final(error) from None
                     raise
             else:
                 yield call
@@ -113,12 +151,31 @@ class TracedCall:
         self.differences: list[Difference] = []  # those that show whatever the data
         self.cut_at = ""
         self.constant_bytes = 0
+        self._failed_after_writing = False
+
+    @property
+    def has_foreign_arrays(self) -> bool:
+        """Those are NumPy's arrays in a trace alone, so the function may not run any other way."""
+        return any(x.adapter and type(x.original) is not list for x in self.binder.slots)
+
+    def is_final(self, error: Exception) -> bool:
+        is_ours = isinstance(error, (*_REFUSALS, ReadOnly)) or self.has_foreign_arrays
+        return self._failed_after_writing and not (
+            is_ours or self._fused._strict or self._fused._part
+        )
+
+    def explain(self) -> str:
+        planner = load("compiler.plan")
+        with compiler_lock, unguarded():
+            return str(planner.explain(planner.plan(self.graph, self.strides, current_tuning())))
 
     def run(self, args: Args, kwargs: dict[str, Any]) -> None:
         binder = self.binder
         with trace.tracing() as current:
             current.binder = binder
             current.effects = Effects.RUN if self._fused._strict else Effects.HOLD
+            current.effects = Effects.REFUSE if self._fused._part else current.effects
+            current.may_split, current.may_roll = binder.choices.may_split, binder.choices.may_roll
             current.namespace = library.stand_in(np)
             args, kwargs = self._bind(args, kwargs)
             current.cuts_windows = binder.choices.cuts_windows
@@ -160,8 +217,10 @@ class TracedCall:
                     result = inline(self._fused, args, kwargs)
                     self._written_before_out = set(self._updates())
                     result = deliver(result, out)
-            except (AttributeError, IndexError, TypeError) as error:
-                _note_foreign_arrays(error, binder.slots)
+            except Exception as error:
+                self._failed_after_writing = bool(self._updates())
+                if isinstance(error, AttributeError | IndexError | TypeError):
+                    _note_foreign_arrays(error, binder.slots)
                 raise
             finally:
                 binder.frozen.refuse_assignments()
@@ -171,7 +230,11 @@ class TracedCall:
         return result
 
     def _collect(self, result: Any, current: Trace) -> graph.Graph:
-        slots, results = self.binder.slots, Results(self.binder)
+        part, slots = self._fused._part, self.binder.slots
+        results = Results(self.binder, is_part=part is not None)
+        if part is not None:
+            results.check_part(dict(zip(part.outputs, result, strict=True)))
+            current.checks = [check._replace(error=part.error) for check in current.checks]
         self._result = results.source_of(result)
         results.replay_updates()
         if current.origins is not None:

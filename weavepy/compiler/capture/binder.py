@@ -44,7 +44,10 @@ _CAPTURED = "it is `{}`, a global or closure variable. Pass it as an argument to
 class Choices:
     """What earlier attempts at this trace found out, by label."""
 
-    def __init__(self, variation: Variation | None) -> None:
+    def __init__(
+        self, variation: Variation | None, may_split: bool = False, may_roll: bool = False
+    ) -> None:
+        self.may_split, self.may_roll = may_split, may_roll  # as in `Trace`
         self.static: set[str] = set()  # Python needs the value
         self.as_array: set[str] = set()  # a list that is used as an array
         # Each is given up if an attempt fails, since a symbol is not quite a number.

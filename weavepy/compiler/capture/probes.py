@@ -21,6 +21,7 @@ from weavepy.compiler.capture.bytecode import KEEP
 from weavepy.compiler.capture.frozen import entry
 from weavepy.compiler.capture.identity import unwrap
 from weavepy.compiler.loading import compiler_lock
+from weavepy.compiler.trace import unrolling
 
 Names = frozenset[str]
 
@@ -179,6 +180,9 @@ def _edits(code: types.CodeType, needs: _Needs) -> Iterator[tuple[int, bytecode.
     if entry(code) in watched:
         start = next(x.offset for x in bytecode.instructions(code) if x.opname == "RESUME")
         yield start, [KEEP, ("LOAD_CONST", entry(code)), *_tell(_before_global)]
+    elif code.co_name in (*code.co_names, *code.co_freevars):
+        start = next(x.offset for x in bytecode.instructions(code) if x.opname == "RESUME")
+        yield start, [KEEP, *_count(unrolling.MOST_TRIPS_IN_ALL)]
     for before, this in itertools.pairwise(bytecode.instructions(code)):
         at, name, is_tried = this.offset, this.argval, this.offset in tried
         match this.opname:
@@ -190,6 +194,11 @@ def _edits(code: types.CodeType, needs: _Needs) -> Iterator[tuple[int, bytecode.
             case "LOAD_SUPER_ATTR":
                 pair = [("COPY", 2), ("COPY", 2), ("BUILD_TUPLE", 2)]
                 yield at, [*pair, *_tell(reflection.before_super, name), KEEP]
+            case jump if "BACKWARD" in jump and "NO_INTERRUPT" not in jump:
+                target = next(x for x in bytecode.instructions(code) if x.offset >= name)
+                is_for = target.opname == "FOR_ITER"
+                most = unrolling.MOST_TRIPS_IN_ALL if is_for else unrolling.MOST_TRIPS
+                yield at, [*_count(most), KEEP]
             case "IMPORT_NAME":
                 yield at, [KEEP, ("COPY", 1), *_tell(_after_import)]
             case "IMPORT_FROM":
@@ -227,6 +236,10 @@ def _edits(code: types.CodeType, needs: _Needs) -> Iterator[tuple[int, bytecode.
 def _tell(function: Callable[..., None], *args: Any) -> bytecode.Edit:
     """Calls it with these arguments and the top of the stack."""
     return [("LOAD_CONST", _Probe(function, *args)), ("CONTAINS_OP", 0), ("POP_TOP", 0)]
+
+
+def _count(most: int) -> bytecode.Edit:
+    return [("LOAD_CONST", most), *_tell(unrolling.note_trip, object())]
 
 
 def _replace(count: int, function: Callable[..., None], *args: Any) -> bytecode.Edit:

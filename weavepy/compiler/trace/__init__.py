@@ -17,7 +17,7 @@ from weavepy.compiler.trace.context import (
     prefer_split,
     tracing,
 )
-from weavepy.compiler.trace.dispatching import dispatch
+from weavepy.compiler.trace.dispatching import dispatch, is_traced
 from weavepy.compiler.trace.errors import NeedsValue, TraceError, unsupported, user_line
 from weavepy.compiler.trace.protocols import Traced
 from weavepy.compiler.trace.python import call_python, is_python_function
@@ -57,6 +57,7 @@ __all__ = [
     "is_constant",
     "is_from_scipy",
     "is_python_function",
+    "is_traced",
     "lift",
     "log_of_sum",
     "prefer_split",

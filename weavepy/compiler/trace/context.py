@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import enum
-from collections.abc import Iterator
+import math
+from collections.abc import Hashable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from weavepy.compiler.graph import Check, Node, locate
+from weavepy.compiler.symbolic import hint
 from weavepy.compiler.trace.complex_limits import refuse_unsupported
 from weavepy.compiler.trace.errors import (
     Splits,
@@ -24,6 +26,7 @@ from weavepy.compiler.trace.errors import (
 
 # Each result, view and write counts as one. A whole transformer takes a few thousand.
 MAX_OPERATIONS = 50_000
+TINY = 16  # elements of a result, at most, for a loop to count as one over elements
 
 
 class Effects(enum.Enum):
@@ -38,6 +41,8 @@ class Trace:
     def __init__(self) -> None:
         self.effects = Effects.RUN
         self.may_split = False  # whether `prefer_split` is heeded
+        self.may_roll = False  # whether a long loop splits the function
+        self.trips: dict[Hashable, tuple[int, int, int, int]] = {}  # for `unrolling` to fill
         self.namespace: Any = np  # what traced code has for NumPy
         self.binder: Any = None  # what makes the stand-ins for the values that it reads
         self.checks: list[Check] = []
@@ -49,7 +54,7 @@ class Trace:
         # Arrays that NumPy would have share memory with a window, and their values at that time.
         self.copies: list[tuple[Any, Node]] = []
         self.finished = False
-        self.operations = 0
+        self.operations = self.large_operations = 0
         self._accepted: set[Node] = set()
         # The user's frame that asked for the trace or the derivative. Its line made no node.
         self.caller = user_frame()
@@ -77,6 +82,7 @@ class Trace:
         if self.effects is not Effects.RUN and self.binder is not None:
             self.binder.surroundings.before_operation(result, self.effects)
         self.operations += 1
+        self.large_operations += self.may_roll and math.prod(map(hint, result.shape)) > TINY
         if self.operations > MAX_OPERATIONS:
             raise unsupported(
                 f"A function of more than {MAX_OPERATIONS:,} array operations",

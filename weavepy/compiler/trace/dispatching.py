@@ -17,6 +17,7 @@ from weavepy.compiler.trace.byte_order import is_swapped, with_byte_order
 from weavepy.compiler.trace.context import active_trace, current_trace
 from weavepy.compiler.trace.origins import leaves
 from weavepy.compiler.trace.protocols import Forward, Traced
+from weavepy.compiler.trace.python import is_python_function
 from weavepy.compiler.trace.registry import CREATORS, IMPLEMENTATIONS
 from weavepy.compiler.trace.scalars import is_size, on_sizes, pinned
 from weavepy.compiler.trace.scipy import loaded, scipy_implementation
@@ -112,6 +113,11 @@ def _repeats_sequence(ufunc: np.ufunc, operands: tuple[Any, ...]) -> bool:
     """As in `[0] * n`, which Python itself has to do."""
     has_scalar = any(type(x) is Tracer and x.scalar for x in operands)
     return ufunc is np.multiply and has_scalar and any(type(x) in (list, tuple) for x in operands)
+
+
+def is_traced(function: Any) -> bool:
+    """Whether a library's function takes traced values."""
+    return is_python_function(function) or _implementation(function) is not None
 
 
 def _implementation(function: Any) -> Callable[..., Any] | None:

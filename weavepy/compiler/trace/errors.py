@@ -5,19 +5,28 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from types import FrameType
+from typing import Any
 
 from weavepy.compiler.graph import SourceLine, at_line
 from weavepy.runtime import foreign
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+_COMPILER = os.path.join(_PACKAGE, "compiler")
+_PROGRAMS = os.path.join(_PACKAGE, "bench", "programs")  # These stand for users' code.
 _LIBRARIES = frozenset({"numpy", "scipy", *foreign.libraries})
 
 
 class TraceError(TypeError):
     """The function does something that cannot be fused."""
+
+    is_control = False  # whether it only needs a value for a branch or for a loop's bound
+
+
+class ReadOnly(ValueError):
+    """The trace may not write to an array, although NumPy might."""
 
 
 class NeedsValue(BaseException):
@@ -33,6 +42,9 @@ class NeedsValue(BaseException):
 
 class Splits(BaseException):
     """This could be traced, but is better run another way. No `Exception`, for the same reason."""
+
+    # Given a function, makes a specialization that calls it wherever the trace would come to this.
+    forwarding: Callable[[Callable[..., Any]], Any]
 
 
 _refusals: ContextVar[list[TraceError] | None] = ContextVar("weavepy_refusals", default=None)
@@ -60,7 +72,8 @@ def _package(frame: FrameType) -> str:
 
 
 def is_users(frame: FrameType) -> bool:
-    is_ours = frame.f_code.co_filename.startswith(_PACKAGE)
+    path = frame.f_code.co_filename
+    is_ours = path.startswith(_PACKAGE) and not path.startswith(_PROGRAMS)
     return not is_ours and _package(frame) not in (*_LIBRARIES, "contextlib", "logging")
 
 
@@ -68,7 +81,7 @@ def user_frame() -> FrameType | None:
     """The innermost frame outside weavepy and the libraries."""
     frame: FrameType | None = sys._getframe(1)
     # The first test is the quicker, and passes over most frames.
-    while frame and (frame.f_code.co_filename.startswith(_PACKAGE) or not is_users(frame)):
+    while frame and (frame.f_code.co_filename.startswith(_COMPILER) or not is_users(frame)):
         frame = frame.f_back
     return frame
 

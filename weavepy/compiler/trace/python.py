@@ -25,6 +25,7 @@ from weavepy.compiler.trace.scalars import Scalar
 from weavepy.compiler.trace.selection import Selection
 from weavepy.compiler.trace.tracer import Tracer, lift, python_number
 from weavepy.compiler.trace.ufuncs import compare, select
+from weavepy.compiler.trace.unrolling import loop_range
 from weavepy.compiler.trace.weak import is_python_number, python_int
 
 # By the real function. Each returns NotImplemented to leave a call to that.
@@ -251,6 +252,7 @@ for _op in (*_TESTS, *_TOTAL, *_WITH_POLES, *_GROWING, *_PARTIAL):
     _TRACED[_real] = functools.partial(_math, _op, _arity)
 _TRACED |= {float: _float, bool: _bool, round: _round, len: _len, sum: _sum, math.log: _log}
 _TRACED[complex] = _complex
+_TRACED[range] = loop_range
 _TRACED[int] = functools.partial(_int, "trunc")
 _TRACED |= {f: functools.partial(_int, f.__name__) for f in (math.trunc, math.floor, math.ceil)}
 _TRACED |= {real: functools.partial(_extreme, real) for real in (min, max)}

@@ -19,11 +19,11 @@ from weavepy.compiler.graph.strides import Strides, dense_strides, is_dense
 from weavepy.compiler.ops import Term
 from weavepy.compiler.symbolic import Symbol, exact, substituted, type_of
 from weavepy.compiler.symbolic.tables import has_symbols
-from weavepy.compiler.trace import layout
+from weavepy.compiler.trace import layout, unrolling
 from weavepy.compiler.trace.aliasing import Memory, reinterpret
 from weavepy.compiler.trace.constants import check, concrete, depends_on_arrays, is_constant
 from weavepy.compiler.trace.context import active_trace, current_trace, leak_error
-from weavepy.compiler.trace.errors import library_call, unsupported, user_line
+from weavepy.compiler.trace.errors import ReadOnly, TraceError, library_call, unsupported, user_line
 from weavepy.compiler.trace.numbers import number_of
 from weavepy.compiler.trace.origins import observed
 from weavepy.compiler.trace.protocols import Traced
@@ -123,6 +123,11 @@ class Tracer(Traced):
             self._trace.locate(self._memory.node)
 
     @property
+    def memory(self) -> Memory:
+        """The same for all the arrays that may share elements with it."""
+        return self._memory
+
+    @property
     def is_input(self) -> bool:
         """Whether its memory is the caller's, so that it costs nothing to have it in memory."""
         return self._memory.is_input
@@ -131,7 +136,7 @@ class Tracer(Traced):
         if self.scalar:
             raise TypeError(f"a {self.__class__.__name__} scalar cannot be written to{user_line()}")
         if self.read_only is not None:
-            raise ValueError(f"assignment destination is read-only: {self.read_only}{user_line()}")
+            raise ReadOnly(f"assignment destination is read-only: {self.read_only}{user_line()}")
 
     def alias(self, move: Callable[[Node], Node], read_only: str | None = None) -> Tracer:
         """The view that `move`, a composition of the graph's view constructors, describes."""
@@ -242,7 +247,7 @@ class Tracer(Traced):
     def __iter__(self) -> Iterator[Any]:
         if not self.shape:
             raise TypeError("iteration over a 0-d array")
-        return (self[index] for index in range(len(self)))
+        return (self[index] for index in unrolling.rows(self.shape[0]))
 
     @observed
     def __contains__(self, value: Any) -> bool:
@@ -256,6 +261,13 @@ class Tracer(Traced):
     def _python_value(self, what: str, advice: str = _KEEP_AS_ARRAY) -> Any:
         return self.known_value(f"{what} of a traced array", advice)
 
+    def _for_control(self, what: str, advice: str = _KEEP_AS_ARRAY) -> Any:
+        try:
+            return self._python_value(what, advice)
+        except TraceError as refusal:
+            refusal.is_control = True
+            raise
+
     def as_symbol(self) -> Any:
         """The value of a scalar that sizes or scalar arguments decide, or else None."""
         if not self.scalar or depends_on_arrays(self.node):
@@ -266,7 +278,7 @@ class Tracer(Traced):
     def __bool__(self) -> bool:
         if (value := self.as_symbol()) is not None:
             return bool(value)
-        return bool(self._python_value("Branching on the value", _USE_WHERE))
+        return bool(self._for_control("Branching on the value", _USE_WHERE))
 
     def _python_number(self, what: str, advice: str = _KEEP_AS_ARRAY) -> Any:
         if self.size != 1:  # NumPy's own error, which code catches to tell arrays from numbers.
@@ -285,7 +297,7 @@ class Tracer(Traced):
     def __index__(self) -> int:
         if self.dtype.kind not in "iu" or self.shape:
             raise TypeError(f"{self!r} cannot be interpreted as an integer")
-        return operator.index(self._python_value("Using as a size or a bound the value"))
+        return operator.index(self._for_control("Using as a size or a bound the value"))
 
     def __hash__(self) -> int:
         if not self.scalar:

@@ -1,0 +1,210 @@
+"""Compiles the parts of a split function: runs of statements by tracing, and loops as kernels."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import os
+import sys
+import threading
+from array import array
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from weavepy.compiler import graph, trace
+from weavepy.compiler.call import specialize
+from weavepy.compiler.call._entry import Dispatcher, Loop, Specialization
+from weavepy.compiler.call.definition import Definition, Function, Part, isolated
+from weavepy.compiler.call.history import History
+from weavepy.compiler.call.keeping import keep
+from weavepy.compiler.call.results import Aliased
+from weavepy.compiler.capture import ABSENT
+from weavepy.compiler.capture.binder import Choices
+from weavepy.compiler.capture.script import Script
+from weavepy.compiler.graph import Kind
+from weavepy.compiler.llvm import compile_kernels
+from weavepy.compiler.loading import OnDemand, compiler_lock
+from weavepy.compiler.passes import is_on
+from weavepy.compiler.scalar.values import Unsupported
+from weavepy.compiler.split.blocks import Declined, Refusal
+from weavepy.compiler.symbolic import Scope, hint
+from weavepy.compiler.syntax.source import Source
+from weavepy.compiler.syntax.variables import Names
+from weavepy.compiler.trace.errors import Splits
+
+# A part that has been compiled so often is left to Python from then on.
+MOST_VERSIONS = 32
+# Copying or filling alone is NumPy's, unless the array is large enough for the pool.
+_LEAST_MOVED = 1 << 17
+_COMPUTING = (Kind.MAP, Kind.REDUCE, Kind.SCAN, Kind.CONTRACT)
+_MOVING = (Kind.PLACE, Kind.GATHER, Kind.SCATTER)
+
+_statements, _operands = (
+    OnDemand("compiler.scalar.statements"),
+    OnDemand("compiler.scalar.operands"),
+)
+
+
+def _nothing(*inputs: object) -> None:
+    """What a part does with inputs that it leaves to Python."""
+
+
+class _Site(Dispatcher):
+    """It compiles another version for inputs that suit none so far."""
+
+    def __init__(self) -> None:
+        self.is_given_up, self._versions = False, 0
+        self._locks: dict[int, threading.RLock] = {}
+
+    def _version_for(self, inputs: tuple[Any, ...]) -> Specialization | None:
+        """Keeps it too. None if Python is to find out what is wrong with these inputs."""
+        raise NotImplementedError
+
+    def _miss(self, *inputs: Any) -> Any:
+        known = self._specializations
+        with self._locks.setdefault(os.getpid(), threading.RLock()):
+            if self._specializations is not known:
+                return self(*inputs)
+            self._versions += 1
+            if self._versions > MOST_VERSIONS or trace.active_trace():
+                self.is_given_up = True
+                self._specializations = (specialize.forwarding(Script(len(inputs), ()), _nothing),)
+                return None
+            version = isolated(self._version_for, inputs)
+        result = None if version is None else version.attempt(*inputs)
+        return None if result is ABSENT else result
+
+
+class Region(_Site, Definition):
+    def __init__(self, function: Function, varying: Names, outputs: Sequence[str]) -> None:
+        Definition.__init__(self, function, quiet=True, strict=False)
+        _Site.__init__(self)
+        self._history, self._part = History(varying), Part(outputs, Declined)
+
+    def _version_for(self, inputs: tuple[Any, ...]) -> Specialization | None:
+        try:
+            return specialize.specialize(self, inputs, {})[0]
+        except Splits as split:
+            version = split.forwarding(_nothing)
+        except trace.TraceError:
+            version = specialize.forwarding(specialize.outlined(inputs, {}), _nothing)
+        except Exception:
+            return None
+        with compiler_lock:
+            keep(self, version, 0)
+        return version
+
+
+class Kernel(_Site):
+    def __init__(
+        self,
+        source: Source,
+        namespace: dict[str, Any],
+        loop: ast.stmt,
+        names: Sequence[str],
+        outputs: Sequence[str],
+    ) -> None:
+        super().__init__()
+        self._write = functools.partial(_statements.write_kernel, source, namespace, [loop])
+        self._names, self._outputs = names, outputs
+        self.refusal: Unsupported | None = None
+        self.load: Callable[[str], Any] = lambda ir: compile_kernels([ir])[0]
+
+    def _version_for(self, inputs: tuple[Any, ...]) -> Specialization:
+        script = Script(len(inputs), ())
+        operands = _operands.Operands(script, Loop.code_of)
+        found = {name: (inputs[at], at) for at, name in enumerate(self._names)}
+        try:
+            ir, kernel = self._write(found, self._outputs, operands)
+        except Unsupported as refusal:
+            ir, kernel, self.refusal = "", None, refusal.with_traceback(None)
+        if ir and is_on("WEAVEPY_DUMP"):
+            print(ir, file=sys.stderr)
+        code = functools.cache(functools.partial(self.load, ir))
+        loop = Loop(
+            array("q", operands.codes).tobytes(),
+            array("q", operands.places).tobytes(),
+            array(
+                "q", [word for cost in kernel.costs for word in cost] if kernel else []
+            ).tobytes(),
+            operands.word_count,
+            kernel.out_words if kernel else 0,
+            tuple(kernel.templates if kernel else ()),
+            bool(kernel and kernel.keeps_gil),
+            lambda: code().address,
+        )
+        if operands.sources:
+            script.pin(script.convert(loop.accepts, *operands.sources), True)
+        result = script.call(loop, *operands.sources) if kernel else script.constant(None)
+        version = Specialization(*script.assemble(result, (), None, Scope()), 0, None, None)
+        self._specializations = (*self._specializations, version)
+        return version
+
+
+class Compilers:
+    """As `split.blocks` describes them."""
+
+    def region(
+        self, function: Function, values: Sequence[Any], varying: Names, outputs: Sequence[str]
+    ) -> Region | None:
+        region = Region(function, varying, outputs)
+        try:
+            return region if isolated(self._trace, region, tuple(values), varying) else None
+        except Refusal:
+            raise
+        except (Exception, Splits) as error:
+            name = error.name if isinstance(error, Aliased) else ""
+            raise Refusal(reason_for(error), error, name) from None
+
+    def _trace(self, region: Region, values: tuple[Any, ...], varying: Names) -> bool:
+        assert region._history is not None
+        choices = Choices(region._history.variation, may_split=True, may_roll=True)
+        with specialize.traced(region, values, {}, choices) as call:
+            if not _is_worth_it(call.graph):
+                return False
+            for name in sorted(varying):
+                aspect, value = call.binder.facts.get(name, ("", None))
+                if aspect == "value" and type(value) in (int, float):
+                    raise Refusal("Python needs a number that changes on each trip", name=name)
+            self.finish(region, call)
+            return True
+
+    def finish(self, region: Region, call: specialize.TracedCall) -> None:
+        with compiler_lock:
+            keep(region, call.compile(), call.constant_bytes)
+
+    def loop(
+        self,
+        source: Source,
+        namespace: dict[str, Any],
+        loop: ast.stmt,
+        inputs: dict[str, Any],
+        outputs: Sequence[str],
+    ) -> Kernel:
+        kernel = self.new_kernel(source, namespace, loop, list(inputs), outputs)
+        kernel._version_for(tuple(inputs.values()))
+        if (refusal := kernel.refusal) is not None:
+            raise Refusal(f"{refusal} (line {refusal.line})" if refusal.line else str(refusal))
+        return kernel
+
+    new_kernel: Callable[..., Kernel] = Kernel
+
+
+def reason_for(error: BaseException) -> str:
+    """The first sentence of its message."""
+    sentence = str(error).partition("\n")[0].partition(". ")[0].rstrip(".")
+    is_ours = isinstance(error, trace.TraceError | Splits)
+    return sentence if is_ours else f"tracing it raised {type(error).__name__}: {sentence}"
+
+
+def _is_worth_it(traced: graph.Graph) -> bool:
+    """Whether it does array work. History must not change bits, so size counts only for moves."""
+    moves = 0
+    for node in graph.topological_order([*traced.outputs, *traced.updates.values()]):
+        source = node.inputs[0] if node.inputs else node
+        if node.kind is Kind.CALL or (node.kind in _COMPUTING and (node.shape or source.shape)):
+            return True
+        if node.kind in _MOVING:
+            moved = node if node.kind is Kind.GATHER else node.inputs[1]
+            moves += 4 if hint(moved.size) >= _LEAST_MOVED else bool(moved.shape)
+    return moves >= 4

@@ -1,0 +1,468 @@
+"""The functions of Python, `math` and NumPy that a kernel can call, and the methods of arrays."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from weavepy.compiler.dtypes import BOOL, FLOAT64, INT64, DType
+from weavepy.compiler.scalar import arrays, indexing, numbers, reductions, sequences
+from weavepy.compiler.scalar.numbers import python_int
+from weavepy.compiler.scalar.values import (
+    NOTHING,
+    Built,
+    Character,
+    Known,
+    Lazy,
+    Number,
+    Position,
+    Unsupported,
+    View,
+    described,
+    is_array,
+)
+from weavepy.compiler.scalar.words import Word
+from weavepy.compiler.scalar.writer import COMPLEX128, Writer
+
+Function = Callable[..., Any]
+FUNCTIONS: dict[Any, Function] = {}
+METHODS: dict[str, Function] = {}
+_SCALAR_TYPES = frozenset(np.dtype(code).type for code in "?bBhHiIlLqQefdFD")
+
+
+def implements(*originals: Any, method: str = "") -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        FUNCTIONS.update(dict.fromkeys(originals, function))
+        METHODS.update(dict.fromkeys(method.split(), function))
+        return function
+
+    return register
+
+
+def find(real: Any) -> Function | None:
+    if (
+        isinstance(real, np.ufunc)
+        and getattr(np, real.__name__, None) is real
+        and real is not np.matmul
+    ):
+        return lambda w, *xs: arrays.operate(w, real, False, *xs)
+    if isinstance(real, type) and real in _SCALAR_TYPES:
+        return lambda w, x: numbers.fitted(w, _number(x), np.dtype(real)).as_python(False)
+    return FUNCTIONS.get(real) if type(real).__hash__ else None
+
+
+def call(w: Writer, function: Function, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    try:
+        inspect.signature(function).bind(w, *args, **kwargs)
+    except TypeError:
+        raise Unsupported(f"it calls {name} with such arguments") from None
+
+    def typed(*values: Any) -> Any:
+        return function(
+            w, *values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True))
+        )
+
+    return w.each(typed, *args, *kwargs.values())
+
+
+def _number(value: Any) -> Number:
+    if not isinstance(value, Number):
+        raise Unsupported(f"it takes {described(value)} for a number")
+    return value
+
+
+def _array(w: Writer, value: Any) -> View | Lazy:
+    result: View | Lazy = arrays.as_operand(w, value)
+    if not is_array(result):
+        raise Unsupported("it takes a number for an array")
+    return result
+
+
+def _fixed(w: Writer, value: Any) -> Any:
+    """The Python value of an option."""
+    if isinstance(value, Built) and value.maker is tuple:
+        return tuple(_fixed(w, item) for item in value.items)
+    if isinstance(value, Known):
+        return w.operands.pinned(value)
+    if not isinstance(value, Number) or value.word.known is None:
+        raise Unsupported("an axis or another option varies")
+    return value.word.known
+
+
+def _dtype(w: Writer, value: Any, default: DType) -> DType:
+    try:
+        dtype: DType = default if value is NOTHING else np.dtype(_fixed(w, value))
+    except (TypeError, ValueError):
+        raise Unsupported("a dtype is none") from None
+    if dtype.type not in _SCALAR_TYPES or not dtype.isnative:
+        raise Unsupported(f"it has an array of {dtype}")
+    return dtype
+
+
+# ---- Python ----
+
+FUNCTIONS[range] = lambda w, first, second=None, step=None, /: sequences.make_range(
+    w, *(x for x in (first, second, step) if x is not None)
+)
+FUNCTIONS[abs] = lambda w, x, /: arrays.operate(w, np.absolute, True, x)
+FUNCTIONS[pow] = lambda w, x, y, /: arrays.operate(w, np.power, True, x, y)
+FUNCTIONS[zip] = lambda w, first, *rest, strict=None: _zip(w, strict, first, *rest)
+FUNCTIONS[bool] = lambda w, x, /: Number(BOOL, [numbers.truth(w, _number(x))], True)
+FUNCTIONS[float] = lambda w, x, /: _float(w, x)
+
+
+def _float(w: Writer, x: Any) -> Any:
+    if sequences.is_text(x) and w.operands.pinned(x).lstrip("+-") in ("inf", "nan"):
+        return w.literal(float(x.real))
+    return numbers.converted(w, _number(x), FLOAT64).as_python(True)
+
+
+@implements(len)
+def _len(w: Writer, x: Any, /) -> Number:
+    if sequences.is_iterator(x):
+        raise Unsupported(f"it takes the length of {described(x)}")
+    return python_int(sequences.length(w, x))
+
+
+def _zip(w: Writer, strict: Any, *items: Any) -> Built:
+    if strict is not None and _fixed(w, strict):
+        for item in items[1:]:
+            w.require(sequences.length(w, item).equals(sequences.length(w, items[0])))
+    return Built(zip, items)
+
+
+@implements(enumerate)
+def _enumerate(w: Writer, iterable: Any, start: Any = None) -> Built:
+    first = sequences.make_range(w, w.literal(0) if start is None else start).items[1]
+    return Built(enumerate, [iterable, first])
+
+
+@implements(reversed)
+def _reversed(w: Writer, x: Any, /) -> Built:
+    if not (is_array(x) or isinstance(x, Built)) or sequences.is_iterator(x):
+        raise Unsupported(f"it reverses {described(x)}")
+    return Built(reversed, [x])
+
+
+@implements(divmod)
+def _divmod(w: Writer, x: Any, y: Any, /) -> Built:
+    return Built(
+        tuple, [arrays.operate(w, op, True, x, y) for op in (np.floor_divide, np.remainder)]
+    )
+
+
+@implements(ord)
+def _ord(w: Writer, x: Any, /) -> Any:
+    if sequences.is_text(x) and len(w.operands.pinned(x)) == 1:
+        return w.literal(ord(x.real))
+    if not isinstance(x, Character):
+        raise Unsupported(f"it takes `ord` of {described(x)}")
+    return python_int(x.code)
+
+
+@implements(complex)
+def _make_complex(w: Writer, real: Any, imag: Any = None) -> Number:
+    if imag is None:
+        return numbers.converted(w, _number(real), COMPLEX128).as_python(True)
+    return Number(COMPLEX128, [_float(w, _number(x)).word for x in (real, imag)], True)
+
+
+def _to_int(rounding: np.ufunc | None, w: Writer, x: Any, /) -> Number:
+    if _number(x).dtype.kind == "f" and rounding is not None:
+        x = numbers.operate(w, rounding, False, x)
+    if x.dtype == BOOL and rounding is not None:
+        raise Unsupported("it rounds a bool")
+    return numbers.fitted(w, x, INT64).as_python(True)
+
+
+for _real, _rounding in {
+    int: None,
+    round: np.rint,
+    math.trunc: np.trunc,
+    math.floor: np.floor,
+    math.ceil: np.ceil,
+}.items():
+    FUNCTIONS[_real] = functools.partial(_to_int, _rounding)
+
+
+def better(w: Writer, real: Any, best: Any, other: Any) -> Any:
+    """One step of `min` or `max`, which keeps the winner's type."""
+    comparison = np.greater if real is max else np.less
+    wins: Word = numbers.operate(w, comparison, True, _number(other), _number(best)).word
+    if best.key != other.key:
+        return w.fork(wins, lambda: other, lambda: best)
+    result = best.rebuilt([wins.pick(a, b) for a, b in zip(other.parts, best.parts, strict=True)])
+    pick = max if real is max else min
+    low, high = pick(best.word.low, other.word.low), pick(best.word.high, other.word.high)
+    return (
+        Number(INT64, [result.word.within(low, high)], result.is_python)
+        if best.dtype == INT64
+        else result
+    )
+
+
+def _math(name: str, count: int, w: Writer, *args: Any) -> Number:
+    """Where the result is not finite, `math` may raise."""
+    if len(args) != count:
+        raise Unsupported(f"it calls math's `{name}` with such arguments")
+    xs = [numbers.values_of(_float(w, _number(x))) for x in args]
+    loop = (*[FLOAT64] * count, BOOL if name.startswith("is") else FLOAT64)
+    result = numbers.wrapped(w, loop[-1], numbers.compute(w, name, xs, loop, True), True)
+    if loop[-1] == FLOAT64 and name not in ("fabs", "copysign", "tanh", "arctan", "erf", "erfc"):
+        w.require(numbers.is_finite(w, result))
+    return result
+
+
+_UNARY = """
+    sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan sinh cosh tanh
+    arcsinh arccosh arctanh erf erfc fabs degrees radians isnan isinf isfinite
+"""
+for _count, _names in ((1, _UNARY), (2, "arctan2 hypot copysign power fmod")):
+    for _name in _names.split():
+        _real = getattr(math, _name.replace("arc", "a").replace("power", "pow"))
+        FUNCTIONS[_real] = functools.partial(_math, _name, _count)
+
+
+# ---- Making arrays ----
+
+
+def _filled(w: Writer, shape: Any, value: Any, dtype: DType) -> View:
+    items = shape.items if isinstance(shape, Built) and shape.is_sequence else [shape]
+    extents = [numbers.integer(w, extent) for extent in items]
+    if not extents:
+        raise Unsupported("it has an array of no axes")
+    for extent in extents:
+        w.require(extent >= 0)
+    arrays.fill(
+        w, result := arrays.allocate(w, dtype, extents), numbers.fitted(w, _number(value), dtype)
+    )
+    return result
+
+
+def shape_of(value: Any) -> Built:
+    return Built(tuple, [python_int(extent) for extent in getattr(value, "shape", ())])
+
+
+def _uniform(value: int, w: Writer, shape: Any, dtype: Any = NOTHING) -> View:
+    return _filled(w, shape, w.literal(value), _dtype(w, dtype, FLOAT64))
+
+
+def _uniform_like(value: int, w: Writer, a: Any, /, dtype: Any = NOTHING) -> View:
+    a = _array(w, a)
+    return _filled(w, shape_of(a), w.literal(value), _dtype(w, dtype, a.dtype))
+
+
+for _value, _name in ((0, "zeros"), (0, "empty"), (1, "ones")):
+    FUNCTIONS[getattr(np, _name)] = functools.partial(_uniform, _value)
+    FUNCTIONS[getattr(np, f"{_name}_like")] = functools.partial(_uniform_like, _value)
+
+
+@implements(np.full)
+def _full(w: Writer, shape: Any, fill_value: Any, dtype: Any = NOTHING) -> View:
+    return _filled(w, shape, fill_value, _dtype(w, dtype, _number(fill_value).dtype))
+
+
+@implements(np.eye, np.identity)
+def _eye(w: Writer, n: Any, /) -> Lazy:
+    w.require((size := numbers.integer(w, n)) >= 0)
+    counts = arrays.copied(w, _arange(w, python_int(size.at_least(0))))
+    same = arrays.operate(w, np.equal, False, indexing.with_axis(w, counts, 1), counts)
+    return arrays.mapped(w, lambda x: x, [same], (FLOAT64, FLOAT64), 1)
+
+
+@implements(np.arange)
+def _arange(w: Writer, first: Any, second: Any = None, third: Any = None, /) -> Lazy:
+    bounds = [_number(x) for x in (first, second, third) if x is not None]
+    if any(x.dtype != INT64 for x in bounds):
+        raise Unsupported("it calls `arange` with other numbers than ints")
+    counts = sequences.make_range(w, *bounds)
+    start, _, step = (item.word for item in counts.items)
+
+    def one(at: Position) -> numbers.Parts:
+        lanes = w.binary("mul", w.splat(step.value, at.lanes), w.vector(range(at.lanes), "i64"))
+        return [w.binary("add", w.splat((start + at.index[0] * step).value, at.lanes), lanes)]
+
+    return Lazy(INT64, (sequences.length(w, counts),), one)
+
+
+@implements(np.array, np.copy, method="copy astype")
+def _copy(w: Writer, a: Any, /, dtype: Any = NOTHING) -> View:
+    if isinstance(a, Built) and a.is_sequence and a.items:
+        return arrays.stacked(w, a, None if dtype is NOTHING else _dtype(w, dtype, FLOAT64))
+    return arrays.copied(w, a := _array(w, a), _dtype(w, dtype, a.dtype))
+
+
+@implements(np.asarray)
+def _asarray(w: Writer, a: Any, /, dtype: Any = NOTHING) -> Any:
+    return a if is_array(a) and _dtype(w, dtype, a.dtype) == a.dtype else _copy(w, a, dtype)
+
+
+@implements(np.concatenate)
+def _concatenate(w: Writer, parts: Any, /) -> View:
+    items = (
+        [_array(w, x) for x in parts.items]
+        if isinstance(parts, Built) and parts.is_sequence
+        else []
+    )
+    if not items or any(len(x.shape) != 1 for x in items):
+        raise Unsupported("it joins what are no vectors")
+    total = functools.reduce(Word.__add__, (x.shape[0] for x in items))
+    result, start = arrays.allocate(w, np.result_type(*(x.dtype for x in items)), [total]), w.of(0)
+    for x in items:
+        arrays.fill(
+            w,
+            result.viewed(result.data.moved(start * result.strides[0]), x.shape, result.strides),
+            x,
+        )
+        start += x.shape[0]
+    return result
+
+
+@implements(method="fill")
+def _fill(w: Writer, a: Any, value: Any, /) -> Known:
+    arrays.assign(w, arrays.stored(w, a), _number(value))
+    return NOTHING
+
+
+# ---- Elementwise ----
+
+FUNCTIONS[np.real] = lambda w, x, /: indexing.complex_part(w, arrays.as_operand(w, x), False)
+FUNCTIONS[np.imag] = lambda w, x, /: indexing.complex_part(w, arrays.as_operand(w, x), True)
+FUNCTIONS[np.transpose] = METHODS["transpose"] = lambda w, a, /: indexing.transposed(
+    arrays.stored(w, a)
+)
+METHODS["conj"] = METHODS["conjugate"] = lambda w, x, /: arrays.operate(w, np.conjugate, True, x)
+
+
+@implements(np.where)
+def _where(w: Writer, condition: Any, yes: Any, no: Any, /) -> Any:
+    def choose(kinds: list[Any]) -> numbers.Loop:
+        dtype = np.result_type(*(kind() if isinstance(kind, type) else kind for kind in kinds[1:]))
+        return BOOL, dtype, dtype, dtype
+
+    def make(operands: Any, loop: numbers.Loop) -> Lazy:
+        return arrays.mapped(w, functools.partial(indexing.chosen, w), operands, loop, 1)
+
+    operands = [arrays.as_operand(w, x) for x in (condition, yes, no)]
+    if not any(map(is_array, operands)):
+        raise Unsupported("it has an array of no axes")
+    return arrays.with_loop(w, choose, make, *operands)
+
+
+@implements(np.clip, method="clip")
+def _clip(w: Writer, a: Any, low: Any, high: Any, /) -> Any:
+    a = a.as_python(False) if isinstance(a, Number) else a
+    for ufunc, bound in ((np.maximum, low), (np.minimum, high)):
+        a = w.each(
+            functools.partial(arrays.operate, w, ufunc, False), a, a if bound is NOTHING else bound
+        )
+    return a
+
+
+@implements(np.diff)
+def _diff(w: Writer, a: Any, /) -> Any:
+    view = arrays.stored(w, a)
+    if view.dtype == BOOL:
+        raise Unsupported("it takes differences of bools")
+    shape = (*view.shape[:-1], (view.shape[-1] - 1).at_least(0))
+    later, earlier = (
+        view.viewed(x, shape, view.strides) for x in (view.data.moved(view.strides[-1]), view.data)
+    )
+    return arrays.operate(w, np.subtract, False, later, earlier)
+
+
+# ---- Reductions and products ----
+
+
+def _reduced(name: str, w: Writer, a: Any, /, axis: Any = NOTHING, *, keepdims: Any = None) -> Any:
+    """`name` is that of a ufunc, or "mean"."""
+    a, chosen = _array(w, a), _fixed(w, axis)
+    rank = len(a.shape)
+    listed = range(rank) if chosen is None else chosen if type(chosen) is tuple else [chosen]
+    axes = sorted({at % rank for at in listed if at in range(-rank, rank)})
+    if (
+        len(axes) != len(listed)
+        or not axes
+        or (a.dtype.kind == "c" and name not in ("add", "mean"))
+    ):
+        raise Unsupported("it reduces along such axes, or complex numbers")
+    dtype = (
+        BOOL if "logical" in name else a.dtype if "imum" in name else reductions.sum_dtype(a.dtype)
+    )
+    if name == "mean":
+        if a.dtype == np.float16:
+            raise Unsupported("it takes a mean of float16")
+        w.require((count := arrays.size_of(w, [a.shape[at] for at in axes])) > 0)
+        total = reductions.reduce(w, "add", a, axes, dtype if dtype.kind in "fc" else FLOAT64)
+        result = arrays.operate(w, np.divide, False, total, python_int(count))
+    else:
+        result = reductions.reduce(w, name, a, axes, dtype)
+    if keepdims is not None and _fixed(w, keepdims):
+        result = arrays.stored(w, result)
+        for at in axes:
+            result = indexing.with_axis(w, result, at)
+    return result
+
+
+_COMBINERS = {"sum": "add", "prod": "multiply", "min": "minimum", "max": "maximum", "mean": "mean"}
+for _name, _combiner in {**_COMBINERS, "any": "logical_or", "all": "logical_and"}.items():
+    FUNCTIONS[getattr(np, _name)] = METHODS[_name] = functools.partial(_reduced, _combiner)
+FUNCTIONS[np.amin], FUNCTIONS[np.amax] = METHODS["min"], METHODS["max"]
+implements(np.argmin, method="argmin")(
+    lambda w, a, /: reductions.best_position(w, _array(w, a), False)
+)
+implements(np.argmax, method="argmax")(
+    lambda w, a, /: reductions.best_position(w, _array(w, a), True)
+)
+implements(np.cumsum, method="cumsum")(lambda w, a, /: reductions.running(w, "add", _array(w, a)))
+implements(np.dot, np.matmul, method="dot")(reductions.product)
+
+
+@implements(np.var, method="var")
+def _variance(w: Writer, a: Any, /) -> Any:
+    view = arrays.stored(w, a)
+    deviations = arrays.operate(w, np.subtract, False, view, _reduced("mean", w, view))
+    return _reduced("mean", w, _squares(w, deviations))
+
+
+@implements(np.std, method="std")
+def _deviation(w: Writer, a: Any, /) -> Any:
+    return arrays.operate(w, np.sqrt, False, _variance(w, a))
+
+
+def _squares(w: Writer, a: Any) -> Any:
+    return arrays.operate(w, np.square, False, arrays.operate(w, np.absolute, False, a))
+
+
+@implements(np.linalg.norm)
+def _norm(w: Writer, a: Any, /, *, axis: Any = NOTHING) -> Any:
+    a = _array(w, a)
+    a = a if a.dtype.kind in "fc" else arrays.mapped(w, lambda x: x, [a], (FLOAT64, FLOAT64), 1)
+    return arrays.operate(w, np.sqrt, False, _reduced("add", w, _squares(w, a), axis))
+
+
+@implements(np.outer)
+def _outer(w: Writer, a: Any, b: Any, /) -> Any:
+    left, right = arrays.stored(w, a), arrays.stored(w, b)
+    if len(left.shape) != 1 or len(right.shape) != 1:
+        raise Unsupported("it has an outer product of what are no vectors")
+    return arrays.operate(w, np.multiply, False, indexing.with_axis(w, left, 1), right)
+
+
+@implements(np.cross)
+def _cross(w: Writer, a: Any, b: Any, /) -> View:
+    left, right = (sequences.unpacked(w, arrays.stored(w, x), 3) for x in (a, b))
+
+    def term(i: int, j: int) -> Any:
+        return arrays.operate(w, np.multiply, False, _number(left[i % 3]), _number(right[j % 3]))
+
+    parts = [
+        arrays.operate(w, np.subtract, False, term(i + 1, i + 2), term(i + 2, i + 1))
+        for i in range(3)
+    ]
+    return arrays.stacked(w, Built(tuple, parts))
