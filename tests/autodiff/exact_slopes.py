@@ -12,6 +12,7 @@ from typing import NamedTuple
 import mpmath
 import numpy as np
 from mpmath import inf, mp, mpf, nan
+from support import special_accuracy as special
 
 from weavepy.compiler.graph import Kind, topological_order
 from weavepy.compiler.trace.evaluate import apply_rule
@@ -38,6 +39,25 @@ def power(x, p):
 
 def erfc(x):
     return mp.erfc(x) if not abs(x) > 40 else mpf(0 if x > 0 else 2)
+
+
+@functools.cache
+def gammaln_series(centre):
+    with mp.workprec(200):
+        slopes = [special.gammaln(centre), *(mp.psi(k, centre) for k in range(6))]
+        return [slope / math.factorial(k) for k, slope in enumerate(slopes)][::-1]
+
+
+def gammaln_and_digamma(x):
+    """From Taylor's series at the nearest float: mpmath's own take seconds at these precisions."""
+    centre = mp.fadd(x, 0, prec=53)
+    if not (centre > 0 or centre % 1 > 0):
+        return nan, nan
+    return mp.polyval(gammaln_series(centre), x - centre, derivative=True)
+
+
+def bessel(order, x):
+    return special.scaled(order, x) * exp(abs(x))
 
 
 def logaddexp(a, b):
@@ -101,6 +121,13 @@ OPS = {
     "arctan2": mp.atan2,
     "erf": lambda x: 1 - erfc(x),
     "erfc": erfc,
+    "gammaln": lambda x: gammaln_and_digamma(x)[0],
+    "digamma": lambda x: gammaln_and_digamma(x)[1],
+    "betaln": lambda a, b: OPS["gammaln"](a) + OPS["gammaln"](b) - OPS["gammaln"](a + b),
+    "ndtri": special.ndtri,
+    "log_ndtr": special.log_ndtr,
+    **{f"i{order}": functools.partial(bessel, order) for order in (0, 1)},
+    **{f"i{order}e": functools.partial(special.scaled, order) for order in (0, 1)},
     "maximum": maximum,
     "minimum": minimum,
     "fmax": lambda a, b: a if b != b or a >= b else b,
@@ -139,9 +166,13 @@ def remembered(name, precision, *operands):
     return real(OPS[name](*operands))
 
 
+SLOW = ("log", "exp", "arc", "erf", "pow", "sin", "cos", "tan")
+SLOW += ("gammaln", "digamma", "betaln", "ndtri", "i0", "i1")
+
+
 @functools.cache
 def ufunc(name, arity):
-    if name.startswith(("log", "exp", "arc", "erf", "pow", "sin", "cos", "tan")):
+    if name.startswith(SLOW):
         # These are slow, and a step along one input leaves most operands as they were.
         return np.frompyfunc(lambda *operands: remembered(name, mp.prec, *operands), arity, 1)
     return np.frompyfunc(lambda *operands: real(OPS[name](*operands)), arity, 1)

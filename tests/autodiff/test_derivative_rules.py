@@ -57,7 +57,7 @@ def test_elementwise_ops(name):
     arrays = [random(4, seed=seed) for seed in range(arity(name))]
     if name == "arccosh":
         arrays[0] += 1
-    elif not name.startswith(("log", "sqrt")) and "power" not in name:
+    elif not name.startswith(("log", "sqrt", "ndtri")) and "power" not in name:
         arrays[0] *= [1, -1, 1, -1]
     check_differences(lambda *xs: graph.elementwise(name, *xs), *arrays)
 

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from slope_cases import BLENDED, LINEAR, NONLINEAR, SCALAR, WITHOUT_SLOPES
+from slope_cases import BLENDED, LINEAR, NONLINEAR, SCALAR, WITHOUT_SLOPES, scalars_in
 from slope_rig import as_vector_function, faults, nodes_of
 from support.strict import fuse
 
@@ -71,8 +71,12 @@ def test_every_op_with_a_derivative_has_a_case():
         "special.erf(a)",
         "special.erfc(a)",
         "special.expit(a)",
+        *(f"special.{name}(a)" for name in ("gammaln", "digamma", "ndtri", "log_ndtr")),
+        *(f"special.{name}(a)" for name in ("i0", "i1", "i0e", "i1e")),
+        "special.betaln(a, b)",
     ):
         assert source in SCALAR
-        nodes = graph.topological_order(nodes_of(as_vector_function(source), np.zeros(1))[0])
+        point = np.zeros(len(scalars_in(source)))
+        nodes = graph.topological_order(nodes_of(as_vector_function(source), point)[0])
         named |= {node.attr for node in nodes if node.kind is graph.Kind.MAP}
     assert {name for name, op in OPS.items() if any(op.derivatives)} <= {*named, "cast"}

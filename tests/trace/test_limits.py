@@ -4,8 +4,10 @@ import math
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.signal
 import scipy.special
+import scipy.stats
 from support.agreement import assert_agrees, assert_same, fused
 
 from weavepy.compiler.trace import MAX_OPERATIONS, TraceError
@@ -22,7 +24,12 @@ REFUSED = [
     (lambda x: np.vectorize(math.exp)(x), "numpy.lib.vectorize"),
     (lambda x: np.ma.masked_less(x, 0), "numpy.ma.core.masked_less"),
     (lambda x: x + np.random.normal(size=5), "numpy.random.normal"),
-    (lambda x: scipy.special.gammaln(x), "scipy.special.gammaln"),
+    (lambda x: scipy.special.j0(x), "scipy.special.j0"),
+    (lambda x: scipy.stats.skew(x), "scipy.stats.skew cannot"),
+    (lambda x: scipy.stats.kurtosis(x, axis=None), "scipy.stats.kurtosis cannot"),
+    (lambda x: scipy.stats.gamma.logpdf(x, 2), "scipy.stats.gamma.logpdf cannot"),
+    (lambda x: scipy.linalg.expm(np.diag(x)), "scipy.linalg.expm cannot"),
+    (lambda x: scipy.linalg.cholesky(np.diag(x)), "scipy.linalg.cholesky cannot"),
     (lambda x: scipy.signal.lfilter([1], [1, 0.5], x), "scipy.signal.lfilter"),
     (lambda x: (x * 1j).max(), "complex"),
     (lambda x: x.astype(np.longdouble), "dtype"),

@@ -51,16 +51,16 @@ def _underflow_exponent(x: Vector) -> int:
     return -(x.bias + x.mantissa_bits)
 
 
-def exp_below_overflow(x: Vector, halved: bool = False) -> Vector:
-    """e**x, or half of it, for x no larger than a little beyond overflow."""
+def exp_below_overflow(x: Vector, halvings: int = 0) -> Vector:
+    """e**x / 2**halvings, for x no larger than a little beyond overflow."""
     if has_avx512(x):
         r, n, index = reduce_by_ln2(x, _TABLE_STEP)
         mantissa = _exp_from_table(r, index)
     else:
         r, n, _ = reduce_by_ln2(x)
         mantissa = exp_near_zero(r)
-    if halved:
-        return scale(mantissa, n - 1)
+    if halvings:
+        return scale(mantissa, n - halvings)
     return scale(mantissa, n, keep=x.compare("uge", _underflow_exponent(x) * LN2))
 
 
@@ -118,14 +118,14 @@ def tanh(x: Vector) -> Vector:
 @op("sinh", 26, lambda g, y, x: g * x.apply("cosh"))
 def sinh(x: Vector) -> Vector:
     size = abs(x)
-    half = exp_below_overflow(_cap(size), halved=True)
+    half = exp_below_overflow(_cap(size), halvings=1)
     near = size * polynomial(size * size, [1, *coefficients.SINH[x.width]])
     return select(size < 1, near, half - 0.25 / half).with_sign_of(x)
 
 
 @op("cosh", 18, lambda g, y, x: g * x.apply("sinh"))
 def cosh(x: Vector) -> Vector:
-    half = exp_below_overflow(_cap(abs(x)), halved=True)
+    half = exp_below_overflow(_cap(abs(x)), halvings=1)
     return half + 0.25 / half
 
 

@@ -2,14 +2,17 @@
 
 from weavepy.compiler.ops import (  # noqa: F401 (importing a module adds its ops to the table)
     arithmetic,
+    bessel,
     casts,
     complex_arithmetic,
     complex_functions,
     division,
     exponential,
     floats,
+    gamma,
     logarithm,
     logic,
+    normal,
     powers,
     special,
     trigonometry,

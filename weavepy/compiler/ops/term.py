@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -23,6 +23,10 @@ class Term:
         """The value of every element, if the term is a broadcast constant."""
         source = self.node.inputs[0] if self.node.kind is graph.Kind.VIEW else self.node
         return source.attr.item() if source.kind is graph.Kind.CONSTANT else None
+
+    @property
+    def width(self) -> int:
+        return 8 * self.node.dtype.itemsize
 
     def apply(self, name: str, *others: Term | float) -> Term:
         """The op `name` of this term and `others`, with this term's dtype."""
@@ -112,6 +116,14 @@ class Term:
 
     def __or__(self, other: Term) -> Term:
         return self.test("logical_or", other)
+
+
+def horner(x: Term, coefficients: Sequence[float]) -> Term:
+    """The sum of coefficients[k] * x**k."""
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total * x + coefficient if coefficient else total * x
+    return total
 
 
 # rule(g, y, *operands): the cotangent of one operand, given the cotangent g of the result y.

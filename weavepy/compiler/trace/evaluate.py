@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import importlib
 import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -49,7 +50,22 @@ def _power(base: Array, exponent: Array) -> Any:
     return np.power(base, np.maximum(exponent, 0) if exponent.dtype.kind == "i" else exponent)
 
 
+def _from_scipy(name: str) -> Callable[..., Any]:
+    """For an op that only a call of SciPy applies to constants, so that SciPy is there."""
+    return lambda *operands: getattr(importlib.import_module("scipy.special"), name)(*operands)
+
+
+def _digamma(x: Array) -> Any:
+    """SciPy's own reflection loses its digits just above a pole."""
+    digamma, rest = _from_scipy("digamma"), (x - np.rint(x)).astype(np.float64)
+    return np.where(
+        (x < 0) & (rest != 0), digamma(1 - x) - np.pi / np.tan(np.pi * rest), digamma(x)
+    )
+
+
 _OTHER_THAN_UFUNCS: dict[str, Callable[..., Any]] = {
+    **{x: _from_scipy(x) for x in ("gammaln", "betaln", "ndtri", "log_ndtr", "i1", "i0e", "i1e")},
+    "digamma": _digamma,
     "where": np.where,
     "power": _power,
     "complex": lambda x, y: np.stack([x, y], -1).copy().view(dtypes.complex_dtype(x.dtype))[..., 0],

@@ -22,7 +22,7 @@ from weavepy.compiler.trace.tracer import Tracer, holds_arrays, lift
 
 _ELEMENTWISE: set[Any] = {
     *(np.where, np.select, np.clip, np.round, np.around, np.fix, np.nan_to_num, np.isclose),
-    *(np.isposinf, np.isneginf, np.real, np.imag, np.angle, np.sinc, np.copy, np.astype),
+    *(np.isposinf, np.isneginf, np.real, np.imag, np.angle, np.sinc, np.i0, np.copy, np.astype),
     *(np.zeros_like, np.ones_like, np.empty_like, np.full_like, np.ndarray.astype, np.ndarray.copy),
 }
 # Elementwise in one argument, with its position and name. The others are tables.

@@ -14,6 +14,7 @@ from weavepy.compiler.symbolic import type_of
 from weavepy.compiler.trace.arguments import (
     MISSING,
     as_array,
+    as_floats,
     broadcast_shapes,
     deliver,
     in_order,
@@ -166,6 +167,14 @@ def imag(val: Any) -> Any:
     zeros = in_order(Tracer(graph.full(val.shape, 0, val.dtype), scalar=val.scalar), "A", [val])
     zeros.read_only = "it is the imaginary part of a real array"
     return zeros
+
+
+@implements(np.i0)
+def i0(x: Any) -> Any:
+    x = as_floats(x)
+    wide = lift(x, dtypes.row(x.dtype).computed_in)
+    node = graph.cast(graph.elementwise("i0", wide.node), x.dtype)
+    return result_like(node, [x]) if x.shape else Tracer(node)
 
 
 @implements(np.sinc)

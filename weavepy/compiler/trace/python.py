@@ -237,6 +237,17 @@ def _log(x: Any, *base: Any) -> Any:
     return call_python(math.log, x) / call_python(math.log, *base)
 
 
+def _lgamma(*args: Any) -> Any:
+    if len(args) != 1 or not _varies(args[0]):
+        return NotImplemented
+    x = Term(lift(args[0], np.float64).node)
+    result = x.apply("gammaln")
+    infinite = x.test("isfinite") & result.test("isinf")
+    check((infinite & (x <= 0)).node, ValueError, "math domain error")
+    check((infinite & (x > 0)).node, OverflowError, "math range error")
+    return python_number(result.unless(x.test("isinf"), math.inf).node)
+
+
 _TESTS = ("isnan", "isinf", "isfinite")
 _TOTAL = (
     *("tanh", "arctan", "arcsinh", "arctan2", "hypot", "erf", "erfc"),
@@ -253,6 +264,7 @@ for _op in (*_TESTS, *_TOTAL, *_WITH_POLES, *_GROWING, *_PARTIAL):
 _TRACED |= {float: _float, bool: _bool, round: _round, len: _len, sum: _sum, math.log: _log}
 _TRACED[complex] = _complex
 _TRACED[range] = loop_range
+_TRACED[math.lgamma] = _lgamma
 _TRACED[int] = functools.partial(_int, "trunc")
 _TRACED |= {f: functools.partial(_int, f.__name__) for f in (math.trunc, math.floor, math.ceil)}
 _TRACED |= {real: functools.partial(_extreme, real) for real in (min, max)}

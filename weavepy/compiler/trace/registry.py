@@ -32,8 +32,8 @@ TOPICS = {
         trace trapezoid trapz tril triu unwrap vander
     """,
     "pointwise": """
-        allclose angle around array_equal choose clip fix imag isclose iscomplex isneginf isposinf
-        isreal nan_to_num piecewise polyval real round select sinc where
+        allclose angle around array_equal choose clip fix i0 imag isclose iscomplex isneginf
+        isposinf isreal nan_to_num piecewise polyval real round select sinc where
     """,
     "products": "dot inner matmul matrix_power matvec multi_dot tensordot vdot vecdot vecmat",
     "reductions": """

@@ -6,6 +6,7 @@ import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -19,8 +20,9 @@ from weavepy.compiler.trace.tracer import Tracer, lift
 from weavepy.compiler.trace.ufuncs import SCIPY_FORMULAS
 
 
-def _apply(op: str, x: Any) -> Any:
-    return Tracer(graph.elementwise(op, x.node), scalar=x.scalar)
+def _apply(op: str, *operands: Any) -> Any:
+    node = graph.elementwise(op, *(x.node for x in operands))
+    return Tracer(node, scalar=all(x.scalar for x in operands))
 
 
 def _ndtr(x: Any) -> Any:
@@ -76,10 +78,10 @@ def _rel_entr(x: Any, y: Any) -> Any:
     return with_slopes(lift(value), (x, y), *_REL_ENTR_SLOPES, has_pole=True)
 
 
+_OPS = "erf erfc expit gammaln digamma betaln ndtri log_ndtr i0 i1 i0e i1e"
 SCIPY_FORMULAS.update(
-    erf=lambda x: _apply("erf", x),
-    erfc=lambda x: _apply("erfc", x),
-    expit=lambda x: _apply("expit", x),
+    {name: partial(_apply, name) for name in _OPS.split()},
+    psi=partial(_apply, "digamma"),
     expm1=np.expm1,
     log1p=np.log1p,
     cbrt=np.cbrt,
@@ -178,6 +180,17 @@ def _normal(formula: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     return method
 
 
+def _quantile(sign: int) -> Callable[..., Any]:
+    """`norm.ppf` or `norm.isf`. SciPy works in the arguments' dtypes, and returns float64."""
+
+    def method(q: Any, loc: Any = 0, scale: Any = 1) -> Any:
+        q, loc, scale = map(as_array, (q, loc, scale))
+        score = _apply("ndtri", lift(q, np.promote_types(q.dtype, np.float32)))
+        return np.where(scale > 0, lift(sign * score * scale + loc, np.float64), np.nan)[()]
+
+    return method
+
+
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 SPECIAL_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "softmax": softmax,
@@ -188,6 +201,10 @@ SPECIAL_FUNCTIONS: dict[str, Callable[..., Any]] = {
 NORMAL_METHODS: dict[str, Callable[..., Any]] = {
     "cdf": _normal(lambda z, scale: _ndtr(z)),
     "sf": _normal(lambda z, scale: _ndtr(-z)),
+    "logcdf": _normal(lambda z, scale: _apply("log_ndtr", z)),
+    "logsf": _normal(lambda z, scale: _apply("log_ndtr", -z)),
+    "ppf": _quantile(1),
+    "isf": _quantile(-1),
     "pdf": _normal(lambda z, scale: np.exp(-z * z / 2) / _ROOT_TWO_PI / scale),
     "logpdf": _normal(lambda z, scale: -z * z / 2 - math.log(_ROOT_TWO_PI) - np.log(scale)),
 }
