@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any
 
 from weavepy.compiler.graph import SourceLine, at_line
@@ -95,15 +95,36 @@ def line_of(frame: FrameType | None) -> SourceLine | None:
 def library_call() -> str | None:
     """The name of the library function that the user's code is calling, if it is Python code."""
     frame: FrameType | None = sys._getframe(1)
-    called = None
+    frames = []
     while frame is not None and not is_users(frame):
         if _package(frame) in _LIBRARIES:
-            called = frame
+            frames.append(frame)
         frame = frame.f_back
-    if called is None:
+    if not frames:
         return None
+    if "." in frames[-1].f_code.co_qualname and (name := _exported_name(frames[-1])):
+        return name
+    called = next((x for x in reversed(frames) if "<" not in x.f_code.co_qualname), frames[-1])
     public = (x for x in called.f_globals["__name__"].split(".") if not x.startswith("_"))
     return ".".join([*public, called.f_code.co_qualname])
+
+
+def _exported_name(frame: FrameType) -> str | None:
+    """For a decorator's wrapper, or a method of an object such as `scipy.stats.gamma`."""
+    code, variables, package = frame.f_code, frame.f_locals, _package(frame)
+    owner = variables.get("self", frame)
+    modules = [x for x in list(sys.modules) if x.partition(".")[0] == package and "._" not in x]
+    for module in sorted(modules, key=len):
+        for name, value in list(getattr(sys.modules[module], "__dict__", {}).items()):
+            if value is owner:
+                return f"{module}.{name}.{code.co_name}".removesuffix(".__call__")
+            # All that one decorator makes have the same code, and differ in what they enclose.
+            if type(value) is FunctionType and value.__code__ is code:
+                cells = zip(code.co_freevars, value.__closure__ or (), strict=True)
+                with contextlib.suppress(ValueError):  # an empty cell
+                    if all(cell.cell_contents is variables.get(key) for key, cell in cells):
+                        return f"{module}.{name}"
+    return None
 
 
 def user_line() -> str:

@@ -331,7 +331,8 @@ class Tracer(Traced):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         value = concrete(
             self.node,
-            library_call() or "Converting a traced array to a concrete one",
+            (not is_constant(self.node) and library_call())
+            or "Converting a traced array to a concrete one",
             "The array was handed to code that tracing does not reach, such as another library, "
             "an array that is no argument, or a method of a tuple or of an object made inside. "
             "Pass that array or object in, or make the call outside.",
