@@ -25,6 +25,7 @@ REFUSED = [
     (lambda x: np.ma.masked_less(x, 0), "numpy.ma.core.masked_less"),
     (lambda x: x + np.random.normal(size=5), "numpy.random.normal"),
     (lambda x: scipy.special.j0(x), "scipy.special.j0"),
+    (lambda x: scipy.special.log_ndtr(x * 1j), "scipy.special.log_ndtr with"),
     (lambda x: scipy.stats.skew(x), "scipy.stats.skew cannot"),
     (lambda x: scipy.stats.kurtosis(x, axis=None), "scipy.stats.kurtosis cannot"),
     (lambda x: scipy.stats.gamma.logpdf(x, 2), "scipy.stats.gamma.logpdf cannot"),

@@ -170,7 +170,8 @@ def _resolve(
     loop = ufunc.resolve_dtypes(tuple(kinds), casting=casting, **options)
     is_allowed = dtypes.is_float if _is_from_scipy(ufunc) else dtypes.is_inexact
     if not all(dtype.kind in "biu" or is_allowed(dtype) for dtype in loop):
-        raise unsupported(f"np.{ufunc.__name__} with dtypes {', '.join(map(str, loop))}")
+        module = "scipy.special" if _is_from_scipy(ufunc) else "np"
+        raise unsupported(f"{module}.{ufunc.__name__} with dtypes {', '.join(map(str, loop))}")
     return [as_dtype(dtype) for dtype in loop]
 
 
