@@ -141,6 +141,20 @@ def test_lgamma_has_the_results_and_errors_of_math():
             lgamma(np.array([x]))
 
 
+def test_lgamma_in_a_loop_over_elements():
+    def smoothed(x):
+        total = 0.0
+        for i in range(len(x)):
+            total = 0.5 * total + math.lgamma(x[i])
+        return total
+
+    x, fused = np.linspace(0.1, 30, 5000), wp.fuse(smoothed)
+    assert fused(x) == pytest.approx(smoothed(x), rel=1e-14)
+    assert "lgamma" not in str(fused.explain(x))
+    with pytest.raises(ValueError, match=r"domain|noninteger"):
+        fused(x - x[-1])
+
+
 def test_python_can_branch_on_a_function_of_constants():
     def scaled(x):
         values = [getattr(special, name)(np.full(1, 0.75)) for name in NAMES if name != "betaln"]

@@ -226,6 +226,7 @@ for _count, _names in ((1, _UNARY), (2, "arctan2 hypot copysign power fmod")):
     for _name in _names.split():
         _real = getattr(math, _name.replace("arc", "a").replace("power", "pow"))
         FUNCTIONS[_real] = functools.partial(_math, _name, _count)
+FUNCTIONS[math.lgamma] = functools.partial(_math, "gammaln", 1)
 
 
 # ---- Making arrays ----
