@@ -11,9 +11,8 @@ import numpy as np
 
 from weavepy.compiler.dtypes import BOOL, DType
 from weavepy.compiler.llvm.builder import Value
-from weavepy.compiler.ops import OPS, from_memory, memory_type, to_memory
+from weavepy.compiler.ops import from_memory, memory_type, table_for, to_memory
 from weavepy.compiler.scalar import layout, numbers
-from weavepy.compiler.scalar.numbers import Parts
 from weavepy.compiler.scalar.values import (
     Array,
     Built,
@@ -25,7 +24,6 @@ from weavepy.compiler.scalar.values import (
     View,
     described,
     is_array,
-    part_dtype,
 )
 from weavepy.compiler.scalar.words import Word
 from weavepy.compiler.scalar.writer import Writer
@@ -34,7 +32,6 @@ from weavepy.compiler.scalar.writer import Writer
 # fuses whole statements and has the pool. One call of those costs about a tenth of this.
 MOST_WORK = 20_000
 _MOST_BYTES = 2.0**56
-_COMPLEX_COST = 4
 
 Shape = Sequence[Word]
 
@@ -69,25 +66,20 @@ def allocate(w: Writer, dtype: DType, shape: Shape) -> View:
     return View(dtype, data, Word(w, owner), w.of(True), w.of(w.depth), shape, strides[1:])
 
 
-def _addresses(w: Writer, view: View, at: Position) -> Iterator[Value]:
-    """For each part of an element: its address, or a vector of those of the lanes."""
-    pairs = zip(at.index, view.strides, strict=True)
-    start = view.data.moved(
-        functools.reduce(Word.__add__, (i * step for i, step in pairs), w.of(0))
-    )
-    part = part_dtype(view.dtype).itemsize
-    for offset in range(0, view.dtype.itemsize, part):
-        address = w.offset(start.value, offset)
-        if at.axis is not None and at.lanes > 1 and view.strides[at.axis].known != part:
-            step = w.splat(view.strides[at.axis].value, at.lanes)
-            address = w.offset(address, w.binary("mul", step, w.vector(range(at.lanes), "i64")))
-        yield address
+def _address(w: Writer, view: View, at: Position) -> Value:
+    """Of an element, or a vector of those of the lanes."""
+    steps = (index * stride for index, stride in zip(at.index, view.strides, strict=True))
+    address = view.data.moved(functools.reduce(Word.__add__, steps, w.of(0))).value
+    if at.axis is None or at.lanes == 1 or view.strides[at.axis].known == view.dtype.itemsize:
+        return address
+    step = w.splat(view.strides[at.axis].value, at.lanes)
+    return w.offset(address, w.binary("mul", step, w.vector(range(at.lanes), "i64")))
 
 
-def element(w: Writer, value: Any, at: Position) -> Parts:
+def element(w: Writer, value: Any, at: Position) -> Value:
     """Of an array or a number, which is broadcast."""
     if isinstance(value, Number):
-        return [w.splat(word.value, at.lanes) for word in value.words]
+        return w.splat(value.word.value, at.lanes)
     missing = len(at.index) - len(value.shape)
     pairs = zip(at.index[missing:], value.shape, strict=True)
     index = tuple(w.of(0) if extent.known == 1 else i for i, extent in pairs)
@@ -95,19 +87,13 @@ def element(w: Writer, value: Any, at: Position) -> Parts:
     is_spread = axis is None or axis < 0 or value.shape[axis].known == 1 or at.lanes == 1
     own = Position(index) if is_spread else Position(index, axis, at.lanes, at.mask)
     if isinstance(value, Lazy):
-        parts = value.element(own)
-    else:
-        dtype = part_dtype(value.dtype)
-        loads = (
-            w.load(x, memory_type(dtype), own.lanes, own.mask) for x in _addresses(w, value, own)
-        )
-        parts = [from_memory(w, loaded, dtype) for loaded in loads]
-    return [w.splat(part, at.lanes) for part in parts]
+        return w.splat(value.element(own), at.lanes)
+    loaded = w.load(_address(w, value, own), memory_type(value.dtype), own.lanes, own.mask)
+    return w.splat(from_memory(w, loaded, value.dtype), at.lanes)
 
 
-def set_element(w: Writer, view: View, at: Position, parts: Parts) -> None:
-    for address, part in zip(_addresses(w, view, at), parts, strict=True):
-        w.store(address, to_memory(w, part, part_dtype(view.dtype)), at.mask)
+def set_element(w: Writer, view: View, at: Position, value: Value) -> None:
+    w.store(_address(w, view, at), to_memory(w, value, view.dtype), at.mask)
 
 
 # ---- Loops ----
@@ -236,12 +222,12 @@ def common_shape(w: Writer, values: Sequence[Any]) -> tuple[Word, ...]:
 
 def mapped(
     w: Writer,
-    function: Callable[..., Parts],
+    function: Callable[..., Value],
     operands: Sequence[Any],
     loop: numbers.Loop,
     cost: int,
 ) -> Lazy:
-    """`function` gets the parts of each operand's element, in the dtypes of the loop."""
+    """`function` gets each operand's element, in the dtypes of the loop."""
     shape, ready = common_shape(w, operands), []
     for x, dtype in zip(operands, loop, strict=False):
         if isinstance(x, Number):
@@ -250,12 +236,11 @@ def mapped(
             x = copied(w, x)
         ready.append(x)
 
-    def one(at: Position) -> Parts:
+    def one(at: Position) -> Value:
         pairs = zip(ready, loop, strict=False)
         return function(*(numbers.cast(w, element(w, x, at), x.dtype, dtype) for x, dtype in pairs))
 
     reads = tuple(view for x in ready for view in views_in(x))
-    cost *= _COMPLEX_COST if any(dtype.kind == "c" for dtype in loop) else 1
     return Lazy(
         loop[-1], shape, one, reads, cost + sum(x.cost for x in ready if isinstance(x, Lazy))
     )
@@ -297,7 +282,7 @@ def operate(w: Writer, ufunc: np.ufunc, is_operator: bool, *values: Any) -> Any:
         return numbers.operate(w, ufunc, is_operator, *operands)
     name = ufunc.__name__
 
-    def make(operands: Sequence[Any], loop: numbers.Loop) -> Lazy:
+    def make(operands: Sequence[Any], loop: numbers.Loop) -> Any:
         if name == "power" and loop[0].kind == "i":
             if is_array(operands[1]) or operands[0].dtype == BOOL:
                 raise Unsupported("it raises integers to an array of powers")
@@ -305,10 +290,11 @@ def operate(w: Writer, ufunc: np.ufunc, is_operator: bool, *values: Any) -> Any:
         is_square = (
             name == "power" and isinstance(operands[1], Number) and operands[1].word.known == 2
         )
-        cost = 1 if is_square or name not in OPS else max(OPS[name].cost, 1)
-        return mapped(
-            w, lambda *xs: numbers.compute(w, name, xs, loop, False), operands, loop, cost
-        )
+        if is_square and loop[0].kind == "c":
+            return operate(w, np.square, False, operands[0])
+        op = table_for(loop[0], loop[-1]).get(name)
+        cost = 1 if is_square or op is None else max(op.cost, 1)
+        return mapped(w, lambda *xs: numbers.compute(w, name, xs, loop), operands, loop, cost)
 
     return with_loop(w, functools.partial(numbers.numpy_loop, ufunc), make, *operands)
 

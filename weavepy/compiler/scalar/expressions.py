@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from weavepy.compiler.syntax import trees
 from weavepy.compiler.capture import kinds
 from weavepy.compiler.dtypes import BOOL
 from weavepy.compiler.scalar import (
@@ -77,7 +78,7 @@ class Expressions(Frames):
             case ast.BinOp(left, op, right):
                 return self.combine(op, self.value(left), self.value(right))
             case ast.UnaryOp(ast.Not()):
-                return Number(BOOL, [self.condition(node)], True)
+                return Number(BOOL, self.condition(node), True)
             case ast.UnaryOp(op, operand):
                 return self.apply(self._operator(op), self.value(operand))
             case ast.BoolOp(op, operands):
@@ -120,7 +121,7 @@ class Expressions(Frames):
         frame, source = self.frame, self.frame.body.source
         if frame.function is not NOTHING and name in source.code.co_freevars:
             value = self.given(*self.operands.cell(frame.function, name))
-        elif name in source.variables or name in frame.body.written or name in frame.private:
+        elif name in source.variables or trees.is_hidden(name) or name in frame.private:
             value = self.peek(frame.variable(name))
         else:
             value = self.given(*self.operands.variable(frame.namespace, name))
@@ -196,10 +197,12 @@ class Expressions(Frames):
         else:
             holds = self.of(False) if is_none else sequences.same_text(self, left, right)
         return Number(
-            BOOL, [~holds if isinstance(op, ast.NotIn | ast.IsNot | ast.NotEq) else holds], True
+            BOOL, ~holds if isinstance(op, ast.NotIn | ast.IsNot | ast.NotEq) else holds, True
         )
 
     def _contains(self, container: Any, value: Any) -> Word:
+        if isinstance(container, Known) and type(container.real) in (dict, set, frozenset):
+            return sequences.has_key(self, container, value)
         if sequences.is_text(container) and isinstance(value, Character):
             container = self.literal(tuple(self.operands.pinned(container)))
         if not isinstance(container, Built) or not container.is_sequence or is_array(value):
@@ -208,6 +211,15 @@ class Expressions(Frames):
         tests = (self.truth(self.each(same, item)) for item in container.items)
         return functools.reduce(Word.__or__, tests, self.of(False))
 
+    def _position_in(self, items: Sequence[Any], value: Any) -> Word:
+        if not items:
+            self.leave()
+        is_first = self._contains(Built(tuple, items[:1]), value)
+        found: Word = self.fork(
+            is_first, lambda: self.of(0), lambda: self._position_in(items[1:], value) + 1
+        )
+        return found
+
     # ---- Items and attributes ----
 
     def item(self, owner: Any, key: Any) -> Any:
@@ -215,7 +227,7 @@ class Expressions(Frames):
             return indexing.item(self, owner, key)
         if isinstance(owner, Known) and type(owner.real) is dict:
             if not sequences.is_text(key):
-                raise Unsupported("it looks up keys that vary in a dict")
+                return sequences.looked_up(self, owner, key)
             return self.without(
                 self.given(*self.operands.item(owner, self.operands.pinned(key))), UNBOUND
             )
@@ -290,6 +302,8 @@ class Expressions(Frames):
                 return functions.call(self, implementation, described(callee), args, kwargs)
             case Method(Known() as generator, name):
                 result, writes = sampling.draw(self, generator, name, args, kwargs), False
+            case Method(Built() as owner, "index") if owner.is_sequence and len(args) == 1:
+                return python_int(self._position_in(owner.items, args[0]))
             case Method(Listed() as owner, "append") if len(args) == 1 and not kwargs:
                 sequences.append(self, owner, args[0])
                 result, writes = NOTHING, True

@@ -12,7 +12,7 @@ import numpy as np
 
 from weavepy.compiler.capture import ABSENT
 from weavepy.compiler.capture.script import Source as Place
-from weavepy.compiler.dtypes import FLOAT64, INT64
+from weavepy.compiler.dtypes import COMPLEX128, FLOAT64, INT64
 from weavepy.compiler.llvm.builder import Value
 from weavepy.compiler.scalar import arrays, layout, resuming, sequences
 from weavepy.compiler.scalar.layout import Form, Kind, Template
@@ -34,7 +34,7 @@ from weavepy.compiler.scalar.values import (
     View,
 )
 from weavepy.compiler.scalar.words import LONGEST, Word
-from weavepy.compiler.scalar.writer import COMPLEX128, Junction, Writer
+from weavepy.compiler.scalar.writer import Junction, Writer
 from weavepy.compiler.syntax import variables
 from weavepy.compiler.syntax.source import Source
 from weavepy.compiler.syntax.trees import Statements
@@ -196,9 +196,7 @@ class Frames(Writer):
             case Kind.FALSE | Kind.TRUE:
                 return self.literal(real)
             case Kind.SMALL_INT:
-                return Number(
-                    INT64, [Word(self, self.word(at), 0, 2**31 - 1, frozenset([at]))], True
-                )
+                return Number(INT64, Word(self, self.word(at), 0, 2**31 - 1, frozenset([at])), True)
             case Kind.INT | Kind.FLOAT | Kind.COMPLEX:
                 dtype = {Kind.INT: INT64, Kind.FLOAT: FLOAT64}.get(code.kind, COMPLEX128)
                 return self.read_number(record, dtype, True)

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler.dtypes import BOOL, FLOAT64, INT64, DType
+from weavepy.compiler.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, DType
+from weavepy.compiler.llvm.builder import Value
 from weavepy.compiler.scalar import arrays, indexing, numbers, reductions, sequences
 from weavepy.compiler.scalar.numbers import python_int
 from weavepy.compiler.scalar.values import (
@@ -27,7 +28,7 @@ from weavepy.compiler.scalar.values import (
     is_array,
 )
 from weavepy.compiler.scalar.words import Word
-from weavepy.compiler.scalar.writer import COMPLEX128, Writer
+from weavepy.compiler.scalar.writer import Writer
 
 Function = Callable[..., Any]
 FUNCTIONS: dict[Any, Function] = {}
@@ -112,7 +113,7 @@ FUNCTIONS[range] = lambda w, first, second=None, step=None, /: sequences.make_ra
 FUNCTIONS[abs] = lambda w, x, /: arrays.operate(w, np.absolute, True, x)
 FUNCTIONS[pow] = lambda w, x, y, /: arrays.operate(w, np.power, True, x, y)
 FUNCTIONS[zip] = lambda w, first, *rest, strict=None: _zip(w, strict, first, *rest)
-FUNCTIONS[bool] = lambda w, x, /: Number(BOOL, [numbers.truth(w, _number(x))], True)
+FUNCTIONS[bool] = lambda w, x, /: Number(BOOL, numbers.truth(w, _number(x)), True)
 FUNCTIONS[float] = lambda w, x, /: _float(w, x)
 
 
@@ -169,7 +170,8 @@ def _ord(w: Writer, x: Any, /) -> Any:
 def _make_complex(w: Writer, real: Any, imag: Any = None) -> Number:
     if imag is None:
         return numbers.converted(w, _number(real), COMPLEX128).as_python(True)
-    return Number(COMPLEX128, [_float(w, _number(x)).word for x in (real, imag)], True)
+    parts = (_float(w, _number(x)).word.value for x in (real, imag))
+    return numbers.wrapped(w, COMPLEX128, w.join(*parts), True)
 
 
 def _to_int(rounding: np.ufunc | None, w: Writer, x: Any, /) -> Number:
@@ -200,7 +202,7 @@ def better(w: Writer, real: Any, best: Any, other: Any) -> Any:
     pick = max if real is max else min
     low, high = pick(best.word.low, other.word.low), pick(best.word.high, other.word.high)
     return (
-        Number(INT64, [result.word.within(low, high)], result.is_python)
+        Number(INT64, result.word.within(low, high), result.is_python)
         if best.dtype == INT64
         else result
     )
@@ -210,9 +212,9 @@ def _math(name: str, count: int, w: Writer, *args: Any) -> Number:
     """Where the result is not finite, `math` may raise."""
     if len(args) != count:
         raise Unsupported(f"it calls math's `{name}` with such arguments")
-    xs = [numbers.values_of(_float(w, _number(x))) for x in args]
+    xs = [_float(w, _number(x)).word.value for x in args]
     loop = (*[FLOAT64] * count, BOOL if name.startswith("is") else FLOAT64)
-    result = numbers.wrapped(w, loop[-1], numbers.compute(w, name, xs, loop, True), True)
+    result = numbers.wrapped(w, loop[-1], numbers.compute_one(w, name, xs, loop), True)
     if loop[-1] == FLOAT64 and name not in ("fabs", "copysign", "tanh", "arctan", "erf", "erfc"):
         w.require(numbers.is_finite(w, result))
     return result
@@ -284,9 +286,9 @@ def _arange(w: Writer, first: Any, second: Any = None, third: Any = None, /) -> 
     counts = sequences.make_range(w, *bounds)
     start, _, step = (item.word for item in counts.items)
 
-    def one(at: Position) -> numbers.Parts:
+    def one(at: Position) -> Value:
         lanes = w.binary("mul", w.splat(step.value, at.lanes), w.vector(range(at.lanes), "i64"))
-        return [w.binary("add", w.splat((start + at.index[0] * step).value, at.lanes), lanes)]
+        return w.binary("add", w.splat((start + at.index[0] * step).value, at.lanes), lanes)
 
     return Lazy(INT64, (sequences.length(w, counts),), one)
 
@@ -347,7 +349,7 @@ def _where(w: Writer, condition: Any, yes: Any, no: Any, /) -> Any:
         return BOOL, dtype, dtype, dtype
 
     def make(operands: Any, loop: numbers.Loop) -> Lazy:
-        return arrays.mapped(w, functools.partial(indexing.chosen, w), operands, loop, 1)
+        return arrays.mapped(w, w.select, operands, loop, 1)
 
     operands = [arrays.as_operand(w, x) for x in (condition, yes, no)]
     if not any(map(is_array, operands)):

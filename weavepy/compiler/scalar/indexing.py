@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
-from weavepy.compiler.dtypes import BOOL, INT64
+from weavepy.compiler.dtypes import BOOL, INT64, part_dtype
 from weavepy.compiler.scalar import arrays, numbers
 from weavepy.compiler.scalar.values import (
     NOTHING,
@@ -18,7 +17,6 @@ from weavepy.compiler.scalar.values import (
     Unsupported,
     View,
     is_array,
-    part_dtype,
 )
 from weavepy.compiler.scalar.words import LONGEST, LOWEST, Word
 from weavepy.compiler.scalar.writer import Writer
@@ -138,8 +136,8 @@ def _gathered(w: Writer, view: View, key: Any) -> View:
         index = numbers.wrapped(w, picks.dtype, arrays.element(w, picks, outer))
         row = position(w, numbers.converted(w, index, INT64).word, view.shape[0])
         with arrays.positions(w, view.shape[1:], in_lanes=False) as inner:
-            parts = arrays.element(w, view, Position((row, *inner.index)))
-            arrays.set_element(w, result, Position((*outer.index[:rank], *inner.index)), parts)
+            value = arrays.element(w, view, Position((row, *inner.index)))
+            arrays.set_element(w, result, Position((*outer.index[:rank], *inner.index)), value)
     return result
 
 
@@ -154,15 +152,9 @@ def set_item(w: Writer, view: View, key: Any, value: Any) -> None:
             w.require(own.equals(wanted))
         operands = key, numbers.fitted(w, value, view.dtype), view
         loop = BOOL, view.dtype, view.dtype, view.dtype
-        arrays.assign(w, view, arrays.mapped(w, functools.partial(chosen, w), operands, loop, 1))
+        arrays.assign(w, view, arrays.mapped(w, w.select, operands, loop, 1))
     else:
         arrays.assign(w, view_at(w, view, key), value)
-
-
-def chosen(
-    w: Writer, condition: numbers.Parts, yes: numbers.Parts, no: numbers.Parts
-) -> numbers.Parts:
-    return [w.select(condition[0], a, b) for a, b in zip(yes, no, strict=True)]
 
 
 def transposed(view: View) -> View:
@@ -183,7 +175,7 @@ def complex_part(w: Writer, value: Any, imaginary: bool) -> Any:
             raise Unsupported("it takes a part of a number that is not complex")
         return value
     if isinstance(value, Number):
-        return Number(dtype, [value.words[imaginary]], value.is_python)
+        return Number(dtype, Word(w, w.parts(value.word.value)[imaginary]), value.is_python)
     view = arrays.stored(w, value)
     data = view.data.moved(w.of(imaginary * dtype.itemsize))
     return View(dtype, data, view.owner, view.writable, view.born, view.shape, view.strides)

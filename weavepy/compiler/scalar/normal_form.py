@@ -13,6 +13,9 @@ def normalised(statements: Statements) -> list[ast.stmt]:
 
 
 def _normalised(node: ast.stmt) -> list[ast.stmt]:
+    if isinstance(first := _first_evaluated(node), ast.NamedExpr):
+        rest = trees.replaced(node, {first: trees.load(first.target.id, first)})
+        return normalised([*quote("a = b", first, a=first.target, b=first.value), rest])
     match node:
         case ast.Assign([ast.Tuple(items) | ast.List(items) as target], value) if not is_names(
             target
@@ -28,8 +31,8 @@ def _normalised(node: ast.stmt) -> list[ast.stmt]:
             others = [quote("a = b", node, a=target, b=name)[0] for target in targets]
             return quote("a = b", node, a=name, b=value) + normalised(others)
         case ast.While(test, body, []):
-            text = "while True:\n if not test: break\n body"
-            return quote(text, node, test=test, body=normalised(body))
+            body = normalised([*quote("if not test: break", node, test=test), *body])
+            return quote("while True: body", node, body=body)
         case ast.If() | ast.For():
             return [trees.changed(node, body=normalised(node.body), orelse=normalised(node.orelse))]
     return [node]
@@ -39,3 +42,12 @@ def is_names(target: ast.expr) -> bool:
     if isinstance(target, ast.Tuple | ast.List):
         return all(map(is_names, target.elts))
     return isinstance(target, ast.Name)
+
+
+def _first_evaluated(node: ast.AST) -> ast.AST:
+    match node:
+        case ast.If(first) | ast.Assign(_, first) | ast.UnaryOp(_, first):
+            return _first_evaluated(first)
+        case ast.BinOp(first) | ast.Compare(first) | ast.BoolOp(_, [first, *_]):
+            return _first_evaluated(first)
+    return node

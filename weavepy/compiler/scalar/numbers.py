@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import functools
 import itertools
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from weavepy.compiler.dtypes import BOOL, FLOAT64, INT64, DType, python_type
+from weavepy.compiler.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, DType, part_dtype, python_type
 from weavepy.compiler.llvm.builder import Value
-from weavepy.compiler.ops import OPS, lower, register_type
-from weavepy.compiler.ops.vector import Vector, select
-from weavepy.compiler.scalar.values import Number, Unsupported, part_dtype
+from weavepy.compiler.ops import lower, register_type, table_for
+from weavepy.compiler.ops.vector import Vector
+from weavepy.compiler.scalar.values import Number, Unsupported
 from weavepy.compiler.scalar.words import HIGHEST, LOWEST, Word
-from weavepy.compiler.scalar.writer import COMPLEX128, Writer
+from weavepy.compiler.scalar.writer import Writer
 
-Parts = Sequence[Value]
 Loop = tuple[DType, ...]  # the dtypes of a ufunc's operands, and then that of its result
 
 COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
@@ -52,93 +50,56 @@ _LIBM = {
 # ---- Lanes ----
 
 
-def cast(w: Writer, parts: Parts, source: DType, target: DType) -> list[Value]:
-    if source.kind == "c" and target.kind != "c":
+def cast(w: Writer, value: Value, source: DType, target: DType) -> Value:
+    if source.kind == "c" and target.kind not in "cb":
         raise Unsupported("a complex number is made real")
-    own, wanted = part_dtype(source), part_dtype(target)
-    made = [x if own == wanted else lower(w, "cast", [x], [own], wanted) for x in parts]
-    return made + w.zero(target, made[0].lanes)[len(made) :]
+    return value if source == target else lower(w, "cast", [value], [source], target)
 
 
-def compute(
-    w: Writer, name: str, operands: Sequence[Parts], loop: Loop, alone: bool
-) -> list[Value]:
-    """One ufunc, on operands in the dtypes of its loop. A number is `alone`, an element is not."""
-    if loop[0].kind == "c":
-        vectors = [[Vector(w, x, part_dtype(loop[0])) for x in parts] for parts in operands]
-        return [x.value for x in _complex(w, name, vectors, alone)]
-    values = [parts[0] for parts in operands]
-    is_short = name == "power" and w.known(values[1]) in (1, 2)
-    if alone and name in _LIBM and loop[0] == FLOAT64 and not is_short:
-        return [w.call(_LIBM[name], values, "double")]
-    if name not in OPS:
-        raise Unsupported(f"it calls `{name}`")
-    return [lower(w, name, values, loop[:-1], loop[-1])]
+def compute(w: Writer, name: str, operands: Sequence[Value], loop: Loop) -> Value:
+    """One ufunc, on operands in the dtypes of its loop."""
+    if name not in table_for(loop[0], loop[-1]):
+        raise Unsupported(f"it takes `{name}` of {loop[0]}")
+    return lower(w, name, operands, loop[:-1], loop[-1])
 
 
-def _complex(w: Writer, name: str, operands: list[list[Vector]], alone: bool) -> Sequence[Vector]:
-    def real(op: str, *xs: Vector) -> Vector:
-        return xs[0].wrap(
-            compute(w, op, [[x.value] for x in xs], (xs[0].dtype,) * (len(xs) + 1), alone)[0]
-        )
-
-    (a, b), (c, d) = operands[0], operands[-1]
-    if name == "square" or (name == "power" and (c.number, d.number) == (2, 0)):
-        name, c, d = "multiply", a, b
-    match name:
-        case "add":
-            return a + c, b + d
-        case "subtract":
-            return a - c, b - d
-        case "multiply":
-            return a * c - b * d, a * d + b * c
-        case "divide":  # Scaled by the larger part of the divisor, so that nothing overflows.
-            is_flat = abs(c) >= abs(d)
-            large, small = select(is_flat, c, d), select(is_flat, d, c)
-            ratio = select(large.equals(0), 0, small / large)
-            scale = select(large.equals(0), 0, large + small * ratio)
-            first = select(is_flat, a + b * ratio, a * ratio + b)
-            return first / scale, select(is_flat, b - a * ratio, b * ratio - a) / scale
-        case "negative" | "positive" | "conjugate":
-            return -a if name == "negative" else a, b if name == "positive" else -b
-        case "absolute":
-            return (real("hypot", a, b),)
-        case "equal" | "not_equal":
-            same = a.equals(c) & b.equals(d)
-            return (same if name == "equal" else ~same,)
-        case "exp":
-            size = real("exp", a)
-            return size * real("cos", b), select(b.equals(0), b, size * real("sin", b))
-    raise Unsupported(f"it takes `{name}` of complex numbers")
+def compute_one(w: Writer, name: str, operands: Sequence[Value], loop: Loop) -> Value:
+    """The same for single numbers, as Python does it."""
+    is_short = name == "power" and w.known(operands[1]) in (1, 2)
+    if name in _LIBM and loop[0] == FLOAT64 and not is_short:
+        return w.call(_LIBM[name], operands, "double")
+    if name == "absolute" and loop[0] == COMPLEX128:
+        return w.call("hypot", w.parts(operands[0]), "double")
+    if name in ("multiply", "square") and loop[0].kind == "c":
+        parts = (*w.parts(operands[0]), *w.parts(operands[-1]))
+        a, b, c, d = (Vector(w, part, part_dtype(loop[0])) for part in parts)
+        return w.join((a * c - b * d).value, (a * d + b * c).value)
+    return compute(w, name, operands, loop)
 
 
 # ---- Conversions ----
 
 
-def wrapped(w: Writer, dtype: DType, parts: Parts, is_python: Word | bool = False) -> Number:
-    return Number(dtype, [Word(w, part) for part in parts], is_python)
-
-
-def values_of(number: Number) -> list[Value]:
-    return [word.value for word in number.words]
+def wrapped(w: Writer, dtype: DType, value: Value, is_python: Word | bool = False) -> Number:
+    return Number(dtype, Word(w, value), is_python)
 
 
 def converted(w: Writer, number: Number, dtype: DType) -> Number:
     """As `astype` does it."""
     own, word = number.dtype, number.word
     if own == dtype:
-        return Number(dtype, number.words, number.is_python)
+        return number
     known = word.known if own.kind in "bi" else w.known(word.value) if own == FLOAT64 else None
-    if known is not None and part_dtype(dtype) == FLOAT64:  # Some ops have forms for constants.
-        return wrapped(w, dtype, [w.constant(known, "double"), *w.zero(dtype)[1:]])
+    if known is not None and dtype == FLOAT64:  # Some ops have forms for constants.
+        return wrapped(w, dtype, w.constant(known, "double"))
     if known is not None and own.kind in "bi" and dtype.kind in "iu":
         is_wide = dtype == INT64
         first = w.of(int(known)) if is_wide else Word(w, w.constant(known, register_type(dtype)))
-        return Number(dtype, [first], False)
-    result = wrapped(w, dtype, cast(w, values_of(number), own, dtype))
+        return Number(dtype, first, False)
+    result = wrapped(w, dtype, cast(w, word.value, own, dtype))
     if dtype == INT64 and own.kind in "biu" and own.itemsize < 8:
         low, high = (0, 1) if own.kind == "b" else (np.iinfo(own).min, np.iinfo(own).max)
-        return Number(dtype, [result.word.within(low, high)], False)
+        return Number(dtype, result.word.within(low, high), False)
     return result
 
 
@@ -171,21 +132,17 @@ def integer(w: Writer, value: Any) -> Word:
 
 
 def python_int(word: Word) -> Number:
-    return Number(INT64, [word], True)
+    return Number(INT64, word, True)
 
 
 def truth(w: Writer, number: Number) -> Word:
-    if number.word.value.type in ("i1", "i64"):
-        return number.word if number.dtype == BOOL else ~number.word.equals(0)
-    part = part_dtype(number.dtype)
-    tests = (Word(w, Vector(w, x.value, part).truth.value) for x in number.words)
-    return functools.reduce(Word.__or__, tests)
+    if number.word.value.type == "i64":
+        return ~number.word.equals(0)
+    return converted(w, number, BOOL).word
 
 
 def is_finite(w: Writer, number: Number) -> Word:
-    part = part_dtype(number.dtype)
-    tests = (Word(w, (abs(Vector(w, x.value, part)) < math.inf).value) for x in number.words)
-    return functools.reduce(Word.__and__, tests)
+    return Word(w, compute(w, "isfinite", [number.word.value], (number.dtype, BOOL)))
 
 
 # ---- Which loop ----
@@ -278,16 +235,17 @@ def operate(w: Writer, ufunc: np.ufunc, is_operator: bool, *operands: Number) ->
     if all(dtype == INT64 for dtype in loop[:-1]):
         word = _on_ints(w, name, is_python, *(x.word for x in xs))
         if word is not None:
-            return Number(loop[-1], [word], is_python)
-    result = wrapped(w, loop[-1], compute(w, name, [*map(values_of, xs)], loop, True), is_python)
+            return Number(loop[-1], word, is_python)
+    op = name
+    if name == "power" and loop[0].kind == "c" and operands[1].word.known == 2:
+        op, xs, loop = "square", xs[:1], loop[1:]
+    result = wrapped(w, loop[-1], compute_one(w, op, [x.word.value for x in xs], loop), is_python)
     if (
         is_python.high
         and loop[0].kind in "fc"
         and (name == "power" or name + loop[0].kind == "absolutec")
     ):
         w.require(~is_python | is_finite(w, result))  # Python raises, or turns complex.
-    if not is_operator and loop[0].kind == "c" and name == "exp":
-        w.require(is_finite(w, result))
     return result
 
 

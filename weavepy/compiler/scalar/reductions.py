@@ -9,23 +9,23 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler.dtypes import BOOL, INT64, DType
+from weavepy.compiler.llvm.builder import Value
 from weavepy.compiler.ops import register_type
 from weavepy.compiler.ops.vector import Vector
 from weavepy.compiler.scalar import arrays, indexing, numbers
-from weavepy.compiler.scalar.numbers import Parts
-from weavepy.compiler.scalar.values import Array, Lazy, Number, Position, Unsupported, part_dtype
+from weavepy.compiler.scalar.values import Array, Lazy, Number, Position, Unsupported
 from weavepy.compiler.scalar.words import Word
 from weavepy.compiler.scalar.writer import Writer
 
 
-def _identity(w: Writer, name: str, dtype: DType, lanes: int) -> Parts:
+def _identity(w: Writer, name: str, dtype: DType, lanes: int) -> Value:
     value: float = name in ("multiply", "logical_and")
     if name in ("minimum", "maximum"):
         ends = (0, 1) if dtype == BOOL else (-math.inf, math.inf)
         if dtype.kind in "iu":
             ends = np.iinfo(dtype).min, np.iinfo(dtype).max
         value = ends[name == "minimum"]
-    return [w.constant(value, register_type(part_dtype(dtype)), lanes), *w.zero(dtype, lanes)[1:]]
+    return w.constant(value, register_type(dtype), lanes)
 
 
 def reduce(w: Writer, name: str, array: Array, axes: Collection[int], dtype: DType) -> Any:
@@ -43,28 +43,22 @@ def reduce(w: Writer, name: str, array: Array, axes: Collection[int], dtype: DTy
     arrays.note_work(w, shape, arrays.cost_of(array))
     is_across = rank - 1 in axes  # Then the lanes hold partial results.
 
-    def one(outer: Position) -> Parts:
+    def one(outer: Position) -> Value:
         lanes = arrays.lanes_for(w, shape[-1]) if is_across else outer.lanes
-        slots = [w.variable(part) for part in _identity(w, name, total, lanes)]
-        kind = register_type(part_dtype(total))
+        slot, kind = w.variable(_identity(w, name, total, lanes)), register_type(total)
         with arrays.positions(w, [shape[axis] for axis in summed], is_across) as inner:
             by_axis = dict(zip((*kept, *summed), (*outer.index, *inner.index), strict=True))
             at = inner if is_across else outer
             at = at._replace(index=tuple(by_axis[axis] for axis in range(rank)), axis=rank - 1)
-            terms = numbers.cast(w, arrays.element(w, array, at), array.dtype, dtype)
-            before = [w.load(slot, kind, lanes) for slot in slots]
-            after = numbers.compute(
-                w, name, [before, numbers.cast(w, terms, dtype, total)], loop, False
-            )
-            for slot, old, new in zip(slots, before, after, strict=True):
-                w.store(slot, w.select(inner.mask, new, old) if inner.mask else new)
-        parts = [w.load(slot, kind, lanes) for slot in slots]
+            term = numbers.cast(w, arrays.element(w, array, at), array.dtype, dtype)
+            old = w.load(slot, kind, lanes)
+            new = numbers.compute(w, name, [old, numbers.cast(w, term, dtype, total)], loop)
+            w.store(slot, w.select(inner.mask, new, old) if inner.mask else new)
+        value = w.load(slot, kind, lanes)
         while is_across and (lanes := lanes // 2):
-            halves = [
-                [w.shuffle(x, None, range(at, at + lanes)) for x in parts] for at in (0, lanes)
-            ]
-            parts = numbers.compute(w, name, halves, loop, False)
-        return numbers.cast(w, parts, total, dtype)
+            halves = [w.shuffle(value, None, range(at, at + lanes)) for at in (0, lanes)]
+            value = numbers.compute(w, name, halves, loop)
+        return numbers.cast(w, value, total, dtype)
 
     if not kept:
         return numbers.wrapped(w, dtype, one(Position(())))
@@ -85,17 +79,17 @@ def best_position(w: Writer, array: Array, is_largest: bool) -> Number:
         raise Unsupported("it takes `argmin` or `argmax` of what is no vector of real numbers")
     w.require(array.shape[0] > 0)
     arrays.note_work(w, array.shape, 8 * arrays.cost_of(array))
-    (first,) = arrays.element(w, array, Position((w.of(0),)))
+    first = arrays.element(w, array, Position((w.of(0),)))
     best_slot, where_slot = w.variable(first), w.variable(w.of(0).value)
     with arrays.positions(w, array.shape, in_lanes=False) as at:
         best = Vector(w, w.load(best_slot, first.type), array.dtype)
-        new = best.wrap(arrays.element(w, array, at)[0])
+        new = best.wrap(arrays.element(w, array, at))
         wins = ~(new <= best if is_largest else new >= best)
         with w.when((wins & best.equals(best)).value):
             w.store(best_slot, new.value)
             w.store(where_slot, at.index[0].value)
     found = Word(w, w.load(where_slot, "i64"), 0, array.shape[0].high, array.shape[0].sizes)
-    return Number(INT64, [found], False)
+    return Number(INT64, found, False)
 
 
 def running(w: Writer, name: str, array: Array) -> Array:
@@ -106,8 +100,8 @@ def running(w: Writer, name: str, array: Array) -> Array:
     arrays.note_work(w, array.shape, 8)
     with w.counting((array.shape[0] - 1).at_least(0)) as index:
         pair = [arrays.element(w, result, Position((index + step,))) for step in (0, 1)]
-        parts = numbers.compute(w, name, pair, (dtype,) * 3, False)
-        arrays.set_element(w, result, Position((index + 1,)), parts)
+        total = numbers.compute(w, name, pair, (dtype,) * 3)
+        arrays.set_element(w, result, Position((index + 1,)), total)
     return result
 
 

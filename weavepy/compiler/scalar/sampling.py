@@ -116,7 +116,7 @@ def _draw_in_c(
         return w.load(w.answer, "i64")
 
     if size is NOTHING:
-        return numbers.wrapped(w, dtype, [one()], name != "integers")
+        return numbers.wrapped(w, dtype, one(), name != "integers")
     shape = [numbers.integer(w, x) for x in (size.items if isinstance(size, Built) else [size])]
     if not shape:
         raise Unsupported("it has an array of no axes")
@@ -125,7 +125,7 @@ def _draw_in_c(
     result = arrays.allocate(w, dtype, shape)
     arrays.note_work(w, result.shape, _DRAW_COST)
     with arrays.positions(w, result.shape, in_lanes=False) as at:
-        arrays.set_element(w, result, at, [one()])
+        arrays.set_element(w, result, at, one())
     return result
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import operator
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from weavepy.compiler.scalar.numbers import python_int
 from weavepy.compiler.scalar.values import (
     Built,
     Character,
+    Either,
     Known,
     Lazy,
     Listed,
@@ -179,6 +182,10 @@ def _listed_item(w: Writer, value: Listed, index: Word) -> Any:
     if kind is list:
         w.require(_is_sequence(code))
         return Listed(value.address, value.kinds, (*value.rows, index))
+    return _any_number(w, code, kind)
+
+
+def _any_number(w: Writer, code: Word, kind: type) -> Any:
     if kind is bool:
         return answered(w, code, BOOL)
     is_float = code.equals(Kind.FLOAT) | code.equals(layout.scalar_code(FLOAT64))
@@ -206,6 +213,28 @@ def set_item(w: Writer, value: Listed, key: Any, new: Any) -> None:
 def append(w: Writer, value: Listed, new: Any) -> None:
     w.call_python(Known(list.append), [value, new])
     w.note_effect()
+
+
+# ---- Dicts and sets ----
+
+
+def looked_up(w: Writer, table: Known, key: Any) -> Any:
+    (kind, *_) = kinds_in([*itertools.islice(table.real.values(), 1)])
+    if kind not in (bool, float):
+        raise Unsupported("it reads a dict of other things than numbers")
+    return _any_number(w, w.call_python(Known(operator.getitem), [table, _as_key(key)]), kind)
+
+
+def has_key(w: Writer, table: Known, key: Any) -> Word:
+    return w.call_python(Known(operator.contains), [table, _as_key(key)]).equals(Kind.TRUE)
+
+
+def _as_key(key: Any) -> Any:
+    """Nothing whose hash could run the user's code."""
+    parts = key.items if isinstance(key, Built) else [key]
+    if not all(isinstance(x, Number | Character | Either) or is_text(x) for x in parts):
+        raise Unsupported(f"it has {described(key)} for a key")
+    return key
 
 
 # ---- Strings ----

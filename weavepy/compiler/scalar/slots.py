@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from weavepy.compiler.llvm.builder import Builder, Value
+from weavepy.compiler.llvm.builder import Builder, Value, type_text
 from weavepy.compiler.scalar import layout
 from weavepy.compiler.scalar.values import UNBOUND, Either, Held, Unsupported, View
 from weavepy.compiler.scalar.words import HIGHEST, LOWEST, Word
@@ -37,7 +37,7 @@ class Slots(Builder):
     def slot(self, path: Hashable, type: str, first: Value | None = None) -> Value:
         if (path, type) not in self._slots:
             with self.at_entry():
-                slot = self._slots[path, type] = self.emit(f"alloca {type}", "ptr")
+                slot = self._slots[path, type] = self.emit(f"alloca {type_text(type)}", "ptr")
                 self.store(slot, first or Value("zeroinitializer", type))
         return self._slots[path, type]
 

@@ -258,8 +258,8 @@ class Kernel(Expressions):
         is_generator = isinstance(argument, ast.GeneratorExp | ast.ListComp)
         name = ".item"
         clauses: Any = getattr(argument, "generators", None) if is_generator else None
-        clauses = clauses or [ast.comprehension(ast.Name(name), argument, [], 0)]
-        term = getattr(argument, "elt") if is_generator else ast.Name(name)  # noqa: B009
+        clauses = clauses or [ast.comprehension(ast.Name(name, ast.Store()), argument, [], 0)]
+        term = getattr(argument, "elt") if is_generator else ast.Name(name, ast.Load())  # noqa: B009
         if (
             len(clauses) > 1
             or len(node.args) > 2
@@ -284,7 +284,7 @@ class Kernel(Expressions):
                 )
             else:
                 holds = self.truth(value)
-                self.assign(total, Number(BOOL, [holds], True))
+                self.assign(total, Number(BOOL, holds, True))
                 self.fork(
                     holds if real is any else ~holds,
                     functools.partial(self.jump, end),
@@ -299,7 +299,7 @@ class Kernel(Expressions):
             add(end)
 
         outer = frame.private
-        own = variables.reads(clause.target) | variables.writes(clause.target)
+        own = variables.writes(clause.target)
         frame.private = {**outer, **{name: (frame.key, node, name) for name in own}}
         try:
             self.repeat((frame.key, node), trip)

@@ -9,8 +9,6 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from weavepy.compiler.capture import ABSENT
 from weavepy.compiler.dtypes import DType
 from weavepy.compiler.llvm.builder import Value
@@ -39,23 +37,19 @@ class Held:
 
 
 class Number(Held):
-    """A complex one has two `words`. It is Python's own where `is_python`, and else NumPy's."""
+    """It is Python's own where `is_python`, and else NumPy's."""
 
-    __slots__ = ("dtype", "is_python", "key", "parts", "words")
+    __slots__ = ("dtype", "is_python", "key", "parts", "word")
 
-    def __init__(self, dtype: DType, words: Sequence[Word], is_python: Word | bool) -> None:
-        self.dtype, self.words, self.is_python = dtype, tuple(words), words[0].like(is_python)
-        self.key, self.parts = ("number", dtype.char), (self.is_python, *words)
+    def __init__(self, dtype: DType, word: Word, is_python: Word | bool) -> None:
+        self.dtype, self.word, self.is_python = dtype, word, word.like(is_python)
+        self.key, self.parts = ("number", dtype.char), (word, self.is_python)
 
     def rebuilt(self, parts: Sequence[Any]) -> Number:
-        return Number(self.dtype, parts[1:], parts[0])
-
-    @property
-    def word(self) -> Word:
-        return self.words[0]
+        return Number(self.dtype, *parts)
 
     def as_python(self, is_python: Word | bool) -> Number:
-        return Number(self.dtype, self.words, is_python)
+        return Number(self.dtype, self.word, is_python)
 
 
 class Position(NamedTuple):
@@ -104,7 +98,7 @@ class Lazy(NamedTuple):
 
     dtype: DType
     shape: tuple[Word, ...]
-    element: Callable[[Position], Sequence[Value]]
+    element: Callable[[Position], Value]
     reads: tuple[View, ...] = ()
     cost: int = 1
 
@@ -181,11 +175,6 @@ class Method(NamedTuple):
 
 UNBOUND, NOTHING = Known(ABSENT), Known(None)
 Array = View | Lazy
-
-
-def part_dtype(dtype: DType) -> DType:
-    """That of each word of a number."""
-    return np.dtype(dtype.char.lower()) if dtype.kind == "c" else dtype
 
 
 def is_array(value: object) -> bool:

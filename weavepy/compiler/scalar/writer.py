@@ -7,9 +7,7 @@ import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
-from weavepy.compiler.dtypes import BOOL, FLOAT64, INT64, DType
+from weavepy.compiler.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, DType
 from weavepy.compiler.llvm.builder import Value
 from weavepy.compiler.ops import from_memory, memory_type, register_type, to_memory
 from weavepy.compiler.scalar import layout
@@ -29,14 +27,12 @@ from weavepy.compiler.scalar.values import (
     Unsupported,
     View,
     described,
-    part_dtype,
 )
 from weavepy.compiler.scalar.words import HIGHEST, LOWEST, Word
 
 # Larger loops would take LLVM seconds. They are split instead, and their parts compiled.
 MOST_INSTRUCTIONS = 40_000
 POLL_TICKS = 1 << 14  # A tick is a trip, or an element of an array: a microsecond at the very most.
-COMPLEX128 = np.dtype("D")
 PYTHON_DTYPES: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64, complex: COMPLEX128}
 _RARELY = ', !prof !{!"branch_weights", i32 1, i32 100000}'
 _MOST_ARGUMENTS = 7  # of a template's call
@@ -96,24 +92,12 @@ class Writer(Slots):
         if dtype is None or (type(real) is int and not LOWEST <= real <= HIGHEST):
             return NOTHING if real is None else Known(real)
         if dtype.kind in "bi":
-            return Number(dtype, [self.of(real)], True)
-        parts = (real.real, real.imag) if dtype.kind == "c" else (real,)
-        return Number(dtype, [Word(self, self.constant(x, "double")) for x in parts], True)
+            return Number(dtype, self.of(real), True)
+        return Number(dtype, Word(self, self.constant(real, register_type(dtype))), True)
 
     def read_number(self, address: Value, dtype: DType, is_python: Word | bool) -> Number:
-        part = part_dtype(dtype)
-        places = (self.offset(address, at) for at in range(0, dtype.itemsize, part.itemsize))
-        values = (from_memory(self, self.load(x, memory_type(part)), part) for x in places)
-        return Number(dtype, [Word(self, value) for value in values], is_python)
-
-    def write_number(self, address: Value, number: Number) -> None:
-        part = part_dtype(number.dtype)
-        for at, word in enumerate(number.words):
-            self.store(self.offset(address, at * part.itemsize), to_memory(self, word.value, part))
-
-    def zero(self, dtype: DType, lanes: int = 1) -> list[Value]:
-        value = self.constant(0, register_type(part_dtype(dtype)), lanes)
-        return [value] * (2 if dtype.kind == "c" else 1)
+        value = from_memory(self, self.load(address, memory_type(dtype)), dtype)
+        return Number(dtype, Word(self, value), is_python)
 
     # ---- Variables ----
 
@@ -289,7 +273,8 @@ class Writer(Slots):
         """Writes the value's records."""
         match value:
             case Number():
-                self.write_number(self.offset(self.pointer(At.OUT), 8 * self._cursor), value)
+                address = self.offset(self.pointer(At.OUT), 8 * self._cursor)
+                self.store(address, to_memory(self, value.word.value, value.dtype))
                 self._cursor += 2
                 return Form.NUMBER, self._records(value.is_python) - 2, value.dtype
             case View():
@@ -312,11 +297,11 @@ class Writer(Slots):
             case Listed():
                 found: Template = Form.OBJECT, self._records(value.address), None
                 for row in value.rows:
-                    index = self.template(Number(INT64, [row], True))
+                    index = self.template(Number(INT64, row, True))
                     found = layout.calling(operator.getitem, found, index)
                 return found
             case Character():
-                return layout.calling(chr, self.template(Number(INT64, [value.code], True)))
+                return layout.calling(chr, self.template(Number(INT64, value.code, True)))
             case Either():
                 options = {self.tag_of(key): self.template(x) for key, x in value.options.items()}
                 by_tag = tuple(options.get(tag) for tag in range(max(options) + 1))

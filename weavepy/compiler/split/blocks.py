@@ -75,19 +75,22 @@ class Region(NamedTuple):
 
 
 class Kernel(NamedTuple):
+    """A loop. For inputs that the site does not take, it is the one statement of `otherwise`."""
+
     site: Site
+    statement: ast.stmt
     inputs: Sequence[str]
     unbound: Names  # those of the inputs that had no value at first
     outputs: Sequence[str]
+    otherwise: Block
 
 
 class Compound:
-    """A statement with blocks of its own. A loop may have a `kernel`, or a `reason` why not."""
+    """A statement with blocks of its own. A loop has the `reason` why it is no kernel."""
 
-    def __init__(self, statement: ast.stmt, outer: Block, after: After) -> None:
+    def __init__(self, statement: ast.stmt, outer: Block, after: After, reason: str = "") -> None:
         self.statement = statement = _with_test_inside(statement)
-        self.kernel: Kernel | None = None
-        self.reason = ""
+        self.reason = reason
         self.blocks: dict[int, Block] = {}  # by the id of the statements
         is_loop = isinstance(statement, variables.Loop)
         for statements in blocks_in(statement):
@@ -101,7 +104,7 @@ class Compound:
             self.blocks[id(statements)] = Block(statements, inner, varying, in_loop, reason)
 
 
-Item = Plain | Region | Compound
+Item = Plain | Region | Kernel | Compound
 
 
 class Block:
@@ -122,6 +125,7 @@ class Block:
         self.items: list[Item] = []
         self.pending = [new for old in statements for new in lifting.with_head_lifted(old)]
         self.python: dict[ast.stmt, str] = {}
+        self.no_kernels: dict[ast.stmt, str] = {}  # the same for loops that are not to be one
         while self.pending and _is_idle(self.pending[0]) and all(map(_is_idle, self.pending)):
             self.items.append(Plain(self.pending.pop(0)))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import itertools
 import traceback
 from collections.abc import Callable, Iterator
@@ -22,9 +23,10 @@ from weavepy.compiler.split.blocks import (
     Region,
     blocks_in,
 )
-from weavepy.compiler.split.lookup import UNKNOWN, Lookup, is_code, is_for_regions, unbound_among
+from weavepy.compiler.split.lookup import UNKNOWN, Lookup, is_code, is_for_regions
 from weavepy.compiler.syntax import trees, variables
 from weavepy.compiler.syntax.variables import After
+from weavepy.compiler.trace.unrolling import MOST_TRIPS
 
 StandIns = Callable[[ast.stmt, Lookup], list[tuple[ast.expr, Any]]]
 _SIMPLE = (ast.Assign, ast.AugAssign, ast.Expr, ast.Pass)
@@ -52,10 +54,10 @@ class Decider:
         while len(block.items) == count:
             first = block.pending[0]
             if blocks_in(first):
-                self._add(1, self._compound(first))
+                self._compound(first)
             elif isinstance(first, _IDLE):
                 self._add(1, Plain(first))
-            elif reason := block.python.get(first, block.reason):
+            elif (reason := block.python.get(first, block.reason)) or first in block.python:
                 stand_ins = () if block.reason else self._stand_ins(first, self._lookup)
                 self._add(1, Plain(first, reason, stand_ins))
             else:
@@ -74,28 +76,56 @@ class Decider:
         lookup, block = self._lookup, self._block
         path = lifting.path_to(statement, obstacle.node)
         statements, python = lifting.isolated(path, lookup.is_gentle, lookup.is_steady)
-        block.python[python] = obstacle.reason
+        if (loops := lifting.as_loops(python)) is not None:
+            at = statements.index(python)
+            statements[at : at + 1] = loops
+            block.python[loops[0]] = block.python[loops[-1]] = ""
+        else:
+            block.python[python] = obstacle.reason
         block.pending = statements + block.pending[1:]
 
     # ---- Loops ----
 
-    def _compound(self, statement: ast.stmt) -> Compound:
-        lookup, after = self._lookup, self._block.live_after(1)
-        item = Compound(statement, self._block, after)
-        if isinstance(statement, variables.Loop) and not self._block.reason:
-            names = variables.live_before([statement], After())
-            inputs = {x: lookup.variable(x) for x in sorted(names) if lookup.is_variable(x)}
-            outputs = sorted(variables.writes(statement) & after.end)
+    def _compound(self, statement: ast.stmt) -> None:
+        block, after = self._block, self._block.live_after(1)
+        reason = block.no_kernels.get(statement, block.reason)
+        if isinstance(statement, variables.Loop) and not reason:
             try:
-                site = self._compilers.loop(
-                    lookup.source, lookup.namespace, statement, inputs, outputs
-                )
-                item.kernel = Kernel(
-                    site, list(inputs), unbound_among(lookup, frozenset(inputs)), outputs
-                )
+                return self._add(1, self._kernel(statement, after))
             except Refusal as refusal:
-                item.reason = refusal.reason
-        return item
+                reason = refusal.reason
+        if not block.reason and self._is_short(statement):
+            with contextlib.suppress(Obstacle):
+                self._check(statement)
+                if isinstance((items := self._items_for([statement]))[0], Region):
+                    return self._add(1, *items)
+        return self._add(1, Compound(statement, block, after, reason))
+
+    def _kernel(self, loop: ast.stmt, after: After) -> Kernel:
+        lookup, block = self._lookup, self._block
+        names = sorted(filter(lookup.is_variable, variables.live_before([loop], After())))
+        inputs = {name: lookup.variable(name) for name in names}
+        outputs = sorted(variables.writes(loop) & after.end)
+        site = self._compilers.loop(lookup.source, lookup.namespace, loop, inputs, outputs)
+        otherwise = Block([loop], after, block.varying, block.in_loop)
+        otherwise.no_kernels[loop] = "its arrays are large"
+        unbound = frozenset(name for name in names if inputs[name] is UNKNOWN)
+        return Kernel(site, loop, names, unbound, outputs, otherwise)
+
+    def _is_short(self, loop: ast.stmt) -> bool:
+        """Whether it is a `for` of a few trips, always the same. Unrolled, those can fuse."""
+        if not isinstance(loop, ast.For) or loop.orelse:
+            return False
+        match loop.iter:
+            case ast.Tuple(items) | ast.List(items):
+                is_few = len(items) <= MOST_TRIPS
+            case ast.Call(function, bounds, []) if self._lookup.value(function) is range:
+                numbers = list(map(self._lookup.value, bounds))
+                is_few = all(type(x) is int and abs(x) <= MOST_TRIPS for x in numbers)
+                is_few &= variables.reads(*bounds).isdisjoint(self._block.varying)
+            case _:
+                is_few = False
+        return is_few and all(isinstance(x, _SIMPLE) or self._is_short(x) for x in loop.body)
 
     # ---- Regions ----
 
@@ -133,13 +163,18 @@ class Decider:
     def _check(self, statement: ast.stmt) -> None:
         lookup, source = self._lookup, self._lookup.source
         nodes = list(ast.walk(statement))
-        if not isinstance(statement, _SIMPLE) or any(isinstance(x, ast.NamedExpr) for x in nodes):
+        is_taken = isinstance(statement, _SIMPLE) or (
+            statement is self._block.pending[0] and self._is_short(statement)
+        )
+        if not is_taken or any(isinstance(x, ast.NamedExpr) for x in nodes):
             raise Obstacle(statement, "it is not traced")
         if names := variables.writes(statement) & source.global_names:
             raise Obstacle(statement, f"it assigns to the global `{min(names)}`")
         if lookup.stale & source.shared and not lookup.is_gentle(statement):
             raise Obstacle(statement, "a closure may read what has just been assigned")
-        inputs = variables.reads(statement)
+        inputs = variables.reads(statement) - (
+            variables.writes(statement) if blocks_in(statement) else variables.NONE
+        )
         self._check_parts(statement, statement, inputs)
 
     def _check_parts(self, node: ast.AST, user: ast.AST, inputs: variables.Names) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 from weavepy.compiler.capture import bytecode, kinds
 from weavepy.compiler.graph import SourceLine, at_line
 from weavepy.compiler.split import stand_ins
-from weavepy.compiler.split.blocks import Block, Compilers, Compound, Item, Plain, Region
+from weavepy.compiler.split.blocks import Block, Compilers, Compound, Item, Kernel, Plain, Region
 from weavepy.compiler.split.deciding import Decider
 from weavepy.compiler.split.lookup import Lookup
 from weavepy.compiler.split.writing import CONSTANTS, CONTINUED, Writer
@@ -189,12 +189,10 @@ class Split:
     def _run_loop(self, item: Compound, cells: Cells) -> Any:
         loop: Any = item.statement
         is_for, writer, name = isinstance(loop, ast.For), self._writer, f".items{id(item)}"
-        start = trees.quote("a = b\ncontinue", loop, a=name, b=loop.iter if is_for else loop.test)
-        ending = self.run(
-            (item, "start"), lambda: writer.with_kernel(item.kernel, start, loop), cells
-        )
-        if ending != CONTINUED:
-            return ending
+        if is_for:
+            self.run(
+                (item, "start"), lambda: trees.quote("a = b", loop, a=name, b=loop.iter), cells
+            )
         items = itertools.chain(cells[name].cell_contents if is_for else itertools.repeat(None))
 
         def trips() -> list[ast.stmt]:
@@ -207,7 +205,7 @@ class Split:
             )
 
         for count in _TRIPS:
-            cells[name].cell_contents = itertools.islice(items, count) if count else items
+            cells[name] = types.CellType(itertools.islice(items, count) if count else items)
             if (ending := self.run((item, count), trips, cells)) != CONTINUED:
                 return ending
         if not loop.orelse:
@@ -218,8 +216,7 @@ class Split:
 def _is_useful(block: Block) -> bool:
     nodes = variables.own_nodes(*block.pending)
     return any(isinstance(x, variables.Loop) for x in nodes) or any(
-        isinstance(item, Region)
-        or (isinstance(item, Compound) and item.kernel is not None)
+        isinstance(item, Region | Kernel)
         or any(getattr(x, "is_useful", lambda: True)() for _, x in getattr(item, "stand_ins", ()))
         for item in block.items
     )

@@ -119,3 +119,32 @@ def _only_names(statement: ast.stmt) -> bool:
         parts = (x for target in statement.targets for x in ast.walk(target))
         return not any(isinstance(x, ast.Subscript | ast.Attribute) for x in parts)
     return isinstance(statement, ast.Expr)
+
+
+def as_loops(statement: ast.stmt) -> list[ast.stmt] | None:
+    """For one that keeps a list comprehension in a variable: loops that append its items."""
+    comprehension = getattr(statement, "value", None)
+    if not (isinstance(comprehension, ast.ListComp) and _only_names(statement)):
+        return None
+    scopes = (ast.Lambda, ast.NamedExpr, *variables.COMPREHENSIONS)
+    if any(isinstance(x, scopes) and x is not comprehension for x in ast.walk(comprehension)):
+        return None
+    names = {
+        x: trees.hidden_name(lasting=True)
+        for x in variables.writes(*(x.target for x in comprehension.generators))
+    }
+    outside = set(ast.walk(comprehension.generators[0].iter))
+    own = (x for x in ast.walk(comprehension) if isinstance(x, ast.Name) and x not in outside)
+    renamed = trees.replaced(
+        comprehension, {x: trees.changed(x, id=names[x.id]) for x in own if x.id in names}
+    )
+    items = trees.hidden_name(lasting=True)
+    body = trees.quote("a.append(b)", renamed.elt, a=items, b=renamed.elt)
+    for clause in reversed(renamed.generators):
+        for test in reversed(clause.ifs):
+            body = trees.quote("if test: body", test, test=test, body=body)
+        body = trees.quote(
+            "for a in b: body", comprehension, a=clause.target, b=clause.iter, body=body
+        )
+    last = trees.changed(statement, value=trees.load(items, comprehension))
+    return [*trees.quote("a = []", comprehension, a=items), *body, last]

@@ -15,7 +15,6 @@ from weavepy.compiler import dtypes
 from weavepy.compiler.capture import ABSENT, arrays, classes, kinds
 from weavepy.compiler.syntax import trees, variables
 from weavepy.compiler.syntax.source import Source
-from weavepy.compiler.syntax.variables import Names
 
 UNKNOWN = ABSENT
 _INDEX_ARITHMETIC = {
@@ -164,7 +163,3 @@ def is_for_regions(value: Any) -> bool:
 
 def is_code(value: Any) -> bool:
     return callable(value) or inspect.ismodule(value)
-
-
-def unbound_among(lookup: Lookup, names: Names) -> Names:
-    return frozenset(name for name in names if lookup.variable(name) is UNKNOWN)

@@ -24,12 +24,13 @@ from weavepy.compiler.capture import kinds, trust
 from weavepy.compiler.graph import SourceLine
 from weavepy.compiler.graph.node import printable
 from weavepy.compiler.split import lifting
-from weavepy.compiler.split.blocks import Block, Compilers, Compound, Item, Plain, Region
+from weavepy.compiler.split.blocks import Block, Compilers, Compound, Item, Kernel, Plain, Region
 from weavepy.compiler.split.exploring import Cells, Family, Split
 from weavepy.compiler.split.lookup import UNKNOWN, Lookup, is_code
 from weavepy.compiler.syntax import trees, variables
 
 _DEEPEST = 12  # of calls
+_OPEN = "is decided when a call first reaches it"
 _KINDS = {"fused": "fused part", "kernel": "loop in one kernel", "python": "line in Python"}
 _PLURALS = {
     "fused": "fused parts",
@@ -125,6 +126,7 @@ class _Visit:
         self._survey, self._split, self._cells = survey, split, cells
         self._lookup = Lookup(split.source, split.namespace, cells)
         self._note = functools.partial(survey.note, split=split)
+        self._forgotten = variables.NONE  # the variables that a call would have values for
         self.result: Any = UNKNOWN
 
     def block(self, block: Block) -> None:
@@ -160,14 +162,17 @@ class _Visit:
                 self._note("python", at=statement, what="runs in Python", details=reason)
                 return
         if lifting.has_work(statement):
-            self._note("open", at=statement, what="is decided when a call first reaches it")
+            self._note("open", at=statement, what=_OPEN)
 
     def _item(self, item: Item) -> None:
         if isinstance(item, Compound):
             self._compound(item)
+        elif isinstance(item, Kernel):
+            self._kernel(item)
         elif isinstance(item, Region):
             passes = self._survey.describers.describe(item.site)
-            self._note("fused", at=item.statements[0], what="begins a fused part", details=passes)
+            first = next((x for x in item.statements if lifting.has_work(x)), item.statements[0])
+            self._note("fused", at=first, what="begins a fused part", details=passes)
             self._run(item.statements)
         elif isinstance(item.statement, ast.Return):
             self.result = (
@@ -207,18 +212,25 @@ class _Visit:
 
     def _is_harmless(self, function: Any) -> bool:
         """It is pure, or draws from a generator that is a copy or whose state `_run` puts back."""
-        home = kinds.module_of(getattr(function, "__self__", None) or function)
+        owner = getattr(function, "__self__", None)
+        home = str(getattr(function if owner is None else type(owner), "__module__", ""))
         if function is UNKNOWN or not kinds.is_library(function) or function is print:
             return False
         return home.startswith("numpy.random") or trust.judge(function) is trust.Verdict.PURE
 
+    def _kernel(self, item: Kernel) -> None:
+        inputs = [self._lookup.variable(name) for name in item.inputs]
+        if item.unbound & self._forgotten:
+            self._note("open", at=item.statement, what=_OPEN)
+        elif self._survey.describers.would_run(item.site, inputs):
+            self._note("kernel", at=item.statement, what="is a loop in one kernel")
+        else:
+            return self.block(item.otherwise)
+        self._forgotten |= frozenset(x for x in item.outputs if x not in self._cells)
+        return None
+
     def _compound(self, item: Compound) -> None:
-        statement, kernel = item.statement, item.kernel
-        if kernel and self._survey.describers.would_run(
-            kernel.site, [*map(self._lookup.variable, kernel.inputs)]
-        ):
-            self._note("kernel", at=statement, what="is a loop in one kernel")
-            return
+        statement = item.statement
         if isinstance(statement, ast.For):
             text = "for a in b: break"
             is_plain = isinstance(
@@ -261,5 +273,6 @@ class _Visit:
             np.random.set_state(state)
 
     def _forget(self, *nodes: ast.AST) -> None:
+        self._forgotten |= variables.writes(*nodes)
         for name in variables.writes(*nodes):
             self._cells.pop(name, None)

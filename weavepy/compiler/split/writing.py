@@ -122,14 +122,18 @@ class Writer:
 
     def item(self, item: Item) -> list[ast.stmt]:
         if isinstance(item, Compound):
-            return self.with_kernel(item.kernel, [self.compound(item)], item.statement)
+            return [self._compound(item)]
+        if isinstance(item, Kernel):
+            return self._kernel(item)
         if isinstance(item, Plain):
             statements, used = [self._plain(item)], variables.reads(item.statement)
         else:
             statements, used = self._region(item), variables.reads(*item.inputs)
         # They would keep their arrays alive.
         spent = (
-            [] if isinstance(statements[-1], ast.Return) else sorted(filter(trees.is_hidden, used))
+            []
+            if isinstance(statements[-1], ast.Return)
+            else sorted(filter(trees.is_used_once, used))
         )
         return statements + [quote("a = None", statements[0], a=name)[0] for name in spent]
 
@@ -157,7 +161,7 @@ class Writer:
             _REGION, at, constants, inputs=list(item.inputs), outputs=outputs, statements=statements
         )
 
-    def compound(self, item: Compound) -> ast.stmt:
+    def _compound(self, item: Compound) -> ast.stmt:
         def rebuilt(node: Any) -> Any:
             fields = {}
             for name, value in ast.iter_fields(node):
@@ -170,10 +174,9 @@ class Writer:
         statement: ast.stmt = rebuilt(item.statement)
         return statement
 
-    def with_kernel(
-        self, kernel: Kernel | None, otherwise: list[ast.stmt], at: ast.AST
-    ) -> list[ast.stmt]:
-        if kernel is None or kernel.site.is_given_up:
+    def _kernel(self, kernel: Kernel) -> list[ast.stmt]:
+        otherwise, at = self.block(kernel.otherwise), kernel.statement
+        if kernel.site.is_given_up:
             return otherwise
         first, inputs = [], []
         for name in kernel.inputs:
@@ -204,9 +207,11 @@ def _rejoined(items: Sequence[Item]) -> list[Item]:
     """Puts back the parts that were lifted for nothing."""
     result: list[Item] = []
     for item in items:
-        while result and isinstance(last := result[-1], Plain) and not isinstance(item, Region):
+        while (
+            result and isinstance(last := result[-1], Plain) and isinstance(item, Plain | Compound)
+        ):
             match last.statement:
-                case ast.Assign([ast.Name(name)], value) if trees.is_hidden(name):
+                case ast.Assign([ast.Name(name)], value) if trees.is_used_once(name):
                     uses = {
                         x: value for x in ast.walk(item.statement) if getattr(x, "id", "") == name
                     }

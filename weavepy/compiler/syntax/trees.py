@@ -17,9 +17,13 @@ Cells = Mapping[str, types.CellType]
 _serials = itertools.count()
 
 
-def hidden_name() -> str:
-    """One that no program can spell."""
-    return f".v{next(_serials)}"
+def hidden_name(lasting: bool = False) -> str:
+    """One that no program can spell. Unless it is `lasting`, each value is used only once."""
+    return f".{'w' if lasting else 'v'}{next(_serials)}"
+
+
+def is_used_once(name: str) -> bool:
+    return name.startswith(".v")
 
 
 def is_hidden(name: str) -> bool:
