@@ -47,6 +47,7 @@ def kernel_calls(*arrays):
         "np.stack([x, y], 1), np.ones((2, 3)), v * 2",
         "np.bincount((x > 0)[:, 0] * 2, y[:, 1], 3), v[(x > y) * 1]",
         "z = v.copy(); np.add.at(z, (x > 0) * 1, y); z",
+        "np.bitwise_xor.reduce((99 * x).astype(int), None), np.logical_xor.reduce(x > 0)",
         "x[x > 0].mean(), np.linalg.norm(x)",
         "(x + y).ravel() * 2, x.reshape(11, 2, 3).sum(1)",
     ],

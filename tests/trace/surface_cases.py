@@ -82,6 +82,8 @@ np.add.outer(v, a), np.subtract.outer(j, k), np.multiply.outer(2, u), np.less.ou
 np.add.at(a, k, b), np.subtract.at(v, j, 1), np.maximum.at(i, (k, k), 3), np.multiply.at(f, k, v)
 np.add.at(a, (slice(None), j), b), np.add.at(i, m, 2), np.negative.at(v, 0), np.add.at(u, k, u)
 np.add.at(v, abs(i[m]) % 5, a[m]), np.minimum.at(a, k, f), np.logical_or.at(r, k, False)
+np.bitwise_or.at(i, k, 6), np.bitwise_xor.at(u, k, u), np.bitwise_and.at(i, (k, k), 13), np.logical_xor.at(r, k, True)
+np.logical_or.at(i, k[:2], False), np.logical_xor.at(u, k, 2), np.logical_xor.accumulate(m), np.logical_xor.reduce(m, None)
 """)
 
 REDUCTIONS = _lines("""

@@ -54,6 +54,7 @@ class Tuning(NamedTuple):
     widen_reuse: int = 16  # the same, for a copy that repeats it along a short row
     short_run_elements: int = 256  # a shorter row is worth joining to the next, or reducing later
     many_rows: int = 16  # from here, whole rows are reduced before their short runs
+    branch_cost: int = 16  # from here, work that no lane needs is worth a test and a jump
 
     # Tiles.
     min_tile_ns: float = 1500  # less is not worth handing to another thread

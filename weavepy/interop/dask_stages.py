@@ -21,6 +21,7 @@ from dask.highlevelgraph import HighLevelGraph
 from weavepy.compiler import dtypes, graph
 from weavepy.compiler.call import Fused
 from weavepy.compiler.graph import Check, Graph, Kind, Node
+from weavepy.compiler.graph.node import BITWISE
 from weavepy.interop.dask_cuts import Cuts, Move, can_cut, links_of
 from weavepy.interop.recipes import Part, Recipe
 
@@ -212,6 +213,9 @@ def _collect(kernel: str, tasks: Any, grid: Grid, index: int, node: Node, axes: 
 def _combine(partials: Any, node: Node) -> Any:
     combiner = {Kind.CONTRACT: "add", Kind.SCATTER: node.attr}.get(node.kind) or node.attr[0]
     axes = tuple(range(node.ndim, partials.ndim))
+    if combiner in BITWISE:
+        fold = getattr(np, combiner).reduce
+        return da.reduction(partials, fold, fold, axes, dtype=partials.dtype)
     if combiner in ("minimum", "maximum"):
         return partials.min(axes) if combiner == "minimum" else partials.max(axes)
     wide = dtypes.row(node.dtype).accumulated_in

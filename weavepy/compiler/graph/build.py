@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from weavepy.compiler import dtypes
 from weavepy.compiler.graph.computed import computed
-from weavepy.compiler.graph.node import COMBINERS, Contraction, Kind, Node, Shape
+from weavepy.compiler.graph.node import BITWISE, COMBINERS, Contraction, Kind, Node, Shape
 from weavepy.compiler.graph.views import broadcast_to, reshape
 from weavepy.compiler.symbolic import exact, varies
 
@@ -89,6 +89,8 @@ def identity_of(combiner: str, dtype: np.dtype[Any]) -> Any:
     """The value that leaves any other unchanged."""
     if combiner in ("add", "multiply"):
         return dtype.type(combiner == "multiply")
+    if combiner in BITWISE:
+        return ~dtype.type(0) if combiner == "bitwise_and" else dtype.type(0)
     wants_largest = combiner == "minimum"
     if dtype.kind == "b":
         return np.bool_(wants_largest)

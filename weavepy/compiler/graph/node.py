@@ -63,7 +63,8 @@ class Kind(enum.Enum):
 
 
 # What REDUCE, SCAN and SCATTER combine with. On bool, "maximum" is any and "minimum" is all.
-COMBINERS = ("add", "multiply", "minimum", "maximum")
+BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor")
+COMBINERS = ("add", "multiply", "minimum", "maximum", *BITWISE)
 
 
 class IndexMap(NamedTuple):

@@ -1,5 +1,6 @@
 """The straight-line code at the heart of a kernel."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,3 +22,12 @@ class Instruction(NamedTuple):
 
 
 Body = tuple[Instruction, ...]
+
+
+def sources_of(body: Body, numbers: Iterable[int]) -> set[int]:
+    """These instructions, and all that they are computed from."""
+    found = set(numbers)
+    for number in range(max(found, default=-1), -1, -1):
+        if number in found:
+            found.update(body[number].args)
+    return found

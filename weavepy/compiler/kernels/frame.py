@@ -4,7 +4,7 @@ Each instruction is emitted as soon as every loop that it depends on is open, wh
 of the rest. What does not depend on the vector loop stays scalar.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from weavepy.compiler import ops
 from weavepy.compiler.kernels import body as instructions
-from weavepy.compiler.kernels.body import Instruction
+from weavepy.compiler.kernels.body import Instruction, sources_of
 from weavepy.compiler.kernels.patterns import load_lanes, store_lanes, stream_lanes
 from weavepy.compiler.kernels.spec import CACHE_LINE, Code, Effect, Need, Result, Spec, WordNeed
 from weavepy.compiler.llvm.builder import Builder, Value
@@ -37,11 +37,18 @@ class Frame:
         self._open = 0
         self._loops = self._find_dependences()
         self._values: dict[int, list[Value]] = {}
+        # What can leave a loop does so, rather than wait for its branch.
+        self._arms = {
+            where: [number for number in arm if self._loops[number] == self._loops[where]]
+            for where, arm in spec.branches
+            if self._loops[where] >> spec.vector_loop & 1
+        }
+        self._deferred = {number for arm in self._arms.values() for number in arm}
         self._cursors = [
             self.word(Need.START, number, type="i64" if access.is_index else "ptr")
             for number, access in enumerate(spec.accesses)
         ]
-        self._evaluate()
+        self.evaluate()
 
     def word(self, need: Need, first: int = 0, second: int = 0, type: str = "i64") -> Value:
         position = self._needs.setdefault(WordNeed(need, first, second), len(self._needs))
@@ -60,7 +67,7 @@ class Frame:
             for number, access in enumerate(self.spec.accesses):
                 if access.moves[loop]:
                     self._advance(number, index, self.word(Need.STRIDE, number, loop))
-            self._evaluate()
+            self.evaluate()
             yield
 
     @contextmanager
@@ -79,8 +86,25 @@ class Frame:
                 elif access.pattern[0]:
                     self._advance(number, index, access.pattern[0] * access.dtype.itemsize)
             if evaluate:
-                self._evaluate()
+                self.evaluate()
             yield self.window
+
+    def evaluate(self, last: int | None = None) -> None:
+        """All that the open loops allow, or only what instruction `last` needs."""
+        body = self.spec.body
+        numbers = range(len(body)) if last is None else sorted(sources_of(body, [last]))
+        self._compute(number for number in numbers if number not in self._deferred)
+
+    def holds_anywhere(self, condition: int) -> Value:
+        """Whether it is true in some lane of the window, masked or not."""
+        first, *others = self._values[condition]
+        for other in others:
+            first = self.b.binary("or", first, other)
+        return self.b.any(first)
+
+    def cursor(self, access: int) -> Value:
+        """The address, or the count, at the start of the loops that are still to open."""
+        return self._cursors[access]
 
     def steps_to_line(self, access: int) -> Value:
         """The steps of the vector loop that take a contiguous access to the next cache line."""
@@ -167,12 +191,26 @@ class Frame:
         numbers = [b.vector(range(p * width, (p + 1) * width), type) for p in range(parts)]
         return tuple(b.compare("slt", lane_numbers, count) for lane_numbers in numbers)
 
-    def _evaluate(self) -> None:
-        for number, step in enumerate(self.spec.body):
-            loops = self._loops[number]
-            if number not in self._values and not loops & ~self._open:
-                is_vector = loops >> self.spec.vector_loop & 1
-                self._values[number] = self._vector(step) if is_vector else [self._scalar(step)]
+    def _compute(self, numbers: Iterable[int]) -> None:
+        for number in numbers:
+            step, loops = self.spec.body[number], self._loops[number]
+            if number in self._values or loops & ~self._open:
+                continue
+            if number in self._arms:
+                self._values[number] = self._branch(step, self._arms[number])
+            elif loops >> self.spec.vector_loop & 1:
+                self._values[number] = self._vector(step)
+            else:
+                self._values[number] = [self._scalar(step)]
+
+    def _branch(self, where: Instruction, arm: list[int]) -> list[Value]:
+        b, others = self.b, self.vectors(where.args[2])
+        slots = [b.variable(value) for value in others]
+        with b.when(self.holds_anywhere(where.args[0])):
+            self._compute(arm)
+            for slot, value in zip(slots, self._vector(where), strict=True):
+                b.store(slot, value)
+        return [b.load(slot, others[0].type, others[0].lanes) for slot in slots]
 
     def _scalar(self, step: Instruction) -> Value:
         b = self.b

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -12,8 +12,8 @@ import numpy as np
 from weavepy.compiler import ops
 from weavepy.compiler.graph.build import identity_of
 from weavepy.compiler.kernels.frame import Frame, Window
-from weavepy.compiler.kernels.patterns import blocks, finish_streaming
-from weavepy.compiler.kernels.spec import BLOCK_TERMS, Code, Effect, Need, Result, Spec
+from weavepy.compiler.kernels.patterns import blocks, finish_streaming, first_set_lane
+from weavepy.compiler.kernels.spec import BLOCK_TERMS, Code, Effect, Need, Result, Search, Spec
 from weavepy.compiler.llvm.builder import Value
 from weavepy.compiler.llvm.target import Target, current_target
 
@@ -30,6 +30,8 @@ def _generate(spec: Spec, target: Target) -> Code:
     with _nested(frame, range(spec.independent)):
         if kinds & {Effect.REDUCE, Effect.SCAN} and not spec.along:
             _across(frame, is_scan=Effect.SCAN in kinds)
+        elif spec.search:
+            _search(frame, spec.search)
         elif Effect.REDUCE in kinds:
             _reduce_along(frame)
         elif streamed:
@@ -117,12 +119,12 @@ def _stretches(
         yield start, stop, 1, True
 
 
-def _windows(frame: Frame) -> Iterator[Window]:
+def _windows(frame: Frame, evaluate: bool = True) -> Iterator[Window]:
     """The whole vector loop. The caller's loop body is emitted once for each stretch."""
     # The last tile of a long sum may have less than nothing to pack.
     extent = frame.b.intrinsic("smax", frame.extent(frame.spec.vector_loop), 0)
     for stretch in _stretches(frame, 0, extent):
-        with frame.vector_loop(*stretch) as window:
+        with frame.vector_loop(*stretch, evaluate) as window:
             yield window
 
 
@@ -145,14 +147,74 @@ def _term_accumulators(frame: Frame, width: int, parts: int) -> list[Accumulator
     return [Accumulator(frame, x, frame.spec.term_dtype(x), width, parts) for x in _carried(frame)]
 
 
+def _if_row_counts(frame: Frame) -> AbstractContextManager[None]:
+    counts = frame.known_now(frame.spec.only_if)
+    return nullcontext() if counts is None else frame.b.when(counts)
+
+
+def _if_some_row_counts(frame: Frame, start: Value, stop: Value) -> AbstractContextManager[None]:
+    """Of a block of the last serial loop, which is still to open."""
+    if frame.spec.only_if is None or frame.spec.short:
+        return nullcontext()
+    b = frame.b
+    some = b.variable(b.constant(0, "i1"))
+    with frame.loop(frame.spec.vector_loop - 1, start, stop):
+        b.store(some, b.binary("or", b.load(some, "i1"), frame.holds_anywhere(frame.spec.only_if)))
+    return b.when(b.load(some, "i1"))
+
+
 def _in_order(frame: Frame) -> None:
     """A scan has one lane here, so a cumulative sum of non-negative terms never decreases."""
     running = _term_accumulators(frame, 1, 1)
     with _nested(frame, range(frame.spec.independent, frame.spec.vector_loop)):
-        is_changed = frame.known_now(frame.spec.only_if)
-        with nullcontext() if is_changed is None else frame.b.when(is_changed):
-            for _ in _windows(frame):
-                _step(frame, running)
+        only_if = frame.spec.only_if
+        if only_if is None or frame.known_now(only_if):
+            with _if_row_counts(frame):
+                for _ in _windows(frame):
+                    _step(frame, running)
+            return
+        for _ in _windows(frame, evaluate=False):
+            frame.evaluate(only_if)
+            with frame.b.when(frame.holds_anywhere(only_if)):
+                frame.evaluate()
+                _step(frame)
+
+
+def _search(frame: Frame, search: Search) -> None:
+    """Leaves the serial loops at the first hit. A shared result may have been settled already."""
+    b, spec, (result,) = frame.b, frame.spec, frame.spec.results
+    dtype, target, done = spec.term_dtype(result), frame.cursor(result.access), b.fresh("done")
+    type = ops.register_type(dtype)
+    if search.shared:
+        known = b.emit(
+            f"load atomic {type}, {target.typed} monotonic, align {dtype.itemsize}", type
+        )
+        if search.position is None:
+            b.leave_if(b.compare("eq", known, search.wanted), done)
+        else:
+            b.leave_if(b.compare("slt", known, frame.cursor(search.position)), done)
+    with _nested(frame, range(spec.independent, spec.vector_loop)):
+        for window in _windows(frame, evaluate=False):
+            frame.evaluate(search.condition)
+            (hits,), (mask,) = frame.vectors(search.condition), window.masks
+            hits = hits if search.wanted else b.binary("xor", hits, 1)
+            hits = hits if mask is None else b.binary("and", hits, mask)
+            with b.when(hits, unlikely=True):
+                found = b.constant(search.wanted, type)
+                if search.position is not None:
+                    step = frame.word(Need.STRIDE, search.position, spec.vector_loop)
+                    further = b.binary("mul", first_set_lane(b, hits), step)
+                    found = b.binary("add", frame.cursor(search.position), further)
+                if search.shared:
+                    name = "xchg" if search.position is None else "min"
+                    b.emit(f"atomicrmw {name} {target.typed}, {found.typed} monotonic", type)
+                else:
+                    frame.store_run(result, found, dtype)
+                b.leave_if(b.constant(1, "i1"), done)
+    if not search.shared:
+        nothing = identity_of(result.combiner, dtype).item()
+        frame.store_run(result, b.constant(nothing, type), dtype)
+    b.jump(done)
 
 
 def _map_streaming(frame: Frame, access: int) -> None:
@@ -183,6 +245,7 @@ def _reduce_along(frame: Frame) -> None:
     block = None if spec.short else BLOCK_TERMS * lanes.rows * max(lanes.unroll, 1)
     with (
         _nested(frame, range(spec.independent, spec.vector_loop)),
+        _if_row_counts(frame),
         blocks(frame.b, frame.extent(spec.vector_loop), block) as (start, stop),
     ):
         sums = totals if spec.short else _term_accumulators(frame, lanes.width, lanes.parts)
@@ -232,6 +295,7 @@ def _across(frame: Frame, is_scan: bool) -> None:
     with (
         _nested(frame, range(spec.independent, last)),
         blocks(frame.b, frame.extent(last), size) as (start, stop),
+        _if_some_row_counts(frame, start, stop),
     ):
         for window in _windows(frame):
             running = _term_accumulators(frame, window.width, len(window.masks))

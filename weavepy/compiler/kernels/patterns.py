@@ -58,6 +58,12 @@ def first_lanes(b: Builder, count: Value, lanes: int) -> Value:
     return b.compare("slt", b.vector(range(lanes), "i32"), limit)
 
 
+def first_set_lane(b: Builder, mask: Value) -> Value:
+    """Of a mask in which some lane is set."""
+    bits = b.emit(f"bitcast {mask.typed} to i{mask.lanes}", f"i{mask.lanes}")
+    return b.call("llvm.cttz.i64", [b.convert("zext", bits, "i64"), b.constant(1, "i1")], "i64")
+
+
 def clamped(b: Builder, first: Value, end: Value, count: int) -> list[Value]:
     """`count` indices from `first`. Those that would reach `end` repeat the one before it."""
     last = b.binary("sub", end, 1)

@@ -80,6 +80,22 @@ class Lanes(NamedTuple):
         return (self.width * unroll, 1) if is_plain else (self.width, self.parts * unroll)
 
 
+class Search(NamedTuple):
+    """A reduction that is settled by the first step at which `condition` is `wanted`."""
+
+    condition: int
+    wanted: bool
+    position: int | None = None  # the counter that is then its result. Without one, `wanted` is
+    shared: bool = False  # tiles combine into one result, which starts as the identity
+
+
+class Branch(NamedTuple):
+    """A `where`, and the instructions that only its first value needs."""
+
+    where: int
+    arm: tuple[int, ...]
+
+
 class Spec(NamedTuple):
     independent: int
     serial: int
@@ -89,7 +105,9 @@ class Spec(NamedTuple):
     body: Body
     accesses: tuple[Access, ...]
     results: tuple[Result, ...]
-    only_if: int | None = None  # an instruction: where it is false, the stores change nothing
+    only_if: int | None = None  # an instruction: where it is false, the results do not change
+    branches: tuple[Branch, ...] = ()
+    search: Search | None = None
 
     @property
     def vector_loop(self) -> int:

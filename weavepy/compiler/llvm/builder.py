@@ -381,7 +381,7 @@ class Builder:
         sources = f"[{first.ref}, %{before}], [%{name}.next, %{name}.latch]"
         index = self.emit(f"phi i64 {sources}", "i64")
         yield index
-        self._jump(f"{name}.latch")
+        self.jump(f"{name}.latch")
         self.statement(f"%{name}.next = add nsw {index.typed}, {self._index(step).ref}")
         self._branch(self.compare("slt", Value(f"%{name}.next", "i64"), last), name, f"{name}.end")
         self.label(f"{name}.end")
@@ -393,7 +393,7 @@ class Builder:
         self._branch(self.any(condition), name, f"{name}.end", _UNLIKELY if unlikely else "")
         self.label(name)
         yield
-        self._jump(f"{name}.end")
+        self.jump(f"{name}.end")
 
     def replace_when(
         self, condition: Value, value: Value, make: Callable[[], Value], unlikely: bool = False
@@ -409,7 +409,14 @@ class Builder:
     def _branch(self, condition: Value, yes: str, no: str, hint: str = "") -> None:
         self.statement(f"br {condition.typed}, label %{yes}, label %{no}{hint}")
 
-    def _jump(self, name: str) -> None:
+    def leave_if(self, condition: Value, label: str) -> None:
+        """Go on at `label`, which a later `jump` makes, if a scalar condition holds."""
+        otherwise = self.fresh("stay")
+        self._branch(condition, label, otherwise)
+        self.label(otherwise)
+
+    def jump(self, name: str) -> None:
+        """End this basic block and start the next."""
         self.statement(f"br label %{name}")
         self.label(name)
 

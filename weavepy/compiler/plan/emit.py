@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from weavepy.compiler.kernels.body import LOAD
+from weavepy.compiler.kernels.body import GATHER, INDEX, LOAD, sources_of
 from weavepy.compiler.kernels.loops import generate
 from weavepy.compiler.kernels.spec import (
     BLOCK_TERMS,
@@ -19,6 +19,7 @@ from weavepy.compiler.kernels.spec import (
 from weavepy.compiler.plan.blocks import round_up
 from weavepy.compiler.plan.caching import Hints
 from weavepy.compiler.plan.nest import Operand
+from weavepy.compiler.plan.skipping import branches, common_mask, is_worth_a_branch
 from weavepy.compiler.plan.vectorise import Vectorised
 from weavepy.compiler.program import Buffer, Call, Storage, Trips, Word
 from weavepy.compiler.symbolic import hint, may_be, substituted, unguarded, varies
@@ -79,7 +80,11 @@ class _Emitter:
         with unguarded(not (nest.is_ordered or nest.in_turn)):
             is_short = self._is_short(lanes)
         spec = Spec(*counts, choice.along, is_short, lanes, nest.body, accesses, nest.results)
-        return spec._replace(only_if=self._mask_of_rows())
+        only_if = self._only_if(accesses)
+        skipped = ()
+        if choice.width > 1:
+            skipped = branches(nest, only_if if choice.along or nest.kind is Effect.STORE else None)
+        return spec._replace(only_if=only_if, branches=skipped, search=choice.search)
 
     def _pattern(self, operand: Operand) -> tuple[int, int] | None:
         """Shuffles need the very stride. Gathers do for any."""
@@ -90,19 +95,19 @@ class _Emitter:
             None if any(map(varies, strides)) else substituted(self.choice.pattern(operand), hint)
         )
 
-    def _mask_of_rows(self) -> int | None:
-        """The condition of an assignment in place under a mask, if rows are worth a branch."""
-        nest, conditions = self.nest, set()
-        row_bytes = hint(self.sizes[self.choice.vector]) * nest.operands[-1].dtype.itemsize
-        for result, target in zip(nest.results, nest.written(), strict=True):
-            step = nest.body[result.value]
-            if result.kind is not Effect.STORE or step.op != "where" or row_bytes < CACHE_LINE:
-                return None
-            old = nest.body[step.args[2]]
-            if old.op != LOAD or not nest.operands[old.data].is_at(target):
-                return None
-            conditions.add(step.args[0])
-        return conditions.pop() if len(conditions) == 1 else None
+    def _only_if(self, accesses: tuple[Access, ...]) -> int | None:
+        """The mask of all its results, if rows or vectors are worth a branch."""
+        nest, choice = self.nest, self.choice
+        if (condition := common_mask(nest)) is None:
+            return None
+        needed = sources_of(nest.body, [condition])
+        reads = (nest.body[n].data for n in needed if nest.body[n].op in (LOAD, INDEX, GATHER))
+        if all(accesses[number].pattern == (0, 0) for number in reads):
+            row_bytes = hint(self.sizes[choice.vector]) * nest.operands[-1].dtype.itemsize
+            return condition if row_bytes >= CACHE_LINE else None
+        rest = set(range(len(nest.body))) - needed
+        is_fit = nest.kind is Effect.STORE and choice.width > 1
+        return condition if is_fit and is_worth_a_branch(nest, rest) else None
 
     def _is_short(self, lanes: Lanes) -> bool:
         if self.nest.kind not in (Effect.REDUCE, Effect.SCAN):

@@ -43,7 +43,8 @@ def _sources(lines: Collection[SourceLine]) -> list[str]:
 
 
 def describe_stage(tiled: Tiled) -> str:
-    return f"{_work(tiled.choice.nest)}\n{_loops(tiled)}"
+    stop = ", until the answer is known" if tiled.choice.search else ""
+    return f"{_work(tiled.choice.nest)}{stop}\n{_loops(tiled)}"
 
 
 def describe_pass(nests: Sequence[Tiled], descriptions: Sequence[str]) -> str:

@@ -18,7 +18,7 @@ from weavepy.compiler.program import Strided
 from weavepy.compiler.symbolic import table, type_of, varies
 
 # Other constants are loaded, so that one that follows the shape (a mean's count) makes no new code.
-COMMON_CONSTANTS = (0, 1, -1, 2, 0.5)
+COMMON_CONSTANTS = (0, 1, -1, 2, 0.5, 2**63 - 1, np.inf, -np.inf)
 # These get much cheaper when LLVM can see the second operand.
 SPECIALISED_OPS = ("floor_divide", "remainder", "fmod", "left_shift", "right_shift", "power")
 _LARGEST_SHORT_POWER = 4

@@ -34,6 +34,13 @@ class Cluster:
     after: dict[Cluster, None] = field(default_factory=dict)
 
 
+def _searches_a_mask(root: Node, cone: Cone) -> bool:
+    """Alone it can stop early, and at worst it reads a byte for each element once more."""
+    reads = cone.aligned | cone.moved
+    is_extreme = root.attr[0] in ("minimum", "maximum") and root.dtype.kind != "f"
+    return is_extreme and all(x.dtype == bool and x.kind is Kind.PARAMETER for x in reads)
+
+
 class Merger:
     """Grows clusters greedily, and keeps the graph of clusters free of cycles."""
 
@@ -53,7 +60,7 @@ class Merger:
         reads = cone.aligned | cone.moved
         space = None
         if root.kind is Kind.REDUCE:
-            space = root.inputs[0].shape
+            space = None if _searches_a_mask(root, cone) else root.inputs[0].shape
         elif root.kind not in (*ALWAYS_STORED, Kind.PLACE):
             space = root.shape
         axes = root.attr[1] if root.kind is Kind.REDUCE else None

@@ -45,6 +45,16 @@ class Destinations:
             self.slots[node] = slot
             while _is_small_write(node) and (node := node.inputs[0]) not in self.wanted:
                 self.slots[node] = slot
+        # The scatters that follow one another to an output, and are all made in its memory.
+        self.heirs: dict[Node, Node] = {}
+        for output in self._outputs:
+            node = output
+            while node.kind is Kind.SCATTER and self._is_free_scatter(node := node.inputs[0]):
+                self.heirs[node] = self.heirs[output] = output
+
+    def _is_free_scatter(self, node: Node) -> bool:
+        is_bound = node in self.wanted or node in self.slots or node in self.heirs
+        return node.kind is Kind.SCATTER and not is_bound
 
     def _add_output(self, position: int, node: Node, order: Sequence[int] | None) -> None:
         """Where the output only rearranges a computed node, that node is computed into it."""

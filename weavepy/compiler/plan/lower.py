@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -54,6 +55,7 @@ class Lowering:
         self.homes = self._versions.homes
         self._destinations, self._strides = destinations, strides
         self._parameters: dict[int, Buffer] = {}
+        self._reserved: dict[Node, Strided] = {}  # the outputs that are made in several passes
         self._orders: dict[object, list[int]] = {}
         self._checks = list(destinations.checks)
         self._undo: list[Nest] = []  # for the writes to arguments since the last guard
@@ -212,6 +214,14 @@ class Lowering:
         base, changes = changes_of(node, self.homes)
         destinations = self._destinations
         here, slot = find_in_memory(base, self.homes), destinations.slots.get(node)
+        if output := destinations.heirs.get(node):
+            if output not in self._reserved:
+                self._reserved[output] = self._in_c_order(output)
+            if not same_place(here, home := self._reserved[output]):
+                changes = gaps(base, changes, self._tuning) + changes
+            is_done = self._overwrite(home, base, changes, math.inf)
+            assert is_done
+            return
         argument = None if slot is None else self._parameter(slot, node)
         # What each home saves copying: the rest of the base now, and the whole array later.
         rest = max(node.size - sum(x.inputs[1].size for x in changes if x.kind is Kind.PLACE), 0)
@@ -234,7 +244,7 @@ class Lowering:
         if not is_done:
             self._change_a_copy(node, base, changes)
 
-    def _overwrite(self, home: Strided, base: Node, changes: list[Node], gain: int) -> bool:
+    def _overwrite(self, home: Strided, base: Node, changes: list[Node], gain: float) -> bool:
         """Makes the changes in `home`, unless that takes saving `gain` elements or more."""
         overwrites, regions, is_safe = Overwrites(), [], True
         nests = [self._nests(change, _target(change, home)) for change in changes]

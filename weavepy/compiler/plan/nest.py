@@ -13,7 +13,7 @@ import numpy as np
 from weavepy.compiler import dtypes
 from weavepy.compiler.graph import Contraction, Node, Shape, SourceLine
 from weavepy.compiler.graph.strides import dense_strides
-from weavepy.compiler.kernels.body import LOAD, Body, Instruction
+from weavepy.compiler.kernels.body import IMMEDIATE, LOAD, Body, Instruction
 from weavepy.compiler.kernels.spec import Effect, Result
 from weavepy.compiler.program import Buffer, Call, MemoryUse, Stage, Step, Storage, Strided, Version
 from weavepy.compiler.symbolic import hint, least, most, substituted
@@ -236,6 +236,14 @@ def temporary(shape: Shape, order: Sequence[int], dtype: np.dtype[Any]) -> Strid
 
 def as_operand(array: Strided) -> Operand:
     return Operand(array.buffer, array.offset, array.strides, array.dtype, (), array.version)
+
+
+def filling(tuning: Tuning, extents: Shape, target: Operand, value: Any) -> Nest:
+    """A nest that sets all that `target` reaches in loops of these extents."""
+    extents = tuple(n if stride else 1 for n, stride in zip(extents, target.strides, strict=True))
+    body = (Instruction(IMMEDIATE, (), target.dtype, target.dtype.type(value).tobytes()),)
+    nest = Nest(tuning, extents, (False,) * len(extents), body, ())
+    return nest.writing(Result(Effect.STORE, 0, 0), target)
 
 
 def transfer(

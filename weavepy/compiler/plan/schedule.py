@@ -150,7 +150,8 @@ def _alone(choice: Vectorised) -> Iterator[Step]:
     if choice.product:
         yield from _each_alone(choice.product.alone())
         return
-    tiled, combining = tile(choice)
+    preparing, tiled, combining = tile(choice)
+    yield from _each_alone([preparing] if preparing else [])
     yield from _step([tiled], [choice.nest])
     yield from _each_alone([combining] if combining else [])
 

@@ -6,12 +6,15 @@ import math
 from collections.abc import Hashable, MutableMapping
 from typing import Any
 
+import numpy as np
+
 from weavepy.compiler import dtypes
 from weavepy.compiler import graph as g
 from weavepy.compiler.graph import Graph, Kind, Node
 from weavepy.compiler.graph.build import identity_of
 from weavepy.compiler.graph.views import compact, cut, is_sparse, is_uniform
 from weavepy.compiler.plan.complex_products import as_real_product, product_in_order
+from weavepy.compiler.plan.gathers import gather_first
 from weavepy.compiler.plan.moments import squares_in_one_pass
 from weavepy.compiler.plan.products.routing import prefers_reduction
 from weavepy.compiler.plan.scaling import scaled_product
@@ -23,9 +26,15 @@ MAX_PRIVATE_COPIES = 64
 
 
 def simplify(graph: Graph, tuning: Tuning) -> Graph:
+    if copies := gather_first(graph, tuning):
+        graph = _replaced(graph, copies)
     table = _Table()
     new: dict[Node, Node] = {}
     g.rewrite(graph.roots(), lambda node: table.merge(_simpler(node, graph, tuning)), new)
+    return _replaced(graph, new)
+
+
+def _replaced(graph: Graph, new: dict[Node, Node]) -> Graph:
     return Graph(
         [new[node] for node in graph.outputs],
         {slot: new[node] for slot, node in graph.updates.items()},
@@ -111,6 +120,8 @@ def _simpler(node: Node, graph: Graph, tuning: Tuning) -> Node:
         return product_in_order(node)
     if node.kind is Kind.CONTRACT and dtypes.is_complex(node.dtype):
         return as_real_product(node, graph.updates) or _contraction_as_reduction(node)
+    if node.kind is Kind.REDUCE and inputs[0].kind is Kind.VIEW and node.dtype.kind in "biu":
+        return _without_repeats(node)
     if node.kind is Kind.REDUCE:
         return (
             scaled_product(node) if _is_float_product(node) else squares_in_one_pass(node, tuning)
@@ -122,6 +133,18 @@ def _simpler(node: Node, graph: Graph, tuning: Tuning) -> Node:
     if node.kind is Kind.SCATTER and node.attr != "set" and not _is_float_product(node):
         return _scatter_privately(node, tuning)
     return node
+
+
+def _without_repeats(node: Node) -> Node:
+    """A reduction of integers that repeat along some axes, as the count of a mask of rows does."""
+    (combiner, axes), (terms,) = node.attr, node.inputs
+    if (once := compact(terms)) is terms or combiner in ("multiply", "bitwise_xor"):
+        return node
+    total = g.reduce(combiner, once, axes)
+    if combiner == "add" and node.dtype.kind != "b":
+        times = math.prod(terms.shape[axis] // once.shape[axis] for axis in axes)
+        total = g.elementwise("multiply", total, g.cast(g.constant(times, np.int64), node.dtype))
+    return g.broadcast_to(total, node.shape)
 
 
 def _repeats_its_base(node: Node) -> bool:

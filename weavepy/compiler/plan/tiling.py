@@ -3,10 +3,12 @@
 import math
 from typing import NamedTuple
 
+from weavepy.compiler.graph.build import identity_of
 from weavepy.compiler.kernels.spec import Effect, Lanes, wide_dtype
 from weavepy.compiler.plan.blocks import Block, ceil_div, round_up, whole
-from weavepy.compiler.plan.nest import Nest, as_operand, temporary, transfer
+from weavepy.compiler.plan.nest import Nest, as_operand, filling, temporary, transfer
 from weavepy.compiler.plan.vectorise import Vectorised
+from weavepy.compiler.program import Storage
 from weavepy.compiler.symbolic import least, less, may_be, most, sqrt, unguarded, where
 from weavepy.compiler.tuning import Tuning
 
@@ -32,10 +34,17 @@ def wanted_tiles(total_ns: float, tuning: Tuning) -> int:
     return most(math.floor(total_ns / tile_ns), 1)
 
 
-def tile(choice: Vectorised) -> tuple[Tiled, Nest | None]:
-    """The tiled nest, and the nest that combines its partial results if it leaves any."""
-    sizes = dict(enumerate(_Tiler(choice).run()))
-    return with_partials(Tiled(choice, whole(choice.nest.extents).resized(sizes).spread(sizes)))
+def tile(choice: Vectorised) -> tuple[Nest | None, Tiled, Nest | None]:
+    """The tiled nest, between any nests that prepare its results and that combine them."""
+    nest, sizes = choice.nest, dict(enumerate(_Tiler(choice).run()))
+    block, target = whole(nest.extents).resized(sizes).spread(sizes), nest.written()[0]
+    # An argument may not be aligned, as atomics need.
+    is_ours = target.buffer and target.buffer.storage is not Storage.PARAMETER
+    if choice.search and is_ours and any(nest.serial[cut.loop] for cut in block.cuts):
+        nothing = identity_of(nest.results[0].combiner, target.dtype)
+        choice = choice._replace(search=choice.search._replace(shared=True))
+        return filling(nest.tuning, nest.extents, target, nothing), Tiled(choice, block), None
+    return None, *with_partials(Tiled(choice, block))
 
 
 def cuts_its_sums(choice: Vectorised) -> bool:

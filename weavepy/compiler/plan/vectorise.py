@@ -1,17 +1,18 @@
 """Orders a nest's loops by its memory layout and picks the one that runs across SIMD lanes."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
 from weavepy.compiler import dtypes, ops
 from weavepy.compiler.graph.strides import MAX_PATTERN_STRIDE, sorted_axes
-from weavepy.compiler.kernels.body import GATHER, INDEX, LOAD
-from weavepy.compiler.kernels.spec import BLOCK_TERMS, Effect
+from weavepy.compiler.kernels.body import GATHER, INDEX, LOAD, sources_of
+from weavepy.compiler.kernels.spec import BLOCK_TERMS, Effect, Search
 from weavepy.compiler.plan.blocks import ceil_div, whole
 from weavepy.compiler.plan.nest import Nest, Operand, RowProduct, as_operand, temporary, transfer
+from weavepy.compiler.plan.skipping import search_along
 from weavepy.compiler.symbolic import (
     exact,
     hint,
@@ -47,6 +48,7 @@ class Vectorised(NamedTuple):
     # These two bear on the order of sums, so they are settled before operands move to scratch.
     gathers: bool = False  # it reads lane by lane
     block_rows: int = BLOCK_TERMS  # across the lanes, the rows for each visit to a total
+    search: Search | None = None
 
     @property
     def fold(self) -> int:
@@ -260,6 +262,7 @@ def _settled(chosen: _Candidate, nest: Nest) -> Vectorised:
     choice = Vectorised(nest, vector, folded, width, cost, chosen.vector_cost, repacked, transposed)
     if nest.in_turn or nest.kind not in (Effect.REDUCE, Effect.SCAN):
         return choice._replace(gathers=any(step.op == GATHER for step in nest.body))
+    choice = choice._replace(search=search_along(nest, vector) if folded is None else None)
     moved = {*repacked, *dict(transposed)}
     in_place = [x for number, x in enumerate(nest.operands) if number not in moved and x.buffer]
     with unguarded(not nest.is_ordered):
@@ -326,13 +329,16 @@ def _varying(nest: Nest, vector: int, folded: int | None) -> list[bool]:
     return differs
 
 
-def _lanes(nest: Nest, vector: int, differs: list[bool]) -> int:
+def _lanes(nest: Nest, vector: int, folded: int | None, differs: list[bool]) -> int:
     if nest.keeps_serial_order and nest.serial[vector]:
         return 1
     if any(differs[index] for result in nest.results for index in result.indices):
         return 1
-    held = [step.dtype for step, flag in zip(nest.body, differs, strict=True) if flag]
-    held += [nest.body[result.value].dtype for result in nest.results]
+    values = [result.value for result in nest.results]
+    needed: Iterable[int] = range(len(nest.body))
+    if folded is None and (search := search_along(nest, vector)):
+        needed = sources_of(nest.body, values := [search.condition])
+    held = [nest.body[number].dtype for number in (*values, *(n for n in needed if differs[n]))]
     parts = (dtypes.part_dtype(dtypes.row(dtype).computed_in) for dtype in held)
     widest = max((dtype.itemsize for dtype in parts), default=4)
     return nest.tuning.target.vector_bytes // widest
@@ -363,7 +369,7 @@ def _access_cost(
 
 def _estimate(nest: Nest, vector: int, folded: int | None, one_lane: bool = False) -> _Candidate:
     differs, tuning = _varying(nest, vector, folded), nest.tuning
-    width = lanes = 1 if one_lane else _lanes(nest, vector, differs)
+    width = lanes = 1 if one_lane else _lanes(nest, vector, folded, differs)
     if folded is None:
         fold, width = 1, _fitted(lanes, nest.extents[vector])
         parts, step_rows = 1, width

@@ -14,7 +14,7 @@ from weavepy.compiler.graph.build import identity_of
 from weavepy.compiler.graph.strides import memory_order
 from weavepy.compiler.graph.views import is_sparse
 from weavepy.compiler.symbolic import type_of
-from weavepy.compiler.trace import layout
+from weavepy.compiler.trace import layout, positions, yielding
 from weavepy.compiler.trace.arguments import fit, laid_out
 from weavepy.compiler.trace.constants import check, concrete, is_constant
 from weavepy.compiler.trace.context import current_trace
@@ -69,6 +69,7 @@ def _read(array: Tracer, item: Any) -> Any:
         if values.ndim < 2:
             return wrap(values)
         return laid_out(values, _gathered_order(array.alias(key.view), key, len(indices), rank))
+    yielding.dense_work(values.size)
     leading = rank - selection.trailing - selection.mask.ndim
     return _selected(values, selection.mask, key.position + leading)
 
@@ -104,6 +105,7 @@ def scatter(combiner: str, target: Tracer, key: Key, value: Any) -> None:
     index_shape, rest = indices[0].shape, target.shape[len(indices) :]
     shape = rest[: key.position] + index_shape + rest[key.position :]
     if selection is not None:
+        yielding.dense_work(math.prod(shape))
         leading = len(index_shape) - selection.trailing - selection.mask.ndim
         frame = Tracer(graph.full(shape, 0, bool))
         value = Selection(frame, selection.mask, key.position + leading).align(value)
@@ -220,8 +222,8 @@ def _entry(selection: Selection, number: int) -> Tracer:
     mask: Any = Tracer(selection.mask).ravel()
     mask, skipped = (mask, number) if number >= 0 else (mask[::-1], ~number)
     message = f"index {number} is out of bounds for what the mask selects"
-    check((mask.sum() <= skipped).node, IndexError, message)
-    found = (mask.cumsum() > skipped if skipped else mask).argmax()
+    found = positions.nth_true(mask, skipped)
+    check((found >= mask.size).node, IndexError, message)
     rows = selection.values.reshape(mask.size, *selection.values.shape[selection.mask.ndim :])
     entry = graph.gather(rows.node, [(found if number >= 0 else mask.size - 1 - found).node])
     return Tracer(entry, scalar=not entry.shape, read_only="it is one row of `a[mask]`")

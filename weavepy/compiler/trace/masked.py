@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,8 @@ import numpy as np
 
 from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph.build import identity_of
+from weavepy.compiler.symbolic import least, most
+from weavepy.compiler.trace import yielding
 from weavepy.compiler.trace.arguments import MISSING, as_axes, as_floats, deliver
 from weavepy.compiler.trace.constants import check
 from weavepy.compiler.trace.errors import unsupported
@@ -36,6 +39,7 @@ _ELEMENTWISE_IN: dict[Any, tuple[int, str]] = {
     np.asarray: (0, "a"),
     np.asanyarray: (0, "a"),
 }
+_SEARCHES: set[Any] = {np.interp, np.digitize, np.searchsorted, np.isin}
 # Written with functions that take selections, so that they take them too.
 _COMPOSED: set[Any] = {
     *(np.allclose, np.ptp, np.count_nonzero, np.take, np.outer, np.cov, np.corrcoef),
@@ -73,6 +77,8 @@ def call_on_selections(
         return _elementwise(function, traced, selection, args, kwargs)
     if function in _ELEMENTWISE_IN:
         position, name = _ELEMENTWISE_IN[function]
+        if function in _SEARCHES:
+            yielding.dense_work(selection.values.size)
         if "ndmin" in kwargs:  # The axes of the mask count as one.
             kwargs = {**kwargs, "ndmin": kwargs["ndmin"] + selection.mask.ndim - 1}
         if name in kwargs and kwargs[name] is selection:
@@ -172,6 +178,7 @@ def _position(largest: bool) -> Callable[..., Any]:
 def _running(function: Any, identity: int) -> Callable[..., Any]:
     def running(a: Selection, axis: Any = None, dtype: Any = None) -> Any:
         a = flatten(a) if axis is None else _vector(a, f"np.{function.__name__} along an axis")
+        yielding.dense_work(a.values.size)
         return a.like(function(a.filled(identity), dtype=dtype).reshape(a.mask.shape))
 
     return running
@@ -204,9 +211,12 @@ def _dot(a: Any, b: Any) -> Any:
         products = a * b
         return products.sum(dtype=products.dtype)
     if type(a) is Selection and type(b) is not Selection and a.trailing and np.ndim(b) in (1, 2):
+        yielding.product_of_selection(a.values.size, math.prod(np.shape(b)[1:]))
         return Selection(a.values @ b, a.mask, a.axis)
     if type(a) is type(b) is Selection and max(a.ndim, b.ndim) == 2 and not (a.trailing or b.axis):
         a.require_same_mask(b)
+        rows, columns = (x.values.size // most(a.mask.size, 1) for x in (a, b))
+        yielding.product_of_selection(a.mask.size * most(rows, columns), least(rows, columns))
         left = a.filled(0).reshape(*a.values.shape[: a.axis], a.mask.size)
         return left @ b.filled(0).reshape(b.mask.size, *b.values.shape[b.mask.ndim :])
     raise unsupported("This product of a selection `a[mask]`", "Zero the other rows with np.where.")
@@ -214,6 +224,7 @@ def _dot(a: Any, b: Any) -> Any:
 
 def _bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
     index = _vector(x, "np.bincount")
+    yielding.dense_work(index.values.size)
     weights = None if weights is None else index.align(weights)
     return count_bins(index.values, weights, minlength, index.where)
 
@@ -222,6 +233,7 @@ def _histogram(
     a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
     a = flatten(a)
+    yielding.dense_work(a.values.size)
     weights = None if weights is None else a.align(flatten(weights))
     return histogram_where(a.values, a.where, bins, range, density, weights)
 

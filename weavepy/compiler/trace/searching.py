@@ -9,6 +9,7 @@ import numpy as np
 
 from weavepy.compiler import dtypes, graph
 from weavepy.compiler.symbolic import type_of
+from weavepy.compiler.trace import yielding
 from weavepy.compiler.trace.arguments import as_array, as_shape, result_type
 from weavepy.compiler.trace.constants import check, concrete, is_constant
 from weavepy.compiler.trace.creation import counting, zeros
@@ -24,6 +25,7 @@ _LINEAR_SEARCH = 16
 # Up to here, np.isin is quickest by comparing with each member.
 _FEW_MEMBERS = 32
 _FEW_COMPARISONS = 1 << 22
+_LARGEST_TABLE = 1 << 20
 
 
 @implements(np.searchsorted)
@@ -207,10 +209,36 @@ def isin(
         table = zeros(1 << 8 * dtype.itemsize, bool)
         table[members] = True
         found = table[x]
-    else:
+    elif dtype.kind in "iu" and (span := _narrow_span(members, dtype)):
+        low, table = span
+        distance = (x.astype(dtype) - low).astype(f"u{dtype.itemsize}")
+        found = entry(table, np.minimum(distance, table.size - 1).astype(np.int64))
+    elif members.size <= x.size or is_constant(members.node):
+        yielding.membership(members.size, dtype, sorts=not is_constant(members.node))
         table = _sorted(members.astype(dtype))
         found = entry(table, searchsorted(table, x)) == x
+    else:  # The members look for the elements, and mark those that they find.
+        yielding.membership(x.size, dtype, sorts=not is_constant(x.node))
+        table = _sorted(x.astype(dtype).ravel())
+        places = searchsorted(table, members)
+        is_there = entry(table, places) == members
+        blank = zeros(table.size, bool).node
+        marks = Tracer(graph.scatter("maximum", blank, [places.node], is_there.node))
+        places = searchsorted(table, x)
+        found = entry(marks, places) & (entry(table, places) == x)
     return Tracer((~found if invert else found).node)
+
+
+def _narrow_span(members: Any, dtype: np.dtype[Any]) -> tuple[Any, Tracer] | None:
+    """The least of some constants, and a flag for each number from there to one past the rest."""
+    if not is_constant(members.node):
+        return None
+    known = concrete(members.node, "np.isin").astype(dtype)
+    if (count := int(known.max()) - int(known.min()) + 2) > _LARGEST_TABLE:
+        return None
+    flags = np.zeros(count, bool)
+    flags[known - known.min()] = True
+    return known.min(), Tracer(graph.literal(flags))
 
 
 def _sorted(members: Any) -> Any:
@@ -218,6 +246,10 @@ def _sorted(members: Any) -> Any:
     if is_constant(members.node):
         return Tracer(graph.literal(np.sort(concrete(members.node, "np.isin"))))
     members = np.where(members == members, members, np.nanmax(members))
+    if members.size**2 <= _FEW_COMPARISONS // 4:  # Each goes after all that precede it.
+        place, own = counting(members.size), members[:, None]
+        ranks = ((members < own) | ((members == own) & (place < place[:, None]))).sum(1)
+        return Tracer(graph.scatter("set", members.node, [ranks.node], members.node))
     levels = (members.size - 1).bit_length()
     members = np.resize(members, 1 << levels)
     # Batcher's bitonic network: each step orders the pairs whose positions differ in some bits.

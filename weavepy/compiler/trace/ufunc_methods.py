@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,9 +11,10 @@ import numpy as np
 from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Node
 from weavepy.compiler.graph.build import identity_of
+from weavepy.compiler.graph.node import BITWISE
 from weavepy.compiler.graph.views import cut
-from weavepy.compiler.symbolic import type_of
-from weavepy.compiler.trace import layout
+from weavepy.compiler.symbolic import most, type_of
+from weavepy.compiler.trace import layout, yielding
 from weavepy.compiler.trace.arguments import (
     MISSING,
     as_array,
@@ -26,23 +28,26 @@ from weavepy.compiler.trace.arguments import (
 from weavepy.compiler.trace.constants import concrete, is_constant
 from weavepy.compiler.trace.errors import unsupported, user_line
 from weavepy.compiler.trace.indexing import scatter
-from weavepy.compiler.trace.keys import parse_key
+from weavepy.compiler.trace.keys import Key, parse_key
 from weavepy.compiler.trace.selection import Selection
 from weavepy.compiler.trace.slopes import differentiated_as
 from weavepy.compiler.trace.tracer import Tracer, as_dtype, lift, wrap
 from weavepy.compiler.trace.ufuncs import as_mask, call_ufunc, compare, select
 
 _SAME_NAME = {name: name for name in ("add", "multiply", "minimum", "maximum")}
-_ON_INTEGERS = {**_SAME_NAME, "fmin": "minimum", "fmax": "maximum"}
+_ON_INTEGERS = {
+    **_SAME_NAME,
+    **{name: name for name in BITWISE},
+    "fmin": "minimum",
+    "fmax": "maximum",
+}
 _ON_BOOLS = {
     **dict.fromkeys(("add", "maximum", "fmax", "logical_or", "bitwise_or"), "maximum"),
     **dict.fromkeys(("multiply", "minimum", "fmin", "logical_and", "bitwise_and"), "minimum"),
+    **dict.fromkeys(("logical_xor", "bitwise_xor"), "bitwise_xor"),
 }
 # Associative and commutative, but no combiner of the graph: these take log n elementwise steps.
-_REORDERABLE = {
-    *("bitwise_and", "bitwise_or", "bitwise_xor", "logical_xor"),
-    *("logaddexp", "logaddexp2", "hypot", "gcd"),
-}
+_REORDERABLE = {"logaddexp", "logaddexp2", "hypot", "gcd"}
 _OUTER_KEEPS_WEAK = np.add.outer(0, np.int8(0)).dtype == np.int8  # as from NumPy 2.6
 
 
@@ -199,6 +204,7 @@ def _reduce_in_order(
     if not axes:
         return node if total is None else _apply(ufunc, total, node)
     (axis,) = axes
+    yielding.steps_in_order(node.shape[axis])
     for index in range(node.shape[axis]):
         part = cut(node, axis, index, index + 1)
         new = part if total is None else _apply(ufunc, total, part)
@@ -221,6 +227,7 @@ def accumulate(
     elif ufunc.__name__ in ("fmin", "fmax"):
         node = _skipping_nans(graph.scan, ufunc.__name__, node, axis)
     elif ufunc.__name__ in _REORDERABLE:
+        yielding.running_by_doubling(extent, node.size)
         terms, reach = node, 1
         while reach < extent:
             later = _apply(
@@ -231,6 +238,7 @@ def accumulate(
         if ufunc is np.hypot:
             node = _as_root(node, graph.scan("add", graph.elementwise("square", terms), axis))
     elif extent:
+        yielding.steps_in_order(extent)
         parts = [cut(node, axis, 0, 1)]
         for index in range(1, extent):
             parts.append(_apply(ufunc, parts[-1], cut(node, axis, index, index + 1)))
@@ -262,19 +270,30 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
     if combiner is None or dtypes.is_inexact(array.dtype) != dtypes.is_inexact(dtype):
         raise unsupported(
             f"np.{ufunc.__name__}.at of {values.dtype} into {array.dtype}",
-            "add, subtract, multiply, minimum and maximum can be, with values of the array's kind.",
+            "add, subtract, multiply, minimum, maximum and the bitwise ufuncs can be, with values "
+            "of the array's kind.",
         )
-    if dtype == array.dtype or _may_narrow(combiner, values, array.dtype):
+    if dtype.kind == "b" and array.dtype != dtype:  # A logical ufunc sees only 0 and 1.
+        array[indices] = array[indices] != 0
+        scatter(combiner, target, key, values != 0)
+    elif dtype == array.dtype or _may_narrow(combiner, values, array.dtype):
         scatter(combiner, target, key, values)
     else:
+        yielding.widening_scatter(target.size, _terms(key))
         wide = Tracer(graph.cast(target.node, dtype))
         scatter(combiner, wide, key, values)
         target.write(graph.cast(wide.node, array.dtype))
 
 
+def _terms(key: Key) -> int:
+    """About how many elements it picks, at most."""
+    arrays = (x.values if type(x) is Selection else x for x, _ in key.arrays)
+    return most(*(x.size for x in arrays)) * math.prod(key.shape[len(key.arrays) :])
+
+
 def _may_narrow(combiner: str, values: Any, dtype: np.dtype[Any]) -> bool:
     """Whether combining in `dtype` differs from NumPy's result by rounding at most."""
-    if dtypes.is_inexact(dtype) or (combiner in ("add", "multiply") and dtype.kind != "b"):
+    if dtypes.is_inexact(dtype) or (combiner not in ("minimum", "maximum") and dtype.kind != "b"):
         return True
     if dtype.kind == "b" or type(values) is Selection or not is_constant(values.node):
         return False
