@@ -14,12 +14,17 @@
 /* The first runs are timed, and then one in so many. */
 #define FIRST_TIMED_RUNS 4
 #define TIMED_RUN_PERIOD 128
+/* How far a thread goes along a chain between two chances to poll. */
+#define STRETCH_NS 4e6f
+/* Where threads share a chain, each looks at this many tiles twice, while they are in its cache. */
+#define WAVE_TILES 4
 
 typedef void (*kernel_fn)(const int64_t *words);
 
 typedef struct step {
     int64_t rank, calls, words, tiles;
     int64_t undone; /* for a guard */
+    bool chained;
     const int64_t *grid, *kernels, *first_words, *values, *bases, *limits, *moves;
     float estimate_ns; /* for a tile */
     _Atomic float *pace;
@@ -50,7 +55,13 @@ typedef struct job {
     step *step;
     const int64_t *addresses;
     bool timed;
+    int64_t first_call, end_call;
+    int64_t first_link, links; /* the part of each chain that is being run */
 } job;
+
+static job whole_job(const program *self, step *each, const int64_t *addresses, bool timed) {
+    return (job){self, each, addresses, timed, 0, each->calls, 0, 0};
+}
 
 static float tile_ns(const step *self) {
     return self->estimate_ns * atomic_load_explicit(self->pace, memory_order_relaxed);
@@ -86,7 +97,8 @@ static const int64_t *consume(const int64_t **cursor, int64_t count) {
 }
 
 static void parse_step(step *self, const int64_t **cursor) {
-    const int64_t *head = consume(cursor, 4);
+    const int64_t *head = consume(cursor, 5);
+    self->chained = head[4];
     self->rank = head[0];
     self->calls = head[1];
     self->words = head[2];
@@ -189,8 +201,8 @@ int64_t program_step_count(const program *self) {
 
 /* ---- Tiles ---- */
 
-static inline void make_calls(const step *self, const int64_t *words) {
-    for (int64_t call = 0; call < self->calls; call++)
+static inline void make_calls(const step *self, const int64_t *words, int64_t first, int64_t end) {
+    for (int64_t call = first; call < end; call++)
         ((kernel_fn)(uintptr_t)self->kernels[call])(words + self->first_words[call]);
 }
 
@@ -221,7 +233,7 @@ static void walk(const job *work, char *area, int64_t start, int64_t stop) {
     for (int64_t tile = start;;) {
         for (int64_t word = 0; word < count; word++)
             words[word] = position[word] < self->limits[word] ? position[word] : self->limits[word];
-        make_calls(self, words);
+        make_calls(self, words, work->first_call, work->end_call);
         if (++tile == stop)
             return;
         int64_t axis = self->rank - 1;
@@ -245,6 +257,79 @@ static int run_tiles(int64_t start, int64_t stop, void *context) {
         learn(work->step, weave_private_now_ns() - began, stop);
     scratch_give(area);
     return PROGRAM_DONE;
+}
+
+/* The pool polls during a long loop. This polls between loops, which may all be short. */
+static int poll_if_due(const weave_options *options, uint64_t *last_ns) {
+    uint64_t now = weave_private_now_ns();
+    if (*last_ns == 0)
+        *last_ns = now;
+    if (now - *last_ns < POLL_PERIOD_NS)
+        return PROGRAM_DONE;
+    *last_ns = now;
+    return options->poll(options->poll_context);
+}
+
+/* ---- Chains ---- */
+
+static int64_t chain_length(const step *self) {
+    return self->grid[self->rank - 1];
+}
+
+/* An index counts the job's links, in one chain after another. */
+static int run_links(int64_t start, int64_t stop, void *context) {
+    const job *work = context;
+    int status = PROGRAM_DONE;
+    while (start < stop && !status) {
+        int64_t link = start % work->links, left = work->links - link;
+        int64_t tile = start / work->links * chain_length(work->step) + work->first_link + link;
+        int64_t count = stop - start < left ? stop - start : left;
+        status = run_tiles(tile, tile + count, context);
+        start += count;
+    }
+    return status;
+}
+
+static int run_chains(int64_t start, int64_t stop, void *context) {
+    int64_t links = ((const job *)context)->links;
+    return run_links(start * links, stop * links, context);
+}
+
+/* Makes calls [first, end) in the job's part of every chain: link by link, or in any order. */
+static int share_links(job work, int64_t first, int64_t end, bool in_order, double link_ns,
+                       weave_options *options) {
+    int64_t chains = work.step->tiles / chain_length(work.step);
+    work.first_call = first;
+    work.end_call = end;
+    work.timed = work.timed && first <= work.step->calls - 2 && work.step->calls - 2 < end;
+    options->cost_ns = in_order ? link_ns * (double)work.links : link_ns;
+    return in_order ? weave_for(0, chains, run_chains, &work, options)
+                    : weave_for(0, chains * work.links, run_links, &work, options);
+}
+
+/* Each chain goes to one thread if that keeps them all busy. Otherwise they find the totals of a
+ * wave of tiles, hand on the carries, and then do the work. */
+static int run_chained(job *work, weave_options *options, uint64_t *polled_ns) {
+    const step *self = work->step;
+    int64_t length = chain_length(self), chains = self->tiles / length, calls = self->calls;
+    int64_t threads = weave_get_num_threads();
+    bool whole = calls == 2 || chains % threads == 0 || chains >= 4 * threads;
+    int status = PROGRAM_DONE;
+    for (; work->first_link < length && !status; work->first_link += work->links) {
+        float link_ns = tile_ns(self);
+        int64_t left = length - work->first_link;
+        int64_t links = whole ? (int64_t)(STRETCH_NS / (link_ns + 1e3f)) + 1
+                              : (WAVE_TILES * threads + chains - 1) / chains;
+        work->links = links < left ? links : left;
+        if (whole)
+            status = share_links(*work, calls - 2, calls, true, link_ns, options);
+        else if (!(status = share_links(*work, 0, 1, false, link_ns, options)) &&
+                 !(status = share_links(*work, 2, 3, true, link_ns / 256, options)))
+            status = share_links(*work, 1, 2, false, link_ns, options);
+        if (!status && options->poll)
+            status = poll_if_due(options, polled_ns);
+    }
+    return status;
 }
 
 /* ---- Steps ---- */
@@ -271,20 +356,23 @@ static int run_briefly(program *self, int64_t *addresses) {
                 int64_t position = values[word] + addresses[bases[word]];
                 words[word] = position < limits[word] ? position : limits[word];
             }
-            make_calls(each, words);
+            make_calls(each, words, 0, each->calls);
         } else {
-            walk(&(job){self, each, addresses, false}, area, 0, each->tiles);
+            job work = whole_job(self, each, addresses, false);
+            walk(&work, area, 0, each->tiles);
         }
     }
     scratch_give(area);
     return status;
 }
 
-static int run_step(job *work, weave_options *options) {
+static int run_step(job *work, weave_options *options, uint64_t *polled_ns) {
     weave_span span;
     weave_span_begin(&span, WEAVE_SPAN_KERNEL, options->name, NULL);
     int status;
-    if (is_serial(work->step)) {
+    if (work->step->chained) {
+        status = run_chained(work, options, polled_ns);
+    } else if (is_serial(work->step)) {
         status = run_tiles(0, work->step->tiles, work);
     } else {
         options->cost_ns = tile_ns(work->step);
@@ -292,17 +380,6 @@ static int run_step(job *work, weave_options *options) {
     }
     weave_span_end(&span);
     return status == WEAVE_NO_MEMORY ? PROGRAM_NO_MEMORY : status;
-}
-
-/* The pool polls during a long step. This polls between steps, which may all be short. */
-static int poll_if_due(const weave_options *options, uint64_t *last_ns) {
-    uint64_t now = weave_private_now_ns();
-    if (*last_ns == 0)
-        *last_ns = now;
-    if (now - *last_ns < POLL_PERIOD_NS)
-        return PROGRAM_DONE;
-    *last_ns = now;
-    return options->poll(options->poll_context);
 }
 
 static int run_fully(program *self, const int64_t *addresses, bool timed, weave_options *options) {
@@ -319,8 +396,9 @@ static int run_fully(program *self, const int64_t *addresses, bool timed, weave_
             unclocked_ns = 0;
             status = poll_if_due(options, &polled_ns);
         }
+        job work = whole_job(self, each, addresses, timed);
         if (!status)
-            status = run_step(&(job){self, each, addresses, timed}, options);
+            status = run_step(&work, options, &polled_ns);
     }
     if (timed)
         classify(self);
@@ -331,8 +409,10 @@ static int run_fully(program *self, const int64_t *addresses, bool timed, weave_
 static int undo(program *self, const step *guard, const int64_t *addresses) {
     step *end = self->steps + self->step_count + self->undo_count;
     int status = PROGRAM_DONE;
-    for (step *each = end - guard->undone; each < end && !status; each++)
-        status = run_tiles(0, each->tiles, &(job){self, each, addresses, false});
+    for (step *each = end - guard->undone; each < end && !status; each++) {
+        job work = whole_job(self, each, addresses, false);
+        status = run_tiles(0, each->tiles, &work);
+    }
     return status;
 }
 

@@ -3,7 +3,7 @@
  * A program arrives as 64-bit integers, written by weavepy/compiler/call/link.py:
  *
  *     steps, undo steps, arena bytes, scratch bytes, and then for each step of both kinds
- *         rank, calls, words, nanoseconds for a tile as the bits of a double
+ *         rank, calls, words, nanoseconds for a tile as the bits of a double, whether chained
  *         grid[rank], kernels[calls], first word of each call[calls]
  *         values[words], bases[words], limits[words], moves[rank][words]
  *

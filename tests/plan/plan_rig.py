@@ -52,6 +52,8 @@ def run_program(program, arrays):
         kernels = compile_kernels([call.source for call in step.calls])
         tiles = list(itertools.product(*map(range, step.grid)))
         random.Random(0).shuffle(tiles)
+        if step.chained:
+            tiles.sort(key=lambda tile: tile[-1])
         for tile in tiles:
             scratch[FENCE:-FENCE] = POISON
             for kernel, call in zip(kernels, step.calls, strict=True):

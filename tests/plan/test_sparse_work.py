@@ -40,7 +40,7 @@ def test_a_search_finds_the_first_hit_whichever_tile_reports_first():
 @pytest.mark.parametrize("view", [np.asarray, np.transpose, lambda m: m[:, 5:], lambda m: m[::-1]])
 def test_searches_of_rows_and_of_views(view):
     def function(m):
-        return m.any(1), m.argmax(1), m.argmax(0), m.argmax(), m.all()
+        return m.any(1), m.argmax(1), m.argmax(0), m.argmax(), m.view(np.uint8).min()
 
     fused, rng = fuse(function), np.random.default_rng(0)
     for density in (0, 3e-6, 1e-3, 1):

@@ -114,7 +114,12 @@ class Call(NamedTuple):
 
 @dataclass
 class Step:
-    """Tiles are numbered in C order of `grid`; an empty grid is one tile."""
+    """Tiles are numbered in C order of `grid`; an empty grid is one tile.
+
+    In a `chained` step, the tiles along the last axis depend on those before them. Its last two
+    calls are a tile's work, which leaves a total, and the handing on of a carry. A call before
+    those finds the total alone, so that threads can share one chain.
+    """
 
     grid: tuple[int, ...]
     calls: list[Call]
@@ -122,6 +127,8 @@ class Step:
     describe: Callable[[], str] = str  # a line or a few for `explain`
     stages: tuple[Stage, ...] = ()
     lines: frozenset[SourceLine] = frozenset()  # those of the user's that it computes
+    chained: bool = False
+    span_ns: float | None = None  # its time on any number of cores, if that is not one tile's
 
 
 class Guard(NamedTuple):

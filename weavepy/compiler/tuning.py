@@ -21,7 +21,7 @@ class Tuning(NamedTuple):
     """A cost is a number of vector instructions. Other fields end in their unit."""
 
     target: Target
-    cores: int  # a product has at least a few tiles for each
+    cores: int  # a product or a scatter has at least a few tiles for each
     l2_bytes: int  # what is usual for the target, whatever this machine has
     multiply_adds_per_cycle: int
     l1_bytes: int = 32 << 10
@@ -61,13 +61,21 @@ class Tuning(NamedTuple):
     tile_growth_ns: float = 100  # a tile takes sqrt(this * the pass): number and length both grow
     longest_tile_ns: float = 4e6  # so that Ctrl-C is seen soon
     enough_tiles: int = 8  # with fewer, a reduced axis is cut too
-    min_split_terms: int = 128  # in each part of such an axis, so that partial results stay small
+    min_split_terms: int = 64  # in each part of such an axis, so that partial results stay small
     run_elements: int = 1024  # prefetchers need runs about this long
     totals_elements: int = 4096  # running totals across the lanes that stay in L1
     memory_bytes: int = 1 << 24  # from here tiles follow main memory, which only Zen 4 has rewarded
     patch_lanes: int = 128  # where operands disagree on the layout, a tile is this wide
     patch_rows: int = 32  # and at least this high, so that each uses whole cache lines
     patch_bytes: int = 1 << 17  # scratch for its transposed operands; half as much needs no patch
+
+    # Long scans, and scatters on many cores.
+    link_elements: int = 1 << 14  # in a tile of a scan: a few such stay in L2 for a second look
+    link_steps: int = 32  # the least along the scan, so that its carries stay small
+    scan_rows: int = 64  # so many are enough to share whole
+    dealing_cores: int = 4  # for each tile that a scatter has, before dealing its terms pays
+    dealing_terms: int = 1 << 17  # with fewer, two more steps cost more than they save
+    dealt_run_terms: int = 512  # the least in a run, so that each owner gets a few
 
     # Stages that share a tile.
     tile_bytes: int = 96 << 10  # what a tile should touch, to stay in L2 beside the streams

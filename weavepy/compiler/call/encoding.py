@@ -75,13 +75,14 @@ class _Encoder:
 
     def guard(self, guard: Guard) -> None:
         self._undo_steps += len(guard.undo)
-        self.code += 0, 0, 1, self._undo_steps, *self._resolve(guard.flag, fixed=True)
+        self.code += 0, 0, 1, self._undo_steps, 0, *self._resolve(guard.flag, fixed=True)
 
     def step(self, step: Step) -> None:
         code, axes = self.code, [axis for axis, n in enumerate(step.grid) if may_be(n - 1)]
+        assert not step.chained or axes[-1] == len(step.grid) - 1
         assert len(axes) <= _MAX_RANK
         words = [word for call in step.calls for word in call.words]
-        code += len(axes), len(step.calls), len(words), step.tile_ns * 1.0
+        code += len(axes), len(step.calls), len(words), step.tile_ns * 1.0, int(step.chained)
         code += (step.grid[axis] for axis in axes)
         for call in step.calls:
             self.calls.setdefault(call.source, []).append(len(code))

@@ -167,7 +167,7 @@ class TracedCall:
     def explain(self) -> str:
         planner = load("compiler.plan")
         with compiler_lock, unguarded():
-            return str(planner.explain(planner.plan(self.graph, self.strides, current_tuning())))
+            return str(planner.describe(self.graph, self.strides, current_tuning()))
 
     def run(self, args: Args, kwargs: dict[str, Any]) -> None:
         binder = self.binder

@@ -10,6 +10,7 @@ LOAD = "#load"  # (); the access
 INDEX = "#index"  # (); an access without a buffer, whose offset is the value
 GATHER = "#gather"  # indices; the access, to which they add their own strides
 IMMEDIATE = "#immediate"  # (); the value's bytes
+READS = (LOAD, INDEX, GATHER)
 
 
 class Instruction(NamedTuple):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,10 @@ def _generate(spec: Spec, target: Target) -> Code:
             _search(frame, spec.search)
         elif Effect.REDUCE in kinds:
             _reduce_along(frame)
+        elif Effect.SCAN in kinds:
+            _scan_along(frame)
+        elif spec.results[0].between:
+            _scatter_between(frame, *spec.results[0].between)
         elif streamed:
             _map_streaming(frame, streamed[0])
         else:
@@ -133,10 +137,26 @@ def _step(frame: Frame, running: Sequence[Accumulator] = (), masked: bool = Fals
     for each in running:
         each.add(frame.vectors(each.result.value), frame.window.masks if masked else ())
         if each.result.kind is Effect.SCAN:
-            frame.store(each.result, each.get(), each.dtype)
+            _store_running(frame, each.result, each.get())
     for result in frame.spec.results:
         if result.kind in (Effect.STORE, Effect.SCATTER):
             frame.store(result, frame.vectors(result.value), frame.spec.term_dtype(result))
+
+
+def _store_running(frame: Frame, scan: Result, values: Sequence[Value]) -> None:
+    dtype = frame.spec.term_dtype(scan)
+    if scan.carry is not None:
+        pairs = zip(frame.vectors(scan.carry), values, strict=True)
+        values = [frame.combine(scan.combiner, dtype, *pair) for pair in pairs]
+    if scan.access != scan.total:
+        frame.store(scan, values, dtype)
+
+
+def _final(result: Result) -> Result | None:
+    """Where the last total goes, if anywhere."""
+    if result.kind is Effect.REDUCE:
+        return result
+    return None if result.total is None else result._replace(access=result.total)
 
 
 def _carried(frame: Frame) -> list[Result]:
@@ -164,20 +184,59 @@ def _if_some_row_counts(frame: Frame, start: Value, stop: Value) -> AbstractCont
 
 
 def _in_order(frame: Frame) -> None:
-    """A scan has one lane here, so a cumulative sum of non-negative terms never decreases."""
-    running = _term_accumulators(frame, 1, 1)
     with _nested(frame, range(frame.spec.independent, frame.spec.vector_loop)):
         only_if = frame.spec.only_if
         if only_if is None or frame.known_now(only_if):
             with _if_row_counts(frame):
                 for _ in _windows(frame):
-                    _step(frame, running)
+                    _step(frame)
             return
         for _ in _windows(frame, evaluate=False):
             frame.evaluate(only_if)
             with frame.b.when(frame.holds_anywhere(only_if)):
                 frame.evaluate()
                 _step(frame)
+
+
+def _scatter_between(frame: Frame, *ends: int) -> None:
+    spec = frame.spec
+    last = spec.vector_loop - (not spec.along)
+    with _nested(frame, range(spec.independent, last)):
+        start, stop = map(frame.known_now, ends)
+        assert start and stop
+        if spec.along:
+            with frame.vector_loop(start, stop, 1, masked=False):
+                _step(frame)
+        else:
+            with frame.loop(last, start, stop):
+                for _ in _windows(frame):
+                    _step(frame)
+
+
+def _scan_along(frame: Frame) -> None:
+    """Within a vector, the right half of each group of lanes takes in the last of its left half.
+
+    So does each vector that of the one before. Sums of non-negative terms then never decrease.
+    """
+    b, spec, width = frame.b, frame.spec, frame.spec.lanes.width
+    (running,) = _term_accumulators(frame, width, 1)
+    scan, dtype, lanes = running.result, running.dtype, range(width)
+    combine = partial(frame.combine, scan.combiner, dtype)
+    with _nested(frame, range(spec.independent, spec.vector_loop)):
+        for window in _windows(frame):
+            (value,), (mask,), (before,) = frame.vectors(scan.value), window.masks, running.get()
+            if mask is not None:
+                value = b.select(mask, value, identity_of(scan.combiner, dtype).item())
+            for half in (1 << level for level in range(width.bit_length() - 1)):
+                left = b.shuffle(value, None, [(lane | half - 1) & ~half for lane in lanes])
+                is_right = b.vector([lane & half for lane in lanes], "i1")
+                value = b.select(is_right, combine(left, value), value)
+            _store_running(frame, scan, [result := combine(before, value)])
+            if width > 1:
+                result = combine(before, b.shuffle(value, None, [width - 1] * width))
+            running.set([result])
+    if final := _final(scan):
+        frame.store_run(final, b.shuffle(running.get()[0], None, [0]), dtype)
 
 
 def _search(frame: Frame, search: Search) -> None:
@@ -212,8 +271,7 @@ def _search(frame: Frame, search: Search) -> None:
                     frame.store_run(result, found, dtype)
                 b.leave_if(b.constant(1, "i1"), done)
     if not search.shared:
-        nothing = identity_of(result.combiner, dtype).item()
-        frame.store_run(result, b.constant(nothing, type), dtype)
+        frame.store_run(result, b.constant(search.otherwise, type), dtype)
     b.jump(done)
 
 
@@ -308,10 +366,10 @@ def _across(frame: Frame, is_scan: bool) -> None:
                     totals[number].set(part.get())
                 elif totals:
                     totals[number].absorb(part)
-                elif not is_scan:
-                    frame.store(part.result, part.get(), part.dtype)
-    if totals and not is_scan:
+                elif final := _final(part.result):
+                    frame.store(final, part.get(), part.dtype)
+    if finals := [(final, total) for total in totals if (final := _final(total.result))]:
         extent = frame.extent(spec.vector_loop)
         with frame.vector_loop(0, extent, 1, masked=spec.lanes.tail, evaluate=False):
-            for total in totals:
-                frame.store(total.result, total.get(), total.dtype)
+            for final, total in finals:
+                frame.store(final, total.get(), total.dtype)

@@ -21,6 +21,7 @@ from weavepy.compiler.kernels.body import Body
 # A float32 lane adds up this many terms at most before they move into a float64 total.
 BLOCK_TERMS = 32
 CACHE_LINE = 64
+NOWHERE = 2**63 - 1  # the least of no positions
 
 
 class Effect(enum.Enum):
@@ -38,6 +39,9 @@ class Result(NamedTuple):
     access: int
     combiner: str = "set"
     indices: tuple[int, ...] = ()  # instructions, for a scatter
+    between: tuple[int, ...] = ()  # two more: the start and stop of its last serial loop
+    carry: int | None = None  # an instruction that a scan combines with what it writes
+    total: int | None = None  # an access for a scan's last total. If that is `access`, it is all
 
 
 class Access(NamedTuple):
@@ -86,7 +90,12 @@ class Search(NamedTuple):
     condition: int
     wanted: bool
     position: int | None = None  # the counter that is then its result. Without one, `wanted` is
-    shared: bool = False  # tiles combine into one result, which starts as the identity
+    shared: bool = False  # tiles combine into one result, which starts as `otherwise`
+
+    @property
+    def otherwise(self) -> int:
+        """The result if no step settles it."""
+        return int(not self.wanted) if self.position is None else NOWHERE
 
 
 class Branch(NamedTuple):

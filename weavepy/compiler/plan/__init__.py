@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from weavepy.compiler.graph import Graph
+from weavepy.compiler.graph import Graph, Kind, topological_order
 from weavepy.compiler.passes import after_pass, dump, is_on
-from weavepy.compiler.plan.explain import explain
+from weavepy.compiler.plan.explain import MANY_CORES, explain
 from weavepy.compiler.plan.fusion import Merger
 from weavepy.compiler.plan.homes import Destinations
 from weavepy.compiler.plan.lower import Lowering
@@ -19,7 +19,7 @@ from weavepy.compiler.program import Program
 from weavepy.compiler.symbolic import unguarded
 from weavepy.compiler.tuning import Tuning, current_tuning
 
-__all__ = ["Tuning", "current_tuning", "explain", "plan"]
+__all__ = ["Tuning", "current_tuning", "describe", "explain", "plan"]
 
 
 def plan(graph: Graph, strides: Sequence[tuple[int, ...]], tuning: Tuning) -> Program:
@@ -52,6 +52,15 @@ def plan(graph: Graph, strides: Sequence[tuple[int, ...]], tuning: Tuning) -> Pr
         dump("scheduling", lambda: explain(program))
     _verify("scheduling", program, graph, strides)
     return program
+
+
+def describe(graph: Graph, strides: Sequence[tuple[int, ...]], tuning: Tuning) -> str:
+    """Explains its plan. Only products and scatters are planned otherwise for more cores."""
+    kinds = {node.kind for node in topological_order(graph.roots())}
+    program = plan(graph, strides, tuning)
+    if tuning.cores >= MANY_CORES or kinds.isdisjoint((Kind.CONTRACT, Kind.SCATTER, Kind.CALL)):
+        return explain(program)
+    return explain(program, plan(graph, strides, tuning._replace(cores=MANY_CORES)))
 
 
 def _verify(name: str, *made: object) -> None:

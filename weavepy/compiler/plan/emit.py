@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from weavepy.compiler.kernels.body import GATHER, INDEX, LOAD, sources_of
+from weavepy.compiler.kernels.body import READS, sources_of
 from weavepy.compiler.kernels.loops import generate
 from weavepy.compiler.kernels.spec import (
     BLOCK_TERMS,
@@ -20,6 +20,7 @@ from weavepy.compiler.plan.blocks import round_up
 from weavepy.compiler.plan.caching import Hints
 from weavepy.compiler.plan.nest import Operand
 from weavepy.compiler.plan.skipping import branches, common_mask, is_worth_a_branch
+from weavepy.compiler.plan.tiling import Tiled
 from weavepy.compiler.plan.vectorise import Vectorised
 from weavepy.compiler.program import Buffer, Call, Storage, Trips, Word
 from weavepy.compiler.symbolic import hint, may_be, substituted, unguarded, varies
@@ -37,6 +38,12 @@ def emit(choice: Vectorised, trips: list[Trips], starts: list[Word], hints: Hint
     emitter = _Emitter(choice, trips, starts, hints)
     code = generate(emitter.spec)
     return Call(code.source, tuple(map(emitter.word, code.needs)))
+
+
+def emit_tile(tiled: Tiled, hints: Hints) -> Call:
+    nest, block = tiled.choice.nest, tiled.block
+    trips = [block.trips([loop]) for loop in range(len(nest.extents))]
+    return emit(tiled.choice, trips, list(map(block.address, nest.operands)), hints)
 
 
 class _Emitter:
@@ -101,7 +108,7 @@ class _Emitter:
         if (condition := common_mask(nest)) is None:
             return None
         needed = sources_of(nest.body, [condition])
-        reads = (nest.body[n].data for n in needed if nest.body[n].op in (LOAD, INDEX, GATHER))
+        reads = (nest.body[n].data for n in needed if nest.body[n].op in READS)
         if all(accesses[number].pattern == (0, 0) for number in reads):
             row_bytes = hint(self.sizes[choice.vector]) * nest.operands[-1].dtype.itemsize
             return condition if row_bytes >= CACHE_LINE else None
@@ -167,7 +174,7 @@ class _Emitter:
         """For a sum along the lanes it decides the order, so it rests on `choice` alone."""
         choice, is_ordered = self.choice, self.choice.along and self.nest.is_ordered
         gathers = not is_ordered and any(x.pattern is None and not x.is_index for x in accesses)
-        if choice.gathers or gathers:
+        if choice.gathers or gathers or (choice.along and self.nest.chained):
             return 1
         most = min(
             MAX_UNROLL // lanes.parts,

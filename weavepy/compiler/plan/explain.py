@@ -10,13 +10,14 @@ from weavepy.compiler.kernels.body import GATHER
 from weavepy.compiler.kernels.spec import Effect
 from weavepy.compiler.plan.nest import Nest, traffic
 from weavepy.compiler.plan.tiling import Tiled
-from weavepy.compiler.program import Guard, Program
+from weavepy.compiler.program import Guard, Program, Step
 
 MAX_NAMED_OPS = 8
+MANY_CORES = 64
 _NOUNS = {"add": "sum", "multiply": "product", "set": "assignment"}
 
 
-def explain(program: Program) -> str:
+def explain(program: Program, on_many_cores: Program | None = None) -> str:
     lines, passes, undoes = [], 0, False
     for step in program.steps:
         if isinstance(step, Guard):
@@ -32,7 +33,18 @@ def explain(program: Program) -> str:
     if program.scratch_bytes:
         temporaries += f", and {format_bytes(program.scratch_bytes)} of scratch per thread"
     heading = _count(passes, "pass", "passes")
-    return "\n".join([heading, *lines, f"temporaries: {temporaries}"])
+    bound = f"parallelism: {parallelism(program):,.1f} (work over span)"
+    if on_many_cores and (more := parallelism(on_many_cores)) > 1.1 * parallelism(program):
+        bound += f", and {more:,.1f} as planned for {MANY_CORES} cores"
+    return "\n".join([heading, *lines, bound, f"temporaries: {temporaries}"])
+
+
+def parallelism(program: Program) -> float:
+    """The most that any number of cores could speed it up, by the estimates for its tiles."""
+    steps = [step for step in program.steps if isinstance(step, Step)]
+    work = sum(step.tile_ns * math.prod(step.grid) for step in steps)
+    span = sum(step.span_ns or step.tile_ns for step in steps)
+    return work / span if span else 1.0
 
 
 def _sources(lines: Collection[SourceLine]) -> list[str]:
@@ -44,7 +56,7 @@ def _sources(lines: Collection[SourceLine]) -> list[str]:
 
 def describe_stage(tiled: Tiled) -> str:
     stop = ", until the answer is known" if tiled.choice.search else ""
-    return f"{_work(tiled.choice.nest)}{stop}\n{_loops(tiled)}"
+    return f"{describe_work(tiled.choice.nest)}{stop}\n{_loops(tiled)}"
 
 
 def describe_pass(nests: Sequence[Tiled], descriptions: Sequence[str]) -> str:
@@ -69,7 +81,7 @@ def _count(number: int, one: str, many: str) -> str:
     return f"{number:,} {one if number == 1 else many}"
 
 
-def _work(nest: Nest) -> str:
+def describe_work(nest: Nest) -> str:
     steps = ("gather" if step.op == GATHER else step.op for step in nest.body)
     names = list(dict.fromkeys(name for name in steps if not name.startswith("#")))
     if len(names) > MAX_NAMED_OPS:

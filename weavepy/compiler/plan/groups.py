@@ -184,7 +184,7 @@ def _is_small(choice: Vectorised) -> bool:
 
 
 def _row_loops(choice: Vectorised, reduces_rows: bool) -> list[int]:
-    if choice.leaves_lanes:
+    if choice.leaves_lanes or choice.nest.chained:
         return []
     if choice.product:
         return [0]

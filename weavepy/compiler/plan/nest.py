@@ -85,6 +85,7 @@ class Nest:
     kind: Effect = Effect.STORE  # that of its results; a reduction may have plain stores beside it
     lines: frozenset[SourceLine] = frozenset()  # those of the user's that it computes
     in_turn: bool = False  # a reduction that takes its terms one by one, whatever the layout
+    chained: bool = False  # a scan that is cut into tiles: see `chains`
 
     @property
     def size(self) -> int:
@@ -95,10 +96,17 @@ class Nest:
         return self.in_turn or self.kind in (Effect.SCAN, Effect.SCATTER)
 
     @property
+    def goes_in_turn(self) -> bool:
+        """Whether it is a scan that must take its terms one by one, or parts might overflow."""
+        (result,) = self.results
+        return result.combiner == "multiply" and dtypes.is_inexact(self.body[result.value].dtype)
+
+    @property
     def is_ordered(self) -> bool:
         """Whether the bits of its results depend on how its loops are run."""
         return not self.in_turn and any(
-            result.kind is Effect.REDUCE and dtypes.is_inexact(self.operands[result.access].dtype)
+            (result.kind is Effect.REDUCE or self.chained)
+            and dtypes.is_inexact(self.operands[result.access].dtype)
             for result in self.results
         )
 

@@ -9,7 +9,8 @@ from itertools import groupby
 from typing import Any, NamedTuple, cast
 
 from weavepy.compiler.plan.caching import cache_hints
-from weavepy.compiler.plan.emit import emit
+from weavepy.compiler.plan.dealing import deal, is_worth_dealing
+from weavepy.compiler.plan.emit import emit_tile
 from weavepy.compiler.plan.epilogue import with_epilogues
 from weavepy.compiler.plan.explain import describe_pass, describe_stage
 from weavepy.compiler.plan.groups import MAX_NESTS, buffers_of, find_group
@@ -149,7 +150,19 @@ def _each_alone(passes: Iterable[Nest | Step]) -> Iterator[Step]:
 def _alone(choice: Vectorised) -> Iterator[Step]:
     if choice.product:
         yield from _each_alone(choice.product.alone())
-        return
+    elif choice.nest.chained:
+        # Here, so that a first call without a long scan does not wait for its code to load.
+        from weavepy.compiler.plan.chains import chain
+
+        first_carries, step = chain(choice)
+        yield from _each_alone([first_carries, step])
+    elif is_worth_dealing(choice):
+        yield from deal(choice)
+    else:
+        yield from _in_tiles(choice)
+
+
+def _in_tiles(choice: Vectorised) -> Iterator[Step]:
     preparing, tiled, combining = tile(choice)
     yield from _each_alone([preparing] if preparing else [])
     yield from _step([tiled], [choice.nest])
@@ -167,8 +180,7 @@ def _step(stages: list[Tiled], whole: list[Nest]) -> Iterator[Step]:
         else:
             (own, rest), text = transpose_first(tiled), partial(describe_stage, tiled)
             if rest:
-                trips = [block.trips([loop]) for loop in range(len(nest.extents))]
-                own.append(emit(rest, trips, list(map(block.address, rest.nest.operands)), hints))
+                own.append(emit_tile(Tiled(rest, block), hints))
         calls += own
         texts.append(text)
     yield Step(

@@ -9,12 +9,12 @@ import numpy as np
 from weavepy.compiler import ops
 from weavepy.compiler.graph.build import identity_of
 from weavepy.compiler.kernels.body import GATHER, IMMEDIATE, INDEX, LOAD, sources_of
-from weavepy.compiler.kernels.spec import Branch, Effect, Search
+from weavepy.compiler.kernels.spec import NOWHERE, Branch, Effect, Search
 from weavepy.compiler.plan.nest import Nest
 from weavepy.compiler.program import Storage
 from weavepy.compiler.symbolic import hint, unguarded
 
-_NOWHERE = np.int64(np.iinfo(np.int64).max).tobytes()
+_NOWHERE = np.int64(NOWHERE).tobytes()
 
 
 def search_along(nest: Nest, vector: int) -> Search | None:
@@ -86,6 +86,6 @@ def is_worth_a_branch(nest: Nest, instructions: set[int]) -> bool:
             with unguarded():
                 is_far = hint(operand.footprint(nest.extents)) > tuning.l2_bytes
             cost += tuning.branch_cost * (is_far and operand.buffer.storage is not Storage.SCRATCH)
-        elif step.op in ops.OPS:
-            cost += ops.OPS[step.op].cost
+        elif step.args:
+            cost += ops.table_for(nest.body[step.args[0]].dtype, step.dtype)[step.op].cost
     return cost >= tuning.branch_cost

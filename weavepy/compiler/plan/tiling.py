@@ -3,7 +3,6 @@
 import math
 from typing import NamedTuple
 
-from weavepy.compiler.graph.build import identity_of
 from weavepy.compiler.kernels.spec import Effect, Lanes, wide_dtype
 from weavepy.compiler.plan.blocks import Block, ceil_div, round_up, whole
 from weavepy.compiler.plan.nest import Nest, as_operand, filling, temporary, transfer
@@ -41,9 +40,9 @@ def tile(choice: Vectorised) -> tuple[Nest | None, Tiled, Nest | None]:
     # An argument may not be aligned, as atomics need.
     is_ours = target.buffer and target.buffer.storage is not Storage.PARAMETER
     if choice.search and is_ours and any(nest.serial[cut.loop] for cut in block.cuts):
-        nothing = identity_of(nest.results[0].combiner, target.dtype)
+        first = filling(nest.tuning, nest.extents, target, choice.search.otherwise)
         choice = choice._replace(search=choice.search._replace(shared=True))
-        return filling(nest.tuning, nest.extents, target, nothing), Tiled(choice, block), None
+        return first, Tiled(choice, block), None
     return None, *with_partials(Tiled(choice, block))
 
 
@@ -68,7 +67,9 @@ class _Tiler:
     def run(self) -> list[int]:
         nest = self.nest
         wanted = wanted_tiles(duration_ns(self.choice), self.tuning)
-        enough = least(wanted, most(self.tuning.enough_tiles, wanted // 4))
+        # Rows that are summed whole can share their tiles with other passes, so they are cut last.
+        quarters = 1 if self.choice.along else 3
+        enough = least(wanted, most(self.tuning.enough_tiles, wanted * quarters // 4))
         independent = [loop for loop in self.loops if not nest.serial[loop]]
         with unguarded(not nest.is_ordered):
             self._fit_caches()
@@ -76,7 +77,9 @@ class _Tiler:
         for loop in independent:
             self._cut(loop, wanted, self._rows_for(loop, self.tuning.run_elements))
         if not nest.keeps_serial_order and nest.kind is Effect.REDUCE:
-            parts = where(less(self._count(), enough), wanted, 1)
+            # Whole rows of partial results lengthen the span, which shorter tiles make up for.
+            parts = wanted if self.choice.along else wanted * 3 // 2
+            parts = where(less(self._count(), enough), parts, 1)
             for loop in (loop for loop in self.loops if nest.serial[loop]):
                 later = range(loop + 1, len(self.sizes))
                 terms = math.prod(nest.extents[other] for other in later if nest.serial[other])

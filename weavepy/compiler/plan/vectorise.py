@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from weavepy.compiler import dtypes, ops
 from weavepy.compiler.graph.strides import MAX_PATTERN_STRIDE, sorted_axes
-from weavepy.compiler.kernels.body import GATHER, INDEX, LOAD, sources_of
+from weavepy.compiler.kernels.body import GATHER, LOAD, READS, sources_of
 from weavepy.compiler.kernels.spec import BLOCK_TERMS, Effect, Search
 from weavepy.compiler.plan.blocks import ceil_div, whole
 from weavepy.compiler.plan.nest import Nest, Operand, RowProduct, as_operand, temporary, transfer
@@ -77,6 +77,8 @@ def vectorise(nest: Nest, is_strict: bool = False) -> list[Vectorised]:
     if nest.kind in (Effect.REDUCE, Effect.SCAN) and not any(nest.serial):
         results = tuple(result._replace(kind=Effect.STORE) for result in nest.results)
         nest = replace(nest, results=results, kind=Effect.STORE)
+    if nest.kind is Effect.SCAN and _is_long(nest):
+        nest = replace(nest, chained=True)
     is_free = not (is_strict or nest.is_ordered)
     stages = _rows_first(nest) if _wants_rows_first(nest) else _widened(nest, is_free)
     if stages:
@@ -84,10 +86,37 @@ def vectorise(nest: Nest, is_strict: bool = False) -> list[Vectorised]:
     return _repack(_best(nest, is_free), is_strict)
 
 
-def along_last_loop(nest: Nest) -> Vectorised:
-    """For a nest of stores whose loops are settled, and which can have no helpers."""
-    choice = _settled(_estimate(nest.hinted(), len(nest.extents) - 1, None), nest)
+def along(nest: Nest, vector: int) -> Vectorised:
+    """For a nest whose loops are settled, and which can have no helpers."""
+    choice = _settled(_estimate(nest.hinted(), vector, None), nest)
     return choice._replace(repacked=(), transposed=())
+
+
+def along_last_loop(nest: Nest) -> Vectorised:
+    return along(nest, len(nest.extents) - 1)
+
+
+def link_sizes(scan: Nest) -> list[int]:
+    """The tile of a chain: some steps of the first serial loop, and a run of memory in each."""
+    tuning, loop = scan.tuning, scan.serial.index(True)
+    sizes, room = [1] * len(scan.extents), tuning.run_elements
+    for inner in reversed(range(loop + 1, len(sizes))):
+        sizes[inner] = (
+            scan.extents[inner] if scan.serial[inner] else least(scan.extents[inner], room)
+        )
+        room = most(room // sizes[inner], 1)
+    steps = 1 if any(scan.serial[loop + 1 :]) else tuning.link_steps
+    sizes[loop] = most(tuning.link_elements // math.prod(sizes), steps)
+    return sizes
+
+
+def _is_long(scan: Nest) -> bool:
+    """Whether its rows are too few to share, or too long to wait for."""
+    tuning, loop = scan.tuning, scan.serial.index(True)
+    if scan.size <= 4 * tuning.link_elements or scan.extents[loop] <= 2 * link_sizes(scan)[loop]:
+        return False
+    rows = math.prod(scan.extents[:loop])
+    return rows < tuning.scan_rows or scan.size > rows * tuning.huge_elements
 
 
 def memory_order(nest: Nest) -> list[int]:
@@ -322,15 +351,13 @@ def _varying(nest: Nest, vector: int, folded: int | None) -> list[bool]:
     """Which instructions differ from lane to lane."""
     differs: list[bool] = []
     for step in nest.body:
-        moves = step.op in (LOAD, INDEX, GATHER) and (
-            _pattern(nest.operands[step.data], vector, folded) != (0, 0)
-        )
+        moves = step.op in READS and (_pattern(nest.operands[step.data], vector, folded) != (0, 0))
         differs.append(moves or any(differs[arg] for arg in step.args))
     return differs
 
 
 def _lanes(nest: Nest, vector: int, folded: int | None, differs: list[bool]) -> int:
-    if nest.keeps_serial_order and nest.serial[vector]:
+    if nest.keeps_serial_order and nest.serial[vector] and (not nest.chained or nest.goes_in_turn):
         return 1
     if any(differs[index] for result in nest.results for index in result.indices):
         return 1
@@ -407,6 +434,8 @@ def _estimate(nest: Nest, vector: int, folded: int | None, one_lane: bool = Fals
         )
         fixed += nest.size // terms * finish * max(len(nest.results), 1)
         fixed += 0 if folded is None else tuning.extra_pass_cost
+    elif nest.chained and nest.serial[vector]:
+        per_vector += 2 * lanes.bit_length()
     elif any(nest.serial) and nest.kind is not Effect.SCATTER:
         per_row /= least(terms, 8)
     rows = nest.size // (nest.extents[vector] * fold)

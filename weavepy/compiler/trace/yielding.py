@@ -55,7 +55,7 @@ def membership(members: int, dtype: np.dtype[Any], sorts: bool) -> None:
     """`isin` by a binary search among the `members`, which it may have to sort first."""
 
     def loses() -> Any:
-        theirs = _NUMPY_SORTING_NS if dtypes.is_float(dtype) else _NUMPY_TABLE_NS
+        theirs = _NUMPY_SORTING_NS if dtypes.is_inexact(dtype) else _NUMPY_TABLE_NS
         return members > 1 << int(theirs / _GATHER_NS) or (sorts and members > _MOST_SORTED)
 
     _yield_if(loses, "NumPy's isin has a table or a sort that is quicker for so many values")
