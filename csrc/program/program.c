@@ -18,6 +18,8 @@
 #define STRETCH_NS 4e6f
 /* Where threads share a chain, each looks at this many tiles twice, while they are in its cache. */
 #define WAVE_TILES 4
+/* A shorter chain is not worth those second looks. */
+#define SHARED_CHAIN_NS 200e3f
 
 typedef void (*kernel_fn)(const int64_t *words);
 
@@ -308,15 +310,21 @@ static int share_links(job work, int64_t first, int64_t end, bool in_order, doub
 }
 
 /* Each chain goes to one thread if that keeps them all busy. Otherwise they find the totals of a
- * wave of tiles, hand on the carries, and then do the work. */
+ * wave of tiles, hand on the carries, and then do the work. Waves wait for every thread, so they
+ * are given up if they fall far behind one, as when other processes take the cores. */
 static int run_chained(job *work, weave_options *options, uint64_t *polled_ns) {
     const step *self = work->step;
     int64_t length = chain_length(self), chains = self->tiles / length, calls = self->calls;
     int64_t threads = weave_get_num_threads();
-    bool whole = calls == 2 || chains % threads == 0 || chains >= 4 * threads;
+    bool whole = calls == 2 || chains % threads == 0 || chains >= 4 * threads ||
+                 tile_ns(self) * (float)self->tiles < SHARED_CHAIN_NS;
+    uint64_t began_ns = whole ? 0 : weave_private_now_ns();
     int status = PROGRAM_DONE;
     for (; work->first_link < length && !status; work->first_link += work->links) {
         float link_ns = tile_ns(self);
+        float alone_ns = link_ns * (float)(work->first_link * chains);
+        whole =
+            whole || (float)(weave_private_now_ns() - began_ns) > 2 * alone_ns + SHARED_CHAIN_NS;
         int64_t left = length - work->first_link;
         int64_t links = whole ? (int64_t)(STRETCH_NS / (link_ns + 1e3f)) + 1
                               : (WAVE_TILES * threads + chains - 1) / chains;

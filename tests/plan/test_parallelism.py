@@ -1,4 +1,4 @@
-"""Plans have enough tiles for many cores, and long scans and scatters keep their meaning in them."""
+"""Plans have enough tiles for many cores, and long scans and scatters stay right in them."""
 
 import re
 
@@ -11,7 +11,8 @@ import weavepy as wp
 from weavepy.compiler.tuning import tuned
 
 N = 1 << 22
-LONG = 150_001
+TERMS = 150_001
+LONG = 600_001
 
 
 def blank(*shape, dtype=np.float32):
@@ -79,7 +80,7 @@ def awkward_terms(rng, shape):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize(("shape", "axis"), [((LONG,), 0), ((3, LONG // 3), 1), ((9001, 17), 0)])
+@pytest.mark.parametrize(("shape", "axis"), [((LONG,), 0), ((3, LONG // 3), 1), ((36_001, 17), 0)])
 def test_a_cumulative_sum_of_non_negative_terms_never_decreases(shape, axis, dtype):
     fused = fuse(lambda x: x.cumsum(axis))
     assert "chain" in fused.explain(blank(*shape, dtype=dtype))
@@ -106,9 +107,9 @@ def test_a_cumulative_sum_of_non_negative_terms_never_decreases(shape, axis, dty
 def test_other_scans_give_numpys_bits(ufunc, dtype):
     rng = np.random.default_rng(0)
     fused = fuse(lambda x: ufunc.accumulate(x))
-    for shape in ((LONG,), (101, 1500)):
+    for shape in ((LONG,), (401, 1500)):
         if np.dtype(dtype).kind == "f":
-            x = np.exp(rng.normal(0, 0.1, shape)).astype(dtype)
+            x = np.exp(rng.normal(0, 0.01, shape)).astype(dtype)
             x.flat[-9000] = np.nan
         else:
             x = np.where(rng.random(shape) < 1e-4, 2 * rng.integers(0, 99, shape) + 1, -1)
@@ -161,8 +162,8 @@ def scatters(table, i, j, rows):
 
 def test_a_scatter_that_is_dealt_to_many_cores_keeps_its_bits():
     rng = np.random.default_rng(0)
-    table, rows = rng.random((2000, 19), np.float32), rng.random((LONG, 19), np.float32) + 0.5
-    indices = rng.integers(-2000, 2000, LONG), rng.integers(0, 19, LONG)
+    table, rows = rng.random((2000, 19), np.float32), rng.random((TERMS, 19), np.float32) + 0.5
+    indices = rng.integers(-2000, 2000, TERMS), rng.integers(0, 19, TERMS)
     expected = fuse(scatters)(table.copy(), *indices, rows)
     with tuned(cores=64):
         fused = fuse(scatters)

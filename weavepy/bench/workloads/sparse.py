@@ -1,4 +1,4 @@
-"""Work that NumPy can settle from a few of an array's elements."""
+"""Work that resists plain tiles: NumPy settles it from a few elements, or goes in order."""
 
 from collections.abc import Callable
 from typing import Any
@@ -66,5 +66,14 @@ workloads = [
         "np.isin of ten integers among many",
         lambda few, many: np.isin(few, many),
         lambda size, rng: (rng.integers(0, size, 10), rng.integers(0, size, size)),
+    ),
+    beside_numpy(
+        "ordered-cumsum", "float64 cumulative sum", np.cumsum, lambda size, rng: (rng.random(size),)
+    ),
+    beside_numpy(
+        "ordered-bincount",
+        "np.bincount into 256 bins",
+        lambda values: np.bincount(values, minlength=256),
+        lambda size, rng: (rng.integers(0, 256, size),),
     ),
 ]

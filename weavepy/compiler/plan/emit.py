@@ -88,9 +88,9 @@ class _Emitter:
             is_short = self._is_short(lanes)
         spec = Spec(*counts, choice.along, is_short, lanes, nest.body, accesses, nest.results)
         only_if = self._only_if(accesses)
-        skipped = ()
-        if choice.width > 1:
-            skipped = branches(nest, only_if if choice.along or nest.kind is Effect.STORE else None)
+        # Across the lanes, a reduction skips only whole blocks of rows by that.
+        tested = only_if if choice.along or nest.kind is Effect.STORE else None
+        skipped = branches(nest, tested) if choice.width > 1 else ()
         return spec._replace(only_if=only_if, branches=skipped, search=choice.search)
 
     def _pattern(self, operand: Operand) -> tuple[int, int] | None:

@@ -103,7 +103,8 @@ def _gathered(node: Node, indices: list[Node], route: _Route) -> Node:
     is_counted = source.kind is Kind.VIEW and source.inputs[0].kind is Kind.IOTA
     if is_counted and len(indices) == source.ndim:
         (origin,), moves = source.attr
-        return (_weighted(indices, source, [step for (step,) in moves]) + origin).node
+        count: Term = _weighted(indices, source, [step for (step,) in moves]) + origin
+        return count.node
     return g.gather(source, indices)
 
 

@@ -51,7 +51,8 @@ def schedule(
     known: dict[object, tuple[list[Step], Pattern]] = {}
     for (section, may_share), pattern in zip(sections, patterns, strict=True):
         if isinstance(section, Checkpoint):
-            steps.append(section.guard._replace(undo=tuple(_each_alone(section.undo))))
+            undo = (replace(nest, tuning=tuning._replace(cores=1)) for nest in section.undo)
+            steps.append(section.guard._replace(undo=tuple(_each_alone(undo))))
             continue
         shared = {buffer: at for buffer, at in pattern.buffers.items() if users[buffer] > 1}
         if (key := (pattern.key, *shared.values())) in known:
