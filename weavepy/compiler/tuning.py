@@ -61,7 +61,8 @@ class Tuning(NamedTuple):
     tile_growth_ns: float = 100  # a tile takes sqrt(this * the pass): number and length both grow
     longest_tile_ns: float = 4e6  # so that Ctrl-C is seen soon
     enough_tiles: int = 8  # with fewer, a reduced axis is cut too
-    min_split_terms: int = 64  # in each part of such an axis, so that partial results stay small
+    many_tiles: int = 40  # a pass that is worth more than this should keep many cores busy
+    min_split_terms: int = 128  # in each part of such an axis, so that partial results stay small
     run_elements: int = 1024  # prefetchers need runs about this long
     totals_elements: int = 4096  # running totals across the lanes that stay in L1
     memory_bytes: int = 1 << 24  # from here tiles follow main memory, which only Zen 4 has rewarded

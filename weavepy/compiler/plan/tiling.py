@@ -67,9 +67,9 @@ class _Tiler:
     def run(self) -> list[int]:
         nest = self.nest
         wanted = wanted_tiles(duration_ns(self.choice), self.tuning)
-        # Rows that are summed whole can share their tiles with other passes, so they are cut last.
-        quarters = 1 if self.choice.along else 3
-        enough = least(wanted, most(self.tuning.enough_tiles, wanted * quarters // 4))
+        # Long column sums are cut finer: combining whole rows of partials adds to their span.
+        finer = 0 if self.choice.along else less(self.tuning.many_tiles, wanted)
+        enough = least(wanted, most(self.tuning.enough_tiles, wanted * (1 + 2 * finer) // 4))
         independent = [loop for loop in self.loops if not nest.serial[loop]]
         with unguarded(not nest.is_ordered):
             self._fit_caches()
@@ -77,14 +77,12 @@ class _Tiler:
         for loop in independent:
             self._cut(loop, wanted, self._rows_for(loop, self.tuning.run_elements))
         if not nest.keeps_serial_order and nest.kind is Effect.REDUCE:
-            # Whole rows of partial results lengthen the span, which shorter tiles make up for.
-            parts = wanted if self.choice.along else wanted * 3 // 2
-            parts = where(less(self._count(), enough), parts, 1)
+            parts = where(less(self._count(), enough), wanted + wanted // 2 * finer, 1)
             for loop in (loop for loop in self.loops if nest.serial[loop]):
                 later = range(loop + 1, len(self.sizes))
                 terms = math.prod(nest.extents[other] for other in later if nest.serial[other])
                 floor = most(
-                    -(-self.tuning.min_split_terms // terms),
+                    -(-self.tuning.min_split_terms // (terms * (1 + finer))),
                     self._rows_for(loop, self.tuning.run_elements),
                 )
                 self._cut(loop, parts, floor)
