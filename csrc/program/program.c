@@ -20,6 +20,8 @@
 #define WAVE_TILES 4
 /* A shorter chain is not worth those second looks. */
 #define SHARED_CHAIN_NS 200e3f
+/* Nor is a longer one, with fewer threads than this at work on average. */
+#define LEAST_BUSY 1.4f
 
 typedef void (*kernel_fn)(const int64_t *words);
 
@@ -59,10 +61,11 @@ typedef struct job {
     bool timed;
     int64_t first_call, end_call;
     int64_t first_link, links; /* the part of each chain that is being run */
+    _Atomic uint64_t *busy_ns; /* what all threads have spent on links */
 } job;
 
 static job whole_job(const program *self, step *each, const int64_t *addresses, bool timed) {
-    return (job){self, each, addresses, timed, 0, each->calls, 0, 0};
+    return (job){self, each, addresses, timed, 0, each->calls, 0, 0, NULL};
 }
 
 static float tile_ns(const step *self) {
@@ -282,6 +285,7 @@ static int64_t chain_length(const step *self) {
 static int run_links(int64_t start, int64_t stop, void *context) {
     const job *work = context;
     int status = PROGRAM_DONE;
+    uint64_t began = weave_private_now_ns();
     while (start < stop && !status) {
         int64_t link = start % work->links, left = work->links - link;
         int64_t tile = start / work->links * chain_length(work->step) + work->first_link + link;
@@ -289,6 +293,7 @@ static int run_links(int64_t start, int64_t stop, void *context) {
         status = run_tiles(tile, tile + count, context);
         start += count;
     }
+    atomic_fetch_add_explicit(work->busy_ns, weave_private_now_ns() - began, memory_order_relaxed);
     return status;
 }
 
@@ -310,21 +315,20 @@ static int share_links(job work, int64_t first, int64_t end, bool in_order, doub
 }
 
 /* Each chain goes to one thread if that keeps them all busy. Otherwise they find the totals of a
- * wave of tiles, hand on the carries, and then do the work. Waves wait for every thread, so they
- * are given up if they fall far behind one, as when other processes take the cores. */
+ * wave of tiles, hand on the carries, and then do the work. That is more work, so it is given up
+ * if few threads turn out to help, as when other processes take the cores. */
 static int run_chained(job *work, weave_options *options, uint64_t *polled_ns) {
     const step *self = work->step;
     int64_t length = chain_length(self), chains = self->tiles / length, calls = self->calls;
     int64_t threads = weave_get_num_threads();
     bool whole = calls == 2 || chains % threads == 0 || chains >= 4 * threads ||
                  tile_ns(self) * (float)self->tiles < SHARED_CHAIN_NS;
-    uint64_t began_ns = whole ? 0 : weave_private_now_ns();
+    uint64_t began = weave_private_now_ns();
+    _Atomic uint64_t busy_ns = 0;
+    work->busy_ns = &busy_ns;
     int status = PROGRAM_DONE;
     for (; work->first_link < length && !status; work->first_link += work->links) {
         float link_ns = tile_ns(self);
-        float alone_ns = link_ns * (float)(work->first_link * chains);
-        whole =
-            whole || (float)(weave_private_now_ns() - began_ns) > 2 * alone_ns + SHARED_CHAIN_NS;
         int64_t left = length - work->first_link;
         int64_t links = whole ? (int64_t)(STRETCH_NS / (link_ns + 1e3f)) + 1
                               : (WAVE_TILES * threads + chains - 1) / chains;
@@ -334,9 +338,12 @@ static int run_chained(job *work, weave_options *options, uint64_t *polled_ns) {
         else if (!(status = share_links(*work, 0, 1, false, link_ns, options)) &&
                  !(status = share_links(*work, 2, 3, true, link_ns / 256, options)))
             status = share_links(*work, 1, 2, false, link_ns, options);
+        float elapsed_ns = (float)(weave_private_now_ns() - began);
+        whole = whole || (float)busy_ns < LEAST_BUSY * (elapsed_ns - SHARED_CHAIN_NS);
         if (!status && options->poll)
             status = poll_if_due(options, polled_ns);
     }
+    work->busy_ns = NULL;
     return status;
 }
 
