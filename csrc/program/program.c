@@ -16,12 +16,9 @@
 #define TIMED_RUN_PERIOD 128
 /* How far a thread goes along a chain between two chances to poll. */
 #define STRETCH_NS 4e6f
-/* Where threads share a chain, each looks at this many tiles twice, while they are in its cache. */
-#define WAVE_TILES 4
-/* A shorter chain is not worth those second looks. */
-#define SHARED_CHAIN_NS 200e3f
-/* Nor is a longer one, with fewer threads than this at work on average. */
-#define LEAST_BUSY 1.4f
+/* A shorter chain is not worth reading twice, as threads that share it must. */
+#define SHARED_CHAIN_NS 50e3f
+#define CARRY_NS 20.0
 
 typedef void (*kernel_fn)(const int64_t *words);
 
@@ -60,12 +57,10 @@ typedef struct job {
     const int64_t *addresses;
     bool timed;
     int64_t first_call, end_call;
-    int64_t first_link, links; /* the part of each chain that is being run */
-    _Atomic uint64_t *busy_ns; /* what all threads have spent on links */
 } job;
 
 static job whole_job(const program *self, step *each, const int64_t *addresses, bool timed) {
-    return (job){self, each, addresses, timed, 0, each->calls, 0, 0, NULL};
+    return (job){self, each, addresses, timed, 0, each->calls};
 }
 
 static float tile_ns(const step *self) {
@@ -277,73 +272,77 @@ static int poll_if_due(const weave_options *options, uint64_t *last_ns) {
 
 /* ---- Chains ---- */
 
-static int64_t chain_length(const step *self) {
-    return self->grid[self->rank - 1];
+/* Some consecutive links of every chain. With one part they are run in order. With more, they are a
+ * head and then that many parts, and take three phases:
+ *
+ *     AHEAD    one thread runs the head, while others find the totals of all parts but the last
+ *     CARRY    the carries are handed on through those parts
+ *     FINISH   each part is run
+ */
+typedef struct stretch {
+    job work;
+    int64_t start, links, parts;
+    enum { AHEAD, CARRY, FINISH } phase;
+} stretch;
+
+/* The head is two thirds of a part, since totals alone are quicker to find. */
+static int64_t part_start(const stretch *self, int64_t part) {
+    int64_t head = self->parts > 1 ? 2 : 0;
+    return self->start + self->links * (head + 3 * part) / (head + 3 * self->parts);
 }
 
-/* An index counts the job's links, in one chain after another. */
-static int run_links(int64_t start, int64_t stop, void *context) {
-    const job *work = context;
+/* Makes the calls from `first` to `last`, counted from a link's work, in links [start, stop). */
+static int run_links(const stretch *self, int64_t chain, int64_t start, int64_t stop, int first,
+                     int last) {
+    job work = self->work;
+    work.first_call = work.step->calls - 2 + first;
+    work.end_call = work.step->calls - 1 + last;
+    work.timed = work.timed && first == 0;
+    int64_t before = chain * work.step->grid[work.step->rank - 1];
+    return start < stop ? run_tiles(before + start, before + stop, &work) : PROGRAM_DONE;
+}
+
+static int run_part(const stretch *self, int64_t chain, int64_t part) {
+    int64_t start = part_start(self, part), stop = part_start(self, part + 1);
+    if (self->phase == FINISH)
+        return run_links(self, chain, start, stop, 0, part == self->parts - 1);
+    if (self->phase == CARRY)
+        return run_links(self, chain, start, part_start(self, self->parts - 1), 1, 1);
+    if (part == 0)
+        return run_links(self, chain, self->start, start, 0, 1);
+    return run_links(self, chain, part_start(self, part - 1), start, -1, -1);
+}
+
+static int run_parts(int64_t start, int64_t stop, void *context) {
+    const stretch *self = context;
+    int64_t parts = self->phase == CARRY ? 1 : self->parts;
     int status = PROGRAM_DONE;
-    uint64_t began = weave_private_now_ns();
-    while (start < stop && !status) {
-        int64_t link = start % work->links, left = work->links - link;
-        int64_t tile = start / work->links * chain_length(work->step) + work->first_link + link;
-        int64_t count = stop - start < left ? stop - start : left;
-        status = run_tiles(tile, tile + count, context);
-        start += count;
-    }
-    atomic_fetch_add_explicit(work->busy_ns, weave_private_now_ns() - began, memory_order_relaxed);
+    for (int64_t index = start; index < stop && !status; index++)
+        status = run_part(self, index / parts, index % parts);
     return status;
 }
 
-static int run_chains(int64_t start, int64_t stop, void *context) {
-    int64_t links = ((const job *)context)->links;
-    return run_links(start * links, stop * links, context);
-}
-
-/* Makes calls [first, end) in the job's part of every chain: link by link, or in any order. */
-static int share_links(job work, int64_t first, int64_t end, bool in_order, double link_ns,
-                       weave_options *options) {
-    int64_t chains = work.step->tiles / chain_length(work.step);
-    work.first_call = first;
-    work.end_call = end;
-    work.timed = work.timed && first <= work.step->calls - 2 && work.step->calls - 2 < end;
-    options->cost_ns = in_order ? link_ns * (double)work.links : link_ns;
-    return in_order ? weave_for(0, chains, run_chains, &work, options)
-                    : weave_for(0, chains * work.links, run_links, &work, options);
-}
-
-/* Each chain goes to one thread if that keeps them all busy. Otherwise they find the totals of a
- * wave of tiles, hand on the carries, and then do the work. That is more work, so it is given up
- * if few threads turn out to help, as when other processes take the cores. */
-static int run_chained(job *work, weave_options *options, uint64_t *polled_ns) {
-    const step *self = work->step;
-    int64_t length = chain_length(self), chains = self->tiles / length, calls = self->calls;
-    int64_t threads = weave_get_num_threads();
-    bool whole = calls == 2 || chains % threads == 0 || chains >= 4 * threads ||
-                 tile_ns(self) * (float)self->tiles < SHARED_CHAIN_NS;
-    uint64_t began = weave_private_now_ns();
-    _Atomic uint64_t busy_ns = 0;
-    work->busy_ns = &busy_ns;
+/* A chain has a part for each thread that it can have to itself. */
+static int run_chained(const job *work, weave_options *options, uint64_t *polled_ns) {
+    const step *own = work->step;
+    int64_t length = own->grid[own->rank - 1], chains = own->tiles / length;
+    bool shares = own->calls > 2 && tile_ns(own) * (float)length >= SHARED_CHAIN_NS;
+    int64_t threads = shares ? weave_get_num_threads() : 1;
+    stretch each = {*work, 0, 0, threads > chains ? threads / chains : 1, FINISH};
     int status = PROGRAM_DONE;
-    for (; work->first_link < length && !status; work->first_link += work->links) {
-        float link_ns = tile_ns(self);
-        int64_t left = length - work->first_link;
-        int64_t links = whole ? (int64_t)(STRETCH_NS / (link_ns + 1e3f)) + 1
-                              : (WAVE_TILES * threads + chains - 1) / chains;
-        work->links = links < left ? links : left;
-        if (whole)
-            status = share_links(*work, calls - 2, calls, true, link_ns, options);
-        else if (!(status = share_links(*work, 0, 1, false, link_ns, options)) &&
-                 !(status = share_links(*work, 2, 3, true, link_ns / 256, options)))
-            status = share_links(*work, 1, 2, false, link_ns, options);
-        float elapsed_ns = (float)(weave_private_now_ns() - began);
-        whole = whole || (float)busy_ns < LEAST_BUSY * (elapsed_ns - SHARED_CHAIN_NS);
+    for (; each.start < length && !status; each.start += each.links) {
+        int64_t most = each.parts * (int64_t)(STRETCH_NS / (tile_ns(own) + 1e3f) + 1);
+        each.links = length - each.start < most ? length - each.start : most;
+        double part_ns = (double)tile_ns(own) * (double)each.links / (double)each.parts;
+        for (int phase = each.parts > 1 ? AHEAD : FINISH; phase <= FINISH && !status; phase++) {
+            each.phase = phase;
+            options->cost_ns = phase == CARRY ? CARRY_NS * (double)each.links : part_ns;
+            int64_t count = phase == CARRY ? chains : chains * each.parts;
+            status = weave_for(0, count, run_parts, &each, options);
+        }
         if (!status && options->poll)
             status = poll_if_due(options, polled_ns);
     }
-    work->busy_ns = NULL;
     return status;
 }
 

@@ -12,7 +12,7 @@ from weavepy.compiler.tuning import tuned
 
 N = 1 << 22
 TERMS = 150_001
-LONG = 600_001
+LONG = 300_001
 
 
 def blank(*shape, dtype=np.float32):
@@ -58,7 +58,7 @@ def test_serial_work_is_reported_as_such():
 def at_every_thread_count(fused, *arguments):
     before, results = wp.get_num_threads(), []
     try:
-        for count in (1, 2, 3, 7):
+        for count in (1, 2, 3, 7, 40):
             wp.set_num_threads(count)
             results.append(fused(*arguments))
     finally:
@@ -80,7 +80,7 @@ def awkward_terms(rng, shape):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize(("shape", "axis"), [((LONG,), 0), ((3, LONG // 3), 1), ((36_001, 17), 0)])
+@pytest.mark.parametrize(("shape", "axis"), [((LONG,), 0), ((3, LONG // 3), 1), ((18_001, 17), 0)])
 def test_a_cumulative_sum_of_non_negative_terms_never_decreases(shape, axis, dtype):
     fused = fuse(lambda x: x.cumsum(axis))
     assert "chain" in fused.explain(blank(*shape, dtype=dtype))
@@ -107,7 +107,7 @@ def test_a_cumulative_sum_of_non_negative_terms_never_decreases(shape, axis, dty
 def test_other_scans_give_numpys_bits(ufunc, dtype):
     rng = np.random.default_rng(0)
     fused = fuse(lambda x: ufunc.accumulate(x))
-    for shape in ((LONG,), (401, 1500)):
+    for shape in ((LONG,), (201, 1500)):
         if np.dtype(dtype).kind == "f":
             x = np.exp(rng.normal(0, 0.01, shape)).astype(dtype)
             x.flat[-9000] = np.nan

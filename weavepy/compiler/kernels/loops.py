@@ -34,6 +34,8 @@ def _generate(spec: Spec, target: Target) -> Code:
             _search(frame, spec.search)
         elif Effect.REDUCE in kinds:
             _reduce_along(frame)
+        elif spec.results[0].is_only_total:
+            _total_along(frame)
         elif Effect.SCAN in kinds:
             _scan_along(frame)
         elif spec.results[0].between:
@@ -148,7 +150,7 @@ def _store_running(frame: Frame, scan: Result, values: Sequence[Value]) -> None:
     if scan.carry is not None:
         pairs = zip(frame.vectors(scan.carry), values, strict=True)
         values = [frame.combine(scan.combiner, dtype, *pair) for pair in pairs]
-    if scan.access != scan.total:
+    if not scan.is_only_total:
         frame.store(scan, values, dtype)
 
 
@@ -223,10 +225,8 @@ def _scan_along(frame: Frame) -> None:
     scan, dtype, lanes = running.result, running.dtype, range(width)
     combine = partial(frame.combine, scan.combiner, dtype)
     with _nested(frame, range(spec.independent, spec.vector_loop)):
-        for window in _windows(frame):
-            (value,), (mask,), (before,) = frame.vectors(scan.value), window.masks, running.get()
-            if mask is not None:
-                value = b.select(mask, value, identity_of(scan.combiner, dtype).item())
+        for _ in _windows(frame):
+            value, (before,) = _terms(frame, running), running.get()
             for half in (1 << level for level in range(width.bit_length() - 1)):
                 left = b.shuffle(value, None, [(lane | half - 1) & ~half for lane in lanes])
                 is_right = b.vector([lane & half for lane in lanes], "i1")
@@ -237,6 +237,28 @@ def _scan_along(frame: Frame) -> None:
             running.set([result])
     if final := _final(scan):
         frame.store_run(final, b.shuffle(running.get()[0], None, [0]), dtype)
+
+
+def _total_along(frame: Frame) -> None:
+    """The last total of `_scan_along`, bit for bit: a tree in each vector, and those in turn."""
+    b, spec = frame.b, frame.spec
+    (running,) = _term_accumulators(frame, 1, 1)
+    with _nested(frame, range(spec.independent, spec.vector_loop)):
+        for window in _windows(frame):
+            value, vectors = _terms(frame, running), window.width // spec.lanes.width
+            while value.lanes > vectors:
+                pair = (b.shuffle(value, None, range(k, value.lanes, 2)) for k in (0, 1))
+                value = frame.combine(running.result.combiner, running.dtype, *pair)
+            for lane in range(vectors):
+                running.add([b.shuffle(value, None, [lane])])
+    frame.store_run(running.result, running.get()[0], running.dtype)
+
+
+def _terms(frame: Frame, running: Accumulator) -> Value:
+    """Those of the window, and the identity in masked lanes."""
+    (value,), (mask,) = frame.vectors(running.result.value), frame.window.masks
+    nothing = identity_of(running.result.combiner, running.dtype).item()
+    return value if mask is None else frame.b.select(mask, value, nothing)
 
 
 def _search(frame: Frame, search: Search) -> None:

@@ -41,7 +41,11 @@ class Result(NamedTuple):
     indices: tuple[int, ...] = ()  # instructions, for a scatter
     between: tuple[int, ...] = ()  # two more: the start and stop of its last serial loop
     carry: int | None = None  # an instruction that a scan combines with what it writes
-    total: int | None = None  # an access for a scan's last total. If that is `access`, it is all
+    total: int | None = None  # an access for a scan's last total
+
+    @property
+    def is_only_total(self) -> bool:
+        return self.access == self.total
 
 
 class Access(NamedTuple):

@@ -4,7 +4,7 @@ A tile scans its own terms from nothing, and combines its carry with each runnin
 carry is that carry combined with the last of them, and so is the tile's last result. A cumulative
 sum of non-negative terms therefore never decreases, however it is rounded.
 
-A tile's total can be found ahead, by the same steps without the stores. So one thread reads the
+A tile's total can be found ahead, by combining in the same order. So one thread reads the
 terms once, several find totals, then carries, then results, and the bits are the same.
 """
 
@@ -48,7 +48,11 @@ def chain(choice: Vectorised) -> tuple[Nest, Step]:
     stages = [scan, _handing_on(scan, carries, totals)]
     if not nest.goes_in_turn:
         ahead = nest.with_operands({result.access: totals})
-        ahead = replace(ahead, results=(result._replace(total=result.access),))
+        if nest.is_ordered:
+            ahead = replace(ahead, results=(result._replace(total=result.access),))
+        else:
+            results = (result._replace(kind=Effect.REDUCE),)
+            ahead = replace(ahead, results=results, kind=Effect.REDUCE, chained=False)
         stages.insert(0, Tiled(choice._replace(nest=ahead), block))
 
     tile_ns = duration_ns(choice) / math.prod(block.grid)

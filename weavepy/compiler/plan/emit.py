@@ -174,7 +174,8 @@ class _Emitter:
         """For a sum along the lanes it decides the order, so it rests on `choice` alone."""
         choice, is_ordered = self.choice, self.choice.along and self.nest.is_ordered
         gathers = not is_ordered and any(x.pattern is None and not x.is_index for x in accesses)
-        if choice.gathers or gathers or (choice.along and self.nest.chained):
+        scans = choice.along and self.nest.chained and not self.nest.results[0].is_only_total
+        if choice.gathers or gathers or scans:
             return 1
         most = min(
             MAX_UNROLL // lanes.parts,
