@@ -195,6 +195,15 @@ def test_what_numpy_does_faster_is_left_to_it(function):
     assert not is_left_to_numpy(function, 1000, may_split=False)
 
 
+def test_a_split_function_says_what_it_leaves_to_numpy():
+    def gram(x):
+        return x[x[:, 0] > 0.9].T @ x[x[:, 0] > 0.9]
+
+    x, fused = np.random.default_rng(0).random((500, 40)), wp.fuse(gram)
+    np.testing.assert_allclose(fused(x), gram(x))
+    assert "the rows that the mask leaves out" in fused.explain(x)
+
+
 def test_cheap_work_under_a_mask_stays_fused():
     def cheap(x, i, m, j):
         x[m] = np.exp(x[m])
