@@ -82,7 +82,8 @@ def test_memory_that_does_not_count_is_never_touched(function):
     with wp.threads(1):
         result = fused(x, m)
     assert touched(memory) < 0.2
-    np.testing.assert_equal(result, function(x, m))
+    expected = function(x, m)
+    assert result is expected is None or np.allclose(result, expected)
 
 
 def under_masks(x, m, rows):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import lru_cache, partial
 from typing import Any
@@ -31,7 +31,8 @@ def _generate(spec: Spec, target: Target) -> Code:
         if kinds & {Effect.REDUCE, Effect.SCAN} and not spec.along:
             _across(frame, is_scan=Effect.SCAN in kinds)
         elif spec.search:
-            _search(frame, spec.search)
+            with frame.b.escapable() as escape_if:
+                _search(frame, spec.search, escape_if)
         elif Effect.REDUCE in kinds:
             _reduce_along(frame)
         elif spec.results[0].is_only_total:
@@ -261,19 +262,19 @@ def _terms(frame: Frame, running: Accumulator) -> Value:
     return value if mask is None else frame.b.select(mask, value, nothing)
 
 
-def _search(frame: Frame, search: Search) -> None:
+def _search(frame: Frame, search: Search, escape_if: Callable[[Value], None]) -> None:
     """Leaves the serial loops at the first hit. A shared result may have been settled already."""
     b, spec, (result,) = frame.b, frame.spec, frame.spec.results
-    dtype, target, done = spec.term_dtype(result), frame.cursor(result.access), b.fresh("done")
+    dtype, target = spec.term_dtype(result), frame.cursor(result.access)
     type = ops.register_type(dtype)
     if search.shared:
         known = b.emit(
             f"load atomic {type}, {target.typed} monotonic, align {dtype.itemsize}", type
         )
         if search.position is None:
-            b.leave_if(b.compare("eq", known, search.wanted), done)
+            escape_if(b.compare("eq", known, search.wanted))
         else:
-            b.leave_if(b.compare("slt", known, frame.cursor(search.position)), done)
+            escape_if(b.compare("slt", known, frame.cursor(search.position)))
     with _nested(frame, range(spec.independent, spec.vector_loop)):
         for window in _windows(frame, evaluate=False):
             frame.evaluate(search.condition)
@@ -291,10 +292,9 @@ def _search(frame: Frame, search: Search) -> None:
                     b.emit(f"atomicrmw {name} {target.typed}, {found.typed} monotonic", type)
                 else:
                     frame.store_run(result, found, dtype)
-                b.leave_if(b.constant(1, "i1"), done)
+                escape_if(b.constant(1, "i1"))
     if not search.shared:
         frame.store_run(result, b.constant(search.otherwise, type), dtype)
-    b.jump(done)
 
 
 def _map_streaming(frame: Frame, access: int) -> None:

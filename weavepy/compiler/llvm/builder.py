@@ -381,7 +381,7 @@ class Builder:
         sources = f"[{first.ref}, %{before}], [%{name}.next, %{name}.latch]"
         index = self.emit(f"phi i64 {sources}", "i64")
         yield index
-        self.jump(f"{name}.latch")
+        self._jump(f"{name}.latch")
         self.statement(f"%{name}.next = add nsw {index.typed}, {self._index(step).ref}")
         self._branch(self.compare("slt", Value(f"%{name}.next", "i64"), last), name, f"{name}.end")
         self.label(f"{name}.end")
@@ -393,7 +393,19 @@ class Builder:
         self._branch(self.any(condition), name, f"{name}.end", _UNLIKELY if unlikely else "")
         self.label(name)
         yield
-        self.jump(f"{name}.end")
+        self._jump(f"{name}.end")
+
+    @contextmanager
+    def escapable(self) -> Iterator[Callable[[Value], None]]:
+        """Gives a function that skips the rest of the enclosed code, if a scalar is true."""
+        end = self.fresh("escape")
+
+        def escape_if(condition: Value) -> None:
+            self._branch(condition, end, otherwise := self.fresh("stay"))
+            self.label(otherwise)
+
+        yield escape_if
+        self._jump(end)
 
     def replace_when(
         self, condition: Value, value: Value, make: Callable[[], Value], unlikely: bool = False
@@ -409,14 +421,7 @@ class Builder:
     def _branch(self, condition: Value, yes: str, no: str, hint: str = "") -> None:
         self.statement(f"br {condition.typed}, label %{yes}, label %{no}{hint}")
 
-    def leave_if(self, condition: Value, label: str) -> None:
-        """Go on at `label`, which a later `jump` makes, if a scalar condition holds."""
-        otherwise = self.fresh("stay")
-        self._branch(condition, label, otherwise)
-        self.label(otherwise)
-
-    def jump(self, name: str) -> None:
-        """End this basic block and start the next."""
+    def _jump(self, name: str) -> None:
         self.statement(f"br label %{name}")
         self.label(name)
 
