@@ -11,6 +11,7 @@ typedef enum form {
     FORM_OPERAND,
     FORM_NUMBER,
     FORM_ARRAY,
+    FORM_COPY,
     FORM_OBJECT,
     FORM_CHOICE,
     FORM_TUPLE,
@@ -81,7 +82,8 @@ int64_t code_of(PyObject *object) {
 
 static void unbox_array(PyArrayObject *array, int64_t *record, holder *owner) {
     int rank = PyArray_NDIM(array);
-    *owner = (holder){.array = (PyObject *)array};
+    if (owner)
+        *owner = (holder){.array = (PyObject *)array};
     record[0] = (intptr_t)PyArray_DATA(array);
     record[1] = (intptr_t)owner;
     for (int axis = 0; axis < rank; axis++) {
@@ -112,8 +114,7 @@ void unbox(PyObject *object, int64_t code, int64_t *record, holder *owner) {
         PyArray_ScalarAsCtype(object, record);
         break;
     case KIND_ARRAY:
-        if (owner)
-            unbox_array((PyArrayObject *)object, record, owner);
+        unbox_array((PyArrayObject *)object, record, owner);
         break;
     case KIND_TEXT:
         record[0] = (intptr_t)PyUnicode_DATA(object);
@@ -187,6 +188,16 @@ static PyObject *box_array(PyArray_Descr *dtype, const int64_t *record, boxing *
     return array;
 }
 
+static PyObject *box_copy(PyArray_Descr *dtype, const int64_t *record) {
+    const npy_intp *shape = (const npy_intp *)record + 4;
+    Py_INCREF(dtype);
+    PyObject *view = PyArray_NewFromDescr(&PyArray_Type, dtype, (int)record[0], shape,
+                                          shape + record[0], (char *)(intptr_t)record[2], 0, NULL);
+    PyObject *copy = view ? PyArray_NewCopy((PyArrayObject *)view, NPY_CORDER) : NULL;
+    Py_XDECREF(view);
+    return copy;
+}
+
 static bool box_each(PyObject *templates, PyObject **objects, boxing *state) {
     for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(templates); index++)
         if (!(objects[index] = box(PyTuple_GET_ITEM(templates, index), state)))
@@ -226,6 +237,8 @@ PyObject *box(PyObject *template, boxing *state) {
         return box_number((PyArray_Descr *)detail, state->words + place);
     case FORM_ARRAY:
         return box_array((PyArray_Descr *)detail, state->words + place, state);
+    case FORM_COPY:
+        return box_copy((PyArray_Descr *)detail, state->words + place);
     case FORM_OBJECT:
         return Py_NewRef((PyObject *)(intptr_t)state->words[place]);
     case FORM_CHOICE:

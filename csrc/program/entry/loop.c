@@ -28,6 +28,7 @@ typedef struct run {
     const Loop *loop;
     boxing boxing;
     holder *blocks;
+    PyObject *latest; /* what the last call gave, which the kernel may be reading */
     PyThreadState *saved; /* while the GIL is released */
     uint64_t polled_ns;
 } run;
@@ -99,7 +100,7 @@ static int64_t call(run *self, int64_t template, int64_t *record) {
     }
     int64_t code = code_of(result);
     unbox(result, code, record, NULL);
-    Py_DECREF(result);
+    Py_XSETREF(self->latest, result);
     return code;
 }
 
@@ -160,6 +161,7 @@ static PyObject *run_on(Loop *self, PyObject *const *operands, int64_t *words) {
         if (!block->array)
             free(block);
     }
+    Py_XDECREF(state.latest);
     Py_XDECREF(state.boxing.escaped);
     Py_XDECREF(state.boxing.interrupt);
     return result;

@@ -107,6 +107,7 @@ class Kernel(_Site):
         super().__init__()
         self._write = functools.partial(_statements.write_kernel, source, namespace, [loop])
         self._names, self._outputs = names, outputs
+        self.python_calls: dict[ast.stmt, str] = {}
         self.refusal: Unsupported | None = None
         self.load: Callable[[str], Any] = lambda ir: compile_kernels([ir])[0]
 
@@ -116,6 +117,7 @@ class Kernel(_Site):
         found = {name: (inputs[at], at) for at, name in enumerate(self._names)}
         try:
             ir, kernel = self._write(found, self._outputs, operands)
+            self.python_calls = kernel.python_calls
         except Unsupported as refusal:
             ir, kernel, self.refusal = "", None, refusal.with_traceback(None)
         if ir and is_on("WEAVEPY_DUMP"):

@@ -114,6 +114,9 @@ class _Describers(regions.Compilers):
     def describe(self, site: Any) -> str:
         return self.texts[id(site)][1]
 
+    def python_calls(self, site: Any) -> Any:
+        return site.python_calls
+
     def would_run(self, site: Any, inputs: Sequence[Any]) -> bool:
         try:
             return site(*inputs) is not None

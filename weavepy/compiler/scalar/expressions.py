@@ -12,14 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler.syntax import trees
 from weavepy.compiler.capture import kinds
 from weavepy.compiler.dtypes import BOOL
 from weavepy.compiler.scalar import (
     arrays,
+    calling_out,
     functions,
     indexing,
     numbers,
+    proving,
     reductions,
     resuming,
     sampling,
@@ -40,7 +41,8 @@ from weavepy.compiler.scalar.values import (
     described,
     is_array,
 )
-from weavepy.compiler.scalar.words import Word
+from weavepy.compiler.scalar.words import LONGEST, Inside, Word
+from weavepy.compiler.syntax import trees
 
 UFUNCS: dict[type, np.ufunc] = {
     **{ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide},
@@ -66,6 +68,8 @@ class Expressions(Frames):
         raise NotImplementedError
 
     def value(self, node: ast.expr | None) -> Any:
+        if node is not None and node in self.frame.proven:
+            return python_int(Inside(self, self._proven(node).value, 0, LONGEST))
         match node:
             case None:
                 return NOTHING
@@ -103,6 +107,14 @@ class Expressions(Frames):
                 return self._call(node)
         raise Unsupported(f"it has `{ast.unparse(node)[:40]}`")
 
+    def _proven(self, node: ast.expr) -> Word:
+        if isinstance(node, ast.BinOp):
+            opcode = proving.OPCODES[type(node.op)]
+            return self._proven(node.left).arithmetic(opcode, self._proven(node.right))
+        is_name = isinstance(node, ast.Name)
+        number = self._variable(node.id) if is_name else self.literal(node.value)  # type: ignore[attr-defined]
+        return numbers.integer(self, number).within(-proving.LARGEST, proving.LARGEST)
+
     def _values(self, nodes: Sequence[ast.expr]) -> list[Any]:
         values = []
         for node in nodes:
@@ -118,14 +130,18 @@ class Expressions(Frames):
         return values
 
     def _variable(self, name: str) -> Any:
+        return self.without(self.unchecked(name), UNBOUND)
+
+    def unchecked(self, name: str) -> Any:
+        """What any variable holds, which may be UNBOUND."""
         frame, source = self.frame, self.frame.body.source
+        if name in frame.private:
+            return self.peek(frame.private[name])
         if frame.function is not NOTHING and name in source.code.co_freevars:
-            value = self.given(*self.operands.cell(frame.function, name))
-        elif name in source.variables or trees.is_hidden(name) or name in frame.private:
-            value = self.peek(frame.variable(name))
-        else:
-            value = self.given(*self.operands.variable(frame.namespace, name))
-        return self.without(value, UNBOUND)
+            return self.given(*self.operands.cell(frame.function, name))
+        if name in source.variables or trees.is_hidden(name):
+            return self.peek(frame.variable(name))
+        return self.given(*self.operands.variable(frame.namespace, name))
 
     # ---- Operators ----
 
@@ -300,6 +316,15 @@ class Expressions(Frames):
                     return result
             case Known() if implementation := functions.find(real):
                 return functions.call(self, implementation, described(callee), args, kwargs)
+            case Known() if calling_out.is_callable(real):
+                count = len(args)
+                return self.each(
+                    lambda *xs: calling_out.call_out(
+                        self, real, [*xs[:count]], dict(zip(kwargs, xs[count:], strict=True))
+                    ),
+                    *args,
+                    *kwargs.values(),
+                )
             case Method(Known() as generator, name):
                 result, writes = sampling.draw(self, generator, name, args, kwargs), False
             case Method(Built() as owner, "index") if owner.is_sequence and len(args) == 1:

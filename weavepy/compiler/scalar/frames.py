@@ -79,6 +79,7 @@ class Frame:
         self.calls: list[ast.AST] = []  # those of the present statement that have effects
         self.loops: list[tuple[Junction, Junction]] = []
         self.private: dict[str, Hashable] = {}  # the variables of generator expressions
+        self.proven: set[ast.AST] = set()  # as in `Proof`
         self.end: Junction | None = None
         self.writes = False
 
@@ -91,6 +92,7 @@ class Frames(Writer):
         super().__init__(operands)
         self.findings, self.outputs = findings, outputs
         self.frames: list[Frame] = []
+        self.python_calls: dict[ast.stmt, str] = {}
         self._given: dict[Place, Any] = {}
 
     @property
@@ -122,6 +124,10 @@ class Frames(Writer):
         for frame in self.frames[born + 1 :]:
             self.findings.effects.add(frame.key)
             frame.writes |= writes
+
+    def note_python(self, name: str) -> None:
+        block, at = self.frames[0].steps[-1]
+        self.python_calls[block[at]] = name
 
     @property
     def resumed(self) -> list[Frame]:

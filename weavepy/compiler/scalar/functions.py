@@ -12,7 +12,7 @@ import numpy as np
 
 from weavepy.compiler.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, DType
 from weavepy.compiler.llvm.builder import Value
-from weavepy.compiler.scalar import arrays, indexing, numbers, reductions, sequences
+from weavepy.compiler.scalar import arrays, calling_out, indexing, numbers, reductions, sequences
 from weavepy.compiler.scalar.numbers import python_int
 from weavepy.compiler.scalar.values import (
     NOTHING,
@@ -469,3 +469,22 @@ def _cross(w: Writer, a: Any, b: Any, /) -> View:
         for i in range(3)
     ]
     return arrays.stacked(w, Built(tuple, parts))
+
+
+@implements(np.median)
+def _median(w: Writer, a: Any, /, axis: Any = NOTHING) -> Any:
+    return (
+        calling_out.median(w, a)
+        if axis is NOTHING
+        else calling_out.call_out(w, np.median, [a], {"axis": axis})
+    )
+
+
+@implements(np.searchsorted, method="searchsorted")
+def _search(w: Writer, a: Any, v: Any, /, side: Any = None) -> Number:
+    view, wanted = arrays.stored(w, a), _number(v)
+    sides = {"left": False, "right": True}
+    is_right = sides.get("left" if side is None else _fixed(w, side))
+    if len(view.shape) != 1 or is_right is None or "c" in (view.dtype.kind, wanted.dtype.kind):
+        raise Unsupported("it calls `searchsorted` with such arguments")
+    return reductions.place_among(w, view, wanted.as_python(False), is_right)

@@ -18,7 +18,7 @@ from weavepy.compiler.scalar.values import (
     View,
     is_array,
 )
-from weavepy.compiler.scalar.words import LONGEST, LOWEST, Word
+from weavepy.compiler.scalar.words import LONGEST, LOWEST, Inside, Word
 from weavepy.compiler.scalar.writer import Writer
 
 
@@ -29,6 +29,8 @@ def position(w: Writer, index: Word, extent: Word) -> Word:
         w.require((wrapped := index + extent).is_below(extent) & (index < 0))
         return wrapped
 
+    if isinstance(index, Inside):
+        return index
     if index.low >= 0:
         w.require(index < extent)
     else:

@@ -25,6 +25,8 @@ from weavepy.compiler.dtypes import DType
 
 Template = tuple[int, int, Any]
 MOST_FIXED_EXTENT = 4
+MOST_AXES = 8
+TYPE_AND_RANK = 2**20 - 1  # the bits of an array's code
 # The bytes from the start of a holder.
 REFERENCES, CAPACITY, DATA = 0, 8, 16
 _DTYPES = {dtype.num: dtype for dtype in map(np.dtype, "?bBhHiIlLqQefdFD")}
@@ -62,6 +64,7 @@ class Form(enum.IntEnum):
     OPERAND = enum.auto()
     NUMBER = enum.auto()  # the detail is its dtype
     ARRAY = enum.auto()
+    COPY = enum.auto()  # of an array
     OBJECT = enum.auto()
     CHOICE = enum.auto()  # the detail has a template for each value of the word
     TUPLE = enum.auto()

@@ -20,6 +20,7 @@ from weavepy.compiler.scalar.writer import Writer
 Loop = tuple[DType, ...]  # the dtypes of a ufunc's operands, and then that of its result
 
 COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
+_SHORT_POWERS = range(1, 6)  # Multiplied out, they are within 4 ULP.
 _EXACT_INTS = 2**53
 _OPCODES = {"add": "add", "subtract": "sub", "multiply": "mul"}
 _BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor")
@@ -65,16 +66,24 @@ def compute(w: Writer, name: str, operands: Sequence[Value], loop: Loop) -> Valu
 
 def compute_one(w: Writer, name: str, operands: Sequence[Value], loop: Loop) -> Value:
     """The same for single numbers, as Python does it."""
-    is_short = name == "power" and w.known(operands[1]) in (1, 2)
-    if name in _LIBM and loop[0] == FLOAT64 and not is_short:
-        return w.call(_LIBM[name], operands, "double")
+    if name == "power" and loop[0] == FLOAT64 and (n := w.known(operands[1])) in _SHORT_POWERS:
+        return _power(w, operands[0], int(n or 0))
+    if name in _LIBM and loop[0] == FLOAT64:
+        return w.libm(_LIBM[name], *operands)
     if name == "absolute" and loop[0] == COMPLEX128:
-        return w.call("hypot", w.parts(operands[0]), "double")
+        return w.libm("hypot", *w.parts(operands[0]))
     if name in ("multiply", "square") and loop[0].kind == "c":
         parts = (*w.parts(operands[0]), *w.parts(operands[-1]))
         a, b, c, d = (Vector(w, part, part_dtype(loop[0])) for part in parts)
         return w.join((a * c - b * d).value, (a * d + b * c).value)
     return compute(w, name, operands, loop)
+
+
+def _power(w: Writer, x: Value, n: int) -> Value:
+    if n == 1:
+        return x
+    square = w.binary("fmul", half := _power(w, x, n // 2), half)
+    return w.binary("fmul", square, x) if n % 2 else square
 
 
 # ---- Conversions ----
@@ -279,7 +288,7 @@ def _on_ints(w: Writer, name: str, is_python: Word, a: Word, b: Any = None) -> W
             return functools.reduce(functools.partial(_checked, w, "mul", is_python), [a] * b.known)
         case "power" if is_python.high:
             floats = [w.convert("sitofp", x.value, "double") for x in (a, b)]
-            size = abs(Vector(w, w.call("pow", floats, "double"), FLOAT64))
+            size = abs(Vector(w, w.libm("pow", *floats), FLOAT64))
             w.require(~is_python | Word(w, (size <= 2.0**62).value))
     return None
 

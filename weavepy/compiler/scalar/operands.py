@@ -21,7 +21,7 @@ class Operands:
     """It outlasts the attempts at one kernel, and adds each test to the script only once."""
 
     def __init__(self, script: Script, code_of: Callable[[object], int]) -> None:
-        self.script, self._code_of = script, code_of
+        self.script, self.code_of = script, code_of
         self.sources: list[Source] = []
         self.codes: list[int] = []
         self.places: list[int] = []
@@ -38,7 +38,7 @@ class Operands:
         """Makes it an operand. Gives its code, and the place of its record."""
         if source not in self.sources:
             self.sources.append(source)
-            self.codes.append(self._code_of(real))
+            self.codes.append(self.code_of(real))
             self.places.append(self.word_count)
             self.word_count += Code.of(self.codes[-1]).word_count
         at = self.sources.index(source)

@@ -13,7 +13,7 @@ from weavepy.compiler.llvm.builder import Value
 from weavepy.compiler.ops import register_type
 from weavepy.compiler.ops.vector import Vector
 from weavepy.compiler.scalar import arrays, indexing, numbers
-from weavepy.compiler.scalar.values import Array, Lazy, Number, Position, Unsupported
+from weavepy.compiler.scalar.values import Array, Lazy, Number, Position, Unsupported, View
 from weavepy.compiler.scalar.words import Word
 from weavepy.compiler.scalar.writer import Writer
 
@@ -116,3 +116,23 @@ def product(w: Writer, left: Any, right: Any) -> Any:
         left = indexing.with_axis(w, arrays.stored(w, left), ranks[0])
     terms: Lazy = arrays.operate(w, np.multiply, False, left, right)
     return reduce(w, "add", terms, [ranks[0] - 1], terms.dtype)
+
+
+def place_among(w: Writer, edges: View, value: Number, is_right: bool) -> Number:
+    """A binary search, in which NaN comes last."""
+    count = edges.shape[0]
+    low_slot, high_slot = w.variable(w.of(0).value), w.variable(count.value)
+    halvings = w.call("llvm.ctlz.i64", [count.value, w.constant(0, "i1")], "i64")
+    with w.counting(w.of(64) - Word(w, halvings, 0, 64)):
+        low, high = (Word(w, w.load(slot, "i64"), 0, count.high) for slot in (low_slot, high_slot))
+        middle = (low + high).quotient(w.of(2))
+        at = Position((middle.at_most(count - 1),))
+        pair = [numbers.wrapped(w, edges.dtype, arrays.element(w, edges, at)), value][
+            :: -1 if is_right else 1
+        ]
+        nans = [numbers.operate(w, np.isnan, False, x).word for x in pair]
+        is_less = numbers.operate(w, np.less, False, *pair).word | (nans[1] & ~nans[0])
+        goes_on = (~is_less if is_right else is_less) & (low < high)
+        w.store(low_slot, goes_on.pick(middle + 1, low).value)
+        w.store(high_slot, goes_on.pick(high, middle).value)
+    return Number(INT64, Word(w, w.load(low_slot, "i64"), 0, count.high), False)

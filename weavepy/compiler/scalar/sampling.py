@@ -88,6 +88,7 @@ def draw(w: Writer, generator: Known, name: str, args: list[Any], kwargs: dict[s
     if dtype == INT64:  # Once it has drawn, nothing may keep the kernel from taking the result.
         for word in (numbers.integer(w, x) for x in args if x.dtype.kind in "iu"):
             w.require((word > -(2**62)) & (word < 2**62))
+    w.note_python(name)
     method = Known(*w.operands.part(generator, name))
     return sequences.answered(w, w.call_python(method, args), dtype)
 

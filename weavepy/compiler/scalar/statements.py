@@ -12,13 +12,15 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler.capture import bytecode
-from weavepy.compiler.dtypes import BOOL
+from weavepy.compiler.dtypes import BOOL, INT64
 from weavepy.compiler.scalar import arrays, functions, indexing, resuming, sequences
 from weavepy.compiler.scalar.expressions import Expressions
 from weavepy.compiler.scalar.frames import Body, Findings, Frame
+from weavepy.compiler.scalar.layout import MOST_FIXED_EXTENT
 from weavepy.compiler.scalar.normal_form import is_names
 from weavepy.compiler.scalar.numbers import python_int
 from weavepy.compiler.scalar.operands import Found, Operands
+from weavepy.compiler.scalar.proving import OPCODES, Proof, brief_trips, is_innermost
 from weavepy.compiler.scalar.resuming import Step
 from weavepy.compiler.scalar.slots import options_of
 from weavepy.compiler.scalar.values import (
@@ -34,12 +36,15 @@ from weavepy.compiler.scalar.values import (
     described,
     is_array,
 )
-from weavepy.compiler.scalar.writer import Junction
+from weavepy.compiler.scalar.words import HIGHEST, Word
+from weavepy.compiler.scalar.writer import POLL_TICKS, Junction
 from weavepy.compiler.syntax import variables
 from weavepy.compiler.syntax.source import NoSource, Source, source_of
 from weavepy.compiler.syntax.trees import Statements
 
 _THOROUGHLY = "; thoroughly\n"  # see csrc/llvm/backend.h
+# The outcome of a comparison that gives a lowest value, and how far that is above the bound.
+_FLOORS = {ast.Gt: (True, 1), ast.GtE: (True, 0), ast.Lt: (False, 0), ast.LtE: (False, 1)}
 _DEEPEST = 12  # of calls
 
 
@@ -110,14 +115,20 @@ class Kernel(Expressions):
                 self.value(value)
             case ast.Assign([target], value):
                 self._assign(target, self.value(value))
+            case ast.AugAssign(ast.Name(name), op, step) if node in self.frame.proven:
+                old, amount = self.value(node.target), self.value(step).word
+                new = old.word.within(-(2**63) + 2**32, 2**63 - 2**32).arithmetic(
+                    OPCODES[type(op)], amount
+                )
+                self._bind(name, Number(old.dtype, new, old.is_python))
             case ast.AugAssign():
                 self._update(node)
             case ast.If(test, yes, no):
-                self.fork(self.condition(test), lambda: self.run(yes), lambda: self.run(no))
+                self._if(test, yes, no)
             case ast.For(target) if is_names(target):
                 self._for(node)
             case ast.While(orelse=[]):
-                self._loop(node, lambda end: None)
+                self._loop(node, functools.partial(self._trip, node, None))
             case ast.Break() | ast.Continue() if self.frame.loops:
                 self.jump(self.frame.loops[-1][isinstance(node, ast.Break)])
             case ast.Return(value):
@@ -128,6 +139,56 @@ class Kernel(Expressions):
                 self.require(self.condition(test) if __debug__ else self.of(True))
             case _:
                 raise Unsupported(f"it has `{ast.unparse(node).partition(chr(10))[0][:40]}`")
+
+    # ---- Branches ----
+
+    def _if(self, test: ast.expr, yes: Statements, no: Statements) -> None:
+        arms, end = (self.junction(), self.junction()), self.junction()
+        with contextlib.suppress(Unreachable):
+            self._branch_on(test, *arms)
+        for arm, statements in zip(arms, (yes, no), strict=True):
+            self.arrive(arm)
+            with contextlib.suppress(Unreachable):
+                self.run(statements if self.types is not None else ())
+            self.jump(end)
+        self.arrive(end)
+
+    def _branch_on(self, test: ast.expr, yes: Junction, no: Junction) -> None:
+        match test:
+            case ast.UnaryOp(ast.Not(), operand):
+                self._branch_on(operand, no, yes)
+            case ast.BoolOp(op, [*earlier, last]):
+                for operand in earlier:
+                    going_on = self.junction()
+                    ways = (going_on, no) if isinstance(op, ast.And) else (yes, going_on)
+                    with contextlib.suppress(Unreachable):
+                        self._branch_on(operand, *ways)
+                    self.arrive(going_on)
+                    if self.types is None:
+                        return
+                self._branch_on(last, yes, no)
+            case _:
+                self.fork(
+                    self.condition(test),
+                    lambda: self._take(test, True, yes),
+                    lambda: self._take(test, False, no),
+                )
+
+    def _take(self, test: ast.expr, holds: bool, way: Junction) -> None:
+        """An int that has just passed `> 0` or the like is known not to be negative."""
+        assert self.types is not None
+        match test:
+            case ast.Compare(ast.Name(name), [op], [ast.Constant(int(bound))]) if (
+                type(op) in _FLOORS
+            ):
+                variable, (when, above) = self.frame.variable(name), _FLOORS[type(op)]
+                model = self.type_of(variable)
+                if holds == when and isinstance(model, Number) and model.dtype == INT64:
+                    self.types[variable] = Number(
+                        INT64, model.word.within(bound + above, HIGHEST), model.is_python
+                    )
+                    self.forget_exit()
+        self.jump(way)
 
     # ---- Assignments ----
 
@@ -204,28 +265,77 @@ class Kernel(Expressions):
 
     # ---- Loops ----
 
-    def _loop(self, node: variables.Loop, begin_trip: Callable[[Junction], None]) -> None:
+    def _loop(
+        self, node: variables.Loop, trips: Callable[[Junction, Junction, Junction], None]
+    ) -> None:
+        """`trips` makes one or more, and may jump to the next, to the `else` or past the loop."""
         frame = self.frame
         self._forget_dead(frame.body.live[variables.head_of(node)])
 
-        def trip(again: Junction, end: Junction) -> None:
-            frame.is_between_trips, frame.calls = True, []
-            self.tick()
-            finished = self.junction()
-            frame.loops.append((again, end))
-            try:
-                with contextlib.suppress(Unreachable):
-                    begin_trip(finished)
-                    self.run(node.body)
-            finally:
-                frame.loops.pop()
+        def once(again: Junction, end: Junction) -> None:
+            frame.is_between_trips, frame.calls, finished = True, [], self.junction()
+            with contextlib.suppress(Unreachable):
+                trips(again, finished, end)
             self.jump(again)
             self.arrive(finished)
             if self.types is not None:
                 self.run(node.orelse)
                 self.jump(end)
 
-        self.repeat((frame.key, node), trip)
+        self.repeat((frame.key, node), once)
+
+    def _trip(
+        self,
+        node: variables.Loop,
+        limit: Word | None,
+        again: Junction,
+        finished: Junction,
+        end: Junction,
+    ) -> None:
+        """With a `limit` on the count of trips, it need not tick."""
+        frame = self.frame
+        frame.is_between_trips, frame.calls = True, []
+        if limit is None and not brief_trips(node):
+            # A loop that stores nothing may be waiting for a handler or another thread to do so.
+            self.tick(may_wait=not any(map(_is_store, variables.own_nodes(node))))
+        if isinstance(node, ast.For):
+            self._next_item(*self._iteration(node), node.target, finished, limit)
+        frame.loops.append((again, end))
+        try:
+            self.run(node.body)
+        finally:
+            frame.loops.pop()
+
+    def _many_trips(
+        self, node: ast.For, again: Junction, finished: Junction, end: Junction
+    ) -> None:
+        """An inner loop that has no tick, nor the checks that can be made beforehand."""
+        frame, (items, trips) = self.frame, self._iteration(node)
+        iterable, first = self.peek(items), self.peek(trips).word.within(0, 2**62)
+        count = sequences.length(self, iterable)
+        self.fork(first >= count, functools.partial(self.jump, finished), lambda: None)
+        limit = count.at_most(first + POLL_TICKS // 4)
+        self.tick(limit - first)
+        proof = Proof(self, node, self.unchecked)
+        proof.prove(iterable, first, limit - 1)
+
+        def run(proven: set[ast.AST]) -> None:
+            frame.proven = proven
+            try:
+                trip = functools.partial(self._trip, node, limit)
+                self.repeat((frame.key, node, bool(proven)), lambda a, b: trip(a, b, end))
+            finally:
+                frame.proven = set()
+
+        holds = proof.holds if proof.nodes else self.of(False)
+        self.fork(~holds, lambda: run(set()), lambda: run(proof.nodes))
+
+    def _iteration(self, loop: ast.For) -> tuple[Any, Any]:
+        """The variables of its items, and of the trips that it has begun."""
+        return (self.frame.key, resuming.items_name(loop)), (
+            self.frame.key,
+            resuming.trips_name(loop),
+        )
 
     def _forget_dead(self, live: variables.Names) -> None:
         """Their types need not settle."""
@@ -234,18 +344,29 @@ class Kernel(Expressions):
             self.types.pop(self.frame.variable(name), None)
 
     def _for(self, node: ast.For) -> None:
-        names = resuming.items_name(node), resuming.trips_name(node)
-        items, trips = ((self.frame.key, name) for name in names)
+        items, trips = self._iteration(node)
         self._begin_iteration(items, trips, self.value(node.iter))
-        self._loop(node, functools.partial(self._next_item, items, trips, node.target))
+        is_plain = (
+            _has_fixed_length(self.type_of(items)) and is_innermost(node) and not brief_trips(node)
+        )
+        if is_plain and sequences.length(self, self.peek(items)).high > MOST_FIXED_EXTENT:
+            self._loop(node, functools.partial(self._many_trips, node))
+        else:
+            self._loop(node, functools.partial(self._trip, node, None))
 
     def _begin_iteration(self, items: Any, trips: Any, iterable: Any) -> None:
         self.assign(items, self.without(iterable, NOTHING))
         self.assign(trips, python_int(self.of(0)))
 
-    def _next_item(self, items: Any, trips: Any, target: ast.expr, end: Junction) -> None:
+    def _next_item(
+        self, items: Any, trips: Any, target: ast.expr, end: Junction, limit: Word | None = None
+    ) -> None:
         iterable, index = self.peek(items), self.peek(trips).word.within(0, 2**62)
-        count = self.each(functools.partial(sequences.length, self), iterable)
+        count = (
+            self.each(functools.partial(sequences.length, self), iterable)
+            if limit is None
+            else limit
+        )
         self.fork(index >= count, functools.partial(self.jump, end), lambda: None)
         index = index.within(0, count.high - 1)
         item = self.each(lambda x: sequences.nth(self, x, index), iterable)
@@ -389,3 +510,13 @@ class Kernel(Expressions):
         else:
             self.assign((frame.key, ".result"), value)
             self.jump(frame.end)
+
+
+def _is_store(node: ast.AST) -> bool:
+    return isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
+
+
+def _has_fixed_length(iterable: Any) -> bool:
+    if sequences.is_iterator(iterable):
+        return all(isinstance(x, Number) or _has_fixed_length(x) for x in iterable.items)
+    return isinstance(iterable, View | Built | Known)

@@ -170,3 +170,9 @@ class Word:
 
     def __bool__(self) -> bool:
         raise TypeError("a word has no truth value while compiling")
+
+
+class Inside(Word):
+    """An index that is known to be in range, and not negative."""
+
+    __slots__ = ()

@@ -35,6 +35,8 @@ MOST_INSTRUCTIONS = 40_000
 POLL_TICKS = 1 << 14  # A tick is a trip, or an element of an array: a microsecond at the very most.
 PYTHON_DTYPES: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64, complex: COMPLEX128}
 _RARELY = ', !prof !{!"branch_weights", i32 1, i32 100000}'
+_FIRST_OUT = 3 + 2 * layout.MOST_AXES  # after the template's number, and a record for C's answers
+_TICKS_OF_A_CALL = 64
 _MOST_ARGUMENTS = 7  # of a template's call
 
 Types = dict[Hashable, Any]
@@ -58,7 +60,7 @@ class Writer(Slots):
         self.first_types: Types = {}  # of the variables that have a value on entry
         self.templates: list[Template] = []
         self.costs: set[tuple[int, ...]] = set()
-        self.out_words, self.keeps_gil = 4, False
+        self.out_words, self.keeps_gil = _FIRST_OUT, False
         self.depth = 0  # of calls
         self.reads = 0  # of memory that a call could change
         self._exit: list[str] = []  # the label of the present statement's, once it is written
@@ -74,6 +76,10 @@ class Writer(Slots):
 
         A generator's state is not among what the kernel reads, so a draw `writes` nothing.
         """
+        raise NotImplementedError
+
+    def note_python(self, name: str) -> None:
+        """The statement calls this function of a library's."""
         raise NotImplementedError
 
     def held(self, value: Any) -> Any:
@@ -224,14 +230,16 @@ class Writer(Slots):
         if self.types is None:
             raise Unreachable
 
-    def tick(self, amount: Word | int = 1) -> None:
-        """Lets signals' handlers run now and then."""
+    def tick(self, amount: Word | int = 1, may_wait: bool = False) -> None:
+        """Lets signals' handlers run now and then. Unless it `may_wait`, loads can pass it."""
         slot = self.slot("ticks", "i64", self.constant(POLL_TICKS, "i64"))
         left = Word(self, self.load(slot, "i64")) - amount
         self.store(slot, left.value)
         with self.when((left < 0).value, unlikely=True):
             self.store(slot, self.constant(POLL_TICKS, "i64"))
-            self.require(Word(self, self.service(At.POLL, "i64")).equals(0))
+            effects = "" if may_wait else " memory(inaccessiblemem: readwrite)"
+            text = f"call i64 {self.pointer(At.POLL).ref}({self.pointer(At.RUN).typed}) nounwind"
+            self.require(Word(self, self.emit(text + effects, "i64")).equals(0))
 
     # ---- Exits ----
 
@@ -264,12 +272,12 @@ class Writer(Slots):
         self.statement("ret void")
 
     def _numbered(self, write: Callable[[], Template]) -> Value:
-        self._cursor = 4  # Before that are the template's number, and a record for C's answers.
+        self._cursor = _FIRST_OUT
         self.templates.append(write())
         self.out_words = max(self.out_words, self._cursor)
         return self.constant(len(self.templates) - 1, "i64")
 
-    def template(self, value: Any) -> Template:
+    def template(self, value: Any, copies: bool = False) -> Template:
         """Writes the value's records."""
         match value:
             case Number():
@@ -279,9 +287,10 @@ class Writer(Slots):
                 return Form.NUMBER, self._records(value.is_python) - 2, value.dtype
             case View():
                 head = self.of(len(value.shape)), value.writable, value.data, value.owner
-                return Form.ARRAY, self._records(*head, *value.shape, *value.strides), value.dtype
+                place = self._records(*head, *value.shape, *value.strides)
+                return Form.COPY if copies else Form.ARRAY, place, value.dtype
             case Built(maker=maker) if value.is_sequence:
-                items = layout.tuple_of(*map(self.template, value.items))
+                items = layout.tuple_of(*(self.template(x, copies) for x in value.items))
                 return (
                     items
                     if maker is tuple
@@ -319,6 +328,12 @@ class Writer(Slots):
 
     # ---- Calls of C ----
 
+    def libm(self, name: str, *operands: Value) -> Value:
+        """Nothing here reads `errno`."""
+        types = ", ".join(x.type for x in operands)
+        self._globals[name] = f"declare double @{name}({types}) nounwind willreturn memory(none)"
+        return self.call(name, operands, "double")
+
     def call_address(self, address: Value, result: str, *arguments: Value) -> Value:
         text = f"call {result} {address.ref}({', '.join(x.typed for x in arguments)}) nounwind"
         if result != "void":
@@ -335,11 +350,17 @@ class Writer(Slots):
         """Where C puts a record."""
         return self.offset(self.pointer(At.OUT), 8)
 
-    def call_python(self, function: Any, arguments: Sequence[Any]) -> Word:
-        """Gives the code of its result. If it raises, it must have had no effect."""
+    def call_python(self, function: Any, arguments: Sequence[Any], copies: bool = False) -> Word:
+        """Gives the code of its result. If it raises, it must have had no effect.
+
+        With `copies`, it gets those of arrays, so that their memory stays the kernel's.
+        """
         self.keeps_gil = True
+        self.tick(_TICKS_OF_A_CALL)
         values = [self.held(value) for value in (function, *arguments)]
-        number = self._numbered(lambda: (Form.CALL, 0, tuple(map(self.template, values))))
+        number = self._numbered(
+            lambda: (Form.CALL, 0, tuple(self.template(x, copies) for x in values))
+        )
         code = Word(self, self.service(At.CALL, "i64", number, self.answer))
         self.require(code >= 0)
         return code

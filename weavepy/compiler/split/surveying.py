@@ -30,6 +30,7 @@ from weavepy.compiler.split.lookup import UNKNOWN, Lookup, is_code
 from weavepy.compiler.syntax import trees, variables
 
 _DEEPEST = 12  # of calls
+_PYTHON = "runs in Python"
 _OPEN = "is decided when a call first reaches it"
 _KINDS = {"fused": "fused part", "kernel": "loop in one kernel", "python": "line in Python"}
 _PLURALS = {
@@ -42,6 +43,9 @@ _PLURALS = {
 class Describers(Compilers, Protocol):
     def describe(self, site: Any) -> str:
         """A region's passes."""
+
+    def python_calls(self, site: Any) -> dict[ast.stmt, str]:
+        """The functions that a kernel calls in Python, by its statements."""
 
     def would_run(self, site: Any, inputs: Sequence[Any]) -> bool:
         """Whether a kernel takes arrays of these sizes."""
@@ -159,7 +163,7 @@ class _Visit:
                 and not trace.is_traced(function)
             ):
                 reason = f"{ast.unparse(call.func)} cannot be fused"
-                self._note("python", at=statement, what="runs in Python", details=reason)
+                self._note("python", at=statement, what=_PYTHON, details=reason)
                 return
         if lifting.has_work(statement):
             self._note("open", at=statement, what=_OPEN)
@@ -200,7 +204,7 @@ class _Visit:
                 self._cells[name] = types.CellType(result)
                 self._run([trees.changed(statement, value=trees.load(name, call))])
             return
-        self._note("python", at=statement, what="runs in Python", details=item.reason)
+        self._note("python", at=statement, what=_PYTHON, details=item.reason)
         calls = [x for x in ast.walk(statement) if isinstance(x, ast.Call)]
         is_simple = isinstance(
             statement, ast.Assign | ast.AugAssign | ast.Expr | ast.Import | ast.ImportFrom
@@ -224,6 +228,10 @@ class _Visit:
             self._note("open", at=item.statement, what=_OPEN)
         elif self._survey.describers.would_run(item.site, inputs):
             self._note("kernel", at=item.statement, what="is a loop in one kernel")
+            for statement, name in self._survey.describers.python_calls(item.site).items():
+                self._note(
+                    "python", at=statement, what=_PYTHON, details=f"the kernel calls `{name}`"
+                )
         else:
             return self.block(item.otherwise)
         self._forgotten |= frozenset(x for x in item.outputs if x not in self._cells)
@@ -253,7 +261,7 @@ class _Visit:
                 for k, x in self._survey._entries.items()
                 if k[0] != "loop" or k[1].number != statement.lineno
             }
-            self._note("python", at=statement, what="runs in Python", details=item.reason)
+            self._note("python", at=statement, what=_PYTHON, details=item.reason)
 
     def _value(self, node: ast.expr | None) -> Any:
         calls = [x for x in ast.walk(node or ast.Pass()) if isinstance(x, ast.Call)]
