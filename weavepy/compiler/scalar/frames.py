@@ -140,7 +140,7 @@ class Frames(Writer):
         for frame in self.resumed:
             nodes: list[Any] = [block[at] for block, at in frame.steps]
             point = variables.head_of(nodes[-1]) if frame.is_between_trips else nodes[-1]
-            names = sorted(frame.body.live[point]) + [*map(resuming.result_name, frame.calls)]
+            names = [*sorted(frame.body.live[point]), *map(resuming.result_name, frame.calls)]
             for loop in nodes if frame.is_between_trips else nodes[:-1]:
                 names += (resuming.items_name(loop), resuming.trips_name(loop))
             values = {name: self.peek((frame.key, name)) for name in names}

@@ -8,12 +8,17 @@ import types
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from weavepy.compiler.scalar.values import UNBOUND
+from weavepy.compiler.capture import ABSENT
 from weavepy.compiler.syntax import trees, variables
 from weavepy.compiler.syntax.source import Source
 from weavepy.compiler.syntax.trees import quote
 
-_RAISED, _SKIP = ".raised", ".skip"
+_RAISED, _SKIP, _KEEP, _VARIABLES = ".raised", ".skip", ".keep", ".variables"
+_WHOLE = """
+if 0: own = None
+try: body
+finally: keep(variables())
+"""
 
 
 class Step(NamedTuple):
@@ -50,30 +55,24 @@ class Stop:
         call: ast.AST | None,
     ) -> None:
         self._source, self._namespace, self._steps = source, namespace, steps
-        self._is_between_trips, self._names, self.call = is_between_trips, names, call
-        self._codes: dict[frozenset[str], types.CodeType] = {}
+        self._is_between_trips, self.names, self.call = is_between_trips, names, call
+        self._codes: dict[tuple[str, ...], types.CodeType] = {}
 
-    def cells(self, function: Any, values: Sequence[Any]) -> dict[str, types.CellType]:
-        pairs = zip(self._names, values, strict=True)
-        cells = {name: types.CellType(value) for name, value in pairs if value is not UNBOUND.real}
-        cells[_SKIP] = types.CellType(itertools.islice)
-        return cells | trees.cells_of(function) if function else cells
 
-    def run(self, cells: dict[str, types.CellType]) -> Any:
-        """Gives what the statements return, in a tuple, or None."""
-        key = frozenset(cells)
-        if key not in self._codes:
-            body, source = trees.with_boxed_returns(self._rest(key)), self._source
-            hidden = filter(trees.is_hidden, variables.reads(*body) | variables.writes(*body))
-            free = source.variables.union(hidden)
-            self._codes[key] = trees.code_of(
-                source.code, trees.parameters(()), body, free, source.global_names
-            )
-        code = self._codes[key]
-        cells.update({name: types.CellType() for name in code.co_freevars if name not in cells})
-        return trees.function_of(code, self._namespace, cells)()
+    def run(self, function: Any, values: dict[str, Any], left: dict[str, Any]) -> Any:
+        """Gives what the statements return, in a tuple, or None. `left` gets their variables."""
+        cells = trees.cells_of(function) if function else {}
+        given = {name: x for name, x in values.items() if x is not ABSENT and name not in cells}
+        if (key := tuple(given)) not in self._codes:
+            source, body = self._source, trees.with_boxed_returns(self._rest(key))
+            own = trees.names_tuple(sorted(source.variables), body[0], stored=True)
+            body = quote(_WHOLE, body[0], own=own, body=body, keep=_KEEP, variables=_VARIABLES)
+            names = trees.parameters((_SKIP, _KEEP, _VARIABLES, *key))
+            self._codes[key] = trees.code_of(source.code, names, body, cells, source.global_names)
+        rest = trees.function_of(self._codes[key], self._namespace, cells)
+        return rest(itertools.islice, left.update, locals, *given.values())
 
-    def _rest(self, bound: frozenset[str]) -> list[ast.stmt]:
+    def _rest(self, bound: Sequence[str]) -> list[ast.stmt]:
         *outer, (block, at) = self._steps
         node = block[at]
         if _RAISED in bound:
@@ -118,20 +117,15 @@ def resume(
     news: dict[str, Any] = {} if interrupt is None else {_RAISED: interrupt}
     ending: Any = None
     for stop, (function, *values) in zip(stops[::-1], states[::-1], strict=True):
-        cells = stop.cells(function, values) | {k: types.CellType(x) for k, x in news.items()}
+        left: dict[str, Any] = {}
         try:
-            ending = stop.run(cells)
+            ending = stop.run(function, dict(zip(stop.names, values, strict=True)) | news, left)
         except BaseException as error:
             assert error.__traceback__ and error.__traceback__.tb_next
             ending = error.with_traceback(error.__traceback__.tb_next.tb_next)
             news = {_RAISED: error}
         else:
             news = {result_name(stop.call): ending and ending[0]} if stop.call else {}
-    return ending, *(_content(cells.get(name)) for name in outputs)
+    return ending, *(left.get(name, ABSENT) for name in outputs)
 
 
-def _content(cell: types.CellType | None) -> Any:
-    try:
-        return UNBOUND.real if cell is None else cell.cell_contents
-    except ValueError:
-        return UNBOUND.real

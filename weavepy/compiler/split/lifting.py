@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -102,7 +103,7 @@ def isolated(
         parts = [x for x in operands[: last + 1] if has_work(x) or not (is_free or is_steady(x))]
         return (statements := lifted(statement, parts)), statements[-1]
     earlier: list[ast.expr] = []
-    for outer, inner in zip(path, path[1:], strict=False):
+    for outer, inner in itertools.pairwise(path):
         operands = operands_of(outer)
         earlier += [x for x in operands[: operands.index(inner)] if not is_steady(x)]  # type: ignore[arg-type]
     assert isinstance(node, ast.expr)

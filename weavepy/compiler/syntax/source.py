@@ -6,6 +6,7 @@ import ast
 import dis
 import functools
 import inspect
+import itertools
 import linecache
 import types
 import warnings
@@ -81,8 +82,9 @@ def _candidates(text: str, code: types.CodeType) -> Iterator[tuple[ast.arguments
     for node in ast.walk(top) if top else ():
         if isinstance(node, ast.Lambda) and (code.co_name, line) == ("<lambda>", node.lineno):
             yield node.args, trees.quote("return value", node.body, value=node.body)
-        elif isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-            if line == (node.decorator_list or [node])[0].lineno:
+        elif isinstance(node, ast.FunctionDef):
+            first = node.decorator_list[0] if node.decorator_list else node
+            if (code.co_name, line) == (node.name, first.lineno):
                 yield node.args, node.body
 
 
@@ -92,7 +94,7 @@ def _mangled(
     """With private names as Python spells them inside the class around the function."""
     parts = qualified_name.split(".")
     classes = [
-        a for a, b in zip(parts, parts[1:], strict=False) if "<" not in a and b != "<locals>"
+        a for a, b in itertools.pairwise(parts) if "<" not in a and b != "<locals>"
     ]
     prefix = classes[-1].lstrip("_") if classes else ""
     holder = ast.Module([ast.Expr(ast.Lambda(arguments, ast.Constant(None))), *body], [])
