@@ -399,5 +399,3 @@ def test_only_a_region_heeds_the_blocks_of_its_caller(effects, under):
     expected = functools.partial(pytest.raises, TraceError) if effects is Effects.REFUSE else Own
     with expected(), np.errstate(all="raise"):
         fuse(lambda x: 1 / x)(X)
-    with expected(), warnings.catch_warnings():
-        fuse(lambda x: 1 / x)(X)

@@ -30,7 +30,7 @@ def assert_same(actual, expected, path="result", tolerance=1e-9):
     """With the same types. Floats may differ by a share of their own size or of their array's."""
     assert type(actual) is type(expected), f"{path}: {actual!r} for {expected!r}"
     if isinstance(expected, dict):
-        assert list(actual) == list(expected), path
+        assert list(actual) == list(expected), f"{path}: {actual!r} for {expected!r}"
         for key in expected:
             assert_same(actual[key], expected[key], f"{path}[{key!r}]", tolerance)
     elif isinstance(expected, list | tuple):
@@ -52,7 +52,7 @@ def assert_same(actual, expected, path="result", tolerance=1e-9):
     elif hasattr(expected, "__dict__"):
         assert_same(vars(actual), vars(expected), f"vars({path})", tolerance)
     else:
-        assert actual == expected, path
+        assert actual == expected, f"{path}: {actual!r} for {expected!r}"
 
 
 def outcome(function, args, kwargs):

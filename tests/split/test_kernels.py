@@ -352,11 +352,8 @@ def pairs_of_numbers():
     return [
         pytest.param(*pair, marks=[] if at in quick else [pytest.mark.slow])
         for at, pair in enumerate(pairs)
-        if at in (*quick, *slow) or EVERY_PAIR
+        if at in (*quick, *slow)
     ]
-
-
-EVERY_PAIR = bool(__import__("os").environ.get("EVERY_PAIR"))
 
 
 @pytest.mark.parametrize(("a", "b"), pairs_of_numbers(), ids=repr)

@@ -265,7 +265,7 @@ def test_one_function_takes_all_kinds_of_arguments():
         return np.sort(y, axis=None) * 2
 
     fused = wp.fuse(f)
-    for x in (X, M, X.astype(np.float32), [1, 2], X[:1], X[:0], np.ma.array(X), "text", 2.5):
+    for x in (X, M, X.astype(np.float32), (1, 2), X[:1], X[:0], np.ma.array(X), "text", 2.5):
         agrees(f, x, 2, fused=fused)
 
 
@@ -417,12 +417,6 @@ def relax(u, tolerance):
         if np.abs(new - u).max() < tolerance:
             return new
         u = new
-
-
-def decay(u, steps):
-    for _ in range(steps):
-        u[1:] -= 0.01 * (u[1:] - u[:-1])
-    return u * 2 if u.sum() > 0 else u
 
 
 @pytest.mark.parametrize("case", [(relax, X, 1e-3), (relax, np.tile(X, 3000), 1e-3)])

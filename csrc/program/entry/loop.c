@@ -28,7 +28,7 @@ typedef struct run {
     const Loop *loop;
     boxing boxing;
     holder *blocks;
-    PyObject *latest; /* what the last call gave, which the kernel may be reading */
+    PyObject *latest;     /* what the last call gave, which the kernel may be reading */
     PyThreadState *saved; /* while the GIL is released */
     uint64_t polled_ns;
 } run;

@@ -20,6 +20,8 @@ def prepare(fused: Definition, args: Args, kwargs: dict[str, Any]) -> tuple[Func
     """What makes the call, or gives ABSENT if its trace is stale already. With any warning."""
 
     def whole(may_roll: bool) -> tuple[Function, str | None]:
+        if may_roll and not fused._strict and fused._history and fused._history.keeps_changing:
+            raise Splits("it keeps being traced again")
         specialization, warning = specialize.specialize(fused, args, kwargs, may_roll)
         return specialization.attempt, warning
 

@@ -27,6 +27,7 @@ class History:
     def __init__(self, varying: Collection[str]) -> None:
         self.variation = Variation(varying)
         self.splits: dict[object, Callable[..., Any]] = {}  # by the outline of the arguments
+        self.keeps_changing = False  # whether it has warned of calls with no foreign arrays
         self.abandoned = 0  # the traces that preferred a split
         # By the functions among the arguments: the number of traces, and the different values of
         # each fact, which are None once the warning has been given.

@@ -68,7 +68,7 @@ class _Site(Dispatcher):
             self._versions += 1
             if self._versions > MOST_VERSIONS or trace.active_trace():
                 self.is_given_up = True
-                self._specializations = (specialize.forwarding(Script(len(inputs), ()), _nothing),)
+                self._specializations = (specialize.forwarding(Script(len(inputs), ()))(_nothing),)
                 return None
             version = isolated(self._version_for, inputs)
         result = None if version is None else version.attempt(*inputs)
@@ -85,9 +85,10 @@ class Region(_Site, Definition):
         try:
             return specialize.specialize(self, inputs, {})[0]
         except Splits as split:
-            version = split.forwarding(_nothing)
+            assert split.forwarding is not None
+            version: Specialization = split.forwarding(_nothing)
         except trace.TraceError:
-            version = specialize.forwarding(specialize.outlined(inputs, {}), _nothing)
+            version = specialize.forwarding(specialize.outlined(inputs, {}))(_nothing)
         except Exception:
             return None
         with compiler_lock:
@@ -164,10 +165,12 @@ class Compilers:
         with specialize.traced(region, values, {}, choices) as call:
             if not _is_worth_it(call.graph):
                 return False
-            for name in sorted(varying):
-                aspect, value = call.binder.facts.get(name, ("", None))
-                if aspect == "value" and type(value) in (int, float):
-                    raise Refusal("Python needs a number that changes on each trip", name=name)
+            for name, (aspect, value) in call.binder.facts.items():
+                is_data = name in call.binder.choices.static or (
+                    name in varying and type(value) is int
+                )
+                if is_data and aspect in ("value", "contents"):
+                    raise Refusal("Python needs the very value of what may change", name=name)
             self.finish(region, call)
             return True
 

@@ -130,7 +130,8 @@ class Results:
 
     def _build_array(self, tracer: trace.Tracer) -> Source:
         if self._is_part and not tracer.scalar:
-            if tracer.is_input or any(tracer.memory is x for x in self._memories):
+            inputs = (slot.tracer.memory for slot in self._binder.slots if slot.tracer is not None)
+            if any(tracer.memory is x for x in (*inputs, *self._memories)):
                 raise trace.unsupported("A view that is used later")
             self._memories.append(tracer.memory)
         if tracer.ndim > 1:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -60,6 +60,7 @@ def specialize(
         except Exception as error:
             raise Final(error) from None
         warning = history.record(fused.__name__, call.binder.facts, call.binder.callees)
+        history.keeps_changing |= warning is not None and not call.has_foreign_arrays
         reports = call.binder.held
     try:
         for report in reports:
@@ -88,11 +89,11 @@ def outlined(args: Args, kwargs: dict[str, Any]) -> Script:
 
 
 def forwarding(
-    script: Script, function: Function, scope: Scope | None = None, slots: int = 0
-) -> Specialization:
-    """It hands the calls that pass the script's tests to a Python function."""
+    script: Script, scope: Scope | None = None, slots: int = 0
+) -> Callable[[Function], Specialization]:
+    """Makes one that hands the calls which pass the script's tests to a Python function."""
     parts = script.assemble(script.constant(None), (), None, scope or Scope())
-    return Specialization(*parts, slots, function, None)
+    return lambda function: Specialization(*parts, slots, function, None)
 
 
 @contextlib.contextmanager
@@ -115,8 +116,7 @@ def traced(
                 pass
             except Splits as split:
                 if not call.has_foreign_arrays:
-                    details = {"scope": scope, "slots": len(call.binder.slots)}
-                    split.forwarding = functools.partial(forwarding, call.binder.script, **details)
+                    split.forwarding = forwarding(call.binder.script, scope, len(call.binder.slots))
                     raise
                 choices.may_split = choices.may_roll = False
             except Exception as error:
@@ -242,6 +242,9 @@ class TracedCall:
             is_lazy = any(slot.adapter and slot.adapter.lazy for slot in slots)
             output = None if is_lazy else results.output
             self.differences = watch(current.origins, self._fused._warned, self._script, output)
+        is_idle = not (results.outputs or self._updates() or part)
+        if is_idle and (self._fused._specializations or current.trips):
+            trace.prefer_split("it does no array work, and would be traced for each value")
         return graph.Graph(results.outputs, self._updates(), list(current.checks), results.orders)
 
     def _updates(self) -> dict[int, graph.Node]:

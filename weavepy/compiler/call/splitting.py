@@ -57,10 +57,10 @@ def split(
         )
     function = history.splits[key]
     history.abandoned += isinstance(cause, Splits)
-    if isinstance(cause, Splits) and history.abandoned <= _MOST_ABANDONED:
+    if isinstance(cause, Splits) and cause.forwarding and history.abandoned <= _MOST_ABANDONED:
         version = cause.forwarding(function)
     else:
-        version = specialize.forwarding(script, function)
+        version = specialize.forwarding(script)(function)
 
     def remember() -> None:
         with compiler_lock:
@@ -103,7 +103,7 @@ class _Describers(regions.Compilers):
     def finish(self, region: regions.Region, call: specialize.TracedCall) -> None:
         self.texts[id(region)] = region, call.explain() if self._plans else ""
 
-    def new_kernel(self, *details: Any) -> regions.Kernel:  # type: ignore[override]
+    def new_kernel(self, *details: Any) -> regions.Kernel:
         kernel = regions.Kernel(*details)
         kernel.load = self._refuse
         return kernel

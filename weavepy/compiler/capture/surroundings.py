@@ -17,7 +17,6 @@ from weavepy.compiler.trace.context import Effects
 from weavepy.compiler.trace.errors import is_users, user_frame
 
 _HANDLER = bytes([dis.opmap["PUSH_EXC_INFO"]])
-_WITH = _HANDLER + bytes([dis.opmap["WITH_EXCEPT_START"]])
 # Libraries' context managers that do nothing about an error, and leave nothing behind.
 _HARMLESS = frozenset(
     {"errstate", "nullcontext", "ContextManager", "no_grad", "enable_grad", "inference_mode"}
@@ -68,18 +67,6 @@ class Surroundings:
                 "Arithmetic under an np.errstate that raises or calls",
                 "A fused call reports no floating-point errors.",
             )
-        if is_region and self._catches_warnings:
-            raise trace.unsupported(
-                "Arithmetic under warnings.catch_warnings", "A fused call gives no such warnings."
-            )
-
-    @functools.cached_property
-    def _catches_warnings(self) -> bool:
-        """For the caller. Within a trace, `catch_warnings` is itself refused."""
-        if (frame := self._caller) is None or "catch_warnings" not in frame.f_code.co_names:
-            return False
-        targets = _enclosing(frame.f_code, frame.f_lasti)
-        return any(frame.f_code.co_code[x::2].startswith(_WITH) for x in targets)
 
 
 _handlers = functools.lru_cache(maxsize=256)(bytecode.handlers)

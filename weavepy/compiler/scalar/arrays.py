@@ -68,7 +68,7 @@ def allocate(w: Writer, dtype: DType, shape: Shape) -> View:
 
 def _address(w: Writer, view: View, at: Position) -> Value:
     """Of an element, or a vector of those of the lanes."""
-    steps = (index * stride for index, stride in zip(at.index, view.strides, strict=True))
+    steps = (index * stride for index, stride in zip(at.indices, view.strides, strict=True))
     address = view.data.moved(functools.reduce(Word.__add__, steps, w.of(0))).value
     if at.axis is None or at.lanes == 1 or view.strides[at.axis].known == view.dtype.itemsize:
         return address
@@ -80,8 +80,8 @@ def element(w: Writer, value: Any, at: Position) -> Value:
     """Of an array or a number, which is broadcast."""
     if isinstance(value, Number):
         return w.splat(value.word.value, at.lanes)
-    missing = len(at.index) - len(value.shape)
-    pairs = zip(at.index[missing:], value.shape, strict=True)
+    missing = len(at.indices) - len(value.shape)
+    pairs = zip(at.indices[missing:], value.shape, strict=True)
     index = tuple(w.of(0) if extent.known == 1 else i for i, extent in pairs)
     axis = None if at.axis is None else at.axis - missing
     is_spread = axis is None or axis < 0 or value.shape[axis].known == 1 or at.lanes == 1
@@ -180,7 +180,9 @@ def as_operand(w: Writer, value: Any) -> Any:
 def stacked(w: Writer, rows: Built, dtype: DType | None = None) -> View:
     """What `np.array` makes of them."""
     items = [x if isinstance(x, Either) else as_operand(w, x) for x in rows.items]
-    options = [list(x.options.values()) if isinstance(x, Either) else [x] for x in items]
+    options: list[list[Any]] = [
+        list(x.options.values()) if isinstance(x, Either) else [x] for x in items
+    ]
     shapes = [getattr(x, "shape", ()) for each in options for x in each]
     if (
         not all(isinstance(x, Number | View | Lazy) for each in options for x in each)

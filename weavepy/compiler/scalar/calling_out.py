@@ -1,4 +1,4 @@
-"""Calls of NumPy and SciPy from a kernel, for pure functions that cannot be fused: solves, sorts."""
+"""Calls of NumPy and SciPy from a kernel, for pure functions that do not fuse: solves, sorts."""
 
 from __future__ import annotations
 
@@ -24,14 +24,14 @@ _COST = 4  # of an element, for the copies there and back
 def is_callable(function: Any) -> bool:
     """The planner does better with what it can trace."""
     package = str(getattr(function, "__module__", None) or "numpy").partition(".")[0]
-    is_function = isinstance(function, np.ufunc) or trust.is_routine(function)
+    is_function = callable(function) and not isinstance(function, type)
     if not is_function or package not in ("numpy", "scipy") or not kinds.is_library(function):
         return False
     return trust.judge(function) is trust.Verdict.PURE and not trace.is_traced(function)
 
 
 def call_out(w: Writer, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    """A trial on made-up values tells the type of the result. The kernel exits if it gets another."""
+    """A trial on made-up values tells the result's type. The kernel exits if it gets another."""
     name = getattr(function, "__name__", "a function")
     if (
         "out" in kwargs
@@ -85,7 +85,7 @@ def _sample(w: Writer, value: Any, fixed: bool = False) -> Any:
             return sample.item() if value.is_python.high else sample
         case View() if not fixed:
             shape = [_SAMPLE_EXTENT if x.known is None else x.known for x in value.shape]
-            diagonal = np.eye(*shape[-2:]) if len(shape) > 1 else np.arange(shape[0])
+            diagonal = np.eye(shape[-2], shape[-1]) if len(shape) > 1 else np.arange(shape[0])
             return (np.ones(shape) + diagonal).astype(value.dtype)
     raise Unsupported("an option of a library's function varies")
 

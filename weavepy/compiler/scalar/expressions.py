@@ -300,7 +300,8 @@ class Expressions(Frames):
             return functools.reduce(
                 functools.partial(self.apply, functools.partial(functions.better, self, real)), args
             )
-        if hasattr(type(real), "_inlined") and real._transform is None:  # a fused function
+        is_fused = hasattr(type(real), "_inlined")
+        if real is not None and is_fused and real._transform is None:
             callee = self.given(*self.operands.part(callee, "__wrapped__"))
         elif sampling.is_generator(getattr(real, "__self__", None)):
             name = self.operands.pinned(self.given(*self.operands.part(callee, "__name__")))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -51,10 +51,14 @@ def find(real: Any) -> Function | None:
         and getattr(np, real.__name__, None) is real
         and real is not np.matmul
     ):
-        return lambda w, *xs: arrays.operate(w, real, False, *xs)
+        return functools.partial(_operate, real)
     if isinstance(real, type) and real in _SCALAR_TYPES:
         return lambda w, x: numbers.fitted(w, _number(x), np.dtype(real)).as_python(False)
-    return FUNCTIONS.get(real) if type(real).__hash__ else None
+    return FUNCTIONS.get(real) if isinstance(real, Hashable) else None
+
+
+def _operate(ufunc: np.ufunc, w: Writer, *operands: Any) -> Any:
+    return arrays.operate(w, ufunc, False, *operands)
 
 
 def call(w: Writer, function: Function, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
@@ -288,7 +292,7 @@ def _arange(w: Writer, first: Any, second: Any = None, third: Any = None, /) -> 
 
     def one(at: Position) -> Value:
         lanes = w.binary("mul", w.splat(step.value, at.lanes), w.vector(range(at.lanes), "i64"))
-        return w.binary("add", w.splat((start + at.index[0] * step).value, at.lanes), lanes)
+        return w.binary("add", w.splat((start + at.indices[0] * step).value, at.lanes), lanes)
 
     return Lazy(INT64, (sequences.length(w, counts),), one)
 

@@ -138,8 +138,8 @@ def _gathered(w: Writer, view: View, key: Any) -> View:
         index = numbers.wrapped(w, picks.dtype, arrays.element(w, picks, outer))
         row = position(w, numbers.converted(w, index, INT64).word, view.shape[0])
         with arrays.positions(w, view.shape[1:], in_lanes=False) as inner:
-            value = arrays.element(w, view, Position((row, *inner.index)))
-            arrays.set_element(w, result, Position((*outer.index[:rank], *inner.index)), value)
+            value = arrays.element(w, view, Position((row, *inner.indices)))
+            arrays.set_element(w, result, Position((*outer.indices[:rank], *inner.indices)), value)
     return result
 
 

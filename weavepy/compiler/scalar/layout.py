@@ -8,7 +8,7 @@ four bits for each extent that is 4 or less, which is then compiled in.
 | a record of | holds |
 |---|---|
 | a number | its bits, in two words. On the way out, a third says whether it is Python's |
-| an array | its data, its holder, its shape and its strides. On the way out, its rank and whether it is writable come first |
+| an array | data, holder, shape and strides. On the way out, rank and writability come first |
 | a string | its characters, their count and the object |
 | a list, a tuple, a bit generator | its address |
 
@@ -29,7 +29,7 @@ MOST_AXES = 8
 TYPE_AND_RANK = 2**20 - 1  # the bits of an array's code
 # The bytes from the start of a holder.
 REFERENCES, CAPACITY, DATA = 0, 8, 16
-_DTYPES = {dtype.num: dtype for dtype in map(np.dtype, "?bBhHiIlLqQefdFD")}
+_DTYPES: dict[int, DType] = {dtype.num: dtype for dtype in map(np.dtype, "?bBhHiIlLqQefdFD")}
 
 
 class At(enum.IntEnum):

@@ -21,11 +21,11 @@ def _normalised(node: ast.stmt) -> list[ast.stmt]:
             target
         ):
             names = [trees.hidden_name() for _ in items]
-            first = quote("a = b", node, a=trees.names_tuple(names, node, stored=True), b=value)
+            unpack = quote("a = b", node, a=trees.names_tuple(names, node, stored=True), b=value)
             if any(isinstance(item, ast.Starred) for item in items):
                 return [node]
             pairs = zip(items, names, strict=True)
-            return first + normalised([quote("a = b", node, a=a, b=b)[0] for a, b in pairs])
+            return unpack + normalised([quote("a = b", node, a=a, b=b)[0] for a, b in pairs])
         case ast.Assign([_, _, *_] as targets, value):
             name = trees.hidden_name()
             others = [quote("a = b", node, a=target, b=name)[0] for target in targets]

@@ -24,6 +24,7 @@ _SHORT_POWERS = range(1, 6)  # Multiplied out, they are within 4 ULP.
 _EXACT_INTS = 2**53
 _OPCODES = {"add": "add", "subtract": "sub", "multiply": "mul"}
 _BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor")
+_OTHER_BITS = ("invert", "left_shift", "right_shift")
 # One number at a time, the C library is quicker than our vector code, and has Python's very bits.
 _LIBM = {
     **{
@@ -129,6 +130,8 @@ def integer(w: Writer, value: Any) -> Word:
     """What `operator.index` gives."""
 
     def one(number: Any) -> Word:
+        if isinstance(number, Number) and number.dtype.kind == "f":
+            w.leave()
         if not isinstance(number, Number) or number.dtype.kind not in "iu":
             raise Unsupported("an index or a count is no integer")
         word = converted(w, number, INT64).word
@@ -181,11 +184,9 @@ def numpy_loop(ufunc: np.ufunc, kinds: Sequence[Any]) -> Loop:
 def _python_loop(name: str, operands: Sequence[Number]) -> Loop:
     kinds = {number.dtype.kind for number in operands}
     is_inverse = name == "power" and operands[1].word.high < 0
-    dtype = COMPLEX128 if "c" in kinds else INT64
+    dtype: DType = COMPLEX128 if "c" in kinds else INT64
     if "c" not in kinds and ("f" in kinds or name == "divide" or is_inverse):
         dtype = FLOAT64
-    if dtype != INT64 and (name in (*_BITWISE, "invert") or "shift" in name):
-        raise Unsupported("it takes the bits of a float")
     dtype = BOOL if kinds == {"b"} and name in _BITWISE else dtype
     result = BOOL if name in COMPARISONS else part_dtype(dtype) if name == "absolute" else dtype
     return (*[dtype] * len(operands), result)
@@ -221,6 +222,8 @@ def for_loop(w: Writer, number: Number, dtype: DType) -> Number:
 
 def operate(w: Writer, ufunc: np.ufunc, is_operator: bool, *operands: Number) -> Any:
     name, loops = ufunc.__name__, set()
+    if name in (*_BITWISE, *_OTHER_BITS) and any(x.dtype.kind in "fc" for x in operands):
+        w.leave()
     # `complex` takes a float64 for a float, and so never asks NumPy.
     absorbs = [x.dtype for x in operands] == [COMPLEX128, FLOAT64] and is_operator
     for reading in readings(operands):
@@ -242,9 +245,9 @@ def operate(w: Writer, ufunc: np.ufunc, is_operator: bool, *operands: Number) ->
     if name == "power" and loop[0].kind == "i":
         w.require(integer(w, xs[1]) >= 0)
     if all(dtype == INT64 for dtype in loop[:-1]):
-        word = _on_ints(w, name, is_python, *(x.word for x in xs))
-        if word is not None:
-            return Number(loop[-1], word, is_python)
+        folded = _on_ints(w, name, is_python, *(x.word for x in xs))
+        if folded is not None:
+            return Number(loop[-1], folded, is_python)
     op = name
     if name == "power" and loop[0].kind == "c" and operands[1].word.known == 2:
         op, xs, loop = "square", xs[:1], loop[1:]
@@ -267,10 +270,9 @@ def _on_ints(w: Writer, name: str, is_python: Word, a: Word, b: Any = None) -> W
             return _checked(w, "sub", is_python, w.of(0), a)
         case "absolute":
             return a.at_least(_checked(w, "sub", is_python, w.of(0), a))
-        case "less" | "greater":
-            return a < b if name == "less" else b < a
-        case "less_equal" | "greater_equal":
-            return a <= b if name == "less_equal" else b <= a
+        case "less" | "greater" | "less_equal" | "greater_equal":
+            left, right = (a, a.like(b)) if name.startswith("less") else (a.like(b), a)
+            return left <= right if name.endswith("equal") else left < right
         case "equal" | "not_equal":
             return a.equals(b) if name == "equal" else ~a.equals(b)
         case "floor_divide" | "remainder":

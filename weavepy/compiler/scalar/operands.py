@@ -128,7 +128,7 @@ class Operands:
             or inspect.getattr_static(known.real, name, ABSENT) is ABSENT
         ):
             raise Unsupported(f"the attribute `{name}` of a {kind.__name__} is not a plain one")
-        self.once(("class", kind), lambda: classes.guard_members(self.script, kind))
+        self.once(("class", id(kind)), lambda: classes.guard_members(self.script, kind))
 
     def part(self, known: Known, name: str) -> Found:
         """An attribute that never changes, of an object of a built-in class."""

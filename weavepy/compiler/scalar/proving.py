@@ -87,7 +87,7 @@ class Proof:
         return word.within(-LARGEST, LARGEST)
 
     def _bind(self, target: ast.expr, iterable: Any, first: Word, last: Word) -> None:
-        maker, items = getattr(iterable, "maker", None), getattr(target, "elts", ())
+        maker, items = getattr(iterable, "maker", None), getattr(target, "elts", [])
         if maker is range:
             a, b = (sequences.nth(self._w, iterable, at).word for at in (first, last))
             self._note(target, (a.at_most(b), a.at_least(b)))
@@ -174,7 +174,7 @@ class Proof:
                 self.nodes.add(index)
 
     def _axes(self, node: ast.AST) -> tuple[list[tuple[ast.expr, Word]], Sequence[Word]]:
-        """Each leading index with the extent of its axis, and the shape if it is only indexed so."""
+        """Each leading index with its extent, and the shape if it is only indexed so."""
         if isinstance(node, ast.Name):
             array = None if node.id in self._written else self._peek(node.id)
             return [], array.shape if isinstance(array, View) else ()

@@ -47,9 +47,9 @@ def reduce(w: Writer, name: str, array: Array, axes: Collection[int], dtype: DTy
         lanes = arrays.lanes_for(w, shape[-1]) if is_across else outer.lanes
         slot, kind = w.variable(_identity(w, name, total, lanes)), register_type(total)
         with arrays.positions(w, [shape[axis] for axis in summed], is_across) as inner:
-            by_axis = dict(zip((*kept, *summed), (*outer.index, *inner.index), strict=True))
+            by_axis = dict(zip((*kept, *summed), (*outer.indices, *inner.indices), strict=True))
             at = inner if is_across else outer
-            at = at._replace(index=tuple(by_axis[axis] for axis in range(rank)), axis=rank - 1)
+            at = at._replace(indices=tuple(by_axis[axis] for axis in range(rank)), axis=rank - 1)
             term = numbers.cast(w, arrays.element(w, array, at), array.dtype, dtype)
             old = w.load(slot, kind, lanes)
             new = numbers.compute(w, name, [old, numbers.cast(w, term, dtype, total)], loop)
@@ -87,7 +87,7 @@ def best_position(w: Writer, array: Array, is_largest: bool) -> Number:
         wins = ~(new <= best if is_largest else new >= best)
         with w.when((wins & best.equals(best)).value):
             w.store(best_slot, new.value)
-            w.store(where_slot, at.index[0].value)
+            w.store(where_slot, at.indices[0].value)
     found = Word(w, w.load(where_slot, "i64"), 0, array.shape[0].high, array.shape[0].sizes)
     return Number(INT64, found, False)
 

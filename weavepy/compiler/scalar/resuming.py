@@ -58,7 +58,6 @@ class Stop:
         self._is_between_trips, self.names, self.call = is_between_trips, names, call
         self._codes: dict[tuple[str, ...], types.CodeType] = {}
 
-
     def run(self, function: Any, values: dict[str, Any], left: dict[str, Any]) -> Any:
         """Gives what the statements return, in a tuple, or None. `left` gets their variables."""
         cells = trees.cells_of(function) if function else {}
@@ -127,5 +126,3 @@ def resume(
         else:
             news = {result_name(stop.call): ending and ending[0]} if stop.call else {}
     return ending, *(left.get(name, ABSENT) for name in outputs)
-
-

@@ -55,7 +55,7 @@ class Number(Held):
 class Position(NamedTuple):
     """Of an element, or with more `lanes` of those that follow it along `axis`, under a mask."""
 
-    index: tuple[Word, ...]
+    indices: tuple[Word, ...]
     axis: int | None = None
     lanes: int = 1
     mask: Value | None = None

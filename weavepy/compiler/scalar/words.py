@@ -1,4 +1,4 @@
-"""Values in registers, with what is known of them while compiling. Operators fold where they can."""
+"""Values in registers, and what is known of them while compiling. Operators fold if they can."""
 
 from __future__ import annotations
 

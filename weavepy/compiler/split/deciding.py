@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import contextlib
 import itertools
-import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -245,7 +244,7 @@ class Decider:
     def _culprit(
         self, refusal: Refusal, code: Any, statements: list[ast.stmt], inputs: dict[str, Any]
     ) -> ast.AST:
-        """The part that was being traced, or failing that the last statement that may be to blame."""
+        """The part that was being traced, or else the last statement that may be to blame."""
         for position in _positions(refusal.cause, code):
             for statement in statements:
                 if parts := [x for x in ast.walk(statement) if _is_at(x, position)]:
@@ -283,9 +282,9 @@ def _first_with(name: str, statements: list[ast.stmt], names_of: Any) -> ast.stm
 
 def _positions(error: BaseException | None, code: Any) -> Iterator[bytecode.Position]:
     """Where the region's own code was when this was raised."""
-    entry = error and error.__traceback__
-    for frame, _ in traceback.walk_tb(entry):
-        assert entry is not None
+    entry = None if error is None else error.__traceback__
+    while entry is not None:
+        frame = entry.tb_frame
         if bytecode.original(frame.f_code) is code:
             yield next(itertools.islice(frame.f_code.co_positions(), entry.tb_lasti // 2, None))
         entry = entry.tb_next
@@ -299,7 +298,7 @@ def _is_at(node: ast.AST, position: bytecode.Position) -> bool:
     if column is None:
         return isinstance(node, ast.stmt) and node.lineno <= line <= node.end_lineno
     starts_before = (node.lineno, node.col_offset) <= (line, column)
-    return starts_before and (last_line, end) <= (node.end_lineno, node.end_col_offset)  # type: ignore[operator]
+    return starts_before and (last_line, end) <= (node.end_lineno, node.end_col_offset)
 
 
 def _call_of(node: ast.AST, statement: ast.stmt) -> ast.AST:

@@ -25,6 +25,7 @@ from weavepy.compiler.syntax.variables import After
 Cells = dict[str, types.CellType]
 # A loop's code is written again after so many trips, with what those have decided.
 _TRIPS = (1, 15, 240, None)
+_UNBOUND = "cannot access local variable {!r} where it is not associated with a value"
 
 
 class Family:
@@ -59,7 +60,9 @@ class Family:
         split = self.split_of(
             getattr(function, "__func__", None) or getattr(function, "func", function)
         )
-        return split and stand_ins.Callee(split.adapter(self.adapt), split.is_useful)
+        if split is None:
+            return None
+        return stand_ins.Callee(split.adapter(self.adapt), split.is_useful)
 
 
 class Split:
@@ -141,7 +144,15 @@ class Split:
                 self._pieces[key] = code
         cells[CONSTANTS] = self._constants
         cells.update({name: types.CellType() for name in code.co_freevars if name not in cells})
-        return trees.function_of(code, self.namespace, cells)()
+        try:
+            return trees.function_of(code, self.namespace, cells)()
+        except NameError as error:  # To these statements, the function's own variables are free.
+            own = self.source.variables.difference(self.source.code.co_freevars)
+            entry: Any = error.__traceback__ and error.__traceback__.tb_next
+            if entry.tb_next or error.name not in own or "free variable" not in str(error):
+                raise
+            unbound = UnboundLocalError(_UNBOUND.format(error.name)).with_traceback(entry)
+        raise unbound
 
     # ---- Exploring ----
 

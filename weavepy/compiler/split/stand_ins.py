@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,7 +43,9 @@ class Operation(NamedTuple):
 
 
 def on_the_pool(function: Any) -> Any:
-    return _sorting.FUNCTIONS.get(function, function) if type(function).__hash__ else function
+    return (
+        _sorting.FUNCTIONS.get(function, function) if isinstance(function, Hashable) else function
+    )
 
 
 def stand_ins_in(

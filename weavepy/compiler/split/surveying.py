@@ -218,9 +218,8 @@ class _Visit:
         """It is pure, or draws from a generator that is a copy or whose state `_run` puts back."""
         owner = getattr(function, "__self__", None)
         home = str(getattr(function if owner is None else type(owner), "__module__", ""))
-        if function is UNKNOWN or not kinds.is_library(function) or function is print:
-            return False
-        return home.startswith("numpy.random") or trust.judge(function) is trust.Verdict.PURE
+        is_pure = kinds.is_library(function) and trust.judge(function) is trust.Verdict.PURE
+        return function is not UNKNOWN and (is_pure or home.startswith("numpy.random"))
 
     def _kernel(self, item: Kernel) -> None:
         inputs = [self._lookup.variable(name) for name in item.inputs]

@@ -93,9 +93,7 @@ def _mangled(
 ) -> tuple[ast.arguments, list[ast.stmt]]:
     """With private names as Python spells them inside the class around the function."""
     parts = qualified_name.split(".")
-    classes = [
-        a for a, b in itertools.pairwise(parts) if "<" not in a and b != "<locals>"
-    ]
+    classes = [a for a, b in itertools.pairwise(parts) if "<" not in a and b != "<locals>"]
     prefix = classes[-1].lstrip("_") if classes else ""
     holder = ast.Module([ast.Expr(ast.Lambda(arguments, ast.Constant(None))), *body], [])
     for kind, field in ((ast.Name, "id"), (ast.arg, "arg"), (ast.Attribute, "attr")):

@@ -83,7 +83,7 @@ def changed(node: Tree, **fields: Any) -> Tree:
     return ast.copy_location(type(node)(**{**dict(ast.iter_fields(node)), **fields}), node)
 
 
-def replaced(node: Tree, new: Mapping[ast.AST, Any]) -> Tree:
+def replaced(node: Tree, new: Mapping[Any, Any]) -> Tree:
     """With other nodes in place of some. What holds none of those stays the very same."""
 
     def visit(part: Any) -> Any:

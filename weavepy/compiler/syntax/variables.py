@@ -56,7 +56,8 @@ def _reads(node: ast.AST) -> Names:
 
 def writes(*roots: ast.AST) -> Names:
     """What is assigned, defined, imported or deleted."""
-    found, private = set(), set()
+    found: set[str] = set()
+    private: set[ast.AST] = set()
     for node in own_nodes(*roots):
         match node:
             case ast.comprehension(target):

@@ -44,7 +44,7 @@ class Splits(BaseException):
     """This could be traced, but is better run another way. No `Exception`, for the same reason."""
 
     # Given a function, makes a specialization that calls it wherever the trace would come to this.
-    forwarding: Callable[[Callable[..., Any]], Any]
+    forwarding: Callable[[Callable[..., Any]], Any] | None = None
 
 
 _refusals: ContextVar[list[TraceError] | None] = ContextVar("weavepy_refusals", default=None)

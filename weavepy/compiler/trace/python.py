@@ -20,6 +20,8 @@ from weavepy.compiler.ops import Term
 from weavepy.compiler.symbolic import MATH, Symbol, type_of
 from weavepy.compiler.trace.arguments import result_type
 from weavepy.compiler.trace.constants import check, depends_on_arrays, is_constant
+from weavepy.compiler.trace.context import Effects, current_trace
+from weavepy.compiler.trace.errors import unsupported
 from weavepy.compiler.trace.protocols import Traced
 from weavepy.compiler.trace.scalars import Scalar
 from weavepy.compiler.trace.selection import Selection
@@ -152,6 +154,10 @@ def _extreme(real: Any, *args: Any) -> Any:
         return real(items)
     if not any(map(_is_data, items)) and len({item.__class__ for item in items}) > 1:
         return real(items)  # Making the arguments static also keeps the winner's type.
+    if current_trace().effects is Effects.REFUSE and len({x.__class__ for x in items}) > 1:
+        raise unsupported(
+            f"`{real.__name__}` of numbers of several types, between lines of Python,"
+        )
     dtype = result_type(*items)
     if dtype.kind in "iu" and any(is_python_number(x) for x in items):
         dtype = np.promote_types(dtype, np.int64) if _exceeds(items, dtype) else dtype
