@@ -10,6 +10,7 @@ import scipy.special
 import scipy.stats
 from support.agreement import assert_agrees, assert_same, fused
 
+import weavepy as wp
 from weavepy.compiler.trace import MAX_OPERATIONS, TraceError
 
 REFUSED = [
@@ -68,16 +69,23 @@ def test_a_python_int_from_arrays_never_wraps():
 
 
 def test_too_many_operations_are_refused_as_soon_as_they_are_made():
-    steps = []
+    names = {"steps": []}
+    exec("def endless(x):\n while True:\n  x = x + 1\n  steps.append(None)", names)
+    with pytest.raises(TraceError, match=r"(?s)more than 50,000 array operations.*<string>:3"):
+        fused(names["endless"], np.ones(3))
+    assert MAX_OPERATIONS - 10 < len(names["steps"]) <= MAX_OPERATIONS
 
-    def endless(x):
-        while True:
-            x = x + 1
-            steps.append(None)
 
-    with pytest.raises(TraceError, match=r"(?s)more than 50,000 array operations.*x = x \+ 1"):
-        fused(endless, np.ones(3))
-    assert MAX_OPERATIONS - 10 < len(steps) <= MAX_OPERATIONS
+@pytest.mark.slow
+def test_a_long_loop_of_writes_with_no_source_is_never_left_to_grind():
+    names = {}
+    exec("def f(x):\n for i in range(1, len(x)): x[i] += x[i - 1]", names)
+    x = np.ones(100_000)
+    with pytest.raises(TraceError, match="more than 1,024 writes"):
+        fused(names["f"], x)
+    with pytest.warns(RuntimeWarning, match="runs undecorated"):
+        wp.fuse(names["f"])(x)
+    np.testing.assert_array_equal(x, np.arange(1, len(x) + 1))
 
 
 def test_a_chain_of_5000_operations():

@@ -46,12 +46,9 @@ def implements(*originals: Any, method: str = "") -> Callable[[Function], Functi
 
 
 def find(real: Any) -> Function | None:
-    if (
-        isinstance(real, np.ufunc)
-        and getattr(np, real.__name__, None) is real
-        and real is not np.matmul
-    ):
-        return functools.partial(_operate, real)
+    if isinstance(real, np.ufunc) and real is not np.matmul:
+        is_numpys = getattr(np, real.__name__, None) is real
+        return functools.partial(_operate, real) if is_numpys else None
     if isinstance(real, type) and real in _SCALAR_TYPES:
         return lambda w, x: numbers.fitted(w, _number(x), np.dtype(real)).as_python(False)
     return FUNCTIONS.get(real) if isinstance(real, Hashable) else None

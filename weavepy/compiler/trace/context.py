@@ -26,7 +26,10 @@ from weavepy.compiler.trace.errors import (
 
 # Each result, view and write counts as one. A whole transformer takes a few thousand.
 MAX_OPERATIONS = 50_000
+# A read looks back through the writes to parts of its array, so their cost grows as their square.
+MAX_PARTIAL_WRITES = 1024
 TINY = 16  # elements of a result, at most, for a loop to count as one over elements
+_UNROLLED = "A loop is unrolled if it has no source, or holds a line that runs in Python."
 
 
 class Effects(enum.Enum):
@@ -55,6 +58,7 @@ class Trace:
         self.copies: list[tuple[Any, Node]] = []
         self.finished = False
         self.operations = self.large_operations = 0
+        self.writes_left: float = MAX_PARTIAL_WRITES
         self._accepted: set[Node] = set()
         # The user's frame that asked for the trace or the derivative. Its line made no node.
         self.caller = user_frame()
@@ -85,10 +89,14 @@ class Trace:
         self.large_operations += self.may_roll and math.prod(map(hint, result.shape)) > TINY
         if self.operations > MAX_OPERATIONS:
             raise unsupported(
-                f"A function of more than {MAX_OPERATIONS:,} array operations",
-                "Python loops are unrolled: work on whole arrays rather than on their elements, "
-                "or fuse the body of the loop and call that repeatedly.",
+                f"A trace of more than {MAX_OPERATIONS:,} array operations", _UNROLLED
             )
+
+    def count_partial_write(self) -> None:
+        self.writes_left -= 1
+        if self.writes_left < 0:
+            what = f"A trace of more than {MAX_PARTIAL_WRITES:,} writes to parts of arrays"
+            raise unsupported(what, _UNROLLED)
 
 
 _current: ContextVar[Trace | None] = ContextVar("weavepy_trace", default=None)
