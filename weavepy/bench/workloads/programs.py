@@ -76,3 +76,30 @@ def workload_of(names: Iterable[str]) -> Workload:
 
 
 spread = workload_of(SPREAD)
+
+
+def lorenz(t: float, state: Any) -> Any:
+    x, y, z = state
+    return np.array([10 * (y - x), x * (28 - z) - y, x * y - 8 / 3 * z])
+
+
+def solved(right_side: Function, end: int) -> Any:
+    from scipy.integrate import solve_ivp
+
+    return solve_ivp(right_side, (0, end), [1.0, 1.0, 1.0], rtol=1e-8, atol=1e-10).y[:, -1]
+
+
+ivp = Workload(
+    "solve-ivp",
+    description="SciPy's whole solve of the Lorenz system, with only its right-hand side fused",
+    sizes=[5],
+    inputs=lambda end, rng: (end,),
+    reference=partial(solved, lorenz),
+    tolerance=1e-6,
+)
+ivp.add(
+    "weavepy",
+    prepare=lambda end: partial(solved, wp.fuse(lorenz, strict=True), end),
+    requires="scipy",
+)
+ivp.add("numpy", prepare=lambda end: partial(solved, lorenz, end), requires="scipy")
