@@ -372,6 +372,10 @@ np.concatenate((a, [1], b)); np.zeros((2, len(a)), int); np.full(3, a[0]); np.ar
 np.eye(len(a)); m[..., None, 1]; np.array([[a[0], 1], [2, b[1]]]); np.median(a); np.sort(a)
 np.searchsorted(np.sort(a), b[0]); np.linalg.solve(m + 99 * np.eye(len(m)), a); np.fft.fft(a)
 np.cross(a[:3], b[:3]); divmod(a[0], 2); math.floor(a[0]); math.atan2(a[0], b[0]); m.shape; min(a)
+a[None]; np.flip(a); np.flip(m, -1); np.roll(a, -25); np.roll(m, 2, axis=0); np.add.outer(a, b)
+np.diag(a); np.diag(m); m.trace(); m.flatten(); (m * 2).ravel(); a[::2].ravel(); a.reshape(-1, 1)
+np.stack((a, b), 1); np.vstack((m, a)); np.hstack((a, b)); np.column_stack((a, m)); np.inner(m, m)
+np.count_nonzero(a > 0); np.full_like(a, 2); a[np.arange(3).astype(np.uint8)]
 """.replace("\n", ";").strip(";")
 
 

@@ -449,3 +449,32 @@ def test_a_loop_is_traced_once_whatever_its_length():
 
     texts = {wp.fuse(f).explain(np.ones(9000), steps) for steps in (50, 100_000)}
     assert len(texts) == 1 and "traced once" in texts.pop()
+
+
+def eliminate(a):
+    for k in range(len(a) - 1):
+        a[k + 1 :, k] /= a[k, k]
+        a[k + 1 :, k + 1 :] -= np.outer(a[k + 1 :, k], a[k, k + 1 :])
+
+
+def shortest_paths(a):
+    for k in range(len(a)):
+        a[:] = np.minimum(a, a[:, k, None] + a[k])
+
+
+@pytest.mark.parametrize("function", [eliminate, shortest_paths])
+def test_large_slices_may_depend_on_an_index_that_starts_at_zero(function):
+    a = np.random.default_rng(0).random((160, 160)) + 160 * np.eye(160)
+    agrees(function, a, fused=wp.fuse(function, strict=True))
+
+
+def test_a_loop_that_fills_an_array_piece_by_piece_is_not_unrolled():
+    def pool(x):
+        out = np.empty((20, 20, x.shape[2]))
+        for i in range(20):
+            for j in range(20):
+                out[i, j] = x[2 * i : 2 * i + 2, 2 * j : 2 * j + 2].max(axis=(0, 1))
+        return out
+
+    x = np.random.default_rng(0).random((40, 40, 24))
+    assert "in one kernel" in agrees(pool, x).explain(x)

@@ -9,6 +9,7 @@ import sys
 import threading
 from array import array
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 from weavepy.compiler import graph, trace
@@ -60,6 +61,10 @@ class _Site(Dispatcher):
         """Keeps it too. None if Python is to find out what is wrong with these inputs."""
         raise NotImplementedError
 
+    def _give_up(self, inputs: tuple[Any, ...]) -> None:
+        self.is_given_up = True
+        self._specializations = (specialize.forwarding(Script(len(inputs), ()))(_nothing),)
+
     def _miss(self, *inputs: Any) -> Any:
         known = self._specializations
         with self._locks.setdefault(os.getpid(), threading.RLock()):
@@ -67,9 +72,7 @@ class _Site(Dispatcher):
                 return self(*inputs)
             self._versions += 1
             if self._versions > MOST_VERSIONS or trace.active_trace():
-                self.is_given_up = True
-                self._specializations = (specialize.forwarding(Script(len(inputs), ()))(_nothing),)
-                return None
+                return self._give_up(inputs)
             version = isolated(self._version_for, inputs)
         result = None if version is None else version.attempt(*inputs)
         return None if result is ABSENT else result
@@ -80,10 +83,36 @@ class Region(_Site, Definition):
         Definition.__init__(self, function, quiet=True, strict=False)
         _Site.__init__(self)
         self._history, self._part = History(varying), Part(outputs, Declined)
+        self._varying = varying
+
+    def traced(self, inputs: tuple[Any, ...]) -> AbstractContextManager[specialize.TracedCall]:
+        assert self._history is not None
+        return specialize.traced(self, inputs, {}, Choices(self._history.variation, True, True))
+
+    def require_general(self, call: specialize.TracedCall) -> None:
+        """Refuses a trace that each trip of a loop would have to make again.
+
+        An index is often 0 or 1 at first, and then a guard fixes it by chance. That passes.
+        """
+        binder = call.binder
+        for name, (aspect, value) in binder.facts.items():
+            is_fixed = name in self._varying and type(value) is int and name not in binder.unneeded
+            if aspect in ("value", "contents") and (is_fixed or name in binder.choices.static):
+                raise Refusal("Python needs the very value of what may change", name=name)
+
+    def compile(self, call: specialize.TracedCall) -> Specialization:
+        with compiler_lock:
+            keep(self, version := call.compile(), call.constant_bytes)
+        return version
 
     def _version_for(self, inputs: tuple[Any, ...]) -> Specialization | None:
         try:
-            return specialize.specialize(self, inputs, {})[0]
+            with self.traced(inputs) as call:
+                self.require_general(call)
+                return self.compile(call)
+        except Refusal:
+            self._give_up(inputs)
+            return None
         except Splits as split:
             assert split.forwarding is not None
             version: Specialization = split.forwarding(_nothing)
@@ -152,31 +181,23 @@ class Compilers:
     ) -> Region | None:
         region = Region(function, varying, outputs)
         try:
-            return region if isolated(self._trace, region, tuple(values), varying) else None
+            return region if isolated(self._trace, region, tuple(values)) else None
         except Refusal:
             raise
         except (Exception, Splits) as error:
             name = error.name if isinstance(error, Aliased) else ""
             raise Refusal(reason_for(error), error, name) from None
 
-    def _trace(self, region: Region, values: tuple[Any, ...], varying: Names) -> bool:
-        assert region._history is not None
-        choices = Choices(region._history.variation, may_split=True, may_roll=True)
-        with specialize.traced(region, values, {}, choices) as call:
+    def _trace(self, region: Region, values: tuple[Any, ...]) -> bool:
+        with region.traced(values) as call:
             if not _is_worth_it(call.graph):
                 return False
-            for name, (aspect, value) in call.binder.facts.items():
-                is_data = name in call.binder.choices.static or (
-                    name in varying and type(value) is int
-                )
-                if is_data and aspect in ("value", "contents"):
-                    raise Refusal("Python needs the very value of what may change", name=name)
+            region.require_general(call)
             self.finish(region, call)
             return True
 
     def finish(self, region: Region, call: specialize.TracedCall) -> None:
-        with compiler_lock:
-            keep(region, call.compile(), call.constant_bytes)
+        region.compile(call)
 
     def loop(
         self,

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -178,7 +177,7 @@ class TracedCall:
             current.effects = Effects.REFUSE if self._fused._part else current.effects
             current.may_split, current.may_roll = binder.choices.may_split, binder.choices.may_roll
             if self._fused._transform is not None:  # A gradient has no Python to fall back on.
-                current.writes_left = math.inf
+                current.most_writes = trace.MAX_OPERATIONS
             current.namespace = library.stand_in(np)
             args, kwargs = self._bind(args, kwargs)
             current.cuts_windows = binder.choices.cuts_windows

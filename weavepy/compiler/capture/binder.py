@@ -79,6 +79,7 @@ class Binder(Binding):
         self.containers: list[Container] = []
         # What this trace depends on, by label, to explain why the next one is needed.
         self.facts: dict[str, tuple[str, object]] = {}
+        self.unneeded: set[str] = set()  # the numbers whose very value Python never asked for
         self.callees: list[int] = []  # the functions among the arguments
         self._count = 0
         self._cache_keys: dict[object, set[object]] = {}
@@ -100,6 +101,8 @@ class Binder(Binding):
         for label, (_, value) in list(self.facts.items()):
             if type(value) is Symbol:  # Only a pinned one can be why the next trace is needed.
                 self.facts[label] = ("value", None if varies(value) else value.value)
+                if value.serial not in value.scope.needed:
+                    self.unneeded.add(label)
         names = self.frozen.names
         if "flags" in names and not names.isdisjoint(("writeable", "WRITEABLE", "W")):
             for slot in self.slots:

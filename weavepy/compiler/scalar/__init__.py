@@ -6,6 +6,6 @@ has Python go on from there.
 
 From the bottom up: what the compiler knows of a value (`words`, `values`, `layout`), variables and
 control flow (`slots`, `writer`), what a kernel is given (`operands`), operations (`numbers`,
-`arrays`, `indexing`, `reductions`, `sequences`, `sampling`, `functions`), and Python's own syntax
-(`expressions`, `statements`).
+`arrays`, `indexing`, `reductions`, `sequences`, `sampling`, `functions`, `making`), and Python's
+own syntax (`expressions`, `statements`).
 """

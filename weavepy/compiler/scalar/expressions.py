@@ -19,6 +19,7 @@ from weavepy.compiler.scalar import (
     calling_out,
     functions,
     indexing,
+    making,  # noqa: F401, for what it adds to `functions`
     numbers,
     proving,
     reductions,
@@ -100,7 +101,9 @@ class Expressions(Frames):
             case ast.Slice(start, stop, step):
                 return Built(slice, [self.value(x) for x in (start, stop, step)])
             case ast.Subscript(owner, key):
-                return self.apply(self.item, self.value(owner), self.value(key))
+                return self.each(
+                    self.item, self.without(self.value(owner), NOTHING), self.value(key)
+                )
             case ast.Attribute(owner, name):
                 return self.apply(functools.partial(self._attribute, name), self.value(owner))
             case ast.Call():

@@ -161,7 +161,7 @@ class Frames(Writer):
             return self._after_updates(layout.tuple_of(*map(self.template, (ending, *outputs))))
 
         self.finish_with(write)
-        self.types = None
+        self.types, self.may_end = None, True
 
     def _after_updates(self, result: Template) -> Template:
         updates = [

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, DType
-from weavepy.compiler.llvm.builder import Value
 from weavepy.compiler.scalar import arrays, calling_out, indexing, numbers, reductions, sequences
 from weavepy.compiler.scalar.numbers import python_int
 from weavepy.compiler.scalar.values import (
@@ -21,7 +20,6 @@ from weavepy.compiler.scalar.values import (
     Known,
     Lazy,
     Number,
-    Position,
     Unsupported,
     View,
     described,
@@ -50,7 +48,7 @@ def find(real: Any) -> Function | None:
         is_numpys = getattr(np, real.__name__, None) is real
         return functools.partial(_operate, real) if is_numpys else None
     if isinstance(real, type) and real in _SCALAR_TYPES:
-        return lambda w, x: numbers.fitted(w, _number(x), np.dtype(real)).as_python(False)
+        return lambda w, x: numbers.fitted(w, as_number(x), np.dtype(real)).as_python(False)
     return FUNCTIONS.get(real) if isinstance(real, Hashable) else None
 
 
@@ -72,23 +70,23 @@ def call(w: Writer, function: Function, name: str, args: list[Any], kwargs: dict
     return w.each(typed, *args, *kwargs.values())
 
 
-def _number(value: Any) -> Number:
+def as_number(value: Any) -> Number:
     if not isinstance(value, Number):
         raise Unsupported(f"it takes {described(value)} for a number")
     return value
 
 
-def _array(w: Writer, value: Any) -> View | Lazy:
+def as_array(w: Writer, value: Any) -> View | Lazy:
     result: View | Lazy = arrays.as_operand(w, value)
     if not is_array(result):
         raise Unsupported("it takes a number for an array")
     return result
 
 
-def _fixed(w: Writer, value: Any) -> Any:
+def option(w: Writer, value: Any) -> Any:
     """The Python value of an option."""
     if isinstance(value, Built) and value.maker is tuple:
-        return tuple(_fixed(w, item) for item in value.items)
+        return tuple(option(w, item) for item in value.items)
     if isinstance(value, Known):
         return w.operands.pinned(value)
     if not isinstance(value, Number) or value.word.known is None:
@@ -96,14 +94,18 @@ def _fixed(w: Writer, value: Any) -> Any:
     return value.word.known
 
 
-def _dtype(w: Writer, value: Any, default: DType) -> DType:
+def dtype_option(w: Writer, value: Any, default: DType) -> DType:
     try:
-        dtype: DType = default if value is NOTHING else np.dtype(_fixed(w, value))
+        dtype: DType = default if value is NOTHING else np.dtype(option(w, value))
     except (TypeError, ValueError):
         raise Unsupported("a dtype is none") from None
     if dtype.type not in _SCALAR_TYPES or not dtype.isnative:
         raise Unsupported(f"it has an array of {dtype}")
     return dtype
+
+
+def shape_of(value: Any) -> Built:
+    return Built(tuple, [python_int(extent) for extent in getattr(value, "shape", ())])
 
 
 # ---- Python ----
@@ -114,14 +116,14 @@ FUNCTIONS[range] = lambda w, first, second=None, step=None, /: sequences.make_ra
 FUNCTIONS[abs] = lambda w, x, /: arrays.operate(w, np.absolute, True, x)
 FUNCTIONS[pow] = lambda w, x, y, /: arrays.operate(w, np.power, True, x, y)
 FUNCTIONS[zip] = lambda w, first, *rest, strict=None: _zip(w, strict, first, *rest)
-FUNCTIONS[bool] = lambda w, x, /: Number(BOOL, numbers.truth(w, _number(x)), True)
+FUNCTIONS[bool] = lambda w, x, /: Number(BOOL, numbers.truth(w, as_number(x)), True)
 FUNCTIONS[float] = lambda w, x, /: _float(w, x)
 
 
 def _float(w: Writer, x: Any) -> Any:
     if sequences.is_text(x) and w.operands.pinned(x).lstrip("+-") in ("inf", "nan"):
         return w.literal(float(x.real))
-    return numbers.converted(w, _number(x), FLOAT64).as_python(True)
+    return numbers.converted(w, as_number(x), FLOAT64).as_python(True)
 
 
 @implements(len)
@@ -132,7 +134,7 @@ def _len(w: Writer, x: Any, /) -> Number:
 
 
 def _zip(w: Writer, strict: Any, *items: Any) -> Built:
-    if strict is not None and _fixed(w, strict):
+    if strict is not None and option(w, strict):
         for item in items[1:]:
             w.require(sequences.length(w, item).equals(sequences.length(w, items[0])))
     return Built(zip, items)
@@ -170,13 +172,13 @@ def _ord(w: Writer, x: Any, /) -> Any:
 @implements(complex)
 def _make_complex(w: Writer, real: Any, imag: Any = None) -> Number:
     if imag is None:
-        return numbers.converted(w, _number(real), COMPLEX128).as_python(True)
-    parts = (_float(w, _number(x)).word.value for x in (real, imag))
+        return numbers.converted(w, as_number(real), COMPLEX128).as_python(True)
+    parts = (_float(w, as_number(x)).word.value for x in (real, imag))
     return numbers.wrapped(w, COMPLEX128, w.join(*parts), True)
 
 
 def _to_int(rounding: np.ufunc | None, w: Writer, x: Any, /) -> Number:
-    if _number(x).dtype.kind == "f" and rounding is not None:
+    if as_number(x).dtype.kind == "f" and rounding is not None:
         x = numbers.operate(w, rounding, False, x)
     if x.dtype == BOOL and rounding is not None:
         raise Unsupported("it rounds a bool")
@@ -196,7 +198,7 @@ for _real, _rounding in {
 def better(w: Writer, real: Any, best: Any, other: Any) -> Any:
     """One step of `min` or `max`, which keeps the winner's type."""
     comparison = np.greater if real is max else np.less
-    wins: Word = numbers.operate(w, comparison, True, _number(other), _number(best)).word
+    wins: Word = numbers.operate(w, comparison, True, as_number(other), as_number(best)).word
     if best.key != other.key:
         return w.fork(wins, lambda: other, lambda: best)
     result = best.rebuilt([wins.pick(a, b) for a, b in zip(other.parts, best.parts, strict=True)])
@@ -213,7 +215,7 @@ def _math(name: str, count: int, w: Writer, *args: Any) -> Number:
     """Where the result is not finite, `math` may raise."""
     if len(args) != count:
         raise Unsupported(f"it calls math's `{name}` with such arguments")
-    xs = [_float(w, _number(x)).word.value for x in args]
+    xs = [_float(w, as_number(x)).word.value for x in args]
     loop = (*[FLOAT64] * count, BOOL if name.startswith("is") else FLOAT64)
     result = numbers.wrapped(w, loop[-1], numbers.compute_one(w, name, xs, loop), True)
     if loop[-1] == FLOAT64 and name not in ("fabs", "copysign", "tanh", "arctan", "erf", "erfc"):
@@ -232,114 +234,10 @@ for _count, _names in ((1, _UNARY), (2, "arctan2 hypot copysign power fmod")):
 FUNCTIONS[math.lgamma] = functools.partial(_math, "gammaln", 1)
 
 
-# ---- Making arrays ----
-
-
-def _filled(w: Writer, shape: Any, value: Any, dtype: DType) -> View:
-    items = shape.items if isinstance(shape, Built) and shape.is_sequence else [shape]
-    extents = [numbers.integer(w, extent) for extent in items]
-    if not extents:
-        raise Unsupported("it has an array of no axes")
-    for extent in extents:
-        w.require(extent >= 0)
-    arrays.fill(
-        w, result := arrays.allocate(w, dtype, extents), numbers.fitted(w, _number(value), dtype)
-    )
-    return result
-
-
-def shape_of(value: Any) -> Built:
-    return Built(tuple, [python_int(extent) for extent in getattr(value, "shape", ())])
-
-
-def _uniform(value: int, w: Writer, shape: Any, dtype: Any = NOTHING) -> View:
-    return _filled(w, shape, w.literal(value), _dtype(w, dtype, FLOAT64))
-
-
-def _uniform_like(value: int, w: Writer, a: Any, /, dtype: Any = NOTHING) -> View:
-    a = _array(w, a)
-    return _filled(w, shape_of(a), w.literal(value), _dtype(w, dtype, a.dtype))
-
-
-for _value, _name in ((0, "zeros"), (0, "empty"), (1, "ones")):
-    FUNCTIONS[getattr(np, _name)] = functools.partial(_uniform, _value)
-    FUNCTIONS[getattr(np, f"{_name}_like")] = functools.partial(_uniform_like, _value)
-
-
-@implements(np.full)
-def _full(w: Writer, shape: Any, fill_value: Any, dtype: Any = NOTHING) -> View:
-    return _filled(w, shape, fill_value, _dtype(w, dtype, _number(fill_value).dtype))
-
-
-@implements(np.eye, np.identity)
-def _eye(w: Writer, n: Any, /) -> Lazy:
-    w.require((size := numbers.integer(w, n)) >= 0)
-    counts = arrays.copied(w, _arange(w, python_int(size.at_least(0))))
-    same = arrays.operate(w, np.equal, False, indexing.with_axis(w, counts, 1), counts)
-    return arrays.mapped(w, lambda x: x, [same], (FLOAT64, FLOAT64), 1)
-
-
-@implements(np.arange)
-def _arange(w: Writer, first: Any, second: Any = None, third: Any = None, /) -> Lazy:
-    bounds = [_number(x) for x in (first, second, third) if x is not None]
-    if any(x.dtype != INT64 for x in bounds):
-        raise Unsupported("it calls `arange` with other numbers than ints")
-    counts = sequences.make_range(w, *bounds)
-    start, _, step = (item.word for item in counts.items)
-
-    def one(at: Position) -> Value:
-        lanes = w.binary("mul", w.splat(step.value, at.lanes), w.vector(range(at.lanes), "i64"))
-        return w.binary("add", w.splat((start + at.indices[0] * step).value, at.lanes), lanes)
-
-    return Lazy(INT64, (sequences.length(w, counts),), one)
-
-
-@implements(np.array, np.copy, method="copy astype")
-def _copy(w: Writer, a: Any, /, dtype: Any = NOTHING) -> View:
-    if isinstance(a, Built) and a.is_sequence and a.items:
-        return arrays.stacked(w, a, None if dtype is NOTHING else _dtype(w, dtype, FLOAT64))
-    return arrays.copied(w, a := _array(w, a), _dtype(w, dtype, a.dtype))
-
-
-@implements(np.asarray)
-def _asarray(w: Writer, a: Any, /, dtype: Any = NOTHING) -> Any:
-    return a if is_array(a) and _dtype(w, dtype, a.dtype) == a.dtype else _copy(w, a, dtype)
-
-
-@implements(np.concatenate)
-def _concatenate(w: Writer, parts: Any, /) -> View:
-    items = (
-        [_array(w, x) for x in parts.items]
-        if isinstance(parts, Built) and parts.is_sequence
-        else []
-    )
-    if not items or any(len(x.shape) != 1 for x in items):
-        raise Unsupported("it joins what are no vectors")
-    total = functools.reduce(Word.__add__, (x.shape[0] for x in items))
-    result, start = arrays.allocate(w, np.result_type(*(x.dtype for x in items)), [total]), w.of(0)
-    for x in items:
-        arrays.fill(
-            w,
-            result.viewed(result.data.moved(start * result.strides[0]), x.shape, result.strides),
-            x,
-        )
-        start += x.shape[0]
-    return result
-
-
-@implements(method="fill")
-def _fill(w: Writer, a: Any, value: Any, /) -> Known:
-    arrays.assign(w, arrays.stored(w, a), _number(value))
-    return NOTHING
-
-
 # ---- Elementwise ----
 
 FUNCTIONS[np.real] = lambda w, x, /: indexing.complex_part(w, arrays.as_operand(w, x), False)
 FUNCTIONS[np.imag] = lambda w, x, /: indexing.complex_part(w, arrays.as_operand(w, x), True)
-FUNCTIONS[np.transpose] = METHODS["transpose"] = lambda w, a, /: indexing.transposed(
-    arrays.stored(w, a)
-)
 METHODS["conj"] = METHODS["conjugate"] = lambda w, x, /: arrays.operate(w, np.conjugate, True, x)
 
 
@@ -383,9 +281,9 @@ def _diff(w: Writer, a: Any, /) -> Any:
 # ---- Reductions and products ----
 
 
-def _reduced(name: str, w: Writer, a: Any, /, axis: Any = NOTHING, *, keepdims: Any = None) -> Any:
+def reduced(name: str, w: Writer, a: Any, /, axis: Any = NOTHING, *, keepdims: Any = None) -> Any:
     """`name` is that of a ufunc, or "mean"."""
-    a, chosen = _array(w, a), _fixed(w, axis)
+    a, chosen = as_array(w, a), option(w, axis)
     rank = len(a.shape)
     listed = range(rank) if chosen is None else chosen if type(chosen) is tuple else [chosen]
     axes = sorted({at % rank for at in listed if at in range(-rank, rank)})
@@ -406,7 +304,7 @@ def _reduced(name: str, w: Writer, a: Any, /, axis: Any = NOTHING, *, keepdims: 
         result = arrays.operate(w, np.divide, False, total, python_int(count))
     else:
         result = reductions.reduce(w, name, a, axes, dtype)
-    if keepdims is not None and _fixed(w, keepdims):
+    if keepdims is not None and option(w, keepdims):
         result = arrays.stored(w, result)
         for at in axes:
             result = indexing.with_axis(w, result, at)
@@ -415,23 +313,23 @@ def _reduced(name: str, w: Writer, a: Any, /, axis: Any = NOTHING, *, keepdims: 
 
 _COMBINERS = {"sum": "add", "prod": "multiply", "min": "minimum", "max": "maximum", "mean": "mean"}
 for _name, _combiner in {**_COMBINERS, "any": "logical_or", "all": "logical_and"}.items():
-    FUNCTIONS[getattr(np, _name)] = METHODS[_name] = functools.partial(_reduced, _combiner)
+    FUNCTIONS[getattr(np, _name)] = METHODS[_name] = functools.partial(reduced, _combiner)
 FUNCTIONS[np.amin], FUNCTIONS[np.amax] = METHODS["min"], METHODS["max"]
 implements(np.argmin, method="argmin")(
-    lambda w, a, /: reductions.best_position(w, _array(w, a), False)
+    lambda w, a, /: reductions.best_position(w, as_array(w, a), False)
 )
 implements(np.argmax, method="argmax")(
-    lambda w, a, /: reductions.best_position(w, _array(w, a), True)
+    lambda w, a, /: reductions.best_position(w, as_array(w, a), True)
 )
-implements(np.cumsum, method="cumsum")(lambda w, a, /: reductions.running(w, "add", _array(w, a)))
+implements(np.cumsum, method="cumsum")(lambda w, a, /: reductions.running(w, "add", as_array(w, a)))
 implements(np.dot, np.matmul, method="dot")(reductions.product)
 
 
 @implements(np.var, method="var")
 def _variance(w: Writer, a: Any, /) -> Any:
     view = arrays.stored(w, a)
-    deviations = arrays.operate(w, np.subtract, False, view, _reduced("mean", w, view))
-    return _reduced("mean", w, _squares(w, deviations))
+    deviations = arrays.operate(w, np.subtract, False, view, reduced("mean", w, view))
+    return reduced("mean", w, _squares(w, deviations))
 
 
 @implements(np.std, method="std")
@@ -445,17 +343,32 @@ def _squares(w: Writer, a: Any) -> Any:
 
 @implements(np.linalg.norm)
 def _norm(w: Writer, a: Any, /, *, axis: Any = NOTHING) -> Any:
-    a = _array(w, a)
+    a = as_array(w, a)
     a = a if a.dtype.kind in "fc" else arrays.mapped(w, lambda x: x, [a], (FLOAT64, FLOAT64), 1)
-    return arrays.operate(w, np.sqrt, False, _reduced("add", w, _squares(w, a), axis))
+    return arrays.operate(w, np.sqrt, False, reduced("add", w, _squares(w, a), axis))
 
 
-@implements(np.outer)
-def _outer(w: Writer, a: Any, b: Any, /) -> Any:
+def _outer(ufunc: np.ufunc, w: Writer, a: Any, b: Any, /) -> Any:
     left, right = arrays.stored(w, a), arrays.stored(w, b)
     if len(left.shape) != 1 or len(right.shape) != 1:
         raise Unsupported("it has an outer product of what are no vectors")
-    return arrays.operate(w, np.multiply, False, indexing.with_axis(w, left, 1), right)
+    return arrays.operate(w, ufunc, False, indexing.with_axis(w, left, 1), right)
+
+
+FUNCTIONS[np.outer] = functools.partial(_outer, np.multiply)
+for _ufunc in (np.add, np.subtract, np.multiply, np.minimum, np.maximum):
+    FUNCTIONS[_ufunc.outer] = functools.partial(_outer, _ufunc)
+
+
+@implements(np.inner)
+def _inner(w: Writer, a: Any, b: Any, /) -> Any:
+    return reductions.product(w, a, indexing.transposed(arrays.stored(w, b)))
+
+
+@implements(np.count_nonzero)
+def _count_nonzero(w: Writer, a: Any, /) -> Any:
+    is_nonzero = arrays.mapped(w, lambda x: x, [as_array(w, a)], (BOOL, BOOL), 1)
+    return reduced("add", w, is_nonzero).as_python(not isinstance(np.count_nonzero([]), np.generic))
 
 
 @implements(np.cross)
@@ -463,7 +376,9 @@ def _cross(w: Writer, a: Any, b: Any, /) -> View:
     left, right = (sequences.unpacked(w, arrays.stored(w, x), 3) for x in (a, b))
 
     def term(i: int, j: int) -> Any:
-        return arrays.operate(w, np.multiply, False, _number(left[i % 3]), _number(right[j % 3]))
+        return arrays.operate(
+            w, np.multiply, False, as_number(left[i % 3]), as_number(right[j % 3])
+        )
 
     parts = [
         arrays.operate(w, np.subtract, False, term(i + 1, i + 2), term(i + 2, i + 1))
@@ -483,9 +398,9 @@ def _median(w: Writer, a: Any, /, axis: Any = NOTHING) -> Any:
 
 @implements(np.searchsorted, method="searchsorted")
 def _search(w: Writer, a: Any, v: Any, /, side: Any = None) -> Number:
-    view, wanted = arrays.stored(w, a), _number(v)
+    view, wanted = arrays.stored(w, a), as_number(v)
     sides = {"left": False, "right": True}
-    is_right = sides.get("left" if side is None else _fixed(w, side))
+    is_right = sides.get("left" if side is None else option(w, side))
     if len(view.shape) != 1 or is_right is None or "c" in (view.dtype.kind, wanted.dtype.kind):
         raise Unsupported("it calls `searchsorted` with such arguments")
     return reductions.place_among(w, view, wanted.as_python(False), is_right)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from weavepy.compiler.dtypes import BOOL, INT64, part_dtype
+from weavepy.compiler.dtypes import BOOL, part_dtype
 from weavepy.compiler.scalar import arrays, numbers
 from weavepy.compiler.scalar.values import (
     NOTHING,
@@ -126,7 +126,7 @@ def _gathered(w: Writer, view: View, key: Any) -> View:
     *leading, picks = _keys(key)
     picks = arrays.stored(w, picks)
     if (
-        picks.dtype.kind != "i"
+        picks.dtype.kind not in "iu"
         or not all(isinstance(x, Number) for x in leading)
         or len(leading) >= len(view.shape)
     ):
@@ -136,7 +136,7 @@ def _gathered(w: Writer, view: View, key: Any) -> View:
     arrays.note_work(w, result.shape, 2)
     with arrays.positions(w, picks.shape, in_lanes=False) as outer:
         index = numbers.wrapped(w, picks.dtype, arrays.element(w, picks, outer))
-        row = position(w, numbers.converted(w, index, INT64).word, view.shape[0])
+        row = position(w, numbers.integer(w, index), view.shape[0])
         with arrays.positions(w, view.shape[1:], in_lanes=False) as inner:
             value = arrays.element(w, view, Position((row, *inner.indices)))
             arrays.set_element(w, result, Position((*outer.indices[:rank], *inner.indices)), value)

@@ -76,6 +76,8 @@ class Kernel(Expressions):
         with contextlib.suppress(Unreachable):
             self.run(frame.body.statements)
             self.end_with(NOTHING)
+        if not self.may_end and self.has_left:
+            raise Unsupported("it would hand each run back to Python")
         self.label(self.fresh("after"))
 
     def run(self, statements: Statements) -> None:
@@ -195,7 +197,7 @@ class Kernel(Expressions):
     def _assign(self, target: ast.expr, value: Any) -> None:
         match target:
             case ast.Subscript(owner, key):
-                self.apply(self._set_item, self.value(owner), self.value(key), value)
+                self._put_item(self.value(owner), self.value(key), value)
             case ast.Attribute(owner, name):
                 self._set_attribute(self.value(owner), name, value)
             case _:
@@ -220,6 +222,9 @@ class Kernel(Expressions):
             raise Unsupported("it keeps an iterator in a variable")
         self.assign(self.frame.variable(name), value)
 
+    def _put_item(self, owner: Any, key: Any, value: Any) -> None:
+        self.each(self._set_item, self.without(owner, NOTHING), key, self.without(value, NOTHING))
+
     def _set_item(self, owner: Any, key: Any, value: Any) -> None:
         if isinstance(owner, View):
             indexing.set_item(self, owner, key, value)
@@ -240,8 +245,8 @@ class Kernel(Expressions):
                 owner, key = self.value(owner_node), self.value(key_node)
                 if indexing.is_fancy(key):
                     raise Unsupported("it updates elements that arrays pick")
-                old = self.apply(self.item, owner, key)
-                put = functools.partial(self.apply, self._set_item, owner, key)
+                old = self.each(self.item, self.without(owner, NOTHING), key)
+                put = functools.partial(self._put_item, owner, key)
             case ast.Attribute(owner_node, name):
                 owner = self.value(owner_node)
                 old = self.apply(functools.partial(self._attribute, name), owner)

@@ -61,6 +61,7 @@ class Writer(Slots):
         self.templates: list[Template] = []
         self.costs: set[tuple[int, ...]] = set()
         self.out_words, self.keeps_gil = _FIRST_OUT, False
+        self.may_end = self.has_left = False  # whether it can finish, and has an exit it must take
         self.depth = 0  # of calls
         self.reads = 0  # of memory that a call could change
         self._exit: list[str] = []  # the label of the present statement's, once it is written
@@ -264,7 +265,7 @@ class Writer(Slots):
         """Exits, whatever the data."""
         self.require(self.of(False))
         self.statement("unreachable")
-        self.types = None
+        self.types, self.has_left = None, True
         raise Unreachable
 
     def finish_with(self, write: Callable[[], Template]) -> None:

@@ -56,6 +56,7 @@ class Scope:
         # The guards: ints that must stay within their bounds, and values that ints must not have.
         self.bounded: set[int] = set()
         self.excluded: set[tuple[int, int]] = set()
+        self.needed: set[int] = set()  # the inputs that `pin` fixed, rather than a chance equality
         self.is_guarding = True
         self.refuses_hashes = False
         self._results: dict[tuple[Any, ...], Any] = {}
@@ -294,7 +295,9 @@ class Scope:
             for operand in self._sources(number):
                 operand.pin()
         elif (bounds := self.bounds(number))[0] != bounds[1]:
+            free = [x for x in self.inputs if not x.is_pinned]
             self._limit(number, number.value, number.value)
+            self.needed.update(x.serial for x in free if x.is_pinned)
         number.is_pinned = True
 
     def _sources(self, number: Symbol) -> list[Symbol]:

@@ -21,17 +21,19 @@ from weavepy.compiler.graph.strides import Strides, dense_strides, offsets, resh
 from weavepy.compiler.graph.views import is_sparse, unit_move
 from weavepy.compiler.ops import Term
 from weavepy.compiler.trace.constants import check
+from weavepy.compiler.trace.context import current_trace
 from weavepy.compiler.trace.coordinates import carry_back
 from weavepy.compiler.trace.errors import unsupported
 
 
 class Memory:
-    __slots__ = ("is_input", "node", "strides")
+    __slots__ = ("is_input", "node", "strides", "writes")
 
     def __init__(self, node: Node, strides: Strides | None) -> None:
         self.node = node
         self.strides = strides  # None stands for C order.
         self.is_input = node.kind is Kind.PARAMETER
+        self.writes = 0
 
     def placeholder(self) -> Node:
         return graph.parameter(-1, self.node.shape, self.node.dtype)
@@ -68,6 +70,8 @@ class Memory:
         """Replaces the array at the end of `path`, or scatters into it."""
         if value.size == 0:
             return
+        self.writes += 1
+        current_trace().note_writes(self.writes)
         if part := self._part(path):
             value = _with_other_part(
                 part, Term(value), Term(self._elements(path, indices)), combiner

@@ -58,7 +58,7 @@ class Trace:
         self.copies: list[tuple[Any, Node]] = []
         self.finished = False
         self.operations = self.large_operations = 0
-        self.writes_left: float = MAX_PARTIAL_WRITES
+        self.most_writes, self.longest_writes = MAX_PARTIAL_WRITES, 0  # to parts of one array
         self._accepted: set[Node] = set()
         # The user's frame that asked for the trace or the derivative. Its line made no node.
         self.caller = user_frame()
@@ -92,10 +92,10 @@ class Trace:
                 f"A trace of more than {MAX_OPERATIONS:,} array operations", _UNROLLED
             )
 
-    def count_partial_write(self) -> None:
-        self.writes_left -= 1
-        if self.writes_left < 0:
-            what = f"A trace of more than {MAX_PARTIAL_WRITES:,} writes to parts of arrays"
+    def note_writes(self, count: int) -> None:
+        self.longest_writes = max(self.longest_writes, count)
+        if count > self.most_writes:
+            what = f"A trace of more than {self.most_writes:,} writes to parts of one array"
             raise unsupported(what, _UNROLLED)
 
 

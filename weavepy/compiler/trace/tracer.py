@@ -104,7 +104,6 @@ class Tracer(Traced):
         if self._path is None:
             self._memory.node = value
         else:
-            self._trace.count_partial_write()
             self._memory.write(self._path, value)
             self._trace.locate(self._memory.node)
         self._node, self._seen = value, self._memory.node
@@ -120,7 +119,6 @@ class Tracer(Traced):
         self.require_writable()
         if self.size:
             path = self._path or self._memory.placeholder()
-            self._trace.count_partial_write()
             self._memory.write(path, values, indices, combiner)
             self._trace.locate(self._memory.node)
 

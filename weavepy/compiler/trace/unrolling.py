@@ -12,6 +12,7 @@ from weavepy.compiler.trace.errors import Splits, user_frame
 # Unrolled steps fuse with one another, but each takes milliseconds to compile.
 MOST_TRIPS = 32  # of one `while`, or of one run of a loop over a range or over rows
 MOST_TINY_TRIPS, MOST_STRICT_TINY_TRIPS = 12, 128  # in all, of any loop whose arrays are all tiny
+MOST_WRITES = 64  # to parts of one array, by any loop
 MOST_TRIPS_IN_ALL = 1024  # of any loop, and the calls of a function by itself
 
 _SKIPPED = frozenset(dis.opmap[name] for name in ("CACHE", "CALL"))
@@ -28,7 +29,12 @@ def note_trip(site: Hashable, most: int) -> None:
     trips, tiny, operations, large = trace.trips.get(site, (0, 0, -1, -1))
     tiny += trace.operations > operations and trace.large_operations == large
     trace.trips[site] = trips + 1, tiny, trace.operations, trace.large_operations
-    if trips >= most or tiny >= (MOST_TINY_TRIPS if trace.may_split else MOST_STRICT_TINY_TRIPS):
+    most_tiny = MOST_TINY_TRIPS if trace.may_split else MOST_STRICT_TINY_TRIPS
+    if (
+        trips >= most
+        or tiny >= most_tiny
+        or (trace.may_split and trace.longest_writes > MOST_WRITES)
+    ):
         _roll()
 
 
