@@ -246,7 +246,7 @@ def write_to_argument(x):
         (lambda: wp.grad(np.argmax)(X), TypeError, "not int64"),
         (lambda: wp.grad(lambda x: (x.sum(), x))(X), TypeError, "has_aux"),
         (lambda: wp.grad(cubes, has_aux=True)(X), TypeError, "a pair"),
-        (lambda: wp.grad(lambda x: x if x > 0 else -x)(1.0), TypeError, "Branching"),
+        (lambda: wp.grad(lambda x: np.sort(x)[0])(X), TypeError, "numpy.sort has no"),
         (lambda: wp.grad(write_to_argument)(X.copy()), ValueError, "being differentiated"),
     ],
 )

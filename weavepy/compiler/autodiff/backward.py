@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial, reduce
 
 from weavepy.compiler import dtypes, graph
+from weavepy.compiler.autodiff.masks import Mask
 from weavepy.compiler.autodiff.reach import Reach
 from weavepy.compiler.autodiff.views import Inset, assemble, zeros
 from weavepy.compiler.graph import Graph, Kind, Node, locate
@@ -23,15 +24,26 @@ def gradients(result: Node, sources: Sequence[Node]) -> list[Node]:
     return found
 
 
-def _pull_back(seeds: list[tuple[Node, Node]], sources: Sequence[Node]) -> list[Node]:
-    """`seeds` are nodes with their cotangents. A derivative has the line of what it is that of."""
+def pull_back_with_masks(result: Node, g: Node, sources: Sequence[Node]) -> list[tuple[Node, Mask]]:
+    """The cotangent of each source, and which of its elements the result depends on."""
+    masks: dict[Node, Mask] = dict.fromkeys(sources)
+    return list(zip(_pull_back([(result, g)], sources, masks), masks.values(), strict=True))
+
+
+def _pull_back(
+    seeds: list[tuple[Node, Node]], sources: Sequence[Node], masks: dict[Node, Mask] | None = None
+) -> list[Node]:
+    """`seeds` are nodes with their cotangents. A derivative has the line of what it is that of.
+
+    It fills in the `masks` of the sources that are their keys.
+    """
     wanted = set(sources)
     active = _dependents((node for node, _ in seeds), wanted)
     received: defaultdict[Node, list[Node | Inset]] = defaultdict(list)
     for node, g in seeds:
         received[node].append(g)
     by_result: defaultdict[Node, dict[int, Node]] = defaultdict(dict)
-    reach = Reach(active)
+    reach = Reach(active, masks or ())
 
     for node in reversed(active):
         parts: Sequence[Node | Inset | None] = ()
@@ -49,6 +61,10 @@ def _pull_back(seeds: list[tuple[Node, Node]], sources: Sequence[Node]) -> list[
             if part is not None:
                 locate(part.value if isinstance(part, Inset) else part, node.line)
                 received[source].append(part)
+    for source in masks or ():
+        assert masks is not None
+        nothing = graph.full(source.shape, False, bool)
+        masks[source] = reach.counted(source) if received[source] else nothing
     return [_total(source, received[source]) for source in sources]
 
 

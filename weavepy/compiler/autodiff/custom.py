@@ -64,10 +64,7 @@ class custom_vjp:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not depth():
             return in_trace(self.__wrapped__)(*args, **kwargs)
-        if self._rules is None:
-            raise self._error("has no derivative: call its defvjp(fwd, bwd)")
-        self._rules_are_compiled = True
-        fwd, bwd = map(in_trace, self._rules)
+        fwd, bwd = map(in_trace, self._used_rules())
         return self._call_with_rules(fwd, bwd, self._positional(args, kwargs))
 
     def __reduce__(self) -> str:
@@ -75,6 +72,32 @@ class custom_vjp:
 
     def _error(self, message: str) -> TypeError:
         return TypeError(f"the custom_vjp function {self.__name__} {message}{user_line()}")
+
+    def _used_rules(self) -> tuple[Function, Function]:
+        if self._rules is None:
+            raise self._error("has no derivative: call its defvjp(fwd, bwd)")
+        self._rules_are_compiled = True
+        return self._rules
+
+    def _checked_pair(self, pair: Any) -> Any:
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise self._error("needs a fwd that returns a pair (result, residuals)")
+        return pair
+
+    def _checked_parts(self, parts: Any, count: int) -> Any:
+        if not isinstance(parts, tuple | list) or len(parts) != count:
+            raise self._error(f"needs a bwd that returns a tuple of {count} cotangents")
+        return parts
+
+    def _checked_nest(self, items: dict[Any, Any], cotangent: Any, path: str) -> dict[Any, Any]:
+        given = dict.fromkeys(items) if cotangent is None else children(cotangent)
+        if given is None or given.keys() != items.keys():
+            raise self._error(f"has a bwd whose cotangent is not nested as {path} is")
+        return given
+
+    def _check_shape(self, shape: graph.Shape, expected: graph.Shape, path: str) -> None:
+        if shape != expected:
+            raise self._error(f"has a bwd that gives shape {shape} for {path}, of shape {expected}")
 
     def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """All arguments by position, defaults included."""
@@ -110,9 +133,7 @@ class custom_vjp:
         # `fwd` usually calls this very function, and must then get the plain one.
         with deeper(-1):
             pair = fwd(*(_snapshot(chosen[at]) if at in chosen else x for at, x in enumerate(args)))
-        if not isinstance(pair, tuple | list) or len(pair) != 2:
-            raise self._error("needs a fwd that returns a pair (result, residuals)")
-        result, residuals = _snapshot(pair)
+        result, residuals = _snapshot(self._checked_pair(pair))
 
         def pull_back(received: dict[int, Node]) -> dict[int, Node | None]:
             positions = iter(range(len(outputs)))
@@ -125,9 +146,7 @@ class custom_vjp:
                 return Tracer(received.get(next(positions), zero), scalar=model.scalar)
 
             parts = bwd(*static, _snapshot(residuals), map_leaves(cotangent, result))
-            if not isinstance(parts, tuple | list) or len(parts) != len(chosen):
-                raise self._error(f"needs a bwd that returns a tuple of {len(chosen)} cotangents")
-            pairs = zip(chosen.items(), parts, strict=True)
+            pairs = zip(chosen.items(), self._checked_parts(parts, len(chosen)), strict=True)
             found = (g for (at, x), part in pairs for g in self._match(x, part, f"argument {at}"))
             slots = {node: slot for slot, node in enumerate(arguments)}
             return {slots[node]: g for node, g in zip(inputs, found, strict=True)}
@@ -144,17 +163,13 @@ class custom_vjp:
         """The cotangent of each traced float in `argument`."""
         items = children(argument)
         if items is not None:
-            given = dict.fromkeys(items) if cotangent is None else children(cotangent)
-            if given is None or given.keys() != items.keys():
-                raise self._error(f"has a bwd whose cotangent is not nested as {path} is")
+            given = self._checked_nest(items, cotangent, path)
             for key, item in items.items():
                 yield from self._match(item, given[key], f"{path}[{key!r}]")
         elif is_traced_float(argument):
             node = None if cotangent is None else lift(cotangent, argument.dtype).node
-            if node is not None and node.shape != argument.shape:
-                raise self._error(
-                    f"has a bwd that gives shape {node.shape} for {path}, of shape {argument.shape}"
-                )
+            if node is not None:
+                self._check_shape(node.shape, argument.shape, path)
             yield node
 
 

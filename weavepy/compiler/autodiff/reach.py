@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Container
 
 from weavepy.compiler.autodiff.masks import Mask, Masks, combined, pull_mask
 from weavepy.compiler.autodiff.rules import derivative
@@ -20,12 +21,12 @@ from weavepy.compiler.ops import Formula, Term, op_of
 class Reach:
     """Applies the rules of the `active` nodes, each after those of all that use it."""
 
-    def __init__(self, active: dict[Node, None]) -> None:
+    def __init__(self, active: dict[Node, None], watched: Container[Node] = ()) -> None:
         self._active = active
         # A selection can hide any value. A zero weight hides only finite ones, so it matters only
         # at poles, and it is not worth a reduction at each broadcast.
-        self._selected = Masks(active, _multiplies)
-        self._weighted = Masks(active, _has_pole, _broadcasts)
+        self._selected = Masks(active, lambda x: _multiplies(x) or x in watched)
+        self._weighted = Masks(active, lambda x: _has_pole(x) or x in watched, _broadcasts)
         # The nodes whose cotangent has come through a pole, and so may be infinite.
         self._steep: set[Node] = set()
 
@@ -33,6 +34,10 @@ class Reach:
         """All elements count, as they must for an argument of a custom rule."""
         self._selected.add(node, None)
         self._weighted.add(node, None)
+
+    def counted(self, node: Node) -> Mask:
+        """For a source that is `watched`, once all its uses have been passed."""
+        return combined("logical_and", self._selected.total(node), self._weighted.total(node))
 
     def pull_back(self, node: Node, g: Node) -> list[Node | Inset | None]:
         """The cotangent of each input."""

@@ -39,6 +39,8 @@ def prepare(fused: Definition, args: Args, kwargs: dict[str, Any]) -> tuple[Func
 
         return attempt, warning
 
+    if choose := getattr(fused._transform, "choose", None):  # a gradient
+        return choose(fused, args, kwargs, whole, explains=False)  # type: ignore[no-any-return]
     return _choose(fused, args, kwargs, whole, split)
 
 
@@ -46,6 +48,8 @@ def explain(fused: Definition, args: Args, kwargs: dict[str, Any]) -> str:
     def whole(may_roll: bool) -> str:
         return specialize.explain_call(fused, args, kwargs, may_roll)
 
+    if choose := getattr(fused._transform, "choose", None):
+        return str(choose(fused, args, kwargs, whole, explains=True))
     return _choose(fused, args, kwargs, whole, lambda x: _splitting.explain(fused, args, kwargs, x))
 
 

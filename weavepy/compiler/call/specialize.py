@@ -173,7 +173,8 @@ class TracedCall:
         binder = self.binder
         with trace.tracing() as current:
             current.binder = binder
-            current.effects = Effects.RUN if self._fused._strict else Effects.HOLD
+            may_tape = self._fused._transform is not None and binder.choices.may_roll
+            current.effects = Effects.RUN if self._fused._strict and not may_tape else Effects.HOLD
             current.effects = Effects.REFUSE if self._fused._part else current.effects
             current.may_split, current.may_roll = binder.choices.may_split, binder.choices.may_roll
             if self._fused._transform is not None:  # A gradient has no Python to fall back on.

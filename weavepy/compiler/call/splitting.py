@@ -22,11 +22,11 @@ from weavepy.compiler.trace.errors import Splits
 
 Args = tuple[Any, ...]
 # After so many traces that were given up for the sizes that they met, all such calls are split.
-_MOST_ABANDONED = 8
+MOST_ABANDONED = 8
 
 
 @functools.cache
-def _delivery() -> Any:
+def delivery() -> Any:
     return Fused(lambda result: result, name="out", quiet=True)
 
 
@@ -57,7 +57,7 @@ def split(
         )
     function = history.splits[key]
     history.abandoned += isinstance(cause, Splits)
-    if isinstance(cause, Splits) and cause.forwarding and history.abandoned <= _MOST_ABANDONED:
+    if isinstance(cause, Splits) and cause.forwarding and history.abandoned <= MOST_ABANDONED:
         version = cause.forwarding(function)
     else:
         version = specialize.forwarding(script)(function)
@@ -83,7 +83,7 @@ def _in_place_of(fused: Definition, delivers: bool) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         out = kwargs.pop("out") if delivers else None
         result = family.adapt(plain)(*args, **kwargs)
-        return result if out is None else _delivery()(result, out=out)
+        return result if out is None else delivery()(result, out=out)
 
     return call
 

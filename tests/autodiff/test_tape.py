@@ -1,0 +1,433 @@
+"""Gradients through long loops, branches on values and lines that run in Python."""
+
+import dataclasses
+import functools
+import inspect
+import linecache
+import math
+import pickle
+import random
+import statistics
+import tracemalloc
+import types
+
+import numpy as np
+import pytest
+import scipy
+from taped_programs import MATRIX, PROGRAMS, START, recurrence
+
+import weavepy as wp
+from weavepy.compiler.call import specialize
+
+LONG = 40
+
+
+def differences(function, x, *args):
+    steps = np.eye(x.size) * 1e-6
+    return np.array([function(x + h, *args) - function(x - h, *args) for h in steps]) / 2e-6
+
+
+def is_taped(gradient, *args):
+    return gradient.explain(*args).startswith("differentiated on a tape")
+
+
+def defined(text, name="f", **namespace):
+    path = f"<taped {hash(text)}>"
+    linecache.cache[path] = len(text), None, text.splitlines(True), path
+    exec(compile(text, path, "exec"), namespace := {"np": np, "__name__": "case", **namespace})
+    return namespace[name]
+
+
+def without_source(text, name="f"):
+    exec(text, namespace := {"np": np, "__name__": "case"})
+    return namespace[name]
+
+
+@pytest.mark.parametrize("function", PROGRAMS, ids=lambda function: function.__name__)
+def test_agrees_with_differences(function):
+    both = wp.value_and_grad(function)
+    value, gradient = both(START, LONG)
+    assert both._specializations and is_taped(both, START, LONG)
+    assert value == function(START, LONG)
+    np.testing.assert_allclose(gradient, differences(function, START, LONG), 1e-5, 1e-7)
+    assert both(START, LONG)[1].tobytes() == gradient.tobytes()
+
+
+STATEMENTS = [
+    "{v} = np.tanh({v} * {v} + {s})",
+    "{v} = {v}",
+    "{v} = {v}[::-1]",
+    "{v} *= np.cos({v})",
+    "{v}[{k}] = np.sin({s} * {s})",
+    "{v}[{k}] += 0.1 * np.cos({s})",
+    "{v}[1:] = 0.9 * {v}[:-1]",
+    "{v}[:2] = {s}",
+    "{v}[[0, 3, 0]] = {v}[1:]",
+    "{v}[0], {v}[1] = {s}, {s}",
+    "m[{k}] = {v}",
+    "{v} = m[:, {k}]",
+    "m -= 0.1 * m * np.sin({v})",
+    "s = np.tanh({v} @ {v})",
+    "s, t = np.cos(t), {s}",
+    "t += 0.1 * np.sin({s})",
+    "if i % 3 == 0: a, b = b, a",
+    "if i % 5 == 4: continue",
+]
+
+
+def generated(seed):
+    rng = random.Random(seed)
+    choices = {
+        "{v}": ["a", "b"],
+        "{k}": ["i % 4", "0", "-1"],
+        "{s}": ["s", "t", "a[i % 4]", "m[1, 2]", "x[1]", "0.5"],
+    }
+    body = "".join(f"        {line}\n" for line in rng.choices(STATEMENTS, k=6))
+    for hole, options in choices.items():
+        while hole in body:
+            body = body.replace(hole, rng.choice(options), 1)
+    return (
+        "def f(x, n):\n"
+        "    a, b, m, s, t = x * 1, np.ones(4), np.outer(x, x), x[0], 0.25\n"
+        f"    for i in range(n):\n{body}"
+        "        t = t * 0.9 + a[0] * b[3]\n"
+        "    return a @ b + m.sum() + s * t\n"
+    )
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_generated_loops_agree_with_their_unrolled_gradients(seed):
+    text = generated(seed)
+    taped = wp.grad(defined(text.replace("    return", "    if t > 1e9: t = 0\n    return")))
+    assert is_taped(taped, START, 3)
+    np.testing.assert_allclose(
+        taped(START, 3), wp.grad(without_source(text))(START, 3), 1e-9, 1e-12
+    )
+    expected = differences(defined(text), START, 12)
+    np.testing.assert_allclose(taped(START, 12), expected, 1e-5, 1e-6)
+
+
+def test_a_short_loop_stays_one_program():
+    assert not is_taped(wp.grad(recurrence), START, 8)
+
+
+def test_the_traces_do_not_grow_with_the_trips(monkeypatch):
+    text, traces = inspect.getsource(recurrence).replace("@program\n", ""), []
+    real = specialize.TracedCall.run
+    monkeypatch.setattr(specialize.TracedCall, "run", lambda *args: (traces.append(1), real(*args)))
+    counts = []
+    for trips in 50, 5000:
+        wp.grad(defined(f"{text}# {trips}\n", "recurrence"))(START, trips)
+        counts.append(len(traces))
+        traces.clear()
+    assert counts[0] == counts[1] < 10
+
+
+def rows_of_a_table(x, n):
+    table = np.zeros((n, 4))
+    for i in range(1, n):
+        table[i] = np.sin(table[i - 1] * x + MATRIX @ table[i - 1]) + x
+    return table[-1, 0]
+
+
+@pytest.mark.parametrize("function", [recurrence, rows_of_a_table])
+def test_memory_is_linear_in_the_trips_and_is_freed(function):
+    gradient, peaks = wp.grad(function), []
+    for trips in 100, 200, 500, 2000:
+        gradient(START, trips)
+        tracemalloc.start()
+        gradient(START, trips)
+        left, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        peaks.append(peak)
+    assert peaks[-1] < 5 * peaks[-2] and peaks[-1] < 2000 * 3000
+    assert left < peak / 4
+
+
+def test_a_constant_is_not_copied_on_each_trip():
+    def f(x, matrix):
+        y = np.repeat(x, 50)
+        for _ in range(100):
+            y = np.tanh(matrix @ y)
+        return y.sum()
+
+    gradient, matrix = wp.grad(f), np.eye(200)
+    gradient(START, matrix)
+    tracemalloc.start()
+    gradient(START, matrix)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3 * matrix.nbytes
+
+
+# ---- Lines of Python ----
+
+
+@dataclasses.dataclass
+class Derived:
+    a: float
+
+    def __post_init__(self):
+        self.b = np.sort(np.array([self.a, 0.0]))[1]
+
+
+HIDDEN = without_source("def f(a, b):\n    a[:] = np.sort(b)")
+CROSSINGS = [
+    "r = np.linalg.solve(np.eye(4), y)",
+    "r = np.linalg.eigh(np.outer(y, y)).eigenvalues",
+    "r = np.sort(y)",
+    "y.sort(); r = y",
+    "r = np.median([y[0], y[1]])",
+    "r = math.gamma(y[0] + 3)",
+    "r = statistics.fmean(v for v in y)",
+    "r = np.random.default_rng(0).normal(y)",
+    "r = scipy.integrate.quad(lambda t: t * x[0], 0, 1)[0]",
+    "r = scipy.interpolate.CubicSpline(np.arange(4), y)(0.5)",
+    "r = float(repr(float(y[0])))",
+    "r = np.frombuffer(y.tobytes())",
+    "r = pickle.loads(pickle.dumps({'y': [y]}))['y'][0]",
+    "r = np.sort(np.array([y[0], None], object)[:1] * 2)[0]",
+    "r = np.sort(START); HIDDEN(r, x)",
+    "r = Derived(x[0]).b",
+]
+
+
+@pytest.mark.parametrize("line", CROSSINGS)
+def test_a_crossing_names_its_line(line):
+    text = (
+        "def f(x, use):\n    y = x * 1\n    for _ in range(40):\n        y = y * 0.99\n"
+        f"    {line}\n    return np.sum(r) if use[0] > 0 else np.sum(x)\n"
+    )
+    names = dict(START=START, HIDDEN=HIDDEN, Derived=Derived, scipy=scipy, statistics=statistics)
+    gradient = wp.grad(defined(text, math=math, pickle=pickle, **names))
+    assert np.array_equal(gradient(START, np.zeros(1)), np.ones(4))
+    with pytest.raises(TypeError, match="would cross a line that runs in Python") as caught:
+        gradient(START, np.ones(1))
+    assert str(caught.value).endswith(f":5: {line}")
+
+
+def test_python_lines_run_once_and_in_order(capsys):
+    def f(x, log, rng):
+        y = x
+        for i in range(LONG):
+            y = np.sin(y + rng.normal())
+            log.append(float(y[0]))
+            print(i, y)
+        return y.sum()
+
+    expected, gradient = [], wp.grad(f)
+    f(START, expected, np.random.default_rng(0))
+    text = capsys.readouterr().out
+    for _ in range(2):
+        gradient(START, log := [], np.random.default_rng(0))
+        assert log == expected and type(log[0]) is float
+        assert capsys.readouterr().out == text
+
+
+def test_other_arguments_end_as_the_function_leaves_them():
+    def f(x, state, fails):
+        for _ in range(LONG):
+            state[:] = np.sin(state * x) + 1
+        return np.sort(state)[0] if fails[0] else state.sum()
+
+    expected, gradient = np.ones(4), wp.grad(f)
+    f(START, expected, [False])
+    found = gradient(START, state := np.ones(4), np.array([False]))
+    assert np.array_equal(state, expected)
+    assert np.allclose(found, differences(lambda x: f(x, np.ones(4), [False]), START))
+    with pytest.raises(TypeError, match="would cross"):
+        gradient(START, state := np.ones(4), np.array([True]))
+    assert np.array_equal(state, expected)
+
+
+def test_errors_are_the_functions_own():
+    def f(x, n):
+        total = 0.0
+        for i in range(n):
+            try:
+                total += x[i] ** 2
+            except IndexError:
+                total *= 1.01
+        return total + x[n - LONG]
+
+    assert np.allclose(wp.grad(f)(START, LONG), differences(f, START, LONG))
+    with pytest.raises(IndexError, match="index 9 is out of bounds") as caught:
+        wp.grad(f)(START, LONG + 9)
+    assert "x[n - LONG]" in "".join(str(x.statement) for x in caught.traceback if x.name == "f")
+
+
+def test_a_differentiated_argument_is_read_only():
+    def f(x):
+        for i in range(LONG):
+            x[i % 4] += 1
+        return x.sum()
+
+    with pytest.raises(ValueError, match="being differentiated"):
+        wp.grad(f)(x := START.copy())
+    assert np.array_equal(x, START)
+
+
+# ---- As without a tape ----
+
+
+@dataclasses.dataclass
+class Model:
+    weights: dict
+    rate: float
+    unused: tuple
+
+
+def test_nests_dtypes_and_aux():
+    def f(model, same, scale):
+        y = same
+        for _ in range(LONG):
+            y = y + model.rate * model.weights["w"] * wp.stop_gradient(scale)
+        return (y * scale).sum(), {"y": y}
+
+    w = np.asfortranarray(np.ones((2, 3), np.float32))
+    model = Model({"w": w}, 0.5, (None, np.ones(()), np.float32(1)))
+    both = wp.value_and_grad(f, (0, -1), has_aux=True)
+    (value, aux), (found, by_scale) = both(model, w, 2.0)
+    assert is_taped(both, model, w, 2.0)
+    assert value == 492 and np.all(aux["y"] == 41)
+    assert found.weights["w"].dtype == np.float32 and np.all(found.weights["w"] == 80)
+    assert (found.rate, by_scale) == (960, 246) and type(found.rate) is type(by_scale) is float
+    assert [type(x) for x in found.unused] == [types.NoneType, np.ndarray, np.float32]
+
+
+def test_what_is_left_out_stays_out_between_statements():
+    def f(v, weights):
+        total = 0.0
+        for _ in range(LONG):
+            root = np.sqrt(v)
+            safe = np.sqrt(abs(v))
+            total += np.where(v > 0, root, 0).sum() + root[0] + np.sum(safe * weights)
+        return total
+
+    def unclear(v):
+        for _ in range(LONG):
+            root = np.sqrt(v)
+        return root**2
+
+    with np.errstate(invalid="ignore"):
+        found = wp.grad(f)(np.array([4.0, 0.0, -1.0]), np.array([1.0, 0, 0]))
+    assert found.tolist() == [30, 0, 0] and not np.signbit(found).any()
+    assert np.isnan(wp.grad(unclear)(0.0))
+
+
+def test_large_arrays():
+    def f(x):
+        u = np.resize(x, 5000)
+        for _ in range(LONG):
+            u[1:-1] += 0.1 * (u[2:] - 2 * u[1:-1] + u[:-2]) * u[1:-1]
+        return np.mean(u * u)
+
+    assert np.allclose(wp.grad(f)(abs(START)), differences(f, abs(START)))
+
+
+@wp.custom_vjp
+def solve(a, b):
+    return np.linalg.solve(a, b)
+
+
+solve.defvjp(
+    lambda a, b: (x := solve(a, b), (a, x)),
+    lambda saved, g: (-np.outer(y := np.linalg.solve(saved[0].T, g), saved[1]), y),
+)
+
+
+def test_custom_rules_may_call_anything():
+    def f(x):
+        y, matrix = x, np.eye(4)
+        for _ in range(LONG):
+            matrix[0, 1:] = 0.1 * np.sin(y[1:])
+            y = solve(matrix, y)
+        return y @ y
+
+    assert np.allclose(wp.grad(f)(START), differences(f, START))
+
+
+def test_a_custom_rule_may_not_hide_a_value():
+    def f(x):
+        scaled = wp.custom_vjp(lambda y: y * x)
+        scaled.defvjp(lambda y: (y * x, None), lambda _, g: (g,))
+        return scaled(x) if x > 0 else x
+
+    with pytest.raises(TypeError, match="not one of its differentiable arguments"):
+        wp.grad(f)(1.0)
+
+
+def power(x, n):
+    y = x
+    for _ in range(n):
+        y = y * x
+    return y
+
+
+def test_second_derivatives_unroll():
+    assert wp.grad(wp.grad(power))(1.0, LONG) == 41 * 40
+
+
+def test_what_the_tape_cannot_follow_unrolls_and_has_its_effects_once():
+    double = without_source("def f(y):\n    return 2 * y")
+
+    def f(x, counts, box):
+        y = x
+        for _ in range(LONG):
+            counts += 1
+            y = double(y) / 2
+        box.calls += 1
+        return y
+
+    box = types.SimpleNamespace(calls=0)
+    assert wp.grad(f)(1.0, counts := np.zeros(20), box) == 1
+    assert box.calls == 1 and np.all(counts == LONG)
+
+
+def test_a_gradient_of_a_closure_in_the_loop():
+    def f(k):
+        q = 1.0
+        for _ in range(34):
+            q = q - 0.01 * wp.grad(lambda q: k * q * q)(q)
+        return q
+
+    assert np.isclose(wp.grad(f)(1.0), -0.02 * 34 * 0.98**33)
+
+
+def test_strict_refuses_python_lines_but_not_loops():
+    def noisy(x):
+        return power(x, LONG) + np.random.default_rng().normal()
+
+    gradient = wp.grad(wp.fuse(power, strict=True))
+    assert gradient(1.0, 5000) == 5001 and is_taped(gradient, 1.0, 5000)
+    assert wp.grad(wp.fuse(noisy))(1.0) == 41
+    with pytest.raises(TypeError, match="cannot be fused"):
+        wp.grad(wp.fuse(noisy, strict=True))(1.0)
+
+
+def test_inside_a_fused_function():
+    @wp.fuse
+    def step(x, n):
+        return x - 0.5 * wp.grad(power)(x, n)
+
+    assert step(1.0, 60_000) == 1 - 60_001 / 2
+
+
+def test_methods_partials_out_and_pickles():
+    class Loss:
+        def __call__(self, x, n):
+            return recurrence(x, n)
+
+    expected, out = wp.grad(recurrence)(START, LONG), np.empty(4)
+    assert np.array_equal(wp.grad(Loss())(START, LONG), expected)
+    assert np.array_equal(wp.grad(functools.partial(Loss().__call__, n=LONG))(START), expected)
+    assert wp.grad(recurrence)(START, LONG, out=out) is out and np.array_equal(out, expected)
+    assert pickle.loads(pickle.dumps(wp.grad(power)))(1.0, LONG) == 41
+
+
+def test_a_rebound_global_is_noticed():
+    f = defined("def f(x):\n    return act(x) if x > 0 else x\n", act=np.sin)
+    gradient = wp.grad(f)
+    assert gradient(1.0) == pytest.approx(math.cos(1))
+    f.__globals__["act"] = np.exp
+    assert gradient(1.0) == pytest.approx(math.e)
