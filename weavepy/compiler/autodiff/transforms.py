@@ -22,6 +22,7 @@ from weavepy.compiler.trace import Tracer, active_trace, current_trace, is_const
 from weavepy.compiler.trace.arguments import result_like
 from weavepy.compiler.trace.errors import Splits, TraceError
 from weavepy.compiler.trace.slopes import held
+from weavepy.compiler.trace.unrolling import for_gradient
 
 Function = Callable[..., Any]
 _taping = OnDemand("compiler.autodiff.tape.gradient")
@@ -111,7 +112,7 @@ def _differentiate(request: Request, function: Function, /, *args: Any, **kwargs
     chosen = {at: map_leaves(as_source, args[at], f"argument {at}") for at in positions}
     # The function gets containers of its own, because it may change them.
     own = {at: map_leaves(lambda leaf, path: leaf, tree) for at, tree in chosen.items()}
-    with deeper(1):
+    with deeper(1), for_gradient():
         result = function(*(own.get(at, arg) for at, arg in enumerate(args)), **kwargs)
     value = request.check_value(request.value_in(result), lift)
 

@@ -46,6 +46,7 @@ class Trace:
         self.may_split = False  # whether `prefer_split` is heeded
         self.may_roll = False  # whether a long loop splits the function
         self.trips: dict[Hashable, tuple[int, int, int, int]] = {}  # for `unrolling` to fill
+        self.most_unrolled = 0  # operations, while a gradient's function is traced
         self.namespace: Any = np  # what traced code has for NumPy
         self.binder: Any = None  # what makes the stand-ins for the values that it reads
         self.checks: list[Check] = []

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dis
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 from weavepy.compiler.trace.context import active_trace, current_trace
@@ -14,6 +15,10 @@ MOST_TRIPS = 32  # of one `while`, or of one run of a loop over a range or over 
 MOST_TINY_TRIPS, MOST_STRICT_TINY_TRIPS = 12, 128  # in all, of any loop whose arrays are all tiny
 MOST_WRITES = 64  # to parts of one array, by any loop
 MOST_TRIPS_IN_ALL = 1024  # of any loop, and the calls of a function by itself
+# A gradient's loops are not compiled, but run on a tape, which takes microseconds an operation. So
+# they are unrolled until the trace has so many operations: fewer, once a loop has so many trips.
+MOST_GRADIENT_OPERATIONS = 16_000
+MANY_GRADIENT_TRIPS, MOST_OPERATIONS_WITH_MANY_TRIPS = 256, 5_000
 
 _SKIPPED = frozenset(dis.opmap[name] for name in ("CACHE", "CALL"))
 
@@ -23,6 +28,26 @@ def _roll() -> None:
         raise Splits("it has a long loop")
 
 
+@contextlib.contextmanager
+def for_gradient() -> Iterator[None]:
+    trace = current_trace()
+    outer = trace.most_unrolled
+    trace.most_unrolled = outer or MOST_GRADIENT_OPERATIONS
+    try:
+        yield
+    finally:
+        trace.most_unrolled = outer
+
+
+def _expect(span: Any, step: Any = 1) -> None:
+    """A loop is about to make `span / step` trips."""
+    trace = current_trace()
+    if span > (MOST_TRIPS_IN_ALL if trace.most_unrolled else MOST_TRIPS) * step:
+        _roll()
+    if trace.most_unrolled and span > MANY_GRADIENT_TRIPS * step:
+        trace.most_unrolled = MOST_OPERATIONS_WITH_MANY_TRIPS
+
+
 def note_trip(site: Hashable, most: int) -> None:
     if (trace := active_trace()) is None:
         return
@@ -30,18 +55,18 @@ def note_trip(site: Hashable, most: int) -> None:
     tiny += trace.operations > operations and trace.large_operations == large
     trace.trips[site] = trips + 1, tiny, trace.operations, trace.large_operations
     most_tiny = MOST_TINY_TRIPS if trace.may_split else MOST_STRICT_TINY_TRIPS
-    if (
-        trips >= most
-        or tiny >= most_tiny
-        or (trace.may_split and trace.longest_writes > MOST_WRITES)
-    ):
+    fills_an_array = trace.may_split and trace.longest_writes > MOST_WRITES
+    if trace.most_unrolled:
+        if trips >= MOST_TRIPS and trace.operations > trace.most_unrolled:
+            _roll()
+    elif trips >= most or tiny >= most_tiny or fills_an_array:
         _roll()
 
 
 def rows(count: Any) -> range:
     """The indices for a loop over an array."""
-    if current_trace().may_roll and count > MOST_TRIPS:
-        _roll()
+    if current_trace().may_roll:
+        _expect(count)
     return range(count)
 
 
@@ -55,8 +80,7 @@ def loop_range(*bounds: Any) -> Any:
         return NotImplemented
     if all(x.__class__ is int for x in bounds):
         start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
-        if step and (stop - start) * (1 if step > 0 else -1) > MOST_TRIPS * abs(step):
-            _roll()
-    if len(items := range(*bounds)) > MOST_TRIPS:
-        _roll()
+        if step:
+            _expect((stop - start) * (1 if step > 0 else -1), abs(step))
+    _expect(len(items := range(*bounds)))
     return items
