@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterable, Sequence
+from weakref import WeakKeyDictionary
 
 from weavepy.compiler.graph.node import Box, IndexMap, Kind, Node, Shape
 from weavepy.compiler.graph.strides import dense_strides
@@ -31,6 +32,10 @@ def unit_move(rank: int, axis: int | None, step: int = 1) -> tuple[int, ...]:
     return (0,) * axis + (step,) + (0,) * (rank - axis - 1)
 
 
+# For a `PLACE`: the base of the run that it ends, and the range of that run's boxes on each axis.
+_written: WeakKeyDictionary[Node, tuple[Node, tuple[tuple[int, int], ...]]] = WeakKeyDictionary()
+
+
 def view(source: Node, shape: Shape, origin: Sequence[int], moves: Sequence[Sequence[int]]) -> Node:
     """The general view: see `IndexMap`. Views of views are composed."""
     shape = tuple(shape)
@@ -38,6 +43,8 @@ def view(source: Node, shape: Shape, origin: Sequence[int], moves: Sequence[Sequ
     while 0 not in shape:
         if source.kind is Kind.VIEW:
             index, source = compose(index, source.attr), source.inputs[0]
+        elif source.kind is Kind.PLACE and (under := _under_all_writes(source, shape, index)):
+            source = under
         elif source.kind is Kind.PLACE and (part := one_side(source, shape, index)):
             source, index = part
         else:
@@ -216,6 +223,37 @@ def before_reshape(node: Node, index: IndexMap) -> IndexMap:
         )
 
     return IndexMap(digits(index.origin), tuple(map(digits, index.moves)))
+
+
+def _under_all_writes(node: Node, shape: Shape, index: IndexMap) -> Node | None:
+    """The base of a run of replaced boxes, if the view reads none of them.
+
+    So a loop that fills an array does not walk back over all its earlier trips.
+    """
+    pending, under = [], node
+    while under.kind is Kind.PLACE and under not in _written:
+        pending.append(under)
+        under = under.inputs[0]
+    known = _written.get(under)
+    under, hull = known if known and known[1] else (under, ())
+    for place in reversed(pending):
+        box = [*zip(*place.attr, place.inputs[1].shape, strict=True)]
+        if all(type(x) is int for numbers in box for x in numbers):
+            own = [(start, start + (extent - 1) * step) for start, step, extent in box]
+            pairs = zip(own, hull or own, strict=True)
+            hull = tuple((min(a, c), max(b, d)) for (a, b), (c, d) in pairs)
+            _written[place] = under, hull
+        else:  # Comparing symbols would leave guards.
+            _written[place] = place.inputs[0], ()
+            under, hull = place, ()
+    under, hull = _written[node]
+    numbers = (*shape, *index.origin, *(x for move in index.moves for x in move))
+    if all(type(x) is int for x in numbers):
+        for axis, (first, last) in enumerate(hull):
+            low, high = index_range(shape, index, axis)
+            if high < first or low > last:
+                return under
+    return None
 
 
 def one_side(node: Node, shape: Shape, index: IndexMap) -> tuple[Node, IndexMap] | None:
