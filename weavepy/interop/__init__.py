@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from weavepy.interop import pure_calls, torch_grad_mode
 from weavepy.interop.imports import when_imported
 from weavepy.runtime import forking
-from weavepy.runtime.foreign import BodyCompiler, Library, arrays, bodies, libraries
+from weavepy.runtime.foreign import BodyCompiler, Library, arrays, bodies, libraries, watchers
 
 
 def register(version: str) -> None:
@@ -35,6 +35,7 @@ def register(version: str) -> None:
     libraries.update({name: Library(pure=pure) for name, pure in pure_calls.TORCH.items()})
 
     torch_grad_mode.connect()
+    when_imported("torch", lambda _: watchers.append(_watch_tensors))
     when_imported("torch._dynamo", _keep_dynamo_out)
     when_imported("joblib", _serve_joblib)
     when_imported("threadpoolctl", functools.partial(_show_pool, version))
@@ -47,6 +48,12 @@ def _adapter_in(module: str) -> Callable[[Any, str], Any]:
         return load(f"interop.{module}").adapter(value, label)
 
     return adapter
+
+
+def _watch_tensors(*details: Any) -> Any:
+    from weavepy.compiler.loading import load
+
+    return load("interop.torch_lines").watched(*details)
 
 
 def _refuse_xarray(value: Any, label: str) -> NoReturn:

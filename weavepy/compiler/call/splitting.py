@@ -19,6 +19,7 @@ from weavepy.compiler.split.exploring import Family
 from weavepy.compiler.split.surveying import Survey
 from weavepy.compiler.syntax.source import NoSource, SourceIsMissing, source_of
 from weavepy.compiler.trace.errors import Splits
+from weavepy.runtime import foreign
 
 Args = tuple[Any, ...]
 # After so many traces that were given up for the sizes that they met, all such calls are split.
@@ -56,6 +57,8 @@ def split(
             fused, "out" in kwargs and not fused._signature.declares_out
         )
     function = history.splits[key]
+    for watch in foreign.watchers:
+        function = watch(function, fused.__wrapped__, args, kwargs)
     history.abandoned += isinstance(cause, Splits)
     if isinstance(cause, Splits) and cause.forwarding and history.abandoned <= MOST_ABANDONED:
         version = cause.forwarding(function)
