@@ -1,4 +1,4 @@
-"""Functions of a vector and a trip count. Each has a loop that a trace would roll if it were long."""
+"""Functions of a vector and a trip count. Each has a loop that is taped if it is long."""
 
 import copy
 import dataclasses

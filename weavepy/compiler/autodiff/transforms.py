@@ -25,6 +25,7 @@ from weavepy.compiler.trace.slopes import held
 from weavepy.compiler.trace.unrolling import for_gradient
 
 Function = Callable[..., Any]
+_specialize = OnDemand("compiler.call.specialize")
 _taping = OnDemand("compiler.autodiff.tape.gradient")
 
 
@@ -87,15 +88,23 @@ class _Gradient(NamedTuple):
         explains: bool,
     ) -> Any:
         """It gives what `whole` does, which is told whether a long loop may stop it."""
+
+        def traced(may_roll: bool) -> Any:
+            try:
+                return whole(may_roll)
+            except _specialize.Final as final:
+                error = final.args[0]
+            raise error
+
         try:
-            return whole(True)
+            return traced(True)
         except (TraceError, Splits) as error:
             cause = error
         if not _taping.serves(fused, args, kwargs, cause):
-            return whole(False)
+            return traced(False)
         if explains:
             return _taping.explain(cause)
-        return _taping.prepare(self.request, fused, args, kwargs, cause, whole), None
+        return _taping.prepare(self.request, fused, args, kwargs, cause, traced), None
 
 
 def _differentiate(request: Request, function: Function, /, *args: Any, **kwargs: Any) -> Any:

@@ -75,7 +75,7 @@ def is_differentiable(function: Any) -> bool:
 
 
 def fits_in_formula(function: Any, count: int, keywords: Collection[str], constants: bool) -> bool:
-    """For a call with so many operands by position, of which all but the first may be `constants`."""
+    """For so many operands by position, of which all but the first may be `constants`."""
     name = getattr(function, "__name__", "")
     if not is_differentiable(function) or target_of(function, count, keywords) is not None:
         return False

@@ -45,7 +45,7 @@ _HARMLESS = frozenset(
         print,
         super,
     }
-    | {functools.partial, itertools.count, itertools.repeat}
+    | {functools.partial, itertools.repeat}
 )
 # They hand on the items of their operands.
 _COLLECTORS = frozenset(
@@ -53,6 +53,8 @@ _COLLECTORS = frozenset(
     | {itertools.chain, itertools.cycle, itertools.islice, itertools.pairwise, itertools.product}
     | {itertools.combinations, itertools.permutations, itertools.zip_longest}
 )
+# The methods of containers that keep the items of their operands start so.
+_ITERATING = ("extend", "intersection", "symmetric_difference", "union", "update")
 _BY_OPERATOR = {getattr(operator, f"__{name}__"): op for op, (name, _) in OPERATORS.items()}
 _ADD, _MULTIPLY = _BY_OPERATOR[operator.add], _BY_OPERATOR[operator.mul]
 
@@ -75,9 +77,9 @@ class Caller(Runner):
 
     def call(self, site: Site, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         kind = type(function)
-        if site.calls and not kwargs and kind.__hash__ and (formula := site.calls.get(function)):
-            if len(args) == len(formula.names) and all(map(is_numbers, args)):
-                return self.apply(formula, *args)
+        formula = site.calls.get(function) if site.calls and not kwargs and kind.__hash__ else None
+        if formula and len(args) == len(formula.names) and all(map(is_numbers, args)):
+            return self.apply(formula, *args)
         if kind is types.FunctionType:
             if followed := self._followed.get(function) or self._follow(function):
                 return followed(*args, **kwargs)
@@ -147,7 +149,10 @@ class Caller(Runner):
     def _method(self, site: Site, method: Any, args: Args, kwargs: Kwargs) -> Any:
         owner, name = method.__self__, method.__name__
         if type(owner) in HOLDERS:
-            if name.startswith("extend"):
+            if isinstance(owner, dict) and name == "update":
+                pairs = functools.partial(self.iterate, site, pattern=(None, None))
+                args = tuple(x if hasattr(x, "keys") else pairs(x) for x in args)
+            elif name.startswith(_ITERATING):
                 args = tuple(self.iterate(site, x) for x in args)
             return method(*args, **kwargs)
         if not is_numbers(owner):

@@ -25,6 +25,7 @@ from weavepy.compiler.call.regions import reason_for
 from weavepy.compiler.capture import arrays
 from weavepy.compiler.loading import compiler_lock
 from weavepy.compiler.trace import TraceError
+from weavepy.compiler.trace.context import MAX_OPERATIONS
 from weavepy.compiler.trace.errors import Splits
 
 Args, Kwargs = tuple[Any, ...], dict[str, Any]
@@ -43,16 +44,22 @@ def _users_function(function: Any) -> Any:
     return function if rewritten(function) else None
 
 
+def _is_foreign(value: Any) -> bool:
+    return (
+        type(value) not in ARRAYS and not isinstance(value, np.generic) and arrays.is_array(value)
+    )
+
+
 def serves(fused: Definition, args: Args, kwargs: Kwargs, cause: BaseException) -> bool:
     """Another library's arrays mean what NumPy's do in a trace alone."""
-    function, foreign = fused.__wrapped__, []
-
-    def look(leaf: Any, path: str) -> None:
-        is_own = type(leaf) in ARRAYS or isinstance(leaf, np.generic)
-        foreign.append(not is_own and arrays.is_array(leaf))
-
-    map_leaves(look, (args, kwargs))
-    if any(foreign) or _users_function(function) is None:
+    function = fused.__wrapped__
+    leaves: list[Any] = []
+    map_leaves(lambda leaf, path: leaves.append(leaf), (args, kwargs))
+    if isinstance(cause, Splits):  # The trace has not yet come to all that it would read.
+        leaves += opaque.reachable([function, args, kwargs]).values()
+    if any(map(_is_foreign, leaves)):
+        return False
+    if _users_function(function) is None:
         return False
     if not isinstance(function, Fused) or not function._strict:
         return True
@@ -103,7 +110,7 @@ def prepare(
         try:
             result = run(caller, args, kwargs)
         except Crossing as crossing:
-            if not crossing.may_trace:
+            if not crossing.may_trace or caller.length > MAX_OPERATIONS:
                 raise
             caller.rewind()
             restore()

@@ -26,6 +26,7 @@ from weavepy.compiler.capture import kinds, trust
 
 CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque, types.SimpleNamespace)
 _EMPTY = EXACT | {type(None), type(...), range, types.CodeType}
+_CACHED = type(functools.cache(len))
 _CODE = (types.FunctionType, types.ModuleType, type)
 # They hand back nothing that they were given.
 _INERT = (Tape, Site, np.dtype, np.ufunc, random.Random, io.TextIOWrapper)
@@ -86,7 +87,7 @@ def _parts(value: Any) -> Iterable[Any]:
             return value.__closure__ or ()
         named = _globals(value.__code__, value.__globals__)
         return value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value), *named
-    if issubclass(kind, Fused):
+    if issubclass(kind, Fused) or kind is _CACHED:  # What a cache holds is no constant.
         return (value.__wrapped__,)
     if issubclass(kind, type | types.ModuleType):
         own = [x for name, x in vars(value).items() if not name.startswith("__") or callable(x)]
@@ -176,6 +177,8 @@ def _poison(
     may_trace = not is_numpy or callees.is_differentiable(function)
     site = next((tape.tainted[key][1] for key in before if key in tape.tainted), site)
     reason = f"{name} has no derivative here"
+    # An iterator may hold its next number already, which it made in an earlier call.
+    is_ahead = function is next and not tape.tainted.keys().isdisjoint(before)
     roots = {id(root_of(x)) for x in before.values() if isinstance(x, np.ndarray)}
     for array in written:
         if array.dtype.kind in "fcV":
@@ -185,11 +188,12 @@ def _poison(
             if value.dtype.kind in "fcVSU" and id(root_of(value)) not in roots:
                 tape.poison(value, site, reason, may_trace)
         elif isinstance(value, float | complex | np.inexact):
-            if key not in before and key not in tape.active:
+            if (is_ahead or key not in before) and key not in tape.active:
                 tape.poison(value, site, reason, may_trace)
         elif isinstance(value, str | bytes):
             if key not in before and len(value) > 1:
                 tape.tainted[key] = value, site
-        elif not isinstance(value, _OPEN) and (key not in before or not keeps_objects):
-            if kinds.is_library(value) or kinds.is_extension(type(value)):
-                tape.tainted[key] = value, site
+        elif isinstance(value, _OPEN) or (key in before and keeps_objects):
+            continue
+        elif kinds.is_library(value) or kinds.is_extension(type(value)):
+            tape.tainted[key] = value, site

@@ -63,6 +63,7 @@ class Tape:
         self.active: dict[int, Any] = {}  # the slots, by the ids of numbers and of roots
         self.saved: set[int] = set()  # the roots whose present values the sweep will read
         self.tainted: dict[int, tuple[object, Site]] = {}  # what may hide an active value
+        self.length = 0  # of the notes, once they are complete
         self._undone: list[tuple[Array, Any, Any]] = []
 
     def slot_of(self, value: Any) -> Any:
@@ -179,7 +180,7 @@ class Tape:
         self.notes.append((_undo, self._undone, array, key, old))
 
     def join(self, result: Array, parts: Any, arrange: Callable[[Any], Array] | None) -> None:
-        """The result has each element of the nested parts once: in order, or as `arrange` has it."""
+        """The result has each element of the nested parts once: in order, or by `arrange`."""
         items = [(self.slot_of(item), item) for item in items_in(parts)]
         if is_inexact(result) and any(slot for slot, _ in items):
             nest = arrange and _renested(parts, (item for _, item in items))
@@ -193,6 +194,7 @@ class Tape:
 
     def stop(self) -> None:
         """From here on, a slot lives only until the sweep has passed its first note."""
+        self.length = max(self.length, len(self.notes))
         self.active.clear()
         self.saved.clear()
         self.tainted.clear()

@@ -227,9 +227,23 @@ class Rewritten:
                 return ast.copy_location(new, node)
             case ast.Starred(value, ast.Load()) | ast.YieldFrom(value):
                 return trees.changed(node, value=self._hook("iterate", node, self._any(value)))
+            case ast.JoinedStr():
+                return self._f_string(node)
             case ast.Lambda(arguments):
                 return trees.changed(node, args=self._any(arguments))
         return None
+
+    def _f_string(self, node: ast.JoinedStr) -> ast.expr:
+        """Each field is formatted in its turn, and the runner joins the pieces."""
+        pieces: list[ast.expr] = []
+        for x in node.values:
+            if isinstance(x, ast.FormattedValue):
+                style = self._any(x.format_spec) or _constant("", node)
+                x = self._hook(
+                    "show", node, self._any(x.value), _constant(x.conversion, node), style
+                )
+            pieces.append(x)
+        return self._hook("text", node, *pieces)
 
     def _other(self, node: ast.AST) -> Any:
         match node:

@@ -47,6 +47,7 @@ _PLAIN_DESCRIPTORS = (
     *(types.WrapperDescriptorType, types.ClassMethodDescriptorType, staticmethod, classmethod),
     type(collections.namedtuple("_", "a").a),  # type: ignore[attr-defined]
 )
+_CONVERSIONS: dict[str, Callable[[Any], str]] = {"a": ascii, "r": repr, "s": str}
 _LONGEST_SETTING = 8  # A longer list of ints is data.
 
 _rewritten: weakref.WeakKeyDictionary[types.CodeType, dict[int, Rewritten | None]]
@@ -103,7 +104,7 @@ class Runner(Tape):
         raise NotImplementedError
 
     def _special(self, site: Site, function: Callable[..., Any], name: str, *args: Any) -> Any:
-        """Follows the first operand's special method if it is the user's, or else calls `function`."""
+        """Follows the first operand's special method if it is the user's, or calls `function`."""
         method = member(type(args[0]), name)
         if method is not None and callees.is_followed(method):
             return self.call(site, method.__get__(args[0], type(args[0])), *args[1:])
@@ -122,7 +123,8 @@ class Runner(Tape):
         if type(value) is range or not isinstance(value, list | tuple):
             return np.array(value) if type(value) is range else NotImplemented
         if len(value) <= _LONGEST_SETTING and self.is_setting(tuple(value)):
-            return tuple(value)
+            has_names = any(type(x) is str for x in items_in(value))  # as a dtype's fields have
+            return NotImplemented if has_names else tuple(value)
         if not all(map(is_numbers, items_in(value))):
             return NotImplemented
         try:
@@ -167,9 +169,10 @@ class Runner(Tape):
         has_array = any(is_array(x) or isinstance(x, np.inexact) for x in args)
         if in_place and type(first) in (list, collections.deque) and op is ast.Add:
             return function(first, self.iterate(site, last))
-        if not has_array and any(type(x) in HOLDERS or type(x) is str for x in args):
-            if not any(map(callees.is_followed, args)):
-                return function(*args)
+        is_plain = not has_array and any(type(x) in HOLDERS or type(x) is str for x in args)
+        if is_plain and not any(map(callees.is_followed, args)):
+            is_text = any(type(x) is str for x in args)  # which may show an active value
+            return opaque.call(self, site, function, args, {}, True) if is_text else function(*args)
         operands = [self.operand(site, x) for x in args]
         if not any(x is NotImplemented for x in operands):
             text = f"return a0 {symbol} a1" if len(args) == 2 else f"return {symbol}a0"
@@ -215,6 +218,10 @@ class Runner(Tape):
             return owner[key]
         if kind is np.flatiter and owner.base.flags.c_contiguous and type(key) is not slice:
             return self.load(site, owner.base.reshape(-1), key)
+        if (owner is np.r_ or owner is np.c_) and all(map(is_numbers, items_in(key))):
+            parts = key if type(key) is tuple else (key,)
+            self.join(result := owner[parts], parts, lambda x: owner[tuple(x)])
+            return result
         if kind in NUMBERS and id(owner) in self.active:
             return self.read(self.apply(site.formula("return f(a0)", 1, np.array), owner), key)
         return self._special(site, operator.getitem, "__getitem__", owner, key)
@@ -285,6 +292,19 @@ class Runner(Tape):
     def manage(self, site: Site, manager: Any, pattern: Any = None) -> Any:
         is_manager = hasattr(type(manager), "__enter__") and hasattr(type(manager), "__exit__")
         return _Manager(self, site, manager, pattern) if is_manager else manager
+
+    # ---- F-strings, from which a number could be read again ----
+
+    def show(self, site: Site, value: Any, conversion: int, style: str) -> Any:
+        if conversion >= 0:
+            value = opaque.call(self, site, _CONVERSIONS[chr(conversion)], (value,), {}, True)
+        return opaque.call(self, site, format, (value, style), {}, True)
+
+    def text(self, site: Site, *pieces: str) -> str:
+        text = "".join(pieces)
+        if any(id(piece) in self.tainted for piece in pieces):
+            self.tainted[id(text)] = text, site
+        return text
 
     # ---- Iteration ----
 
