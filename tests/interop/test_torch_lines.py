@@ -63,3 +63,16 @@ def test_pytorch_records_the_rest():
     x = torch.tensor([4.0, 16.0], dtype=torch.float64, requires_grad=True)
     wp.fuse(root)(x, log := []).backward()
     assert x.grad.tolist() == pytest.approx([0.25, 0.125]) and log[-1] == pytest.approx(2)
+
+
+def test_a_parameter_that_is_first_read_inside_a_long_loop():
+    rate = torch.tensor(0.01, dtype=torch.float64, requires_grad=True)
+
+    @wp.fuse
+    def grown(y):
+        for _ in range(40):
+            y = y + np.abs(y) * rate
+        return y.sum()
+
+    grown(np.ones(2)).backward()
+    assert rate.grad.item() == pytest.approx(2 * 40 * 1.01**39)

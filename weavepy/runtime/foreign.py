@@ -83,7 +83,7 @@ arrays: ByClass[Callable[[Any, str], Any]] = ByClass()
 bodies: ByClass[Callable[[], BodyCompiler]] = ByClass()
 libraries: dict[str, Library] = {}
 # Each is given a split function, the undecorated one, and a call's arguments and keywords. It gives
-# what is to make such calls.
+# what is to make such calls: the first itself, if none of the library's arrays is in reach.
 watchers: list[Callable[[Function, Function, Any, Any], Function]] = []
 UNKNOWN = Library(trusted=False)
 

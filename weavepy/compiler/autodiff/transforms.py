@@ -1,9 +1,10 @@
 """`grad`, `value_and_grad` and `stop_gradient`."""
 
+import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from weavepy.compiler.autodiff.backward import gradients
 from weavepy.compiler.autodiff.nesting import (
@@ -71,12 +72,13 @@ def _fuse(kind: str, fn: Function, argnums: int | Sequence[int], has_aux: bool) 
     return Fused(fn, transform=_Gradient(request), name=name)
 
 
-class _Gradient(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _Gradient:
     """A fused function's transform, which also chooses between one program and a tape."""
 
     request: Request
 
-    def __call__(self, function: Function) -> Function:
+    def __call__(self, function: Function, /) -> Function:
         return functools.partial(_differentiate, self.request, function)
 
     def choose(

@@ -44,6 +44,12 @@ def obstacle_to_splitting(function: Function) -> NoSource | None:
     return None
 
 
+def is_better_whole(function: Function, args: Args, kwargs: dict[str, Any]) -> bool:
+    """Tensors that a trace has not come to yet would be NumPy's arrays in it, but not in Python."""
+    watched = (watch(function, function, args, kwargs) for watch in foreign.watchers)
+    return bool(obstacle_to_splitting(function)) or any(x is not function for x in watched)
+
+
 def split(
     fused: Definition, args: Args, kwargs: dict[str, Any], cause: BaseException
 ) -> tuple[Function, Callable[[], None], str | None]:

@@ -69,7 +69,7 @@ def is_differentiable(function: Any) -> bool:
         return function._transform is None and kinds.is_library(function.__wrapped__)
     if function is abs or function is tessellate:
         return True
-    if function in (max, min, sum, range, len) or not type(function).__hash__:
+    if function in (max, min, sum, range, len) or type(function).__hash__ is None:
         return False
     return is_traced(function)
 

@@ -26,8 +26,8 @@ from weavepy.compiler.autodiff.tape.running import HOLDERS, OPERATORS, Runner, m
 from weavepy.compiler.call import Fused
 from weavepy.compiler.capture import ABSENT
 
-Args, Kwargs = tuple[Any, ...], dict[str, Any]
-_BUILTIN_METHOD = type([].append)
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
 # Their results hold no number that they have made of an operand's.
 _HARMLESS = frozenset(
     {
@@ -76,7 +76,7 @@ class Caller(Runner):
         self._cell.cell_contents = _AFTERWARDS
 
     def call(self, site: Site, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        kind = type(function)
+        kind: Any = type(function)
         formula = site.calls.get(function) if site.calls and not kwargs and kind.__hash__ else None
         if formula and len(args) == len(formula.names) and all(map(is_numbers, args)):
             return self.apply(formula, *args)
@@ -85,7 +85,9 @@ class Caller(Runner):
                 return followed(*args, **kwargs)
         elif kind is types.MethodType and _is_ours_to_call(function.__func__):
             return self.call(site, function.__func__, function.__self__, *args, **kwargs)
-        elif kind is _BUILTIN_METHOD and not isinstance(function.__self__, types.ModuleType):
+        elif kind is types.BuiltinMethodType and not isinstance(
+            function.__self__, types.ModuleType
+        ):
             if (result := self._method(site, function, args, kwargs)) is not ABSENT:
                 return result
         elif isinstance(function, functools.partial):
@@ -172,7 +174,7 @@ class Caller(Runner):
         if isinstance(value, np.ndarray):
             if value.ndim and not is_item:
                 return [self._as_python(site, x, False, ()) for x in self.iterate(site, value)]
-            key = index[0] if len(index) == 1 else index or 0
+            key: Any = index[0] if len(index) == 1 else index or 0
             is_flat = not isinstance(key, tuple)
             value = self.read(
                 value, np.unravel_index(key % value.size, value.shape) if is_flat else key
@@ -228,7 +230,7 @@ class Caller(Runner):
 
     def _gradient(self, site: Site, function: Fused, args: Args, kwargs: Kwargs) -> Any:
         is_flat = all(map(is_numbers, (*args, *kwargs.values())))
-        request = getattr(function._transform, "request", None)
+        request: Any = getattr(function._transform, "request", None)
         is_flat = is_flat and bool(request) and not request.has_aux
         is_flat = is_flat and not (request.several and request.kind == "value_and_grad")
         if is_flat and own_rules.can_be_traced_later(self, site, function):

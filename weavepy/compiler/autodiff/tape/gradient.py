@@ -28,7 +28,8 @@ from weavepy.compiler.trace import TraceError
 from weavepy.compiler.trace.context import MAX_OPERATIONS
 from weavepy.compiler.trace.errors import Splits
 
-Args, Kwargs = tuple[Any, ...], dict[str, Any]
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
 
 
 def _users_function(function: Any) -> Any:

@@ -125,9 +125,8 @@ def call(
 ) -> Any:
     if only_reads is None:
         judge = functools.partial(callees.only_reads, function, len(args), kwargs)
-        is_hashable = (
-            type(function).__hash__ is object.__hash__ or type(function) is types.MethodType
-        )
+        kind: Any = type(function)
+        is_hashable = kind.__hash__ is object.__hash__ or kind is types.MethodType
         key = getattr(function, "__func__", function), len(args), *kwargs
         is_lasting = is_hashable and not is_callback(function) and inspect.isroutine(key[0])
         only_reads = site.remembered(key, judge) if is_lasting else judge()

@@ -17,7 +17,8 @@ from weavepy.compiler.autodiff.tape.recording import Note, is_inexact
 from weavepy.compiler.autodiff.tape.running import Runner
 from weavepy.compiler.call import Fused
 
-Args, Kwargs = tuple[Any, ...], dict[str, Any]
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
 
 
 def _save(tape: Runner, found: dict[int, Any]) -> None:

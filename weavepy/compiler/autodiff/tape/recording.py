@@ -127,7 +127,7 @@ class Tape:
                 self._note(x, roots, (_formula, formula, bits, item, operands, slots))
                 for item, x in enumerate(result)
             ]
-            return results if type(result) is list else tuple.__new__(type(result), results)
+            return results if isinstance(result, list) else tuple.__new__(type(result), results)
         else:
             return self._note(result, roots, (_formula, formula, bits, None, operands, slots))
         self.notes.append((_formula, formula, bits, None, operands, slots, slot, result))
