@@ -25,9 +25,14 @@ def sorted_if_possible(x):
 
 @pytest.mark.parametrize("function", [branch_or_zero, sorted_if_possible])
 def test_catching_a_refusal_does_not_hide_it(function):
-    for fused in (fuse(function), wp.grad(lambda x: function(x).sum())):
-        with pytest.raises(TypeError, match=r"(?s)cannot be fused.*caught this error"):
-            fused(X)
+    with pytest.raises(TypeError, match=r"(?s)cannot be fused.*caught this error"):
+        fuse(function)(X)
+
+
+def test_catching_a_refusal_does_not_change_a_gradient():
+    assert wp.grad(lambda x: branch_or_zero(x).sum())(-np.ones(2)).tolist() == [-1, -1]
+    with pytest.raises(TypeError, match="sort has no derivative"):
+        wp.grad(lambda x: sorted_if_possible(x).sum())(X)
 
 
 def test_errors_that_numpy_raises_too_can_be_caught():

@@ -84,10 +84,10 @@ def test_a_pure_call_is_traced(case, module, under):
         np.testing.assert_allclose(fuse(f)(X), f(X), rtol=1e-6)
 
 
-def test_a_gradient_may_use_pure_calls_and_no_others():
+def test_a_gradient_makes_all_but_pure_calls_each_time():
     same(wp.grad(lambda x: (x * np.hamming(4)).sum())(X), np.hamming(4))
-    with pytest.raises(TraceError, match="getloadavg"):
-        wp.grad(lambda x: x.sum() * os.getloadavg()[0])(X)
+    drawn = wp.grad(lambda x: x * int.from_bytes(os.urandom(6)))
+    assert drawn(1.0) != drawn(1.0)
 
 
 @pytest.mark.parametrize("case", [*cases.IMPURE, *slow(cases.IMPURE_IN_PACKAGES)])
