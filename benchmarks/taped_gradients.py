@@ -14,7 +14,7 @@ import torch
 
 import weavepy as wp
 
-SHORT, LONG, ROUNDS = 24, 1000, 5
+SHORT, LONG, ROUNDS = 24, 1100, 5  # LONG trips are never unrolled.
 
 
 def recurrence(xp: Any, x: Any, steps: int) -> Any:
@@ -62,14 +62,14 @@ def main() -> None:
     print(
         "| loop | elements | NumPy, no gradient | tape | unrolled | PyTorch |\n" + "|---" * 6 + "|"
     )
-    for function, size in (recurrence, LONG), (runge_kutta, 16), (stencil, 256), (stencil, 65536):
-        x, long = np.random.default_rng(0).random(size), LONG if size <= LONG else LONG // 10
+    for function, size in (recurrence, LONG), (runge_kutta, 16), (stencil, 256), (stencil, 16384):
+        x = np.random.default_rng(0).random(size)
         gradient = partial(wp.grad(function, 1), np, x)
         sides = [
-            (partial(function, np, x), long),
-            (gradient, long),
+            (partial(function, np, x), LONG),
+            (gradient, LONG),
             (partial(wp.grad(function, 1), np, x), SHORT),
-            (partial(by_torch, function, x), long),
+            (partial(by_torch, function, x), LONG),
         ]
         rounds = [[seconds(partial(f, n)) / n for f, n in sides] for _ in range(ROUNDS + 1)]
         cells = [f"{statistics.median(x) * 1e6:.2f}" for x in zip(*rounds[1:], strict=True)]

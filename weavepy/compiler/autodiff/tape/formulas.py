@@ -19,13 +19,13 @@ from weavepy.compiler.call import Fused
 from weavepy.compiler.graph import SourceLine, at_line
 from weavepy.compiler.ops.formula import distinct
 from weavepy.compiler.syntax import trees, variables
-from weavepy.compiler.trace import Tracer, lift
+from weavepy.compiler.trace import TraceError, Tracer, lift
 
 Function = Callable[..., Any]
 _MOST_REMEMBERED = 64  # of one site
 
 
-class Crossing(TypeError):
+class Crossing(TraceError):
     """The gradient would go through something that the tape has no derivative of."""
 
     may_trace = True  # whether a trace of the whole function might have one
