@@ -130,9 +130,12 @@ static PyObject *vectorcall(PyObject *self, PyObject *const *arguments, size_t c
     Py_ssize_t positional = PyVectorcall_NARGS(count_and_flag);
     PyObject *result = NULL;
     outcome status = search((Dispatcher *)self, arguments, positional, keywords, &result);
-    if (status == OUTCOME_OK || status == OUTCOME_ERROR)
+    if (status == OUTCOME_OK ||
+        (status == OUTCOME_ERROR && !PyErr_ExceptionMatches(entry_declined)))
         return result;
-    PyObject *function = result ? result : PyObject_GetAttrString(self, "_miss");
+    PyErr_Clear();
+    const char *method = status == OUTCOME_ERROR ? "_declined" : "_miss";
+    PyObject *function = result ? result : PyObject_GetAttrString(self, method);
     return function ? forward(function, arguments, count_and_flag, keywords) : NULL;
 }
 

@@ -209,6 +209,8 @@ static inline bool frame_push(frame *self, PyObject *object) {
 extern PyTypeObject SpecializationType;
 /* What a register holds for a key, an attribute or a cell's content that is not there. */
 extern PyObject *entry_absent;
+/* What a program raises, having written nothing, to leave its call to Python. */
+extern PyObject *entry_declined;
 
 /* A specialization whose runner is a Python function forwards the call to that. */
 typedef enum outcome { OUTCOME_ERROR = -1, OUTCOME_MISMATCH, OUTCOME_OK, OUTCOME_FORWARD } outcome;

@@ -28,8 +28,9 @@ PyMODINIT_FUNC PyInit__entry(void) {
         return PyErr_NoMemory();
     PyObject *capture = PyImport_ImportModule("weavepy.compiler.capture");
     entry_absent = capture ? PyObject_GetAttrString(capture, "ABSENT") : NULL;
+    entry_declined = entry_absent ? PyObject_GetAttrString(capture, "Declined") : NULL;
     Py_XDECREF(capture);
-    PyObject *module = entry_absent ? PyModule_Create(&definition) : NULL;
+    PyObject *module = entry_declined ? PyModule_Create(&definition) : NULL;
     if (module &&
         (PyModule_AddType(module, &ExecutableType) < 0 || PyModule_AddType(module, &LoopType) < 0 ||
          PyModule_AddType(module, &PlansType) < 0 ||

@@ -8,7 +8,7 @@
 
 _Static_assert(sizeof(PyObject *) <= sizeof(int64_t), "registers are carved out of 64-bit words");
 
-PyObject *entry_absent;
+PyObject *entry_absent, *entry_declined;
 
 /* Ticks whenever a specialization is made. It only guides eviction, so lost updates do no harm. */
 static _Atomic uint64_t epoch;

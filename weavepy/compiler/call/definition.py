@@ -63,10 +63,9 @@ class Signature(NamedTuple):
 
 
 class Part(NamedTuple):
-    """Of a region: the variables that it returns, and what it raises in place of any error."""
+    """Of a region: the variables that it returns."""
 
     outputs: Sequence[str]
-    error: type[Exception]
 
 
 class Definition(Dispatcher):

@@ -16,7 +16,7 @@ import numpy as np
 
 from weavepy.compiler.call._entry import Dispatcher, trim_memory
 from weavepy.compiler.call.definition import Definition, Function, active_trace, isolated
-from weavepy.compiler.capture import ABSENT
+from weavepy.compiler.capture import ABSENT, Declined
 from weavepy.compiler.loading import load
 
 _MAX_STALE_TRACES = 3
@@ -37,6 +37,15 @@ class Fused(Definition):
         """Called from C, when the tests of every specialization have failed."""
         if active_trace() is not None:
             return _inliner().inline(self, args, kwargs)
+        with contextlib.suppress(Declined):
+            return self._compiled_call(args, kwargs)
+        return self._declined(*args, **kwargs)
+
+    def _declined(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Called from C, when a program has met data that NumPy takes and it cannot."""
+        return load("compiler.call.splitting").split_for(self, args, kwargs)(*args, **kwargs)
+
+    def _compiled_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         # One lock for each process: in a child of `fork`, the parent's may be held for ever.
         lock = self._locks.setdefault(os.getpid(), threading.RLock())
         stale = 0
@@ -50,7 +59,7 @@ class Fused(Definition):
                     continue
                 attempt, warning = isolated(self._specialize, args, kwargs)
             if warning is not None and not self._quiet:
-                warnings.warn(warning, RuntimeWarning, stacklevel=2)
+                warnings.warn(warning, RuntimeWarning, stacklevel=3)
             if (result := attempt(*args, **kwargs)) is not ABSENT:
                 return result
             stale += 1

@@ -19,7 +19,7 @@ from weavepy.compiler.call.definition import Definition, Function, Part, isolate
 from weavepy.compiler.call.history import History
 from weavepy.compiler.call.keeping import keep
 from weavepy.compiler.call.results import Aliased
-from weavepy.compiler.capture import ABSENT
+from weavepy.compiler.capture import ABSENT, Declined
 from weavepy.compiler.capture.binder import Choices
 from weavepy.compiler.capture.script import Script
 from weavepy.compiler.graph import Kind
@@ -27,7 +27,7 @@ from weavepy.compiler.llvm import compile_kernels
 from weavepy.compiler.loading import OnDemand, compiler_lock
 from weavepy.compiler.passes import is_on
 from weavepy.compiler.scalar.values import Unsupported
-from weavepy.compiler.split.blocks import Declined, Refusal
+from weavepy.compiler.split.blocks import Refusal
 from weavepy.compiler.symbolic import Scope, hint
 from weavepy.compiler.syntax.source import Source
 from weavepy.compiler.syntax.variables import Names
@@ -74,15 +74,20 @@ class _Site(Dispatcher):
             if self._versions > MOST_VERSIONS or trace.active_trace():
                 return self._give_up(inputs)
             version = isolated(self._version_for, inputs)
-        result = None if version is None else version.attempt(*inputs)
+        try:
+            result = None if version is None else version.attempt(*inputs)
+        except Declined:
+            return None
         return None if result is ABSENT else result
+
+    _declined = staticmethod(_nothing)
 
 
 class Region(_Site, Definition):
     def __init__(self, function: Function, varying: Names, outputs: Sequence[str]) -> None:
         Definition.__init__(self, function, quiet=True, strict=False)
         _Site.__init__(self)
-        self._history, self._part = History(varying), Part(outputs, Declined)
+        self._history, self._part = History(varying), Part(outputs)
         self._varying = varying
 
     def traced(self, inputs: tuple[Any, ...]) -> AbstractContextManager[specialize.TracedCall]:

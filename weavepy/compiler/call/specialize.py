@@ -22,7 +22,7 @@ from weavepy.compiler.call.inline import deliver, inline
 from weavepy.compiler.call.keeping import keep
 from weavepy.compiler.call.planning import runner_for
 from weavepy.compiler.call.results import Results
-from weavepy.compiler.capture import arrays, library
+from weavepy.compiler.capture import Declined, arrays, library
 from weavepy.compiler.capture.adapters import Delegate, Runner, Slot
 from weavepy.compiler.capture.binder import Binder, Choices
 from weavepy.compiler.capture.binding import Retry
@@ -38,6 +38,8 @@ from weavepy.compiler.tuning import current_tuning
 
 Args = tuple[Any, ...]
 _REFUSALS = TypeError, AttributeError
+# Checking more values than this, to see whether a call might trace whole, costs more than it gains.
+_MOST_FACTS = 2000
 
 
 class Final(Exception):
@@ -116,7 +118,10 @@ def traced(
                 pass
             except Splits as split:
                 if not call.has_foreign_arrays:
-                    split.forwarding = forwarding(call.binder.script, scope, len(call.binder.slots))
+                    script = call.binder.script
+                    if len(call.binder.facts) > _MOST_FACTS:
+                        script, scope = outlined(args, kwargs), Scope()
+                    split.forwarding = forwarding(script, scope, len(call.binder.slots))
                     raise
                 choices.may_split = choices.may_roll = False
             except Exception as error:
@@ -237,7 +242,11 @@ class TracedCall:
         results = Results(self.binder, is_part=part is not None)
         if part is not None:
             results.check_part(dict(zip(part.outputs, result, strict=True)))
-            current.checks = [check._replace(error=part.error) for check in current.checks]
+        may_decline = not (self._fused._strict or self._fused._transform or self.has_foreign_arrays)
+        current.checks = [
+            x._replace(error=Declined) if part or (x.is_limit and may_decline) else x
+            for x in current.checks
+        ]
         self._result = results.source_of(result)
         results.replay_updates()
         if current.origins is not None:

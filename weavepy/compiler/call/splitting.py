@@ -12,6 +12,7 @@ from weavepy.compiler.call import regions, specialize
 from weavepy.compiler.call._entry import outline
 from weavepy.compiler.call.definition import Definition, Function
 from weavepy.compiler.call.fused import Fused
+from weavepy.compiler.call.history import History
 from weavepy.compiler.call.keeping import keep
 from weavepy.compiler.capture import bytecode, kinds
 from weavepy.compiler.loading import compiler_lock
@@ -50,14 +51,9 @@ def is_better_whole(function: Function, args: Args, kwargs: dict[str, Any]) -> b
     return bool(obstacle_to_splitting(function)) or any(x is not function for x in watched)
 
 
-def split(
-    fused: Definition, args: Args, kwargs: dict[str, Any], cause: BaseException
-) -> tuple[Function, Callable[[], None], str | None]:
-    """What makes this call, what sends later calls of its kind there too, and any warning."""
-    script = specialize.outlined(args, kwargs)
+def split_for(fused: Definition, args: Args, kwargs: dict[str, Any]) -> Function:
     key = outline(*args, *kwargs.values()), tuple(kwargs)
-    history = fused._history
-    assert history is not None
+    history = fused._history = fused._history or History(fused._runtime_ints)
     if key not in history.splits:
         history.splits[key] = _in_place_of(
             fused, "out" in kwargs and not fused._signature.declares_out
@@ -65,6 +61,16 @@ def split(
     function = history.splits[key]
     for watch in foreign.watchers:
         function = watch(function, fused.__wrapped__, args, kwargs)
+    return function
+
+
+def split(
+    fused: Definition, args: Args, kwargs: dict[str, Any], cause: BaseException
+) -> tuple[Function, Callable[[], None], str | None]:
+    """What makes this call, what sends later calls of its kind there too, and any warning."""
+    script = specialize.outlined(args, kwargs)
+    function, history = split_for(fused, args, kwargs), fused._history
+    assert history is not None
     history.abandoned += isinstance(cause, Splits)
     if isinstance(cause, Splits) and cause.forwarding and history.abandoned <= MOST_ABANDONED:
         version = cause.forwarding(function)

@@ -14,3 +14,7 @@ from the code that would catch it (`surroundings`).
 
 # What is found where there is no such attribute, global or item. The C entry gives it too.
 ABSENT: object = object()
+
+
+class Declined(Exception):
+    """Compiled code has done nothing, and leaves the call to Python. The C entry looks for it."""

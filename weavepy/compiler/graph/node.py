@@ -181,6 +181,7 @@ class Check(NamedTuple):
     reason: str
     line: SourceLine | None = None  # where `failed` was made: it may merge with an earlier node
     size: int | None = None  # what takes the place of the first `{}` in the reason
+    is_limit: bool = False  # whether it is only a fused function's, and NumPy would go on
 
     @property
     def message(self) -> str:

@@ -45,7 +45,7 @@ def size_of(w: Writer, shape: Shape) -> Word:
 
 def allocate(w: Writer, dtype: DType, shape: Shape) -> View:
     """It lasts until this very code runs again, and for as long as some variable holds it."""
-    strides = [w.of(dtype.itemsize)]
+    strides, w.uses_numpy = [w.of(dtype.itemsize)], True
     for extent in reversed(shape):
         strides.insert(0, strides[0] * extent)
     if not 0 <= strides[0].low <= strides[0].high < _MOST_BYTES:
@@ -93,7 +93,13 @@ def element(w: Writer, value: Any, at: Position) -> Value:
 
 
 def set_element(w: Writer, view: View, at: Position, value: Value) -> None:
-    w.store(_address(w, view, at), to_memory(w, value, view.dtype), at.mask)
+    store = functools.partial(w.store, _address(w, view, at), to_memory(w, value, view.dtype))
+    if at.is_full is None or view.strides[-1].known != view.dtype.itemsize:
+        return store(at.mask)
+    with w.when(at.is_full):
+        store()
+    with w.when(w.binary("xor", at.is_full, w.constant(1, "i1")), unlikely=True):
+        store(at.mask)
 
 
 # ---- Loops ----
@@ -136,16 +142,38 @@ def positions(w: Writer, shape: Shape, in_lanes: bool = True) -> Iterator[Positi
             return
         left = w.splat((shape[-1] - index[-1]).value, lanes)
         mask = w.compare("slt", w.vector(range(lanes), "i64"), left)
-        yield Position(tuple(index), len(shape) - 1, lanes, mask)
+        # AVX2's masked stores are several times as slow as plain ones on AMD's cores.
+        is_full = (shape[-1] - index[-1] >= lanes).value if w.target.name == "avx2" else None
+        yield Position(tuple(index), len(shape) - 1, lanes, mask, is_full)
 
 
 def cost_of(value: Any) -> int:
     return value.cost if isinstance(value, Lazy) else 1
 
 
+def _is_plain_copy(target: View, value: Any) -> bool:
+    """Of one dense vector of some length to another, which may overlap it."""
+    return (
+        isinstance(value, View)
+        and value.dtype == target.dtype
+        and all(
+            len(x.shape) == 1
+            and x.shape[0].known is None
+            and x.strides[0].known == x.dtype.itemsize
+            for x in (target, value)
+        )
+    )
+
+
 def fill(w: Writer, target: View, value: Any) -> None:
     """With no checks."""
     note_work(w, target.shape, cost_of(value))
+    if _is_plain_copy(target, value):
+        w.tick(target.shape[0])
+        size = target.shape[0] * target.dtype.itemsize
+        operands = [target.data.value, value.data.value, size.value, w.constant(0, "i1")]
+        w.call("llvm.memmove.p0.p0.i64", operands, "void")
+        return
     with positions(w, target.shape) as at:
         set_element(
             w, target, at, numbers.cast(w, element(w, value, at), value.dtype, target.dtype)
@@ -322,7 +350,7 @@ def assign(w: Writer, target: View, value: Any) -> None:
     w.require(target.writable)
     clashes = (_may_overlap(w, target, view) for view in views_in(value) if view is not target)
     overlaps = functools.reduce(Word.__or__, clashes, w.of(False))
-    if overlaps.known == 0:
+    if overlaps.known == 0 or _is_plain_copy(target, value):
         fill(w, target, value)
     else:  # One copy of the costly loop serves both ways.
         place = w.fork(overlaps, lambda: allocate(w, target.dtype, target.shape), lambda: target)

@@ -10,6 +10,7 @@ import numpy as np
 
 from weavepy.compiler import trace
 from weavepy.compiler.capture import kinds, trust
+from weavepy.compiler.capture.outputs import may_write
 from weavepy.compiler.dtypes import FLOAT64
 from weavepy.compiler.scalar import arrays, layout, numbers, sequences
 from weavepy.compiler.scalar.layout import Kind
@@ -17,7 +18,7 @@ from weavepy.compiler.scalar.values import Built, Known, Number, Unsupported, Vi
 from weavepy.compiler.scalar.words import LONGEST, Word
 from weavepy.compiler.scalar.writer import Writer
 
-_SAMPLE_EXTENT = 4
+_SAMPLE_EXTENT, _MOST_ARGUMENTS = 4, 6
 _COST = 4  # of an element, for the copies there and back
 
 
@@ -33,11 +34,7 @@ def is_callable(function: Any) -> bool:
 def call_out(w: Writer, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
     """A trial on made-up values tells the result's type. The kernel exits if it gets another."""
     name = getattr(function, "__name__", "a function")
-    if (
-        "out" in kwargs
-        or any("overwrite" in x for x in kwargs)
-        or len(args) > getattr(function, "nin", 6)
-    ):
+    if may_write(function, len(args), kwargs) or len(args) > _MOST_ARGUMENTS:
         raise Unsupported(f"it calls `{name}` with such arguments")
     if kwargs:
         function = functools.partial(

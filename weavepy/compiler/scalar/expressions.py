@@ -39,6 +39,7 @@ from weavepy.compiler.scalar.values import (
     Method,
     Number,
     Unsupported,
+    as_kept,
     described,
     is_array,
 )
@@ -77,7 +78,7 @@ class Expressions(Frames):
             case ast.Constant(real):
                 return self.literal(real)
             case ast.Name(name):
-                return self._variable(name)
+                return as_kept(self._variable(name))
             case ast.BinOp() | ast.UnaryOp() if (real := _folded(node)) is not None:
                 return self.literal(real)
             case ast.BinOp(left, op, right):
@@ -149,6 +150,7 @@ class Expressions(Frames):
     # ---- Operators ----
 
     def _operator(self, op: ast.AST) -> Callable[..., Any]:
+        self.operators += 1
         return functools.partial(arrays.operate, self, UFUNCS[type(op)], True)
 
     def combine(self, op: ast.operator, left: Any, right: Any) -> Any:

@@ -216,6 +216,7 @@ class Frames(Writer):
         return self.operands.known(real, place)
 
     def _array(self, code: layout.Code, at: int) -> View:
+        self.uses_numpy = True
         places = range(at + 2, at + 2 + len(code.extents))
         shape = [
             self.of(fixed)

@@ -238,7 +238,19 @@ FUNCTIONS[math.lgamma] = functools.partial(_math, "gammaln", 1)
 
 FUNCTIONS[np.real] = lambda w, x, /: indexing.complex_part(w, arrays.as_operand(w, x), False)
 FUNCTIONS[np.imag] = lambda w, x, /: indexing.complex_part(w, arrays.as_operand(w, x), True)
-METHODS["conj"] = METHODS["conjugate"] = lambda w, x, /: arrays.operate(w, np.conjugate, True, x)
+
+
+@implements(method="conjugate")
+def _conjugate(w: Writer, x: Any, /) -> Any:
+    is_itself = isinstance(x, View) and x.dtype.kind != "c"
+    return x if is_itself else arrays.operate(w, np.conjugate, True, x)
+
+
+@implements(method="conj")
+def _conj(w: Writer, x: Any, /) -> Any:
+    if isinstance(x, Number):  # Python's own numbers lack it.
+        w.require(~x.is_python)
+    return _conjugate(w, x)
 
 
 @implements(np.where)

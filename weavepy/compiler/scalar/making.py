@@ -49,22 +49,26 @@ def _filled(w: Writer, shape: Any, value: Any, dtype: DType) -> View:
         raise Unsupported("it has an array of no axes")
     for extent in extents:
         w.require(extent >= 0)
-    arrays.fill(
-        w, result := arrays.allocate(w, dtype, extents), numbers.fitted(w, as_number(value), dtype)
-    )
+    result = arrays.allocate(w, dtype, extents)
+    if value is not None:
+        arrays.fill(w, result, numbers.fitted(w, as_number(value), dtype))
     return result
 
 
-def _uniform(value: int, w: Writer, shape: Any, dtype: Any = NOTHING) -> View:
-    return _filled(w, shape, w.literal(value), dtype_option(w, dtype, FLOAT64))
+def _uniform(value: int | None, w: Writer, shape: Any, dtype: Any = NOTHING) -> View:
+    return _filled(
+        w, shape, None if value is None else w.literal(value), dtype_option(w, dtype, FLOAT64)
+    )
 
 
-def _uniform_like(value: int, w: Writer, a: Any, /, dtype: Any = NOTHING) -> View:
+def _uniform_like(value: int | None, w: Writer, a: Any, /, dtype: Any = NOTHING) -> View:
     a = as_array(w, a)
-    return _filled(w, shape_of(a), w.literal(value), dtype_option(w, dtype, a.dtype))
+    return _filled(
+        w, shape_of(a), None if value is None else w.literal(value), dtype_option(w, dtype, a.dtype)
+    )
 
 
-for _value, _name in ((0, "zeros"), (0, "empty"), (1, "ones")):
+for _value, _name in ((0, "zeros"), (None, "empty"), (1, "ones")):
     FUNCTIONS[getattr(np, _name)] = functools.partial(_uniform, _value)
     FUNCTIONS[getattr(np, f"{_name}_like")] = functools.partial(_uniform_like, _value)
 

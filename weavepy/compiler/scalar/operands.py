@@ -79,6 +79,8 @@ class Operands:
     def keep_apart(self, known: Known) -> None:
         """For one that the loop changes: no other may turn out to be the same object."""
         for other in self._objects.values():
+            if other.real is getattr(known.real, "__dict__", ABSENT) is not ABSENT:
+                raise Unsupported("it changes an object whose `__dict__` it also reads")
             if other is not known and type(other.real) is type(known.real):
                 pair = self.source_of(known), self.source_of(other)
                 self.once(("apart", pair), lambda p=pair: self.script.distinct(p[0], p[1:]))  # type: ignore[misc]

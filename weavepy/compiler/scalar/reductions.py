@@ -17,6 +17,10 @@ from weavepy.compiler.scalar.values import Array, Lazy, Number, Position, Unsupp
 from weavepy.compiler.scalar.words import Word
 from weavepy.compiler.scalar.writer import Writer
 
+# Of a term, in additions. They say from what size the planner or the BLAS does better: those stop a
+# search at its first hit, and keep a product's factors in registers.
+_SEARCH_COST, _PRODUCT_COSTS = 8, (3, 8)
+
 
 def _identity(w: Writer, name: str, dtype: DType, lanes: int) -> Value:
     value: float = name in ("multiply", "logical_and")
@@ -40,7 +44,7 @@ def reduce(w: Writer, name: str, array: Array, axes: Collection[int], dtype: DTy
     if name in ("minimum", "maximum"):
         for axis in summed:
             w.require(shape[axis] > 0)
-    arrays.note_work(w, shape, arrays.cost_of(array))
+    arrays.note_work(w, shape, arrays.cost_of(array) * (_SEARCH_COST if dtype == BOOL else 1))
     is_across = rank - 1 in axes  # Then the lanes hold partial results.
 
     def one(outer: Position) -> Value:
@@ -115,6 +119,8 @@ def product(w: Writer, left: Any, right: Any) -> Any:
     if ranks[1] == 2:
         left = indexing.with_axis(w, arrays.stored(w, left), ranks[0])
     terms: Lazy = arrays.operate(w, np.multiply, False, left, right)
+    cost = _PRODUCT_COSTS[max(ranks) - 1] * (3 if terms.dtype.kind == "c" else 1)
+    arrays.note_work(w, terms.shape, cost)
     return reduce(w, "add", terms, [ranks[0] - 1], terms.dtype)
 
 

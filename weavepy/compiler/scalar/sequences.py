@@ -24,6 +24,7 @@ from weavepy.compiler.scalar.values import (
     Unsupported,
     View,
     described,
+    require_unshared,
 )
 from weavepy.compiler.scalar.words import LONGEST, Word
 from weavepy.compiler.scalar.writer import Writer
@@ -211,6 +212,7 @@ def set_item(w: Writer, value: Listed, key: Any, new: Any) -> None:
 
 
 def append(w: Writer, value: Listed, new: Any) -> None:
+    require_unshared(new)
     w.call_python(Known(list.append), [value, new])
     w.note_effect()
 

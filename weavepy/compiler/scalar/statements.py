@@ -35,6 +35,7 @@ from weavepy.compiler.scalar.values import (
     View,
     described,
     is_array,
+    require_unshared,
 )
 from weavepy.compiler.scalar.words import HIGHEST, Word
 from weavepy.compiler.scalar.writer import POLL_TICKS, Junction
@@ -46,6 +47,8 @@ _THOROUGHLY = "; thoroughly\n"  # see csrc/llvm/backend.h
 # The outcome of a comparison that gives a lowest value, and how far that is above the bound.
 _FLOORS = {ast.Gt: (True, 1), ast.GtE: (True, 0), ast.Lt: (False, 0), ast.LtE: (False, 1)}
 _DEEPEST = 12  # of calls
+# A call on a list or a dict takes longer from a kernel, by about what so many operators gain.
+_OPERATORS_PER_CALL = 3
 
 
 def write_kernel(
@@ -78,6 +81,8 @@ class Kernel(Expressions):
             self.end_with(NOTHING)
         if not self.may_end and self.has_left:
             raise Unsupported("it would hand each run back to Python")
+        if not self.uses_numpy and self.operators < _OPERATORS_PER_CALL * self.object_calls:
+            raise Unsupported("it does little but fill or search Python's own containers")
         self.label(self.fresh("after"))
 
     def run(self, statements: Statements) -> None:
@@ -220,6 +225,7 @@ class Kernel(Expressions):
             raise Unsupported(f"it assigns to `{name}`, which is not its own")
         if any(sequences.is_iterator(x) for x in options_of(value).values()):
             raise Unsupported("it keeps an iterator in a variable")
+        require_unshared(value)
         self.assign(self.frame.variable(name), value)
 
     def _put_item(self, owner: Any, key: Any, value: Any) -> None:
@@ -236,6 +242,7 @@ class Kernel(Expressions):
     def _set_attribute(self, owner: Any, name: str, value: Any) -> None:
         if not isinstance(owner, Known):
             raise Unsupported(f"it assigns to an attribute of {described(owner)}")
+        require_unshared(value)
         self.set_attribute(owner, name, value)
 
     def _update(self, node: ast.AugAssign) -> None:

@@ -59,6 +59,7 @@ class Position(NamedTuple):
     axis: int | None = None
     lanes: int = 1
     mask: Value | None = None
+    is_full: Value | None = None  # whether the mask has every lane, where that is worth a branch
 
 
 class View(Held):
@@ -106,14 +107,15 @@ class Lazy(NamedTuple):
 class Built(Held):
     """A tuple or a list of a fixed length, or what `maker` makes of some values: a range, a zip."""
 
-    __slots__ = ("items", "key", "maker", "parts")
+    __slots__ = ("is_kept", "items", "key", "maker", "parts")
 
-    def __init__(self, maker: Any, items: Sequence[Any]) -> None:
+    def __init__(self, maker: Any, items: Sequence[Any], is_kept: bool = False) -> None:
         self.maker, self.items = maker, tuple(items)
+        self.is_kept = is_kept  # whether it was read from a variable
         self.key, self.parts = ("built", maker, len(items)), self.items
 
     def rebuilt(self, parts: Sequence[Any]) -> Built:
-        return Built(self.maker, parts)
+        return Built(self.maker, parts, self.is_kept)
 
     @property
     def is_sequence(self) -> bool:
@@ -179,6 +181,23 @@ Array = View | Lazy
 
 def is_array(value: object) -> bool:
     return isinstance(value, Array)
+
+
+def as_kept(value: Any) -> Any:
+    if isinstance(value, Either):
+        return value._replace(options={k: as_kept(x) for k, x in value.options.items()})
+    if isinstance(value, Built):
+        return Built(value.maker, [as_kept(x) for x in value.items], is_kept=True)
+    return value
+
+
+def require_unshared(value: Any) -> None:
+    """A list that a kernel builds has no identity, so only one place may hold it."""
+    if isinstance(value, Built) and value.maker is list and value.is_kept:
+        raise Unsupported("it keeps one new list in two places")
+    if isinstance(value, Built | Either):
+        for part in value.items if isinstance(value, Built) else value.options.values():
+            require_unshared(part)
 
 
 def described(value: Any) -> str:

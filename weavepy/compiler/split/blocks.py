@@ -15,10 +15,6 @@ from weavepy.compiler.syntax.variables import After, Names
 Function = Callable[..., Any]
 
 
-class Declined(Exception):
-    """A region has done nothing, because one of its statements would raise."""
-
-
 class Refusal(Exception):
     """Why some statements are no region, or a loop no kernel.
 

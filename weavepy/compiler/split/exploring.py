@@ -137,6 +137,9 @@ class Split:
         with self._lock:
             if (code := self._pieces.get(key)) is None:
                 body, source = self._writer.piece(write()), self.source
+                if source.shared:  # A library may look for them in the frame.
+                    names = trees.names_tuple(sorted(source.shared), body[0])
+                    body = trees.quote("if 0: names", body[0], names=names) + body
                 free = self._writer.variables_in(body)
                 code = trees.code_of(
                     source.code, trees.parameters(()), body, free, source.global_names

@@ -13,6 +13,7 @@ import numpy as np
 
 from weavepy.compiler import dtypes
 from weavepy.compiler.capture import ABSENT, arrays, classes, kinds
+from weavepy.compiler.capture.outputs import may_write
 from weavepy.compiler.syntax import trees, variables
 from weavepy.compiler.syntax.source import Source
 
@@ -23,23 +24,6 @@ _INDEX_ARITHMETIC = {
 }
 _GENTLE_PACKAGES = ("numpy", "scipy", "math")
 _GENTLE_BUILTINS = (abs, float, int, len, max, min, range, round)
-# They write to an operand.
-_WRITERS = frozenset(
-    [
-        "at",
-        "copyto",
-        "fill",
-        "fill_diagonal",
-        "partition",
-        "place",
-        "put",
-        "put_along_axis",
-        "putmask",
-        "resize",
-        "shuffle",
-        "sort",
-    ]
-)
 
 
 class Lookup:
@@ -106,22 +90,15 @@ class Lookup:
 
     def _is_gentle(self, call: ast.Call) -> bool:
         function = self.value(call.func)
-        if any(
-            keyword.arg in (None, "out") or "overwrite" in str(keyword.arg)
-            for keyword in call.keywords
-        ):
-            return False
-        if isinstance(function, np.ufunc):
-            return len(call.args) <= function.nin
+        if any(function is x for x in _GENTLE_BUILTINS):
+            return True
         owner = getattr(function, "__self__", None)
         home = function if owner is None or inspect.ismodule(owner) else type(owner)
         package = str(getattr(home, "__module__", "")).partition(".")[0]
-        writes = getattr(function, "__name__", "") in _WRITERS and function not in (
-            np.sort,
-            np.partition,
-        )
-        is_builtin = any(function is x for x in _GENTLE_BUILTINS)
-        return is_builtin or (package in _GENTLE_PACKAGES and not writes)
+        is_known = isinstance(function, np.ufunc) or package in _GENTLE_PACKAGES
+        is_counted = not any(isinstance(x, ast.Starred) for x in call.args)
+        keywords = [keyword.arg for keyword in call.keywords]
+        return is_known and is_counted and not may_write(function, len(call.args), keywords)
 
 
 def _tried(function: Any, *args: Any) -> Any:

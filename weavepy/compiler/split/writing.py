@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from weavepy.compiler.capture import ABSENT
-from weavepy.compiler.split.blocks import Block, Compound, Declined, Item, Kernel, Plain, Region
+from weavepy.compiler.split.blocks import Block, Compound, Item, Kernel, Plain, Region
 from weavepy.compiler.syntax import trees, variables
 from weavepy.compiler.syntax.trees import expression, quote
 
@@ -18,8 +18,8 @@ CONSTANTS = ".constants"  # the variable that holds the list of them
 # How statements can end, besides by None and by a tuple of what they return.
 BROKEN, CONTINUED = 1, 2
 _COMPILER = os.path.dirname(os.path.dirname(__file__)) + os.sep
-# A region raises the first, and the reading of its inputs the others.
-_NOTHING_DONE = (Declined, NameError, LookupError)
+# From the reading of a region's inputs.
+_NOTHING_DONE = (NameError, LookupError)
 
 _REGION = """
 try: result = site(inputs)

@@ -8,6 +8,7 @@ import functools
 import inspect
 import itertools
 import linecache
+import re
 import types
 import warnings
 from collections.abc import Iterator
@@ -115,10 +116,26 @@ def _described(code: types.CodeType, arguments: ast.arguments, body: list[ast.st
     own = variables.writes(*body).union(variables.parameter_names(arguments), code.co_freevars)
     lasting = (*variables.DEFINITIONS, ast.Lambda, ast.GeneratorExp)
     shared = variables.reads(*(x for x in nodes if isinstance(x, lasting))).union(code.co_freevars)
+    shared |= _named_in_texts(nodes)
     blank: dict[ast.AST, Any] = {x: ast.copy_location(ast.Pass(), x) for x in declarations}
     body = [trees.replaced(statement, blank) for statement in body]
     own -= global_names
     return Source(code, arguments, body, own, shared & own, global_names)
+
+
+def _named_in_texts(nodes: list[ast.AST]) -> set[str]:
+    """What a library may look up in its caller's frame, as `query("a > @limit")` does."""
+    messages = {x.exc for x in nodes if isinstance(x, ast.Raise)}
+    found: set[str] = set()
+    for node in nodes:
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            found.update(re.findall(r"@(\w+)", node.value))
+        elif isinstance(node, ast.Call) and node not in messages:
+            formulas = [*node.args[:1], *(x.value for x in node.keywords if x.arg == "formula")]
+            for text in formulas if getattr(node.func, "id", "") != "print" else ():
+                if isinstance(text, ast.Constant) and isinstance(text.value, str):
+                    found.update(re.findall(r"\w+", text.value))
+    return found
 
 
 def _movable(source: Source) -> list[ast.stmt]:

@@ -147,7 +147,12 @@ def _as_stored(value: Node, dtype: np.dtype[Any]) -> Node:
     """What is written through a view of another dtype. A bool here holds no byte but 0 and 1."""
     if dtype.kind == "b" and value.dtype.kind != "b":
         failed = (Term(graph.cast(value, np.uint8)) > 1).node
-        check(failed, ValueError, "only 0 and 1 can be written to a view of a bool array")
+        check(
+            failed,
+            ValueError,
+            "only 0 and 1 can be written to a view of a bool array",
+            is_limit=True,
+        )
     return reinterpret(value, dtype)
 
 

@@ -70,7 +70,13 @@ def uniform_value(node: Node) -> Any:
     return source.attr if source.kind is Kind.CONSTANT else None
 
 
-def check(failed: Node, error: type[Exception], message: str, size: int | None = None) -> None:
+def check(
+    failed: Node,
+    error: type[Exception],
+    message: str,
+    size: int | None = None,
+    is_limit: bool = False,
+) -> None:
     """Fails the call if any element of `failed` is true; at once, if that is known already.
 
     A `size` takes the place of `{}` in the message. Formatting it here would pin it.
@@ -79,7 +85,7 @@ def check(failed: Node, error: type[Exception], message: str, size: int | None =
         return
     failed = graph.reshape(graph.reduce("maximum", failed, range(failed.ndim)), ())
     current_trace().locate(failed)
-    made = Check(failed, error, message, line_of(user_frame()), size)
+    made = Check(failed, error, message, line_of(user_frame()), size, is_limit)
     if not is_constant(failed):
         if (trace := current_trace()).effects is not Effects.RUN and trace.binder is not None:
             trace.binder.surroundings.before_check()

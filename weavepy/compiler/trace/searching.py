@@ -188,7 +188,7 @@ def count_bins(
     if not never_beyond:
         check((index < 0).node, ValueError, "the input of np.bincount must not be negative")
         message = "a fused np.bincount cannot grow: its input must be below minlength={}"
-        check((index >= length).node, ValueError, message, length)
+        check((index >= length).node, ValueError, message, length, is_limit=True)
     bins = graph.full((length,), 0, values.dtype)
     return Tracer(graph.scatter("add", bins, [index.node], values.node))
 

@@ -422,7 +422,7 @@ def python_number(node: Node) -> Tracer:
 
 def require_int64(failed: Term) -> None:
     message = "a Python int that is computed from arrays must fit in 64 bits"
-    check(failed.node, OverflowError, message)
+    check(failed.node, OverflowError, message, is_limit=True)
 
 
 def constant_array(array: NDArray[Any], read_only: str | None = None) -> Tracer:

@@ -138,7 +138,7 @@ def _float_power(base: Node, exponent: Node) -> Node:
         check(failed.node, ZeroDivisionError, "0.0 cannot be raised to a negative power")
     if known is None or known % 1 != 0:
         message = "a negative Python float to a fractional power is complex: make the base complex"
-        check((finite & result.test("isnan")).node, ValueError, message)
+        check((finite & result.test("isnan")).node, ValueError, message, is_limit=True)
     if known is None or not 0 <= known <= 1:
         failed = finite & zero.test("logical_not") & result.test("isinf")
         check(failed.node, OverflowError, "the power of a Python float is out of range")

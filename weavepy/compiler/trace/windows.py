@@ -60,7 +60,12 @@ class Window:
         most = -(-self._extent // abs(self._step))
         if self.length is not None:
             most = least(most, self.length)
-            check((self._count > most).node, OverflowError, "the bound of a slice has overflowed")
+            check(
+                (self._count > most).node,
+                OverflowError,
+                "the bound of a slice has overflowed",
+                is_limit=True,
+            )
         places = Tracer(graph.iota(most))
         index = np.clip(self._first + places * self._step, 0, self._extent - 1)
         array: Any = self._array
@@ -84,7 +89,7 @@ class Window:
         )
         if span >= self._extent:
             raise IndexError(message.format(length))
-        check((self._count != length).node, IndexError, message, length)
+        check((self._count != length).node, IndexError, message, length, is_limit=True)
         origin, moves = [0] * len(shape), [unit_move(len(shape), at) for at in range(len(shape))]
         origin[axis], shape[axis] = span if step < 0 else 0, length
         moves = [moves[axis], *moves[:axis], unit_move(len(shape), axis, step), *moves[axis + 1 :]]

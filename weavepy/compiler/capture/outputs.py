@@ -1,0 +1,37 @@
+"""Whether a call of NumPy or SciPy may write to one of its operands."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+_WRITERS = frozenset(
+    {"at", "byteswap", "copyto", "fill", "fill_diagonal", "partition", "place", "put"}
+    | {"put_along_axis", "putmask", "resize", "setfield", "shuffle", "sort"}
+)
+_MOST_PLAIN_OPERANDS = 2  # of a function of NumPy's whose signature is unknown
+
+
+def _names_an_output(parameter: str | None) -> bool:
+    """None stands for `**`."""
+    return parameter is None or parameter.startswith(("out", "overwrite", "inplace", "copy"))
+
+
+def may_write(function: Any, positional: int, keywords: Collection[str | None]) -> bool:
+    if any(map(_names_an_output, keywords)):
+        return True
+    if isinstance(function, np.ufunc):
+        return positional > function.nin
+    if getattr(function, "__name__", "") in _WRITERS:
+        return function is not np.sort and function is not np.partition
+    try:
+        parameters = list(inspect.signature(function).parameters)
+    except (TypeError, ValueError):  # SciPy's wrappers of BLAS work in place unasked.
+        owner = getattr(function, "__self__", None)
+        home = function if owner is None or inspect.ismodule(owner) else type(owner)
+        is_plain = str(getattr(home, "__module__", "")).startswith(("numpy", "math"))
+        return not is_plain or positional > _MOST_PLAIN_OPERANDS - isinstance(owner, np.ndarray)
+    return any(map(_names_an_output, parameters[:positional]))
