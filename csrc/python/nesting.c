@@ -2,7 +2,7 @@
 
 #include <pthread.h>
 
-static _Thread_local const running_chunk *innermost;
+static _Thread_local running_chunk *innermost;
 
 /* Of the chunks whose sites are `for_task`. */
 static _Atomic int running;
@@ -28,10 +28,12 @@ void chunk_end(const running_chunk *chunk) {
     count(chunk, -1);
 }
 
+/* A site may lie on another thread's stack, which the child will give to a new thread. */
 static void after_fork_in_child(void) {
+    static const call_site left_behind;
     atomic_store_explicit(&running, 0, memory_order_relaxed);
-    for (const running_chunk *chunk = innermost; chunk; chunk = chunk->before)
-        count(chunk, 1);
+    for (running_chunk *chunk = innermost; chunk; chunk = chunk->before)
+        chunk->site = &left_behind;
 }
 
 __attribute__((constructor)) static void set_up(void) {

@@ -14,7 +14,7 @@ typedef struct call_site {
 
 typedef struct running_chunk {
     const call_site *site;
-    const struct running_chunk *before; /* on this thread */
+    struct running_chunk *before; /* on this thread */
 } running_chunk;
 
 call_site this_call_site(void);

@@ -181,6 +181,25 @@ def test_a_scope_that_is_open_at_a_fork_raises_in_the_child():
     """)
 
 
+def test_a_child_of_a_helpers_chunk_may_reuse_the_stack_of_the_loops_caller():
+    run("""
+        def child():
+            meeting = threading.Barrier(8)
+            fill = lambda depth: list(map(fill, [depth - 1])) if depth else meeting.wait(100)
+            threads = [threading.Thread(target=fill, args=[100]) for _ in range(8)]
+            [thread.start() for thread in threads], [thread.join() for thread in threads]
+            wp.Event().wait(0.001)
+
+        def task():
+            meeting, caller = threading.Barrier(2), threading.get_ident()
+            fork = lambda: threading.get_ident() == caller or in_child(child)
+            wp.parallel_for(2, lambda *_: (meeting.wait(100), fork()), grain=1)
+
+        for _ in range(5):
+            wp.spawn(task).result()
+    """)
+
+
 def test_tasks_and_bodies_may_fork():
     run("""
         def work():
