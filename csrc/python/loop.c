@@ -15,6 +15,8 @@ int loop_keep_error(loop *self) {
     PyObject *error = fetch_error(), *none = NULL;
     /* Ctrl-C and sys.exit must not be lost behind an ordinary error. */
     bool ordinary = PyErr_GivenExceptionMatches(error, PyExc_Exception);
+    if (PyErr_GivenExceptionMatches(error, PyExc_KeyboardInterrupt))
+        atomic_store_explicit(&self->site.interrupted, true, memory_order_relaxed);
     if (!atomic_compare_exchange_strong_explicit(ordinary ? &self->error : &self->interrupt, &none,
                                                  error, memory_order_relaxed, memory_order_relaxed))
         Py_XDECREF(error);
@@ -32,10 +34,16 @@ static bool report_progress(loop *self) {
 
 static int poll_python(void *context) {
     loop *self = context;
+    bool interrupted = self->site.for_main && take_outer_interrupt(&self->site);
+    if (!interrupted && !self->report && !on_main_thread())
+        return 0;
     PyGILState_STATE gil;
     if (!enter_python(&gil))
         return WEAVE_CANCELLED;
-    bool fine = PyErr_CheckSignals() == 0 && (!self->report || report_progress(self));
+    if (interrupted)
+        PyErr_SetNone(PyExc_KeyboardInterrupt);
+    bool fine =
+        !interrupted && PyErr_CheckSignals() == 0 && (!self->report || report_progress(self));
     int status = fine ? 0 : loop_keep_error(self);
     PyGILState_Release(gil);
     return status;
@@ -80,13 +88,14 @@ static bool begin(loop *self, PyObject *const *arguments, Py_ssize_t count, int 
     memset(self, 0, offsetof(loop, space));
     if (!space_read(&self->space, arguments[SPACE], arguments[GRAIN], leaves))
         return false;
+    self->site = this_call_site();
     self->body = arguments[BODY];
     self->arguments = arguments[ARGUMENTS];
     self->report = arguments[REPORT] == Py_None ? NULL : arguments[REPORT];
     self->options = (weave_options){
         .grain = self->space.job_grain,
         .name = weave_profiling() ? profile_name(arguments[LABEL], &self->name) : NULL,
-        .poll = self->report || on_main_thread() ? poll_python : NULL,
+        .poll = self->report || self->site.for_main ? poll_python : NULL,
         .poll_context = self,
     };
     self->job = (weave_job){
@@ -158,7 +167,6 @@ static PyObject *run_and_finish(loop *self) {
 
 /* For a loop that calls Python. */
 static PyObject *run_in_context(loop *self) {
-    self->site = this_call_site();
     if ((self->grad_mode = grad_mode_read()) < 0 || !(self->context = context_for_workers()))
         return finish(self, NULL);
     sharing_trial trial = sharing_begin(&self->job);

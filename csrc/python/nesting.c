@@ -9,7 +9,9 @@ static _Atomic int running;
 
 call_site this_call_site(void) {
     bool for_task = innermost ? innermost->site->for_task : is_pool_thread();
-    return (call_site){PyThread_get_thread_ident(), innermost, for_task};
+    bool for_main =
+        on_main_thread() || (innermost && !innermost->tasks && innermost->site->for_main);
+    return (call_site){PyThread_get_thread_ident(), innermost, for_task, for_main, false};
 }
 
 static void count(const running_chunk *chunk, int change) {
@@ -18,7 +20,7 @@ static void count(const running_chunk *chunk, int change) {
 }
 
 void chunk_begin(running_chunk *chunk, const call_site *site) {
-    *chunk = (running_chunk){site, innermost};
+    *chunk = (running_chunk){.site = site, .before = innermost};
     innermost = chunk;
     count(chunk, 1);
 }
@@ -26,6 +28,18 @@ void chunk_begin(running_chunk *chunk, const call_site *site) {
 void chunk_end(const running_chunk *chunk) {
     innermost = chunk->before;
     count(chunk, -1);
+}
+
+void count_task_in_chunk(int change) {
+    if (innermost)
+        innermost->tasks += change;
+}
+
+bool take_outer_interrupt(const call_site *site) {
+    for (running_chunk *chunk = site->inside; chunk; chunk = chunk->site->inside)
+        if (atomic_load_explicit(&chunk->site->interrupted, memory_order_relaxed))
+            return !atomic_exchange_explicit(&chunk->told, true, memory_order_relaxed);
+    return false;
 }
 
 /* A site may lie on another thread's stack, which the child will give to a new thread. */

@@ -1,5 +1,6 @@
 /* What weavepy/runtime/tasks needs from the pool: workers, spares, and a task's surroundings. */
 #include "python/grad_mode.h"
+#include "python/nesting.h"
 #include "scheduler/blocking.h"
 #include "scheduler/config.h"
 #include "scheduler/profile.h"
@@ -168,7 +169,9 @@ static PyObject *call_task(PyObject *Py_UNUSED(module), PyObject *arguments) {
         weave_span_begin(&span, WEAVE_SPAN_TASK, profile_name(function, &name), NULL);
     }
     PyObject *undo = grad_mode_enter((int)(wanted >> GRAD_MODE_SHIFT));
+    count_task_in_chunk(1);
     PyObject *result = undo ? PyObject_Call(function, positional, NULL) : NULL;
+    count_task_in_chunk(-1);
     bool failed = !result;
     if (failed)
         result = fetch_error();

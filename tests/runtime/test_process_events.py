@@ -434,6 +434,55 @@ def test_ctrl_c_stops_work_that_would_take_hours(kind):
     )
 
 
+@pytest.mark.parametrize("inner", ["hours()", "wp.map(lambda _: hours(), range(4))"])
+def test_ctrl_c_reaches_the_loops_that_a_helper_has_started(inner):
+    run(f"""
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        meeting, cleaned = threading.Barrier(2), []
+        hours = lambda: wp.parallel_for(10**7, lambda *_: time.sleep(0.001), grain=1)
+
+        def body(start, stop):
+            meeting.wait(100)
+            try:
+                if threading.current_thread() is not threading.main_thread():
+                    os.kill(os.getpid(), signal.SIGINT)
+                {inner}
+            finally:
+                if threading.current_thread() is not threading.main_thread():
+                    cleaned.append(wp.map(time.sleep, [0.01] * 10))
+
+        try:
+            wp.parallel_for(2, body, grain=1)
+        except KeyboardInterrupt:
+            assert len(cleaned) == 1
+        else:
+            assert False
+    """)
+
+
+def test_ctrl_c_does_not_reach_the_loop_of_a_task_that_a_helper_waits_for():
+    run("""
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        meeting, tasks = threading.Barrier(2), []
+
+        def task():
+            os.kill(os.getpid(), signal.SIGINT)
+            return wp.map(time.sleep, [0.01] * 30)
+
+        def body(start, stop):
+            meeting.wait(100)
+            if threading.current_thread() is not threading.main_thread():
+                tasks.append(wp.spawn(task))
+                tasks[0].result()
+
+        try:
+            wp.parallel_for(2, body, grain=1)
+        except KeyboardInterrupt:
+            pass
+        assert len(tasks[0].result()) == 30
+    """)
+
+
 def test_a_handler_that_does_not_raise_lets_the_loop_go_on():
     run("""
         handled = threading.Event()
