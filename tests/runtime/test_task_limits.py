@@ -95,6 +95,23 @@ def test_a_runaway_recursion_raises(step):
     """)
 
 
+@pytest.mark.parametrize("wait", ["task.exception(100)", "cf.wait([task])"])
+def test_a_runaway_recursion_whose_waiters_only_sleep_raises_before_threads_run_out(wait):
+    run(f"""
+        from weavepy.runtime.tasks import depths
+        depths.MOST_SLEEPERS = 100
+
+        def descend():
+            threads.add(threading.get_ident())
+            assert len(threads) < 200
+            task = wp.spawn(descend)
+            {wait}
+            task.result()
+
+        assert isinstance(wp.spawn(descend).exception(), RecursionError)
+    """)
+
+
 def test_tasks_that_hand_over_to_the_next_do_not_nest(monkeypatch):
     monkeypatch.setattr("weavepy.runtime.tasks.depths.DEEPEST", 200)
     ended = []

@@ -1,6 +1,11 @@
 """Ends a runaway recursion of tasks. No stack would overflow, since it moves on to new threads."""
 
+from weavepy.runtime.tasks import sleepers
+
 DEEPEST = 100_000
+# Any task's level takes a thread if its waiter only sleeps, as in a timed wait. So once this many
+# threads sleep, tasks nest no deeper than this either.
+MOST_SLEEPERS = 4000
 # A task that its waiter cannot run takes a thread for each level, and counts for this many.
 LEVELS_OF_A_THREAD = 100
 
@@ -16,9 +21,10 @@ class Level:
     def __init__(self, outer: "Level | None", weight: int) -> None:
         self.outer, self._weight = outer, weight
         self._depth: int = weight + (outer._depth if outer else 0)  # it takes no note of cuts
-        if self._depth > DEEPEST:
+        deepest = DEEPEST if len(sleepers.asleep) < MOST_SLEEPERS else MOST_SLEEPERS
+        if self._depth > deepest:
             self._depth = weight
             while outer:
                 self._depth, outer = self._depth + outer._weight, outer.outer
-            if self._depth > DEEPEST:
+            if self._depth > deepest:
                 raise RecursionError("tasks are nested too deep")

@@ -20,6 +20,8 @@ from weavepy.runtime.tasks.serving import Spare
 _NAP_SECONDS = 0.05
 _LONG_NAP_SECONDS = 1.0
 _SHORT_NAP_SECONDS = 0.002
+# Thousands of sleepers nap for longer, or they would do nothing but queue for the GIL.
+_MOST_WAKES_EACH_SECOND = 100
 _FIRST_LOOK_SECONDS = 0.004
 # Helping adds to the C stack too, whatever the recursion limit.
 _DEEPEST_HELPER = 2000
@@ -133,7 +135,8 @@ def _park(
     if sys.is_finalizing():
         raise RuntimeError("cannot wait for a task while the interpreter is shutting down")
     deadline = math.inf if timeout is None else time.monotonic() + timeout
-    longest = _NAP_SECONDS if bridge.on_main_thread() else _LONG_NAP_SECONDS
+    long_nap = max(_LONG_NAP_SECONDS, len(sleepers.asleep) / _MOST_WAKES_EACH_SECOND)
+    longest = _NAP_SECONDS if bridge.on_main_thread() else long_nap
     thread, spare = threading.get_ident(), None
     if bridge.is_extra_thread():
         spare = Spare(lambda: sleepers.asleep.get(thread) is sleep and not sleep.is_over())
