@@ -19,7 +19,7 @@
 
 /* The functions that each file adds to the module. _bridge.pyi describes them. */
 extern PyMethodDef interpreter_functions[], grad_mode_functions[], loop_functions[],
-    nesting_functions[], task_functions[];
+    nesting_functions[], task_functions[], work_queue_functions[];
 
 /* Gives this thread a Python thread state for the rest of its life, without taking the GIL. Fails
  * on all but the main thread once Python is shutting down. */

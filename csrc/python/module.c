@@ -12,7 +12,8 @@ PyMODINIT_FUNC PyInit__bridge(void) {
     if (module && (PyModule_AddFunctions(module, grad_mode_functions) < 0 ||
                    PyModule_AddFunctions(module, loop_functions) < 0 ||
                    PyModule_AddFunctions(module, nesting_functions) < 0 ||
-                   PyModule_AddFunctions(module, task_functions) < 0))
+                   PyModule_AddFunctions(module, task_functions) < 0 ||
+                   PyModule_AddFunctions(module, work_queue_functions) < 0))
         Py_CLEAR(module);
 #ifdef Py_GIL_DISABLED
     if (module)

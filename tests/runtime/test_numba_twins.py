@@ -116,7 +116,7 @@ def test_a_cached_body_is_compiled_once_and_apart_from_its_twin(tmp_path):
 
 
 PARALLEL = """
-import numba, numpy as np, weavepy as wp
+import numba, numpy as np
 
 @numba.njit(parallel=True)
 def fill(start, stop, out):
@@ -131,22 +131,32 @@ out = np.zeros(2**20)
 """
 
 
-@pytest.mark.parametrize(
-    "use",
-    [
-        "wp.parallel_for(out.size, fill, out, grain=2**13)",
-        pytest.param(
-            "wp.parallel_for(out.size, indirect, out, grain=2**13)", marks=pytest.mark.slow
-        ),
-        pytest.param(
-            "[f.result() for f in [wp.spawn(fill, 0, 2**13, row) for row in out.reshape(128, -1)]]",
-            marks=pytest.mark.slow,
-        ),
-    ],
-    ids=["body", "callee", "task"],
-)
-def test_parallel_true_does_not_abort_in_the_layer_that_is_not_thread_safe(use):
-    run_child(
-        f"{PARALLEL}\n{use}\nassert np.allclose(out, 1)",
-        env={"NUMBA_THREADING_LAYER": "workqueue", "WEAVEPY_NUM_THREADS": 4},
-    )
+USES = """
+wp.parallel_for(out.size, fill, out, grain=2**13)
+wp.parallel_for(out.size, indirect, out, grain=2**13)
+[task.result() for task in [wp.spawn(fill, 0, 2**13, row) for row in out.reshape(128, -1)]]
+assert np.allclose(out, 3)
+"""
+FROM_PYTHON = """
+@numba.njit(parallel=True)
+def total(row):
+    result = 0
+    for i in numba.prange(row.size):
+        result += row[i]
+    return result
+
+rows = np.arange(2**22).reshape(32, -1)
+for _ in range(5):
+    assert wp.map(lambda row: total(row), rows) == rows.sum(1).tolist()
+"""
+WORK_QUEUE = {"NUMBA_THREADING_LAYER": "workqueue", "WEAVEPY_NUM_THREADS": 4}
+
+
+def test_python_bodies_may_call_parallel_functions_in_the_layer_that_is_not_thread_safe():
+    run_child(f"{PARALLEL}import weavepy as wp\n{FROM_PYTHON}", env=WORK_QUEUE)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", ["", "fill(0, 0, out)"], ids=["guarded", "compiled earlier"])
+def test_parallel_true_does_not_abort_in_the_layer_that_is_not_thread_safe(first):
+    run_child(f"{PARALLEL}{first}\nimport weavepy as wp\n{USES}{FROM_PYTHON}", env=WORK_QUEUE)

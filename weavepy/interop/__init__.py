@@ -37,6 +37,7 @@ def register(version: str) -> None:
     torch_grad_mode.connect()
     when_imported("torch", lambda _: watchers.append(_watch_tensors))
     when_imported("torch._dynamo", _keep_dynamo_out)
+    when_imported("numba.np.ufunc.workqueue", _guard_work_queue)
     when_imported("joblib", _serve_joblib)
     when_imported("threadpoolctl", functools.partial(_show_pool, version))
 
@@ -68,6 +69,13 @@ def _numba_bodies() -> BodyCompiler:
     from weavepy.interop import numba_bodies
 
     return numba_bodies
+
+
+def _guard_work_queue(layer: Any) -> None:
+    from weavepy.interop import numba_bodies, numba_sharing
+
+    if numba_bodies.is_tested():
+        numba_sharing.guard_work_queue(layer)
 
 
 def _keep_dynamo_out(dynamo: Any) -> None:

@@ -7,17 +7,20 @@ from collections.abc import Iterable, Iterator
 from types import ModuleType
 from typing import Any
 
+import llvmlite.binding
 import numba
 import numpy as np
 from numba.extending import is_jitted
 
 from weavepy.interop.numba_reads import names_in, outer_values
+from weavepy.runtime.native import bridge
 
 # What calls may share with no GIL: they can overwrite an array's elements, but corrupt nothing.
 PLAIN_TYPES = frozenset({np.ndarray, bool, int, float, complex, str, bytes, type(None)})
 _PLAIN_BASES = (*PLAIN_TYPES, np.generic, np.random.Generator)
 
 _work_queue_lock = threading.RLock()
+_all_guarded = False  # whether all code that enters the work queue passes our guard
 
 
 def members(args: tuple[Any, ...]) -> Iterator[Any]:
@@ -60,14 +63,25 @@ def holding(generators: Iterable[Any]) -> Iterator[None]:
         yield
 
 
+def guard_work_queue(layer: Any) -> None:
+    """numba's `workqueue` layer aborts the process if two threads enter it. Code that is compiled
+    or loaded from now on goes through csrc/python/work_queue.c, which prevents that."""
+    global _all_guarded
+    layer.parallel_for = bridge.guard_work_queue(layer.parallel_for, layer.get_thread_id)
+    try:
+        if numba.threading_layer() == "workqueue":
+            llvmlite.binding.add_symbol("numba_parallel_for", layer.parallel_for)
+    except ValueError:  # numba has yet to choose its layer, and will then read the address
+        _all_guarded = True
+
+
 def uses_work_queue(function: Any) -> bool:
-    """Whether it may enter numba's own pool, and that is the one which aborts the process if two
-    threads do so."""
+    """Whether it may enter numba's `workqueue` layer without passing the guard."""
     reached = [function]
     for each in reached:
         if each.targetoptions.get("parallel"):
             numba.get_num_threads()  # which makes numba choose its pool
-            return bool(numba.threading_layer() == "workqueue")
+            return bool(numba.threading_layer() == "workqueue") and not _all_guarded
         values, names = list(outer_values(each.py_func).values()), names_in(each.py_func)
         for value in values:
             if isinstance(value, ModuleType):

@@ -26,6 +26,10 @@ def start_thread(function: Callable[[], object], /) -> bool:
 def is_extra_thread() -> bool:
     """Whether `start_thread` made this one."""
 
+def guard_work_queue(region: int, thread_id: int, /) -> int:
+    """Takes the addresses of two functions of numba's `workqueue`, and returns that of one which
+    any number of threads may call in place of the first."""
+
 def is_worker() -> bool: ...
 def on_main_thread() -> bool: ...
 
