@@ -1,6 +1,7 @@
 """Fork, exit and Ctrl-C, each in a process of its own."""
 
 import importlib.util
+import os
 import textwrap
 
 import pytest
@@ -364,6 +365,41 @@ def test_exit_waits_for_a_loop_of_which_one_chunk_will_wake_another(sleeper):
         """,
     )
     assert child.stdout == "done\n"
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/syscall"), reason="needs Linux's /proc")
+def test_exit_does_not_wait_for_locks_that_no_thread_can_release():
+    child = run("""
+        import queue
+        from weavepy.runtime.tasks import deadlock
+        deadlock._LOOK_SECONDS, deadlock._STILL_NAPS = 0.02, 0.3
+        (held := threading.Lock()).acquire()
+        wp.spawn(wp.spawn(held.acquire).result)
+        wp.Executor().submit(queue.Queue().get)
+        wp.spawn(threading.Event().wait)
+    """)
+    assert "4 unfinished task(s): every thread is blocked for good" in child.stderr
+
+
+@pytest.mark.parametrize(
+    "waker",
+    [
+        "threading.Thread(target=lambda: time.sleep(0.6) or go.set(), daemon=True).start()",
+        "wp.spawn(lambda: threading.Event().wait(0.6) or go.set())",
+        "wp.spawn(lambda: wp.Event().wait(0.6) or go.set())",
+        "signal.signal(signal.SIGALRM, lambda *_: go.set()); signal.setitimer(0, 0.6)",
+    ],
+    ids=["daemon", "timed lock", "timed wait", "signal"],
+)
+def test_exit_waits_for_a_lock_that_something_may_yet_release(waker):
+    child = run(f"""
+        from weavepy.runtime.tasks import deadlock
+        deadlock._LOOK_SECONDS, deadlock._STILL_NAPS = 0.02, 0.3
+        go = threading.Event()
+        {waker}
+        wp.spawn(lambda: go.wait() and print("done"))
+    """)
+    assert (child.stdout, child.stderr) == ("done\n", "")
 
 
 def test_exit_waits_for_the_tasks_of_an_executor_that_was_left_open():

@@ -1,18 +1,21 @@
 """What becomes of unfinished tasks at exit and at a fork."""
 
 import atexit
+import logging
 import os
 import time
 from typing import Any
 
 from weavepy.runtime.native import bridge, lib
-from weavepy.runtime.tasks import queues, sleepers
+from weavepy.runtime.tasks import deadlock, queues, sleepers
 from weavepy.runtime.tasks.failures import Failure, failures
 from weavepy.runtime.tasks.futures import CANCELLED, FINISHED, PENDING, Future, retire
 from weavepy.runtime.tasks.locking import lock
 from weavepy.runtime.tasks.waiting import Signal, wait
 
 _POLL_SECONDS = 0.002
+# Going through many tasks holds the lock, so it gets one part in this many of the time.
+_REST_RATIO = 10
 # A loop whose chunks all sleep may be about to start another.
 _GRACE_SECONDS = 0.1
 
@@ -42,8 +45,9 @@ def _stuck_chunks() -> dict[int, int]:
 def _finish_at_exit() -> None:
     """Waits for tasks as Python waits for threads, but not for those that nothing will release."""
     global exiting
-    exiting, moved = True, time.monotonic()
+    exiting, moved, watch = True, time.monotonic(), deadlock.Watch()
     while True:
+        began = time.thread_time()
         with lock:
             tasks = [future for future in queues.unfinished() if not future._daemon]
             stuck = _stuck_chunks() if tasks else {}
@@ -54,8 +58,14 @@ def _finish_at_exit() -> None:
                 moved = time.monotonic()
             elif not stuck or time.monotonic() - moved > _GRACE_SECONDS:
                 break
+        if watch.sees_deadlock():
+            logging.getLogger("weavepy").warning(
+                "exit leaves %d unfinished task(s): every thread is blocked for good", len(tasks)
+            )
+            break
+        rest = max(_POLL_SECONDS, _REST_RATIO * (time.thread_time() - began))
         if not (bridge.short_of_threads() and lib.weave_private_run_stranded()):
-            wait(Signal(), timeout=_POLL_SECONDS)
+            wait(Signal(), timeout=rest)
     for failure in list(failures):
         failure.log()
 

@@ -1,6 +1,7 @@
 """A thread that looks now and then at work which may be stuck. It exists only while some may be."""
 
 import os
+import threading
 import time
 from collections.abc import Callable
 
@@ -15,6 +16,7 @@ _IDLE_TICKS = 20
 
 _duties: set[Duty] = set()
 _running = False
+native_id = 0  # of the thread, while there is one
 
 
 def oversee(duty: Duty) -> None:
@@ -25,14 +27,14 @@ def oversee(duty: Duty) -> None:
 
 
 def _tick() -> None:
-    global _running
-    idle = 0
+    global _running, native_id
+    idle, native_id = 0, threading.get_native_id()
     while True:
         time.sleep(_TICK_SECONDS)
         with lock:
             idle = 0 if _duties else idle + 1
             if idle == _IDLE_TICKS:
-                _running = False
+                _running, native_id = False, 0
                 return
             _do_duties()
 

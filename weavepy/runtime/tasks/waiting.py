@@ -18,10 +18,7 @@ from weavepy.runtime.tasks.serving import Spare
 # The main thread wakes to look for signals that another thread caught. Any waiter wakes to see
 # whether the pool is short of threads, and very often once it is.
 _NAP_SECONDS = 0.05
-_LONG_NAP_SECONDS = 1.0
 _SHORT_NAP_SECONDS = 0.002
-# Thousands of sleepers nap for longer, or they would do nothing but queue for the GIL.
-_MOST_WAKES_EACH_SECOND = 100
 _FIRST_LOOK_SECONDS = 0.004
 # Helping adds to the C stack too, whatever the recursion limit.
 _DEEPEST_HELPER = 2000
@@ -112,7 +109,9 @@ def wait(
                 task._awaited = signals if timeout is None else ()
                 if here.function is not None and (timeout is None or timeout > 0):
                     crowd = crowds.join(here.function, gate)
-        sleep = sleepers.Sleep(signals, timeout is None, bridge.enclosing_chunks())
+        sleep = sleepers.Sleep(
+            signals, timeout is None, bridge.enclosing_chunks(), threading.get_native_id()
+        )
         _park(gate, sleep, timeout, has_news)
     finally:
         sleepers.asleep.pop(threading.get_ident(), None)
@@ -135,8 +134,7 @@ def _park(
     if sys.is_finalizing():
         raise RuntimeError("cannot wait for a task while the interpreter is shutting down")
     deadline = math.inf if timeout is None else time.monotonic() + timeout
-    long_nap = max(_LONG_NAP_SECONDS, len(sleepers.asleep) / _MOST_WAKES_EACH_SECOND)
-    longest = _NAP_SECONDS if bridge.on_main_thread() else long_nap
+    longest = _NAP_SECONDS if bridge.on_main_thread() else sleepers.longest_nap()
     thread, spare = threading.get_ident(), None
     if bridge.is_extra_thread():
         spare = Spare(lambda: sleepers.asleep.get(thread) is sleep and not sleep.is_over())
