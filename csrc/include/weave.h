@@ -24,7 +24,7 @@ enum {
     WEAVE_CANCELLED = -1002, /* the task was cancelled before it started */
     WEAVE_TIMEOUT = -1003,   /* the wait ran out; the task goes on */
     WEAVE_FORKED = -1004,    /* the work was left behind in the parent process */
-    WEAVE_TOO_DEEP = -1005   /* forks were nested until the stack ran low */
+    WEAVE_TOO_DEEP = -1005   /* calls were nested until the stack ran low */
 };
 
 /* ---- Threads ---- */

@@ -224,6 +224,8 @@ static int run_job(const weave_job *job, int64_t probe_ns) {
     weave_thread *self = weave_self();
     if (!self)
         return WEAVE_NO_MEMORY;
+    if (weave_stack_is_spent(self))
+        return WEAVE_TOO_DEEP;
 
     weave_span span;
     weave_span_begin(&span, WEAVE_SPAN_LOOP, options->name, (const void *)job->identity);
@@ -266,7 +268,8 @@ int weave_private_run(const weave_job *job) {
 static inline bool known_to_be_brief(int64_t start, int64_t stop, weave_body_fn body) {
     weave_thread *self = weave_current;
     int64_t count;
-    if (!self || __builtin_sub_overflow(stop, start, &count) || count < 2 || weave_profiling())
+    if (!self || __builtin_sub_overflow(stop, start, &count) || count < 2 || weave_profiling() ||
+        weave_stack_is_spent(self))
         return false;
     weave_timing *timing = weave_recall(&self->history, (uintptr_t)body, count);
     float total_ns = timing->index_ns * (float)count;

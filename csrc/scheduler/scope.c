@@ -53,6 +53,8 @@ int weave_scope(weave_task_fn function, void *context) {
     weave_thread *self = weave_self();
     if (!self)
         return WEAVE_NO_MEMORY;
+    if (weave_stack_is_spent(self))
+        return WEAVE_TOO_DEEP;
     weave_offer_frames();
     uint32_t generation = weave_config.fork_generation;
     weave_scope_state scope = {0}, *outer = self->context.scope;

@@ -108,6 +108,12 @@ static inline int weave_allowed_threads(const weave_thread *self) {
     return cap && cap < threads ? cap : threads;
 }
 
+/* Whether a loop or a scope must be refused. This is well beyond weave_private_stack_is_low, so
+ * that the body of Python's deepest loop can still call native code that loops. */
+static inline bool weave_stack_is_spent(const weave_thread *self) {
+    return (uintptr_t)__builtin_frame_address(0) - self->stack_floor < self->stack_reserve / 4;
+}
+
 /* Whether there is enough stack left to run other work on top of a wait. */
 static inline bool weave_has_headroom(const weave_thread *self) {
     return (uintptr_t)__builtin_frame_address(0) - self->stack_floor > ((uintptr_t)1 << 20);

@@ -311,3 +311,32 @@ TEST_ONCE(the_caller_polls_while_it_waits_for_a_helper) {
     weave_options options = {1, .poll = stop_at_second_poll, .poll_context = &loop.polls};
     CHECK_EQUAL(weave_for(0, 2, hold_helper_until_polled, &loop, &options), FAILURE);
 }
+
+static int nest_for_ever(int64_t start, int64_t stop, void *width) {
+    volatile char ballast[4096] = {0}; /* ThreadSanitizer cannot follow very many frames */
+    return weave_for(0, (intptr_t)width, nest_for_ever, width, NULL) + ballast[0];
+}
+
+static int open_scopes_for_ever(void *context) {
+    volatile char ballast[4096] = {0};
+    return weave_scope(open_scopes_for_ever, context) + ballast[0];
+}
+
+static void *run_away(void *unused) {
+    CHECK_EQUAL(nest_for_ever(0, 1, (void *)1), WEAVE_TOO_DEEP);
+    CHECK_EQUAL(nest_for_ever(0, 1, (void *)2), WEAVE_TOO_DEEP);
+    CHECK_EQUAL(open_scopes_for_ever(NULL), WEAVE_TOO_DEEP);
+    check_each_index_once(0, 1000, NULL);
+    return NULL;
+}
+
+TEST_ONCE(loops_and_scopes_that_nest_for_ever_are_refused_before_the_stack_ends) {
+    use_pool(2, 2, ADAPTIVE_SPIN);
+    pthread_attr_t attributes;
+    pthread_t thread;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, 4 << 20);
+    CHECK_EQUAL(start_test_thread(&thread, &attributes, run_away, NULL), 0);
+    pthread_join(thread, NULL);
+    pthread_attr_destroy(&attributes);
+}
