@@ -117,6 +117,17 @@ def test_other_scans_give_numpys_bits(ufunc, dtype):
         np.testing.assert_array_equal(at_every_thread_count(fused, x), ufunc.accumulate(x))
 
 
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((9,), "f8"), ((LONG,), "f4"), ((LONG,), "c16"), ((18_001, 17), "f8"), ((LONG, 2), "f8")],
+)
+def test_a_cumulative_sum_of_negative_zeros_keeps_their_sign(shape, dtype):
+    x = -np.zeros(shape, dtype)
+    x[-2] = 0
+    total = at_every_thread_count(fuse(lambda x: x.cumsum(0)), x)
+    assert total.tobytes() == x.cumsum(0).tobytes()
+
+
 def test_a_long_scan_in_place_and_through_a_view():
     def scans(x):
         across = x[:, 3:].cumsum()

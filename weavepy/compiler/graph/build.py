@@ -99,6 +99,12 @@ def identity_of(combiner: str, dtype: np.dtype[Any]) -> Any:
     return dtype.type(np.iinfo(dtype).max if wants_largest else np.iinfo(dtype).min)
 
 
+def scan_identity_of(combiner: str, dtype: np.dtype[Any]) -> Any:
+    """A scan gives back its first term as it is, and 0.0 would change a -0.0."""
+    nothing = identity_of(combiner, dtype)
+    return -nothing if combiner == "add" and dtypes.is_inexact(dtype) else nothing
+
+
 def reduce(combiner: str, source: Node, axes: Iterable[int]) -> Node:
     """Keeps the dtype and the rank. Float sums and products are accumulated more precisely."""
     assert combiner in COMBINERS

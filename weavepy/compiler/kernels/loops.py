@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler import ops
-from weavepy.compiler.graph.build import identity_of
+from weavepy.compiler.graph.build import identity_of, scan_identity_of
 from weavepy.compiler.kernels.frame import Frame, Window
 from weavepy.compiler.kernels.patterns import blocks, finish_streaming, first_set_lane
 from weavepy.compiler.kernels.spec import BLOCK_TERMS, Code, Effect, Need, Result, Search, Spec
@@ -60,7 +60,8 @@ class Accumulator:
         self._slots = [frame.b.variable(self._identity(width)) for _ in range(parts)]
 
     def _identity(self, width: int) -> Value:
-        number = identity_of(self.result.combiner, self.dtype).item()
+        of = scan_identity_of if self.result.kind is Effect.SCAN else identity_of
+        number = of(self.result.combiner, self.dtype).item()
         return self.frame.b.constant(number, ops.register_type(self.dtype), width)
 
     def _places(self) -> tuple[list[Value], int]:
@@ -258,7 +259,7 @@ def _total_along(frame: Frame) -> None:
 def _terms(frame: Frame, running: Accumulator) -> Value:
     """Those of the window, and the identity in masked lanes."""
     (value,), (mask,) = frame.vectors(running.result.value), frame.window.masks
-    nothing = identity_of(running.result.combiner, running.dtype).item()
+    nothing = scan_identity_of(running.result.combiner, running.dtype).item()
     return value if mask is None else frame.b.select(mask, value, nothing)
 
 

@@ -13,7 +13,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from weavepy.compiler.graph.build import INDEX_DTYPE, identity_of
+from weavepy.compiler.graph.build import INDEX_DTYPE, scan_identity_of
 from weavepy.compiler.kernels.body import INDEX, LOAD
 from weavepy.compiler.kernels.spec import Effect, Result
 from weavepy.compiler.plan.blocks import Cut, ceil_div, whole
@@ -72,7 +72,7 @@ def chain(choice: Vectorised) -> tuple[Nest, Step]:
         chained=True,
         span_ns=span_ns,
     )
-    nothing = identity_of(result.combiner, dtype)
+    nothing = scan_identity_of(result.combiner, dtype)
     return filling(nest.tuning, nest.extents, carries._replace(shifts=()), nothing), step
 
 
