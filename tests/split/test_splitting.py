@@ -6,10 +6,13 @@ import functools
 import json
 import logging
 import pickle
+import sys
 import threading
+import types
 
 import numpy as np
 import pytest
+import scipy.ndimage
 from split_rig import agrees, assert_same, define
 from support.child import run_child
 
@@ -478,3 +481,127 @@ def test_a_loop_that_fills_an_array_piece_by_piece_is_not_unrolled():
 
     x = np.random.default_rng(0).random((40, 40, 24))
     assert "in one kernel" in agrees(pool, x).explain(x)
+
+
+def writes_through_a_library(x):
+    return x * 2 + scipy.ndimage.uniform_filter1d(np.sin(x), 3, output=x)
+
+
+def writes_through_a_positional_out(x):
+    return x * 2 + np.add.reduceat(np.sin(x), np.arange(len(x)), 0, None, x)
+
+
+def variable_of_caller(name):
+    return sys._getframe(1).f_locals[name]
+
+
+def names_a_variable_in_text(x):
+    limit, y = 0.5, x * 2  # noqa: F841
+    return np.fft.fft(y) > variable_of_caller("limit")
+
+
+def shares_a_new_list(x):
+    for i in range(40):
+        a = [x[i], 1.0]
+        b = a
+    b[0] = 3
+    return a
+
+
+def conjugates_a_real_array(x):
+    for i in range(40):
+        x.conj()[i] = 0
+
+
+def reads_its_own_attributes_as_a_dict(x):
+    state = types.SimpleNamespace(count=0)
+    attributes, total = vars(state), 0
+    for i in range(40):
+        state.count += 1
+        total += attributes["count"] * x[i]
+    return total
+
+
+def updates_an_item_of_a_tuple(x):
+    pair = x[:3], 1
+    for _ in range(40):
+        pair[0] += 1
+
+
+def compares_with_a_huge_int(x):
+    x[0] += 1
+    return int(x[0]) < 2**64
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        writes_through_a_library,
+        writes_through_a_positional_out,
+        names_a_variable_in_text,
+        shares_a_new_list,
+        conjugates_a_real_array,
+        reads_its_own_attributes_as_a_dict,
+        updates_an_item_of_a_tuple,
+        compares_with_a_huge_int,
+    ],
+)
+def test_identities_and_hidden_effects_are_kept(function):
+    agrees(function, np.linspace(0, 1, 50))
+
+
+@pytest.mark.parametrize(
+    ("function", "usual", "rare"),
+    [
+        (lambda x: np.bincount(x, minlength=3), [0, 1, 2], [0, 1, 7]),
+        (lambda x: x[x.argmax() : x.argmax() + 2] * 2, [5, 1, 2], [0, 1, 7]),
+        (lambda x: int(x.sum()) ** 9, [0, 1, 2], [0, 1, 7000]),
+        (lambda x: float(x[0]) ** 0.5, [4, 1, 2], [-4, 1, 2]),
+    ],
+)
+def test_data_that_only_a_program_cannot_take_go_to_python(function, usual, rare):
+    fused = wp.fuse(function)
+    for x in (rare, usual, rare):
+        agrees(function, np.array(x), fused=fused)
+
+
+def test_strict_blames_the_line_in_python_and_not_the_branch():
+    def f(x):
+        if x[0] > 0:
+            x = x * 2
+        return np.fft.fft(x)
+
+    with pytest.raises(TypeError, match=r"(?s)numpy.fft.fft.*return np.fft.fft"):
+        wp.fuse(f, strict=True)(np.ones(9))
+
+
+def test_a_loop_that_only_fills_a_list_is_left_to_python():
+    def f(n):
+        out = []
+        for i in range(n):
+            out.append(i + 1)
+        return out
+
+    assert "in one kernel" not in agrees(f, 100).explain(100)
+
+
+def test_a_first_call_recurses_as_deep_as_undecorated():
+    calls = []
+
+    @wp.fuse
+    def deep(x, n):
+        calls.append(n)
+        return x if n == 0 else deep(x + 1, n - 1)
+
+    assert deep(np.zeros(2), 300).tolist() == [300, 300]
+
+
+def test_exception_groups():
+    def f(x):
+        try:
+            raise ExceptionGroup("both", [ValueError(float(np.sort(x)[0]))])
+        except* ValueError as group:
+            found = group.exceptions[0].args
+        return found
+
+    agrees(f, np.ones(3))

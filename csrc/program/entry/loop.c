@@ -7,6 +7,7 @@
 
 #define STACK_WORDS 512
 #define HOLDER_WORDS ((Py_ssize_t)(sizeof(holder) / sizeof(int64_t)))
+#define MOST_WASTE 4 /* A small array that Python keeps must not hold a large block. */
 #define POLL_PERIOD_NS 20000000
 
 /* The first words of a kernel's. The operands' records follow. */
@@ -66,7 +67,8 @@ static holder *take(run *self, int64_t bytes) {
     for (holder **link = &self->blocks, *block; (block = *link);) {
         if (block->array) {
             *link = block->next;
-        } else if (block->references == 0 && block->capacity >= bytes) {
+        } else if (block->references == 0 && block->capacity >= bytes &&
+                   block->capacity / MOST_WASTE <= bytes + BLOCK_ALIGNMENT) {
             block->references = 1;
             return block;
         } else {

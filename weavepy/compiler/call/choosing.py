@@ -85,4 +85,4 @@ def _may_split(fused: Definition, args: Args, kwargs: dict[str, Any], cause: Bas
     if not fused._strict:
         return not (is_preferred and _splitting.is_better_whole(fused.__wrapped__, args, kwargs))
     is_control = is_preferred or (isinstance(cause, TraceError) and cause.is_control)
-    return is_control and bool(_splitting.has_no_python(fused, args, kwargs))
+    return is_control and bool(_splitting.has_no_python(fused, args, kwargs, cause))

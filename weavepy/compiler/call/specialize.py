@@ -119,7 +119,8 @@ def traced(
             except Splits as split:
                 if not call.has_foreign_arrays:
                     script = call.binder.script
-                    if len(call.binder.facts) > _MOST_FACTS:
+                    facts = call.binder.facts.values()
+                    if len(facts) > _MOST_FACTS or any(x == "contents" for x, _ in facts):
                         script, scope = outlined(args, kwargs), Scope()
                     split.forwarding = forwarding(script, scope, len(call.binder.slots))
                     raise

@@ -15,6 +15,7 @@ from weavepy.compiler.call.fused import Fused
 from weavepy.compiler.call.history import History
 from weavepy.compiler.call.keeping import keep
 from weavepy.compiler.capture import bytecode, kinds
+from weavepy.compiler.graph import at_line
 from weavepy.compiler.loading import compiler_lock
 from weavepy.compiler.split.exploring import Family
 from weavepy.compiler.split.surveying import Survey
@@ -147,11 +148,22 @@ def survey(fused: Definition, args: Args, kwargs: dict[str, Any], plans: bool = 
     return found
 
 
-def has_no_python(fused: Definition, args: Args, kwargs: dict[str, Any]) -> bool:
-    """Whether all of it is regions, kernels, and the loops and branches around those."""
+def has_no_python(
+    fused: Definition, args: Args, kwargs: dict[str, Any], cause: BaseException | None = None
+) -> bool:
+    """Whether all of it is regions, kernels, and the loops and branches around those.
+
+    If `cause` is a refusal that blames a line which is not to blame, it raises a better one.
+    """
     if obstacle_to_splitting(fused.__wrapped__):
         return False
-    return not survey(fused, args, kwargs, plans=False).python_lines
+    lines = survey(fused, args, kwargs, plans=False).python_lines
+    if isinstance(cause, trace.TraceError) and not any(at_line(x) in str(cause) for x in lines):
+        for line, reason in lines.items():
+            raise trace.TraceError(
+                f"This line would run in Python: {reason}.{at_line(line)}"
+            ) from None
+    return not lines
 
 
 def explain(fused: Definition, args: Args, kwargs: dict[str, Any], cause: BaseException) -> str:

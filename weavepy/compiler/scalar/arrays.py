@@ -31,6 +31,7 @@ from weavepy.compiler.scalar.writer import Writer
 # An operation that takes longer than so many additions is better as a pass of the planner's, which
 # fuses whole statements and has the pool. One call of those costs about a tenth of this.
 MOST_WORK = 20_000
+_PASS_COST = 2  # of loading and storing an element
 _MOST_BYTES = 2.0**56
 
 Shape = Sequence[Word]
@@ -167,7 +168,9 @@ def _is_plain_copy(target: View, value: Any) -> bool:
 
 def fill(w: Writer, target: View, value: Any) -> None:
     """With no checks."""
-    note_work(w, target.shape, cost_of(value))
+    # A kernel's lanes are counted for float64, so narrower elements gain more from the planner's.
+    widest = max(x.dtype.itemsize for x in (target, *views_in(value)))
+    note_work(w, target.shape, (cost_of(value) + _PASS_COST) * max(8 // widest, 1))
     if _is_plain_copy(target, value):
         w.tick(target.shape[0])
         size = target.shape[0] * target.dtype.itemsize

@@ -150,7 +150,6 @@ class Expressions(Frames):
     # ---- Operators ----
 
     def _operator(self, op: ast.AST) -> Callable[..., Any]:
-        self.operators += 1
         return functools.partial(arrays.operate, self, UFUNCS[type(op)], True)
 
     def combine(self, op: ast.operator, left: Any, right: Any) -> Any:
@@ -258,6 +257,8 @@ class Expressions(Frames):
         match owner:
             case Known() if sampling.is_generator(owner.real):
                 return Method(owner, name)
+            case Known(real=np.ufunc() as ufunc, source=None) if name == "outer":
+                return Known(ufunc.outer)
             case Known():
                 return self.without(self.attribute(owner, name), UNBOUND)
             case Built(maker=maker) if name in getattr(maker, "_fields", ()):

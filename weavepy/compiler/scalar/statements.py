@@ -49,6 +49,7 @@ _FLOORS = {ast.Gt: (True, 1), ast.GtE: (True, 0), ast.Lt: (False, 0), ast.LtE: (
 _DEEPEST = 12  # of calls
 # A call on a list or a dict takes longer from a kernel, by about what so many operators gain.
 _OPERATORS_PER_CALL = 3
+_OPERATORS = (ast.BinOp, ast.Compare, ast.AugAssign)
 
 
 def write_kernel(
@@ -81,7 +82,8 @@ class Kernel(Expressions):
             self.end_with(NOTHING)
         if not self.may_end and self.has_left:
             raise Unsupported("it would hand each run back to Python")
-        if not self.uses_numpy and self.operators < _OPERATORS_PER_CALL * self.object_calls:
+        is_idle = len(self.operators) < _OPERATORS_PER_CALL * len(self.object_calls)
+        if is_idle and not self.uses_numpy:
             raise Unsupported("it does little but fill or search Python's own containers")
         self.label(self.fresh("after"))
 
@@ -106,7 +108,9 @@ class Kernel(Expressions):
     def _begin(self, node: ast.stmt) -> None:
         frame = self.frame
         own = (x for x in ast.iter_child_nodes(node) if isinstance(x, ast.expr))
-        parts = variables.own_nodes(*own)
+        parts = list(variables.own_nodes(*own))
+        self.operators.update(x for x in (node, *parts) if isinstance(x, _OPERATORS))
+        self.statement_at = node
         frame.calls = [x for x in parts if (frame.key, x) in self.findings.effects]
         frame.is_between_trips, self.reads = False, 0
         for call in frame.calls:
@@ -252,10 +256,14 @@ class Kernel(Expressions):
                 owner, key = self.value(owner_node), self.value(key_node)
                 if indexing.is_fancy(key):
                     raise Unsupported("it updates elements that arrays pick")
+                if isinstance(owner, Built) and owner.maker is not list:
+                    raise Unsupported(f"it assigns to an item of {described(owner)}")
                 old = self.each(self.item, self.without(owner, NOTHING), key)
                 put = functools.partial(self._put_item, owner, key)
             case ast.Attribute(owner_node, name):
                 owner = self.value(owner_node)
+                if isinstance(owner, Built):
+                    raise Unsupported(f"it assigns to an attribute of {described(owner)}")
                 old = self.apply(functools.partial(self._attribute, name), owner)
                 put = functools.partial(self._set_attribute, owner, name)
             case ast.Name(name):

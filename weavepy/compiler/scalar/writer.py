@@ -62,8 +62,10 @@ class Writer(Slots):
         self.costs: set[tuple[int, ...]] = set()
         self.out_words, self.keeps_gil = _FIRST_OUT, False
         self.may_end = self.has_left = False  # whether it can finish, and has an exit it must take
-        # How many operators it has, how many calls of Python's objects, and whether NumPy's.
-        self.operators, self.object_calls, self.uses_numpy = 0, 0, False
+        self.operators: set[object] = set()  # the nodes that compute
+        self.object_calls: set[object] = set()  # the statements that call on Python's objects
+        self.statement_at: object = None
+        self.uses_numpy = False
         self.depth = 0  # of calls
         self.reads = 0  # of memory that a call could change
         self._exit: list[str] = []  # the label of the present statement's, once it is written
@@ -358,7 +360,8 @@ class Writer(Slots):
 
         With `copies`, it gets those of arrays, so that their memory stays the kernel's.
         """
-        self.keeps_gil, self.object_calls = True, self.object_calls + 1
+        self.keeps_gil = True
+        self.object_calls.add(self.statement_at)
         self.tick(_TICKS_OF_A_CALL)
         values = [self.held(value) for value in (function, *arguments)]
         number = self._numbered(

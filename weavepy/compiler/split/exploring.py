@@ -25,6 +25,7 @@ from weavepy.compiler.syntax.variables import After
 Cells = dict[str, types.CellType]
 # A loop's code is written again after so many trips, with what those have decided.
 _TRIPS = (1, 15, 240, None)
+_DEEPEST_EXPLORED = 4  # Exploring takes several frames, which a recursion cannot spare.
 _UNBOUND = "cannot access local variable {!r} where it is not associated with a value"
 
 
@@ -162,10 +163,12 @@ class Split:
     def _explore(self, block: Block, start: int, closure: Any) -> Any:
         """Runs a block from one of its items on."""
         cells, ending = trees.cells_of(closure), None
-        if not block.pending:
-            return self.run((block, start), lambda: self._writer.block(block, start), cells)
+        if self._depth > _DEEPEST_EXPLORED and self._written != self._version:
+            self.rewrite()
         self._depth += 1
         try:
+            if not block.pending:
+                return self.run((block, start), lambda: self._writer.block(block, start), cells)
             for at in itertools.count(start):
                 if ending is not None or (item := self.item_at(block, at, cells)) is None:
                     return ending
@@ -186,7 +189,7 @@ class Split:
             item = block.items[at] if at < len(block.items) else None
         if self._family.strict and isinstance(item, Plain) and item.reason and not item.stand_ins:
             line = SourceLine(self.source.code.co_filename, item.statement.lineno, "")
-            raise TypeError(f"This line cannot be fused: {item.reason}.{at_line(line)}")
+            raise TypeError(f"This line would run in Python: {item.reason}.{at_line(line)}")
         return item
 
     def _run_item(self, item: Item, cells: Cells) -> Any:

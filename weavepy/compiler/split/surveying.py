@@ -59,8 +59,10 @@ class Survey:
         self._under_way: list[Split] = []
 
     @property
-    def python_lines(self) -> list[SourceLine]:
-        return list(dict.fromkeys(line for kind, line, _ in self._entries if kind == "python"))
+    def python_lines(self) -> dict[SourceLine, str]:
+        """With the reasons."""
+        found = self._entries.items()
+        return {line: "; ".join(details) for (kind, line, _), details in found if kind == "python"}
 
     def text(self) -> str:
         counts = collections.Counter(kind for kind, _, _ in self._entries)
@@ -248,7 +250,10 @@ class _Visit:
             ) if is_plain else self._forget(statement.target)
         before = len(self._survey._entries)
         if isinstance(statement, variables.Loop):
-            self._note("loop", at=statement, what="is a loop whose body is traced once")
+            reason = item.reason and f"not one kernel: {item.reason}"
+            self._note(
+                "loop", at=statement, what="is a loop whose body is traced once", details=reason
+            )
         for block in item.blocks.values():
             self.block(block)
         kinds_inside = {kind for kind, _, _ in list(self._survey._entries)[before:]}

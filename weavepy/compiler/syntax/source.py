@@ -147,6 +147,8 @@ def _movable(source: Source) -> list[ast.stmt]:
                 raise NoSource(f"`{name}` reads its variables by their names")
             case ast.Call(ast.Name("vars" | "dir" as name), []):
                 raise NoSource(f"`{name}` reads its variables by their names")
+            case ast.TryStar():
+                raise NoSource("no statement can leave an `except*` block")
             case ast.Call(ast.Name("super"), []) if "__class__" in source.variables:
                 first = variables.parameter_names(source.arguments)[0]
                 new[node] = trees.expression("super(__class__, first)", node, first=first)

@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 from weavepy.compiler import graph
 from weavepy.compiler.graph import Check, Kind, Node
 from weavepy.compiler.symbolic import varies
-from weavepy.compiler.trace.context import Effects, current_trace
+from weavepy.compiler.trace.context import Effects, current_trace, prefer_split
 from weavepy.compiler.trace.errors import NeedsValue, line_of, unsupported, user_frame
 from weavepy.compiler.trace.evaluate import evaluate
 from weavepy.compiler.trace.numbers import number_of
 
 # Folding a mark or a call would lose a derivative.
 _NEVER_FOLDED = (Kind.PARAMETER, Kind.MARK, Kind.CALL)
+_MOST_FOLDED_BYTES = 64 << 20
 
 
 def depends_on(root: Node, is_source: Callable[[Node], bool], known: dict[Node, bool]) -> bool:
@@ -57,6 +58,9 @@ def concrete(node: Node, what: str, advice: str = "") -> NDArray[Any]:
         value = evaluate([node], {})[0].view()
         value.flags.writeable = False
         trace.values[node] = value
+        trace.folded_bytes += value.nbytes
+        if trace.folded_bytes > _MOST_FOLDED_BYTES:
+            prefer_split("the constants that it computes are too large to keep")
     return trace.values[node]
 
 

@@ -29,7 +29,6 @@ MAX_OPERATIONS = 50_000
 # A read looks back through the writes to parts of its array, so their cost grows as their square.
 MAX_PARTIAL_WRITES = 1024
 TINY = 16  # elements of a result, at most, for a loop to count as one over elements
-_UNROLLED = "A loop is unrolled if it has no source, or holds a line that runs in Python."
 
 
 class Effects(enum.Enum):
@@ -38,6 +37,12 @@ class Effects(enum.Enum):
     RUN = enum.auto()  # They happen while tracing. For a function that is never split.
     HOLD = enum.auto()  # Those three wait until the trace is kept, and the rest are refused.
     REFUSE = enum.auto()  # For a part of a function that has been split.
+
+
+def _too_long(what: str) -> TraceError:
+    error = unsupported(what, "A loop is unrolled if it has no source, or has a line in Python.")
+    error.is_control = True
+    return error
 
 
 class Trace:
@@ -67,6 +72,7 @@ class Trace:
         self.varies: dict[Node, bool] = {}
         self.varies_with_arrays: dict[Node, bool] = {}
         self.values: dict[Node, NDArray[Any]] = {}
+        self.folded_bytes = 0
 
     def locate(self, node: Node) -> None:
         """Gives the user's present line to the new nodes of one operation, or refuses them."""
@@ -89,15 +95,13 @@ class Trace:
         self.operations += 1
         self.large_operations += self.may_roll and math.prod(map(hint, result.shape)) > TINY
         if self.operations > MAX_OPERATIONS:
-            raise unsupported(
-                f"A trace of more than {MAX_OPERATIONS:,} array operations", _UNROLLED
-            )
+            raise _too_long(f"A trace of more than {MAX_OPERATIONS:,} array operations")
 
     def note_writes(self, count: int) -> None:
         self.longest_writes = max(self.longest_writes, count)
         if count > self.most_writes:
             what = f"A trace of more than {self.most_writes:,} writes to parts of one array"
-            raise unsupported(what, _UNROLLED)
+            raise _too_long(what)
 
 
 _current: ContextVar[Trace | None] = ContextVar("weavepy_trace", default=None)

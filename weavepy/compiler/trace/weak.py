@@ -13,6 +13,7 @@ from weavepy.compiler.graph import Node, elementwise
 from weavepy.compiler.ops import Term
 from weavepy.compiler.symbolic import type_of
 from weavepy.compiler.trace.constants import check, depends_on_arrays, is_constant, uniform_value
+from weavepy.compiler.trace.errors import unsupported
 from weavepy.compiler.trace.power import power
 from weavepy.compiler.trace.tracer import Tracer, python_number, require_int64
 from weavepy.compiler.trace.ufuncs import COMPARISONS, compare
@@ -80,6 +81,8 @@ def python_operator(name: str, operands: Sequence[Any]) -> Any:
         return _OPERATORS[name](*map(_value, operands))
     if kinds == {"b"} and name.startswith("bitwise"):
         dtype = np.bool_
+    if dtype is np.int64 and any(type(x) is int and abs(x) >= 2**63 for x in operands):
+        raise unsupported("An int beyond 64 bits, beside one that is computed from arrays,")
     nodes = [
         graph.cast(x.node, dtype) if isinstance(x, Tracer) else graph.constant(x, dtype)
         for x in operands
