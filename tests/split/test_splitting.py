@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import json
 import logging
+import math
 import pickle
 import sys
 import threading
@@ -605,3 +606,10 @@ def test_exception_groups():
         return found
 
     agrees(f, np.ones(3))
+
+
+def test_many_numbers_whose_values_python_needs_do_not_cost_an_attempt_each():
+    def f(points):
+        return {max(point) + math.hypot(*point) for point in points}
+
+    agrees(f, [(float(i), i / 2) for i in range(500)])

@@ -40,6 +40,7 @@ Args = tuple[Any, ...]
 _REFUSALS = TypeError, AttributeError
 # Checking more values than this, to see whether a call might trace whole, costs more than it gains.
 _MOST_FACTS = 2000
+_MOST_NEEDED = 8  # numbers that are made static, each of which may cost another attempt
 
 
 class Final(Exception):
@@ -114,6 +115,14 @@ def traced(
                 if labels <= choices.static:
                     raise leak_error() from None
                 choices.static |= labels
+                if (
+                    choices.may_split
+                    and len(choices.static) > _MOST_NEEDED
+                    and not call.has_foreign_arrays
+                ):
+                    many = Splits("Python needs the very values of many of its numbers")
+                    many.forwarding = forwarding(outlined(args, kwargs))
+                    raise many from None
             except Retry:
                 pass
             except Splits as split:

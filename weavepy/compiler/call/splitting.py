@@ -158,7 +158,8 @@ def has_no_python(
     if obstacle_to_splitting(fused.__wrapped__):
         return False
     lines = survey(fused, args, kwargs, plans=False).python_lines
-    if isinstance(cause, trace.TraceError) and not any(at_line(x) in str(cause) for x in lines):
+    is_to_blame = any(at_line(x) in str(cause) or why in str(cause) for x, why in lines.items())
+    if isinstance(cause, trace.TraceError) and not is_to_blame:
         for line, reason in lines.items():
             raise trace.TraceError(
                 f"This line would run in Python: {reason}.{at_line(line)}"

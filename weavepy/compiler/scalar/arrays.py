@@ -351,6 +351,8 @@ def assign(w: Writer, target: View, value: Any) -> None:
         for own, wanted in zip(value.shape[::-1], target.shape[::-1], strict=False):
             w.require(w.of(True) if own.known == 1 else own.equals(wanted))
     w.require(target.writable)
+    for extent, stride in zip(target.shape, target.strides, strict=True):
+        w.require(~stride.equals(0) | (extent <= 1))
     clashes = (_may_overlap(w, target, view) for view in views_in(value) if view is not target)
     overlaps = functools.reduce(Word.__or__, clashes, w.of(False))
     if overlaps.known == 0 or _is_plain_copy(target, value):

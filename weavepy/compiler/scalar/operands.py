@@ -128,6 +128,7 @@ class Operands:
             or any(type(hook) is not types.WrapperDescriptorType for hook in hooks)
             or (kinds.is_library(kind) and kind is not types.SimpleNamespace)
             or inspect.getattr_static(known.real, name, ABSENT) is ABSENT
+            or (stored and not classes.is_descriptor(found) and name not in vars(known.real))
         ):
             raise Unsupported(f"the attribute `{name}` of a {kind.__name__} is not a plain one")
         self.once(("class", id(kind)), lambda: classes.guard_members(self.script, kind))
