@@ -444,3 +444,13 @@ def test_ctrl_c_stops_a_loop_and_its_variables_are_kept():
         """,
         timeout=60,
     )
+
+
+@pytest.mark.parametrize(
+    "call", ["m.copy('F')", "np.copy(m, 'f')", "np.reshape(m[0], 2, 3)", "m.astype()"]
+)
+def test_an_order_is_neither_a_dtype_nor_an_extent(call):
+    f = define(
+        f"def f(m):\n    for _ in range(40):\n        m += 1\n        v = {call}\n    return v"
+    )
+    agrees(f, np.ones((2, 6)))

@@ -107,16 +107,26 @@ def _arange(w: Writer, first: Any, second: Any = None, third: Any = None, /) -> 
     return Lazy(INT64, (sequences.length(w, counts),), one)
 
 
-@implements(np.array, np.copy, method="copy astype")
-def _copy(w: Writer, a: Any, /, dtype: Any = NOTHING) -> View:
+@implements(np.array)
+def _array(w: Writer, a: Any, /, dtype: Any = NOTHING) -> View:
     if isinstance(a, Built) and a.is_sequence and a.items:
         return arrays.stacked(w, a, None if dtype is NOTHING else dtype_option(w, dtype, FLOAT64))
     return arrays.copied(w, a := as_array(w, a), dtype_option(w, dtype, a.dtype))
 
 
+@implements(np.copy, method="copy")
+def _copy(w: Writer, a: Any, /) -> View:
+    return _array(w, a)
+
+
+@implements(method="astype")
+def _astype(w: Writer, a: Any, /, dtype: Any) -> View:
+    return _array(w, a, dtype)
+
+
 @implements(np.asarray)
 def _asarray(w: Writer, a: Any, /, dtype: Any = NOTHING) -> Any:
-    return a if is_array(a) and dtype_option(w, dtype, a.dtype) == a.dtype else _copy(w, a, dtype)
+    return a if is_array(a) and dtype_option(w, dtype, a.dtype) == a.dtype else _array(w, a, dtype)
 
 
 @implements(method="fill")
@@ -188,7 +198,7 @@ def _as_vector(w: Writer, a: Any) -> View:
     return a if isinstance(a, View) else _flatten(w, a)
 
 
-@implements(np.reshape, method="reshape")
+@implements(method="reshape")
 def _reshape(w: Writer, a: Any, first: Any, /, *others: Any) -> View:
     view = _as_vector(w, a)
     given = first.items if isinstance(first, Built) and not others else (first, *others)
@@ -203,6 +213,9 @@ def _reshape(w: Writer, a: Any, first: Any, /, *others: Any) -> View:
     w.require(arrays.size_of(w, shape).equals(view.shape[0]))
     strides = [view.strides[0] * arrays.size_of(w, shape[at + 1 :]) for at in range(len(shape))]
     return view.viewed(view.data, [x.sized(view.shape[0].sizes) for x in shape], strides)
+
+
+FUNCTIONS[np.reshape] = lambda w, a, shape, /: _reshape(w, a, shape)
 
 
 @implements(np.ravel, method="ravel")
