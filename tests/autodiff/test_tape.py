@@ -1,16 +1,19 @@
 """Gradients through long loops, branches on values and lines that run in Python."""
 
+import collections
 import dataclasses
 import functools
 import inspect
 import itertools
 import linecache
 import math
+import operator
 import pickle
 import random
 import statistics
 import tracemalloc
 import types
+import typing
 
 import numpy as np
 import pytest
@@ -518,3 +521,76 @@ def test_a_rebound_global_is_noticed():
     assert gradient(1.0) == pytest.approx(math.cos(1))
     f.__globals__["act"] = np.exp
     assert gradient(1.0) == pytest.approx(math.e)
+
+
+class Vector(typing.NamedTuple):
+    a: float
+    b: float
+
+    def __mul__(self, other):
+        return Vector(self.b * other, self.a)
+
+    @property
+    def square(self):
+        return self.a * self.a
+
+
+class Deferring(Vector):
+    __array_ufunc__ = None
+
+    def __rmul__(self, other):
+        return other * self.a
+
+
+class Listing(list):
+    pass
+
+
+def with_lines(lines):
+    """A function that is taped, with these lines from line 3 on."""
+    body = "".join(f"    {line}\n" for line in lines.split("\n"))
+    text = f"def f(x):\n    y = x * x if x[0] > 0 else x * 2\n{body}    return np.sum(np.sin(r))\n"
+    return defined(text, **globals() | {"__name__": "case"})
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "r = Vector(*y[:2]) * 3",
+        "r = Vector(*y[:2]) * y[2]",
+        "r = Vector(*y[:2]) + Vector(*y[2:])",
+        "r = y * Deferring(*y[:2])",
+        "r = Listing(); r += y",
+        "r = [y[0], y[1]] / np.int64(3) + np.int64(1) * [y[2]]",
+        "r = {}; r |= [y[:2]]; r = list(r.values())",
+        "r = collections.defaultdict(lambda: y * 2)[0] * x",
+        "r = collections.defaultdict(float); r[0] += y[0]; r = r[0]",
+        "r = next(iter(lambda: y[0] * 3, None))",
+        "r = [v for _, v in enumerate(iterable=y)]",
+        "r = []; max(y, key=lambda v: r.append(v * v) or v)",
+        "r = []; list(filter(lambda v: r.append(v * v), y))",
+        "operator.iadd(y, x); r = y",
+        "b = np.ones(4); r = y * b; operator.iadd(b, 1); b.__imul__(2)",
+        "b = np.ones(4); r = y * b; operator.methodcaller('fill', 3)(b)",
+        "match y[0], [y[1]]:\n    case a, [b]: r = a * b",
+    ],
+)
+def test_what_python_calls_by_itself_is_followed(lines):
+    value, gradient = wp.value_and_grad(f := with_lines(lines))(START)
+    assert value == f(START)
+    np.testing.assert_allclose(gradient, differences(f, START), 1e-5, 1e-7)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "y.__imul__(x); r = y",
+        "c = collections.Counter(a=1.0); c.update(a=y[0]); r = c['a']",
+        "match Vector(*y[:2]):\n    case Vector(square=r): pass",
+        "for v in np.nditer(y, op_flags=['readwrite']): v[...] = 2 * v\nr = y",
+    ],
+)
+def test_hidden_writes_and_reads_are_crossings(lines):
+    with pytest.raises(TypeError, match="would cross a line that runs in Python") as caught:
+        wp.grad(with_lines(lines))(START)
+    assert str(caught.value).endswith(":3: " + lines.split("\n")[0])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
 import sys
 import types
 from collections.abc import Collection
@@ -34,7 +35,8 @@ TRACED_WRITERS = _names("at copyto fill fill_diagonal place put put_along_axis p
 _WRITERS = TRACED_WRITERS | _names(
     """
     __setitem__ append byteswap extend insert pack_into partition readinto setattr setfield shuffle
-    sort write
+    sort write __iadd__ __isub__ __imul__ __itruediv__ __ifloordiv__ __imod__ __ipow__ __imatmul__
+    __iand__ __ior__ __ixor__ __ilshift__ __irshift__
     """
 )
 # An array's methods that are traced. The first group may stand inside a formula.
@@ -109,6 +111,8 @@ def only_reads(function: Any, count: int, keywords: Collection[str]) -> bool:
     """Whether a call is known to change no array, but by the functions that it is given."""
     if isinstance(function, type) and issubclass(function, tuple | BaseException):
         return True
+    if isinstance(function, operator.methodcaller):
+        return False
     if any(x.startswith(_IN_PLACE_KEYWORDS) for x in keywords):
         return False
     owner = getattr(function, "__self__", None)

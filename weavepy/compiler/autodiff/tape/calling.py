@@ -56,6 +56,11 @@ _COLLECTORS = frozenset(
 # The methods of containers that keep the items of their operands start so.
 _ITERATING = ("extend", "intersection", "symmetric_difference", "union", "update")
 _BY_OPERATOR = {getattr(operator, f"__{name}__"): op for op, (name, _) in OPERATORS.items()}
+_IN_PLACE = {
+    vars(operator)[f"i{name}"]: op
+    for op, (name, _) in OPERATORS.items()
+    if f"i{name}" in vars(operator)
+}
 _ADD, _MULTIPLY = _BY_OPERATOR[operator.add], _BY_OPERATOR[operator.mul]
 
 
@@ -128,10 +133,10 @@ class Caller(Runner):
     def _library(self, site: Site, function: Any, args: Args, kwargs: Kwargs) -> Any:
         if function in _HARMLESS:
             return function(*args, **kwargs)
-        if function in _COLLECTORS or (function in (max, min) and len(args) == 1):
-            return function(*[self.iterate(site, x) for x in args], **kwargs)
-        if function in (max, min):
-            return function(*args, **kwargs)
+        if function in _COLLECTORS or function in (max, min):
+            return self._collect(site, function, args, kwargs)
+        if function in _IN_PLACE and len(args) == 2 and not kwargs:
+            return self.operate(site, _IN_PLACE[function], args, in_place=True)
         if function in _BY_OPERATOR and not kwargs:
             return self.operate(site, _BY_OPERATOR[function], args)
         if function in _STAND_INS:
@@ -147,6 +152,19 @@ class Caller(Runner):
         if name in callees.JOINERS and args and isinstance(args[0], list | tuple) and not target:
             return self._join(function, args, kwargs)
         return self._traced(site, function, args, kwargs, target)
+
+    def _collect(self, site: Site, function: Any, args: Args, kwargs: Kwargs) -> Any:
+        """What it iterates over and what it calls are both followed."""
+        if kwargs.get("key") is not None:
+            kwargs = kwargs | {"key": functools.partial(self.call, site, kwargs["key"])}
+        if "iterable" in kwargs:
+            kwargs = kwargs | {"iterable": self.iterate(site, kwargs["iterable"])}
+        if function in (max, min) and len(args) != 1:
+            return function(*args, **kwargs)
+        if function in (iter, filter) and len(args) == 2 and callable(args[0]):
+            last = self.iterate(site, args[1]) if function is filter else args[1]
+            return function(functools.partial(self.call, site, args[0]), last, **kwargs)
+        return function(*[self.iterate(site, x) for x in args], **kwargs)
 
     def _method(self, site: Site, method: Any, args: Args, kwargs: Kwargs) -> Any:
         owner, name = method.__self__, method.__name__
@@ -299,6 +317,16 @@ def _copy(caller: Caller, site: Site, value: Any, *memo: Any) -> Any:
     return caller.call(site, np.copy, value) if is_array(value) else ABSENT
 
 
+def _nditer(caller: Caller, site: Site, /, *args: Any, **kwargs: Any) -> Any:
+    """Its items do not tell which array they are views of, so writes to them would be missed."""
+    items = opaque.call(caller, site, np.nditer, args, kwargs, True)
+    if items.has_delayed_bufalloc or (
+        not items.finished and any(x.flags.writeable for x in items[:])
+    ):
+        raise site.crossing("numpy.nditer may write to an array")
+    return items
+
+
 def _stop_gradient(caller: Caller, site: Site, x: Any) -> Any:
     return map_leaves(lambda leaf, _: detached(leaf) if is_inexact(leaf) else leaf, x)
 
@@ -315,6 +343,7 @@ _STAND_INS: dict[Any, Callable[..., Any]] = {
     setattr: lambda caller, site, owner, name, value: caller.assign(site, value, owner, name),
     operator.getitem: Caller.load,
     operator.setitem: lambda caller, site, owner, key, value: caller.store(site, value, owner, key),
+    np.nditer: _nditer,
     copy.copy: _copy,
     copy.deepcopy: _copy,
     transforms.stop_gradient: _stop_gradient,

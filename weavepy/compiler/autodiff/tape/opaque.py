@@ -158,7 +158,8 @@ def call(
             written += [array] * (is_changed or not shows_writes)
         # A generator of the function's own may have run, and have read active values.
         if is_active or len(tape.notes) > count + len(copies) * (not is_active):
-            after = reachable((result, *given) if copies or not shows_writes else (result,))
+            # One that writes to no array may still put a new number into a container.
+            after = reachable((result, *given))
             _poison(tape, site, function, before, after, written, shows_writes)
 
 

@@ -21,6 +21,7 @@ from weavepy.compiler.syntax.source import NoSource, Source
 
 RUNNER, SITES = ".runner", ".sites"  # the variables that the new function has in its closure
 _ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq, ast.NotEq)
+_TAKING_APART = (ast.MatchClass, ast.MatchSequence, ast.MatchMapping)
 _NEVER_VIEWS = ("sum", "mean", "where", "dot", "clip")
 
 
@@ -256,6 +257,13 @@ class Rewritten:
                 return ast.copy_location(ast.Expr(call), node)
             case ast.Assign(targets, value) if any(map(_is_display, targets)):
                 return self._unpacking(node, targets, value)
+            case ast.Match(subject, cases):
+                patterns = [x for case in cases for x in ast.walk(case.pattern)]
+                if not any(isinstance(x, _TAKING_APART) for x in patterns):
+                    return None
+                names = tuple(name for x in patterns for name in getattr(x, "kwd_attrs", ()))
+                subject = self._hook("subject", subject, self._any(subject), _constant(names, node))
+                return self._with_children(node, subject=subject)
             case ast.AugAssign():
                 return self._update(node)
             case ast.For(target, items) | ast.comprehension(target, items):

@@ -77,6 +77,11 @@ def member(kind: type, name: str) -> Any:
     return None
 
 
+def _is_computed(found: Any) -> bool:
+    """Whether reading this member of a class runs code."""
+    return hasattr(found, "__get__") and not isinstance(found, _PLAIN_DESCRIPTORS)
+
+
 class _Setter:
     """The target of an assignment."""
 
@@ -166,22 +171,37 @@ class Runner(Tape):
         first, last = args[0], args[-1]
         if op in _COMPARISONS:
             return function(*args)
-        has_array = any(is_array(x) or isinstance(x, np.inexact) for x in args)
-        if in_place and type(first) in (list, collections.deque) and op is ast.Add:
+        scalars = np.inexact if op is ast.Mult else np.number | np.bool_  # An int repeats a list.
+        has_array = any(is_array(x) or isinstance(x, scalars) for x in args)
+        own = (member(type(first), f"__{prefix}{name}__") for prefix in {"", "i" * in_place})
+        is_own = any(x is not None and callees.is_followed(x) for x in own)
+        if (
+            in_place
+            and isinstance(first, list | collections.deque)
+            and op is ast.Add
+            and not is_own
+        ):
             return function(first, self.iterate(site, last))
+        if in_place and type(first) in HOLDERS and isinstance(first, dict) and op is ast.BitOr:
+            self.call(site, first.update, last)
+            return first
         is_plain = not has_array and any(type(x) in HOLDERS or type(x) is str for x in args)
         if is_plain and not any(map(callees.is_followed, args)):
             is_text = any(type(x) is str for x in args)  # which may show an active value
             return opaque.call(self, site, function, args, {}, True) if is_text else function(*args)
-        operands = [self.operand(site, x) for x in args]
-        if not any(x is NotImplemented for x in operands):
+        # A sequence is an array only beside NumPy's values, and if NumPy's operator is called.
+        defers = getattr(type(last), "__array_ufunc__", ...) is None
+        is_numpys = has_array and not is_own and not defers
+        operands = [self.operand(site, x) if is_numpys else x for x in args]
+        if all(x is not NotImplemented if is_numpys else is_numbers(x) for x in operands):
             text = f"return a0 {symbol} a1" if len(args) == 2 else f"return {symbol}a0"
             result = self.apply(site.formula(text, len(args)), *operands)
             return self._write_back(first, result) if in_place and is_array(first) else result
         methods = [(first, f"__i{name}__", args[1:])] * in_place + [
             (first, f"__{name}__", args[1:])
         ]
-        if len(args) == 2 and (not is_array(first) or member(type(last), "__array_priority__")):
+        defers = defers or member(type(last), "__array_priority__")
+        if len(args) == 2 and (not is_array(first) or defers):
             methods.append((last, f"__r{name}__", (first,)))
         for owner, special, rest in methods:
             method = member(type(owner), special)
@@ -214,6 +234,8 @@ class Runner(Tape):
         kind = type(owner)
         if kind in ARRAYS and owner.dtype.kind in "fciub":
             return self.read(owner, key)
+        if kind is collections.defaultdict and owner.default_factory and key not in owner:
+            owner[key] = self.call(site, owner.default_factory)
         if kind in HOLDERS or isinstance(owner, type):
             return owner[key]
         if kind is np.flatiter and owner.base.flags.c_contiguous and type(key) is not slice:
@@ -255,7 +277,7 @@ class Runner(Tape):
         found = member(kind, name)
         if type(found) is property and found.fget and callees.is_followed(found.fget):
             return self.call(site, found.fget, owner)
-        is_computed = hasattr(found, "__get__") and not isinstance(found, _PLAIN_DESCRIPTORS)
+        is_computed = _is_computed(found)
         if found is None and name not in getattr(owner, "__dict__", ()):
             is_computed = member(kind, "__getattr__") is not None
         if is_computed or type(kind.__getattribute__) is types.FunctionType:
@@ -288,6 +310,18 @@ class Runner(Tape):
 
     def attributes_of(self, site: Site, owner: Any) -> _Setter:
         return _Setter(self.assign, site, owner)
+
+    def subject(self, site: Site, value: Any, names: tuple[str, ...]) -> Any:
+        """Of a `match`, which reads those attributes, and positional ones, out of our sight."""
+        found = opaque.reachable([value])
+        for kind in {type(x) for x in found.values() if callees.is_followed(x)}:
+            read = (*names, *getattr(kind, "__match_args__", ()))
+            is_computed = any(_is_computed(member(kind, name)) for name in read) or any(
+                opaque.is_callback(member(kind, name)) for name in ("__getattr__", "__getitem__")
+            )
+            if is_computed and opaque.holds_active(self, found):
+                raise site.crossing("a pattern may read a computed attribute or item")
+        return value
 
     def manage(self, site: Site, manager: Any, pattern: Any = None) -> Any:
         is_manager = hasattr(type(manager), "__enter__") and hasattr(type(manager), "__exit__")
