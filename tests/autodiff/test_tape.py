@@ -21,6 +21,7 @@ import scipy
 from taped_programs import MATRIX, PROGRAMS, START, recurrence
 
 import weavepy as wp
+from weavepy.compiler.autodiff.tape import formulas
 from weavepy.compiler.call import specialize
 from weavepy.compiler.graph import views
 from weavepy.compiler.trace import unrolling
@@ -594,3 +595,31 @@ def test_hidden_writes_and_reads_are_crossings(lines):
     with pytest.raises(TypeError, match="would cross a line that runs in Python") as caught:
         wp.grad(with_lines(lines))(START)
     assert str(caught.value).endswith(":3: " + lines.split("\n")[0])
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "y * (-1) ** i",
+        "y[0] ** i / 2**i",
+        "float(y[0]) ** i / math.factorial(i)",
+        "np.log(i) * y.sum(axis=i % 1) / (big := 3**i)",
+    ],
+)
+def test_the_terms_of_a_series_share_their_traces(term, monkeypatch):
+    traces, pull_back = [], formulas._pull_back
+    monkeypatch.setattr(formulas, "_pull_back", lambda *x: traces.append(1) or pull_back(*x))
+    f = with_lines(f"r = 0\nfor i in range(1, 100): r = r + {term}")
+    np.testing.assert_allclose(wp.grad(f)(START), differences(f, START), 1e-5, 1e-7)
+    assert 0 < len(traces) < 25
+
+
+@pytest.mark.slow
+def test_unrolling_stops_as_early_for_a_while_as_for_a_range():
+    def f(x):
+        trips = 0
+        while (trips := trips + 1) < 1000:
+            x = np.sin(x) * 0.5 + np.cos(x) * 0.25 + x * x * 0.125
+        return x.sum()
+
+    assert is_taped(wp.grad(f), START)

@@ -57,6 +57,8 @@ def note_trip(site: Hashable, most: int) -> None:
     most_tiny = MOST_TINY_TRIPS if trace.may_split else MOST_STRICT_TINY_TRIPS
     fills_an_array = trace.may_split and trace.longest_writes > MOST_WRITES
     if trace.most_unrolled:
+        if trips >= MANY_GRADIENT_TRIPS:
+            trace.most_unrolled = min(trace.most_unrolled, MOST_OPERATIONS_WITH_MANY_TRIPS)
         if trips >= MOST_TRIPS and trace.operations > trace.most_unrolled:
             _roll()
     elif trips >= most or tiny >= most_tiny or fills_an_array:

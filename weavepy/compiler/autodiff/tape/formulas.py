@@ -14,7 +14,7 @@ import numpy as np
 from weavepy.compiler import graph
 from weavepy.compiler.autodiff.backward import pull_back_with_masks
 from weavepy.compiler.autodiff.nesting import deeper, standing_for
-from weavepy.compiler.autodiff.tape.cotangents import reached, unreached
+from weavepy.compiler.autodiff.tape.cotangents import NUMBERS, reached, unreached
 from weavepy.compiler.call import Fused
 from weavepy.compiler.graph import SourceLine, at_line
 from weavepy.compiler.ops.formula import distinct
@@ -81,7 +81,7 @@ class Formula(Site):
         super().__init__(code, at)
         self.body, self.callees = body, callees
         self.names = [f"a{number}" for number in range(count)]
-        self.derivatives: dict[Any, Fused] = {}
+        self.derivatives: dict[Any, Function] = {}
         self._needs: dict[int, int] = {}
 
     @functools.cached_property
@@ -131,16 +131,54 @@ class Formula(Site):
                 return self._bits(left) | self._needed(right, active)
         return self._bits(node)
 
-    def derivative(self, active: int, item: int | None = None) -> Fused:
+    def derivative(self, active: int, item: int | None, operands: Sequence[Any]) -> Function:
         """From the operands and a cotangent to the cotangents of those whose bit is in `active`.
 
-        `item` says which result, if there are several.
+        `item` says which result, if there are several. It serves other `operands` as well.
         """
         key = active if item is None else (active, item)
         if key not in self.derivatives:
             transform = functools.partial(functools.partial, _pull_back, active, item)
-            self.derivatives[key] = Fused(self.function, transform=transform, quiet=True)
+            fuse = functools.partial(Fused, transform=transform, quiet=True)
+            ints = sum(1 << at for at, x in enumerate(operands) if type(x) is int)
+            if ints:
+                numbers = sum(1 << at for at, x in enumerate(operands) if type(x) in NUMBERS)
+                self.derivatives[key] = self._with_ints_outside(fuse, ints, numbers & ~active)
+            else:
+                self.derivatives[key] = fuse(self.function)
         return self.derivatives[key]
+
+    def _with_ints_outside(self, fuse: Function, ints: int, constants: int) -> Function:
+        """Python works out such parts as `(-1) ** i`, of which each value would cost a trace."""
+
+        def parts_of(node: ast.AST) -> list[Any]:
+            bits = self._bits(node)
+            if isinstance(node, ast.BinOp | ast.Call) and bits & ints and not bits & ~constants:
+                return [node]
+            return [x for child in ast.iter_child_nodes(node) for x in parts_of(child)]
+
+        count = len(self.names)
+        parts = parts_of(self.body[0]) if len(self.body) == 1 else []
+        new = {x: trees.load(f"a{at}", x) for at, x in enumerate(parts, count)}
+        body = [trees.replaced(x, new) for x in self.body]
+        read = variables.reads(*body)
+        inner = Formula(self.code, self.at, body, count + len(parts), self.callees)
+        values: list[Any] = [
+            trees.load(x, self.at) if x in read else None for x in self.names
+        ] + parts
+        for at, x in enumerate(values):
+            if at >= count or (x and ints >> at & 1):
+                values[at] = trees.expression("narrow(x)", self.at, x=x)
+            elif not x:
+                values[at] = ast.copy_location(ast.Constant(None), self.at)
+        body = trees.quote("return inner(values, g)", self.at, values=values, g=f"a{count}")
+        callees = self.callees | {"inner": fuse(inner.function), "narrow": _narrowed}
+        return Formula(self.code, self.at, body, count + 1, callees).function
+
+
+def _narrowed(value: Any) -> Any:
+    """An int of over 64 bits would be a constant of its trace."""
+    return float(value) if type(value) is int and 63 < value.bit_length() < 1024 else value
 
 
 def _pull_back(active: int, item: int | None, function: Function, *args: Any) -> tuple[Any, ...]:

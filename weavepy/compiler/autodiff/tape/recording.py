@@ -237,7 +237,7 @@ def _formula(note: Note) -> None:
         return
     if type(slot) is Memory and result is not slot.root:
         g = slot.shadow(result)
-    derivative = formula.derivatives.get(bits) or formula.derivative(bits, item)
+    derivative = formula.derivatives.get(bits) or formula.derivative(bits, item, operands)
     try:
         found = derivative(*operands, g)
     except (TypeError, ValueError) as error:
