@@ -1,13 +1,14 @@
 """Gradients through long loops, branches on values and lines that run in Python."""
 
-import collections
+import collections  # noqa: F401
+import copy  # noqa: F401, for the lines that are given as text
 import dataclasses
 import functools
 import inspect
 import itertools
 import linecache
 import math
-import operator
+import operator  # noqa: F401
 import pickle
 import random
 import statistics
@@ -21,7 +22,7 @@ import scipy
 from taped_programs import MATRIX, PROGRAMS, START, recurrence
 
 import weavepy as wp
-from weavepy.compiler.autodiff.tape import formulas
+from weavepy.compiler.autodiff.tape import formulas, opaque
 from weavepy.compiler.call import specialize
 from weavepy.compiler.graph import views
 from weavepy.compiler.trace import unrolling
@@ -223,7 +224,25 @@ class Derived:
     a: float
 
     def __post_init__(self):
-        self.b = np.sort(np.array([self.a, 0.0]))[1]
+        self.b = self.a * self.a
+
+    @functools.cached_property
+    def c(self):
+        return self.b * 3
+
+    def __abs__(self):
+        return self.b
+
+    def __float__(self):
+        return float(self.b)
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    a: float
+
+    def __post_init__(self):
+        self.a = self.a * self.a
 
 
 HIDDEN = without_source("def f(a, b):\n    a[:] = np.sort(b)")
@@ -243,7 +262,7 @@ CROSSINGS = [
     "r = pickle.loads(pickle.dumps({'y': [y]}))['y'][0]",
     "r = np.sort(np.array([y[0], None], object)[:1] * 2)[0]",
     "r = np.sort(START); HIDDEN(r, x)",
-    "r = Derived(x[0]).b",
+    "r = Slotted(x[0]).a",
     "r = float(f'{y[0]!s:>{30}} ')",
     "r = list(itertools.islice(itertools.count(y[0], y[1]), 3))[2]",
     "r = cached(y[0])",
@@ -257,7 +276,7 @@ def test_a_crossing_names_its_line(line):
         "def f(x, use):\n    y = x * 1\n    for _ in range(40):\n        y = y * 0.99\n"
         f"    {line}\n    return np.sum(r) if use[0] > 0 else np.sum(x)\n"
     )
-    names = dict(START=START, HIDDEN=HIDDEN, Derived=Derived, scipy=scipy, statistics=statistics)
+    names = dict(START=START, HIDDEN=HIDDEN, Slotted=Slotted, scipy=scipy, statistics=statistics)
     names |= dict(itertools=itertools, cached=functools.cache(lambda v: v * v))
     gradient = wp.grad(defined(text, math=math, pickle=pickle, **names))
     assert np.array_equal(gradient(START, np.zeros(1)), np.ones(4))
@@ -562,6 +581,9 @@ def with_lines(lines):
         "r = Vector(*y[:2]) + Vector(*y[2:])",
         "r = y * Deferring(*y[:2])",
         "r = Listing(); r += y",
+        "d = Derived(y[0]); r = d.b * d.c * d.c + abs(d) * float(d)",
+        "r = np.mean(q := collections.deque(y, 3)) * np.array(q)",
+        "d = copy.deepcopy({'a': [y, y], 's': y[0]}); d['a'][0] *= x; r = d['a'][1] * y * d['s']",
         "r = [y[0], y[1]] / np.int64(3) + np.int64(1) * [y[2]]",
         "r = {}; r |= [y[:2]]; r = list(r.values())",
         "r = collections.defaultdict(lambda: y * 2)[0] * x",
@@ -623,3 +645,21 @@ def test_unrolling_stops_as_early_for_a_while_as_for_a_range():
         return x.sum()
 
     assert is_taped(wp.grad(f), START)
+
+
+@dataclasses.dataclass(frozen=True)
+class Link:
+    a: object
+    b: object
+    notes: list = dataclasses.field(default_factory=list)
+
+
+@pytest.mark.parametrize("make", ["Link", "Vector", "dict"])
+def test_a_state_that_links_to_its_past_is_not_searched_on_each_trip(make, monkeypatch):
+    searched, parts = [], opaque._parts
+    f = with_lines(f"r, s = y, None\nfor _ in range(n): s = {make}(a=(r := np.sin(r)), b=s)")
+    f.__globals__["n"], gradient = 300, wp.grad(f)
+    gradient(START)
+    monkeypatch.setattr(opaque, "_parts", lambda x: searched.append(1) or parts(x))
+    np.testing.assert_allclose(gradient(START), differences(f, START), 1e-5, 1e-7)
+    assert len(searched) < 300

@@ -22,7 +22,14 @@ from weavepy.compiler.autodiff.tape import callees, opaque, own_rules
 from weavepy.compiler.autodiff.tape.cotangents import NUMBERS, detached
 from weavepy.compiler.autodiff.tape.formulas import Site
 from weavepy.compiler.autodiff.tape.recording import is_array, is_inexact, is_numbers, items_in
-from weavepy.compiler.autodiff.tape.running import HOLDERS, OPERATORS, Runner, member, rewritten
+from weavepy.compiler.autodiff.tape.running import (
+    HOLDERS,
+    OPERATORS,
+    Runner,
+    is_computed,
+    member,
+    rewritten,
+)
 from weavepy.compiler.call import Fused
 from weavepy.compiler.capture import ABSENT
 
@@ -125,6 +132,16 @@ class Caller(Runner):
             instance = object.__new__(kind)
             self.call(site, start, instance, *args, **kwargs)
             return instance
+        if _only_stores(kind) and not hasattr(kind, "__post_init__"):
+            return kind(*args, **kwargs)
+        if is_plain and _only_stores(kind) and kind.__dictoffset__:
+            instance, later = object.__new__(kind), []
+            vars(instance)["__post_init__"] = lambda *values: later.append(values)
+            start(instance, *args, **kwargs)
+            del vars(instance)["__post_init__"]
+            for values in later:
+                self.call(site, instance.__post_init__, *values)
+            return instance
         only_reads = dataclasses.is_dataclass(kind) and not hasattr(kind, "__post_init__")
         return opaque.call(self, site, kind, args, kwargs, only_reads or None)
 
@@ -135,6 +152,13 @@ class Caller(Runner):
             return function(*args, **kwargs)
         if function in _COLLECTORS or function in (max, min):
             return self._collect(site, function, args, kwargs)
+        if function is dict and all(type(x) is dict for x in args):
+            return dict(*args, **kwargs)
+        if function in (abs, float, complex) and len(args) == 1 and not is_numbers(args[0]):
+            method = member(type(args[0]), f"__{function.__name__}__")
+            if opaque.is_callback(method):
+                result = self.call(site, method, args[0])
+                return result if function is abs else self.call(site, function, result)
         if function in _IN_PLACE and len(args) == 2 and not kwargs:
             return self.operate(site, _IN_PLACE[function], args, in_place=True)
         if function in _BY_OPERATOR and not kwargs:
@@ -265,6 +289,31 @@ def _is_ours_to_call(function: Any) -> bool:
     return isinstance(function, Fused | custom_vjp) or opaque.is_callback(function)
 
 
+def _only_stores(kind: Any) -> bool:
+    """Whether making one, but for its `__post_init__`, does no more than store its arguments.
+
+    Such a call needs no search, which would take as long as the history that a state links to.
+    """
+    if type(kind).__call__ is not type.__call__:
+        return False
+    if issubclass(kind, tuple):
+        module = getattr(kind.__new__, "__globals__", {}).get("__name__", "")
+        return module.startswith("namedtuple_") and kind.__init__ is object.__init__
+    code = getattr(kind.__init__, "__code__", None)
+    if not (dataclasses.is_dataclass(kind) and code and code.co_filename == "<string>"):
+        return False
+    is_frozen = getattr(kind, "__dataclass_params__").frozen  # noqa: B009
+    return (
+        kind.__new__ is object.__new__
+        and (is_frozen or kind.__setattr__ is object.__setattr__)
+        and all(
+            x.default_factory in (dataclasses.MISSING, *HOLDERS)
+            and not is_computed(member(kind, x.name))
+            for x in dataclasses.fields(kind)
+        )
+    )
+
+
 # ---- What stands in for Python's functions. Each takes the caller and the site first. ----
 
 
@@ -311,10 +360,22 @@ def _getattr(caller: Caller, site: Site, owner: Any, name: str, *default: Any) -
         return default[0]
 
 
-def _copy(caller: Caller, site: Site, value: Any, *memo: Any) -> Any:
+def _copy(caller: Caller, site: Site, value: Any) -> Any:
     if type(value) in NUMBERS:
         return value
     return caller.call(site, np.copy, value) if is_array(value) else ABSENT
+
+
+def _deepcopy(caller: Caller, site: Site, value: Any, *memo: Any) -> Any:
+    """The copies of active arrays are made beforehand, for `deepcopy` to find in its memo."""
+    if memo or is_numbers(value):
+        return _copy(caller, site, value)
+    made = {
+        key: x if type(x) in NUMBERS else caller.call(site, np.copy, x)
+        for key, x in opaque.reachable([value]).items()
+        if is_numbers(x) and caller.slot_of(x)
+    }
+    return opaque.call(caller, site, copy.deepcopy, (value, made), {}, True)
 
 
 def _nditer(caller: Caller, site: Site, /, *args: Any, **kwargs: Any) -> Any:
@@ -345,6 +406,6 @@ _STAND_INS: dict[Any, Callable[..., Any]] = {
     operator.setitem: lambda caller, site, owner, key, value: caller.store(site, value, owner, key),
     np.nditer: _nditer,
     copy.copy: _copy,
-    copy.deepcopy: _copy,
+    copy.deepcopy: _deepcopy,
     transforms.stop_gradient: _stop_gradient,
 }

@@ -77,7 +77,7 @@ def member(kind: type, name: str) -> Any:
     return None
 
 
-def _is_computed(found: Any) -> bool:
+def is_computed(found: Any) -> bool:
     """Whether reading this member of a class runs code."""
     return hasattr(found, "__get__") and not isinstance(found, _PLAIN_DESCRIPTORS)
 
@@ -125,6 +125,7 @@ class Runner(Tape):
         """As a formula takes it. NotImplemented if none does."""
         if is_numbers(value) or self.is_setting(value):
             return value
+        value = list(value) if type(value) is collections.deque else value
         if type(value) is range or not isinstance(value, list | tuple):
             return np.array(value) if type(value) is range else NotImplemented
         if len(value) <= _LONGEST_SETTING and self.is_setting(tuple(value)):
@@ -277,10 +278,14 @@ class Runner(Tape):
         found = member(kind, name)
         if type(found) is property and found.fget and callees.is_followed(found.fget):
             return self.call(site, found.fget, owner)
-        is_computed = _is_computed(found)
+        if type(found) is functools.cached_property and hasattr(owner, "__dict__"):
+            if name not in vars(owner):
+                vars(owner)[name] = self.call(site, found.func, owner)
+            return vars(owner)[name]
+        runs_code = is_computed(found)
         if found is None and name not in getattr(owner, "__dict__", ()):
-            is_computed = member(kind, "__getattr__") is not None
-        if is_computed or type(kind.__getattribute__) is types.FunctionType:
+            runs_code = member(kind, "__getattr__") is not None
+        if runs_code or type(kind.__getattribute__) is types.FunctionType:
             return opaque.call(self, site, getattr, (owner, name), {}, True)
         return getattr(owner, name)
 
@@ -316,10 +321,10 @@ class Runner(Tape):
         found = opaque.reachable([value])
         for kind in {type(x) for x in found.values() if callees.is_followed(x)}:
             read = (*names, *getattr(kind, "__match_args__", ()))
-            is_computed = any(_is_computed(member(kind, name)) for name in read) or any(
+            runs_code = any(is_computed(member(kind, name)) for name in read) or any(
                 opaque.is_callback(member(kind, name)) for name in ("__getattr__", "__getitem__")
             )
-            if is_computed and opaque.holds_active(self, found):
+            if runs_code and opaque.holds_active(self, found):
                 raise site.crossing("a pattern may read a computed attribute or item")
         return value
 
