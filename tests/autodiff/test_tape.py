@@ -581,6 +581,9 @@ def with_lines(lines):
         "r = Vector(*y[:2]) + Vector(*y[2:])",
         "r = y * Deferring(*y[:2])",
         "r = Listing(); r += y",
+        "r = y * y; np.add.at(y, [0, 0, 2], x[1:]); np.subtract.at(y, [1, 1], x[0]); r = r * y",
+        "np.add.at(y, [1, 2, 1], y[:3]); np.add.at(y, slice(2), 1.5); r = y * y",
+        "r = np.ones((2, 4)); s = r * x; np.add.at(r, ([0, 0], slice(None)), y); r = r * s",
         "d = Derived(y[0]); r = d.b * d.c * d.c + abs(d) * float(d)",
         "r = np.mean(q := collections.deque(y, 3)) * np.array(q)",
         "d = copy.deepcopy({'a': [y, y], 's': y[0]}); d['a'][0] *= x; r = d['a'][1] * y * d['s']",
@@ -663,3 +666,23 @@ def test_a_state_that_links_to_its_past_is_not_searched_on_each_trip(make, monke
     monkeypatch.setattr(opaque, "_parts", lambda x: searched.append(1) or parts(x))
     np.testing.assert_allclose(gradient(START), differences(f, START), 1e-5, 1e-7)
     assert len(searched) < 300
+
+
+def test_adding_at_indices_does_not_copy_the_array_on_each_trip():
+    f = with_lines("r = np.zeros(20_000)\nfor i in range(100): np.add.at(r, [i, 0, i, 1], y)")
+    gradient = wp.grad(f)
+    gradient(START)
+    tracemalloc.start()
+    try:
+        gradient(START)
+        assert tracemalloc.get_traced_memory()[1] < 20 * 8 * 20_000
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_path_may_return_a_python_int():
+    def hinge(x):
+        return max(0, 1 - x)
+
+    both = wp.value_and_grad(hinge)
+    assert [both(0.5), both(2.0)] == [(0.5, -1.0), (0, 0.0)]

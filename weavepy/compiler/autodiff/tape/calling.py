@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import collections
 import copy
 import dataclasses
@@ -68,6 +69,7 @@ _IN_PLACE = {
     for op, (name, _) in OPERATORS.items()
     if f"i{name}" in vars(operator)
 }
+_ADDING_AT = frozenset({np.add.at, np.subtract.at})
 _ADD, _MULTIPLY = _BY_OPERATOR[operator.add], _BY_OPERATOR[operator.mul]
 
 
@@ -167,6 +169,12 @@ class Caller(Runner):
             return _STAND_INS[function](self, site, *args, **kwargs)
         if function in (transforms.grad, transforms.value_and_grad):
             return own_rules.gradient_function(site, function, args, kwargs)
+        if function in _ADDING_AT and len(args) == 3 and not kwargs and is_array(args[0]):
+            array, key, value = *args[:2], self.operand(site, args[2])
+            if is_numbers(value) and array.dtype.kind in "fc" and is_inexact(value):
+                if function == np.subtract.at:
+                    value = self.operate(site, ast.USub, (value,))
+                return self.add_at(array, key, value)
         if not callees.is_differentiable(function):
             return ABSENT
         name = getattr(function, "__name__", "")

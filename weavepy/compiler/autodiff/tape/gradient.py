@@ -199,6 +199,8 @@ def _differentiate(
             error.add_note(f"If this is a differentiated argument, that is because {READ_ONLY}.")
         raise
     value = request.value_in(result)
+    if type(value) is int:  # as from `max(0, 1 - x)`, or a sum of no terms, on this path alone
+        value = 0.0
     one = request.check_value(value, np.asarray).dtype.type(1)
     if slot := caller.slot_of(value):
         slot.add(value, one)

@@ -176,6 +176,15 @@ class Tape:
             memory = memory or self.activate(root)
             self.notes.append((_write, memory, array, key, slot, slot and value))
 
+    def add_at(self, array: Array, key: Any, value: Any) -> None:
+        """As `np.add.at`. Its notes are of the size of the value, however large the array is."""
+        root, key = root_of(array), _frozen(key)
+        if id(root) in self.saved and array.flags.writeable:
+            self.log(array, key, copy.copy(array[key]))
+        np.add.at(array, key, value)
+        if (slot := self.slot_of(value)) and array.dtype.kind in "fc":
+            self.notes.append((_added, self.activate(root), array, key, slot, value))
+
     def log(self, array: Array, key: Any, old: Any) -> None:
         self.notes.append((_undo, self._undone, array, key, old))
 
@@ -279,6 +288,12 @@ def _write(note: Note) -> None:
     shadow[key] = unreached(shadow.dtype)
     if slot is not None:
         slot.add(value, g)
+
+
+def _added(note: Note) -> None:
+    _, memory, array, key, slot, value = note
+    if memory.g is not None:
+        slot.add(value, fitted(memory.shadow(array)[key], value))
 
 
 def _last_writes(shape: tuple[int, ...], key: Any, written: tuple[int, ...]) -> Array:
