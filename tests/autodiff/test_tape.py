@@ -12,6 +12,7 @@ import operator  # noqa: F401
 import pickle
 import random
 import statistics
+import threading  # noqa: F401
 import tracemalloc
 import types
 import typing
@@ -581,6 +582,8 @@ def with_lines(lines):
         "r = Vector(*y[:2]) + Vector(*y[2:])",
         "r = y * Deferring(*y[:2])",
         "r = Listing(); r += y",
+        "k = np.array(1); y[k : k + 2] = x[:2]; k += 1; r = y * x",
+        "b = np.ones(4); r = y + b; b.shape = 4, 1; r = r * b",
         "r = y * y; np.add.at(y, [0, 0, 2], x[1:]); np.subtract.at(y, [1, 1], x[0]); r = r * y",
         "np.add.at(y, [1, 2, 1], y[:3]); np.add.at(y, slice(2), 1.5); r = y * y",
         "r = np.ones((2, 4)); s = r * x; np.add.at(r, ([0, 0], slice(None)), y); r = r * s",
@@ -611,6 +614,8 @@ def test_what_python_calls_by_itself_is_followed(lines):
     "lines",
     [
         "y.__imul__(x); r = y",
+        "r = []; threading.Thread(target=lambda: r.append(y * y)).run()",
+        "r = []; t = threading.Thread(target=lambda: r.append(y * y)); t.start(); t.join()",
         "c = collections.Counter(a=1.0); c.update(a=y[0]); r = c['a']",
         "match Vector(*y[:2]):\n    case Vector(square=r): pass",
         "for v in np.nditer(y, op_flags=['readwrite']): v[...] = 2 * v\nr = y",

@@ -11,6 +11,7 @@ import gc
 import inspect
 import io
 import random
+import threading
 import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -136,6 +137,8 @@ def call(
     if has_callbacks and only_reads:
         before = reachable(given, True)
     is_active, count = holds_active(tape, before), len(tape.notes)
+    if is_active and getattr(function, "__func__", None) is threading.Thread.start:
+        raise site.crossing("it starts a thread that can reach a differentiated value", False)
     arrays = [x for x in before.values() if isinstance(x, np.ndarray)]
     copies = [
         (x, x.copy())
@@ -159,7 +162,7 @@ def call(
         # A generator of the function's own may have run, and have read active values.
         if is_active or len(tape.notes) > count + len(copies) * (not is_active):
             # One that writes to no array may still put a new number into a container.
-            after = reachable((result, *given))
+            after = reachable((result, *before.values()))
             _poison(tape, site, function, before, after, written, shows_writes)
 
 

@@ -185,7 +185,7 @@ class Tape:
         if (slot := self.slot_of(value)) and array.dtype.kind in "fc":
             self.notes.append((_added, self.activate(root), array, key, slot, value))
 
-    def log(self, array: Array, key: Any, old: Any) -> None:
+    def log(self, array: Any, key: Any, old: Any) -> None:
         self.notes.append((_undo, self._undone, array, key, old))
 
     def join(self, result: Array, parts: Any, arrange: Callable[[Any], Array] | None) -> None:
@@ -229,8 +229,8 @@ class Tape:
 def _frozen(key: Any) -> Any:
     """Safe from later writes."""
     kind = type(key)
-    if kind is int or kind is slice:
-        return key
+    if kind is slice and np.ndarray in (type(key.start), type(key.stop), type(key.step)):
+        return copy.deepcopy(key)
     if kind is tuple:
         return tuple([x if type(x) is int else _frozen(x) for x in key])
     return copy.deepcopy(key) if isinstance(key, list | np.ndarray) else key

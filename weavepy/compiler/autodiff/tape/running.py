@@ -92,6 +92,19 @@ class _Setter:
         self._assign(self._site, value, self._owner, key)
 
 
+class _Attributes:
+    """Those of an array as items, so that the sweep can undo an assignment to one."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self._array, name)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        setattr(self._array, name, value)
+
+
 class _Manager:
     def __init__(self, runner: Runner, site: Site, real: Any, pattern: Any) -> None:
         self._runner, self._site, self._real, self._pattern = runner, site, real, pattern
@@ -296,6 +309,7 @@ class Runner(Tape):
             self.store(site, value, getattr(owner, name), ...)
         elif isinstance(owner, np.ndarray) and name in ("shape", "strides", "dtype"):
             self.refuse_reshaping(site, owner)
+            self.log(_Attributes(owner), name, getattr(owner, name))  # A note may need its shape.
             setattr(owner, name, value)
         elif type(found) is property and found.fset and callees.is_followed(found.fset):
             self.call(site, found.fset, owner, value)
