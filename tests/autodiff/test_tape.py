@@ -582,6 +582,7 @@ def with_lines(lines):
         "r = Vector(*y[:2]) + Vector(*y[2:])",
         "r = y * Deferring(*y[:2])",
         "r = Listing(); r += y",
+        "with np.nditer(y) as items: r = y * sum(1 for v in items if v > 0)",
         "k = np.array(1); y[k : k + 2] = x[:2]; k += 1; r = y * x",
         "b = np.ones(4); r = y + b; b.shape = 4, 1; r = r * b",
         "r = y * y; np.add.at(y, [0, 0, 2], x[1:]); np.subtract.at(y, [1, 1], x[0]); r = r * y",

@@ -115,12 +115,12 @@ def _array(w: Writer, a: Any, /, dtype: Any = NOTHING) -> View:
 
 
 @implements(np.copy, method="copy")
-def _copy(w: Writer, a: Any, /) -> View:
+def _copy(w: Writer, a: Any, /) -> Any:
     return _array(w, a)
 
 
 @implements(method="astype")
-def _astype(w: Writer, a: Any, /, dtype: Any) -> View:
+def _astype(w: Writer, a: Any, /, dtype: Any) -> Any:
     return _array(w, a, dtype)
 
 

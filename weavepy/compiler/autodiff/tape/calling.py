@@ -308,12 +308,12 @@ def _only_stores(kind: Any) -> bool:
         module = getattr(kind.__new__, "__globals__", {}).get("__name__", "")
         return module.startswith("namedtuple_") and kind.__init__ is object.__init__
     code = getattr(kind.__init__, "__code__", None)
-    if not (dataclasses.is_dataclass(kind) and code and code.co_filename == "<string>"):
+    options = getattr(kind, "__dataclass_params__", None)
+    if not (options and code and code.co_filename == "<string>"):
         return False
-    is_frozen = getattr(kind, "__dataclass_params__").frozen  # noqa: B009
     return (
         kind.__new__ is object.__new__
-        and (is_frozen or kind.__setattr__ is object.__setattr__)
+        and (options.frozen or kind.__setattr__ is object.__setattr__)
         and all(
             x.default_factory in (dataclasses.MISSING, *HOLDERS)
             and not is_computed(member(kind, x.name))

@@ -80,7 +80,10 @@ def _parts(value: Any) -> Iterable[Any]:
     if kind in (np.flatiter, np.void):
         return (value.base,)
     if kind is np.nditer:
-        return value.operands  # type: ignore[no-any-return]
+        try:
+            return value.operands  # type: ignore[no-any-return]
+        except ValueError:  # It has been closed.
+            return ()
     if kind is np.broadcast:
         return value.iters  # type: ignore[no-any-return]
     if kind is types.FunctionType:
