@@ -71,6 +71,8 @@ test-aarch64: ## Run the C tests for aarch64 (needs gcc-aarch64-linux-gnu and qe
 	$(MAKE) -C tests/c aarch64 OUT=$(OUT)/tests-c
 
 FREE_THREADED := $(OUT)/free-threaded
+# What depends on the GIL, on Python's bytecode or on NumPy's own code. `ARGS=tests` runs all.
+WITHOUT_THE_GIL := $(addprefix tests/,autodiff call interop llvm runtime sorting split trace)
 
 $(FREE_THREADED)/bin/python:
 	micromamba create --yes --quiet --prefix $(FREE_THREADED) --override-channels \
@@ -84,7 +86,7 @@ test-free-threaded: $(FREE_THREADED)/bin/python ## Run the tests without the GIL
 	$< -m pip install --quiet --editable $(FREE_THREADED)/tree \
 		pytest pytest-timeout pytest-xdist hypothesis mpmath scipy threadpoolctl tqdm
 	cd $(FREE_THREADED)/tree && $< -c 'import sys, weavepy; assert not sys._is_gil_enabled()'
-	cd $(FREE_THREADED)/tree && $< -m pytest $(IN_TWO) $(ARGS)
+	cd $(FREE_THREADED)/tree && $< -m pytest $(IN_TWO) $(or $(ARGS),$(WITHOUT_THE_GIL))
 
 lint: $(call extras,lint) ## Check style, types and the layers of imports
 	$(BIN)/ruff check

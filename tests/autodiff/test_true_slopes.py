@@ -26,10 +26,14 @@ def check(source, dtype, **options):
     assert compared >= 50
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(
-    "source",
-    [pytest.param(x, marks=() if x.startswith(QUICK) else pytest.mark.slow) for x in CASES],
+    ("source", "dtype"),
+    [
+        pytest.param(x, dtype, marks=() if x.startswith(QUICK) else pytest.mark.slow)
+        for x in CASES
+        # The others are made of the scalar ones, and overflow soonest in float32.
+        for dtype in (("float32", "float64") if x in SCALAR else ("float32",))
+    ],
 )
 def test_slopes_are_the_true_ones(source, dtype):
     check(source, dtype)

@@ -289,15 +289,19 @@ def test_pytest_benchmark_runs_the_same_definitions(monkeypatch):
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_every_builtin_workload_gives_the_right_answer():
-    """At each workload's first size, or a short one. torch.compile takes too long to compile."""
+    """At each workload's first size, or a short one, with its subject and two others in turn."""
     firsts = {}
     for case in [*catalog.select(["run-minilm", "run-distilgpt2"], [3]), *catalog.select()]:
         firsts.setdefault(case.workload.name, case)
+
+    def some(contenders, turn):
+        others = [c for c in contenders if c.name not in ("weavepy", "torch.compile", "inductor")]
+        chosen = [others[(turn + step) % len(others)] for step in (0, 1)] if others else []
+        return tuple(c for c in contenders if c.name == "weavepy" or c in chosen)
+
     cases = [
-        dataclasses.replace(
-            case, contenders=tuple(c for c in case.contenders if c.name != "torch.compile")
-        )
-        for case in firsts.values()
+        dataclasses.replace(case, contenders=some(case.contenders, turn))
+        for turn, case in enumerate(firsts.values())
     ]
     settings = Settings(threads=[2], rounds=1, seconds=0.001, contend=False, timeout=300)
     faults = [

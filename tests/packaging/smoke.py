@@ -7,7 +7,6 @@ import sysconfig
 from pathlib import Path
 
 import numpy as np
-from support.strict import fuse
 
 import weavepy as wp
 
@@ -21,7 +20,7 @@ assert wp.parallel_reduce(1000, lambda start, stop: sum(range(start, stop)), int
 assert wp.spawn(pow, 2, 10).result(timeout=60) == 1024
 
 x = np.linspace(-3, 3, 300_001)
-np.testing.assert_allclose(fuse(lambda x: np.exp(x).sum())(x), np.exp(x).sum(), rtol=1e-12)
+np.testing.assert_allclose(wp.fuse(lambda x: np.exp(x).sum())(x), np.exp(x).sum(), rtol=1e-12)
 
 # Our OpenMP library answers under libgomp's name, and shares the one copy of the scheduler.
 wp.openmp.install()

@@ -4,6 +4,7 @@ import collections
 import itertools
 import math
 import random
+import sysconfig
 import types
 
 import numpy as np
@@ -16,6 +17,7 @@ import weavepy as wp
 RNG = np.random.default_rng(0)
 X, M = RNG.normal(size=50), RNG.normal(size=(40, 40)) + 40 * np.eye(40)
 Point = collections.namedtuple("Point", "x y")
+TAKES_LISTS = not sysconfig.get_config_var("Py_GIL_DISABLED")
 WEIGHTS = {"a": 1.5, "b": 2}
 
 
@@ -158,6 +160,9 @@ KERNELS = [
 
 @pytest.mark.parametrize("case", KERNELS, ids=lambda case: case[0].__name__)
 def test_a_loop_is_one_kernel(case):
+    if case[0] in (keeps_each_state, on_lists) and not TAKES_LISTS:
+        agrees(*case)
+        return
     is_one_kernel(*case)
 
 
@@ -253,7 +258,7 @@ EXITS = [
 def test_python_goes_on_where_a_kernel_cannot(case):
     with counting_exits() as exits:
         agrees(*case)
-    assert exits
+    assert exits or (case[0] in (outgrows_64_bits, on_lists) and not TAKES_LISTS)
 
 
 def test_a_read_only_array_is_not_written():

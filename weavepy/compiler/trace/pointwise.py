@@ -31,7 +31,7 @@ from weavepy.compiler.trace.slopes import Slope, with_slopes
 from weavepy.compiler.trace.tracer import Tracer, as_dtype, lift, python_number, wrap
 from weavepy.compiler.trace.ufuncs import call_ufunc, select
 
-borrow("angle select nan_to_num isreal iscomplex isposinf isneginf polyval")
+borrow("select nan_to_num isreal iscomplex isposinf isneginf polyval")
 
 # The ufunc behind np.clip, which has no public name.
 _CLIP: np.ufunc = np._core.umath.clip  # type: ignore[attr-defined]
@@ -194,3 +194,17 @@ def _sinc_slope(angle: Any) -> Any:
     for coefficient in _SINC_SERIES[-2::-1]:
         series = series * square + coefficient
     return where(abs(angle) < 1, series * angle, (np.cos(angle) - np.sin(angle) / angle) / angle)
+
+
+@implements(np.angle)
+def angle(z: Any, deg: bool = False) -> Any:
+    z = as_array(z)
+    if dtypes.is_complex(z.dtype):
+        radians = np.arctan2(z.imag, z.real)
+    else:  # Only its side counts, so that the slope is 0 at zero too.
+        is_float = dtypes.is_float(z.dtype)
+        side = (
+            where(np.isnan(z), np.sign(z), 1 - 2 * np.signbit(z).astype(z.dtype)) if is_float else z
+        )
+        radians = np.arctan2(0, side)
+    return radians * (180 / np.pi) if deg else radians
