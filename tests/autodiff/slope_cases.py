@@ -87,6 +87,7 @@ np.unwrap(x)
 # Likewise, but without NaNs, infinities and squares out of range. In a matrix product those spoil
 # the slopes of other elements, and in a quotient of sums they overflow the chain rule's own terms.
 MODERATE = lines("""
+nn.group_norm(s[None], 1)
 nn.layer_norm(x, 4), nn.rms_norm(x, 4, x, 1e-6)
 nn.scaled_dot_product_attention(s, s, s, is_causal=True)
 nn.modulated_conv2d(s[None], s[None, None], np.ones(1, x.dtype)), nn.modulated_conv2d(np.ones((2, 1, 1), x.dtype), s[..., None, None], x[:2], demodulate=False)
@@ -99,6 +100,7 @@ np.matmul(s, s), np.linalg.matmul(s, x[:2]), np.linalg.matrix_power(s, 2), np.li
 np.tensordot(s, s), np.linalg.tensordot(s, s), np.einsum('ij,ji', s, s)
 (np.sqrt(s) @ np.ones((2, 3), x.dtype))[0], (np.sqrt(s) @ np.ones(2, x.dtype))[m[:2]].sum()
 nn.linear(x[:2], s, x[2:]), nn.conv2d(s[None], s[None, None])
+nn.conv1d(s, s[None]), nn.conv_transpose1d(s, s[:, None]), nn.conv_transpose2d(s[None], s[None, None]), nn.interpolate(s[None], 3, mode='linear'), nn.adaptive_avg_pool1d(x[None], 2), nn.adaptive_avg_pool2d(s[None], 1)
 """)
 
 # Slopes are held to the size of the largest.
@@ -141,7 +143,7 @@ np.logspace(x[0], x[1], 3)
 np.sqrt(x[m]).sum(), np.log(x[x > 0] - 1).sum(), np.sqrt(x)[m].sum(), np.sqrt(x * m)
 np.sqrt(x, out=np.zeros_like(x), where=x > 0), np.divide(1, x, out=np.ones_like(x), where=m)
 np.piecewise(x, [x > 0, x < -1], [np.log, np.arctan, 1]), np.select([x > 0], [np.sqrt(x)], 2)
-nn.max_pool2d(s[None], 2), nn.avg_pool2d(s[None], 2)
+nn.max_pool2d(s[None], 2), nn.avg_pool2d(s[None], 2), nn.adaptive_max_pool1d(s, 1), nn.adaptive_max_pool2d(s[None], 1), nn.topk(x, 1)[0]
 """)
 
 # These move and add elements. `x` and `s` are square roots here, with poles and NaNs to leave out.
@@ -237,6 +239,9 @@ WITHOUT_SLOPES = [
     "zeros_like",
     "adam_update",
     "sgd_update",
+    # These work in place. `tests/nn` has their gradients.
+    "clip_grad_norm_",
+    "clip_grad_value_",
 ]
 
 

@@ -48,6 +48,15 @@ PLAIN = [
     case("sigmoid_cross_entropy", ROWS, SHARES),
     case("cross_entropy", ROWS, LABELS),
     case("modulated_conv2d", IMAGES, normal(4, 3, 3, 3), normal(2, 3), normal(4), padding=1),
+    case("conv1d", CUBE, normal(5, 3, 3), normal(5), padding=1),
+    case("conv_transpose1d", CUBE, normal(3, 2, 3), normal(2), 2),
+    case("conv_transpose2d", IMAGES, normal(3, 2, 2, 2), normal(2), 2),
+    case("group_norm", normal(2, 6, 5), 3, normal(6), normal(6, seed=1)),
+    case("interpolate", IMAGES, (13, 5), mode="bilinear"),
+    case("adaptive_avg_pool1d", CUBE, 4),
+    case("adaptive_avg_pool2d", IMAGES, (4, 2)),
+    case("adaptive_max_pool1d", CUBE, 4),
+    case("adaptive_max_pool2d", IMAGES, (3, 5)),
 ]
 
 OPTIONS = [
@@ -83,4 +92,15 @@ OPTIONS = [
     case("cross_entropy", ROWS[0], np.array(7)),
     case("cross_entropy", CUBE, np.arange(24).reshape(4, 6) % 3, np.exp(normal(3))),
     case("modulated_conv2d", IMAGES, normal(4, 3, 1, 1), normal(3), stride=2, demodulate=False),
+    case("conv1d", normal(4, 11), normal(6, 2, 2), None, 1, "same", (2,), 2),
+    case("conv_transpose1d", normal(4, 5), normal(4, 1, 3), None, 1, 1, 2, 4, 3),
+    case("conv_transpose2d", IMAGES[0], normal(3, 2, 3, 2), None, (2, 1), (1, 0), (1, 0), 3),
+    case("group_norm", ROWS, 1, eps=0.1),
+    case("interpolate", IMAGES, scale_factor=2),
+    case("interpolate", CUBE, scale_factor=1.7, mode="nearest-exact"),
+    case("interpolate", IMAGES, scale_factor=(2, 3.0), mode="bilinear"),
+    case("interpolate", CUBE, 11, mode="linear", align_corners=True),
+    case("interpolate", IMAGES, scale_factor=(1.5, 0.7), mode="bicubic"),
+    case("interpolate", IMAGES, (4, 3), mode="bicubic", antialias=True),
+    case("adaptive_avg_pool2d", IMAGES[0], (None, 1)),
 ]

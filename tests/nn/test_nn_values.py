@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from nn_cases import CONSTANT, OPTIONS, PLAIN, REFERENCES
-from nn_rig import check_against_pytorch, check_differences, is_float_array
+from nn_rig import as_tensor, check_against_pytorch, check_differences, is_float_array, pytorch
 
 import weavepy as wp
 
@@ -22,7 +22,8 @@ def converted(args, dtype):
 
 
 def test_no_primitive_is_left_out():
-    tested_elsewhere = {"conv2d", "dropout", "sgd_update", "adam_update"}
+    tested_elsewhere = {"conv2d", "dropout", "sgd_update", "adam_update", "topk"}
+    tested_elsewhere |= {"clip_grad_norm_", "clip_grad_value_"}
     assert {name for name, _, _ in PLAIN} == set(wp.nn.__all__) - tested_elsewhere
 
 
@@ -68,3 +69,51 @@ def test_pooling_of_any_geometry(seed):
     x = rng.normal(size=(2, 3, *size))
     check_against_pytorch("max_pool2d", x.round(), *settings, gap.tolist(), ceil_mode)
     check_against_pytorch("avg_pool2d", x, *settings, ceil_mode, include_padding)
+
+
+SEEDS = range(4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", SEEDS)
+def test_transposed_convolutions_of_any_geometry(seed):
+    rng = np.random.default_rng(seed)
+    rank, groups, inputs, outputs = rng.integers(1, 3, 4).tolist()
+    taps, stride, gap, size = (rng.integers(1, top, rank) for top in (5, 4, 4, 9))
+    extra = rng.integers(0, np.maximum(stride, gap))
+    padding = rng.integers(0, ((size - 1) * stride + (taps - 1) * gap) // 2 + 1)
+    x, weight = rng.normal(size=(2, groups * inputs, *size)), (groups * inputs, outputs, *taps)
+    settings = stride.tolist(), padding.tolist(), extra.tolist(), groups, gap.tolist()
+    check_against_pytorch(f"conv_transpose{rank}d", x, rng.normal(size=weight), None, *settings)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", SEEDS)
+def test_adaptive_pooling_of_any_geometry(seed):
+    rng = np.random.default_rng(seed)
+    x, size = rng.normal(size=(2, 3, *rng.integers(1, 30, 2))), rng.integers(1, 9, 2).tolist()
+    check_against_pytorch("adaptive_avg_pool2d", x, size)
+    check_against_pytorch("adaptive_max_pool2d", x.round(), size)
+    wanted = pytorch().nn.functional.adaptive_max_pool2d(as_tensor(x.round()), size, True)[1]
+    found = wp.nn.adaptive_max_pool2d(x.round(), size, True)[1]
+    np.testing.assert_array_equal(found, wanted.numpy(), strict=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", SEEDS[:2])
+@pytest.mark.parametrize(
+    "mode", ["nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic", "area"]
+)
+def test_interpolation_of_any_geometry(mode, seed):
+    rng = np.random.default_rng([seed, len(mode)])
+    rank = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}.get(mode)
+    options = {"align_corners": bool(rng.integers(2))} if rank else {}
+    options["antialias"] = rank == 2 and bool(rng.integers(2))
+    rank = rank or rng.integers(1, 4)
+    if seed % 2:
+        options["size"] = rng.integers(1 + options["antialias"], 20, rank).tolist()
+    else:
+        options["scale_factor"] = rng.uniform(0.5, 3, rank).tolist()
+        options["recompute_scale_factor"] = bool(rng.integers(2))
+    x = rng.normal(size=(2, 2, *rng.integers(4, 14, rank)))
+    check_against_pytorch("interpolate", x, mode=mode, **options)

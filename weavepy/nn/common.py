@@ -57,19 +57,32 @@ def counter(function: str, name: str, value: Any) -> Any:
     return value
 
 
-def pair(function: str, name: str, value: Any, least: int) -> list[int]:
-    """A setting for the height and for the width."""
+def integer(function: str, name: str, value: Any) -> int:
+    """It stays a symbol, if it is one."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise TypeError(f"{function}: {name} must be an int, not {value!r}")
+    return value if isinstance(value, int) else operator.index(value)
+
+
+def per_axis(function: str, name: str, value: Any, least: int, rank: int = 2) -> list[int]:
+    """A setting for each of `rank` axes, such as the height and the width."""
     items = list(value) if isinstance(value, list | tuple) else [value]
     if not all(isinstance(item, int | np.integer) for item in items):
-        raise TypeError(f"{function}: {name} must be an int or a pair of ints, not {value!r}")
+        several = " or a pair of ints" * (rank == 2)
+        raise TypeError(f"{function}: {name} must be an int{several}, not {value!r}")
     numbers = [operator.index(item) for item in items]
-    if len(numbers) not in (1, 2) or min(numbers) < least:
-        raise ValueError(
-            f"{function}: {name} must be one or two ints of at least {least}, not {value}"
-        )
+    if len(numbers) not in (1, rank) or min(numbers) < least:
+        wanted = "one or two ints" if rank == 2 else "one int"
+        raise ValueError(f"{function}: {name} must be {wanted} of at least {least}, not {value}")
     if max(numbers) >= _SETTING_LIMIT:
         raise ValueError(f"{function}: {name} must be less than 2**31, not {value}")
-    return numbers * (2 // len(numbers))
+    return numbers * (rank // len(numbers))
+
+
+def layouts(rank: int) -> str:
+    """The shapes of an input with `rank` spatial axes, for a message."""
+    sides = "H, W" if rank == 2 else "L"
+    return f"(N, C, {sides}) or (C, {sides})"
 
 
 def float_type(*arrays: Any) -> np.dtype[Any]:

@@ -1,7 +1,8 @@
-"""conv2d, as a contraction of the weights with a sliding-window view of the input.
+"""Convolutions, as a contraction of the weights with a sliding-window view of the input.
 
 The convolution and its two gradients are bilinear, and the gradients of each are the other two.
 They are declared so, because the gradient of a window view would be a whole im2col array.
+A transposed convolution is the gradient for the images, and one of lines has images of one row.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from weavepy.compiler.autodiff import custom_vjp
 from weavepy.compiler.call import fuse
-from weavepy.nn.common import Array, pair, require_shape
+from weavepy.nn.common import Array, layouts, per_axis, require_shape
 
 _LARGEST_PADDED_IMAGE = 2**40
 
@@ -45,6 +46,20 @@ Axes = tuple[_Axis, ...]
 
 
 @fuse(strict=True)
+def conv1d(
+    x: Array,
+    weight: Array,
+    bias: Array | None = None,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] | str = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+) -> Array:
+    """`conv2d` for `x` of shape (N, C, L) or (C, L), and `weight` of shape (O, C // groups, K)."""
+    return _convolve("conv1d", 1, x, weight, bias, groups, stride, padding, dilation)
+
+
+@fuse(strict=True)
 def conv2d(
     x: Array,
     weight: Array,
@@ -59,56 +74,126 @@ def conv2d(
     `weight` has shape (O, C // groups, KH, KW) and `bias` has shape (O,). `stride`, `padding` and
     `dilation` are an int or a pair; `padding` may also be "valid", or "same" if the stride is 1.
     """
-    if not isinstance(groups, int | np.integer):
-        raise TypeError(f"conv2d: groups must be an int, not {groups.__class__.__name__}")
-    groups = operator.index(groups)
-    _check_operands(x, weight, bias, groups)
-    axes = _axes(x.shape[-2:], weight.shape[2:], stride, padding, dilation)
-    filters, channels = weight.shape[:2]
-    images = x.reshape(math.prod(x.shape[:-3]), groups, channels, *x.shape[-2:])
-    y = _correlate(axes, images, weight.reshape(groups, filters // groups, *weight.shape[1:]))
+    return _convolve("conv2d", 2, x, weight, bias, groups, stride, padding, dilation)
+
+
+@fuse(strict=True)
+def conv_transpose1d(
+    x: Array,
+    weight: Array,
+    bias: Array | None = None,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    output_padding: int | Sequence[int] = 0,
+    groups: int = 1,
+    dilation: int | Sequence[int] = 1,
+) -> Array:
+    """`conv_transpose2d` for `x` of shape (N, C, L) or (C, L), and `weight` (C, O // groups, K)."""
+    settings = stride, padding, output_padding, dilation
+    return _spread("conv_transpose1d", 1, x, weight, bias, groups, *settings)
+
+
+@fuse(strict=True)
+def conv_transpose2d(
+    x: Array,
+    weight: Array,
+    bias: Array | None = None,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    output_padding: int | Sequence[int] = 0,
+    groups: int = 1,
+    dilation: int | Sequence[int] = 1,
+) -> Array:
+    """The gradient of `conv2d` for its input, where `x` is that for its result.
+
+    `weight` has shape (C, O // groups, KH, KW). Several sizes of input give one size of result,
+    and `output_padding` says how much larger than the least this one is.
+    """
+    settings = stride, padding, output_padding, dilation
+    return _spread("conv_transpose2d", 2, x, weight, bias, groups, *settings)
+
+
+def _convolve(
+    name: str, rank: int, x: Array, weight: Array, bias: Array | None, groups: int, *settings: Any
+) -> Array:
+    groups = _check_operands(name, rank, x, weight, groups, "O, C")
+    _require_channels(name, rank, x, weight, groups, weight.shape[1] * groups)
+    require_shape(name, weight.shape[:1], bias=bias)
+    axes = _axes(name, x.shape[-rank:], weight.shape[2:], *settings)
+    return _apply(_correlate, axes, x, weight, bias, groups)
+
+
+def _spread(
+    name: str, rank: int, x: Array, weight: Array, bias: Array | None, groups: int, *settings: Any
+) -> Array:
+    groups = _check_operands(name, rank, x, weight, groups, "C, O")
+    _require_channels(name, rank, x, weight, groups, len(weight))
+    require_shape(name, (weight.shape[1] * groups,), bias=bias)
+    axes = _transposed_axes(name, x.shape[-rank:], weight.shape[2:], *settings)
+    return _apply(_image_gradient, axes, x, weight, bias, groups)
+
+
+def _apply(
+    product: Any, axes: Axes, x: Array, weight: Array, bias: Array | None, groups: int
+) -> Array:
+    rank = len(axes)
+    *batch, channels = x.shape[:-rank]
+    row = (1,) * (2 - rank)
+    images = x.reshape(math.prod(batch), groups, channels // groups, *row, *x.shape[-rank:])
+    kernels = weight.reshape(
+        groups, len(weight) // groups, weight.shape[1], *row, *weight.shape[2:]
+    )
+    y = product((_Axis(1, 1, 1, 1, 0, 0),) * len(row) + axes, images, kernels)
     if bias is not None:
-        y = y + bias.reshape(groups, filters // groups, 1, 1)
-    result: Array = y.reshape(*x.shape[:-3], filters, *y.shape[-2:])
+        y = y + np.reshape(bias, (groups, y.shape[2], 1, 1))
+    result: Array = y.reshape(*batch, groups * y.shape[2], *y.shape[-rank:])
     return result
 
 
-def _check_operands(x: Array, weight: Array, bias: Array | None, groups: int) -> None:
-    for name, array in ("input", x), ("weight", weight):
-        if np.ndim(array) == 0:
-            raise TypeError(f"conv2d: the {name} must be an array")
+def _check_operands(name: str, rank: int, x: Array, weight: Array, groups: int, sides: str) -> int:
+    """`sides` names the weight's first two axes. Returns the groups as a plain int."""
+    if not isinstance(groups, int | np.integer):
+        raise TypeError(f"{name}: groups must be an int, not {groups.__class__.__name__}")
+    for label, array in ("input", x), ("weight", weight):
+        if not isinstance(array, np.ndarray) or array.ndim == 0:
+            raise TypeError(f"{name}: the {label} must be an array")
     if x.dtype == weight.dtype == bool:
-        raise TypeError("conv2d: the input and the weight are both bool; cast one to a number type")
-    if x.ndim not in (3, 4):
-        raise ValueError(f"conv2d: the input must be (N, C, H, W) or (C, H, W), not {x.shape}")
-    if weight.ndim != 4 or 0 in weight.shape[2:]:
-        raise ValueError(f"conv2d: the weight must be (O, C, KH, KW), not {weight.shape}")
-    filters, channels = weight.shape[:2]
-    if groups < 1 or filters % groups:
-        raise ValueError(f"conv2d: {filters} output channels cannot form {groups} groups")
-    if x.shape[-3] != channels * groups:
+        raise TypeError(f"{name}: the input and the weight are both bool; cast one to numbers")
+    if x.ndim - rank not in (1, 2):
+        raise ValueError(f"{name}: the input must be {layouts(rank)}, not {x.shape}")
+    if weight.ndim != rank + 2 or 0 in weight.shape[2:]:
+        taps = "KH, KW" if rank == 2 else "K"
+        raise ValueError(f"{name}: the weight must be ({sides}, {taps}), not {weight.shape}")
+    if groups < 1 or len(weight) % groups:
+        kind = "output" if sides[0] == "O" else "input"
+        raise ValueError(f"{name}: {len(weight)} {kind} channels cannot form {groups} groups")
+    return operator.index(groups)
+
+
+def _require_channels(
+    name: str, rank: int, x: Array, weight: Array, groups: int, channels: int
+) -> None:
+    if x.shape[-rank - 1] != channels:
         raise ValueError(
-            f"conv2d: a weight of shape {weight.shape} with groups={groups} needs "
-            f"{channels * groups} input channels, but the input has shape {x.shape}"
+            f"{name}: a weight of shape {weight.shape} with groups={groups} needs "
+            f"{channels} input channels, but the input has shape {x.shape}"
         )
-    require_shape("conv2d", (filters,), bias=bias)
 
 
 def _axes(
-    sizes: Sequence[int], taps: Sequence[int], stride: Any, padding: Any, dilation: Any
+    name: str, sizes: Sequence[int], taps: Sequence[int], stride: Any, padding: Any, dilation: Any
 ) -> Axes:
-    strides, dilations = (
-        pair("conv2d", "stride", stride, 1),
-        pair("conv2d", "dilation", dilation, 1),
-    )
+    rank = len(sizes)
+    strides = per_axis(name, "stride", stride, 1, rank)
+    dilations = per_axis(name, "dilation", dilation, 1, rank)
     if not isinstance(padding, str):
-        totals = [2 * side for side in pair("conv2d", "padding", padding, 0)]
+        totals = [2 * side for side in per_axis(name, "padding", padding, 0, rank)]
     elif padding == "valid":
-        totals = [0, 0]
+        totals = [0] * rank
     elif padding != "same":
-        raise ValueError(f"conv2d: padding must be numbers, 'same' or 'valid', not {padding!r}")
-    elif strides != [1, 1]:
-        raise ValueError(f"conv2d: padding='same' needs a stride of 1, not {stride}")
+        raise ValueError(f"{name}: padding must be numbers, 'same' or 'valid', not {padding!r}")
+    elif max(strides) > 1:
+        raise ValueError(f"{name}: padding='same' needs a stride of 1, not {stride}")
     else:
         totals = [(count - 1) * gap for count, gap in zip(taps, dilations, strict=True)]
     axes = tuple(
@@ -119,11 +204,33 @@ def _axes(
     )
     padded = tuple(axis.before + axis.size + axis.after for axis in axes)
     if math.prod(padded) > max(_LARGEST_PADDED_IMAGE, math.prod(sizes)):
-        raise ValueError(f"conv2d: padding makes each image {padded}, more than 2**40 elements")
+        raise ValueError(f"{name}: padding makes each image {padded}, more than 2**40 elements")
     if any(axis.positions < 1 for axis in axes):
         reach = tuple(axis.reach for axis in axes)
-        raise ValueError(f"conv2d: the kernel spans {reach}, more than the padded input, {padded}")
+        raise ValueError(f"{name}: the kernel spans {reach}, more than the padded input, {padded}")
     return axes
+
+
+def _transposed_axes(name: str, sizes: Sequence[int], taps: Sequence[int], *settings: Any) -> Axes:
+    """Those of the convolution whose result has these `sizes`."""
+    least = {"stride": 1, "padding": 0, "output_padding": 0, "dilation": 1}
+    numbers = [
+        per_axis(name, label, value, least[label], len(sizes))
+        for label, value in zip(least, settings, strict=True)
+    ]
+    axes = []
+    for positions, count, step, margin, extra, gap in zip(sizes, taps, *numbers, strict=True):
+        if extra >= max(step, gap):
+            raise ValueError(
+                f"{name}: output_padding must be less than the stride or the dilation, not {extra}"
+            )
+        size = (positions - 1) * step + (count - 1) * gap + 1 + extra - 2 * margin
+        if positions < 1 or size < 1:
+            raise ValueError(f"{name}: an input of size {sizes} leaves no output with this padding")
+        axes.append(_Axis(size, count, step, gap, margin, margin - extra // step * step))
+    if math.prod(axis.before + axis.size + axis.after for axis in axes) > _LARGEST_PADDED_IMAGE:
+        raise ValueError(f"{name}: each image of the result would have more than 2**40 elements")
+    return tuple(axes)
 
 
 # From here on, images are (n, g, c, h, w) and kernels are (g, o, c, i, j), where g is the group.

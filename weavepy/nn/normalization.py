@@ -1,4 +1,4 @@
-"""Layer, RMS and batch normalization."""
+"""Layer, RMS, group and batch normalization."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 from weavepy.compiler import dtypes
 from weavepy.compiler.autodiff import stop_gradient
 from weavepy.compiler.call import fuse
-from weavepy.nn.common import Array, float_type, narrowed, require_shape, widened
+from weavepy.nn.common import Array, float_type, integer, narrowed, require_shape, widened
 
 
 @fuse(strict=True)
@@ -44,6 +44,39 @@ def rms_norm(
     axes = _last_axes("rms_norm", x, normalized_shape, weight=weight)
     floor = dtypes.finfo(x.dtype).eps if eps is None else eps
     return narrowed(_scale(x, _mean_square(x, axes) + floor, weight, None), dtype)
+
+
+@fuse(strict=True)
+def group_norm(
+    x: Array,
+    num_groups: int,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    eps: float = 1e-5,
+) -> Any:
+    """Normalizes each run of C // num_groups channels in each item of `x`, of shape (N, C, ...).
+
+    `weight` and `bias` have shape (C,).
+    """
+    dtype = float_type(x, weight, bias)
+    x, groups = widened(x, dtype), integer("group_norm", "num_groups", num_groups)
+    if x.ndim < 2:
+        raise ValueError(f"group_norm: the input must be (N, C, ...), not {x.shape}")
+    if groups < 1 or x.shape[1] % groups:
+        raise ValueError(f"group_norm: {x.shape[1]} channels cannot form {groups} groups")
+    require_shape("group_norm", x.shape[1:2], weight=weight, bias=bias)
+    rows, channels = len(x) * groups, x.shape[1] // groups
+
+    # With one axis for all the groups of the batch, each is finished while it is in cache.
+    def per_row(values: Array | None) -> Any:
+        if values is None:
+            return None
+        table = widened(values, dtype).reshape(groups, channels, 1)
+        return np.take(table, np.arange(rows) % groups, 0, mode="clip")
+
+    centred, _ = _centre(x.reshape(rows, channels, math.prod(x.shape[2:])), (1, 2))
+    y = _scale(centred, _mean_square(centred, (1, 2)) + eps, per_row(weight), per_row(bias))
+    return narrowed(y.reshape(x.shape), dtype)
 
 
 @fuse(strict=True)

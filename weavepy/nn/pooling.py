@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from weavepy.compiler.autodiff import custom_vjp
 from weavepy.compiler.call import fuse
 from weavepy.compiler.graph.build import identity_of
-from weavepy.nn.common import Array, floats, narrowed, pair
+from weavepy.nn.common import Array, floats, narrowed, per_axis
 
 Pair = int | Sequence[int]
 _WINDOW = (-2, -1)
@@ -94,9 +94,12 @@ def _axes(
 ) -> tuple[_Axis, ...]:
     if x.ndim not in (3, 4) or 0 in x.shape[-2:]:
         raise ValueError(f"{function}: the input must be (N, C, H, W) or (C, H, W), not {x.shape}")
-    taps = pair(function, "kernel_size", size, 1)
-    strides = taps if stride is None else pair(function, "stride", stride, 1)
-    margins, gaps = pair(function, "padding", padding, 0), pair(function, "dilation", gap, 1)
+    taps = per_axis(function, "kernel_size", size, 1)
+    strides = taps if stride is None else per_axis(function, "stride", stride, 1)
+    margins, gaps = (
+        per_axis(function, "padding", padding, 0),
+        per_axis(function, "dilation", gap, 1),
+    )
     settings = zip(x.shape[-2:], taps, strides, margins, gaps, strict=True)
     axes = tuple(_Axis(*fields, ceil) for fields in settings)
     if any(2 * axis.padding > axis.taps for axis in axes):

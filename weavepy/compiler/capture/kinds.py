@@ -133,6 +133,8 @@ def is_service(value: Any) -> bool:
         return effects.may_run() and bool(value.closed or not value.readable())
     if kind.__module__ == "_thread":
         return effects.may_run() and kind.__name__ != "_local"
+    if issubclass(kind, tuple):  # It may hold arrays, as the result of `nn.topk` does.
+        return False
     return str(kind.__module__).partition(".")[0] in _SERVICE_MODULES and is_library(kind)
 
 

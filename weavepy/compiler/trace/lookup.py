@@ -56,6 +56,12 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "r
         return a[along(axis, indices)]
     if type_of(indices) is not int or mode != "raise":
         indices = _as_index(indices, a.shape[axis], mode)
+    if mode != "raise" and type(a) is Tracer and a.size and indices.size:
+        # They are in range. To check constant ones would pin the sizes that they come from.
+        order = [axis, *range(axis), *range(axis + 1, a.ndim)]
+        taken = graph.gather(graph.transpose(a.node, order), [indices.node])
+        own, rest = range(indices.ndim), range(indices.ndim, taken.ndim)
+        return deliver(wrap(graph.transpose(taken, [*rest[:axis], *own, *rest[axis:]])), out)
     return deliver(wrap(lift(a[along(axis, indices)]).node), out)
 
 
