@@ -21,8 +21,10 @@ bool barrier_wait(member *self) {
     }
     weave_span span;
     yielding_span_begin(&span, WEAVE_SPAN_WAIT, "barrier", NULL);
-    for (task_search search = {.at_barrier = self}; !barrier_is_open(self);)
+    task_search search = {.at_barrier = self};
+    while (!barrier_is_open(self))
         task_help_or_wait(self, &search);
+    task_search_end(self, &search);
     weave_span_end(&span);
     return region_is_cancelled(team);
 }

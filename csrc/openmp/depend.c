@@ -5,8 +5,6 @@
 
 #include <stdlib.h>
 
-#include "openmp/task_queue.h"
-
 #define FIRST_ENTRIES 16
 
 typedef struct entry {
@@ -31,9 +29,10 @@ static dependence_node *retain(dependence_node *node) {
 }
 
 static void release(dependence_node *node) {
+    member *self = running_member;
     /* Pairs with itself: the last one sees all that the others did. */
     if (node && atomic_fetch_sub_explicit(&node->references, 1, memory_order_acq_rel) == 1)
-        free(node);
+        spares_give(&self->spare_nodes, &self->team->node_depot, self->size, node);
 }
 
 static bool has_finished(dependence_node *node) {
@@ -70,22 +69,23 @@ static bool unblock(dependence_node *node) {
     return atomic_fetch_sub_explicit(&node->blockers, 1, memory_order_seq_cst) == 1;
 }
 
-static void pass_on(member *self, dependence_node *successor) {
+static void pass_on(member *self, dependence_node *successor, task_search *search) {
     task *task = successor->task; /* a wait's node is gone as soon as it has no blockers */
     if (unblock(successor) && task)
-        task_enqueue(self, task);
+        task_keep_or_enqueue(self, task, search);
 }
 
-void depend_finish(member *self, dependence_node *node) {
+void depend_finish(member *self, dependence_node *node, task_search *search) {
     mutex_lock(&node->lock);
     /* Pairs with has_finished. */
     atomic_store_explicit(&node->finished, true, memory_order_release);
     mutex_unlock(&node->lock);
     if (node->first_successor)
-        pass_on(self, node->first_successor);
+        pass_on(self, node->first_successor, search);
     for (size_t i = 0; i < node->successors.count; i++)
-        pass_on(self, node->successors.nodes[i]);
-    free(node->successors.nodes);
+        pass_on(self, node->successors.nodes[i], search);
+    if (node->successors.nodes)
+        free(node->successors.nodes);
     release(node);
 }
 
@@ -203,9 +203,9 @@ void depend_on(dependence_node *node, void *address, bool writes) {
     record_access(entry, node, writes);
 }
 
-bool depend_submit(task *task, const dependences *depend) {
-    /* Unlike calloc, malloc takes from the thread's own cache. */
-    dependence_node *node = task->node = checked(malloc(sizeof *node));
+bool depend_submit(member *self, task *task, const dependences *depend) {
+    dependence_node *node = task->node =
+        spares_take(&self->spare_nodes, &self->team->node_depot, sizeof *node);
     *node = (dependence_node){.references = 1, .blockers = 1, .parent = task->parent, .task = task};
     depend->declare(node, depend->list);
     return unblock(node);

@@ -2,7 +2,7 @@
 #ifndef WEAVE_OPENMP_DEPEND_H
 #define WEAVE_OPENMP_DEPEND_H
 
-#include "openmp/team.h"
+#include "openmp/task_queue.h"
 
 /* A construct's depend clauses, in a front end's format. `declare` calls depend_on for each. */
 typedef struct dependences {
@@ -35,8 +35,9 @@ void depend_on_everything(dependence_node *node);
 
 /* Orders a task after its earlier siblings. Returns true if they have finished, and otherwise it is
  * queued when they have. */
-bool depend_submit(task *task, const dependences *depend);
-void depend_finish(member *self, dependence_node *node);
+bool depend_submit(member *self, task *task, const dependences *depend);
+/* `search` is the wait in which the task ran, or NULL. */
+void depend_finish(member *self, dependence_node *node, task_search *search);
 /* Once its children have finished, or it will have no more. */
 void depend_forget_children(task *parent);
 

@@ -102,39 +102,46 @@ ENTRY void GOMP_taskgroup_end(void) {
     taskgroup_close(current_member());
 }
 
-/* The data of a task that runs a bundle. Its tasks share one copy of the construct's data, which
- * without a copy function they only read. */
-typedef struct bundle {
+/* A runner's tasks share one copy of the construct's data, which without a copy function they only
+ * read. */
+typedef struct runner {
     outlined_fn function;
     uint64_t *data; /* it begins with the bounds */
     iterations space;
-    taskloop loop;
-} bundle;
+    taskloop_supply *supply;
+} runner;
 
-static void run_bundle(void *data) {
-    bundle *own = data;
+static void run_bundles(void *data) {
+    const runner own = *(runner *)data;
     member *self = running_member;
-    while (taskloop_next(&own->loop) &&
-           !(settings.cancellation && task_is_cancelled(self, self->task))) {
-        own->data[0] = iteration_value(&own->space, own->loop.start);
-        own->data[1] = iteration_value(&own->space, own->loop.stop);
-        task_run_at_once(self, own->function, own->data, false);
-    }
+    task *child = record_create(self, false);
+    task_enter(self, child);
+    for (taskloop drawn; taskloop_draw(own.supply, &drawn);)
+        for (taskloop bundle = drawn;
+             taskloop_next(&bundle) &&
+             !(settings.cancellation && task_is_cancelled(self, self->task));) {
+            own.data[0] = iteration_value(&own.space, bundle.start);
+            own.data[1] = iteration_value(&own.space, bundle.stop);
+            own.function(own.data);
+            child = task_enter_next(self, child);
+        }
+    task_return(self, child);
+    record_retire(self, child);
 }
 
-static void create_bundles(member *self, const task_spec *spec, iterations space, taskloop loop,
-                           uint64_t tasks) {
-    size_t alignment = larger(spec->alignment, _Alignof(bundle)),
-           offset = divide_up(sizeof(bundle), alignment) * alignment;
-    for (taskloop part; taskloop_next_bundle(&loop, tasks, &part);) {
+static void create_runners(member *self, const task_spec *spec, iterations space,
+                           taskloop_supply *supply) {
+    size_t alignment = larger(spec->alignment, _Alignof(runner)),
+           offset = divide_up(sizeof(runner), alignment) * alignment;
+    for (int left = taskloop_runners(self, spec->deferrable); left > 0; left--) {
         task *child = task_new(self, spec->flags & TASK_FINAL, offset + spec->size, alignment);
-        *(bundle *)child->data =
-            (bundle){spec->function, memcpy((char *)child->data + offset, spec->data, spec->size),
-                     space, part};
-        child->function = run_bundle;
+        *(runner *)child->data =
+            (runner){spec->function, memcpy((char *)child->data + offset, spec->data, spec->size),
+                     space, supply};
+        child->function = run_bundles;
         child->code = spec->function;
         child->priority = (int)smaller(spec->priority, settings.max_task_priority);
-        task_submit(self, child, spec->deferrable, NULL);
+        taskloop_submit_runner(self, child, spec->deferrable);
     }
 }
 
@@ -144,9 +151,10 @@ static void create_tasks(member *self, task_spec spec, uint64_t amount, iteratio
                          : spec.flags & TASKLOOP_STRICT     ? BY_EXACT_GRAIN
                                                             : BY_GRAIN;
     taskloop loop = taskloop_divide(self, space.count, rule, amount);
-    uint64_t bundled = spec.copy ? 1 : taskloop_bundle_size(self, &loop);
-    if (bundled > 1) {
-        create_bundles(self, &spec, space, loop, bundled);
+    taskloop_supply *supply =
+        spec.copy ? NULL : taskloop_supply_create(self, &loop, spec.deferrable);
+    if (supply) {
+        create_runners(self, &spec, space, supply);
         return;
     }
     uint64_t bounds[2];

@@ -210,30 +210,30 @@ static void create_loop_tasks(member *self, const loop_pattern *pattern, taskloo
     }
 }
 
-/* The data of a task that runs a bundle. A copy of the pattern's prefix and bytes follows. */
-typedef struct bundle {
+/* A copy of the pattern's prefix and bytes follows. */
+typedef struct runner {
     loop_pattern pattern;
-    taskloop loop;
+    taskloop_supply *supply;
     _Alignas(max_align_t) prefix prefix;
-} bundle;
+} runner;
 
-static void run_bundle(void *data) {
-    bundle *own = data;
-    create_loop_tasks(running_member, &own->pattern, own->loop, false);
+static void run_bundles(void *data) {
+    runner *own = data;
+    for (taskloop bundle; taskloop_draw(own->supply, &bundle);)
+        create_loop_tasks(running_member, &own->pattern, bundle, false);
 }
 
-static void create_bundles(member *self, const loop_pattern *pattern, taskloop loop,
-                           uint64_t tasks) {
+static void create_runners(member *self, const loop_pattern *pattern, taskloop_supply *supply) {
     const prefix *original = prefix_of(pattern->thunk);
     size_t bytes = original->thunk_bytes + original->shared_bytes;
-    for (taskloop part; taskloop_next_bundle(&loop, tasks, &part);) {
-        task *child = task_new(self, false, sizeof(bundle) + bytes, _Alignof(bundle));
-        bundle *own = child->data;
-        *own = (bundle){*pattern, part, *original};
+    for (int left = taskloop_runners(self, true); left > 0; left--) {
+        task *child = task_new(self, false, sizeof(runner) + bytes, _Alignof(runner));
+        runner *own = child->data;
+        *own = (runner){*pattern, supply, *original};
         own->pattern.thunk = memcpy(&own->prefix + 1, pattern->thunk, bytes);
-        child->function = run_bundle;
+        child->function = run_bundles;
         child->code = pattern->thunk->routine;
-        task_submit(self, child, true, NULL);
+        taskloop_submit_runner(self, child, true);
     }
 }
 
@@ -257,9 +257,9 @@ ENTRY void __kmpc_taskloop_5(CALLER, thunk *thunk, int deferrable, uint64_t *low
     taskloop loop = taskloop_divide(self, count, rule, clause == NO_CLAUSE ? 0 : amount);
     bool plain =
         deferrable && !duplicate && !(prefix_of(thunk)->flags & (HAS_DESTRUCTORS | HAS_PRIORITY));
-    uint64_t bundled = plain ? taskloop_bundle_size(self, &loop) : 1;
-    if (bundled > 1)
-        create_bundles(self, &pattern, loop, bundled);
+    taskloop_supply *supply = plain ? taskloop_supply_create(self, &loop, true) : NULL;
+    if (supply)
+        create_runners(self, &pattern, supply);
     else
         create_loop_tasks(self, &pattern, loop, deferrable);
     if (!nogroup)

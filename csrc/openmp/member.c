@@ -20,9 +20,10 @@ void member_take_place(member *self) {
 }
 
 void member_help(member *self) {
-    for (task_search search = {0};
-         atomic_load_explicit(&self->team->unfinished, memory_order_seq_cst) % HELPER;)
+    task_search search = {0};
+    while (atomic_load_explicit(&self->team->unfinished, memory_order_seq_cst) % HELPER)
         task_help_or_wait(self, &search);
+    task_search_end(self, &search);
 }
 
 void member_run(team *team, int number) {

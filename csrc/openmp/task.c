@@ -31,7 +31,7 @@ static __attribute__((noinline)) bool awaits_event(task *child, bool cancelled) 
     return false;
 }
 
-static void run_deferred(member *self, task *child) {
+static void run_deferred(member *self, task *child, task_search *search) {
     bool skipped = !child->function ||
                    (settings.cancellation && !child->constructed && task_is_cancelled(self, child));
     if (!skipped) {
@@ -47,7 +47,7 @@ static void run_deferred(member *self, task *child) {
     if (WEAVE_UNLIKELY(child->event) && awaits_event(child, skipped))
         return;
     if (child->node) {
-        depend_finish(self, child->node);
+        depend_finish(self, child->node, search);
         child->node = NULL;
     }
     if (child->group)
@@ -97,7 +97,7 @@ static bool enlist(member *self, task *child, const dependences *depend) {
         atomic_fetch_add_explicit(&child->group->unfinished, 1, memory_order_relaxed);
     if (!atomic_load_explicit(&self->team->tasking, memory_order_relaxed))
         begin_tasking(self);
-    return !depend || depend_submit(child, depend);
+    return !depend || depend_submit(self, child, depend);
 }
 
 /* A task may end without completing, and its creator may be the one to fulfil its event. So the
@@ -113,7 +113,7 @@ submit_among_detached(member *self, task *child, bool deferrable, const dependen
         task_enqueue(self, child);
     } else {
         self->inline_depth++;
-        run_deferred(self, child);
+        run_deferred(self, child, NULL);
         self->inline_depth--;
     }
 }
@@ -132,6 +132,15 @@ void task_submit(member *self, task *child, bool deferrable, const dependences *
     if (depend)
         task_await_dependences(self, depend);
     run_at_once(self, child, child->function, child->data);
+}
+
+void task_submit_eagerly(member *self, task *child) {
+    if (task_can_defer(self) && !has_many_children(self)) {
+        enlist(self, child, NULL);
+        task_enqueue(self, child);
+    } else {
+        task_submit(self, child, true, NULL);
+    }
 }
 
 static void do_nothing(void *data) {
@@ -167,7 +176,7 @@ void task_help_or_wait(member *self, task_search *search) {
     }
     int inline_depth = self->inline_depth;
     self->inline_depth = 0;
-    run_deferred(self, found);
+    run_deferred(self, found, search);
     self->inline_depth = inline_depth;
     search->backoff = (backoff){0};
     search->pushes_seen = 0;
@@ -175,15 +184,18 @@ void task_help_or_wait(member *self, task_search *search) {
 
 void task_finish_descendants(member *self) {
     task *implicit = &self->implicit;
-    for (task_search search = {0}; counts_of(implicit) != REFERENCE;)
+    task_search search = {0};
+    while (counts_of(implicit) != REFERENCE)
         task_help_or_wait(self, &search);
+    task_search_end(self, &search);
     record_clean(implicit);
 }
 
 void task_await_children(member *self, task *parent) {
-    for (task_search search = {.ancestor = parent, .first_ticket = parent->first_ticket};
-         counts_of(parent) % REFERENCE;)
+    task_search search = {.ancestor = parent, .first_ticket = parent->first_ticket};
+    while (counts_of(parent) % REFERENCE)
         task_help_or_wait(self, &search);
+    task_search_end(self, &search);
     if (parent->children)
         depend_forget_children(parent);
 }
@@ -196,4 +208,5 @@ void task_await_dependences(member *self, const dependences *depend) {
     task_search search = {.ancestor = self->task, .first_ticket = self->task->first_ticket};
     while (atomic_load_explicit(&node.blockers, memory_order_seq_cst))
         task_help_or_wait(self, &search);
+    task_search_end(self, &search);
 }

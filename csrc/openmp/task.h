@@ -10,18 +10,24 @@
  * anew. */
 #define MOST_INLINE_DEPTH 64
 
+static inline bool task_can_defer(member *self) {
+    /* Outside a region, no barrier would ever run the task. */
+    return !self->task->final && self->team->setting.parent;
+}
+
 static inline bool task_should_defer(member *self) {
     task *parent = self->task;
     uint32_t limit = parent->depth < ROOT_DEPTH ? QUEUED_NEAR_ROOT : QUEUED_FURTHER_DOWN;
     if (atomic_load_explicit(&self->queue.length, memory_order_relaxed) >= limit * self->size &&
         self->inline_depth < MOST_INLINE_DEPTH)
         return false;
-    /* Outside a region, no barrier would ever run the task. */
-    return !parent->final && self->team->setting.parent;
+    return task_can_defer(self);
 }
 
 /* Queues the task or runs it. `depend` may be NULL. */
 void task_submit(member *self, task *child, bool deferrable, const dependences *depend);
+/* For a task that stands for many: a long queue is no reason to run it at once. */
+void task_submit_eagerly(member *self, task *child);
 
 /* For a caller that has run a task itself since task_enter, in place of submitting it. */
 void task_leave(member *self);
@@ -55,6 +61,18 @@ static inline void task_enter(member *self, task *child) {
 static inline void task_return(member *self, task *child) {
     self->inline_depth--;
     self->task = child->parent;
+}
+
+/* Ends a task that runs at once, and enters a new sibling: as a rule, in the same record. */
+static inline task *task_enter_next(member *self, task *child) {
+    if (WEAVE_LIKELY(counts_of(child) == REFERENCE && !child->children)) {
+        child->controls = child->parent->controls;
+        return child;
+    }
+    task_return(self, child);
+    record_retire(self, child);
+    task_enter(self, record_create(self, false));
+    return self->task;
 }
 
 static inline void run_at_once(member *self, task *child, outlined_fn function, void *data) {

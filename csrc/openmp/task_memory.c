@@ -5,13 +5,6 @@ void task_init_implicit(task *implicit) {
     implicit->root = implicit;
 }
 
-void task_free_spares(member *self) {
-    for (task *spare; (spare = self->spare_tasks);) {
-        self->spare_tasks = spare->older;
-        free(spare);
-    }
-}
-
 void record_release(member *self, task *held, uint64_t amount) {
     while (atomic_fetch_sub_explicit(&held->counts, amount, memory_order_seq_cst) == amount) {
         task *next = record_referent(held);

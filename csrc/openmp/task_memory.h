@@ -14,14 +14,11 @@
 #define CHILD ((uint64_t)1)
 #define REFERENCE ((uint64_t)1 << 32)
 
-#define MOST_SPARES 256
-
 static inline uint64_t counts_of(task *task) {
     return atomic_load_explicit(&task->counts, memory_order_seq_cst);
 }
 
 void task_init_implicit(task *implicit);
-void task_free_spares(member *self);
 
 /* A child of the current task, with `size` bytes at `data`. The caller fills those in, sets
  * `function` and `code`, and perhaps `constructed` and `priority`, and submits it. */
@@ -39,13 +36,8 @@ static inline task *record_referent(task *task) {
 }
 
 static inline task *record_create(member *self, bool final) {
-    task *created = self->spare_tasks, *parent = self->task;
-    if (WEAVE_LIKELY(created)) {
-        self->spare_tasks = created->older;
-        self->spare_count--;
-    } else {
-        created = allocate(1, sizeof *created);
-    }
+    task *created = spares_take(&self->spare_tasks, &self->team->task_depot, sizeof *created);
+    task *parent = self->task;
     atomic_store_explicit(&created->counts, REFERENCE, memory_order_relaxed);
     created->parent = parent;
     created->group = parent->group;
@@ -58,13 +50,7 @@ static inline task *record_create(member *self, bool final) {
 }
 
 static inline void record_recycle(member *self, task *task) {
-    if (WEAVE_UNLIKELY(self->spare_count == MOST_SPARES)) {
-        free(task);
-        return;
-    }
-    task->older = self->spare_tasks;
-    self->spare_tasks = task;
-    self->spare_count++;
+    spares_give(&self->spare_tasks, &self->team->task_depot, self->size, task);
 }
 
 /* Leaves the record's optional parts empty, as record_create expects them. */

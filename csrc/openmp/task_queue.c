@@ -49,6 +49,13 @@ static bool may_run(const task *candidate, const task_search *search) {
     return each == ancestor;
 }
 
+void task_keep_or_enqueue(member *self, task *task, task_search *search) {
+    if (search && !search->kept && !settings.max_task_priority && may_run(task, search))
+        search->kept = task;
+    else
+        task_enqueue(self, task);
+}
+
 static task *choose_by_search(const task_queue *queue, const task_search *search,
                               bool newest_first) {
     task *each = newest_first ? queue->newest : queue->oldest;
@@ -111,8 +118,11 @@ static uint64_t count_pushes(member *self) {
 }
 
 task *task_find(member *self, task_search *search) {
+    task *found = search->kept;
+    search->kept = NULL;
     /* Only a fulfilled event adds to another's queue, so as a rule one look is enough. */
-    task *found = search->pushes_seen ? NULL : take(self, &self->queue, search);
+    if (!found && !search->pushes_seen)
+        found = take(self, &self->queue, search);
     if (found)
         return found;
     uint64_t pushes = count_pushes(self) + 1;

@@ -22,6 +22,7 @@ typedef struct task_search {
     /* The member, if it waits at a barrier: tasks made beyond that must not run inside it. */
     const member *at_barrier;
     uint64_t pushes_seen; /* one more than the team's total when a search last found nothing */
+    task *kept;           /* what it runs next: see task_keep_or_enqueue */
 } task_search;
 
 static inline uint64_t next_ticket(member *self) {
@@ -29,7 +30,16 @@ static inline uint64_t next_ticket(member *self) {
 }
 
 void task_enqueue(member *self, task *task);
+/* For a task that another has just made ready. The first that the search allows stays out of the
+ * queue, so that a chain keeps to one thread and takes no lock. `search` may be NULL. */
+void task_keep_or_enqueue(member *self, task *task, task_search *search);
 /* Takes a task that the search allows, or returns NULL. */
 task *task_find(member *self, task_search *search);
+
+/* Every wait ends with this. */
+static inline void task_search_end(member *self, task_search *search) {
+    if (WEAVE_UNLIKELY(search->kept))
+        task_enqueue(self, search->kept);
+}
 
 #endif

@@ -28,11 +28,16 @@ static inline bool taskloop_next(taskloop *loop) {
     return loop->start < loop->count;
 }
 
-/* With far more tasks than a team can use, most would cost more to hand over than to run. So they
- * are queued in bundles, each a task that runs several in turn. Returns how many make a bundle,
- * which is 1 if there are few. */
-uint64_t taskloop_bundle_size(member *self, const taskloop *loop);
-/* Moves on by that many tasks, if there are any, and gives them as a loop of their own. */
-bool taskloop_next_bundle(taskloop *loop, uint64_t tasks, taskloop *bundle);
+/* With far more tasks than a team can use, most would cost more to hand over than to run. So each
+ * member gets one *runner*: a task that draws bundles of them from a supply, and runs them in turn.
+ */
+typedef struct taskloop_supply taskloop_supply;
+
+/* Returns NULL if the tasks are few. */
+taskloop_supply *taskloop_supply_create(member *self, const taskloop *loop, bool deferrable);
+int taskloop_runners(member *self, bool deferrable);
+void taskloop_submit_runner(member *self, task *runner, bool deferrable);
+/* Gives the next bundle as a loop of its own. A runner must go on until this returns false. */
+bool taskloop_draw(taskloop_supply *supply, taskloop *bundle);
 
 #endif

@@ -7,6 +7,7 @@
 #define WEAVE_OPENMP_TEAM_H
 
 #include "openmp/site.h"
+#include "openmp/spares.h"
 #include "openmp/task_record.h"
 #include "scheduler/profile.h"
 
@@ -39,12 +40,14 @@ struct member {
     struct doacross_nest *nest; /* see kmpc_doacross.c */
     uintptr_t allocator;        /* its default, or 0 for that of its parent */
 
-    task *spare_tasks;
-    int spare_count, inline_depth;
+    spares spare_tasks;
+    int inline_depth;
 
     /* Settles a race between the end of its body and the region's first task: see member.c. */
     _Atomic uint64_t departure;
     bool recalled;
+
+    spares spare_nodes;
 
     _Alignas(WEAVE_LINE) task implicit;
     _Alignas(WEAVE_LINE) task_queue queue;
@@ -90,6 +93,7 @@ struct team {
     _Atomic bool detaching; /* a task has had a detach clause */
     _Atomic bool stopping;
     _Atomic uint64_t cancelled_share; /* the number of the barrier that ends it */
+    _Atomic uint64_t after_kernel;    /* the latest region to follow one of the pool's, or 0 */
     eventcount events;                /* for every wait within the region */
 
     _Alignas(WEAVE_LINE) _Atomic uint64_t arrivals; /* at all of the region's barriers */
@@ -97,6 +101,9 @@ struct team {
     void *broadcast;
     mutex reduction_lock;
     _Atomic(workshare *) oldest_share;
+
+    _Alignas(WEAVE_LINE) depot task_depot;
+    depot node_depot;
 
     _Alignas(WEAVE_LINE) team *next_idle;
     _Atomic(site *) site;
@@ -109,6 +116,7 @@ struct team {
     bool cannot_grow;                       /* a thread has failed to start */
     _Atomic int owners; /* those threads until they exit, and unfulfilled events */
     contention_group *group;
+    const void *host; /* the leader, as the pool knows it */
 
     /* These two are for the team of an initial task. */
     contention_group own_group;

@@ -33,9 +33,12 @@ void team_release(team *team) {
         return;
     workshare_clear(team);
     for (int number = 0; number < team->threads; number++) {
-        task_free_spares(team->members[number]);
+        spares_free(&team->members[number]->spare_tasks);
+        spares_free(&team->members[number]->spare_nodes);
         free(team->members[number]->spare_share);
         free(team->members[number]);
     }
+    depot_free(&team->task_depot);
+    depot_free(&team->node_depot);
     free(team);
 }

@@ -379,3 +379,66 @@ TEST(a_taskloop_of_very_many_tasks_still_makes_each) {
         check_all(&tasks, 1, asked);
     }
 }
+
+TEST(a_taskloop_of_any_size_divides_its_iterations_as_asked) {
+    static counter visits[3000];
+    uint64_t seed = 3;
+#pragma omp parallel
+#pragma omp single
+    FOR_ROUNDS(60) {
+        int length = 1 + (int)draw(&seed, LENGTH(visits)), asked = 1 + (int)draw(&seed, length);
+        counter tasks = 0;
+        int done = 0, outer = omp_get_max_threads();
+#pragma omp taskloop num_tasks(asked) firstprivate(done) shared(tasks) final(round % 5 == 0)
+        for (int i = 0; i < length; i++) {
+            /* What one task sets, or leaves running, is nothing to the next. */
+            CHECK_EQUAL(omp_get_max_threads(), outer + done);
+            omp_set_num_threads(outer + ++done);
+            CHECK(done <= (length + asked - 1) / asked);
+            add(&tasks, done == 1);
+#pragma omp task if (i % 7 == 0)
+            add(&visits[i], 1);
+        }
+        check_all(visits, length, 1);
+        CHECK_EQUAL(get(&tasks), asked);
+    }
+}
+
+TEST(every_member_can_take_part_in_a_taskloop_of_many_tasks) {
+    counter arrived = 0;
+#pragma omp parallel
+#pragma omp single
+#pragma omp taskloop grainsize(1) shared(arrived)
+    for (int i = 0; i < 1000 * threads; i++)
+        meet_unseen(&arrived, threads);
+    CHECK_EQUAL(get(&arrived), 1000 * threads);
+}
+
+TEST_ONCE(an_endless_stream_of_taskloops_needs_bounded_memory) {
+    counter total = 0;
+#pragma omp parallel num_threads(1)
+    {
+        for (int loop = 0; loop < 40000; loop++) {
+#pragma omp taskloop grainsize(1) nogroup shared(total)
+            for (int i = 0; i < 8; i++)
+                add(&total, 1);
+        }
+        check_little_memory_is_used();
+    }
+    CHECK_EQUAL(get(&total), 8 * 40000);
+}
+
+TEST_ONCE(a_wait_that_ends_in_the_middle_of_a_chain_leaves_the_rest_to_run_later) {
+    int first = 0, second = 0;
+#pragma omp parallel num_threads(1)
+    {
+#pragma omp task depend(out : first, second)
+        first = second = 1;
+#pragma omp task depend(inout : second)
+        second *= 5;
+#pragma omp taskwait depend(in : first)
+        CHECK_EQUAL(first, 1);
+#pragma omp taskwait
+        CHECK_EQUAL(second, 5);
+    }
+}
