@@ -11,6 +11,7 @@
 #include "openmp/thread.h"
 #include "openmp/watchdog.h"
 #include "openmp/workers.h"
+#include "scheduler/budget.h"
 #include "scheduler/profile.h"
 
 /* Takes up to `wanted` threads from what the thread limit leaves, and returns how many. */
@@ -103,6 +104,8 @@ void region_start_as(const void *code, team *team, outlined_fn function, void *d
                      code);
     uint64_t region = ++team->led_regions;
 
+    if (leader->size > 1 && WEAVE_UNLIKELY(weave_private_claim_for_team(leader->size)))
+        atomic_store_explicit(&team->after_kernel, region, memory_order_relaxed);
     team->function = function;
     team->data = data;
     atomic_store_explicit(&team->regions, region, memory_order_relaxed);

@@ -12,6 +12,7 @@
 #include "openmp/slots.h"
 #include "openmp/team_memory.h"
 #include "openmp/watchdog.h"
+#include "scheduler/guest.h"
 #include "scheduler/profile.h"
 
 /* A thread that is kept busy never spins for long, so it also looks around between members. */
@@ -22,12 +23,17 @@
 #define REST_GROWTH 4
 /* Each such time without losing the core halves the next rest. */
 #define CALM_SPELL_NS 8000000
+/* For this many regions after a kernel, another is expected. */
+#define KERNEL_EXPECTED_REGIONS 64
+/* Regions that follow one another sooner leave no time for any. */
+#define ROUNDS_BEFORE_VISITS 8
 
 typedef struct worker {
     team *team;
     slots *slots;
     int number;
     uint64_t moved_ns, looked_ns, rest_ns, rest_until_ns;
+    weave_guest guest;
 } worker;
 
 static bool is_stopping(team *team) {
@@ -111,10 +117,37 @@ static void sleep_until_useful(worker *self) {
     }
 }
 
+static bool kernel_is_expected(team *team) {
+    uint64_t latest = atomic_load_explicit(&team->after_kernel, memory_order_relaxed);
+    return latest && atomic_load_explicit(&team->regions, memory_order_relaxed) - latest <
+                         KERNEL_EXPECTED_REGIONS;
+}
+
+static void leave_pool(worker *self) {
+    if (WEAVE_UNLIKELY(self->guest.has_slot))
+        weave_private_guest_leave(&self->guest);
+}
+
+/* One turn of the wait for a member. Returns false when it is time to sleep. */
+static bool stay_awake(worker *self, backoff *backoff) {
+    team *team = self->team;
+    if (self->number >= slots_claim_limit(team) ||
+        !keep_spinning(backoff, size_of(team) > settings.cores && needs_everyone(team)))
+        return false;
+    if (backoff->rounds < ROUNDS_BEFORE_VISITS && !self->guest.has_slot)
+        return true;
+    weave_visit visit = weave_private_guest_visit(&self->guest, kernel_is_expected(team));
+    if (visit != WEAVE_VISIT_HELPED)
+        return visit == WEAVE_VISIT_IDLE;
+    *backoff = (struct backoff){.displaced = look_around(self)};
+    return !backoff->displaced;
+}
+
 static void *serve(void *argument) {
     member *own = argument;
     team *team = own->team;
     worker self = {.team = team, .slots = &team->slots[own->number / 64], .number = own->number};
+    self.guest = (weave_guest){.host = team->host, .slot = self.number - 1};
     char name[16];
     snprintf(name, sizeof name, "weave-omp-%d", self.number % 10000);
     pthread_setname_np(pthread_self(), name);
@@ -125,21 +158,22 @@ static void *serve(void *argument) {
             placement_adjust(team, self.number, &self.moved_ns);
         int number = slots_claim(team, self.number);
         if (number != NOBODY) {
+            leave_pool(&self);
             member_run(team, number);
             fibers_finish(team);
             backoff = (struct backoff){.displaced = look_around(&self)};
             if (!backoff.displaced)
                 continue;
-        } else if (self.number < slots_claim_limit(team) &&
-                   keep_spinning(&backoff,
-                                 size_of(team) > settings.cores && needs_everyone(team))) {
+        } else if (stay_awake(&self, &backoff)) {
             continue;
         }
+        leave_pool(&self);
         if (backoff.displaced)
             plan_rest(&self);
         sleep_until_useful(&self);
         backoff = (struct backoff){0};
     }
+    leave_pool(&self);
     fibers_free();
     team_release(team);
     return NULL;
@@ -155,6 +189,8 @@ static int start_thread(member *own) {
 }
 
 int workers_start(team *team, int size) {
+    if (team->threads == 1)
+        team->host = weave_private_host();
     while (team->threads < size && !team->cannot_grow) {
         member *added = team_add_member(team, team->threads);
         atomic_fetch_add_explicit(&team->owners, 1, memory_order_relaxed);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "program/blocks.h"
+#include "scheduler/loop.h"
 #include "scheduler/profile.h"
 
 #define STACK_ARENA_BYTES 16384
@@ -338,7 +339,7 @@ static int run_chained(const job *work, weave_options *options, uint64_t *polled
             each.phase = phase;
             options->cost_ns = phase == CARRY ? CARRY_NS * (double)each.links : part_ns;
             int64_t count = phase == CARRY ? chains : chains * each.parts;
-            status = weave_for(0, count, run_parts, &each, options);
+            status = weave_private_for_kernel(0, count, run_parts, &each, options);
         }
         if (!status && options->poll)
             status = poll_if_due(options, polled_ns);
@@ -390,7 +391,7 @@ static int run_step(job *work, weave_options *options, uint64_t *polled_ns) {
         status = run_tiles(0, work->step->tiles, work);
     } else {
         options->cost_ns = tile_ns(work->step);
-        status = weave_for(0, work->step->tiles, run_tiles, work, options);
+        status = weave_private_for_kernel(0, work->step->tiles, run_tiles, work, options);
     }
     weave_span_end(&span);
     return status == WEAVE_NO_MEMORY ? PROGRAM_NO_MEMORY : status;

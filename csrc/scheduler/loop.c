@@ -1,6 +1,7 @@
 #include "scheduler/loop.h"
 
 #include "scheduler/arithmetic.h"
+#include "scheduler/budget.h"
 #include "scheduler/profile.h"
 #include "scheduler/shared_loop.h"
 #include "scheduler/slots.h"
@@ -118,6 +119,8 @@ static bool worth_sharing(loop_run *run, const weave_request *request, double to
     weave_team team = weave_choose_team(run->self, request->threads);
     if (!team.fitting)
         return false;
+    if (request->kernel) /* even if this one stays inline, a guest may come for the next */
+        weave_claim_for_pool(WEAVE_CLAIM_KERNEL);
     return !weave_slot_asleep(team.first + (team.first == run->self->slot)) ||
            worth_waking(run, total_ns);
 }
@@ -247,6 +250,7 @@ static int run_job(const weave_job *job, int64_t probe_ns) {
         .index_ns = options->cost_ns,
         .min_chunk_ns = weave_max(job->min_chunk_ns, MIN_CHUNK_NS),
         .threads = weave_allowed_threads(self),
+        .kernel = job->kernel,
     };
     int status =
         probe_ns ? run_after_slow_probe(&run, &request, probe_ns) : choose_and_run(&run, &request);
@@ -279,8 +283,8 @@ static inline bool known_to_be_brief(int64_t start, int64_t stop, weave_body_fn 
     return true;
 }
 
-int weave_for(int64_t start, int64_t stop, weave_body_fn body, void *context,
-              const weave_options *options) {
+static WEAVE_INLINE int run_body(int64_t start, int64_t stop, weave_body_fn body, void *context,
+                                 const weave_options *options, bool kernel) {
     if (!body)
         return WEAVE_INVALID;
     int64_t probe_ns = 0;
@@ -299,6 +303,17 @@ int weave_for(int64_t start, int64_t stop, weave_body_fn body, void *context,
                                 .body = body,
                                 .context = context,
                                 .options = options,
-                                .identity = (uintptr_t)body},
+                                .identity = (uintptr_t)body,
+                                .kernel = kernel},
                    probe_ns);
+}
+
+int weave_for(int64_t start, int64_t stop, weave_body_fn body, void *context,
+              const weave_options *options) {
+    return run_body(start, stop, body, context, options, false);
+}
+
+int weave_private_for_kernel(int64_t start, int64_t stop, weave_body_fn body, void *context,
+                             const weave_options *options) {
+    return run_body(start, stop, body, context, options, true);
 }

@@ -4,6 +4,7 @@
 
 #include "scheduler/alert.h"
 #include "scheduler/arithmetic.h"
+#include "scheduler/budget.h"
 #include "scheduler/offers.h"
 #include "scheduler/slots.h"
 
@@ -30,6 +31,10 @@ static int permits_taken(void) {
 
 static void count_permits(int change) {
     atomic_fetch_add_explicit(&pool.running, change, memory_order_seq_cst);
+}
+
+int weave_pool_running(void) {
+    return permits_taken();
 }
 
 bool weave_pool_over_limit(void) {
@@ -134,6 +139,7 @@ void weave_pool_offer_tasks(void) {
 }
 
 void weave_pool_announce_task(void) {
+    weave_claim_for_pool(WEAVE_CLAIM_OTHER);
     /* See weave_offers. A thief clears the flag before it looks, so if we still see it set, that
      * thief will see the task. */
     if (!atomic_load_explicit(&weave_offered.tasks, memory_order_seq_cst))

@@ -20,6 +20,8 @@ void weave_pool_oversubscribe(bool allowed);
  * pool over its limit until some worker finishes its task. */
 void weave_pool_take_permit(weave_thread *self);
 void weave_pool_release_permit(weave_thread *self);
+/* How many are taken. An awake worker holds one, and a guest none. */
+int weave_pool_running(void);
 bool weave_pool_over_limit(void);
 bool weave_pool_others_running(const weave_thread *self);
 /* An external thread (no worker) that has helped in a wait tends to go on spawning and joining.

@@ -4,6 +4,7 @@
 
 #include "scheduler/alert.h"
 #include "scheduler/arithmetic.h"
+#include "scheduler/budget.h"
 #include "scheduler/chunks.h"
 #include "scheduler/frames.h"
 #include "scheduler/offers.h"
@@ -48,6 +49,7 @@ typedef struct weave_loop {
     /* These are read before entering, and are stale only if entering then fails. */
     _Atomic uint32_t admitted; /* the first slot, and above it the number of slots */
     _Atomic uint64_t outer_loops;
+    _Atomic(const void *) host;            /* the caller of a kernel, and otherwise NULL */
     _Atomic int caller_slot, urgent_slots; /* for wide loops */
 
     float index_ns;
@@ -254,6 +256,20 @@ bool weave_help_any_loop(weave_thread *self) {
     return false;
 }
 
+bool weave_help_kernel_of(weave_thread *self, const void *host, bool *others) {
+    ticket seen;
+    for (uint64_t rest = offered_loops(); rest; rest &= rest - 1) {
+        weave_loop *loop = lowest(rest);
+        if (!is_open(loop, &seen) || !admits(loop, self->slot))
+            continue;
+        if (atomic_load_explicit(&loop->host, memory_order_relaxed) != host)
+            *others = true;
+        else if (join(self, loop, seen, NULL, NULL))
+            return true;
+    }
+    return false;
+}
+
 bool weave_any_loop_admits(int slot) {
     ticket seen;
     for (uint64_t rest = offered_loops(); rest; rest &= rest - 1)
@@ -351,6 +367,8 @@ static void describe(weave_loop *loop, weave_thread *self, const weave_request *
     loop->began_path_ns = weave_profiling() ? weave_private_path() : 0;
     atomic_store_explicit(&loop->path_ns, 0, memory_order_relaxed);
     atomic_store_explicit(&loop->outer_loops, self->context.loops, memory_order_relaxed);
+    atomic_store_explicit(&loop->host, request->kernel ? weave_thread_key() : NULL,
+                          memory_order_relaxed);
     atomic_store_explicit(&loop->admitted, team.first | (uint32_t)terms.wanted << 16,
                           memory_order_relaxed);
 }
@@ -455,6 +473,7 @@ bool weave_share_loop(weave_thread *self, weave_request *request, weave_particip
     weave_loop *loop = take_descriptor();
     if (!loop)
         return false;
+    weave_claim_for_pool(request->kernel ? WEAVE_CLAIM_KERNEL : WEAVE_CLAIM_OTHER);
     describe(loop, self, request, participant->callee);
     weave_context own_context = self->context;
     ticket made = publish(loop, own_context.loops);

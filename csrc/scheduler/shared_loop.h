@@ -13,6 +13,7 @@ typedef struct weave_request {
     double index_ns; /* 0 if unknown */
     int64_t min_chunk_ns;
     int threads;
+    bool kernel; /* see weave_job */
 
     /* Results. */
     int status;
@@ -27,6 +28,9 @@ bool weave_share_loop(weave_thread *self, weave_request *request, weave_particip
 
 /* Workers only: joins one loop, if any wants this worker. */
 bool weave_help_any_loop(weave_thread *self);
+/* Guests only: joins one of that thread's kernels. Sets `others` if it sees that any other loop
+ * wants this slot. */
+bool weave_help_kernel_of(weave_thread *self, const void *host, bool *others);
 bool weave_any_loop_admits(int slot);
 /* Whether a loop that was in `seen` is still open. Updates `seen`, which starts as zeros. */
 bool weave_any_loop_lasts(uint32_t seen[WEAVE_LOOPS]);

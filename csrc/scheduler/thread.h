@@ -89,6 +89,11 @@ typedef struct weave_thread {
 
 extern _Thread_local weave_thread *weave_current __attribute__((tls_model("initial-exec")));
 
+/* Tells this thread from all others that are alive, even if it has no record. */
+static inline const void *weave_thread_key(void) {
+    return &weave_current;
+}
+
 weave_thread *weave_register_thread(void);
 weave_thread *weave_first_thread(void);
 /* Empties every deque, and releases the records of all threads but this one. */

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "scheduler/budget.h"
 #include "scheduler/offers.h"
 #include "scheduler/pool.h"
 #include "scheduler/profile.h"
@@ -68,7 +69,8 @@ void *weave_worker_main(void *argument) {
         } else if (weave_help_any_loop(self) ||
                    (!weave_pool_over_limit() && weave_run_tasks(self))) {
             spin = (weave_spin){.patient = patient};
-        } else if ((weave_pool_over_limit() || !weave_private_spin(&spin)) &&
+        } else if ((weave_pool_over_limit() || weave_team_needs_core(slot) ||
+                    !weave_private_spin(&spin)) &&
                    weave_own_standing != WEAVE_MUST_REST) {
             uint64_t parked = weave_private_now_ns();
             if (!park(self))

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "weave.h"
+#include "scheduler/loop.h"
 
 typedef enum { I8, I16, I32, I64, U8, U16, U32, U64, F32, F64 } element;
 
@@ -33,7 +33,7 @@ static inline int run_pass(const char *name, int64_t pieces, double piece_ns, we
                            void *context, weave_options options) {
     options.name = name;
     options.cost_ns = piece_ns;
-    return weave_for(0, pieces, body, context, &options);
+    return weave_private_for_kernel(0, pieces, body, context, &options);
 }
 
 #define INLINE static inline __attribute__((always_inline))
