@@ -1,8 +1,10 @@
-"""Ordinary training jobs. Each takes the data, and returns the function that is timed."""
+"""Ordinary jobs. Each takes the data, and returns the function that is timed."""
 
 import os
 
 import numpy as np
+
+import weavepy as wp
 
 FEATURES = 32
 ROUNDS = 10
@@ -76,3 +78,24 @@ def kmeans(x, y):
     clusters = 32
     model = KMeans(clusters, init=x[:clusters], max_iter=5 * ROUNDS, tol=0)
     return lambda: model.fit(x).inertia_
+
+
+def torch_op(x):
+    import torch
+
+    torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"]))
+    source, result = torch.from_numpy(x), torch.empty(len(x))
+    return lambda: torch.erf(source, out=result)
+
+
+def fused_call(x):
+    @wp.fuse
+    def total(x):
+        return np.sum(np.exp(-x * x) * np.cos(x))
+
+    return lambda: total(x)
+
+
+def in_turn(x):
+    op, fused = torch_op(x), fused_call(x)
+    return lambda: (op().numpy(), fused())

@@ -1,12 +1,44 @@
-/* Moves workers to the CPUs where they do best. */
+/* Moves a team's threads to the CPUs where they do best. */
 #ifndef WEAVE_OPENMP_PLACEMENT_H
 #define WEAVE_OPENMP_PLACEMENT_H
 
 #include "openmp/team.h"
 
-/* Records, and returns, the CPU of the thread of this member's number, which must be the caller. */
+/* A worker's own. */
+typedef struct placement {
+    uint64_t moved_ns;
+    bool contended; /* at the latest look */
+    bool may_pair;  /* as the latest member that it ran allows */
+    bool suspect;   /* that member may spin unseen, so a sleep here would hold up its partner */
+
+    /* The run that is being measured, if there is a site. */
+    site *site;
+    bool paired;
+    uint64_t cpu_ns, waits;
+} placement;
+
+/* Records, and returns, the caller's CPU as that of the thread of this member's number. */
 int placement_note(member *own);
 /* Between members: moves a worker if it would do better on another CPU. */
-void placement_adjust(team *team, int number, uint64_t *moved_ns);
+void placement_adjust(team *team, int number, placement *own);
+
+void placement_begin_measuring(member *self, placement *own);
+void placement_end_measuring(member *self, placement *own);
+
+/* These bracket a worker's run of the member of its own number. */
+static inline void placement_begin(member *self, placement *own) {
+    if (WEAVE_UNLIKELY(own->contended))
+        placement_begin_measuring(self, own);
+}
+
+static inline void placement_end(member *self, placement *own) {
+    if (WEAVE_UNLIKELY(own->site))
+        placement_end_measuring(self, own);
+}
+
+/* For the leader: whether its members may spin unseen, and so have been given CPUs of their own. */
+bool placement_keeps_apart(team *team);
+/* For a member that waits. Leaves a CPU that a lower one is on. Returns whether it has its own. */
+bool placement_part(member *self);
 
 #endif

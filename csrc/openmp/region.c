@@ -140,6 +140,8 @@ static int await_members(team *team) {
     for (backoff backoff = {0}; atomic_load_explicit(&team->unfinished, memory_order_seq_cst);) {
         int number = slots_claim(team, 0);
         if (number == NOBODY) {
+            if (WEAVE_UNLIKELY(backoff.rounds == ROUNDS_PER_CLOCK - 1))
+                backoff.insistent = placement_keeps_apart(team);
             eventcount_wait(&team->events, &backoff, team_is_crowded(team));
         } else {
             count += run_in_leader(team, number);

@@ -3,6 +3,7 @@
 #define WEAVE_OPENMP_SITE_H
 
 #include "openmp/module.h"
+#include "openmp/pace.h"
 
 typedef struct site {
     struct site *next;
@@ -10,6 +11,7 @@ typedef struct site {
     module *module;
     /* While this is positive, its members are taken to wait for one another. */
     _Atomic int needs_everyone;
+    pairing pairing;
 } site;
 
 site *site_of(const void *code);

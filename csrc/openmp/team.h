@@ -48,6 +48,9 @@ struct member {
     bool recalled;
 
     spares spare_nodes;
+    pace pace;
+    _Atomic uint64_t waits; /* in the runtime, ever; a thread may read it after the member's end */
+    uint64_t moved_ns;      /* when its thread last changed CPU in a wait */
 
     _Alignas(WEAVE_LINE) task implicit;
     _Alignas(WEAVE_LINE) task_queue queue;

@@ -6,12 +6,13 @@
 #include "scheduler/spin.h"
 
 #define CROWDED_SPIN_NS 1000000
+/* Long enough for a partner that has just been woken to arrive. */
+#define INSISTENT_SPIN_NS 100000
 #define YIELD_EVERY_NS 20000
 /* A yield that takes longer has run something other than the kernel's housekeeping. */
 #define DISPLACED_NS 100000
 /* In a crowd, the team's own threads take their turns first. */
 #define CROWDED_DISPLACED_NS 2000000
-#define ROUNDS_PER_CLOCK 16
 
 bool core_is_wanted(uint64_t now_ns, bool crowded) {
     sched_yield();
@@ -38,6 +39,8 @@ bool keep_spinning(backoff *backoff, bool crowded) {
     uint64_t now = weave_private_now_ns();
     if (!backoff->began_ns)
         backoff->began_ns = backoff->yielded_ns = now;
+    if (backoff->insistent && now - backoff->began_ns < smaller(spin_ns, INSISTENT_SPIN_NS))
+        return true;
     if (now - backoff->began_ns >= spin_budget(spin_ns, crowded))
         return false;
     if (!crowded && now - backoff->yielded_ns < YIELD_EVERY_NS)

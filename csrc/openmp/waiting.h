@@ -9,12 +9,16 @@
 
 #include "openmp/settings.h"
 
+#define ROUNDS_PER_CLOCK 16
+
 /* One wait's progress. All zeros is a wait that has just begun. */
 typedef struct backoff {
     uint64_t began_ns, yielded_ns;
     uint32_t rounds;
     uint32_t ticket; /* the eventcount as it was when this thread said that it would sleep, or 0 */
     bool displaced;  /* the wait ended because another thread wanted this core */
+    bool resumed;    /* it has slept, and was woken too early */
+    bool insistent;  /* it is likely to end very soon, so even contention leaves it a short spin */
 } backoff;
 
 /* Pauses briefly. Returns false when it is time to sleep. `crowded` says that the threads which

@@ -32,7 +32,8 @@ typedef struct worker {
     team *team;
     slots *slots;
     int number;
-    uint64_t moved_ns, looked_ns, rest_ns, rest_until_ns;
+    uint64_t looked_ns, rest_ns, rest_until_ns;
+    placement placement;
     weave_guest guest;
 } worker;
 
@@ -110,7 +111,7 @@ static void sleep_until_useful(worker *self) {
         if (regions == atomic_load_explicit(&team->regions, memory_order_relaxed))
             continue;
         /* Better to lose the core again now than with a member running. */
-        placement_adjust(team, self->number, &self->moved_ns);
+        placement_adjust(team, self->number, &self->placement);
         if (!core_is_wanted(weave_private_now_ns(), false))
             return;
         plan_rest(self);
@@ -155,13 +156,17 @@ static void *serve(void *argument) {
     for (backoff backoff = {0}; !is_stopping(team);) {
         /* At each start, and then now and again: this is too dear for every turn of a spin. */
         if (backoff.rounds % PLACEMENT_ROUNDS == 0)
-            placement_adjust(team, self.number, &self.moved_ns);
+            placement_adjust(team, self.number, &self.placement);
         int number = slots_claim(team, self.number);
         if (number != NOBODY) {
             leave_pool(&self);
+            if (number == self.number)
+                placement_begin(own, &self.placement);
             member_run(team, number);
+            placement_end(own, &self.placement);
             fibers_finish(team);
-            backoff = (struct backoff){.displaced = look_around(&self)};
+            backoff = (struct backoff){.displaced = look_around(&self),
+                                       .insistent = self.placement.suspect};
             if (!backoff.displaced)
                 continue;
         } else if (stay_awake(&self, &backoff)) {

@@ -1,0 +1,88 @@
+/* What the runtime does when other processes want the cores. The tests report contention
+ * themselves.
+ */
+#include <sched.h>
+
+#include "openmp/pace.h"
+#include "rig.h"
+#include "scheduler/spin.h"
+
+#define SECOND_NS ((uint64_t)1000000000)
+
+static void sleep_after(pace *pace, uint32_t waits, uint64_t work_ns) {
+    pace->waits = waits;
+    pace_note_sleep(pace, pace->woke_ns + work_ns);
+    pace->woke_ns += work_ns + SECOND_NS;
+}
+
+TEST_ONCE(a_member_is_hurried_only_while_it_does_little_between_waits) {
+    pace pace = {0};
+    for (int i = 0; i < 100; i++) {
+        sleep_after(&pace, 1, i % 3 ? 100 : 50000); /* barriers in a row, amid real work */
+        CHECK(!pace_is_hurried(&pace));
+    }
+    for (int i = 0; i < 100; i++)
+        sleep_after(&pace, 1, 500);
+    CHECK(pace_is_hurried(&pace));
+    sleep_after(&pace, 30000, 3000000); /* a whole slice at full speed */
+    sleep_after(&pace, 1, SECOND_NS);   /* serial code */
+    CHECK(pace_is_hurried(&pace));
+    for (int i = 0; i < 3; i++)
+        sleep_after(&pace, 1, 50000);
+    CHECK(!pace_is_hurried(&pace));
+}
+
+TEST_ONCE(members_that_waste_a_slice_on_one_cpu_stay_apart_for_far_longer) {
+    pairing site = {0};
+    uint64_t now = SECOND_NS, waste = 40000000;
+    CHECK(!pairing_is_trusted(&site));
+    pairing_note_run(&site, false, 20000, 1, now);
+    CHECK(pairing_is_trusted(&site));
+    pairing_note_run(&site, true, waste, 1, now);
+    pairing_note_run(&site, false, 20000, 1, now + 50 * waste);
+    CHECK(!pairing_is_trusted(&site) && pairing_is_suspect(&site, now + 50 * waste));
+    pairing_note_run(&site, false, 20000, 1, now + 100 * waste);
+    CHECK(pairing_is_trusted(&site));
+}
+
+TEST_ONCE(long_members_are_never_paired_and_one_long_run_among_short_ones_is_forgiven) {
+    pairing site = {0};
+    pairing_note_run(&site, false, SECOND_NS, 1, SECOND_NS);
+    CHECK(!pairing_is_trusted(&site) && !pairing_is_suspect(&site, SECOND_NS));
+    pairing_note_run(&site, false, SECOND_NS, 100000, SECOND_NS); /* long, but full of barriers */
+    for (int run = 1; run < 200; run++) {
+        CHECK(pairing_is_trusted(&site));
+        pairing_note_run(&site, true, run % 20 ? 20000 : 5000000, 1, SECOND_NS);
+    }
+}
+
+TEST(barriers_ordered_loops_and_unseen_waits_hold_under_lasting_contention) {
+    cpu_set_t before, after;
+    CHECK_EQUAL(sched_getaffinity(0, sizeof before, &before), 0);
+    FOR_ROUNDS(20) {
+        int values[64], next = 0;
+        counter arrived = 0;
+#pragma omp parallel
+        {
+            for (int step = 0, own = omp_get_thread_num(); step < 20; step++) {
+                weave_private_note_contention(8000000);
+                values[own] = step;
+#pragma omp barrier
+                CHECK_EQUAL(values[(own + 1) % threads], step);
+#pragma omp barrier
+            }
+#pragma omp for ordered schedule(static, 1)
+            for (int i = 0; i < 50; i++) {
+#pragma omp ordered
+                CHECK_EQUAL(next++, i);
+            }
+        }
+#pragma omp parallel private(after)
+        {
+            meet_unseen(&arrived, threads);
+            /* Threads move, and none stays pinned. */
+            CHECK_EQUAL(sched_getaffinity(0, sizeof after, &after), 0);
+            CHECK(CPU_EQUAL(&before, &after));
+        }
+    }
+}
