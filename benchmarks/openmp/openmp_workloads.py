@@ -26,7 +26,9 @@ def add_runtimes(workload: Workload, prepare: Callable[..., Any], **options: Any
     return workload
 
 
-def construct(name: str, description: str, size: int, max_size: int, whole_job: bool = False) -> Workload:
+def construct(
+    name: str, description: str, size: int, max_size: int, whole_job: bool = False
+) -> Workload:
     workload = Workload(
         f"omp-c-{name}",
         sizes=[size],
@@ -56,7 +58,9 @@ def in_turn() -> Workload:
     )
     add_runtimes(workload, jobs.in_turn, requires="torch")
     for name, prepare in {"op-alone": jobs.torch_op, "fused-alone": jobs.fused_call}.items():
-        workload.add(name, prepare=prepare, requires="torch", launcher=[*RUN, "--"], role="yardstick")
+        workload.add(
+            name, prepare=prepare, requires="torch", launcher=[*RUN, "--"], role="yardstick"
+        )
     return workload
 
 

@@ -390,7 +390,7 @@ TEST(a_taskloop_of_any_size_divides_its_iterations_as_asked) {
         counter tasks = 0;
         int done = 0, outer = omp_get_max_threads();
 #pragma omp taskloop num_tasks(asked) firstprivate(done) shared(tasks) final(round % 5 == 0)
-        for (int i = 0; i < length; i++) {
+        for (size_t i = 0; i < (size_t)length; i++) {
             /* What one task sets, or leaves running, is nothing to the next. */
             CHECK_EQUAL(omp_get_max_threads(), outer + done);
             omp_set_num_threads(outer + ++done);
@@ -409,7 +409,7 @@ TEST(every_member_can_take_part_in_a_taskloop_of_many_tasks) {
 #pragma omp parallel
 #pragma omp single
 #pragma omp taskloop grainsize(1) shared(arrived)
-    for (int i = 0; i < 1000 * threads; i++)
+    for (size_t i = 0; i < 1000 * (size_t)threads; i++)
         meet_unseen(&arrived, threads);
     CHECK_EQUAL(get(&arrived), 1000 * threads);
 }
