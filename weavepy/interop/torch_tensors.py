@@ -102,6 +102,11 @@ def _view(tensor: Any, tracked: bool = False) -> np.ndarray:
     )
     if is_tracked != tracked or (is_odd and _obstacle(tensor)):
         raise TypeError("the tensor needs another adapter")
+    return memory_of(tensor)
+
+
+def memory_of(tensor: Any) -> np.ndarray:
+    """For a tensor that is known to be plain."""
     if _to_capsule is None:  # After this, the tensor can never be resized.
         view: np.ndarray = tensor.detach().numpy()
         return view

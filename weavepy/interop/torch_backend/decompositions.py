@@ -1,0 +1,75 @@
+"""The ops that PyTorch rewrites in terms of simpler ones before we see them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._decomp import core_aten_decompositions, get_decompositions
+from torch.utils._pytree import tree_leaves
+
+from weavepy.interop.torch_backend.support import lowering_of, tensor_obstacle
+
+aten = torch.ops.aten
+
+# Beyond those that lead to PyTorch's core set of ops.
+_MORE = """
+    _adaptive_avg_pool2d _batch_norm_no_update _batch_norm_with_update_functional
+    _native_batch_norm_legit _native_batch_norm_legit_functional batch_norm_backward elu hardtanh
+    leaky_relu linalg_vector_norm native_group_norm upsample_bicubic2d upsample_bilinear2d
+    upsample_nearest1d upsample_nearest2d upsample_nearest3d
+"""
+# PyTorch's own kernels are quicker than what these become, or they draw other random numbers.
+_KEPT = """
+    _embedding_bag _fused_moving_avg_obs_fq_helper bernoulli col2im isin max_unpool2d max_unpool3d
+    rrelu_with_noise rrelu_with_noise_ rrelu_with_noise_functional unfold_backward
+"""
+# Each is the op of the same name, on each tensor of a list. Optimizers use them.
+_FOR_EACH = """
+    abs add addcdiv addcmul clamp_max clamp_min div exp lerp maximum minimum mul neg pow reciprocal
+    sign sqrt sub
+"""
+
+
+@functools.cache
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    more = get_decompositions([getattr(aten, x) for x in _MORE.split() if hasattr(aten, x)])
+    table = {
+        op: function
+        for op, function in {**core_aten_decompositions(), **more}.items()
+        if lowering_of(op) is None and op.overloadpacket.__name__ not in _KEPT.split()
+    }
+    table[aten.native_dropout.default] = _dropout
+    for name in _FOR_EACH.split():
+        packet = getattr(aten, f"_foreach_{name}")
+        for op in (getattr(packet, overload) for overload in packet.overloads()):
+            if not op._schema.is_mutable:
+                table[op] = functools.partial(_for_each, name)
+    return {op: functools.partial(_if_ours, function) for op, function in table.items()}
+
+
+def _if_ours(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """An op that is left to PyTorch runs best whole."""
+    if any(map(tensor_obstacle, filter(torch.is_tensor, tree_leaves((args, kwargs))))):
+        return NotImplemented
+    return function(*args, **kwargs)
+
+
+def _dropout(x: Any, p: float, train: bool | None) -> Any:
+    """PyTorch draws the mask, as in eager mode. That needs only sizes, so it splits no part."""
+    if train is False or not 0 < p < 1:
+        return NotImplemented
+    mask = aten.bernoulli.p(torch.empty_like(x, dtype=torch.bool), 1 - p)
+    return x * mask * (1 / (1 - p)), mask
+
+
+def _for_each(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    count = max(len(x) for x in args if isinstance(x, list | tuple))
+    rows = zip(*(x if isinstance(x, list | tuple) else [x] * count for x in args), strict=True)
+    if name not in ("addcdiv", "addcmul") or len(args) < 4:
+        return [getattr(torch, name)(*row, **kwargs) for row in rows]
+    if torch.is_tensor(args[3]):
+        return NotImplemented
+    return [getattr(torch, name)(*row[:3], value=row[3]) for row in rows]

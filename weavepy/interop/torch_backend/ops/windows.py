@@ -1,0 +1,106 @@
+"""Convolution and pooling, by `weavepy.nn` and its gradients."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from weavepy import nn
+from weavepy.compiler.autodiff import grad
+from weavepy.interop.torch_backend.ops.table import Cast, along, arange, filled, op
+
+
+def _pulled_back(linear: Callable[[Any], Any], shape: Any, g: Any) -> Any:
+    """The transpose of a linear function of an array of this shape, applied to `g`."""
+    return grad(lambda x: (linear(x) * g).sum())(filled(shape, 0, g.dtype))
+
+
+def _is_unusual(x: Any, weight: Any, bias: Any, stride: Any, *settings: Any) -> str | None:
+    if x.ndim > 4:
+        return "it is three-dimensional"
+    if x.dtype.kind != "f":
+        return "it is on integers"
+    _, _, transposed, extra, _ = settings[:5]
+    if transposed and any(a >= b for a, b in zip(extra * 2, stride * 2, strict=False)):
+        return "its output padding is no less than its stride"
+    return None
+
+
+def _convolving(stride: Any, padding: Any, dilation: Any, groups: int) -> Callable[..., Any]:
+    def convolve(x: Any, weight: Any) -> Any:
+        if x.ndim == 4:
+            return nn.conv2d(x, weight, None, stride, padding, dilation, groups)
+        settings = (1, *stride), (0, *padding), (1, *dilation)
+        return nn.conv2d(x[:, :, None], weight[:, :, None], None, *settings, groups)[:, :, 0]
+
+    return convolve
+
+
+@op("convolution", unless=_is_unusual)
+def convolution(x: Any, weight: Any, bias: Any, *settings: Any) -> Any:
+    stride, padding, dilation, transposed, extra, groups = settings
+    convolve = _convolving(stride, padding, dilation, groups)
+    if transposed:
+        each = (values * 2 for values in (stride, padding, dilation, extra))
+        sizes = [
+            (size - 1) * step - 2 * margin + gap * (taps - 1) + more + 1
+            for size, taps, step, margin, gap, more in zip(
+                x.shape[2:], weight.shape[2:], *each, strict=False
+            )
+        ]
+        shape = x.shape[0], weight.shape[1] * groups, *sizes
+        y = _pulled_back(lambda image: convolve(image, weight), shape, x)
+    else:
+        y = convolve(x, weight)
+    return y if bias is None else y + along(bias, 1, y.ndim)
+
+
+@op("convolution_backward", Cast.FLOATS, unless=lambda g, *args: _is_unusual(*args))
+def convolution_backward(g: Any, x: Any, weight: Any, bias_shape: Any, *settings: Any) -> Any:
+    stride, padding, dilation, transposed, _, groups, wanted = settings
+    convolve = _convolving(stride, padding, dilation, groups)
+    image, result = (g, x) if transposed else (x, g)
+    to_x = to_weight = None
+    if wanted[0] and transposed:
+        to_x = convolve(g, weight)
+    elif wanted[0]:
+        to_x = _pulled_back(lambda image: convolve(image, weight), x.shape, g)
+    if wanted[1]:
+        to_weight = _pulled_back(lambda weight: convolve(image, weight), weight.shape, result)
+    return to_x, to_weight, g.sum((0, *range(2, g.ndim))) if wanted[2] else None
+
+
+@op("avg_pool2d", unless=lambda x, *_: None if x.dtype.kind == "f" else "it is on integers")
+def avg_pool2d(x: Any, size: Any, stride: Any = (), *settings: Any) -> Any:
+    return nn.avg_pool2d(x, size, stride or None, *settings)
+
+
+@op("avg_pool2d_backward")
+def avg_pool2d_backward(g: Any, x: Any, *settings: Any) -> Any:
+    return _pulled_back(lambda image: avg_pool2d(image, *settings), x.shape, g)
+
+
+@op("max_pool2d_with_indices", Cast.NONE)
+def max_pool2d(
+    x: Any, size: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, ceil: bool = False
+) -> Any:
+    return nn.max_pool2d(x, size, stride or None, padding, dilation, ceil, True)
+
+
+@op("max_pool2d_with_indices_backward", Cast.FLOATS)
+def max_pool2d_backward(g: Any, x: Any, size: Any, stride: Any, *settings: Any) -> Any:
+    padding, dilation, _, winners = settings
+    (height, width), (rows, columns), (down, across) = x.shape[-2:], g.shape[-2:], (size * 2)[:2]
+    is_plain = (stride or size) == size and not any(padding) and set(dilation) == {1}
+    if is_plain and (rows * down, columns * across) == (height, width):
+        # The windows tile the image, so each pixel needs to ask only one of them.
+        places = arange(height * width).reshape(rows, down, columns, across)
+        spread = (..., slice(None), None, slice(None), None)
+        return np.where(winners[spread] == places, g[spread], 0).reshape(x.shape)
+    planes = math.prod(x.shape[:-2])
+    total = filled([planes, height * width], 0, g.dtype).copy()
+    np.add.at(total, (arange(planes)[:, None], winners.reshape(planes, -1)), g.reshape(planes, -1))
+    return total.reshape(x.shape)

@@ -1,0 +1,108 @@
+"""Cuts a graph into as few fused parts as its other ops allow.
+
+Each node gets the earliest level that it can have. PyTorch runs the even levels, and each odd level
+is one part. Free nodes have no place of their own: whoever needs one repeats it.
+"""
+
+from __future__ import annotations
+
+import collections
+import operator
+from collections.abc import Callable, Collection
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+
+from weavepy.interop.torch_backend.support import is_free, is_write
+
+
+def partition(
+    graph: Graph, fused: Collection[Node], make_part: Callable[[Graph], Callable[..., Any]]
+) -> Graph:
+    """The graph in which calls of `make_part(subgraph)` stand for the `fused` nodes."""
+    free = {node for node in fused if is_free(node)}
+    levels = _levels(graph, fused, free)
+    stages = collections.defaultdict(list)
+    for node, level in levels.items():
+        if node not in free:
+            stages[level].append(node)
+
+    def is_needed_after(node: Node, level: int) -> bool:
+        return any(
+            is_needed_after(user, level) if user in free else levels[user] > level
+            for user in node.users
+        )
+
+    whole = _Copy(free)
+    for level, nodes in sorted(stages.items()):
+        if level % 2 == 0:
+            for node in nodes:
+                whole.add(node)
+            continue
+        part = _Copy(free)
+        for node in nodes:
+            part.add(node)
+        results = [x for x in nodes if not is_write(x) and is_needed_after(x, level)]
+        part.graph.output([part.copies[node] for node in results])
+        call = whole.graph.call_function(make_part(part.graph), tuple(map(whole.find, part.inputs)))
+        for at, node in enumerate(results):
+            whole.copies[node] = whole.graph.call_function(operator.getitem, (call, at))
+        for node in filter(is_write, nodes):
+            whole.copies[node] = whole.copies[node.args[0]]
+    return whole.graph
+
+
+def _levels(graph: Graph, fused: Collection[Node], free: Collection[Node]) -> dict[Node, int]:
+    levels: dict[Node, int] = {}
+    highest = last_write = last_draw = 0
+    for node in graph.nodes:
+        level = max([last_write, *(levels[x] for x in node.all_input_nodes)])
+        writes, draws = _writes(node), _draws(node)
+        if writes or node.op == "output":
+            level = highest
+        elif draws:
+            level = max(level, last_draw)
+        if node not in free and level % 2 != (node in fused):
+            level += 1
+        levels[node], highest = level, max(highest, level)
+        last_write, last_draw = level if writes else last_write, level if draws else last_draw
+    return levels
+
+
+def _writes(node: Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+
+
+def _draws(node: Node) -> bool:
+    """Whether it may use the random generator, and so must keep its turn."""
+    if isinstance(node.target, torch._ops.OpOverload) and node.target.namespace == "aten":
+        is_attention = "attention_for_cpu" in node.target.name()  # It is tagged, but has no dropout.
+        return torch.Tag.nondeterministic_seeded in node.target.tags and not is_attention
+    return isinstance(node.target, torch._ops.OperatorBase) and node.target.namespace != "prims"
+
+
+class _Copy:
+    """A new graph. What its nodes read and it lacks is repeated if free, and else an input."""
+
+    def __init__(self, free: Collection[Node]) -> None:
+        self.graph, self._free = Graph(), free
+        self.copies: dict[Node, Node] = {}
+        self.inputs: list[Node] = []
+
+    def add(self, node: Node) -> None:
+        copy = self.copies[node] = self.graph.node_copy(node, self.find)
+        if node.target is torch.ops.aten.view.default:
+            # A kernel's strides are not always those of its fake result.
+            copy.target = torch.ops.aten.reshape.default
+
+    def find(self, node: Node) -> Node:
+        if node in self.copies:
+            pass
+        elif node in self._free:
+            self.add(node)
+        else:
+            self.inputs.append(node)
+            self.copies[node] = self.graph.placeholder(f"input_{len(self.inputs)}")
+            self.copies[node].meta.update(node.meta)
+        return self.copies[node]

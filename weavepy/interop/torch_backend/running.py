@@ -1,0 +1,77 @@
+"""Runs an ATen graph: its parts as fused functions on the tensors' memory, the rest in PyTorch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+
+from weavepy.interop.torch_backend import support
+from weavepy.interop.torch_backend.layouts import dense_order, inverse
+from weavepy.interop.torch_backend.partition import partition
+from weavepy.interop.torch_backend.tracing import Tracing
+from weavepy.interop.torch_tensors import memory_of
+
+Report = Callable[[str, str], object]
+
+
+def runner(module: GraphModule, report: Report) -> Callable[..., Any]:
+    """Reports each op that PyTorch will run, once for each reason."""
+    reasons = {x: support.obstacle(x) for x in module.graph.nodes if _is_call(x)}
+    for op, reason in dict.fromkeys((x.target, reason) for x, reason in reasons.items()):
+        if reason and isinstance(op, torch._ops.OperatorBase):
+            report(str(op), reason)
+    return _with_parts(module, module.graph, [x for x in reasons if not reasons[x]], report)
+
+
+def _is_call(node: Node) -> bool:
+    return node.op == "call_function" and not support.is_item(node)
+
+
+def _with_parts(root: Any, graph: Graph, calls: Collection[Node], report: Report) -> Any:
+    fused = {*calls, *(user for x in calls for user in x.users if support.is_item(user))}
+    return GraphModule(root, partition(graph, fused, lambda part: Part(part, report).call)).forward
+
+
+class Part:
+    """One fused function. A call that fails has written nothing, so PyTorch can take it over."""
+
+    def __init__(self, graph: Graph, report: Report) -> None:
+        self._graph, self._report = graph, report
+        self._tracing = Tracing(graph)
+        self._fused = self._tracing.fused()
+        results = graph.find_nodes(op="output")[0].args[0]
+        orders = [dense_order(support.value_of(node)) or () for node in results]
+        self._axes = [None if x == tuple(sorted(x)) else inverse(x) for x in orders]
+        self._replacement: Callable[..., Any] | None = None
+
+        def fused_part(*args: Any) -> Any:  # FX can name only a plain function.
+            return (self._replacement or self._run)(*args)
+
+        self.call = fused_part
+
+    def _run(self, *args: Any) -> Any:
+        try:
+            arrays = self._fused(*[x if type(x) is int else memory_of(x) for x in args])
+        except Exception as error:
+            reason = f"{type(error).__name__}: {error}".partition("\n")[0]
+        else:
+            return [
+                torch.from_numpy(array if axes is None else array.transpose(axes))
+                for array, axes in zip(arrays, self._axes, strict=True)
+            ]
+        return self._recover(args, reason)
+
+    def _recover(self, args: tuple[Any, ...], reason: str) -> Any:
+        """If the fault is the caller's, PyTorch raises its own error, and nothing changes here."""
+        culprit, self._tracing.current = self._tracing.current, None
+        results = _with_parts({}, self._graph, [], self._report)(*args)
+        calls = [*filter(_is_call, self._graph.nodes)]
+        refused = [x for x in calls if culprit is None or x.target is culprit.target]
+        for op in dict.fromkeys(node.target for node in refused or calls):
+            self._report(str(op), reason)
+        kept = [x for x in calls if refused and x not in refused]
+        self._replacement = _with_parts({}, self._graph, kept, self._report)
+        return results
