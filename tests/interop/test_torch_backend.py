@@ -1,0 +1,247 @@
+"""`torch.compile` with our backend behaves as eager mode does."""
+
+import copy
+import importlib.metadata
+import tomllib
+from pathlib import Path
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from torch import nn  # noqa: E402
+from torch.nn import functional as F  # noqa: E402
+from torch.testing import assert_close  # noqa: E402
+
+from support.child import run_child  # noqa: E402
+from weavepy.interop.torch_backend import compile_graph, ops, tracing  # noqa: E402
+
+ROOT = Path(__file__).parents[2]
+slow = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def fresh():
+    torch.compiler.reset()
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    """The part of each trace that is made."""
+    seen, original = [], tracing.Tracing._trace
+
+    def counted(self, *args):
+        seen.append(self)
+        return original(self, *args)
+
+    monkeypatch.setattr(tracing.Tracing, "_trace", counted)
+    return seen
+
+
+def compiled(function, fallbacks=None, **settings):
+    """Without a dict to collect them in, any fallback is an error."""
+
+    def note(op, reason):
+        assert fallbacks is not None, (op, reason)
+        fallbacks[op] = reason
+
+    options = {"on_fallback": note}
+    return torch.compile(function, backend=compile_graph, options=options, **settings)
+
+
+def require_same_training(model, x, fallbacks=None):
+    def outcome(model, wrap):
+        torch.manual_seed(1)
+        y = wrap(model)(x)
+        y.backward(torch.rand(y.shape))
+        return y, [p.grad for p in model.parameters()], [*model.buffers()], torch.rand(1)
+
+    found = outcome(copy.deepcopy(model), lambda model: compiled(model, fallbacks))
+    expected = outcome(model, lambda model: model)
+    assert_close(found, expected, rtol=1e-4, atol=1e-4)
+    assert found[0].stride() == expected[0].stride()
+
+
+def test_the_entry_point_names_the_backend():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    target = project["entry-points"]["torch_dynamo_backends"]["weavepy"]
+    assert importlib.metadata.EntryPoint("weavepy", target, "").load() is compile_graph
+
+
+def test_every_name_in_the_table_is_an_op():
+    import torch._inductor.inductor_prims
+
+    for name in ops.LOWERINGS:
+        found = torch.ops if name.startswith("prims.") else torch.ops.aten
+        for word in name.split("."):
+            found = getattr(found, word)
+
+
+def test_training_with_dropout_draws_eager_masks_in_one_part_each_way(traces):
+    fallbacks = {}
+    model = nn.Sequential(nn.Linear(5, 7), nn.Dropout(0.3), nn.GELU(), nn.Dropout(0.6))
+    require_same_training(model, torch.randn(6, 5), fallbacks)
+    assert [*fallbacks] == ["aten.bernoulli.p"]
+    assert len(traces) == 2
+
+
+@slow
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_a_cnn_trains_and_updates_its_buffers(layout):
+    model = nn.Sequential(
+        *(nn.Conv2d(3, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.ConvTranspose2d(4, 6, 3, 2, groups=2), nn.GroupNorm(2, 6), nn.MaxPool2d(3, 2, 1)),
+        nn.AvgPool2d(2, 1),
+    )
+    x = torch.randn(2, 3, 8, 8).to(memory_format=layout)
+    require_same_training(model.to(memory_format=layout), x)
+
+
+@slow
+def test_a_transformer_trains():
+    layer = nn.TransformerEncoderLayer(8, 2, 16, 0.0, batch_first=True)
+    require_same_training(nn.Sequential(nn.Embedding(9, 8, 0), layer), torch.randint(9, (3, 5)))
+
+
+@slow
+@pytest.mark.parametrize("foreach", [False, True])
+def test_an_optimizer_steps(foreach):
+    def trained(wrap):
+        params = [nn.Parameter(torch.arange(6.0).reshape(shape)) for shape in [(2, 3), (6,)]]
+        optimizer = torch.optim.AdamW(params, 0.1, foreach=foreach)
+        step = wrap(lambda: optimizer.step())
+        for _ in range(3):
+            for param in params:
+                param.grad = param.detach().sin()
+            step()
+        return params
+
+    assert_close(trained(compiled), trained(lambda step: step))
+
+
+def test_an_op_that_we_lack_runs_between_parts(traces):
+    def function(x):
+        return (x.exp().sort(1).values * x.sin()).sum(0), x.to(torch.complex64) * 1j
+
+    fallbacks, x = {}, torch.randn(3, 4)
+    assert_close(compiled(function, fallbacks)(x), function(x))
+    assert fallbacks.pop("aten.sort.default") == "it has no fused form"
+    assert {*fallbacks.values()} == {"a tensor has the dtype torch.complex64"}
+    assert len(traces) == 2
+
+
+def test_other_devices_are_left_whole():
+    fallbacks = {}
+    assert compiled(F.hardswish, fallbacks)(torch.ones(3, device="meta")).is_meta
+    assert fallbacks == {"aten.hardswish.default": "it has no fused form"}
+
+
+def test_an_op_that_fails_to_trace_is_handed_over(monkeypatch, traces):
+    def broken(x):
+        raise TypeError("no")
+
+    from weavepy.interop.torch_backend import support
+
+    monkeypatch.setitem(ops.LOWERINGS, "tan", ops.LOWERINGS["tan"]._replace(function=broken))
+    monkeypatch.setattr(support, "lowering_of", support.lowering_of.__wrapped__)
+    monkeypatch.setattr(tracing, "lowering_of", support.lowering_of)
+    fallbacks, x, total = {}, torch.randn(4), torch.zeros(4)
+    function = compiled(lambda x, total: total.add_((x * 2).tan()), fallbacks)
+    for count in 1, 2, 3:
+        assert_close(function(x, total), count * (x * 2).tan())
+    assert fallbacks == {"aten.tan.default": "TypeError: no"}
+    assert len({*traces}) == 3
+
+
+def test_bad_data_raises_pytorchs_error_and_costs_no_fusion(traces):
+    table, function = torch.randn(4, 2), compiled(lambda ids, table: F.embedding(ids, table) * 2)
+    for bad in 4, -1:
+        with pytest.raises(IndexError, match="index out of range in self"):
+            function(torch.tensor([0, bad]), table)
+    assert_close(function(torch.tensor([0, 3]), table), table[[0, 3]] * 2)
+    assert len(traces) == 1
+
+
+def test_writes_to_inputs():
+    def function(a, b):
+        old = a.clone()
+        a.copy_(b.T)
+        b[1:].mul_(old[0])
+        return old, a[0], b
+
+    ours = torch.randn(2, 3, 3).unbind()
+    ours, theirs = [x.clone() for x in ours], [x.clone() for x in ours]
+    results = compiled(function)(*ours)
+    assert_close((results, ours), (function(*theirs), theirs))
+    assert results[1].data_ptr() == ours[0].data_ptr() and results[2] is ours[1]
+    assert ours[0]._version > 0
+
+
+@slow
+def test_writes_to_inputs_that_overlap():
+    def function(a, b):
+        a.add_(1)
+        return a * b
+
+    ours, theirs = torch.arange(6.0), torch.arange(6.0)
+    assert_close(compiled(function, {})(ours[:4], ours[2:]), function(theirs[:4], theirs[2:]))
+    assert_close(ours, theirs)
+
+
+def test_results_have_eager_strides_and_aliasing():
+    def function(x):
+        y = x * 2
+        pooled = F.adaptive_avg_pool2d(x, 1)
+        return y, y[:, 1::2], y.clone(), y.contiguous(), pooled, x.sum().expand(2), x.roll(1, 2)
+
+    x = torch.randn(2, 4, 3, 5).to(memory_format=torch.channels_last)
+    ours, theirs = compiled(function)(x), function(x)
+    assert_close(ours, theirs, check_stride=True)
+    ours[0].zero_()
+    theirs[0].zero_()
+    assert_close(ours, theirs)
+
+
+def test_new_sizes_need_no_new_trace(traces):
+    def function(x):
+        rows = x.reshape(-1, 4).softmax(1).reshape(x.shape)
+        return torch.cat([rows[:, 1:], x], 1) / len(x) + torch.arange(2 * x.shape[1] - 1)[:, None]
+
+    ours = compiled(function, dynamic=True)
+    for shape in (5, 7, 4), (6, 9, 4), (3, 8, 4):
+        x = torch.randn(shape)
+        assert_close(ours(x), function(x))
+    assert len(traces) == 1
+
+
+def test_options_are_checked():
+    for options, message in [({"fast": 1}, "only option"), ({"on_fallback": 1}, "a function")]:
+        with pytest.raises(Exception, match=message):
+            torch.compile(torch.sin, backend=compile_graph, options=options)(torch.ones(1))
+
+
+def test_the_benchmarks_models_are_really_compiled():
+    from weavepy.bench.workloads import networks, peers
+
+    graphs = []
+    function = peers.with_torch(networks.demodulated)
+    torch.compile(function, backend=lambda graph, _: graphs.append(graph) or graph)(
+        torch.ones(2, 2, 3, 3), torch.ones(2)
+    )
+    assert graphs
+
+
+@slow
+def test_the_example():
+    pytest.importorskip("transformers")
+    run_child(
+        f"""
+        import runpy, torch
+        from weavepy.interop.torch_backend import compile_graph
+
+        if "weavepy" not in torch.compiler.list_backends():  # in a checkout that is not installed
+            torch._dynamo.register_backend(compile_graph, "weavepy")
+        runpy.run_path({str(ROOT / "examples/compile_minilm.py")!r}, run_name="__main__")
+        """
+    )
