@@ -2,6 +2,7 @@
 
 import itertools
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -155,6 +156,61 @@ def test_writes_between_the_passes_are_harmless_or_noticed():
         total.backward()
 
 
+@pytest.mark.parametrize("kind", [torch.Tensor.detach, torch.Tensor.numpy])
+def test_batch_norm_trains_and_moves_its_running_statistics(kind):
+    ours, theirs = (torch.nn.BatchNorm1d(4).double() for _ in range(2))
+    running = kind(ours.running_mean), kind(ours.running_var)
+    for rows in 8, 8, 5:
+        x = normal(rows, 4)
+        wp.nn.batch_norm(x, *running, ours.weight, ours.bias, True).exp().sum().backward()
+        theirs(x).exp().sum().backward()
+    for name in "running_mean", "running_var":
+        torch.testing.assert_close(getattr(ours, name), getattr(theirs, name))
+    torch.testing.assert_close(ours.weight.grad, theirs.weight.grad)
+    assert not ours.running_mean.requires_grad
+
+
+def scale_state(x, state):
+    y = x * (state + 0)
+    state[1:] = y[1:] * x[1:]
+    return y
+
+
+def test_a_gradient_flows_through_a_write_and_sees_the_old_values():
+    def outcome(function):
+        x, state = normal(3, grad=True), torch.tensor([2.0, 3, 4], dtype=torch.float64)
+        y = function(x, state)
+        (y.sum() + state.sin().sum()).backward()
+        return y, state, x.grad
+
+    torch.testing.assert_close(outcome(fuse(scale_state)), outcome(scale_state))
+    with pytest.raises(TypeError, match="`state`, which is no tensor"):
+        fuse(scale_state)(normal(3, grad=True), np.ones(3))
+
+
+def test_a_warm_tracked_call_notices_overlap():
+    function, memory = fuse(scale_state), normal(6)
+    function(memory[:3].requires_grad_(), memory[3:])
+    with pytest.raises(ValueError, match="shares memory"):
+        function(memory.detach()[:3].requires_grad_(), memory.detach()[2:5])
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int8", "int32", "float16", "complex64"])
+@pytest.mark.parametrize("shape", [(), (0, 3), (2, 1, 3), (40, 50)])
+def test_tensors_and_arrays_view_each_other_and_keep_each_other_alive(dtype, shape):
+    from weavepy.interop.torch_tensors import memory_of, tensor_of
+
+    expected = np.random.default_rng(0).integers(0, 9, (*shape, 4)).astype(dtype).T[1::2][1, ...]
+    array = memory_of(torch.from_numpy(expected).clone())
+    np.testing.assert_array_equal(array, expected, strict=True)
+    tensor, owner = tensor_of(array), weakref.ref(array)
+    del array
+    torch.testing.assert_close(tensor, torch.from_numpy(expected))
+    assert not tensor.numel() or tensor.data_ptr() == owner().ctypes.data
+    del tensor
+    assert owner() is None
+
+
 def test_a_module_trains_with_a_fused_forward():
     class Model(torch.nn.Module):
         def __init__(self):
@@ -215,9 +271,9 @@ def test_updates_need_no_grad():
         decay(weights, 0.5)
     with pytest.raises(ValueError, match=r"`weights`.*torch.no_grad"):
         decay(weights, 0.5)
-    with pytest.raises(TypeError, match="Writing to `out`"):
-        affine(weights, 2.0, out=out)
-    assert weights.tolist() == [0.5, 0.5] and not out.any()
+    assert affine(weights, 2.0, out=out) is out
+    out.sum().backward()
+    assert weights.tolist() == [0.5, 0.5] and out.tolist() == weights.grad.tolist() == [2, 2]
 
 
 @pytest.mark.parametrize("order", list(itertools.permutations(range(3))))

@@ -2,6 +2,7 @@
 
 The forward pass saves only its inputs. The backward pass is one more fused function, which works
 out again whatever it needs. It is called with tensors, so it can be differentiated in its turn.
+The new value of an argument that is written to is one more output, which PyTorch copies into it.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from weavepy.compiler.autodiff.nesting import deeper
 from weavepy.compiler.capture.adapters import Slot
 from weavepy.compiler.graph import Check, Graph, Kind, Node
 from weavepy.interop.recipes import Part, Recipe
-from weavepy.interop.torch_tensors import as_tensor
+from weavepy.interop.torch_tensors import memory_of, tensor_of
 
 # In this context, functions with a rule of their own record it.
 differentiating = functools.partial(deeper, 1)
@@ -50,7 +51,7 @@ class _Pass:
 
     def __call__(self, values: Mapping[int, Any] | Sequence[Any]) -> list[Any]:
         results = self._function((), *[values[slot] for slot in self.slots])
-        return [result if torch.is_tensor(result) else as_tensor(result) for result in results]
+        return [result if torch.is_tensor(result) else tensor_of(result) for result in results]
 
 
 def _refuse_second_order(name: str, *_: object) -> NoReturn:
@@ -70,10 +71,11 @@ class Differentiable:
 
     def __init__(self, name: str, traced: Graph, slots: Sequence[Slot]) -> None:
         self._name = f"grad({name})"
-        self.forward = _Pass(name, traced.outputs, traced.checks)
+        outputs, self._written = [*traced.outputs, *traced.updates.values()], [*traced.updates]
+        self.forward = _Pass(name, outputs, traced.checks)
         delegated = (slot.node for slot in slots if slot.adapter and slot.adapter.delegate)
         sources = [node for node in delegated if dtypes.is_inexact(node.dtype)]
-        floats = {i: x for i, x in enumerate(traced.outputs) if dtypes.is_inexact(x.dtype)}
+        floats = {i: x for i, x in enumerate(outputs) if dtypes.is_inexact(x.dtype)}
         # An output that the caller ignores must not enter as zeros, since 0 * inf is NaN.
         singles = {i: self._backward({i: node}, sources) for i, node in floats.items()}
         self.singles = {i: backward for i, backward in singles.items() if backward.targets}
@@ -81,6 +83,8 @@ class Differentiable:
         self.together = self._backward(live, sources) if len(live) > 1 else None
         used = {slot for backward in self.singles.values() for slot in backward.run.slots}
         self.saved_slots = sorted(slot for slot in used if slot < _FIRST_SEED)
+        for index, slot in enumerate(self._written, len(traced.outputs)):
+            _require_writeable(slots[slot], index in self.singles)
 
     def __repr__(self) -> str:
         """`jit.trace` prints it in its graph, and checks that a second trace reads the same."""
@@ -97,8 +101,32 @@ class Differentiable:
         return _Backward(_Pass(self._name, [*reached.values()], checks[known:]), [*reached])
 
     def __call__(self, *parameters: Any) -> Sequence[Any]:
-        outputs: Sequence[Any] = FusedFunction.apply(self, *parameters)
+        outputs: Sequence[Any]
+        if not self._written:
+            outputs = FusedFunction.apply(self, *parameters)
+            return outputs
+        inputs = [*parameters]
+        for slot in self._written:
+            if slot in self.saved_slots and torch.is_tensor(inputs[slot]):
+                inputs[slot] = inputs[slot].clone()
+        outputs = FusedFunction.apply(self, *inputs)
+        for slot, value in zip(self._written, outputs[-len(self._written) :], strict=True):
+            if torch.is_tensor(parameters[slot]):
+                parameters[slot].copy_(value)
+            else:
+                parameters[slot][...] = memory_of(value)
         return outputs
+
+
+def _require_writeable(slot: Slot, has_gradient: bool) -> None:
+    """Autograd can follow a write only into a tensor."""
+    is_copy = slot.adapter is not None and slot.adapter.copies
+    if not torch.is_tensor(slot.original) and (has_gradient or is_copy or torch._C._is_tracing()):
+        raise trace.unsupported(
+            f"Writing to `{slot.place.label}`, which is no tensor, in a call with tensors that "
+            "require gradients or are being traced",
+            "Pass a tensor, or write only what has passed through wp.stop_gradient.",
+        )
 
 
 def _weighted_sum(output: Node, slot: int) -> Node:

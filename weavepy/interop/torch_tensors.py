@@ -10,6 +10,7 @@ import torch
 from torch.autograd import forward_ad
 from torch.utils import _python_dispatch
 
+from weavepy.compiler.call._entry import Exchange
 from weavepy.compiler.capture.adapters import Adapter, Delegate, Wrapping
 from weavepy.compiler.graph import Node
 from weavepy.compiler.loading import load
@@ -48,12 +49,12 @@ def adapter(tensor: Any, label: str) -> Adapter:
     return _tracked() if is_tracked else _PLAIN
 
 
-def as_tensor(result: Any) -> Any:
+def _from_numpy(result: Any) -> Any:
     return torch.from_numpy(result if type(result) is np.ndarray else np.asarray(result))
 
 
 def _wrap(result: Node, *_: object) -> Wrapping:
-    return torch.from_numpy if result.shape else as_tensor, []
+    return tensor_of, []
 
 
 def _obstacle(tensor: Any) -> str | None:
@@ -105,8 +106,7 @@ def _view(tensor: Any, tracked: bool = False) -> np.ndarray:
     return memory_of(tensor)
 
 
-def memory_of(tensor: Any) -> np.ndarray:
-    """For a tensor that is known to be plain."""
+def _export(tensor: Any) -> np.ndarray:
     if _to_capsule is None:  # After this, the tensor can never be resized.
         view: np.ndarray = tensor.detach().numpy()
         return view
@@ -124,7 +124,22 @@ def _origin(*_: object) -> Origin:
     return TENSOR
 
 
-_PLAIN = Adapter(_view, after_write=_note_write, wrap=_wrap, origin=_origin)
+# C takes the plain cases, if PyTorch has this table. The functions above take the rest.
+_TABLE = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+_SIGNS = (
+    (
+        (vars(forward_ad), "_current_level", -1),
+        (vars(_python_dispatch), "_is_in_torch_dispatch_mode", False),
+    ),
+    (_is_jit_tracing,),
+    (torch.Tensor.requires_grad, torch.Tensor.is_neg),
+    torch.Tensor.storage_offset,
+)
+tensor_of = Exchange(_TABLE, _from_numpy, (), (), (), None).to_tensor
+memory_of = Exchange(_TABLE, _export, (), (), (), None).to_array  # of a tensor known to be plain
+_checked_view = Exchange(_TABLE, _view, *_SIGNS).to_array
+
+_PLAIN = Adapter(_checked_view, after_write=_note_write, wrap=_wrap, origin=_origin)
 
 
 @functools.cache
@@ -140,5 +155,6 @@ def _tracked() -> Adapter:
             autograd.Differentiable,
             torch.is_tensor,
             autograd.differentiating,
+            writes=True,
         ),
     )

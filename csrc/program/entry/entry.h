@@ -235,4 +235,8 @@ PyObject *outline(PyObject *module, PyObject *const *arguments, Py_ssize_t count
 
 extern PyTypeObject LoopType;
 
+/* ---- tensors.c ---- */
+
+extern PyTypeObject ExchangeType;
+
 #endif

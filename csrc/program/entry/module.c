@@ -33,7 +33,7 @@ PyMODINIT_FUNC PyInit__entry(void) {
     PyObject *module = entry_declined ? PyModule_Create(&definition) : NULL;
     if (module &&
         (PyModule_AddType(module, &ExecutableType) < 0 || PyModule_AddType(module, &LoopType) < 0 ||
-         PyModule_AddType(module, &PlansType) < 0 ||
+         PyModule_AddType(module, &PlansType) < 0 || PyModule_AddType(module, &ExchangeType) < 0 ||
          PyModule_AddType(module, &SpecializationType) < 0 ||
          PyModule_AddType(module, &DispatcherType) < 0))
         Py_CLEAR(module);

@@ -75,6 +75,21 @@ class Loop:
     @staticmethod
     def code_of(value: object, /) -> int: ...
 
+@final
+class Exchange:
+    def __new__(
+        cls,
+        table: object,
+        fallback: Callable[[Any], Any],
+        settings: tuple[tuple[dict[str, Any], str, object], ...],
+        modes: tuple[Callable[[], bool], ...],
+        flags: tuple[object, ...],
+        offset: Callable[[Any], int] | None,
+        /,
+    ) -> Exchange: ...
+    def to_array(self, tensor: Any, /) -> np.ndarray: ...
+    def to_tensor(self, array: Any, /) -> Any: ...
+
 class Dispatcher:
     _specializations: tuple[Specialization, ...]
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...

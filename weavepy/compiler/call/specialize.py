@@ -277,7 +277,7 @@ class TracedCall:
         }
 
     def _make_runner(self, delegate: Delegate) -> Runner:
-        for slot in self.graph.updates:
+        for slot in () if delegate.writes else self.graph.updates:
             label = self.binder.slots[slot].place.label
             raise trace.unsupported(
                 f"Writing to `{label}` in a call with {delegate.what}",
@@ -331,8 +331,8 @@ class TracedCall:
         if self._runner and (delegate := self.binder.choices.delegate):
             sources = tuple(self._source_for(delegate, slot) for slot in slots)
             runner = Instruction(Opcode.CALL, 0, self._runner, operands=sources)
-            parts = script.assemble(self._result, (), runner, self._scope)
-            return Specialization(*parts, len(slots), None, None)
+            parts = script.assemble(self._result, self.graph.updates, runner, self._scope)
+            return Specialization(*parts, len(slots), None, self._writes.resolve)
         self._guard_copies()
         for slot, adapter in adapted:
             if adapter.after_write and slot.node.attr in self.graph.updates:

@@ -28,6 +28,8 @@ class Delegate(NamedTuple):
     takes: Callable[[Any], bool]
     # Entered while the function is traced.
     context: Callable[[], AbstractContextManager[object]] | None = None
+    # Whether the runner carries out the graph's updates of its parameters.
+    writes: bool = False
 
 
 class Adapter(NamedTuple):

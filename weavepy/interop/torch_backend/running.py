@@ -12,7 +12,7 @@ from weavepy.interop.torch_backend import support
 from weavepy.interop.torch_backend.layouts import dense_order, inverse
 from weavepy.interop.torch_backend.partition import partition
 from weavepy.interop.torch_backend.tracing import Tracing
-from weavepy.interop.torch_tensors import memory_of
+from weavepy.interop.torch_tensors import memory_of, tensor_of
 
 Report = Callable[[str, str], object]
 
@@ -59,7 +59,7 @@ class Part:
             reason = f"{type(error).__name__}: {error}".partition("\n")[0]
         else:
             return [
-                torch.from_numpy(array if axes is None else array.transpose(axes))
+                tensor_of(array if axes is None else array.transpose(axes))
                 for array, axes in zip(arrays, self._axes, strict=True)
             ]
         return self._recover(args, reason)
