@@ -70,6 +70,7 @@ np.delete(x, k), np.delete(a, -1, 0), np.insert(x, 0, 1), np.insert(a, k, v, 0),
 np.array_split(x, 3), np.squeeze(x[None]), np.expand_dims(x, 0), np.broadcast_to(x, (2, len(x))), np.shape(x), np.size(a)
 x.argmax(), a.argmin(0), b.argmax(1), np.where(x > 0, x, y), x[x > 0].mean(), np.clip(ids, 0, len(x) - 1)
 x[ids], t[:len(x)] + a, t[np.arange(len(x))], a[np.arange(len(a)), ids], np.bincount(ids, x, 5), np.take_along_axis(a, ids[:, None], 1)
+t[np.minimum(np.arange(len(x)) * 0.7, 9).astype(np.int64)], nn.embedding(np.abs(np.arange(len(x))[:, None] - np.arange(len(x))) % 7, t)
 x / math.sqrt(len(x)), x / np.sqrt(len(x)), x * len(x)**-0.5, x * float(len(x)), x / np.prod(a.shape), x * np.float32(len(x))
 -0.5 * len(x) * np.log(2 * np.pi) + x, x * math.log(len(x)), x[:int(0.8 * len(x))], x[:min(len(x), 2 * k)], x * 0.9**k
 len(x), x.shape, a.shape[0] * 2, len(x) / 2, np.sqrt(len(x)), k + 1, {'n': x.size}

@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 
 from weavepy.compiler import graph
 from weavepy.compiler.graph import Check, Kind, Node
-from weavepy.compiler.symbolic import varies
+from weavepy.compiler.graph.computed import Computed
+from weavepy.compiler.symbolic import substituted, varies
+from weavepy.compiler.symbolic.tables import has_symbols
 from weavepy.compiler.trace.context import Effects, current_trace, prefer_split
 from weavepy.compiler.trace.errors import NeedsValue, line_of, unsupported, user_frame
 from weavepy.compiler.trace.evaluate import evaluate
@@ -33,6 +35,20 @@ def depends_on(root: Node, is_source: Callable[[Node], bool], known: dict[Node, 
 def is_constant(root: Node) -> bool:
     """Whether it is the same in every call."""
     return not depends_on(root, lambda node: node.kind in _NEVER_FOLDED, current_trace().varies)
+
+
+def depends_on_sizes(root: Node) -> bool:
+    """Whether evaluating it would pin a symbol."""
+    found: list[bool] = []
+
+    def note(number: Any) -> Any:
+        found.append(varies(number))
+        return number
+
+    for node in graph.topological_order([root]) if has_symbols() else ():
+        attr = node.attr.item() if isinstance(node.attr, Computed) else node.attr
+        substituted((node.shape, attr), note)
+    return any(found)
 
 
 def depends_on_arrays(root: Node) -> bool:
@@ -90,11 +106,12 @@ def check(
     failed = graph.reshape(graph.reduce("maximum", failed, range(failed.ndim)), ())
     current_trace().locate(failed)
     made = Check(failed, error, message, line_of(user_frame()), size, is_limit)
-    if not is_constant(failed):
+    known = number_of(failed, exactly=True) if is_constant(failed) else None
+    if known is None and (not is_constant(failed) or depends_on_sizes(failed)):
         if (trace := current_trace()).effects is not Effects.RUN and trace.binder is not None:
             trace.binder.surroundings.before_check()
         trace.checks.append(made)
-    elif evaluate([failed], {})[0] if (known := number_of(failed, exactly=True)) is None else known:
+    elif evaluate([failed], {})[0] if known is None else known:
         raise error(made.message if size is None else made.message.replace("{}", str(size), 1))
 
 

@@ -14,7 +14,7 @@ from weavepy.compiler.graph.build import positions
 from weavepy.compiler.graph.views import unit_move
 from weavepy.compiler.symbolic import type_of
 from weavepy.compiler.trace.arguments import as_int, broadcast_shapes
-from weavepy.compiler.trace.constants import check, concrete, is_constant
+from weavepy.compiler.trace.constants import check, concrete, depends_on_sizes, is_constant
 from weavepy.compiler.trace.errors import unsupported, user_line
 from weavepy.compiler.trace.numbers import range_of
 from weavepy.compiler.trace.registry import implements
@@ -209,10 +209,13 @@ def checked_index(index: Node, extent: int, axis: int, active: Node | None = Non
     index = graph.cast(index, np.int64)
     if index.size == 0:
         return index
+    reach = None
     if active is None and is_constant(index):
-        if (reach := range_of(index)) is None:
+        reach = range_of(index)
+        if reach is None and not depends_on_sizes(index):
             values = concrete(index, "An index")
             reach = int(values.min()), int(values.max())
+    if reach is not None:
         low, high = reach
         if low < -extent or high >= extent:
             worst = low if low < -extent else high
