@@ -9,11 +9,11 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
+from support.child import run_child  # noqa: E402
 from torch import nn  # noqa: E402
 from torch.nn import functional as F  # noqa: E402
 from torch.testing import assert_close  # noqa: E402
 
-from support.child import run_child  # noqa: E402
 from weavepy.interop.torch_backend import compile_graph, ops, tracing  # noqa: E402
 
 ROOT = Path(__file__).parents[2]

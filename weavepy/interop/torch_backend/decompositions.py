@@ -21,10 +21,11 @@ _MORE = """
     leaky_relu linalg_vector_norm native_group_norm upsample_bicubic2d upsample_bilinear2d
     upsample_nearest1d upsample_nearest2d upsample_nearest3d
 """
-# PyTorch's own kernels are quicker than what these become, or they draw other random numbers.
+# PyTorch's own kernels are quicker than what these become, or they round or draw otherwise.
 _KEPT = """
-    _embedding_bag _fused_moving_avg_obs_fq_helper bernoulli col2im isin max_unpool2d max_unpool3d
-    rrelu_with_noise rrelu_with_noise_ rrelu_with_noise_functional unfold_backward
+    _embedding_bag _fused_moving_avg_obs_fq_helper bernoulli col2im isin linspace logspace
+    max_unpool2d max_unpool3d rrelu_with_noise rrelu_with_noise_ rrelu_with_noise_functional
+    unfold_backward
 """
 # Each is the op of the same name, on each tensor of a list. Optimizers use them.
 _FOR_EACH = """

@@ -16,16 +16,21 @@ def example(size: Any) -> int:
     return 2 if size.node.hint is None else int(size.node.hint)
 
 
-def dense_order(tensor: Any) -> Order | None:
-    """Its axes from the outermost in, or None if its elements overlap or have gaps."""
+def memory_order(tensor: Any) -> Order:
+    """Its axes from the outermost in."""
     shape, strides = [*map(example, tensor.shape)], [*map(example, tensor.stride())]
-    order = sorted(range(len(shape)), key=lambda axis: (-strides[axis], shape[axis] == 1))
-    size = 1
+    return tuple(sorted(range(len(shape)), key=lambda axis: (-strides[axis], shape[axis] == 1)))
+
+
+def dense_order(tensor: Any) -> Order | None:
+    """None if its elements overlap or have gaps."""
+    shape, strides = [*map(example, tensor.shape)], [*map(example, tensor.stride())]
+    order, size = memory_order(tensor), 1
     for axis in reversed(order):
         if shape[axis] != 1 and strides[axis] != size:
             return None
         size *= shape[axis]
-    return tuple(order)
+    return order
 
 
 def inverse(order: Order) -> Order:

@@ -9,7 +9,7 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 
 from weavepy.interop.torch_backend import support
-from weavepy.interop.torch_backend.layouts import dense_order, inverse
+from weavepy.interop.torch_backend.layouts import inverse, memory_order
 from weavepy.interop.torch_backend.partition import partition
 from weavepy.interop.torch_backend.tracing import Tracing
 from weavepy.interop.torch_tensors import memory_of, tensor_of
@@ -43,7 +43,7 @@ class Part:
         self._tracing = Tracing(graph)
         self._fused = self._tracing.fused()
         results = graph.find_nodes(op="output")[0].args[0]
-        orders = [dense_order(support.value_of(node)) or () for node in results]
+        orders = [memory_order(support.value_of(node)) for node in results]
         self._axes = [None if x == tuple(sorted(x)) else inverse(x) for x in orders]
         self._replacement: Callable[..., Any] | None = None
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torch.utils._pytree import tree_leaves
 
 from weavepy.compiler.dtypes import DType
@@ -17,7 +18,14 @@ from weavepy.interop.torch_backend.ops import LOWERINGS, Lowering
 
 _NAMES = "bool uint8 int8 int16 int32 int64 float16 float32 float64"
 DTYPES: dict[Any, DType] = {getattr(torch, name): np.dtype(name) for name in _NAMES.split()}
-_ON_SIZES = (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, operator.neg)
+_ON_SIZES = (
+    operator.add,
+    operator.sub,
+    operator.mul,
+    operator.floordiv,
+    operator.mod,
+    operator.neg,
+)
 
 
 def value_of(node: Any) -> Any:
@@ -87,12 +95,37 @@ def obstacle(node: Node) -> str | None:
             return found
     if is_write(node):
         return None if node.args[0].op == "placeholder" else "it writes to a view"
-    if not lowering.free and any(dense_order(x) is None for x in results):
+    is_strided = node.target is torch.ops.aten.as_strided.default
+    if is_strided and not _is_reshape(results[0], operands[0]):
+        return "it depends on where the elements lie in memory"
+    if not (lowering.free or _is_only_stored(node)) and None in map(dense_order, results):
         return "its result is not dense"
     if lowering.unless is None:
         return None
     args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), _outline)
     return lowering.unless(*args, **kwargs)
+
+
+def _is_only_stored(node: Node) -> bool:
+    """As the right side of `x[1:] = y` is. It has the slice's strides, but nobody can see them."""
+    stores = torch.ops.aten.slice_scatter.default, torch.ops.aten.select_scatter.default
+    return all(user.target in stores and user.args[0] is not node for user in node.users)
+
+
+def _is_reshape(view: Any, source: Any) -> bool:
+    """Decompositions use `as_strided` to add, drop or mark axes of length 1, and to join axes."""
+
+    def runs(x: Any) -> list[Any]:
+        """The length and the stride of each stretch of evenly spaced elements."""
+        found: list[Any] = []
+        for size, step in zip(x.shape, x.stride(), strict=True):
+            if found and statically_known_true(found[-1] == size * step):
+                found[-2:] = found[-2] * size, step
+            elif not statically_known_true(size == 1):
+                found += size, step
+        return [x.storage_offset(), *found]
+
+    return bool(statically_known_true(sym_eq(runs(view), runs(source))))
 
 
 def _outline(node: Node) -> Any:

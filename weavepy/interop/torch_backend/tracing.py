@@ -12,7 +12,7 @@ from torch.fx.node import map_aggregate
 from weavepy.compiler import dtypes, trace
 from weavepy.compiler.call import Fused
 from weavepy.compiler.call.history import History
-from weavepy.interop.torch_backend.layouts import dense_order
+from weavepy.interop.torch_backend.layouts import memory_order
 from weavepy.interop.torch_backend.ops import Cast, Lowering
 from weavepy.interop.torch_backend.support import (
     DTYPES,
@@ -73,7 +73,7 @@ class Tracing:
                 values[node] = _call(node, values)
         self.current = None
         results = [
-            np.transpose(values[node], dense_order(value_of(node))).copy("C")
+            np.transpose(values[node], memory_order(value_of(node))).copy("C")
             for node in output.args[0]
         ]
         for target, value in writes:

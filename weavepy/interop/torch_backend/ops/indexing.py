@@ -55,6 +55,11 @@ def index_select(x: Any, axis: int, index: Any) -> Any:
     return taken if x.ndim else taken.reshape(())
 
 
+@moving("take")
+def take(x: Any, index: Any) -> Any:
+    return x.reshape(-1)[index]
+
+
 @moving("embedding")
 def embedding(weight: Any, indices: Any, *_: Any) -> Any:
     return nn.embedding(indices, weight)

@@ -28,19 +28,20 @@ def log_softmax(x: Any, axis: int, half_to_float: bool) -> Any:
     return nn.log_softmax(x, axes_of(x, axis))
 
 
-def _softmax_parts(x: Any, axes: tuple[int, ...]) -> tuple[Any, Any]:
-    """The softmax and the log of its divisor. Both are 0 in a row that is all -inf."""
+def _softmax_parts(x: Any, axes: tuple[int, ...]) -> tuple[Any, Any, Any]:
+    """The softmax as two factors, and the log of its divisor. A row that is all -inf gives 0."""
     peak = x.max(axes, keepdims=True)
     shift = np.where(peak == -np.inf, 0, peak)
     powers = np.exp(x - shift)
     total = powers.sum(axes, keepdims=True)
     total = np.where(total == 0, 1, total)
-    return powers * (1 / total), shift + np.log(total)
+    return powers, 1 / total, shift + np.log(total)
 
 
 @op("_safe_softmax")
 def safe_softmax(x: Any, axis: int, *_: Any) -> Any:
-    return _softmax_parts(x, axes_of(x, axis))[0]
+    powers, factor, _ = _softmax_parts(x, axes_of(x, axis))
+    return powers * factor
 
 
 def _affine(x: Any, weight: Any, bias: Any) -> Any:
@@ -111,8 +112,8 @@ def attention(
     scale: float | None = None,
 ) -> Any:
     scores, _ = _scores(query, _for_each_head(key, query), is_causal, attn_mask, scale)
-    weights, log_total = _softmax_parts(scores, (-1,))
-    return weights @ _for_each_head(value, query), log_total[..., 0]
+    powers, factor, log_total = _softmax_parts(scores, (-1,))
+    return powers @ _for_each_head(value, query) * factor, log_total[..., 0]
 
 
 @op(

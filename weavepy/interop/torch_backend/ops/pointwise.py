@@ -76,7 +76,7 @@ def _divisor(x: Any, y: Any) -> Any:
     return y
 
 
-@op("div")
+@op("div true_divide")
 def div(x: Any, y: Any, rounding_mode: str | None = None) -> Any:
     if rounding_mode is None:
         return x / y
@@ -101,6 +101,10 @@ def power(x: Any, y: Any) -> Any:
         return x * x if y == 2 else x * x * x
     if type(y) is float and abs(y) == 0.5:
         return np.sqrt(x) if y > 0 else rsqrt(x)
+    if np.result_type(x, y).kind == "i":  # Only 1 and -1 have a negative power that is not 0.
+        is_negative = np.less(y, 0)
+        powers = np.power(x, np.where(is_negative, y & 1, y))
+        return np.where(is_negative & (abs(x) != 1), 0, powers)
     return np.power(x, y)
 
 

@@ -37,8 +37,9 @@ def alias(x: Any) -> Any:
     return x
 
 
-@free("view.default _unsafe_view reshape")
-def view(x: Any, shape: Any) -> Any:
+@free("view.default _unsafe_view reshape as_strided.default")
+def view(x: Any, shape: Any, *_: Any) -> Any:
+    """`support` admits only an `as_strided` that is a reshape."""
     return x.reshape(tuple(shape))
 
 
