@@ -101,6 +101,8 @@ def _prefers_dots(problem: Problem, sides: list[_Side], lined: bool) -> bool:
         return False
     line = whole.sizes[depth[-1]] if lined else terms
     dots: float = 1.15 * (line + (lanes / 2 + 4 if lined else 0)) / line + 8 * lanes / terms
+    if problem.tuning.target.registers < 32:  # The patch is then so small that loads bound it.
+        dots += 0.15 * less(2 * lanes - 1, least(sides[0].size, sides[1].size))
     outer = []
     for side, other in (sides, sides[::-1]):
         is_in_place = side.is_dense(depth) and (
