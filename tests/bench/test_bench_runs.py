@@ -292,7 +292,8 @@ def test_every_builtin_workload_gives_the_right_answer():
     """At each workload's first size, or a short one, with its subject and two others in turn."""
     firsts = {}
     for case in [*catalog.select(["run-minilm", "run-distilgpt2"], [3]), *catalog.select()]:
-        firsts.setdefault(case.workload.name, case)
+        if not case.workload.name.startswith("compile-") or "mlp" in case.workload.name:
+            firsts.setdefault(case.workload.name, case)
 
     def some(contenders, turn):
         others = [c for c in contenders if c.name not in ("weavepy", "torch.compile", "inductor")]

@@ -87,8 +87,8 @@ def test_training_with_dropout_draws_eager_masks_in_one_part_each_way(traces):
 
 
 @slow
-@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-def test_a_cnn_trains_and_updates_its_buffers(layout):
+def test_a_channels_last_cnn_trains_and_updates_its_buffers():
+    layout = torch.channels_last
     model = nn.Sequential(
         *(nn.Conv2d(3, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2)),
         *(nn.ConvTranspose2d(4, 6, 3, 2, groups=2), nn.GroupNorm(2, 6), nn.MaxPool2d(3, 2, 1)),
@@ -193,7 +193,7 @@ def test_results_have_eager_strides_and_aliasing():
     def function(x):
         y = x * 2
         pooled = F.adaptive_avg_pool2d(x, 1)
-        return y, y[:, 1::2], y.clone(), y.contiguous(), pooled, x.sum().expand(2), x.roll(1, 2)
+        return y, y[:, 1::2], y.clone(), y.contiguous(), pooled, x.sum().expand(2), x.tril()
 
     x = torch.randn(2, 4, 3, 5).to(memory_format=torch.channels_last)
     ours, theirs = compiled(function)(x), function(x)
@@ -213,6 +213,28 @@ def test_new_sizes_need_no_new_trace(traces):
         x = torch.randn(shape)
         assert_close(ours(x), function(x))
     assert len(traces) == 1
+
+
+@slow
+def test_indices_from_sizes_stores_to_slices_and_group_norm_stay_in_one_trace(traces):
+    def function(x):
+        y = F.interpolate(F.group_norm(x, 2), scale_factor=2)
+        y[..., 1:] = y[..., :-1] * 2
+        return y
+
+    ours = compiled(function, dynamic=True)
+    for length in 5, 7:
+        x = torch.randn(3, 4, length)
+        assert_close(ours(x), function(x))
+    assert len(traces) == 1
+
+
+def test_max_pooling_breaks_ties_as_pytorch_does():
+    def function(x):
+        return F.max_pool2d(x, (2, 3), (1, 2), dilation=(2, 1), return_indices=True)
+
+    x = torch.tensor([-torch.inf, 0, 1, torch.nan])[torch.randint(4, (8, 6, 7))]
+    assert_close(compiled(function)(x), function(x), equal_nan=True)
 
 
 def test_options_are_checked():

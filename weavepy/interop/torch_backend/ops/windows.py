@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from weavepy import nn
 from weavepy.compiler.autodiff import grad
-from weavepy.interop.torch_backend.ops.table import Cast, along, arange, filled, op
+from weavepy.interop.torch_backend.ops.table import Cast, along, arange, filled, op, scalar
+
+# Up to here, a window's maximum and its place come from one chain of comparisons, in one pass.
+_MOST_TAPS = 9
+
+
+def _pair(setting: Any) -> Any:
+    return (setting * 2)[:2] if isinstance(setting, list | tuple) else [setting] * 2
 
 
 def _pulled_back(linear: Callable[[Any], Any], shape: Any, g: Any) -> Any:
@@ -87,13 +96,26 @@ def avg_pool2d_backward(g: Any, x: Any, *settings: Any) -> Any:
 def max_pool2d(
     x: Any, size: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, ceil: bool = False
 ) -> Any:
-    return nn.max_pool2d(x, size, stride or None, padding, dilation, ceil, True)
+    sizes, strides, margins, gaps = (_pair(x) for x in (size, stride or size, padding, dilation))
+    height, width = x.shape[-2:]
+    if ceil or any(margins) or math.prod(sizes) > _MOST_TAPS or height * width >= 2**31:
+        return nn.max_pool2d(x, size, stride or None, padding, dilation, ceil, True)
+    reach = [gap * (count - 1) + 1 for gap, count in zip(gaps, sizes, strict=True)]
+    windows = sliding_window_view(x, reach, (-2, -1))[..., :: strides[0], :: strides[1], :, :]
+    best, offset = windows[..., 0, 0], scalar(0, np.int32)
+    for row, column in itertools.product(*map(range, (0, 0), reach, gaps)):
+        tap = windows[..., row, column]
+        wins = (tap > best) | (tap != tap)
+        best = np.where(wins, tap, best)
+        offset = np.where(wins, scalar(row * width + column, np.int32), offset)
+    rows, columns = map(arange, best.shape[-2:])
+    return best, rows[:, None] * strides[0] * width + columns * strides[1] + offset
 
 
 @op("max_pool2d_with_indices_backward", Cast.FLOATS)
 def max_pool2d_backward(g: Any, x: Any, size: Any, stride: Any, *settings: Any) -> Any:
     padding, dilation, _, winners = settings
-    (height, width), (rows, columns), (down, across) = x.shape[-2:], g.shape[-2:], (size * 2)[:2]
+    (height, width), (rows, columns), (down, across) = x.shape[-2:], g.shape[-2:], _pair(size)
     is_plain = (stride or size) == size and not any(padding) and set(dilation) == {1}
     if is_plain and (rows * down, columns * across) == (height, width):
         # The windows tile the image, so each pixel needs to ask only one of them.
