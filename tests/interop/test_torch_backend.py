@@ -237,6 +237,19 @@ def test_max_pooling_breaks_ties_as_pytorch_does():
     assert_close(compiled(function)(x), function(x), equal_nan=True)
 
 
+def test_gradients_that_are_only_flags():
+    x = torch.randn(3, requires_grad=True)
+    y = compiled(torch.sin)(x)
+    for seed in torch.ones(3), torch._neg_view(torch.ones(3)), torch._efficientzerotensor(5)[2:]:
+        (found,) = torch.autograd.grad(y, x, seed, retain_graph=True)
+        assert_close(found, x.cos() * seed.clone())
+
+
+def test_joining_to_an_empty_cache_is_fused():
+    x = torch.randn(2, 3)
+    assert_close(compiled(lambda x: torch.cat([torch.tensor([]), x * 2], 1) + 1)(x), x * 2 + 1)
+
+
 def test_options_are_checked():
     for options, message in [({"fast": 1}, "only option"), ({"on_fallback": 1}, "a function")]:
         with pytest.raises(Exception, match=message):

@@ -21,7 +21,7 @@ from weavepy.compiler.autodiff.nesting import deeper
 from weavepy.compiler.capture.adapters import Slot
 from weavepy.compiler.graph import Check, Graph, Kind, Node
 from weavepy.interop.recipes import Part, Recipe
-from weavepy.interop.torch_tensors import memory_of, tensor_of
+from weavepy.interop.torch_tensors import in_memory, memory_of, tensor_of
 
 # In this context, functions with a rule of their own record it.
 differentiating = functools.partial(deeper, 1)
@@ -101,16 +101,12 @@ class Differentiable:
         return _Backward(_Pass(self._name, [*reached.values()], checks[known:]), [*reached])
 
     def __call__(self, *parameters: Any) -> Sequence[Any]:
-        outputs: Sequence[Any]
-        if not self._written:
-            outputs = FusedFunction.apply(self, *parameters)
-            return outputs
         inputs = [*parameters]
         for slot in self._written:
             if slot in self.saved_slots and torch.is_tensor(inputs[slot]):
                 inputs[slot] = inputs[slot].clone()
-        outputs = FusedFunction.apply(self, *inputs)
-        for slot, value in zip(self._written, outputs[-len(self._written) :], strict=True):
+        outputs: Sequence[Any] = FusedFunction.apply(self, *inputs)
+        for slot, value in zip(reversed(self._written), reversed(outputs), strict=False):
             if torch.is_tensor(parameters[slot]):
                 parameters[slot].copy_(value)
             else:
@@ -145,12 +141,6 @@ def _seeded(roots: Iterable[Node]) -> set[Node]:
         if is_seed or not found.isdisjoint(node.inputs):
             found.add(node)
     return found
-
-
-def _in_memory(gradient: Any) -> Any:
-    """Autograd also hands on sparse gradients, and zeros, negations and conjugates as flags."""
-    dense = gradient.to_dense().resolve_conj().resolve_neg()
-    return torch.zeros(dense.shape, dtype=dense.dtype) if dense._is_zerotensor() else dense
 
 
 def _unrecorded(run: _Pass, parameters: Sequence[Any]) -> list[Any]:
@@ -192,9 +182,7 @@ class FusedFunction(torch.autograd.Function):  # type: ignore[misc]
         function: Differentiable = context.function
         given = [index for index in function.singles if seeds[index] is not None]
         values = dict(zip(context.tensor_slots, context.saved_tensors, strict=True))
-        values |= context.others | {
-            _FIRST_SEED + index: _in_memory(seeds[index]) for index in given
-        }
+        values |= context.others | {_FIRST_SEED + index: in_memory(seeds[index]) for index in given}
         passes = [function.singles[index] for index in given]
         if function.together is not None and len(given) == len(function.singles):
             passes = [function.together]

@@ -115,6 +115,16 @@ def _export(tensor: Any) -> np.ndarray:
     return np.from_dlpack(export)
 
 
+def in_memory(gradient: Any) -> Any:
+    """Autograd also hands on sparse gradients, and zeros, negations and conjugates as flags."""
+    dense = gradient.to_dense().resolve_conj().resolve_neg()
+    return torch.zeros(dense.shape, dtype=dense.dtype) if dense._is_zerotensor() else dense
+
+
+def _export_values(tensor: Any) -> np.ndarray:
+    return _export(in_memory(tensor))
+
+
 def _note_write(tensor: Any, _: np.ndarray) -> None:
     """So that autograd notices if it had saved the old values."""
     torch.autograd.graph.increment_version(tensor)
@@ -137,6 +147,9 @@ _SIGNS = (
 )
 tensor_of = Exchange(_TABLE, _from_numpy, (), (), (), None).to_tensor
 memory_of = Exchange(_TABLE, _export, (), (), (), None).to_array  # of a tensor known to be plain
+values_of = Exchange(  # the same, but a copy if need be, for a tensor that may be a gradient
+    _TABLE, _export_values, (), (), (torch.Tensor.is_neg,), torch.Tensor.storage_offset
+).to_array
 _checked_view = Exchange(_TABLE, _view, *_SIGNS).to_array
 
 _PLAIN = Adapter(_checked_view, after_write=_note_write, wrap=_wrap, origin=_origin)

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._pytree import tree_leaves
 
 from weavepy.interop.torch_backend.support import lowering_of, tensor_obstacle
@@ -48,7 +49,8 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         for op in (getattr(packet, overload) for overload in packet.overloads()):
             if not op._schema.is_mutable:
                 table[op] = functools.partial(_for_each, name)
-    return {op: functools.partial(_if_ours, function) for op, function in table.items()}
+    table = {op: functools.partial(_if_ours, function) for op, function in table.items()}
+    return {**table, aten.cat.default: _cat}
 
 
 def _if_ours(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -56,6 +58,14 @@ def _if_ours(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if any(map(tensor_obstacle, filter(torch.is_tensor, tree_leaves((args, kwargs))))):
         return NotImplemented
     return function(*args, **kwargs)
+
+
+def _cat(tensors: Any, dim: int = 0) -> Any:
+    """A cache of keys and values starts empty, which would cut the graph at every layer."""
+    kept = [x for x in tensors if not statically_known_true(x.numel() == 0)]
+    if len(kept) in (0, len(tensors)) or any(x.dtype != kept[0].dtype for x in tensors):
+        return NotImplemented
+    return aten.cat.default(kept, dim)
 
 
 def _dropout(x: Any, p: float, train: bool | None) -> Any:

@@ -12,12 +12,12 @@ from weavepy.interop.torch_backend import support
 from weavepy.interop.torch_backend.layouts import inverse, memory_order
 from weavepy.interop.torch_backend.partition import partition
 from weavepy.interop.torch_backend.tracing import Tracing
-from weavepy.interop.torch_tensors import memory_of, tensor_of
+from weavepy.interop.torch_tensors import tensor_of, values_of
 
 Report = Callable[[str, str], object]
 
 
-def runner(module: GraphModule, report: Report) -> Callable[..., Any]:
+def runner(module: GraphModule, report: Report) -> Any:
     """Reports each op that PyTorch will run, once for each reason."""
     reasons = {x: support.obstacle(x) for x in module.graph.nodes if _is_call(x)}
     for op, reason in dict.fromkeys((x.target, reason) for x, reason in reasons.items()):
@@ -54,7 +54,7 @@ class Part:
 
     def _run(self, *args: Any) -> Any:
         try:
-            arrays = self._fused(*[x if type(x) is int else memory_of(x) for x in args])
+            arrays = self._fused(*[x if type(x) is int else values_of(x) for x in args])
         except Exception as error:
             reason = f"{type(error).__name__}: {error}".partition("\n")[0]
         else:
