@@ -142,7 +142,7 @@ _SIGNS = (
         (vars(_python_dispatch), "_is_in_torch_dispatch_mode", False),
     ),
     (_is_jit_tracing,),
-    (torch.Tensor.requires_grad, torch.Tensor.is_neg),
+    ((torch.Tensor.requires_grad, torch.is_grad_enabled), torch.Tensor.is_neg),
     torch.Tensor.storage_offset,
 )
 tensor_of = Exchange(_TABLE, _from_numpy, (), (), (), None).to_tensor

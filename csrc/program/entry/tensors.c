@@ -53,7 +53,7 @@ typedef struct Exchange {
     PyObject *fallback;
     PyObject *settings; /* of (dict, key, value): the dict must hold that very value */
     PyObject *modes;    /* functions of nothing, which must return False */
-    PyObject *flags;    /* functions of the tensor, or descriptors, which must give False */
+    PyObject *flags;    /* questions about the tensor, which must give False */
     PyObject *offset;   /* a function of the tensor, in elements; None if all have memory */
 } Exchange;
 
@@ -62,6 +62,17 @@ typedef struct Exchange {
 static bool is_false(PyObject *answer) {
     Py_XDECREF(answer);
     return answer == Py_False;
+}
+
+/* A flag is a function of the tensor, a descriptor, or (flag, mode) if it counts in a mode alone.
+ */
+static bool is_harmless(PyObject *flag, PyObject *object) {
+    if (PyTuple_CheckExact(flag) && PyTuple_GET_SIZE(flag) == 2)
+        return is_harmless(PyTuple_GET_ITEM(flag, 0), object) ||
+               (!PyErr_Occurred() && is_false(PyObject_CallNoArgs(PyTuple_GET_ITEM(flag, 1))));
+    return is_false(Py_IS_TYPE(flag, &PyGetSetDescr_Type)
+                        ? Py_TYPE(flag)->tp_descr_get(flag, object, NULL)
+                        : PyObject_CallOneArg(flag, object));
 }
 
 static bool is_plain(const Exchange *self, PyObject *object) {
@@ -73,13 +84,9 @@ static bool is_plain(const Exchange *self, PyObject *object) {
     for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(self->modes); at++)
         if (!is_false(PyObject_CallNoArgs(PyTuple_GET_ITEM(self->modes, at))))
             return false;
-    for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(self->flags); at++) {
-        PyObject *flag = PyTuple_GET_ITEM(self->flags, at);
-        if (!is_false(Py_IS_TYPE(flag, &PyGetSetDescr_Type)
-                          ? Py_TYPE(flag)->tp_descr_get(flag, object, NULL)
-                          : PyObject_CallOneArg(flag, object)))
+    for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(self->flags); at++)
+        if (!is_harmless(PyTuple_GET_ITEM(self->flags, at), object))
             return false;
-    }
     return true;
 }
 
