@@ -231,7 +231,8 @@ def test_indices_from_sizes_stores_to_slices_and_group_norm_stay_in_one_trace(tr
 
 def test_max_pooling_breaks_ties_as_pytorch_does():
     def function(x):
-        return F.max_pool2d(x, (2, 3), (1, 2), dilation=(2, 1), return_indices=True)
+        settings = [((2, 3), (1, 2), 0, (2, 1)), (2, 2, 1), (3, 2, 1)]
+        return [F.max_pool2d(x, *each, return_indices=True) for each in settings]
 
     x = torch.tensor([-torch.inf, 0, 1, torch.nan])[torch.randint(4, (8, 6, 7))]
     assert_close(compiled(function)(x), function(x), equal_nan=True)
@@ -248,6 +249,14 @@ def test_gradients_that_are_only_flags():
 def test_joining_to_an_empty_cache_is_fused():
     x = torch.randn(2, 3)
     assert_close(compiled(lambda x: torch.cat([torch.tensor([]), x * 2], 1) + 1)(x), x * 2 + 1)
+
+
+def test_dropout_draws_eager_masks_in_any_layout():
+    def masked(wrap):
+        torch.manual_seed(0)
+        return wrap(lambda x: F.dropout(x.permute(1, 2, 0), 0.5))(torch.ones(3, 4, 5))
+
+    assert_close(masked(lambda f: compiled(f, {})), masked(lambda f: f), check_stride=True)
 
 
 def test_options_are_checked():

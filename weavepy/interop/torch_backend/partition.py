@@ -84,6 +84,11 @@ def _draws(node: Node) -> bool:
     return isinstance(node.target, torch._ops.OperatorBase) and node.target.namespace != "prims"
 
 
+def _draw_mask(like: Any, p: float) -> Any:
+    """Eager mode's draws depend on the tensor's layout, which `bernoulli.p` does not keep."""
+    return torch.empty_like(like).bernoulli_(p)
+
+
 class _Copy:
     """A new graph. What its nodes read and it lacks is repeated if free, and else an input."""
 
@@ -97,6 +102,9 @@ class _Copy:
         if node.target is torch.ops.aten.view.default:
             # A kernel's strides are not always those of its fake result.
             copy.target = torch.ops.aten.reshape.default
+        is_dropout = str(node.meta.get("original_aten")) == "aten.native_dropout.default"
+        if is_dropout and node.target is torch.ops.aten.bernoulli.p:
+            copy.target = _draw_mask
 
     def find(self, node: Node) -> Node:
         if node in self.copies:

@@ -98,8 +98,11 @@ def max_pool2d(
 ) -> Any:
     sizes, strides, margins, gaps = (_pair(x) for x in (size, stride or size, padding, dilation))
     height, width = x.shape[-2:]
-    if ceil or any(margins) or math.prod(sizes) > _MOST_TAPS or height * width >= 2**31:
+    is_odd = ceil or (any(margins) and (max(gaps) > 1 or x.dtype.kind != "f"))
+    if is_odd or math.prod(sizes) > _MOST_TAPS or height * width >= 2**30:
         return nn.max_pool2d(x, size, stride or None, padding, dilation, ceil, True)
+    if any(margins):
+        x = np.pad(x, [(0, 0)] * (x.ndim - 2) + [(n, n) for n in margins], constant_values=-np.inf)
     reach = [gap * (count - 1) + 1 for gap, count in zip(gaps, sizes, strict=True)]
     windows = sliding_window_view(x, reach, (-2, -1))[..., :: strides[0], :: strides[1], :, :]
     best, offset = windows[..., 0, 0], scalar(0, np.int32)
@@ -108,8 +111,12 @@ def max_pool2d(
         wins = (tap > best) | (tap != tap)
         best = np.where(wins, tap, best)
         offset = np.where(wins, scalar(row * width + column, np.int32), offset)
-    rows, columns = map(arange, best.shape[-2:])
-    return best, rows[:, None] * strides[0] * width + columns * strides[1] + offset
+    tops, lefts = (arange(best.shape[at]) * strides[at] - margins[at] for at in (-2, -1))
+    places = tops[:, None] * width + lefts + offset
+    if any(margins):  # In a window that is all -inf, the first pixel of the image wins.
+        firsts = np.maximum(tops, 0)[:, None] * width + np.maximum(lefts, 0)
+        places = np.where(best == -np.inf, firsts, places)
+    return best, places
 
 
 @op("max_pool2d_with_indices_backward", Cast.FLOATS)
