@@ -77,9 +77,7 @@ def _writes(node: Node) -> bool:
 def _draws(node: Node) -> bool:
     """Whether it may use the random generator, and so must keep its turn."""
     if isinstance(node.target, torch._ops.OpOverload) and node.target.namespace == "aten":
-        is_attention = (
-            "attention_for_cpu" in node.target.name()
-        )  # It is tagged, but has no dropout.
+        is_attention = "attention_for_cpu" in node.target.name()  # tagged, but it has no dropout
         return torch.Tag.nondeterministic_seeded in node.target.tags and not is_attention
     return isinstance(node.target, torch._ops.OperatorBase) and node.target.namespace != "prims"
 
