@@ -459,3 +459,17 @@ def test_an_order_is_neither_a_dtype_nor_an_extent(call):
         f"def f(m):\n    for _ in range(40):\n        m += 1\n        v = {call}\n    return v"
     )
     agrees(f, np.ones((2, 6)))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+def test_medians_of_any_length_with_ties_and_nans(dtype):
+    def running(x):
+        out = np.empty(len(x))
+        for i in range(len(x)):
+            out[i] = np.median(x[i // 3 : i + 1])
+        return out
+
+    x = np.random.default_rng(0).integers(-9, 9, 120).astype(dtype)
+    if dtype is np.float32:
+        x[[3, 110]], x[40] = np.nan, np.inf
+    is_one_kernel(running, x)

@@ -613,3 +613,12 @@ def test_many_numbers_whose_values_python_needs_do_not_cost_an_attempt_each():
         return {max(point) + math.hypot(*point) for point in points}
 
     agrees(f, [(float(i), i / 2) for i in range(500)])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_short_median_has_numpys_bits(dtype):
+    fused, rng = wp.fuse(lambda x: np.median(x)), np.random.default_rng(0)
+    for size in (4, 5, 30, 31, 4096):
+        for special in (1, 0.0, -0.0, np.nan, np.inf):
+            x = np.where(rng.random(size) < 0.4, special, rng.normal(size=size)).astype(dtype)
+            assert fused(x).tobytes() == np.median(x).tobytes()

@@ -37,6 +37,7 @@ from weavepy.compiler.trace.errors import Splits
 MOST_VERSIONS = 32
 # Copying or filling alone is NumPy's, unless the array is large enough for the pool.
 _LEAST_MOVED = 1 << 17
+_OPERATIONS_TO_WRAP = 3  # negative indices, which NumPy does in passing
 _COMPUTING = (Kind.MAP, Kind.REDUCE, Kind.SCAN, Kind.CONTRACT)
 _MOVING = (Kind.PLACE, Kind.GATHER, Kind.SCATTER)
 
@@ -230,12 +231,15 @@ def reason_for(error: BaseException) -> str:
 
 def _is_worth_it(traced: graph.Graph) -> bool:
     """Whether it does array work. History must not change bits, so size counts only for moves."""
-    moves = 0
+    moves = computations = 0
     for node in graph.topological_order([*traced.outputs, *traced.updates.values()]):
         source = node.inputs[0] if node.inputs else node
-        if node.kind is Kind.CALL or (node.kind in _COMPUTING and (node.shape or source.shape)):
-            return True
+        computations += node.kind is Kind.CALL or (
+            node.kind in _COMPUTING and bool(node.shape or source.shape)
+        )
+        if node.kind is Kind.GATHER:
+            computations -= _OPERATIONS_TO_WRAP * sum(bool(x.shape) for x in node.inputs[1:])
         if node.kind in _MOVING:
             moved = node if node.kind is Kind.GATHER else node.inputs[1]
             moves += 4 if hint(moved.size) >= _LEAST_MOVED else bool(moved.shape)
-    return moves >= 4
+    return computations > 0 or moves >= 4

@@ -11,8 +11,7 @@ import numpy as np
 from weavepy.compiler import trace
 from weavepy.compiler.capture import kinds, trust
 from weavepy.compiler.capture.outputs import may_write
-from weavepy.compiler.dtypes import FLOAT64
-from weavepy.compiler.scalar import arrays, layout, numbers, sequences
+from weavepy.compiler.scalar import arrays, layout
 from weavepy.compiler.scalar.layout import Kind
 from weavepy.compiler.scalar.values import Built, Known, Number, Unsupported, View, is_array
 from weavepy.compiler.scalar.words import LONGEST, Word
@@ -85,21 +84,3 @@ def _sample(w: Writer, value: Any, fixed: bool = False) -> Any:
             diagonal = np.eye(shape[-2], shape[-1]) if len(shape) > 1 else np.arange(shape[0])
             return (np.ones(shape) + diagonal).astype(value.dtype)
     raise Unsupported("an option of a library's function varies")
-
-
-def median(w: Writer, a: Any, /) -> Any:
-    """NumPy's own takes ten times as long as its sort, for a short vector."""
-    view = arrays.stored(w, a)
-    if len(view.shape) != 1 or view.dtype.kind not in "if" or view.dtype == np.float16:
-        return call_out(w, np.median, [view], {})
-    w.require(view.shape[0] > 0)
-    ordered, count = call_out(w, np.sort, [view], {}), view.shape[0]
-    places = ((count - 1).quotient(w.of(2)), count.quotient(w.of(2)), count - 1)
-    dtype = view.dtype if view.dtype.kind == "f" else FLOAT64
-    low, high, last = (numbers.converted(w, sequences.nth(w, ordered, at), dtype) for at in places)
-    mean = numbers.operate(
-        w, np.divide, False, numbers.operate(w, np.add, False, low, high), w.literal(2)
-    )
-    middle = places[0].equals(places[1]).pick(low.word, mean.word)
-    has_nan = numbers.operate(w, np.isnan, False, last).word
-    return Number(dtype, has_nan.pick(last.word, middle), False)

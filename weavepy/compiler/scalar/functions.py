@@ -11,7 +11,15 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, DType
-from weavepy.compiler.scalar import arrays, calling_out, indexing, numbers, reductions, sequences
+from weavepy.compiler.scalar import (
+    arrays,
+    calling_out,
+    indexing,
+    medians,
+    numbers,
+    reductions,
+    sequences,
+)
 from weavepy.compiler.scalar.numbers import python_int
 from weavepy.compiler.scalar.values import (
     NOTHING,
@@ -402,7 +410,7 @@ def _cross(w: Writer, a: Any, b: Any, /) -> View:
 @implements(np.median)
 def _median(w: Writer, a: Any, /, axis: Any = NOTHING) -> Any:
     return (
-        calling_out.median(w, a)
+        medians.median(w, a)
         if axis is NOTHING
         else calling_out.call_out(w, np.median, [a], {"axis": axis})
     )

@@ -42,6 +42,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     original: Gate(original, ours, LARGE) for original, ours in _FUNCTIONS.items()
 }
+FUNCTIONS[np.median] = Gate(FUNCTIONS[np.median], quantiles.short_median, 1)
 METHODS: dict[str, Callable[..., Any]] = {
     name: Gate(name, ours, LARGE) for name, ours in _METHODS.items()
 }

@@ -1,4 +1,4 @@
-"""`median`, `percentile` and `quantile` of large, plain arrays.
+"""`median`, `percentile` and `quantile` of plain arrays.
 
 NumPy's own code runs, on an array whose `partition` is ours. So the methods, dtypes, warnings and
 errors are those of the installed version.
@@ -16,6 +16,7 @@ from weavepy.runtime.limits import get_num_threads
 
 # NumPy's partition at several places is not vectorised, so it sorts lines like these sooner.
 _SORTED_LENGTHS = range(4, 4097)
+_HUGE = 1e38  # The sum of two smaller ones is a float32.
 
 
 class _UnknownSignError(Exception):
@@ -113,6 +114,18 @@ def median(
     if out is not None or overwrite_input is not False:
         return NotImplemented
     return _reduce(np.median, a, axis=axis, keepdims=keepdims)
+
+
+def short_median(a: Array, /) -> Any:
+    """For so few floats, NumPy's Python code takes longer than its sort."""
+    if a.size not in _SORTED_LENGTHS or a.dtype.char not in "fd":
+        return NotImplemented
+    ordered = np.sort(a, axis=None)
+    low, high = ordered[(a.size - 1) // 2], ordered[a.size // 2]
+    # NumPy itself decides on NaNs, the signs of zeros, and sums that overflow.
+    if ordered[-1] != ordered[-1] or not (0 < abs(low) < _HUGE and 0 < abs(high) < _HUGE):
+        return NotImplemented
+    return (low + high) / 2
 
 
 def quantile(

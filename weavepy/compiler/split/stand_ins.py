@@ -48,6 +48,11 @@ def on_the_pool(function: Any) -> Any:
     )
 
 
+def _while_it_is(real: Any) -> Callable[[Any], Any]:
+    ours = on_the_pool(real)
+    return lambda function: ours if function is real else function
+
+
 def stand_ins_in(
     helper: Callable[[Any], Callee | None], statement: ast.stmt, lookup: Lookup
 ) -> list[tuple[ast.expr, Any]]:
@@ -61,7 +66,7 @@ def stand_ins_in(
             case ast.Call(function) if callee := helper(lookup.value(function)):
                 found.append((node, callee))
             case ast.Call(function) if on_the_pool(real := lookup.value(function)) is not real:
-                found.append((node, Callee(on_the_pool)))
+                found.append((node, Callee(_while_it_is(real))))
             case ast.Subscript(_, key, ast.Load()) if type(mask := lookup.value(key)) is np.ndarray:
                 if mask.dtype == bool and mask.size >= _SHORTEST_MASK:
                     found.append((node, Operation(_sorting.select)))
