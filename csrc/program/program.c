@@ -20,13 +20,17 @@
 /* A shorter chain is not worth reading twice, as threads that share it must. */
 #define SHARED_CHAIN_NS 50e3f
 #define CARRY_NS 20.0
+/* How far a thread goes along tiles that run in turn. It then finds their data out of cache. */
+#define TURN_NS 32e6f
+
+enum { STEP_CHAINED = 1, STEP_IN_TURN = 2, STEP_CONDITIONAL = 4 };
 
 typedef void (*kernel_fn)(const int64_t *words);
 
 typedef struct step {
     int64_t rank, calls, words, tiles;
     int64_t undone; /* for a guard */
-    bool chained;
+    bool chained, in_turn, conditional;
     const int64_t *grid, *kernels, *first_words, *values, *bases, *limits, *moves;
     float estimate_ns; /* for a tile */
     _Atomic float *pace;
@@ -84,7 +88,7 @@ static void classify(program *self) {
     bool serial = true;
     for (const step *each = self->steps; each < self->steps + self->step_count; each++) {
         total_ns += tile_ns(each) * (float)each->tiles;
-        serial = serial && is_serial(each);
+        serial = serial && is_serial(each) && !each->conditional;
     }
     atomic_store_explicit(&self->brief, serial && total_ns < BRIEF_NS, memory_order_relaxed);
 }
@@ -99,7 +103,9 @@ static const int64_t *consume(const int64_t **cursor, int64_t count) {
 
 static void parse_step(step *self, const int64_t **cursor) {
     const int64_t *head = consume(cursor, 5);
-    self->chained = head[4];
+    self->chained = head[4] & STEP_CHAINED;
+    self->in_turn = head[4] & STEP_IN_TURN;
+    self->conditional = head[4] & STEP_CONDITIONAL;
     self->rank = head[0];
     self->calls = head[1];
     self->words = head[2];
@@ -347,7 +353,42 @@ static int run_chained(const job *work, weave_options *options, uint64_t *polled
     return status;
 }
 
+static int run_turns(int64_t start, int64_t stop, void *context) {
+    const stretch *self = context;
+    const step *own = self->work.step;
+    job work = self->work;
+    int status = PROGRAM_DONE;
+    for (int64_t chain = start; chain < stop && !status; chain++) {
+        int64_t first = chain * own->grid[own->rank - 1] + self->start;
+        status = run_tiles(first, first + self->links, &work);
+    }
+    return status;
+}
+
+/* It is not timed, since its first tiles may be far shorter than the rest. */
+static int run_in_turn(const job *work, weave_options *options, uint64_t *polled_ns) {
+    const step *own = work->step;
+    int64_t length = own->grid[own->rank - 1], most = (int64_t)(TURN_NS / (tile_ns(own) + 1e3f) + 1);
+    stretch each = {*work, 0, 0, 1, FINISH};
+    each.work.timed = false;
+    int status = PROGRAM_DONE;
+    for (; each.start < length && !status; each.start += each.links) {
+        each.links = length - each.start < most ? length - each.start : most;
+        options->cost_ns = (double)tile_ns(own) * (double)each.links;
+        status = weave_for(0, own->tiles / length, run_turns, &each, options);
+        if (!status && options->poll)
+            status = poll_if_due(options, polled_ns);
+    }
+    return status;
+}
+
 /* ---- Steps ---- */
+
+static bool is_skipped(const step *self, const int64_t *addresses) {
+    int64_t last = self->words - 1;
+    return self->conditional &&
+           !*(const char *)(intptr_t)(addresses[self->bases[last]] + self->values[last]);
+}
 
 static inline int check_guard(const program *self, const step *guard, const int64_t *addresses) {
     const char *flag = (const char *)(intptr_t)(addresses[guard->bases[0]] + guard->values[0]);
@@ -389,6 +430,8 @@ static int run_step(job *work, weave_options *options, uint64_t *polled_ns) {
         status = run_chained(work, options, polled_ns);
     } else if (is_serial(work->step)) {
         status = run_tiles(0, work->step->tiles, work);
+    } else if (work->step->in_turn) {
+        status = run_in_turn(work, options, polled_ns);
     } else {
         options->cost_ns = tile_ns(work->step);
         status = weave_private_for_kernel(0, work->step->tiles, run_tiles, work, options);
@@ -406,6 +449,8 @@ static int run_fully(program *self, const int64_t *addresses, bool timed, weave_
             status = check_guard(self, each, addresses);
             continue;
         }
+        if (is_skipped(each, addresses))
+            continue;
         unclocked_ns += tile_ns(each) * (float)each->tiles;
         if (options->poll && unclocked_ns > BRIEF_NS) {
             unclocked_ns = 0;

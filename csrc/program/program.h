@@ -3,13 +3,16 @@
  * A program arrives as 64-bit integers, written by weavepy/compiler/call/link.py:
  *
  *     steps, undo steps, arena bytes, scratch bytes, and then for each step of both kinds
- *         rank, calls, words, nanoseconds for a tile as the bits of a double, whether chained
+ *         rank, calls, words, nanoseconds for a tile as the bits of a double, flags
  *         grid[rank], kernels[calls], first word of each call[calls]
  *         values[words], bases[words], limits[words], moves[rank][words]
  *
  * A word is min(addresses[base] + value + sum(tile index * move), limit). A step without calls is a
  * guard, and its one word is the address of its flag. In place of a time it has the number of undo
  * steps, counted from the last, that run if it fails.
+ *
+ * The flags are 1 if the step is chained, 2 if the tiles along its last axis run in turn, and 4 if
+ * its last word is the address of a byte, and it runs only if that is not zero.
  *
  * A program for many sizes has holes: pairs of a position in those integers, and the register of a
  * formula that fills it in each call. */

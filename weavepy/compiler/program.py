@@ -129,6 +129,8 @@ class Step:
     lines: frozenset[SourceLine] = frozenset()  # those of the user's that it computes
     chained: bool = False
     span_ns: float | None = None  # its time on any number of cores, if that is not one tile's
+    in_turn: bool = False  # the tiles along the last axis run one after another
+    only_if: Word | None = None  # a byte in a temporary: if it is zero, the step is left out
 
 
 class Guard(NamedTuple):

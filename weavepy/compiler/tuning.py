@@ -87,6 +87,15 @@ class Tuning(NamedTuple):
     shared_product_bytes: int = 1 << 22  # to keep this much out of memory, a product may join
     product_rows: int = 128  # it then wants this many: each tile reads all of the other factor
 
+    # Wide products that are made a band of rows at a time, and never stored.
+    banded_bytes: int = 1 << 22  # a smaller one is stored
+    band_rows: int = 96  # whole patches on every target, as is half of it in columns
+    band_ratio: int = 4  # its sides are this many times the depth, and the width of its sums
+    band_depth: int = 256  # the most of either, since a band reads all of the other factor
+    repeated_depth: int = 128  # the terms that are quicker to sum again than to store and load
+    vast_bytes: int = 1 << 28  # from here memory comes first, and those two limits lapse
+    band_chains: int = 16  # sums across the bands have partial results, until so many can run
+
     # Prefetches and streaming stores, which change no result.
     ahead_bytes: int = 4096  # covers the latency of memory; shared out among rows in flight
     stream_bytes: int = 2048  # the least run that is a stream of its own, to read or to write

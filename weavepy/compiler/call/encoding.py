@@ -13,6 +13,7 @@ from weavepy.compiler.symbolic.formulas import bits_of, formula_for
 
 _NONE, _ARENA, _SCRATCH, _LITERALS, _REGISTERS, _OPERANDS = range(6)  # the bases of words
 _BASES = {Storage.TEMPORARY: _ARENA, Storage.SCRATCH: _SCRATCH, Storage.LITERAL: _LITERALS}
+_CHAINED, _IN_TURN, _CONDITIONAL = 1, 2, 4
 _MAX_RANK = 64
 _NO_LIMIT = 2**63 - 1
 
@@ -82,7 +83,10 @@ class _Encoder:
         assert not step.chained or axes[-1] == len(step.grid) - 1
         assert len(axes) <= _MAX_RANK
         words = [word for call in step.calls for word in call.words]
-        code += len(axes), len(step.calls), len(words), step.tile_ns * 1.0, int(step.chained)
+        words += [step.only_if] if step.only_if else []
+        in_turn = step.in_turn and len(step.grid) - 1 in axes
+        flags = step.chained * _CHAINED + in_turn * _IN_TURN + bool(step.only_if) * _CONDITIONAL
+        code += len(axes), len(step.calls), len(words), step.tile_ns * 1.0, flags
         code += (step.grid[axis] for axis in axes)
         for call in step.calls:
             self.calls.setdefault(call.source, []).append(len(code))

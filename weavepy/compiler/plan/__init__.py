@@ -14,7 +14,7 @@ from weavepy.compiler.plan.memory import assign_places
 from weavepy.compiler.plan.ordering import Order
 from weavepy.compiler.plan.roots import find_roots
 from weavepy.compiler.plan.schedule import schedule
-from weavepy.compiler.plan.simplify import simplify
+from weavepy.compiler.plan.simplify import simplify, with_copies
 from weavepy.compiler.program import Program
 from weavepy.compiler.symbolic import unguarded
 from weavepy.compiler.tuning import Tuning, current_tuning
@@ -31,6 +31,7 @@ def plan(graph: Graph, strides: Sequence[tuple[int, ...]], tuning: Tuning) -> Pr
     graph = simplify(graph, tuning)
     after_pass("simplify", graph)
     _verify("simplify", graph)
+    graph = _with_bands(graph, tuning)
 
     destinations = Destinations(graph)
     wanted, updates = destinations.wanted, destinations.updates
@@ -52,6 +53,21 @@ def plan(graph: Graph, strides: Sequence[tuple[int, ...]], tuning: Tuning) -> Pr
         dump("scheduling", lambda: explain(program))
     _verify("scheduling", program, graph, strides)
     return program
+
+
+def _with_bands(graph: Graph, tuning: Tuning) -> Graph:
+    if not any(
+        node.kind is Kind.CONTRACT and node.size * node.dtype.itemsize >= tuning.banded_bytes
+        for node in topological_order(graph.roots())
+    ):
+        return graph
+    # Here, so that a first call without large products does not wait for this code to load.
+    from weavepy.compiler.plan.bands.finding import in_bands
+
+    if copies := in_bands(graph, tuning):
+        graph = with_copies(graph, copies)
+        _verify("bands", graph)
+    return graph
 
 
 def describe(graph: Graph, strides: Sequence[tuple[int, ...]], tuning: Tuning) -> str:

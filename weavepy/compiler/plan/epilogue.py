@@ -11,7 +11,7 @@ from weavepy.compiler.graph.strides import reshaped_strides
 from weavepy.compiler.kernels.body import GATHER, INDEX, LOAD
 from weavepy.compiler.kernels.spec import Effect
 from weavepy.compiler.plan.nest import Nest, Product
-from weavepy.compiler.program import Buffer, Storage, Version
+from weavepy.compiler.program import Buffer, Step, Storage, Version
 
 _Other = TypeVar("_Other")
 
@@ -23,6 +23,8 @@ def with_epilogues(passes: Sequence[Nest | Product | _Other]) -> Iterator[Nest |
             readers.update(operand.buffer for operand in item.read())
         elif isinstance(item, Product):
             readers.update((item.left.buffer, item.right.buffer))
+        elif isinstance(item, Step):
+            readers.update(word.buffer for call in item.calls for word in call.words)
     pending = list(reversed(passes))
     while pending:
         item = pending.pop()

@@ -14,6 +14,7 @@ from weavepy.compiler.program import Guard, Program, Step
 
 MAX_NAMED_OPS = 8
 MANY_CORES = 64
+_AGAIN = "check: if what lies beyond the mask could change a result, the bands run again in full"
 _NOUNS = {"add": "sum", "multiply": "product", "set": "assignment"}
 
 
@@ -25,6 +26,8 @@ def explain(program: Program, on_many_cores: Program | None = None) -> str:
             when = "after undoing the writes" if undoes else "before any argument is written"
             lines.append(f"check: raises {step.error.__name__} {when}")
             lines += _sources([step.line] if step.line else [])
+        elif step.only_if:
+            lines += [] if lines[-1] == _AGAIN else [_AGAIN]
         else:
             passes += 1
             lines.append(f"pass {passes}: " + step.describe().replace("\n", "\n    "))
@@ -41,7 +44,7 @@ def explain(program: Program, on_many_cores: Program | None = None) -> str:
 
 def parallelism(program: Program) -> float:
     """The most that any number of cores could speed it up, by the estimates for its tiles."""
-    steps = [step for step in program.steps if isinstance(step, Step)]
+    steps = [step for step in program.steps if isinstance(step, Step) and not step.only_if]
     work = sum(step.tile_ns * math.prod(step.grid) for step in steps)
     span = sum(step.span_ns or step.tile_ns for step in steps)
     return work / span if span else 1.0

@@ -5,21 +5,42 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 
 from weavepy.compiler.graph import Graph, Kind, Node, topological_order
-from weavepy.compiler.graph.shapes import Miscompiled, require
+from weavepy.compiler.graph.shapes import SHAPE_RULES, Miscompiled, require, type_of
 from weavepy.compiler.kernels.body import GATHER, INDEX, LOAD
+from weavepy.compiler.plan.bands.band import crosses_rows
 from weavepy.compiler.plan.fusion import Cluster
 from weavepy.compiler.plan.lowerings import ALWAYS_STORED, LOWERINGS, Route
 from weavepy.compiler.plan.nest import Nest
 from weavepy.compiler.plan.schedule import Checkpoint
 from weavepy.compiler.program import Storage
-from weavepy.compiler.verify.graphs import verify_op
+from weavepy.compiler.verify.graphs import verify_graph, verify_op
 from weavepy.compiler.verify.programs import verify_program
 
 
 def _simplified(graph: Graph) -> None:
     for node in topological_order(graph.roots()):
-        if LOWERINGS[node.kind] is Route.INLINED or (node.kind in ALWAYS_STORED and not node.size):
+        is_inlined = LOWERINGS[node.kind] in (Route.INLINED, Route.BAND)
+        if is_inlined or (node.kind in ALWAYS_STORED and not node.size):
             raise Miscompiled(f"{node!r} is left")
+
+
+def _bands(graph: Graph) -> None:
+    for node in topological_order(graph.roots()):
+        if node.kind is Kind.CALL:
+            band = node.attr
+            verify_graph(Graph([*band.results, *filter(None, [band.doubts])]))
+            wanted = [((*band.batch, *x.shape), x.dtype) for x in band.parameters]
+            require(list(map(type_of, node.inputs)) == wanted, "a band has the wrong arguments")
+            inner = topological_order(source for x in band.results for source in x.inputs)
+            require(not any(map(crosses_rows, inner)), "a band reads a sum over other bands")
+        elif node.kind is Kind.RESULT:
+            band = node.inputs[0].attr
+            result = band.results[node.attr]
+            shape = (*band.batch, *[band.parts] * crosses_rows(result), *result.shape)
+            require(type_of(node) == (shape, result.dtype), "a band has the wrong result")
+        else:
+            is_right = SHAPE_RULES[node.kind](node, *node.inputs) == type_of(node)
+            require(is_right, f"{node!r} does not fit its inputs")
 
 
 def _clusters(clusters: Sequence[Cluster], wanted: Collection[Node]) -> None:
@@ -69,6 +90,7 @@ def _nest(nest: Nest) -> None:
 
 INVARIANTS: dict[str, Callable[..., None]] = {
     "simplify": _simplified,
+    "bands": _bands,
     "fusion": _clusters,
     "lowering": _nests,
     "scheduling": verify_program,

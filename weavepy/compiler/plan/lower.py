@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
-
-from weavepy.compiler import dtypes
 from weavepy.compiler.graph import Kind, Node
 from weavepy.compiler.graph.strides import is_dense
 from weavepy.compiler.kernels.spec import Effect, Result
@@ -21,8 +18,9 @@ from weavepy.compiler.plan.homes import Destinations, copy_of
 from weavepy.compiler.plan.indexing import NotAffine, operand_at
 from weavepy.compiler.plan.lowerings import LOWERINGS, Route
 from weavepy.compiler.plan.memory import LiteralPool
-from weavepy.compiler.plan.nest import Nest, Product, as_operand, lines_of, temporary, transfer
+from weavepy.compiler.plan.nest import Nest, Product, lines_of
 from weavepy.compiler.plan.repeats import Pattern
+from weavepy.compiler.plan.results import request_for, with_results
 from weavepy.compiler.plan.schedule import Checkpoint
 from weavepy.compiler.plan.vectorise import fastest_order, memory_order
 from weavepy.compiler.plan.writes import (
@@ -34,7 +32,7 @@ from weavepy.compiler.plan.writes import (
     holding,
     same_place,
 )
-from weavepy.compiler.program import Buffer, Guard, Storage, Strided, Word
+from weavepy.compiler.program import Buffer, Guard, Step, Storage, Strided, Word
 from weavepy.compiler.tuning import Tuning
 
 
@@ -49,17 +47,21 @@ class Lowering:
         tuning: Tuning,
     ) -> None:
         self._tuning = tuning
-        self.passes: list[Nest | Product | Checkpoint] = []
+        self.passes: list[Nest | Product | Checkpoint | Step] = []
         self.literals = LiteralPool()
         self._versions = Versions(destinations.wanted, clusters)
         self.homes = self._versions.homes
         self._destinations, self._strides = destinations, strides
         self._parameters: dict[int, Buffer] = {}
-        self._reserved: dict[Node, Strided] = {}  # the outputs that are made in several passes
+        self._reserved: dict[Node, Strided] = {}  # for what is written before its own pass
         self._orders: dict[object, list[int]] = {}
         self._checks = list(destinations.checks)
         self._undo: list[Nest] = []  # for the writes to arguments since the last guard
         self._read = {node: None for cluster in clusters for node in cluster.reads}
+        self._results: dict[Node, list[Node]] = defaultdict(list)  # of each call of a band
+        for node in (each.members[0] for each in clusters):
+            if node.kind is Kind.RESULT:
+                self._results[node.inputs[0]].append(node)
         for node in self._read:
             if node.kind is Kind.PARAMETER:
                 self._versions.settle(node, self._parameter(node.attr, node))
@@ -96,6 +98,10 @@ class Lowering:
         first, route = stored[0], LOWERINGS[stored[0].kind]
         if route is Route.PRODUCT:
             self._contract(first)
+        elif first.kind is Kind.CALL:
+            self._call(first)
+        elif first.kind is Kind.RESULT:
+            self._versions.settle(first, self._reserved[first])
         elif route in (Route.BOX, Route.SCATTER):
             self._change(first)
         else:
@@ -187,7 +193,7 @@ class Lowering:
 
     def _compute(self, nodes: list[Node], is_epilogue: bool) -> None:
         """Maps and reductions over one space, or a scan. A product can store in any order."""
-        pieces = self._flatten(_request(nodes))
+        pieces = self._flatten(request_for(nodes))
         claimed = {home.buffer: (n, home) for n in nodes if (home := self._whole_argument(n))}
         arguments = dict(claimed.values())
         homes = {
@@ -199,10 +205,10 @@ class Lowering:
             )
             for node in nodes
         }
-        nests = [nest for piece in pieces for nest in _with_results(piece, nodes, homes)]
+        nests = [nest for piece in pieces for nest in with_results(piece, nodes, homes)]
         if arguments and not Overwrites().add(nests):
             arguments, homes = {}, {node: self._allocate(node, pieces) for node in nodes}
-            nests = [nest for piece in pieces for nest in _with_results(piece, nodes, homes)]
+            nests = [nest for piece in pieces for nest in with_results(piece, nodes, homes)]
         for argument in arguments.values():
             self._make_room(self._versions.eviction([argument]))
         self.passes += (nest for nest in nests if not changes_nothing(nest))
@@ -315,6 +321,15 @@ class Lowering:
 
         return change.with_inputs(change.inputs[0], *map(kept, change.inputs[1:]))
 
+    def _call(self, node: Node) -> None:
+        # Here, so that a first call without bands does not wait for their code to load.
+        from weavepy.compiler.plan.bands.steps import BandPlan
+
+        arguments = [self._in_memory(source) for source in node.inputs]
+        self._reserved |= {result: self._in_c_order(result) for result in self._results[node]}
+        results = {result.attr: self._reserved[result] for result in self._results[node]}
+        self.passes += BandPlan(node.attr, arguments, results, self.literals, self._tuning).steps()
+
     def _contract(self, node: Node) -> None:
         left, right = (self._in_memory(source) for source in node.inputs)
         home = self._whole_argument(node)
@@ -343,55 +358,3 @@ def _stores(pieces: list[Piece], target: Strided) -> list[Nest]:
         )
         for piece in pieces
     ]
-
-
-def _request(nodes: list[Node]) -> Request:
-    values: list[tuple[Node, np.dtype[Any]]] = []
-    kind, axes = Effect.STORE, ()
-    for node in nodes:
-        if node.kind is Kind.REDUCE:
-            kind, axes = Effect.REDUCE, node.attr[1]
-        elif node.kind is Kind.SCAN:
-            kind, axes = Effect.SCAN, node.attr[1:]
-        combines = LOWERINGS[node.kind] is Route.COMBINATION
-        values.append((node.inputs[0], _term_dtype(node)) if combines else (node, node.dtype))
-    return Request(values, kind, axes)
-
-
-def _term_dtype(node: Node) -> np.dtype[Any]:
-    """What a reduction or scan combines. Only a reduction's sum has blocks to keep it accurate."""
-    combiner = node.attr[0]
-    if node.dtype.kind == "b":
-        return np.dtype(np.uint8)
-    is_running = combiner == "multiply" or (combiner == "add" and node.kind is Kind.SCAN)
-    row = dtypes.row(node.dtype)
-    return row.accumulated_in if is_running else row.computed_in
-
-
-def _with_results(piece: Piece, nodes: list[Node], homes: dict[Node, Strided]) -> list[Nest]:
-    """The piece's nest, and for a later piece of a reduction the nests that merge its part in."""
-    nest, merges = piece.nest, []
-    kept = [loop for loop, serial in enumerate(nest.serial) if not serial]
-    for node, value in zip(nodes, piece.values, strict=True):
-        home, result = homes[node], Result(Effect.STORE, value, 0)
-        if LOWERINGS[node.kind] is Route.COMBINATION:
-            result = Result(nest.kind, value, 0, _combiner(node))
-            strides = tuple(s * (n > 1) for s, n in zip(home.strides, home.shape, strict=True))
-            home = home._replace(strides=strides)
-        target = operand_at(home, piece.domain.index)
-        if node.kind is Kind.REDUCE and any(piece.domain.index.origin[k] for k in node.attr[1]):
-            part = as_operand(temporary(nest.extents, kept, node.dtype))
-            merge = transfer(
-                nest.tuning, nest.extents, [False] * len(nest.extents), [("", part, target)]
-            )
-            merges.append(merge.accumulating(result.combiner).with_loops([[n] for n in kept]))
-            target = part
-        nest = nest.writing(result, target)
-    return [nest, *merges]
-
-
-def _combiner(node: Node) -> str:
-    name: str = node.attr[0]
-    if node.dtype.kind == "b":
-        return {"add": "maximum", "multiply": "minimum"}.get(name, name)
-    return name

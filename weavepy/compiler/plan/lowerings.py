@@ -17,6 +17,7 @@ class Route(enum.Enum):
     COMBINATION = enum.auto()  # Lowering._compute, in a pass that others can join
     SCATTER = enum.auto()  # Lowering._change, in a pass of its own
     PRODUCT = enum.auto()  # Lowering._contract, and then `products`
+    BAND = enum.auto()  # Lowering._call. `simplify` inlines the calls that tracing made
     INLINED = enum.auto()  # graph.rewrite, so that nothing after `simplify` sees it
 
 
@@ -28,7 +29,8 @@ LOWERINGS = {
     **dict.fromkeys([Kind.REDUCE, Kind.SCAN], Route.COMBINATION),
     Kind.SCATTER: Route.SCATTER,
     Kind.CONTRACT: Route.PRODUCT,
-    **dict.fromkeys([Kind.CALL, Kind.RESULT, Kind.MARK], Route.INLINED),
+    **dict.fromkeys([Kind.CALL, Kind.RESULT], Route.BAND),
+    Kind.MARK: Route.INLINED,
 }
 
 
@@ -36,5 +38,5 @@ def kinds_of(*routes: Route) -> tuple[Kind, ...]:
     return tuple(kind for kind, route in LOWERINGS.items() if route in routes)
 
 
-ALWAYS_STORED = kinds_of(Route.COMBINATION, Route.SCATTER, Route.PRODUCT)
+ALWAYS_STORED = kinds_of(Route.COMBINATION, Route.SCATTER, Route.PRODUCT, Route.BAND)
 NEVER_COMPUTED = kinds_of(Route.LEAF, Route.MOVE)

@@ -49,6 +49,7 @@ def assign_places(steps: Sequence[Step | Guard]) -> tuple[int, int]:
         by_call = [[word.buffer for word in call.words if word.buffer] for call in step.calls]
         scratch_bytes = most(scratch_bytes, _pack(by_call, Storage.SCRATCH))
         uses.append([buffer for buffers in by_call for buffer in buffers])
+        uses[-1] += [step.only_if.buffer] if step.only_if and step.only_if.buffer else []
     return _pack(uses, Storage.TEMPORARY), scratch_bytes
 
 

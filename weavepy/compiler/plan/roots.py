@@ -96,7 +96,7 @@ def _lineage(
 def _computed_factors(order: list[Node]) -> Iterator[Node]:
     """A contraction reads memory. As roots, its factors can be the epilogues of earlier ones."""
     for node in order:
-        for factor in node.inputs if node.kind is Kind.CONTRACT else ():
+        for factor in node.inputs if node.kind in (Kind.CONTRACT, Kind.CALL) else ():
             while factor.kind in (Kind.VIEW, Kind.RESHAPE) and factor.inputs[0].size <= factor.size:
                 factor = factor.inputs[0]
             if factor.kind is Kind.MAP:

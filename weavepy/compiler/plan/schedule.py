@@ -35,24 +35,28 @@ class Checkpoint(NamedTuple):
 
 
 def schedule(
-    passes: Sequence[Nest | Product | Checkpoint], literals: LiteralPool, tuning: Tuning
+    passes: Sequence[Nest | Product | Checkpoint | Step], literals: LiteralPool, tuning: Tuning
 ) -> list[Step | Guard]:
-    sections: list[tuple[Section | Checkpoint, bool]] = []
+    sections: list[tuple[Section | Checkpoint | Step, bool]] = []
     for may_share, run in groupby(with_epilogues(passes), lambda item: _may_share(item, tuning)):
         if may_share:
             sections.append((cast(Section, list(run)), True))
         else:
-            sections += ((x if isinstance(x, Checkpoint) else [x], False) for x in run)
-    patterns = [Pattern(x.undo if isinstance(x, Checkpoint) else x) for x, _ in sections]
+            sections += ((x if isinstance(x, Checkpoint | Step) else [x], False) for x in run)
+    patterns = [Pattern(_unplanned(x)) for x, _ in sections]
     users = Counter(buffer for pattern in patterns for buffer in pattern.buffers)
     users.update(x.guard.flag.buffer for x, _ in sections if isinstance(x, Checkpoint))
+    users.update(buffer for x, _ in sections if isinstance(x, Step) for buffer in _buffers(x))
 
     steps: list[Step | Guard] = []
     known: dict[object, tuple[list[Step], Pattern]] = {}
     for (section, may_share), pattern in zip(sections, patterns, strict=True):
+        if isinstance(section, Step):
+            steps.append(section)
+            continue
         if isinstance(section, Checkpoint):
             undo = (replace(nest, tuning=tuning._replace(cores=1)) for nest in section.undo)
-            steps.append(section.guard._replace(undo=tuple(_each_alone(undo))))
+            steps.append(section.guard._replace(undo=tuple(each_alone(undo))))
             continue
         shared = {buffer: at for buffer, at in pattern.buffers.items() if users[buffer] > 1}
         if (key := (pattern.key, *shared.values())) in known:
@@ -61,6 +65,12 @@ def schedule(
             known[key] = _section(section, list(shared), may_share, literals, tuning), pattern
             steps += known[key][0]
     return steps
+
+
+def _unplanned(section: Section | Checkpoint | Step) -> Sequence[Nest | Product]:
+    if isinstance(section, Step):
+        return ()
+    return section.undo if isinstance(section, Checkpoint) else section
 
 
 def _section(
@@ -82,7 +92,7 @@ def _section(
     return steps
 
 
-def _may_share(item: Nest | Product | Checkpoint, tuning: Tuning) -> bool:
+def _may_share(item: Nest | Product | Checkpoint | Step, tuning: Tuning) -> bool:
     """Whether it could join a group. A product does so to keep a large temporary in cache."""
     if not isinstance(item, Product):
         return isinstance(item, Nest)
@@ -118,7 +128,7 @@ def _product(
         substituted([array[2:4] for array in (product.left, product.right, product.out)], exact)
     plan = ProductPlan(product, literals, tuning)
     stage = plan.as_stage() if may_share else None
-    return [stage] if stage else _each_alone(plan.alone())
+    return [stage] if stage else each_alone(plan.alone())
 
 
 def _buffers(item: Vectorised | Step) -> set[Buffer]:
@@ -140,7 +150,7 @@ def _steps(choices: list[Vectorised], users: Counter[Buffer], is_strict: bool) -
         choices[:MAX_NESTS] = [*combining, *group.after]
 
 
-def _each_alone(passes: Iterable[Nest | Step]) -> Iterator[Step]:
+def each_alone(passes: Iterable[Nest | Step]) -> Iterator[Step]:
     for item in passes:
         if isinstance(item, Step):
             yield item
@@ -150,13 +160,13 @@ def _each_alone(passes: Iterable[Nest | Step]) -> Iterator[Step]:
 
 def _alone(choice: Vectorised) -> Iterator[Step]:
     if choice.product:
-        yield from _each_alone(choice.product.alone())
+        yield from each_alone(choice.product.alone())
     elif choice.nest.chained:
         # Here, so that a first call without a long scan does not wait for its code to load.
         from weavepy.compiler.plan.chains import chain
 
         first_carries, step = chain(choice)
-        yield from _each_alone([first_carries, step])
+        yield from each_alone([first_carries, step])
     elif is_worth_dealing(choice):
         yield from deal(choice)
     else:
@@ -165,9 +175,9 @@ def _alone(choice: Vectorised) -> Iterator[Step]:
 
 def _in_tiles(choice: Vectorised) -> Iterator[Step]:
     preparing, tiled, combining = tile(choice)
-    yield from _each_alone([preparing] if preparing else [])
+    yield from each_alone([preparing] if preparing else [])
     yield from _step([tiled], [choice.nest])
-    yield from _each_alone([combining] if combining else [])
+    yield from each_alone([combining] if combining else [])
 
 
 def _step(stages: list[Tiled], whole: list[Nest]) -> Iterator[Step]:
@@ -177,7 +187,7 @@ def _step(stages: list[Tiled], whole: list[Nest]) -> Iterator[Step]:
         nest, block = tiled.choice.nest, tiled.block
         if product := tiled.choice.product:
             packs, own, text = product.in_rows(nest, [cut.size for cut in block.cuts])
-            yield from _each_alone(replace(pack, lines=nest.lines) for pack in packs)
+            yield from each_alone(replace(pack, lines=nest.lines) for pack in packs)
         else:
             (own, rest), text = transpose_first(tiled), partial(describe_stage, tiled)
             if rest:

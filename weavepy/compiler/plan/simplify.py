@@ -27,14 +27,14 @@ MAX_PRIVATE_COPIES = 64
 
 def simplify(graph: Graph, tuning: Tuning) -> Graph:
     if copies := gather_first(graph, tuning):
-        graph = _replaced(graph, copies)
-    table = _Table()
+        graph = with_copies(graph, copies)
+    table = Table()
     new: dict[Node, Node] = {}
     g.rewrite(graph.roots(), lambda node: table.merge(_simpler(node, graph, tuning)), new)
-    return _replaced(graph, new)
+    return with_copies(graph, new)
 
 
-def _replaced(graph: Graph, new: dict[Node, Node]) -> Graph:
+def with_copies(graph: Graph, new: dict[Node, Node]) -> Graph:
     return Graph(
         [new[node] for node in graph.outputs],
         {slot: new[node] for slot, node in graph.updates.items()},
@@ -43,7 +43,7 @@ def _replaced(graph: Graph, new: dict[Node, Node]) -> Graph:
     )
 
 
-class _Table:
+class Table:
     """Keeps one node for each distinct computation."""
 
     def __init__(self) -> None:

@@ -54,8 +54,9 @@ def _check_places(program: Program) -> None:
     last_guard = max((n for n, s in enumerate(program.steps) if isinstance(s, Guard)), default=0)
     for now, step in (*enumerate(program.steps), *((last_guard, step) for step in undo)):
         calls = () if isinstance(step, Guard) else step.calls
-        for word in [step.flag] if isinstance(step, Guard) else (w for c in calls for w in c.words):
-            if word.buffer and word.buffer.storage is Storage.TEMPORARY:
+        flag = step.flag if isinstance(step, Guard) else step.only_if
+        for word in (flag, *(word for call in calls for word in call.words)):
+            if word and word.buffer and word.buffer.storage is Storage.TEMPORARY:
                 times[word.buffer].append(now)
     live: list[Buffer] = []
     for buffer in sorted(times, key=lambda buffer: min(times[buffer])):
@@ -168,7 +169,10 @@ class _Replay:
         undo: list[Step] = []
         for number, step in enumerate(self._program.steps):
             if isinstance(step, Step):
+                before = {b: held.copy() for b, held in self._held.items() if step.only_if}
                 self._step(step, f"step {number}")
+                if any((self._held[buffer] != held).any() for buffer, held in before.items()):
+                    raise Miscompiled(f"step {number} may be left out, but makes something new")
                 continue
             undo[:0] = step.undo
             now = self._held
@@ -184,6 +188,8 @@ class _Replay:
     def _step(self, step: Step, where: str) -> None:
         touches: dict[Buffer, list[_Touch]] = defaultdict(list)
         for number, stage in enumerate(step.stages):
+            if step.in_turn and len(stage.cuts) == len(step.grid):  # A chain is like one tile.
+                stage = stage._replace(cuts=stage.cuts[:-1])
             for access in sorted(stage.accesses, key=lambda access: access.writes):
                 array = access.array
                 if array.buffer not in self._held:
