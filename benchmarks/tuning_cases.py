@@ -101,6 +101,12 @@ CASES: dict[str, tuple[Callable[..., Any], str]] = {
     "small Gram matrix": (lambda x: x.T @ x, "512x64"),
     "shallow Gram matrix": (lambda x: x.T @ x, "8x1024"),
     "attention": (attention, "48x256x64 48x256x64 48x256x64"),
+    "long attention": (attention, "4x2048x64 4x2048x64 4x2048x64"),
+    "deep attention": (attention, "2x1024x256 2x1024x256 2x1024x256"),
+    "gradient of attention": (
+        wp.grad(lambda q, k, v: (attention(q, k, v) ** 2).sum(), argnums=(0, 1, 2)),
+        "2x2048x128 2x2048x128 2x2048x128",
+    ),
     "thin layers": (lambda x, a, b: np.tanh(x @ a) @ b, "50000x16 16x64 64x8"),
     "small convolution": (nn.conv2d, "1x2x10x10 2x2x3x3"),
     "strided convolution": (lambda x, w: nn.conv2d(x, w, stride=2), "4x32x56x56 64x32x3x3"),

@@ -368,7 +368,8 @@ static int run_turns(int64_t start, int64_t stop, void *context) {
 /* It is not timed, since its first tiles may be far shorter than the rest. */
 static int run_in_turn(const job *work, weave_options *options, uint64_t *polled_ns) {
     const step *own = work->step;
-    int64_t length = own->grid[own->rank - 1], most = (int64_t)(TURN_NS / (tile_ns(own) + 1e3f) + 1);
+    int64_t length = own->grid[own->rank - 1],
+            most = (int64_t)(TURN_NS / (tile_ns(own) + 1e3f) + 1);
     stretch each = {*work, 0, 0, 1, FINISH};
     each.work.timed = false;
     int status = PROGRAM_DONE;

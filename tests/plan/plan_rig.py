@@ -49,10 +49,12 @@ def run_program(program, arrays):
             if arena[resolve(step.flag, ()) - arena.ctypes.data]:
                 raise step.error(step.message)
             continue
+        if step.only_if and not arena[resolve(step.only_if, ()) - arena.ctypes.data]:
+            continue
         kernels = compile_kernels([call.source for call in step.calls])
         tiles = list(itertools.product(*map(range, step.grid)))
         random.Random(0).shuffle(tiles)
-        if step.chained:
+        if step.chained or step.in_turn:
             tiles.sort(key=lambda tile: tile[-1])
         for tile in tiles:
             scratch[FENCE:-FENCE] = POISON

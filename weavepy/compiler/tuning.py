@@ -92,8 +92,9 @@ class Tuning(NamedTuple):
     band_rows: int = 96  # whole patches on every target, as is half of it in columns
     band_ratio: int = 4  # its sides are this many times the depth, and the width of its sums
     band_depth: int = 256  # the most of either, since a band reads all of the other factor
-    repeated_depth: int = 128  # the terms that are quicker to sum again than to store and load
-    vast_bytes: int = 1 << 28  # from here memory comes first, and those two limits lapse
+    repeated_depth: int = 160  # the terms that are quicker to sum again than to store and load
+    repeated_elements: int = 1 << 22  # in a square of its shorter side, for that to pay unmasked
+    vast_bytes: int = 1 << 28  # from here memory comes first, and the three limits above lapse
     band_chains: int = 16  # sums across the bands have partial results, until so many can run
 
     # Prefetches and streaming stores, which change no result.

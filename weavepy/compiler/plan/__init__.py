@@ -14,7 +14,7 @@ from weavepy.compiler.plan.memory import assign_places
 from weavepy.compiler.plan.ordering import Order
 from weavepy.compiler.plan.roots import find_roots
 from weavepy.compiler.plan.schedule import schedule
-from weavepy.compiler.plan.simplify import simplify, with_copies
+from weavepy.compiler.plan.simplify import simplify
 from weavepy.compiler.program import Program
 from weavepy.compiler.symbolic import unguarded
 from weavepy.compiler.tuning import Tuning, current_tuning
@@ -64,10 +64,9 @@ def _with_bands(graph: Graph, tuning: Tuning) -> Graph:
     # Here, so that a first call without large products does not wait for this code to load.
     from weavepy.compiler.plan.bands.finding import in_bands
 
-    if copies := in_bands(graph, tuning):
-        graph = with_copies(graph, copies)
-        _verify("bands", graph)
-    return graph
+    if banded := in_bands(graph, tuning):
+        _verify("bands", banded)
+    return banded or graph
 
 
 def describe(graph: Graph, strides: Sequence[tuple[int, ...]], tuning: Tuning) -> str:

@@ -85,6 +85,10 @@ def _count(number: int, one: str, many: str) -> str:
 
 
 def describe_work(nest: Nest) -> str:
+    return f"{describe_ops(nest)} over {_count(nest.size, 'element', 'elements')}"
+
+
+def describe_ops(nest: Nest) -> str:
     steps = ("gather" if step.op == GATHER else step.op for step in nest.body)
     names = list(dict.fromkeys(name for name in steps if not name.startswith("#")))
     if len(names) > MAX_NAMED_OPS:
@@ -96,7 +100,7 @@ def describe_work(nest: Nest) -> str:
         if result.kind is not Effect.STORE
     ]
     parts = [", ".join(part) for part in (names, ends) if part] or ["copy"]
-    return f"{', then '.join(parts)} over {_count(nest.size, 'element', 'elements')}"
+    return ", then ".join(parts)
 
 
 def _loops(tiled: Tiled) -> str:

@@ -86,9 +86,9 @@ def vectorise(nest: Nest, is_strict: bool = False) -> list[Vectorised]:
     return _repack(_best(nest, is_free), is_strict)
 
 
-def along(nest: Nest, vector: int) -> Vectorised:
+def along(nest: Nest, vector: int, is_free: bool = True) -> Vectorised:
     """For a nest whose loops are settled, and which can have no helpers."""
-    choice = _settled(_estimate(nest.hinted(), vector, None), nest)
+    choice = _settled(_estimate(nest.hinted() if is_free else nest, vector, None), nest)
     return choice._replace(repacked=(), transposed=())
 
 

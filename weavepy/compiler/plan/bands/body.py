@@ -11,10 +11,9 @@ from weavepy.compiler import graph as g
 from weavepy.compiler.graph import IndexMap, Kind, Node, Shape, topological_order
 from weavepy.compiler.graph.build import positions
 from weavepy.compiler.graph.views import before_reshape, compact, compose, index_range, unit_move
-from weavepy.compiler.plan.bands.frames import Frame, Sink, Unfit
+from weavepy.compiler.plan.bands.frames import DEEPEST, Frame, Sink, Unfit
 from weavepy.compiler.symbolic import may_be, table
 
-_DEEPEST = 150  # nodes, one inside another
 _LARGEST_POSITION = 2**29
 _MIRRORED = {
     "less": "greater",
@@ -105,7 +104,7 @@ class Body:
         """Of the shape of the matrix."""
         if node.kind is Kind.VIEW:
             node, index = node.inputs[0], compose(index, node.attr)
-        if depth > _DEEPEST:
+        if depth > DEEPEST:
             raise Unfit
         if (copy := self._copies.get((node, index))) is None:
             copy = self._computed(node, index, depth + 1) or self._read(node, index)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections import Counter
 from dataclasses import dataclass, field
@@ -14,12 +15,14 @@ from weavepy.compiler.plan.bands.band import Band, crosses_rows
 from weavepy.compiler.plan.bands.body import Body
 from weavepy.compiler.plan.bands.frames import Frame, Sink, Unfit, find_frames, is_seed, is_vast
 from weavepy.compiler.plan.bands.masks import find_doubts
+from weavepy.compiler.plan.bands.picks import without_picks
 from weavepy.compiler.plan.blocks import ceil_div
-from weavepy.compiler.plan.simplify import Table
-from weavepy.compiler.symbolic import least, most
+from weavepy.compiler.plan.simplify import Table, simplify, with_copies
+from weavepy.compiler.symbolic import least, less, most
 from weavepy.compiler.tuning import Tuning
 
 _MOST_SINKS = 16  # in a band
+_TERMS_BESIDES = 32  # that take as long as the usual elementwise work on a wide product
 
 
 @dataclass(eq=False)
@@ -29,19 +32,27 @@ class _Group:
     needs: set[_Group] = field(default_factory=set)  # those whose results it reads
 
 
-def in_bands(graph: Graph, tuning: Tuning) -> dict[Node, Node]:
-    """A copy of each node that is still needed, or nothing if the graph has no use for bands."""
-    order = sorted(topological_order(graph.roots()), key=lambda node: node.serial)
-    seeds = {node for node in order if is_seed(node, tuning)}
+def in_bands(graph: Graph, tuning: Tuning) -> Graph | None:
+    """None if it has no use for bands."""
+    order, seeds = _survey(graph, tuning)
+    with contextlib.suppress(Unfit):
+        if copies := without_picks(order, find_frames(order, (), seeds, tuning)[0], tuning):
+            graph = simplify(with_copies(graph, copies), tuning)
+            order, seeds = _survey(graph, tuning)
     while seeds:
         frames, sinks, stored = find_frames(order, graph.roots(), seeds, tuning)
         if not stored:
             grouping = _Grouping(order, frames)
-            stored = grouping.run(sinks) or grouping.too_deep_to_repeat(tuning)
+            stored = grouping.run(sinks) or grouping.better_stored(tuning)
             if not stored:
-                return _with_calls(order, frames, grouping.groups, tuning)
+                return with_copies(graph, _with_calls(order, frames, grouping.groups, tuning))
         seeds -= stored
-    return {}
+    return None
+
+
+def _survey(graph: Graph, tuning: Tuning) -> tuple[list[Node], set[Node]]:
+    order = sorted(topological_order(graph.roots()), key=lambda node: node.serial)
+    return order, {node for node in order if is_seed(node, tuning)}
 
 
 class _Grouping:
@@ -72,19 +83,23 @@ class _Grouping:
             self._reads[node] = frozenset([self.groups[node]])
         return set()
 
-    def too_deep_to_repeat(self, tuning: Tuning) -> set[Node]:
-        """The seeds that it is quicker to store than to make in several bands."""
-        counts = Counter(
-            seed
-            for group in set(self.groups.values())
-            for seed in {x for sink in group.sinks for x in self._frames[sink.wide].seeds}
-        )
-        return {
-            seed
-            for seed, count in counts.items()
-            if (count - 1) * seed.inputs[0].shape[-1] > tuning.repeated_depth
-            and not is_vast(seed, tuning)
-        }
+    def better_stored(self, tuning: Tuning) -> set[Node]:
+        """The seeds whose bands are too few to share, or that cost more to make again."""
+        counts, found, halved = Counter[Node](), set[Node](), set[Node]()
+        for group in dict.fromkeys(self.groups.values()):
+            seeds = {seed for sink in group.sinks for seed in self._frames[sink.wide].seeds}
+            counts.update(seeds)
+            halved |= seeds if find_doubts(group.body) else set()
+            bands = math.prod(group.body.batch) * ceil_div(group.body.shape[0], tuning.band_rows)
+            found |= seeds if bands < tuning.enough_tiles else set()
+        for seed, count in counts.items():
+            side = least(*(seed.shape[axis] for axis in self._frames[seed].sides))
+            if count > 1 and (
+                (count - 1) * (seed.inputs[0].shape[-1] + _TERMS_BESIDES) > tuning.repeated_depth
+                or (seed not in halved and side * side < tuning.repeated_elements)
+            ):
+                found.add(seed)
+        return {seed for seed in found if not is_vast(seed, tuning)}
 
     def _place(self, sink: Sink) -> _Group:
         frame = self._frames[sink.wide]
@@ -161,6 +176,7 @@ def _call(group: _Group, tuning: Tuning) -> dict[Node, Node]:
     parameters = tuple(parameter for parameter in body.arguments if parameter in read)
     rows, columns = body.shape
     parts = least(tuning.band_chains // math.prod(body.batch), ceil_div(rows, 4 * tuning.band_rows))
+    parts += parts % 2 * less(1, parts)  # Few chains share out evenly only if their number is even.
     parts = most(parts, 1) if any(map(crosses_rows, results)) else 1
     reach = most(0, *(limit for _, limit in body.triangles.values()))
     band = Band("band", parameters, results, None, body.batch, rows, columns, parts, reach, doubts)

@@ -10,6 +10,8 @@ from weavepy.compiler.graph.views import takes_all, unit_move
 from weavepy.compiler.symbolic import least
 from weavepy.compiler.tuning import Tuning
 
+DEEPEST = 150  # nodes, one inside another, that are copied
+
 
 class Unfit(Exception):
     """Bands cannot do some of the work on a wide product."""
@@ -91,7 +93,10 @@ def is_seed(node: Node, tuning: Tuning) -> bool:
         return False
     if node.size * node.dtype.itemsize < tuning.banded_bytes:
         return False
-    return _is_narrow(node.inputs[0].shape[-1], node, _of_seed(node), tuning)
+    (left, right), depth = node.inputs, node.inputs[0].shape[-1]
+    if left is right and depth > tuning.symmetric_terms and not is_vast(node, tuning):
+        return False  # Stored, only half of it is computed.
+    return _is_narrow(depth, node, _of_seed(node), tuning)
 
 
 def _has_kernels(product: Node) -> bool:

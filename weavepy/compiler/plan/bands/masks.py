@@ -75,6 +75,8 @@ class _Beyond:
         return self._ranges[node]
 
     def _find(self, node: Node) -> _Range | None:
+        if node.kind is Kind.CONSTANT and node.dtype == bool:
+            return self._truths[bool(node.attr)]
         if node.ndim < 2 or node.shape[1] == 1:
             return _point(node)
         if node in self._body.triangles:
@@ -137,6 +139,8 @@ def _of_op(node: Node, ranges: list[_Range]) -> _Range | None:
         apart = apply("logical_or", _test("less", high, other_low), _test("less", other_high, low))
         no, yes = _anything(node.dtype)
         return _Range(no, _not(apart)) if name == "equal" else _Range(apart, yes)
+    if name == "isnan":
+        return _Range(_anything(node.dtype).low, _test(name, _sure(first).low))
     if name in _SWAPPED:
         name, first, last = _SWAPPED[name], last, first
     if name in _STRICTER:
@@ -153,7 +157,13 @@ def _of_op(node: Node, ranges: list[_Range]) -> _Range | None:
         return _Range(apply(name, first.high), apply(name, first.low))
     if name == "subtract":
         return _Range(apply(name, first.low, last.high), apply(name, first.high, last.low))
-    if name in ("multiply", "square") or (name == "divide" and last.low is last.high):
+    if name == "absolute":
+        low, high = (apply(name, end) for end in _sure(first))
+        return _Range(g.constant(0, node.dtype), apply("maximum", low, high))
+    if name == "divide" and last.low is not last.high:
+        is_positive = _test("greater", last.low, g.constant(0, node.dtype))
+        last = _Range(*(apply("where", is_positive, x, _anything(x.dtype).low) for x in last))
+    if name in ("multiply", "square", "divide"):
         name = "multiply" if name == "square" else name
         corners = [apply(name, a, b) for a in first.ends for b in last.ends]
         return _Range(*(_fold(pick, corners) for pick in ("minimum", "maximum")))

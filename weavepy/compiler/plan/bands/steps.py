@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,11 +14,12 @@ from weavepy.compiler.graph import Kind, Node, topological_order
 from weavepy.compiler.graph.build import identity_of
 from weavepy.compiler.kernels.patches import Form, Patch, patches_for
 from weavepy.compiler.kernels.products import multiply_call
+from weavepy.compiler.llvm import Target
 from weavepy.compiler.plan.bands.band import Band, crosses_rows, is_wide_product
 from weavepy.compiler.plan.blocks import Cut, ceil_div, round_up, whole
 from weavepy.compiler.plan.caching import Hints
 from weavepy.compiler.plan.emit import emit
-from weavepy.compiler.plan.explain import describe_work
+from weavepy.compiler.plan.explain import describe_ops
 from weavepy.compiler.plan.flatten import flatten
 from weavepy.compiler.plan.fusion import Merger
 from weavepy.compiler.plan.memory import LiteralPool
@@ -36,7 +37,7 @@ from weavepy.compiler.plan.products.copies import copy_nest, tile_call
 from weavepy.compiler.plan.results import combiner_of, request_for, with_results
 from weavepy.compiler.plan.roots import find_roots
 from weavepy.compiler.plan.schedule import each_alone
-from weavepy.compiler.plan.vectorise import along_last_loop
+from weavepy.compiler.plan.vectorise import along, along_last_loop
 from weavepy.compiler.plan.writes import holding
 from weavepy.compiler.program import (
     ALIGNMENT,
@@ -70,7 +71,7 @@ class _Work(NamedTuple):
 
     calls: Callable[[Word], list[Call]]
     ns: float  # for a whole matrix
-    text: str
+    text: Callable[[], str]  # It would pin the sizes that it prints.
 
 
 class BandPlan:
@@ -101,6 +102,12 @@ class BandPlan:
         self._stages: list[Stage] = []
         for parameter, array in self._outside.items():
             self._homes[parameter] = self._matrix_of(array)
+        nodes = topological_order(self._outputs)
+        factors = {x for node in nodes if node.kind is Kind.CONTRACT for x in node.inputs}
+        for parameter, array in self._outside.items():
+            is_row = parameter not in factors and array.shape[-2] == 1 < array.shape[-1]
+            if is_row and array.strides[-1] != array.dtype.itemsize:  # Every row would gather it.
+                self._homes[parameter] = self._dense_rows(self._once_each(parameter))
 
         roots = find_roots(self._outputs, (), tuning)
         clusters = list(Order(Merger(*roots), {}).of(self._outputs))
@@ -142,7 +149,7 @@ class BandPlan:
 
         def describe() -> str:
             size = f"{math.prod(band.batch):,} x ({band.rows:,} x {band.columns:,})"
-            stages = (f"- {each.text}" for each in work)
+            stages = (f"- {each.text()}" for each in work)
             return "\n".join([heading + note, *stages, f"{size}, in {math.prod(grid):,} tiles"])
 
         step = Step(
@@ -258,15 +265,15 @@ class BandPlan:
             self._add_nest(merge, [_COLUMNS])
 
     def _add_nest(self, nest: Nest, sides: list[int | None]) -> None:
-        choice, is_by_rows = along_last_loop(nest), sides[0] == _ROWS
+        choice, is_by_rows = along(nest, len(sides) - 1, not nest.is_ordered), sides[0] == _ROWS
         starts = [self._address(x, x.strides[0] if is_by_rows else 0) for x in nest.operands]
 
         def calls(bands: Word) -> list[Call]:
             trips = [self._trips(side, bands) for side in sides]
             return [emit(choice, trips, starts, Hints({}, None))]
 
-        ns = hint(choice.cost) * self._tuning.ns_per_instruction
-        self._work.append(_Work(calls, ns, describe_work(nest).split(" over ")[0]))
+        ns = choice.cost * self._tuning.ns_per_instruction
+        self._work.append(_Work(calls, ns, partial(describe_ops, nest)))
         if is_by_rows:
             self._note(nest.stage().accesses)
 
@@ -289,11 +296,13 @@ class BandPlan:
             calls = partial(self._spread, self._band_copy(a), self._panels(second), c)
         elif crosses_rows(node):
             calls = partial(self._across, a, self._band_copy(_turned(self._homes[second])), c)
+        elif 2 * node.shape[1] <= self._tuning.target.lanes(node.dtype):
+            calls = partial(self._dots, a, self._dense_rows(self._once_each(second)), c)
         else:
-            calls = partial(self._along, a, self._dense_rows(second), c)
+            calls = partial(self._along, a, self._dense_rows(_turned(self._once_each(second))), c)
         tuning, depth = self._tuning, first.shape[1]
         rate = tuning.target.lanes(node.dtype) * tuning.multiply_adds_per_cycle
-        text = f"contract ({node.shape[0]} x {depth}) @ ({depth} x {node.shape[1]}) {node.dtype}"
+        text = partial(_describe_product, node)
         self._work.append(_Work(calls, node.size * depth / rate / tuning.cycles_per_ns, text))
         self._note([MemoryUse(a, 2, False), MemoryUse(c, 2, True)])
 
@@ -306,7 +315,7 @@ class BandPlan:
         trips = [self._trips(_ROWS, Word(0)), Trips(Word(width), width, width)]
         starts = [self._address(x, x.strides[0]) for x in (matrix, copy)]
         call = emit(choice, trips, starts, Hints({}, None))
-        self._work.append(_Work(lambda _: [call], 0, "copy"))
+        self._work.append(_Work(lambda _: [call], 0, lambda: "copy"))
         return copy
 
     def _once_each(self, parameter: Node) -> Strided:
@@ -315,9 +324,7 @@ class BandPlan:
         batch = (n if s else 1 for n, s in zip(array.shape[:-2], array.strides, strict=False))
         return array._replace(shape=(*batch, *array.shape[-2:]))
 
-    def _dense_rows(self, parameter: Node) -> Strided:
-        """A factor of (width, columns), as dense rows of the width."""
-        array = _turned(self._once_each(parameter))
+    def _dense_rows(self, array: Strided) -> Strided:
         width, size = array.shape[-1], array.dtype.itemsize
         if array.strides[-2] != width * size or (width > 1 and array.strides[-1] != size):
             copy = _dense(array.shape, array)
@@ -346,12 +353,21 @@ class BandPlan:
         return self._matrix_of(packed)
 
     def _spread(self, a: Strided, b: Strided, c: Strided, bands: Word) -> list[Call]:
-        """A wide product. Its last panel may reach past the columns, where nothing reads it."""
+        """A wide product. Its last patch may reach past the columns, where nothing reads it."""
         width, size = self._height // 2, c.dtype.itemsize
-        panels = _scaled(bands, 2, b.shape[0]), 0, b.strides[0], width * size
+        count, target = c.shape[1] // width, self._tuning.target
+        end, unit = count * width, _patch(target, c.dtype, width).width * target.lanes(c.dtype)
+        panels = _scaled(bands, 2, count), 0, b.strides[0], width * size
         rows = self._trips(_ROWS, bands).word, a.strides[0], c.strides[0]
         depth = Word(a.shape[1]), size, width * size
-        return [self._multiply(c, [*map(self._address, (a, b, c))], 0, panels, rows, depth, width)]
+        call = self._multiply(c, [*map(self._address, (a, b, c))], 0, panels, rows, depth, width)
+        left = _scaled(bands, self._height, least(round_up(c.shape[1] - end, unit), width))
+        last = [
+            self._address(x, 0, at)
+            for x, at in ((a, 0), (b, count * b.strides[0]), (c, end * size))
+        ]
+        columns = left._replace(value=left.value - end)
+        return [call, self._multiply(c, last, 0, _ONCE, rows, depth, width, columns)]
 
     def _along(self, a: Strided, b: Strided, c: Strided, bands: Word) -> list[Call]:
         """The sums begin with the columns that make no whole band, and then add each band."""
@@ -368,6 +384,16 @@ class BandPlan:
             self._multiply(c, starts, 1, chunks, rows, (Word(height), size, b.strides[0]), width),
         ]
 
+    def _dots(self, a: Strided, b: Strided, c: Strided, bands: Word) -> list[Call]:
+        """For sums that are too few to fill a vector."""
+        target, size, width = self._tuning.target, c.dtype.itemsize, Word(c.shape[1])
+        depth = self._trips(_COLUMNS, bands)._replace(last=a.shape[1])
+        words = [self._address(a), self._address(b), self._address(c, c.strides[0]), Word(0), width]
+        rows = self._trips(_ROWS, bands).word, a.strides[0], c.strides[0]
+        words += _loop_words(_ONCE, rows, (depth.word, size, size), (width, b.strides[0], size))
+        patch = Patch(Form.DOTS, 4, 2)
+        return [multiply_call(target, c.dtype, patch, words, depth, False)]
+
     def _across(self, a: Strided, b: Strided, c: Strided, bands: Word) -> list[Call]:
         rows = self._trips(_COLUMNS, bands).word, a.strides[1], c.strides[0]
         depth = self._trips(_ROWS, bands).word, a.strides[0], b.strides[0]
@@ -383,18 +409,32 @@ class BandPlan:
         rows: tuple[Word, int, int],
         depth: tuple[Word, int, int],
         width: int,
+        columns: Word | None = None,
     ) -> Call:
         """Each loop is its trips, and the strides of the arrays that move along it."""
         target, size = self._tuning.target, c.dtype.itemsize
         words = [*starts, Word(adds), Word(width)]
-        for trips, *strides in batch, rows, depth, (Word(width), size, size):
-            words += trips, *map(Word, strides)
-        vectors = ceil_div(hint(width), target.lanes(c.dtype))
-        patch = min(patches_for(target, Form.OUTER), key=partial(_row_cost, vectors))
+        words += _loop_words(batch, rows, depth, (columns or Word(width), size, size))
+        patch = _patch(target, c.dtype, width)
         return multiply_call(target, c.dtype, patch, words, Trips(Word(width), width, width), False)
 
 
 _ONCE = Word(1), 0, 0, 0
+
+
+def _describe_product(node: Node) -> str:
+    (rows, columns), depth = node.shape, node.inputs[0].shape[1]
+    return f"contract ({rows} x {depth}) @ ({depth} x {columns}) {node.dtype}"
+
+
+def _loop_words(*loops: tuple[Any, ...]) -> list[Word]:
+    return [word for trips, *strides in loops for word in (trips, *map(Word, strides))]
+
+
+def _patch(target: Target, dtype: np.dtype[np.generic], width: int) -> Patch:
+    """It changes no bit."""
+    vectors = ceil_div(hint(width), target.lanes(dtype))
+    return min(patches_for(target, Form.OUTER), key=partial(_row_cost, vectors))
 
 
 def _row_cost(vectors: int, patch: Patch) -> float:
