@@ -170,6 +170,15 @@ def test_every_target(level, monkeypatch):
     assert_close(fuse(cases.added_triu)(q, k, v), cases.added_triu(q, k, v), 1e-5)
 
 
+def test_gradients_keep_the_layout_of_their_arguments():
+    inputs = [np.asfortranarray(x) for x in arguments(batch=(1,))]
+    with stored():
+        want = gradient(cases.cross)(*inputs)
+    with small_bands(band_chains=1):
+        assert_close(got := gradient(cases.cross)(*inputs), want)
+    assert [x.strides for x in got] == [x.strides for x in want]
+
+
 def test_scores_that_are_returned_are_stored():
     def both(q, k, v):
         weights = cases.softmax(cases.scores(q, k))

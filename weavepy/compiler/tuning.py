@@ -94,7 +94,7 @@ class Tuning(NamedTuple):
     band_depth: int = 256  # the most of either, since a band reads all of the other factor
     repeated_depth: int = 160  # the terms that are quicker to sum again than to store and load
     repeated_elements: int = 1 << 22  # in a square of its shorter side, for that to pay unmasked
-    vast_bytes: int = 1 << 28  # from here memory comes first, and the three limits above lapse
+    vast_bytes: int = 1 << 28  # from here memory comes first, even if bands are slower
     band_chains: int = 16  # sums across the bands have partial results, until so many can run
 
     # Prefetches and streaming stores, which change no result.

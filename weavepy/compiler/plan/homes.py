@@ -72,9 +72,10 @@ class Destinations:
             source = node if regrouped else source  # Only axes of extent 1 differ.
             long_axes = ([k for k, n in enumerate(x.shape) if n > 1] for x in (node, source))
             same = dict(zip(*long_axes, strict=True))
-            self._outputs[self._own(source)] = _Output(
-                position, [same[k] for k in order if k in same]
-            )
+            order = [same[k] for k in order if k in same]
+            if source.kind is Kind.RESULT and order != sorted(order):
+                source = copy_of(source)  # A band writes in C order.
+            self._outputs[self._own(source)] = _Output(position, order)
         else:
             self._outputs[self._own(source)] = _Output(position, range(source.ndim))
 

@@ -50,7 +50,7 @@ class Body:
 
     def add(self, sink: Sink) -> None:
         frame, node = self._frames[sink.wide], sink.node
-        index = frame.index(sink.wide, self.batch, self._is_turned)
+        index = frame.index_map(sink.wide, self.batch, self._is_turned)
         wide, axis = self._copy(sink.wide, index), self._summed_side(sink)
         if node.kind is Kind.REDUCE:
             result = g.reduce(node.attr[0], wide, [axis])

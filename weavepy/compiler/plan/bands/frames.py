@@ -7,6 +7,7 @@ from typing import NamedTuple
 from weavepy.compiler import dtypes
 from weavepy.compiler.graph import IndexMap, Kind, Node, Shape
 from weavepy.compiler.graph.views import takes_all, unit_move
+from weavepy.compiler.plan.products.order import LONGEST_CHUNK
 from weavepy.compiler.symbolic import least
 from weavepy.compiler.tuning import Tuning
 
@@ -25,7 +26,7 @@ class Frame(NamedTuple):
     batch: tuple[int, ...]  # its other long axes, in the order of the seed's
     seeds: frozenset[Node]  # all such products
 
-    def index(self, node: Node, batch: Shape, is_turned: bool) -> IndexMap:
+    def index_map(self, node: Node, batch: Shape, is_turned: bool) -> IndexMap:
         """From (*batch, rows, columns) into the node, in which some of `batch` may be one axis."""
         moves, axes, step = [], list(self.batch), 1
         for extent in reversed(batch):
@@ -107,7 +108,12 @@ def _is_narrow(width: int, wide: Node, frame: Frame, tuning: Tuning) -> bool:
     side = least(*(wide.shape[axis] for axis in frame.sides))
     if side < 2 * tuning.band_rows or width * tuning.band_ratio > side:
         return False
-    return bool(width <= tuning.band_depth or is_vast(wide, tuning))
+    if width <= tuning.band_depth:
+        return True
+    # Each chain of bands may have partial sums of this width.
+    return (
+        width <= LONGEST_CHUNK and 2 * tuning.band_chains * width <= side and is_vast(wide, tuning)
+    )
 
 
 def is_vast(node: Node, tuning: Tuning) -> bool:

@@ -77,7 +77,7 @@ class _Work(NamedTuple):
 class BandPlan:
     """The body's nodes have homes in imaginary buffers of one whole matrix, as `verify` sees them.
 
-    `results` has the memory for those that are wanted, by position.
+    `results` has memory in C order for those that are wanted, by position.
     """
 
     def __init__(
@@ -91,6 +91,7 @@ class BandPlan:
         self._band, self._literals, self._tuning = band, literals, tuning
         self._height = tuning.band_rows
         self._outside = dict(zip(band.parameters, arguments, strict=True))
+        assert all(x.shape[-1] == 1 or x.strides[-1] == x.dtype.itemsize for x in results.values())
         self._outputs = {band.results[at]: array for at, array in results.items()}
         if band.doubts:
             shape = (*band.batch, band.rows, 1)
