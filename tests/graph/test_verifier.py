@@ -13,7 +13,7 @@ from weavepy.compiler.autodiff.rules import DERIVATIVES
 from weavepy.compiler.graph import Box, Contraction, Graph, IndexMap, Kind, Node
 from weavepy.compiler.graph.shapes import SHAPE_RULES, Miscompiled
 from weavepy.compiler.ops import OPS
-from weavepy.compiler.plan import lower, memory, ordering
+from weavepy.compiler.plan import memory, ordering, results
 from weavepy.compiler.plan.lowerings import LOWERINGS
 from weavepy.compiler.trace.evaluate import EVALUATIONS
 from weavepy.compiler.verify.graphs import verify_graph
@@ -123,8 +123,8 @@ def passes_run_backwards(patch):
 
 
 def a_store_is_shifted(patch):
-    at = lower.operand_at
-    patch.setattr(lower, "operand_at", lambda *args: at(*args)._replace(offset=8))
+    at = results.operand_at
+    patch.setattr(results, "operand_at", lambda *args: at(*args)._replace(offset=8))
 
 
 def temporaries_share_a_place(patch):

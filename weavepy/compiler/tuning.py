@@ -90,7 +90,7 @@ class Tuning(NamedTuple):
     # Wide products that are made a band of rows at a time, and never stored.
     banded_bytes: int = 1 << 22  # a smaller one is stored
     band_rows: int = 96  # whole patches on every target, as is half of it in columns
-    band_ratio: int = 4  # its sides are this many times the depth, and the width of its sums
+    band_ratio: int = 2  # of its sides to its depth, and to the width of its sums; twice, unmasked
     band_depth: int = 256  # the most of either, since a band reads all of the other factor
     repeated_depth: int = 160  # the terms that are quicker to sum again than to store and load
     repeated_elements: int = 1 << 22  # in a square of its shorter side, for that to pay unmasked

@@ -84,22 +84,26 @@ class _Grouping:
         return set()
 
     def better_stored(self, tuning: Tuning) -> set[Node]:
-        """The seeds whose bands are too few to share, or that cost more to make again."""
-        counts, found, halved = Counter[Node](), set[Node](), set[Node]()
-        for group in dict.fromkeys(self.groups.values()):
-            seeds = {seed for sink in group.sinks for seed in self._frames[sink.wide].seeds}
-            counts.update(seeds)
-            halved |= seeds if find_doubts(group.body) else set()
-            bands = math.prod(group.body.batch) * ceil_div(group.body.shape[0], tuning.band_rows)
-            found |= seeds if bands < tuning.enough_tiles else set()
-        for seed, count in counts.items():
-            side = least(*(seed.shape[axis] for axis in self._frames[seed].sides))
-            if count > 1 and (
-                (count - 1) * (seed.inputs[0].shape[-1] + _TERMS_BESIDES) > tuning.repeated_depth
-                or (seed not in halved and side * side < tuning.repeated_elements)
-            ):
-                found.add(seed)
-        return {seed for seed in found if not is_vast(seed, tuning)}
+        """The seeds for which bands are slower. A mask that halves the work makes up for much."""
+        groups = {group: self._seeds(group) for group in self.groups.values()}
+        counts = Counter(seed for seeds in groups.values() for seed in seeds)
+        found, thin = set[Node](), set[Node]()
+        for group, seeds in groups.items():
+            body = group.body
+            side, depth = least(*body.shape), most(*(x.inputs[0].shape[-1] for x in seeds))
+            repeats = max(counts[seed] for seed in seeds) - 1
+            widths = (x.shape[1] for x in body.results.values() if x.kind is Kind.CONTRACT)
+            ample = 2 * most(tuning.band_rows, tuning.band_ratio * most(depth, *widths))
+            bands = math.prod(body.batch) * ceil_div(body.shape[0], tuning.band_rows)
+            is_deep = repeats * (depth + _TERMS_BESIDES) > tuning.repeated_depth
+            found |= seeds if is_deep or bands < tuning.enough_tiles else set()
+            if not find_doubts(body):
+                found |= seeds if repeats and side * side < tuning.repeated_elements else set()
+                thin |= seeds if side < ample else set()  # Its factors take as much memory.
+        return {seed for seed in found if not is_vast(seed, tuning)} | thin
+
+    def _seeds(self, group: _Group) -> set[Node]:
+        return {seed for sink in group.sinks for seed in self._frames[sink.wide].seeds}
 
     def _place(self, sink: Sink) -> _Group:
         frame = self._frames[sink.wide]

@@ -106,7 +106,7 @@ def _has_kernels(product: Node) -> bool:
 
 def _is_narrow(width: int, wide: Node, frame: Frame, tuning: Tuning) -> bool:
     side = least(*(wide.shape[axis] for axis in frame.sides))
-    if side < 2 * tuning.band_rows or width * tuning.band_ratio > side:
+    if side <= tuning.band_rows or width * tuning.band_ratio > side:
         return False
     if width <= tuning.band_depth:
         return True
