@@ -58,6 +58,7 @@ class Body:
                 moves = (*index.moves[:-1], unit_move(node.ndim, None))
                 self._copies[node, index._replace(moves=moves)] = g.broadcast_to(result, self.shape)
         else:
+            wide = g.cast(wide, node.dtype)
             wide = wide if axis else g.transpose(wide, (1, 0))
             result = g.contract(wide, self._narrow_factor(sink, index, axis), 0, 1)
         self.results[node] = g.locate(result, node.line)
@@ -97,6 +98,7 @@ class Body:
         moves = [(*move[:batch], *(0,) * len(widths), *move[end:]) for move in index.moves]
         free = [unit_move(factor.ndim, batch + at) for at in range(len(widths))]
         shape, length = (*self.batch, *widths, self.shape[axis]), self.shape[axis]
+        factor = _widened(factor, sink.node)
         seen = g.view(factor, shape, (0,) * factor.ndim, [*moves[:-2], *free, moves[axis - 2]])
         return self.parameter(g.reshape(seen, (*self.batch, math.prod(widths), length)))
 
@@ -155,7 +157,7 @@ class Body:
             side = int(any(moves[-1]))
             shape = (*self.batch, self.shape[side], factor.shape[-1])
             moves[-2:] = moves[side - 2], unit_move(factor.ndim, factor.ndim - 1)
-            factors[side] = self.parameter(g.view(factor, shape, origin, moves))
+            factors[side] = self.parameter(g.view(_widened(factor, node), shape, origin, moves))
         if len(factors) < 2:
             raise Unfit
         return g.contract(factors[0], factors[1], 0, 1)
@@ -178,6 +180,13 @@ class Body:
         beyond = name in ("greater", "greater_equal", "not_equal")
         self.triangles[mask] = beyond, limit - (name in ("less", "greater_equal"))
         return mask
+
+
+def _widened(factor: Node, product: Node) -> Node:
+    """Bands multiply in the dtype of their sums, whatever a factor is stored in."""
+    if factor.dtype == product.dtype:
+        return factor
+    return g.broadcast_to(g.cast(compact(factor), product.dtype), factor.shape)
 
 
 def _free_extents(product: Node, position: int) -> Shape:

@@ -101,7 +101,7 @@ def is_seed(node: Node, tuning: Tuning) -> bool:
 
 
 def _has_kernels(product: Node) -> bool:
-    return product.dtype == product.inputs[0].dtype and product.dtype.char in "fd"
+    return product.dtype.char in "fd"
 
 
 def _is_narrow(width: int, wide: Node, frame: Frame, tuning: Tuning) -> bool:
