@@ -24,6 +24,8 @@ _THREAD_VARIABLES = [
     "NUMEXPR_MAX_THREADS",
     "PJRT_NPROC",  # JAX
 ]
+# numba would take TBB wherever that is installed, whose short loops take many times as long.
+_BEST_SETTINGS = {"NUMBA_THREADING_LAYER_PRIORITY": "omp workqueue tbb"}
 # Runs the worker from this copy of weavepy, whatever the current folder holds.
 _START_WORKER = "import sys; sys.path[:] = sys.argv[1:]; import weavepy.bench.worker as w; w.main()"
 
@@ -49,7 +51,7 @@ class Worker:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,
-                env={**env, **os.environ, **limits, **dict(contender.env)},
+                env={**_BEST_SETTINGS, **env, **os.environ, **limits, **dict(contender.env)},
                 process_group=0,
             )
         except OSError as error:
