@@ -32,6 +32,8 @@ MAX_UNROLL = 4
 MAX_SPAN = 16
 MAX_UNROLLED_COST = 260
 
+_IN_MEMORY = (Storage.PARAMETER, Storage.TEMPORARY)
+
 
 def emit(choice: Vectorised, trips: list[Trips], starts: list[Word], hints: Hints) -> Call:
     """`trips` are by loop, and `starts` by operand."""
@@ -121,9 +123,16 @@ class _Emitter:
             return False
         rows = math.prod(self.sizes[loop] for loop in self.serial)
         if not self.choice.along:
-            return len(self.serial) == 1 and rows <= self.choice.block_rows
+            return len(self.serial) == 1 and rows <= self._block_rows()
         extent = self.sizes[self.choice.vector]
         return extent <= GENERAL_EXTENT and rows * -(-extent // lanes.rows) <= BLOCK_TERMS
+
+    def _block_rows(self) -> int:
+        """Rows in scratch are no streams from memory, but only an extreme's bits ignore blocks."""
+        places = {operand.buffer.storage for operand in self.nest.operands if operand.buffer}
+        is_near = Storage.SCRATCH in places and places.isdisjoint(_IN_MEMORY)
+        is_free = all(x.combiner in ("minimum", "maximum") for x in self.nest.results)
+        return BLOCK_TERMS if is_near and is_free else self.choice.block_rows
 
     def _lanes(self, accesses: tuple[Access, ...]) -> Lanes:
         choice = self.choice
@@ -195,7 +204,7 @@ class _Emitter:
         if need is Need.START:
             return self.starts[first]
         if need is Need.BLOCK_ROWS:
-            return Word(self.choice.block_rows)
+            return Word(self._block_rows())
         if need is Need.AHEAD:
             return Word(self.hints.ahead[first])
         if need is Need.TOTALS:
