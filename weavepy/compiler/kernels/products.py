@@ -42,6 +42,9 @@ _LINES, _OTHER_LINE, _B_LINE = range(18, 21)
 _MOST_ROWS = 8
 # How far ahead in its rows a window is prefetched, in bytes.
 _WINDOW_LEAD = 96
+# The same for the rows of the next strip. Some CPUs prefetch into L1 whatever the hint, and rows
+# 4 KiB apart share a set of it: without a lead, those rows would push out the ones in use.
+_ROW_LEAD = 256
 
 
 # For each vector of a step, the number of elements left, or None if it is surely whole.
@@ -306,6 +309,7 @@ class _Strip:
         """A line from a row of the next strip, into L2."""
         if _A_ROW not in self.variant.tables:
             b, row = self.b, self.b.binary("add", row, self.variant.patch.rows)
+            along = b.binary("add", along, _ROW_LEAD)
             b.prefetch(b.offset(advance(b, self.a_rows[0], row, b.word(_A_ROW)), along))
 
     def _store(self, places: Sequence[tuple[Value, Value | None]], values: Sequence[Value]) -> None:
