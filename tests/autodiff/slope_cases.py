@@ -143,7 +143,7 @@ np.logspace(x[0], x[1], 3)
 np.sqrt(x[m]).sum(), np.log(x[x > 0] - 1).sum(), np.sqrt(x)[m].sum(), np.sqrt(x * m)
 np.sqrt(x, out=np.zeros_like(x), where=x > 0), np.divide(1, x, out=np.ones_like(x), where=m)
 np.piecewise(x, [x > 0, x < -1], [np.log, np.arctan, 1]), np.select([x > 0], [np.sqrt(x)], 2)
-nn.max_pool2d(s[None], 2), nn.avg_pool2d(s[None], 2), nn.adaptive_max_pool1d(s, 1), nn.adaptive_max_pool2d(s[None], 1), nn.topk(x, 1)[0]
+nn.max_pool2d(s[None], 2), nn.avg_pool2d(s[None], 2), nn.adaptive_max_pool1d(s, 1), nn.adaptive_max_pool2d(s[None], 1)
 """)
 
 # These move and add elements. `x` and `s` are square roots here, with poles and NaNs to leave out.
@@ -187,6 +187,7 @@ BLENDED += MODERATE
 
 # No float that these give depends on the value of an argument that can be differentiated.
 WITHOUT_SLOPES = [
+    "topk",  # It ranks by bits, which exact numbers lack. tests/nn holds its gradient to PyTorch's.
     "all",
     "allclose",
     "any",

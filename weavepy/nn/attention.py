@@ -53,8 +53,9 @@ def scaled_dot_product_attention(
     shift = peak(scores, -1)
     powers = np.exp(scores - np.where(shift == -np.inf, 0, shift))
     total = powers.sum(-1, keepdims=True)
-    mixed = drop(_NAME, powers, dropout_p, seed) @ value
-    return narrowed(mixed * (1 / np.where(total == 0, 1, total)), dtype)
+    # Dividing the result instead is quicker, but a saturated row's slopes would no longer cancel.
+    weights = powers * (1 / np.where(total == 0, 1, total))
+    return narrowed(drop(_NAME, weights, dropout_p, seed) @ value, dtype)
 
 
 def _for_each_head(shared: Array, query: Array) -> Any:
