@@ -20,6 +20,13 @@ def _names_an_output(parameter: str | None) -> bool:
     return parameter is None or parameter.startswith(("out", "overwrite", "inplace", "copy"))
 
 
+def defining_module(function: Any) -> str:
+    """The name of a function's module, or for a bound method that of its object's class."""
+    owner = getattr(function, "__self__", None)
+    home = function if owner is None or inspect.ismodule(owner) else type(owner)
+    return str(getattr(home, "__module__", ""))
+
+
 def may_write(function: Any, positional: int, keywords: Collection[str | None]) -> bool:
     if any(map(_names_an_output, keywords)):
         return True
@@ -30,8 +37,7 @@ def may_write(function: Any, positional: int, keywords: Collection[str | None]) 
     try:
         parameters = list(inspect.signature(function).parameters)
     except (TypeError, ValueError):  # SciPy's wrappers of BLAS work in place unasked.
-        owner = getattr(function, "__self__", None)
-        home = function if owner is None or inspect.ismodule(owner) else type(owner)
-        is_plain = str(getattr(home, "__module__", "")).startswith(("numpy", "math"))
-        return not is_plain or positional > _MOST_PLAIN_OPERANDS - isinstance(owner, np.ndarray)
+        is_plain = defining_module(function).startswith(("numpy", "math"))
+        is_method = isinstance(getattr(function, "__self__", None), np.ndarray)
+        return not is_plain or positional > _MOST_PLAIN_OPERANDS - is_method
     return any(map(_names_an_output, parameters[:positional]))

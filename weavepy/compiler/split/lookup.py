@@ -13,7 +13,7 @@ import numpy as np
 
 from weavepy.compiler import dtypes
 from weavepy.compiler.capture import ABSENT, arrays, classes, kinds
-from weavepy.compiler.capture.outputs import may_write
+from weavepy.compiler.capture.outputs import defining_module, may_write
 from weavepy.compiler.syntax import trees, variables
 from weavepy.compiler.syntax.source import Source
 
@@ -92,9 +92,7 @@ class Lookup:
         function = self.value(call.func)
         if any(function is x for x in _GENTLE_BUILTINS):
             return True
-        owner = getattr(function, "__self__", None)
-        home = function if owner is None or inspect.ismodule(owner) else type(owner)
-        package = str(getattr(home, "__module__", "")).partition(".")[0]
+        package = defining_module(function).partition(".")[0]
         is_known = isinstance(function, np.ufunc) or package in _GENTLE_PACKAGES
         is_counted = not any(isinstance(x, ast.Starred) for x in call.args)
         keywords = [keyword.arg for keyword in call.keywords]
