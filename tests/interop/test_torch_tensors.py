@@ -4,6 +4,8 @@ import itertools
 import tracemalloc
 import weakref
 
+import sys
+
 import numpy as np
 import pytest
 from support.strict import fuse
@@ -70,10 +72,35 @@ def test_autograd_notices_a_write_to_a_tensor_that_it_saved():
         product.backward()
 
 
+def test_bfloat16_is_read_written_and_differentiated():
+    pytest.importorskip("ml_dtypes")
+    generator = torch.Generator().manual_seed(0)
+    x, weight = torch.randint(-9, 10, (2, 40, 50), generator=generator).bfloat16()
+    weight.requires_grad_()
+    ours, theirs = wp.nn.linear(x[::2], weight), torch.nn.functional.linear(x[::2], weight)
+    found, expected = ((y, torch.autograd.grad(y.sum(), weight)) for y in (ours, theirs))
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+    half = x / 2
+    decay(x, 0.5)
+    torch.testing.assert_close(x, half, rtol=0, atol=0)
+    torch.testing.assert_close(wp.fuse(lambda x: x.max())(x), half.max(), rtol=0, atol=0)
+
+
+def test_only_bfloat16_needs_ml_dtypes(monkeypatch):
+    from weavepy.interop import torch_tensors
+
+    torch_tensors._bfloat16.cache_clear()
+    monkeypatch.setitem(sys.modules, "ml_dtypes", None)
+    double = wp.fuse(lambda x: x * 2, strict=True)
+    assert double(torch.ones(2)).tolist() == [2, 2]
+    with pytest.raises(TypeError, match=r"`x`.*pip install ml_dtypes"):
+        double(torch.ones(2, dtype=torch.bfloat16))
+
+
 @pytest.mark.parametrize(
     ("tensor", "message"),
     [
-        (lambda: torch.ones(2, dtype=torch.bfloat16), "`x`.*BFloat16"),
+        (lambda: torch.ones(2, dtype=torch.float8_e5m2), "`x`.*Float8"),
         (lambda: torch.ones(2, device="meta"), "`x` is on the device meta"),
         (lambda: torch.ones(2).to_sparse(), "`x`.*[Ss]parse"),
         (lambda: torch.ones(2, dtype=torch.complex64).conj(), "`x`.*resolve_conj"),

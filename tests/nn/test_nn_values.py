@@ -57,6 +57,16 @@ def test_float16_is_rounded_once(name, args, options):
     np.testing.assert_allclose(found, exact, rtol=2e-3, atol=2e-3)
 
 
+@pytest.mark.parametrize(("name", "args", "options"), each(PLAIN, pytest.mark.slow))
+def test_bfloat16_is_rounded_once_or_twice(name, args, options):
+    bfloat16, function = pytest.importorskip("ml_dtypes").bfloat16, getattr(wp.nn, name)
+    narrow = converted(args, bfloat16)
+    wide = [x.astype(float) if getattr(x, "dtype", None) == bfloat16 else x for x in narrow]
+    found, exact = function(*narrow, **options), function(*wide, **options)
+    assert found.dtype == bfloat16
+    np.testing.assert_allclose(found.astype(float), exact, rtol=2**-7, atol=2**-7)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(30))
 def test_pooling_of_any_geometry(seed):

@@ -9,6 +9,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 from support.kernels import run_kernel
 
+from weavepy.compiler import dtypes
 from weavepy.compiler.graph import Contraction
 from weavepy.compiler.kernels.body import LOAD, Instruction
 from weavepy.compiler.kernels.spec import Effect, Result
@@ -34,12 +35,17 @@ def fenced_bytes(count, at_end):
     return memory[start : start + count]
 
 
+def strided(array, shape, strides):
+    """`as_strided` forgets a dtype that is not NumPy's own."""
+    return as_strided(array.view(f"u{array.itemsize}"), shape, strides).view(array.dtype)
+
+
 def fenced(array, at_end):
     """A copy with the same strides."""
     low, high = byte_bounds(array)
     memory = fenced_bytes(high - low, at_end)
     first = memory[array.ctypes.data - low :][: array.itemsize].view(array.dtype)
-    copy = as_strided(first, array.shape, array.strides)
+    copy = strided(first, array.shape, array.strides)
     copy[...] = array
     return copy
 
@@ -48,13 +54,17 @@ def view_of(array, storage=Storage.PARAMETER):
     return Strided(Buffer(storage, 0), 0, array.shape, array.strides, array.dtype)
 
 
+def sum_dtype(factor):
+    return dtypes.row(factor.dtype).computed_in
+
+
 def run(left, right, batch, summed, order=None, scale_and_shift=(), at_end=True):
     """Returns the result, with its axes in memory in `order`, and the steps."""
     shape = left.shape[: left.ndim - summed] + right.shape[batch : right.ndim - summed]
     order = range(len(shape)) if order is None else order
-    out = np.full([shape[axis] for axis in order], np.nan, left.dtype).transpose(
-        np.argsort(order).tolist()
-    )
+    dtype = sum_dtype(left)
+    out = np.full([shape[axis] for axis in order], np.nan, dtype)
+    out = out.transpose(np.argsort(order).tolist())
     extras = [np.broadcast_to(extra, shape) for extra in scale_and_shift]
     arrays = [fenced(array, at_end) for array in (left, right, out, *extras)]
     views = [view_of(array) for array in arrays]
@@ -62,8 +72,8 @@ def run(left, right, batch, summed, order=None, scale_and_shift=(), at_end=True)
         views[1], arrays[1] = views[0], arrays[0]
     epilogue = None
     if extras:
-        loads = [Instruction(LOAD, (), left.dtype, access) for access in range(3)]
-        ops = [Instruction("multiply", (0, 1), left.dtype), Instruction("add", (3, 2), left.dtype)]
+        loads = [Instruction(LOAD, (), dtype, access) for access in range(3)]
+        ops = [Instruction("multiply", (0, 1), dtype), Instruction("add", (3, 2), dtype)]
         operands = tuple(map(as_operand, views[2:]))
         epilogue = Nest(current_tuning(), shape, (False,) * len(shape), (*loads, *ops), operands)
         epilogue = epilogue.writing(Result(Effect.STORE, 4, 0), operands[0])
@@ -115,14 +125,16 @@ def random_view(rng, shape, dtype):
         reach += abs(strides[axis]) * (shape[axis] - 1) + (not is_plain and rng.random() < 0.2)
     values = rng.integers(-3, 4, reach).astype(dtype)
     first = -sum(min(stride, 0) * (n - 1) for stride, n in zip(strides, shape, strict=True))
-    return as_strided(values[first:], shape, [stride * values.itemsize for stride in strides])
+    return strided(values[first:], shape, [stride * values.itemsize for stride in strides])
 
 
 def check_problem(rng, left, right, batch, summed):
     """With a random layout of the result, and sometimes an epilogue. Returns what was done."""
     want = expected(left, right, batch, summed)
     order = list(rng.permutation(want.ndim)) if rng.random() < 0.5 else None
-    extras = [random_view(rng, want.shape, left.dtype) for _ in range(2 * (rng.random() < 0.3))]
+    extras = [
+        random_view(rng, want.shape, sum_dtype(left)) for _ in range(2 * (rng.random() < 0.3))
+    ]
     if extras:
         want = want * extras[0] + extras[1]
     got, steps = run(left, right, batch, summed, order, extras, rng.random() < 0.5)
@@ -132,7 +144,8 @@ def check_problem(rng, left, right, batch, summed):
     return done
 
 
-def check_random_problems(seed, count, dtype, largest=(6, 150, 150, 300)):
+def check_random_problems(seed, count, dtype, largest=(6, 150, 150, 300), other=None):
+    """`other` is the dtype of the second factor, if that differs."""
     rng = np.random.default_rng(seed)
     for _ in range(count):
         groups = []
@@ -141,7 +154,7 @@ def check_random_problems(seed, count, dtype, largest=(6, 150, 150, 300)):
             groups.append([int(rng.integers(1, most ** (1 / rank) + 2)) for _ in range(rank)])
         batch, rows, columns, depth = groups
         left = random_view(rng, batch + rows + depth, dtype)
-        right = random_view(rng, batch + columns + depth, dtype)
+        right = random_view(rng, batch + columns + depth, other or dtype)
         check_problem(rng, left, right, len(batch), len(depth))
 
 
@@ -160,7 +173,7 @@ def check_random_windows(seed, count, dtype):
             windows = windows.transpose(0, 4, 5, 6, 1, 2, 3)
         other = rng.integers(-3, 4, (groups, filters, *windows.shape[4:])).astype(dtype)
         done += check_problem(rng, other, windows, 1, 3)
-    assert "over lines" in done and "dot products" in done
+    assert dtypes.is_bfloat16(x.dtype) or ("over lines" in done and "dot products" in done)
 
 
 def check_random_gram_matrices(seed, count, dtype):
@@ -171,11 +184,11 @@ def check_random_gram_matrices(seed, count, dtype):
         assert "mirror" in check_problem(rng, factor, factor, len(batch), 1)
 
 
-def check_random_sweeps(seed, count, dtype):
+def check_random_sweeps(seed, count, dtype, other=None):
     """A few rows times a matrix that outgrows the caches."""
     rng, done = np.random.default_rng(seed), ""
     for _ in range(count):
         rows, depth = rng.integers((1, 100), (7, 900))
-        matrix = rng.integers(-3, 4, (depth, 700_000 // depth)).astype(dtype)
+        matrix = rng.integers(-3, 4, (depth, 700_000 // depth)).astype(other or dtype)
         done += check_problem(rng, random_view(rng, [rows, depth], dtype), matrix.T, 0, 1)
     assert "sweeping" in done

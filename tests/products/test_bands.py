@@ -214,3 +214,12 @@ def test_the_verifier_follows_bands(monkeypatch, fault, message):
     changing_steps(monkeypatch, fault)
     with small_bands(band_chains=1), pytest.raises(Miscompiled, match=message):
         gradient(cases.layer).explain(*arguments())
+
+
+def test_bfloat16_is_widened_for_bands():
+    narrow = [x.astype(pytest.importorskip("ml_dtypes").bfloat16) for x in arguments(width=16)]
+    with small_bands():
+        fused = fuse(cases.layer)
+        assert "mask's diagonal" in fused.explain(*narrow)
+        got = fused(*narrow)
+    assert_close(got.astype(float), cases.layer(*(x.astype(float) for x in narrow)), 2**-7)

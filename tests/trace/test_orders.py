@@ -101,10 +101,10 @@ def test_a_view_in_the_opposite_of_its_own_byte_order_is_refused():
 
 
 @pytest.mark.parametrize(
-    "name", ["float8_e5m2", "float8_e4m3fn", "bfloat16", "int4", "longdouble", "m8[s]", "f4,f4"]
+    "name", ["float8_e5m2", "float8_e4m3fn", "int4", "longdouble", "m8[s]", "f4,f4"]
 )
 def test_other_dtypes_are_refused(name):
-    is_numpys = not name.startswith(("float8", "bfloat", "int4"))
+    is_numpys = not name.startswith(("float8", "int4"))
     dtype = np.dtype(name if is_numpys else getattr(pytest.importorskip("ml_dtypes"), name))
     foreign, x = np.ones(3, dtype), np.ones(3, "u1")
     uses = (

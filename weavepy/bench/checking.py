@@ -26,6 +26,8 @@ def as_arrays(result: Any) -> Arrays:
     for leaf in leaves(result):
         if isinstance(leaf, int) and not -(2**63) <= leaf < 2**64:
             leaf = hex(leaf)
+        if str(getattr(leaf, "dtype", "")).endswith("bfloat16"):
+            leaf = leaf.float() if hasattr(leaf, "detach") else leaf.astype(np.float32)
         array = np.asarray(leaf.detach() if hasattr(leaf, "detach") else leaf).copy()
         if array.dtype.kind not in "biufcSU":
             raise TypeError(f"a result must hold numbers or arrays, not {type(leaf).__name__}")

@@ -31,16 +31,21 @@ _ROWS = {
     "bool": Row("b", UINT8, BOOL, BOOL),
     **{x.type.__name__: Row(x.kind, x, x, x) for x in map(np.dtype, "bBhHiIlLqQ")},
     "float16": Row("f", UINT16, FLOAT32, FLOAT64),
+    "bfloat16": Row("f", UINT16, FLOAT32, FLOAT64),  # ml_dtypes has it
     "float32": Row("f", FLOAT32, FLOAT32, FLOAT64, has_product_kernels=True),
     "float64": Row("f", FLOAT64, FLOAT64, FLOAT64, has_product_kernels=True),
     "complex64": Row("c", COMPLEX64, COMPLEX64, COMPLEX128),
     "complex128": Row("c", COMPLEX128, COMPLEX128, COMPLEX128),
 }
-ADVICE = "Use bool, an integer type, float16 to float64, complex64 or complex128."
+ADVICE = "Use bool, an integer type, float16 to float64, bfloat16, complex64 or complex128."
 
 
 def is_supported(dtype: DType) -> bool:
     return dtype.type.__name__ in _ROWS
+
+
+def is_supported_type(kind: type) -> bool:
+    return kind.__name__ in _ROWS and issubclass(kind, np.generic)
 
 
 def row(dtype: DType) -> Row:
@@ -50,6 +55,15 @@ def row(dtype: DType) -> Row:
 def is_float(dtype: DType) -> bool:
     """Of any dtype. One without a row is taken at its word."""
     return _ROWS.get(dtype.type.__name__, dtype).kind == "f"
+
+
+def is_bfloat16(dtype: DType) -> bool:
+    return dtype.type.__name__ == "bfloat16"
+
+
+def is_scalar_type(kind: type) -> bool:
+    """Of NumPy's numbers and bools. Another package's float is no `np.number`."""
+    return issubclass(kind, np.number) or is_supported_type(kind)
 
 
 def is_complex(dtype: DType) -> bool:

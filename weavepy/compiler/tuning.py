@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from weavepy.compiler.llvm.target import Target, current_target
+from weavepy.compiler.llvm.target import DotUnit, Target, current_target, dot_unit
 from weavepy.runtime.limits import get_num_threads
 
 
@@ -24,6 +24,7 @@ class Tuning(NamedTuple):
     cores: int  # a product or a scatter has at least a few tiles for each
     l2_bytes: int  # what is usual for the target, whatever this machine has
     multiply_adds_per_cycle: int
+    dot_unit: DotUnit  # looked for only if the function has bfloat16
     l1_bytes: int = 32 << 10
 
     # Rates of one core.
@@ -129,15 +130,17 @@ class Tuning(NamedTuple):
 _changes: ContextVar[dict[str, Any]] = ContextVar("weavepy_tuning")
 
 
-def current_tuning() -> Tuning:
+def current_tuning(has_bfloat16: bool = False) -> Tuning:
     target = current_target()
-    return Tuning(
+    usual = Tuning(
         target,
         cores=min(get_num_threads(), os.cpu_count() or 1),
         l2_bytes=(1024 if target.name == "avx512" else 512) << 10,
         # Zen 4 runs a 512-bit instruction as two halves.
         multiply_adds_per_cycle=1 if target.cpu == "znver4" or not target.has_fma else 2,
-    )._replace(**_changes.get({}))
+        dot_unit=dot_unit(target) if has_bfloat16 else DotUnit.NONE,
+    )
+    return usual._replace(**_changes.get({}))
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from torch.utils import _python_dispatch
 
 from weavepy.compiler.call._entry import Exchange
 from weavepy.compiler.capture.adapters import Adapter, Delegate, Wrapping
+from weavepy.compiler.dtypes import DType, is_bfloat16
 from weavepy.compiler.graph import Node
 from weavepy.compiler.loading import load
 from weavepy.compiler.trace.origins import Origin
@@ -50,7 +51,10 @@ def adapter(tensor: Any, label: str) -> Adapter:
 
 
 def _from_numpy(result: Any) -> Any:
-    return torch.from_numpy(result if type(result) is np.ndarray else np.asarray(result))
+    array = result if type(result) is np.ndarray else np.asarray(result)
+    if is_bfloat16(array.dtype):
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
 
 
 def _wrap(result: Node, *_: object) -> Wrapping:
@@ -107,6 +111,8 @@ def _view(tensor: Any, tracked: bool = False) -> np.ndarray:
 
 
 def _export(tensor: Any) -> np.ndarray:
+    if tensor.dtype is torch.bfloat16:  # Neither library hands it over as itself.
+        return _export(tensor.view(torch.int16)).view(_bfloat16())
     if _to_capsule is None:  # After this, the tensor can never be resized.
         view: np.ndarray = tensor.detach().numpy()
         return view
@@ -123,6 +129,16 @@ def in_memory(gradient: Any) -> Any:
 
 def _export_values(tensor: Any) -> np.ndarray:
     return _export(in_memory(tensor))
+
+
+@functools.cache
+def _bfloat16() -> DType:
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise TypeError("NumPy's bfloat16 is in another package: pip install ml_dtypes") from None
+    dtype: DType = np.dtype(ml_dtypes.bfloat16)
+    return dtype
 
 
 def _note_write(tensor: Any, _: np.ndarray) -> None:

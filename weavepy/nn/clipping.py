@@ -47,7 +47,8 @@ def clip_grad_value_(grads: Any, clip_value: float) -> None:
 
 
 def _require_limit(function: str, name: str, limit: Any) -> None:
-    if not isinstance(limit, int | float | np.number | np.ndarray) or np.ndim(limit):
+    is_number = isinstance(limit, int | float | np.ndarray) or dtypes.is_scalar_type(type(limit))
+    if not is_number or np.ndim(limit):
         raise TypeError(f"{function}: {name} must be a number")
     require(limit >= 0, ValueError, f"{function}: {name} must be at least 0")
 

@@ -16,9 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from weavepy.compiler import dtypes
 from weavepy.compiler.autodiff import custom_vjp
 from weavepy.compiler.call import fuse
-from weavepy.nn.common import Array, layouts, per_axis, require_shape
+from weavepy.nn.common import Array, layouts, narrowed, per_axis, require_shape
 
 _LARGEST_PADDED_IMAGE = 2**40
 
@@ -236,6 +237,13 @@ def _transposed_axes(name: str, sizes: Sequence[int], taps: Sequence[int], *sett
 # From here on, images are (n, g, c, h, w) and kernels are (g, o, c, i, j), where g is the group.
 
 
+def _product(subscripts: str, a: Array, b: Array) -> Any:
+    """NumPy's einsum takes bfloat16 only if it is told to widen it."""
+    dtype = np.result_type(a, b)
+    wide = dtypes.FLOAT32 if dtypes.is_bfloat16(dtype) else dtype
+    return narrowed(np.einsum(subscripts, a, b, dtype=wide), dtype)
+
+
 def _frame(images: Array, margins: Sequence[tuple[int, int]]) -> Array:
     """Adds zeros around the images. A negative margin crops them."""
     added = [(max(before, 0), max(after, 0)) for before, after in margins]
@@ -254,18 +262,18 @@ def _windows(axes: Axes, images: Array) -> Array:
 
 
 def _forward(axes: Axes, images: Array, kernels: Array) -> Any:
-    return np.einsum("gocij,ngchwij->ngohw", kernels, _windows(axes, images))
+    return _product("gocij,ngchwij->ngohw", kernels, _windows(axes, images))
 
 
 def _backward_to_kernels(axes: Axes, images: Array, gradient: Array) -> Any:
-    return np.einsum("ngohw,ngchwij->gocij", gradient, _windows(axes, images))
+    return _product("ngohw,ngchwij->gocij", gradient, _windows(axes, images))
 
 
 def _backward_to_images(axes: Axes, gradient: Array, kernels: Array) -> Any:
     """Pixels that are a stride apart meet the same taps: each such phase is a convolution."""
     if all(axis.taps == axis.stride and axis.reach == axis.taps for axis in axes):
         # The windows tile the image, so their gradient is no larger than it.
-        tiles = np.einsum("ngohw,gocij->ngchiwj", gradient, kernels)
+        tiles = _product("ngohw,gocij->ngchiwj", gradient, kernels)
         padded = tiles.reshape(*tiles.shape[:3], *(x.positions * x.taps for x in axes))
         return _frame(padded, [(-x.before, x.before + x.size - x.positions * x.taps) for x in axes])
     if kernels.shape[1:3] == (1, 1) and max(axis.stride for axis in axes) == 2:
@@ -286,7 +294,7 @@ def _backward_to_images(axes: Axes, gradient: Array, kernels: Array) -> Any:
         )
         windows = _windows(inner, framed)[..., ::-1, ::-1]
         taps = kernels[..., down.taps, across.taps]
-        result[..., down.pixels, across.pixels] = np.einsum("gocij,ngohwij->ngchw", taps, windows)
+        result[..., down.pixels, across.pixels] = _product("gocij,ngohwij->ngchw", taps, windows)
     return result
 
 
@@ -300,7 +308,7 @@ def _backward_through_zeros(axes: Axes, gradient: Array, kernels: Array) -> Any:
     rows, columns = (slice(x.reach - 1, x.before + x.size + x.after, x.stride) for x in axes)
     spread[..., rows, columns] = gradient
     inner = tuple(x._replace(stride=1, before=-x.before, after=-x.after) for x in axes)
-    return np.einsum("gocij,ngohwij->ngchw", kernels, _windows(inner, spread)[..., ::-1, ::-1])
+    return _product("gocij,ngohwij->ngchw", kernels, _windows(inner, spread)[..., ::-1, ::-1])
 
 
 class _Phase(NamedTuple):

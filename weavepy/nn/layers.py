@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from weavepy.compiler import dtypes
 from weavepy.compiler.autodiff import stop_gradient
 from weavepy.compiler.call import fuse
 from weavepy.nn.common import Array, float_type, narrowed, require, require_shape, widened
@@ -26,7 +27,10 @@ def linear(x: Array, weight: Array, bias: Array | None = None) -> Any:
     if np.shape(bias) not in ((), (1,)):  # type: ignore[arg-type]
         require_shape("linear", weight.shape[:-1], bias=bias)
     y = x @ weight.T
-    return y if bias is None else y + bias
+    y = y if bias is None else y + bias
+    # NumPy's matmul gives float32 for bfloat16.
+    dtype = np.result_type(x, weight, *([] if bias is None else [np.asarray(bias)]))
+    return narrowed(y, dtype) if dtypes.is_bfloat16(dtype) else y
 
 
 @fuse(strict=True)

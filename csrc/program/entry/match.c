@@ -80,14 +80,24 @@ static outcome same_value(PyObject *left, PyObject *right) {
     return same != OUTCOME_OK || equality_is_exact(left) ? same : same_text(left, right);
 }
 
+/* For another package's float, PyArray_ScalarAsCtype gives an address in place of the value. */
+static bool copy_foreign_scalar(PyObject *number, void *place) {
+    PyArray_Descr *dtype = PyArray_DescrFromScalar(number);
+    bool is_copied = dtype && PyArray_Pack(dtype, place, number) == 0;
+    Py_XDECREF(dtype);
+    return is_copied;
+}
+
 static outcome pass_scalar(frame *state, int slot, PyObject *number) {
     int64_t *place = state->scalars[slot];
     if (PyFloat_CheckExact(number))
         *place = float_bits(number);
     else if (PyComplex_CheckExact(number))
         memcpy(place, &((PyComplexObject *)number)->cval, sizeof(scalar_slot));
-    else
+    else if (PyArray_IsScalar(number, Number) || PyArray_IsScalar(number, Bool))
         PyArray_ScalarAsCtype(number, place);
+    else if (!copy_foreign_scalar(number, place))
+        return OUTCOME_ERROR;
     state->addresses[BASE_OPERANDS + slot] = (intptr_t)place;
     return OUTCOME_OK;
 }

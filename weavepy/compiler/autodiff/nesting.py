@@ -68,7 +68,8 @@ def map_leaves(function: Callable[[Any, str], Any], tree: Any, path: str = "") -
 
 
 def is_numeric(leaf: Any) -> bool:
-    return isinstance(leaf, Traced | np.ndarray | np.number | np.bool_ | int | float | complex)
+    is_scalar = isinstance(leaf, int | float | complex) or dtypes.is_scalar_type(type(leaf))
+    return is_scalar or isinstance(leaf, Traced | np.ndarray)
 
 
 def is_traced_float(leaf: Any) -> bool:

@@ -49,7 +49,7 @@ def _executable_for(
     name: str, recipe: Recipe, traced: Traced | None, inputs: bytes, is_exact: bool
 ) -> Executable:
     """`traced` spares rebuilding a graph that has no symbols, and still knows its source lines."""
-    tuning, key = current_tuning(), None
+    tuning, key = current_tuning(recipe.has_bfloat16), None
     for key in _keys(recipe, inputs, is_exact, tuning):
         if (entry := disk_cache.read(key)) is None:
             break

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler import graph as g
+from weavepy.compiler.dtypes import is_bfloat16
 from weavepy.compiler.graph import Graph, Kind, Node
 from weavepy.compiler.graph.computed import Computed
 from weavepy.compiler.symbolic import Scope, Symbol, exact, hint, varies
@@ -39,6 +40,7 @@ class Recipe:
         self.node_count = len(nodes)
         numbers = {node: number for number, node in enumerate(nodes)}
         self._dtypes = list(dict.fromkeys(node.dtype for node in nodes))
+        self.has_bfloat16 = any(map(is_bfloat16, self._dtypes))
         rows = [self._row(node, numbers) for node in nodes]
         self.literal_bytes = sum(array.nbytes for array in self.literals)
         sizes = [check.size for check in graph.checks]

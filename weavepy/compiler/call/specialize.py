@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler import graph, trace
+from weavepy.compiler import dtypes, graph, trace
 from weavepy.compiler.call import overlap
 from weavepy.compiler.call._entry import Specialization, outline
 from weavepy.compiler.call.definition import Definition, Function
@@ -182,7 +182,9 @@ class TracedCall:
     def explain(self) -> str:
         planner = load("compiler.plan")
         with compiler_lock, unguarded():
-            return str(planner.describe(self.graph, self.strides, current_tuning()))
+            nodes = graph.topological_order(self.graph.roots())
+            tuning = current_tuning(any(dtypes.is_bfloat16(node.dtype) for node in nodes))
+            return str(planner.describe(self.graph, self.strides, tuning))
 
     def run(self, args: Args, kwargs: dict[str, Any]) -> None:
         binder = self.binder

@@ -171,7 +171,7 @@ class Binder(Binding):
             stand_in = Tracer(self._scalar_node(Opcode.FLOAT, value, place, float), weak=True)
         elif type(value) is complex:
             stand_in = Tracer(self._scalar_node(Opcode.SCALAR, value, place, complex), weak=True)
-        elif isinstance(value, np.number | np.bool_):
+        elif dtypes.is_scalar_type(type(value)):
             arrays.require_supported(value.dtype, place.label)
             stand_in = Tracer(
                 self._scalar_node(Opcode.SCALAR, value, place, value.dtype), scalar=True

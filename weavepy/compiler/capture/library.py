@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from weavepy.compiler import trace
+from weavepy.compiler import dtypes, trace
 from weavepy.compiler.capture import ABSENT, effects, kinds, objects, sites, trust
 from weavepy.compiler.capture.binding import Binding, active_binder
 from weavepy.compiler.capture.identity import StandIn, unwrap
@@ -42,11 +42,6 @@ _TAKE_SYMBOLS = frozenset(
         *("itertools", "logging", "math", "operator", "types", "typing", "warnings"),
         *("numpy", "scipy", "weavepy"),
     }
-)
-_CONCRETE_SCALAR_TYPES = frozenset(
-    kind
-    for kind in np.sctypeDict.values()
-    if np.dtype(kind).kind in "biuf" or kind in (np.complex64, np.complex128)
 )
 
 
@@ -277,7 +272,7 @@ def stand_in(value: Any) -> Any:
     is_type = isinstance(value, type)
     if kinds.is_date_type(value):  # Some of its methods read the clock.
         return SubstituteType(value, value)
-    if is_type and value in _CONCRETE_SCALAR_TYPES:
+    if is_type and (dtypes.is_supported_type(value) or value is np.longdouble):
         return SubstituteType(value, partial(trace.dispatch, value), Form.NUMPY)
     if value is np.broadcast or is_numpy_callable(value):
         return Substitute(value, partial(trace.dispatch, value), Form.NUMPY)

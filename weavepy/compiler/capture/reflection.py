@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler import trace
+from weavepy.compiler import dtypes, trace
 from weavepy.compiler.capture import ABSENT, effects, library, objects, trust
 from weavepy.compiler.capture.binding import active_binder
 from weavepy.compiler.capture.containers import LIST, NumberList
@@ -37,7 +37,9 @@ def _specimen(value: Any) -> Any:
         return []
     if binder and issubclass(type(real := binder.identities.real(value)), np.ndarray):
         return real  # It may be of a subclass.
-    return np.empty((0, 0)) if value.__class__ is np.ndarray else value.__class__()
+    if dtypes.is_scalar_type(kind := value.__class__):
+        return kind(0)
+    return np.empty((0, 0)) if kind is np.ndarray else kind()
 
 
 def _note_if_foreign(value: Any, test: Callable[[Any, Any], bool], operand: Any) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from weavepy.compiler.dtypes import FLOAT32, is_bfloat16
 from weavepy.compiler.graph.build import INDEX_DTYPE
 from weavepy.compiler.graph.node import COMBINERS, Kind, Node, Shape, topological_order
 from weavepy.compiler.graph.views import index_range
@@ -105,13 +106,14 @@ def _scatter(node: Node, base: Node, values: Node, *indices: Node) -> Type:
 def _contract(node: Node, left: Node, right: Node) -> Type:
     batch, summed = node.attr
     rows_end, columns_end = left.ndim - summed, right.ndim - summed
+    sums, other = (FLOAT32 if is_bfloat16(x.dtype) else x.dtype for x in (left, right))
     require(
         batch <= min(rows_end, columns_end)
-        and (left.shape[:batch], left.shape[rows_end:], left.dtype)
-        == (right.shape[:batch], right.shape[columns_end:], right.dtype),
+        and (left.shape[:batch], left.shape[rows_end:], sums)
+        == (right.shape[:batch], right.shape[columns_end:], other),
         "its factors do not fit each other",
     )
-    return left.shape[:rows_end] + right.shape[batch:columns_end], left.dtype
+    return left.shape[:rows_end] + right.shape[batch:columns_end], sums
 
 
 def _call(node: Node, *arguments: Node) -> Type:

@@ -62,6 +62,8 @@ class _Variant(NamedTuple):
     alternate: frozenset[int]  # the operands whose vectors are every second element
     dense_a: bool  # the elements of a row of `a` are adjacent
     prefetches: bool  # `b` in a sweep, and otherwise `a`, comes from beyond L2
+    narrow: frozenset[int]  # the operands in bfloat16, which are widened as they are loaded
+    pairs: bool  # each element of `a` and `b` is two bfloat16 terms, and the depth counts terms
 
 
 def multiply_call(
@@ -71,11 +73,14 @@ def multiply_call(
     words: Sequence[Word],
     vectorised: Trips,
     prefetches: bool,
+    narrow: tuple[bool, bool] = (False, False),
+    pairs: bool = False,
 ) -> Call:
     """The `vectorised` loop is the depth for dot products, and otherwise the columns."""
     is_dots, lanes, (_, size, last) = patch.form is Form.DOTS, target.lanes(dtype), vectorised
     unit = lanes if is_dots or patch.form is Form.LINES else lanes * patch.width
     strides = {_A: _A_DEPTH, _B: _B_DEPTH} if is_dots else {_B: _B_COLUMN}
+    sizes = [dtype.itemsize >> is_narrow for is_narrow in narrow]
     variant = _Variant(
         target,
         dtype,
@@ -84,9 +89,11 @@ def multiply_call(
         tails=tuple(sorted({x for count in (size, last) for x in _tails(count % unit, lanes)})),
         lined=len(words) > _LINES,
         tables=frozenset(at for at, word in enumerate(words) if word.buffer and at > _C),
-        alternate=frozenset(x for x, at in strides.items() if words[at].value != dtype.itemsize),
-        dense_a=not (words[_A_DEPTH].buffer or may_be(words[_A_DEPTH].value - dtype.itemsize)),
+        alternate=frozenset(x for x, at in strides.items() if words[at].value != sizes[x]),
+        dense_a=not (words[_A_DEPTH].buffer or may_be(words[_A_DEPTH].value - sizes[_A])),
         prefetches=prefetches,
+        narrow=frozenset(x for x in (_A, _B) if narrow[x]),
+        pairs=pairs,
     )
     return Call(_source(variant), tuple(words))
 
@@ -100,11 +107,12 @@ def _tails(left: int, lanes: int) -> range:
 @lru_cache(maxsize=512)
 def _source(variant: _Variant) -> str:
     b = Builder(variant.target)
+    steps = b.word(_DEPTH)
+    if variant.pairs:
+        steps = b.binary("ashr", b.binary("add", steps, 1), 1)
     with (
         b.loop(0, b.word(_BATCH)) as item,
-        blocks(
-            b, b.word(_DEPTH), SWEEP_DEPTH if variant.patch.form is Form.SWEEP else None
-        ) as depth,
+        blocks(b, steps, SWEEP_DEPTH if variant.patch.form is Form.SWEEP else None) as depth,
         b.loop(0, b.word(_ROWS), variant.patch.rows) as row,
     ):
         strip = _Strip(b, variant, item, row, depth)
@@ -177,7 +185,7 @@ class _Strip:
             vectors = [load_b(self._along(_B, column, k)) for column in b_columns]
             for row, (a_row, slots) in enumerate(zip(a_rows, sums, strict=True)):
                 if self.variant.prefetches and not self.variant.lined:
-                    self._prefetch_row(b.constant(row, "i64"), b.binary("mul", k, self.size))
+                    self._prefetch_row(b.constant(row, "i64"), b.binary("mul", k, self._size(_A)))
                 self._multiply_add(slots, load_a(self._along(_A, a_row, k)), vectors)
 
         self._vector_loop(b.word(_DEPTH), 1, step)
@@ -191,16 +199,17 @@ class _Strip:
         vectors = [(b.offset(first, x), b.binary("add", in_c, y)) for x, y in offsets]
         sums = self._new_sums(len(vectors))
         loaders = {left: self._loader(_B, left) for left in lefts}
+        a_type, a_size = self._type(_A), self._size(_A)
         with b.loop(*self.depth) as k:
             in_b = self._offset(k, _B_DEPTH)
             pointers = [b.offset(start, in_b) for start, _ in vectors]
             loaded = [loaders[left](p) for left, p in zip(lefts, pointers, strict=True)]
-            in_a = b.binary("mul", k, self.size) if variant.dense_a else self._offset(k, _A_DEPTH)
+            in_a = b.binary("mul", k, a_size) if variant.dense_a else self._offset(k, _A_DEPTH)
             if variant.prefetches:
                 self._prefetch_for_step(k, in_a, pointers)
             for a_row, slots in zip(self.a_rows, sums, strict=True):
-                element = b.splat(b.load(b.offset(a_row, in_a), self.type), self.lanes)
-                self._multiply_add(slots, element, loaded)
+                element = b.splat(b.load(b.offset(a_row, in_a), a_type), self.lanes)
+                self._multiply_add(slots, self._widened(element), loaded)
         masks = [left and first_lanes(b, left, self.lanes) for left in lefts]
         places = [
             (b.offset(c_row, offset), mask)
@@ -253,9 +262,22 @@ class _Strip:
         rows = clamped(b, self.row, b.word(_ROWS), self.variant.patch.rows)
         return [b.offset(matrix, self._offset(row, row_move)) for row in rows]
 
+    def _type(self, operand: int) -> str:
+        return "i16" if operand in self.variant.narrow else self.type
+
+    def _size(self, operand: int) -> int:
+        return self.size >> (operand in self.variant.narrow)
+
+    def _widened(self, x: Value) -> Value:
+        if x.type == self.type:
+            return x
+        return self.b.reinterpret(
+            self.b.binary("shl", self.b.convert("zext", x, "i32"), 16), "float"
+        )
+
     def _stride(self, operand: int) -> int:
         """Along the vectorised axis."""
-        return self.size * (2 if operand in self.variant.alternate else 1)
+        return self._size(operand) * (2 if operand in self.variant.alternate else 1)
 
     def _along(self, operand: int, pointer: Value, index: Value) -> Value:
         return advance(self.b, pointer, index, self._stride(operand))
@@ -265,19 +287,19 @@ class _Strip:
 
         The masks are computed here and now, because LLVM would not move them out of a loop.
         """
-        b, type, lanes = self.b, self.type, self.lanes
+        b, type, lanes = self.b, self._type(operand), self.lanes
         if operand not in self.variant.alternate:
             mask = left and first_lanes(b, left, lanes)
-            return lambda pointer: b.load(pointer, type, lanes, mask)
+            return lambda pointer: self._widened(b.load(pointer, type, lanes, mask))
         # Two loads overlap by one element, so that the second ends on the last one wanted.
         reach = left and b.binary("mul", left, 2)
         low, high = (reach and first_lanes(b, b.binary("sub", reach, n), lanes) for n in (1, lanes))
         picks = [at if at < lanes else at + 1 for at in range(0, 2 * lanes, 2)]
 
         def load(pointer: Value) -> Value:
-            second = b.offset(pointer, (lanes - 1) * self.size)
+            second = b.offset(pointer, (lanes - 1) * self._size(operand))
             halves = b.load(pointer, type, lanes, low), b.load(second, type, lanes, high)
-            return b.shuffle(*halves, picks)
+            return self._widened(b.shuffle(*halves, picks))
 
         return load
 
@@ -291,14 +313,20 @@ class _Strip:
     def _multiply_add(self, slots: Sequence[Value], factor: Value, others: Sequence[Value]) -> None:
         b = self.b
         for slot, other in zip(slots, others, strict=True):
-            b.store(slot, b.multiply_add(factor, other, b.load(slot, self.type, self.lanes)))
+            total = b.load(slot, self.type, self.lanes)
+            if self.variant.pairs:
+                pairs = (b.reinterpret(x, "bfloat") for x in (factor, other))
+                name = "llvm.x86.avx512bf16.dpbf16ps.512"
+                b.store(slot, b.call(name, [total, *pairs], self.type, self.lanes))
+            else:
+                b.store(slot, b.multiply_add(factor, other, total))
 
     def _prefetch_for_step(self, k: Value, in_a: Value, in_b: Sequence[Value]) -> None:
         b, variant = self.b, self.variant
         if variant.patch.form is Form.SWEEP:
             if _B_DEPTH not in variant.tables:
                 ahead = b.binary("mul", b.word(_B_DEPTH), SWEEP_DEPTH)
-                for pointer in in_b[:: CACHE_LINE // variant.target.vector_bytes]:
+                for pointer in in_b[:: CACHE_LINE // (self.lanes * self._size(_B))]:
                     b.prefetch(b.offset(pointer, ahead))
         elif _A_DEPTH in variant.tables:
             b.prefetch(b.offset(b.offset(self.a_rows[-1], in_a), _WINDOW_LEAD))

@@ -49,7 +49,7 @@ def transpose_source(target: Target, dtype: np.dtype[Any], rank: int, ragged: bo
             mask = first_lanes(b, rows, lanes) if masked else None
             loaded = [b.load(p, type, lanes, mask) for p in lines(source, source_stride, columns)]
             mask = first_lanes(b, columns, lanes) if masked else None
-            stores = zip(lines(to, to_stride, rows), _transposed(b, loaded), strict=True)
+            stores = zip(lines(to, to_stride, rows), transposed(b, loaded), strict=True)
             # Backwards, so that the true last row is written after those that stand in for it.
             for pointer, vector in reversed(list(stores)):
                 b.store(pointer, vector, mask)
@@ -65,7 +65,7 @@ def transpose_source(target: Target, dtype: np.dtype[Any], rank: int, ragged: bo
     return b.finish()
 
 
-def _transposed(b: Builder, vectors: list[Value]) -> list[Value]:
+def transposed(b: Builder, vectors: list[Value]) -> list[Value]:
     vectors, bit = list(vectors), 1
     while bit < len(vectors):
         for row in range(len(vectors)):

@@ -18,7 +18,7 @@ from weavepy.compiler.llvm.jit import anticipate
 from weavepy.compiler.llvm.target import Target, current_target
 
 BITS = {"i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64, "float": 32, "double": 64}
-BITS |= {"c64": 64, "c128": 128}
+BITS |= {"bfloat": 16, "c64": 64, "c128": 128}
 PART_TYPES = {"c64": "float", "c128": "double"}
 FLOAT_TYPES = frozenset({"float", "double"})
 _MANGLED = {"float": "f32", "double": "f64", "ptr": "p0"}

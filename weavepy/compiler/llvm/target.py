@@ -1,6 +1,8 @@
 """The CPU that kernels are compiled for: the host, or a lower level named by WEAVEPY_TARGET."""
 
+import enum
 import os
+import sys
 from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
@@ -54,6 +56,33 @@ class Target(NamedTuple):
     def has(self, feature: str) -> bool:
         """Whether LLVM's `feature`, such as 'f16c', may be used."""
         return f"+{feature}," in f"{self.features},"
+
+
+class DotUnit(enum.Enum):
+    """What multiplies matrices of bfloat16."""
+
+    NONE = "widened to float32"
+    VECTORS = "pairs of terms on AVX-512"
+    AMX = "pairs of terms on AMX"
+
+
+def dot_unit(target: Target) -> DotUnit:
+    """The fastest. A CPU with AMX runs AVX-512's instruction no faster than float32's."""
+    if target.name != "avx512":
+        return DotUnit.NONE
+    if target.has("amx-bf16"):
+        return DotUnit.AMX if _may_use_amx() else DotUnit.NONE
+    return DotUnit.VECTORS if target.has("avx512bf16") else DotUnit.NONE
+
+
+@cache
+def _may_use_amx() -> bool:
+    """Linux wants to be asked, since the registers make the process's signal frames larger."""
+    import ctypes
+
+    arch_prctl, request_permission, tile_data = map(ctypes.c_long, (158, 0x1023, 18))
+    is_linux = sys.platform == "linux"
+    return is_linux and not ctypes.CDLL(None).syscall(arch_prctl, request_permission, tile_data)
 
 
 def current_target() -> Target:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
-from weavepy.compiler.dtypes import FLOAT32, INT32, UINT8, UINT16, DType, row
+from weavepy.compiler.dtypes import FLOAT32, INT32, UINT8, UINT16, UINT32, DType, row
 from weavepy.compiler.llvm.builder import Builder, Value
 from weavepy.compiler.ops.vector import Vector, register_type, select
 
@@ -77,15 +77,31 @@ def _encode_half(x: Vector) -> Vector:
     return bits.resize(UINT16)
 
 
+def _decode_bfloat16(bits: Vector) -> Vector:
+    return (bits.resize(UINT32) << 16).convert("bitcast", FLOAT32)
+
+
+def _encode_bfloat16(x: Vector) -> Vector:
+    return (x.bits >> 16).resize(UINT16)
+
+
+def _round_bfloat16(x: Vector) -> Vector:
+    """By way of float32, as in ml_dtypes and PyTorch. The CPU's instruction drops subnormals."""
+    x = x.resize(FLOAT32)
+    bits = select(x.is_nan(), x.bits | 0x400000, x.bits + 0x7FFF + ((x.bits >> 16) & 1))
+    return x.from_bits(bits & -0x10000)
+
+
 class _Codec(NamedTuple):
     """The arithmetic of a dtype that is stored as one dtype and computed in another."""
 
     decode: Callable[[Vector], Vector]  # from `stored_as` to `computed_in`
     encode: Callable[[Vector], Vector]  # and back
-    round: Callable[[Vector], Vector] = lambda x: x  # a float32 or a float64, with one rounding
+    round: Callable[[Vector], Vector] = lambda x: x  # a float32 or a float64, to the nearest
 
 
 _CODECS = {
     "bool": _Codec(lambda x: x.differs(0), lambda x: x.resize(UINT8)),
     "float16": _Codec(_decode_half, _encode_half, _round_half),
+    "bfloat16": _Codec(_decode_bfloat16, _encode_bfloat16, _round_bfloat16),
 }

@@ -37,7 +37,10 @@ def with_epilogues(passes: Sequence[Nest | Product | _Other]) -> Iterator[Nest |
 
 
 def _join(product: Product, nest: Nest) -> Product | None:
-    """Succeeds if `nest` reads each sum once, in any order, and fills new memory of that dtype."""
+    """Succeeds if `nest` reads each sum once, in any order, and fills new memory of that dtype.
+
+    A product of bfloat16 keeps its sums apart from the result, which may then have any dtype.
+    """
     out = product.out
     numbers = [n for n, operand in enumerate(nest.operands) if operand.buffer is out.buffer]
     if not numbers or nest.kind is not Effect.STORE or len(nest.results) > 1 or not out.version:
@@ -49,8 +52,9 @@ def _join(product: Product, nest: Nest) -> Product | None:
         or not target.buffer
         or target.buffer in used
         or target.buffer.storage is Storage.PARAMETER
-        or (target.dtype, sums.dtype, target.buffer.nbytes)
-        != (out.dtype, out.dtype, out.buffer.nbytes)
+        or sums.dtype != out.dtype
+        or (target.dtype != out.dtype and not product.is_narrow)
+        or nest.size * target.dtype.itemsize != target.buffer.nbytes
         or nest.size * out.dtype.itemsize != out.buffer.nbytes
         or sums.indexed
     ):
@@ -67,8 +71,9 @@ def _join(product: Product, nest: Nest) -> Product | None:
         for n, a, b in zip(out.shape, operands[0].strides, out.strides, strict=True)
     ):
         return None
-    version = Version(out.version.node, target.offset, operands[-1].strides)
-    operands[0] = operands[-1]._replace(version=version)
+    if target.dtype == out.dtype:
+        version = Version(out.version.node, target.offset, operands[-1].strides)
+        operands[0] = operands[-1]._replace(version=version)
     order = sorted(range(len(operands)), key=lambda number: number != numbers[0])
     body = tuple(
         step._replace(data=order.index(step.data)) if step.op in (LOAD, INDEX, GATHER) else step

@@ -182,6 +182,11 @@ class Product(NamedTuple):
     epilogue: Nest | None = None
     lines: frozenset[SourceLine] = frozenset()
 
+    @property
+    def is_narrow(self) -> bool:
+        """Whether both factors are bfloat16, under sums in float32."""
+        return self.out.dtype not in (self.left.dtype, self.right.dtype)
+
 
 class RowProduct(Protocol):
     """A product that can run on blocks of rows, in the tiles of a group."""

@@ -124,6 +124,10 @@ def _product(
     # Here, so that a first call without products does not wait for their code to load.
     from weavepy.compiler.plan.products.steps import ProductPlan
 
+    if product.is_narrow:
+        from weavepy.compiler.plan.products.bfloat16 import Bfloat16Plan
+
+        return each_alone(Bfloat16Plan(product, tuning).alone())
     if is_strict:  # Its search runs on plain numbers, and would come to decide a sum's order.
         substituted([array[2:4] for array in (product.left, product.right, product.out)], exact)
     plan = ProductPlan(product, literals, tuning)

@@ -16,7 +16,7 @@ from weavepy.compiler.graph.views import compact, cut, is_sparse, is_uniform
 from weavepy.compiler.plan.complex_products import as_real_product, product_in_order
 from weavepy.compiler.plan.gathers import gather_first
 from weavepy.compiler.plan.moments import squares_in_one_pass
-from weavepy.compiler.plan.products.routing import prefers_reduction
+from weavepy.compiler.plan.products.routing import prefers_reduction, with_stored_factors
 from weavepy.compiler.plan.scaling import scaled_product
 from weavepy.compiler.symbolic import least, most, table, type_of, varies
 from weavepy.compiler.symbolic.tables import has_symbols
@@ -126,8 +126,9 @@ def _simpler(node: Node, graph: Graph, tuning: Tuning) -> Node:
         return (
             scaled_product(node) if _is_float_product(node) else squares_in_one_pass(node, tuning)
         )
-    if node.kind is Kind.CONTRACT and prefers_reduction(node, tuning):
-        return _contraction_as_reduction(node)
+    if node.kind is Kind.CONTRACT:
+        stored = with_stored_factors(node, tuning)
+        return _contraction_as_reduction(node) if prefers_reduction(stored, tuning) else stored
     if node.kind is Kind.SCATTER and _repeats_its_base(node):
         return inputs[0]
     if node.kind is Kind.SCATTER and node.attr != "set" and not _is_float_product(node):

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import NDArray
 
-from weavepy.compiler import dtypes, graph
+from weavepy.compiler import graph
 from weavepy.compiler.graph import Node, Shape
 from weavepy.compiler.graph.build import SURELY_ALLOWED
 from weavepy.compiler.graph.computed import Computed
@@ -141,9 +141,9 @@ def as_operand(value: Any) -> Any:
 
 
 def as_floats(value: Any) -> Any:
-    """Like `as_operand`, but integers and bools become float64."""
+    """Like `as_operand`, but what NumPy takes for no float becomes float64. bfloat16 is such."""
     array = as_operand(value)
-    return array if dtypes.is_inexact(array.dtype) else array.astype(np.float64)
+    return array if issubclass(array.dtype.type, np.inexact) else array.astype(np.float64)
 
 
 def flat_or_along(a: Any, axis: Any) -> tuple[Any, int]:

@@ -129,7 +129,7 @@ def _implementation(function: Any) -> Callable[..., Any] | None:
     if isinstance(owner, np.ufunc) and is_elementwise(owner):
         method = ufunc_methods.METHODS.get(function.__name__)
         return method and functools.partial(method, owner)
-    if isinstance(function, type) and issubclass(function, np.number | np.bool_):
+    if isinstance(function, type) and dtypes.is_scalar_type(function):
         return functools.partial(_convert_scalar, function)
     # Not registered, because NumPy imports that package only on demand, and it takes long.
     if function is loaded("numpy.polynomial.polynomial", "polyval"):

@@ -13,7 +13,7 @@ from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph.build import identity_of
 from weavepy.compiler.symbolic import least, most
 from weavepy.compiler.trace import yielding
-from weavepy.compiler.trace.arguments import MISSING, as_axes, as_floats, deliver
+from weavepy.compiler.trace.arguments import MISSING, as_axes, as_floats, as_operand, deliver
 from weavepy.compiler.trace.constants import check
 from weavepy.compiler.trace.errors import unsupported
 from weavepy.compiler.trace.masked_shapes import SHAPE_FUNCTIONS, flatten
@@ -222,6 +222,12 @@ def _dot(a: Any, b: Any) -> Any:
     raise unsupported("This product of a selection `a[mask]`", "Zero the other rows with np.where.")
 
 
+def _matmul(a: Any, b: Any) -> Any:
+    """Unlike `dot`, it gives float32 for bfloat16."""
+    factors = map(as_operand, (a, b))
+    return _dot(*(x.astype(np.float32) if dtypes.is_bfloat16(x.dtype) else x for x in factors))
+
+
 def _bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
     index = _vector(x, "np.bincount")
     yielding.dense_work(index.values.size)
@@ -248,6 +254,6 @@ _SPECIAL: dict[Any, Callable[..., Any]] = {
     np.average: _average,
     np.linalg.norm: _norm,
     np.dot: _dot,
-    np.matmul: _dot,
+    np.matmul: _matmul,
     np.bincount: _bincount,
 }

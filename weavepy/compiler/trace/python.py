@@ -65,9 +65,8 @@ def _is_data(value: Any) -> bool:
 def _is_number(value: Any) -> bool:
     if type(value) is Tracer:
         return not value.shape
-    return type_of(value) in (bool, int, float) or issubclass(
-        type(value), np.number | np.bool_ | Scalar
-    )
+    is_numpys = dtypes.is_scalar_type(type(value)) or issubclass(type(value), Scalar)
+    return is_numpys or type_of(value) in (bool, int, float)
 
 
 def _is_vector(value: Any) -> bool:

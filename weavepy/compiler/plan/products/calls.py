@@ -62,7 +62,8 @@ def multiply(tiling: Tiling, block: Block, c: Operand, literals: LiteralPool) ->
             *(_move(block, loops, x, packs, tiling, literals) for x in arrays),
         )
     trips = block.trips(vectorised)
-    call = multiply_call(target, c.dtype, tiling.patch, words, trips, tiling.prefetches)
+    narrow = a.dtype != c.dtype, b.dtype != c.dtype
+    call = multiply_call(target, c.dtype, tiling.patch, words, trips, tiling.prefetches, narrow)
     return [*(tile_call(nest, block) for nest in packs), call]
 
 

@@ -64,6 +64,7 @@ def arrange(
     runs = block.runs(loops, *arrays)
     *moving, last = [run for run in runs if may_be(block.size(run) - 1)] or [[]]
     across, inner = [run for run in moving if source.strides[run[-1]] == size], [last]
+    may_transpose = may_transpose and size >= 4 and source.dtype.itemsize == size
     if may_transpose and across and to.strides[last[-1]] == size and _is_strided(source, last):
         inner.insert(0, max(across, key=lambda run: hint(block.size(run))))
     outer = [run for run in runs if run not in inner]

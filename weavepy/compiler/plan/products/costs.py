@@ -83,7 +83,7 @@ class Model:
         rows, columns = self.problem.rows, self.problem.columns
         if patch.form is Form.LINES:
             # Loads straddle cache lines, and every second element takes two of them.
-            load_cost = 2 * self.problem.b.strides[columns[-1]] // self.size
+            load_cost = 2 * self.problem.b.strides[columns[-1]] // self.problem.b.dtype.itemsize
             line = min(self.column_line, block.size(columns))
             panels = _pieces(block, columns, unit) * ceil_div(line, self.lanes)
             strip = panels * self._patch_cycles(patch, depth, load_cost)
@@ -202,9 +202,10 @@ class Model:
         yield from self._packed_along_depth(block, array, free, tiles)
         outer, line = self.order.lines(self.problem)
         stride, can_walk_all = run_stride(block, line, array), can_walk(block, free, array)
-        if stride in (self.size, 2 * self.size) and can_walk_all and can_walk(block, outer, array):
+        size = array.dtype.itemsize
+        if stride in (size, 2 * size) and can_walk_all and can_walk(block, outer, array):
             fetch = tiles * self._far(array.footprint(block.extents))
-            yield None, fetch * self.tuning.unhidden_share + arithmetic * (stride != self.size)
+            yield None, fetch * self.tuning.unhidden_share + arithmetic * (stride != size)
 
     def _broadcast_factor(self, patch: Patch, block: Block) -> Iterator[_Option]:
         """For `a`, when its elements are broadcast."""
@@ -231,7 +232,7 @@ class Model:
         elements, tiles = self.batch * self.columns * self.depth, block.number(rows)
         fetch, is_dense = (
             tiles * self._far(self.b_bytes),
-            run_stride(block, columns, b) == self.size,
+            run_stride(block, columns, b) == b.dtype.itemsize,
         )
         scatter = is_dense * self.tuning.run_start_bytes / (block.size(columns) * self.size)
         if patch.form is not Form.LINES:
@@ -256,7 +257,10 @@ class Model:
     def _line(self, block: Block, loops: Loops, array: Operand) -> int:
         """The length of the lines in which vectors can be loaded from an array, or else 0."""
         outer, line = into_lines(block, loops, array)
-        is_dense = run_stride(block, line, array) in (self.size, 2 * self.size)
+        is_dense = run_stride(block, line, array) in (
+            array.dtype.itemsize,
+            2 * array.dtype.itemsize,
+        )
         return block.size(line) if is_dense and can_walk(block, outer, array) else 0
 
     def _staging(self, patch: Patch, block: Block, splits: int, chunks: int) -> tuple[bool, float]:

@@ -93,6 +93,15 @@ def choose_order(problem: Problem) -> Order:
     return _order(problem, Form.OUTER, False, splits, longest)
 
 
+def plain_order(problem: Problem, longest: int) -> Order:
+    """For factors that are packed however they lie: outer products, in chunks of `longest`."""
+    whole, tuning = problem.whole, problem.tuning
+    results = whole.size(problem.batch + problem.rows + problem.columns)
+    wanted = least(ceil_div(tuning.split_results, results), tuning.most_splits)
+    splits = least(ceil_div(whole.size(problem.depth), longest), wanted)
+    return _order(problem, Form.OUTER, False, splits, longest)
+
+
 def _prefers_dots(problem: Problem, sides: list[_Side], lined: bool) -> bool:
     """Compares the time for each multiply-add, as a multiple of the least."""
     whole, depth = problem.whole, problem.depth

@@ -34,7 +34,7 @@ _PACKING = {
 
 
 class ProductPlan:
-    """For non-empty float32 or float64 operands."""
+    """For non-empty float32 or float64 operands. Beside float32, one factor may be bfloat16."""
 
     def __init__(self, product: Product, literals: LiteralPool, tuning: Tuning) -> None:
         self._product, self._literals, self._tuning = product, literals, tuning
@@ -51,11 +51,11 @@ class ProductPlan:
         per_step = ceil_div(len(chunks), math.ceil(hint(tile_ns) / self._tuning.longest_tile_ns))
         is_split, sums, after = tile.number(problem.depth) > 1, problem.out, list[Nest | Step]()
         if is_split:
-            sums, after[:] = _parts(problem, tile)
+            sums, after[:] = sums_in_parts(problem, tile)
         elif tiling.staged and per_step < len(chunks):
-            sums = _sums(problem, problem.whole, Storage.TEMPORARY)
+            sums = new_sums(problem, problem.whole, Storage.TEMPORARY)
         elif tiling.staged:
-            sums = _sums(problem, tile, Storage.SCRATCH)
+            sums = new_sums(problem, tile, Storage.SCRATCH)
         if problem.symmetric:
             after.append(_mirror(problem))
         # The epilogue needs whole sums. It need not be symmetric, so it waits for the mirror too.
@@ -73,7 +73,7 @@ class ProductPlan:
                 Step(tile.grid, calls, tile_ns * per_step / len(chunks), partial(_text, tiling))
             )
         steps[-1].calls += finish(problem, tile, sums)
-        steps[-1].tile_ns += _epilogue_ns(problem) / tiling.tiles
+        steps[-1].tile_ns += epilogue_ns(problem) / tiling.tiles
         steps[-1].stages = (problem.as_nest().stage(),)
         return [replace(each, lines=self._product.lines) for each in [*packs, *steps, *after]]
 
@@ -115,7 +115,7 @@ class ProductPlan:
         nest = problem.as_nest()
         nest = replace(nest, operands=tuple(map(by_rows, nest.operands)), lines=self._product.lines)
         nest = nest.with_loops([cut, *([loop] for loop in self._uncut)])
-        cost = (self._own.ns + _epilogue_ns(problem)) / self._tuning.ns_per_instruction
+        cost = (self._own.ns + epilogue_ns(problem)) / self._tuning.ns_per_instruction
         return Vectorised(nest, len(self._uncut), None, 1, cost, 0, product=self)
 
     @property
@@ -162,7 +162,7 @@ class ProductPlan:
         cuts = (next(Cut(loop, n // rows) for loop, rows in steps if rows <= n) for n in sizes)
         shared, calls = shared._replace(cuts=tuple(cuts)), list[Call]()
         for tile in shared.within(tiling.tile.sizes):
-            sums = _sums(problem, tile, Storage.SCRATCH) if tiling.staged else out
+            sums = new_sums(problem, tile, Storage.SCRATCH) if tiling.staged else out
             for block in tile.within(tiling.block.sizes):
                 calls += multiply(tiling, block, sums, self._literals)
             calls += finish(problem, tile, sums)
@@ -184,27 +184,27 @@ def _spread(tiling: Tiling) -> Block:
     return tiling.tile.spread(loops)
 
 
-def _epilogue_ns(problem: Problem) -> float:
+def epilogue_ns(problem: Problem) -> float:
     loops = problem.batch + problem.rows + problem.columns
     epilogue = problem.epilogue and problem.epilogue.with_loops([sorted(loops)])
     return duration_ns(along_last_loop(epilogue)) if epilogue else 0
 
 
-def _sums(problem: Problem, block: Block, storage: Storage, parts: Loops = ()) -> Operand:
+def new_sums(problem: Problem, block: Block, storage: Storage, parts: Loops = ()) -> Operand:
     outer = parts + problem.batch + problem.rows
     return dense_array(storage, block, problem.out, outer, problem.columns)
 
 
-def _parts(problem: Problem, tile: Block) -> tuple[Operand, list[Nest]]:
+def sums_in_parts(problem: Problem, tile: Block) -> tuple[Operand, list[Nest]]:
     """Where each tile of a split depth puts its sums, and the nests that add those in float64.
 
     A result that lies the other way round is a transposed copy of the total.
     """
     depth, tuning, total = problem.depth, problem.tuning, problem.out
     block = problem.whole.resized({loop: tile.number([loop]) for loop in depth})
-    parts, copies = _sums(problem, block, Storage.TEMPORARY, depth), []
+    parts, copies = new_sums(problem, block, Storage.TEMPORARY, depth), []
     if arrange(block, [parts, total])[1]:
-        total = _sums(problem, block, Storage.TEMPORARY)
+        total = new_sums(problem, block, Storage.TEMPORARY)
         copies.append(copy_nest(tuning, block, total, problem.out))
     nest = transfer(tuning, block.sizes, problem.as_nest().serial, [("add", parts, total)])
     body = (*nest.body, Instruction("cast", (0,), np.dtype(np.float64)))

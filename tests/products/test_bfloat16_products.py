@@ -1,0 +1,149 @@
+"""Products of bfloat16 on each target, and on each unit that multiplies pairs of terms."""
+
+import platform
+from pathlib import Path
+
+import numpy as np
+import pytest
+from dot_units import using
+from support import run_child
+from support.resizing import assert_same_at_any_size
+from support.strict import fuse
+
+import weavepy as wp
+from weavepy import nn
+from weavepy.compiler.kernels.bfloat16 import amx_source
+from weavepy.compiler.kernels.patches import Form, Patch
+from weavepy.compiler.kernels.products import multiply_call
+from weavepy.compiler.llvm import library, target
+from weavepy.compiler.llvm.linker import link
+from weavepy.compiler.llvm.target import DotUnit, current_target, dot_unit, host_levels
+from weavepy.compiler.program import Trips, Word
+from weavepy.compiler.tuning import current_tuning, tuned
+
+bfloat16 = pytest.importorskip("ml_dtypes").bfloat16
+
+UNITS = [unit.name for unit in DotUnit]
+BEST, *LOWER = host_levels() or [""]
+
+
+def integers(*shape):
+    """Their sums are exact in float32 in any order, and not in bfloat16."""
+    return np.random.default_rng(shape).integers(-9, 10, shape).astype(bfloat16)
+
+
+def with_features(*names):
+    features = ",".join(f"+{name}" for name in (*target._AVX512, *names))
+    return current_target()._replace(name="avx512", features=features, vector_bytes=64)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("level", "unit"), [*((BEST, unit) for unit in UNITS), *((level, "NONE") for level in LOWER)]
+)
+def test_any_strides_give_exact_sums_without_stray_accesses(level, unit):
+    code = f"""
+        import sys
+        sys.path.insert(0, {str(Path(__file__).parent)!r})
+        import ml_dtypes
+        from contraction_rig import check_random_problems, check_random_sweeps, check_random_windows
+        from dot_units import using
+
+        with using({unit!r}):
+            check_random_problems(1, 20, "bfloat16")
+            check_random_problems(2, 4, "bfloat16", (2, 30, 30, 9000))
+            check_random_windows(3, 8, "bfloat16")
+        if {unit!r} == "NONE":
+            check_random_problems(4, 12, "float32", (3, 8, 300, 300), "bfloat16")
+            check_random_problems(5, 8, "bfloat16", (3, 300, 8, 300), "float32")
+            check_random_sweeps(1, 2, "float32", "bfloat16")
+    """
+    run_child(code, env={"WEAVEPY_TARGET": level})
+
+
+@pytest.mark.parametrize("unit", UNITS)
+def test_a_layer_reads_its_factors_as_they_are_and_rounds_once(unit):
+    x, weight, bias = integers(70, 333), integers(45, 333), integers(45)
+    layer = fuse(lambda *args: nn.relu(nn.linear(*args)))
+    with using(unit):
+        text, found = layer.explain(x, weight, bias), layer(x, weight, bias)
+    assert "bfloat16 with an epilogue" in text and DotUnit[unit].value in text
+    assert found.tobytes() == np.maximum(x @ weight.T + bias, 0).astype(bfloat16).tobytes()
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(("rows", "dtype"), [(1, bfloat16), (5, bfloat16), (3, np.float32)])
+def test_a_few_rows_read_the_weights_in_place(rows, dtype, order):
+    x, weight = integers(rows, 403).astype(dtype), np.asarray(integers(403, 701), order=order)
+    product = fuse(lambda x, weight: x @ weight)
+    np.testing.assert_array_equal(product(x, weight), x @ weight, strict=True)
+    assert "contract" in (text := product.explain(x, weight))
+    assert f"over {weight.size:,} elements" not in text
+
+
+@pytest.mark.parametrize("unit", UNITS)
+def test_a_convolution_and_its_gradients_are_rounded_exact_sums(unit):
+    def weighted(x, weight, weights):
+        y = nn.conv2d(x, weight, padding=1)
+        return np.sum(y * weights), y
+
+    args = integers(2, 16, 7, 9), integers(19, 16, 3, 3), integers(2, 19, 7, 9)
+    expected = wp.grad(weighted, (0, 1), has_aux=True)(*(x.astype(np.float32) for x in args))
+    with using(unit):
+        found = wp.grad(weighted, (0, 1), has_aux=True)(*args)
+    for ours, exact in zip((*found[0], found[1]), (*expected[0], expected[1]), strict=True):
+        assert ours.dtype == bfloat16 and np.array_equal(ours, exact.astype(bfloat16))
+
+
+@pytest.mark.parametrize("unit", UNITS)
+def test_infinities_stay_in_their_own_row_and_column(unit):
+    left, right = integers(17, 33) + 10, integers(33, 19) + 10
+    left[16, 32], right[0, 18] = np.inf, np.nan
+    with using(unit), np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(fuse(lambda a, b: a @ b)(left, right), left @ right)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("unit", UNITS)
+def test_neither_other_calls_nor_tiles_change_a_bit(unit):
+    def product(a, b):
+        return a @ b.T
+
+    rng = np.random.default_rng(0)
+    sizes = [(70, 90, 100), (71, 91, 101), (200, 65, 255), (66, 250, 66), (130, 140, 2500)]
+    calls = [[rng.normal(size=(n, k)).astype(bfloat16) for n in sides] for *sides, k in sizes]
+    with using(unit):
+        usual = assert_same_at_any_size(product, calls)(*calls[-1])
+        with tuned(cores=64, parallel_cycles=1, longest_tile_ns=1e3):
+            assert np.array_equal(fuse(product)(*calls[-1]), usual)
+    np.testing.assert_allclose(usual, product(*(x.astype(float) for x in calls[-1])), atol=1e-3)
+
+
+def test_the_unit_follows_the_features_and_the_systems_consent(monkeypatch):
+    monkeypatch.setattr(target, "_may_use_amx", lambda: True)
+    assert dot_unit(with_features()) is DotUnit.NONE
+    assert dot_unit(with_features("avx512bf16")) is DotUnit.VECTORS
+    assert dot_unit(with_features("avx512bf16", "amx-bf16")) is DotUnit.AMX
+    monkeypatch.setattr(target, "_may_use_amx", lambda: False)
+    assert dot_unit(with_features("avx512bf16", "amx-bf16")) is DotUnit.NONE
+
+
+def test_only_a_function_with_bfloat16_asks_for_a_unit(monkeypatch):
+    asked = []
+    monkeypatch.setitem(
+        current_tuning.__globals__, "dot_unit", lambda x: asked.append(x) or DotUnit.NONE
+    )
+    fuse(lambda x: x + 1)(np.ones(3))
+    assert not asked
+    fuse(lambda x: x + 1)(integers(3))
+    assert asked
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="these are x86's instructions")
+def test_the_real_instructions_compile_and_need_no_library():
+    wide, words = with_features("avx512bf16", "amx-tile", "amx-bf16"), [Word(4)] * 18
+    patch, trips = Patch(Form.OUTER, 6, 4), Trips(Word(70), 70, 70)
+    call = multiply_call(wide, np.dtype(np.float32), patch, words, trips, False, pairs=True)
+    for source, cpu in (call.source, "znver4"), (amx_source(wide), "sapphirerapids"):
+        image, imports = link(library.ask(source, cpu, wide.features).result())
+        assert image and not imports
