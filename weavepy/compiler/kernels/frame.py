@@ -78,6 +78,8 @@ class Frame:
         lanes, loop = self.spec.lanes, self.spec.vector_loop
         width, parts = lanes.unrolled(unroll)
         with self.b.loop(start, stop, lanes.rows * unroll) as index, self._scope(loop):
+            if lanes.overlaps:
+                index = self.b.intrinsic("smin", index, self.b.binary("sub", stop, lanes.rows))
             masks = self._masks(index, stop, width, parts) if masked else (None,) * parts
             self.window = Window(index, width, masks)
             for number, access in enumerate(self.spec.accesses):

@@ -68,6 +68,7 @@ class Lanes(NamedTuple):
     tail: bool  # whether a masked loop takes what the main loop leaves
     fold: int = 1  # the extent of the folded loop
     span: int = 1  # vectors side by side in every step, so that one step takes a short loop whole
+    overlaps: bool = False  # in place of a tail, the last step moves back to end with the loop
 
     @property
     def parts(self) -> int:

@@ -163,7 +163,23 @@ class _Emitter:
         if is_exact:
             most = 1 if choice.along and self.nest.is_ordered else unroll
             return lanes._replace(unroll=math.gcd(size // lanes.rows, last // lanes.rows, most))
+        width = choice.width if size >= choice.width else choice.width // 2
+        if not masks_are_cheap and (last or size) >= width and self._may_repeat_steps():
+            return Lanes(width, 1, False, overlaps=True)
         return lanes._replace(unroll=int(size >= lanes.rows and not masks_are_cheap), tail=True)
+
+    def _may_repeat_steps(self) -> bool:
+        """Whether it only stores, and where it cannot be reading."""
+        nest = self.nest
+        read = {operand.buffer for operand in nest.read()}
+        return (
+            self.choice.fold == 1
+            and all(result.kind is Effect.STORE for result in nest.results)
+            and all(
+                x.buffer and x.buffer not in read and x.buffer.storage is not Storage.PARAMETER
+                for x in nest.written()
+            )
+        )
 
     def _takes_whole_rows(self, span: int) -> bool:
         """Across the lanes, a reduction follows memory order only if a row is a single step."""
