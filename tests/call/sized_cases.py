@@ -99,6 +99,7 @@ nn.softmax(b, -1), nn.log_softmax(a, 0), nn.layer_norm(a, 6, v, v), nn.rms_norm(
 nn.scaled_dot_product_attention(c, c, c, is_causal=True), nn.dropout(a, seed=k), nn.cross_entropy(a, ids)
 nn.conv2d(c, f, padding=1), nn.conv2d(c, f, stride=2), nn.max_pool2d(c, 2), nn.avg_pool2d(c, 3, 1)
 nn.batch_norm(c, None, None, v[:3], v[3:], True), nn.mse_loss(x, y), nn.cross_entropy(s, ids), nn.sigmoid_cross_entropy(x, y)
+wp.grad(lambda c: (nn.max_pool2d(c, 3, 2, 1)**2).sum())(c)
 nn.conv1d(c[:, :, 0], f[:, :, 0]), nn.conv_transpose2d(c, f[:3], stride=2), nn.group_norm(c, 3), nn.adaptive_avg_pool2d(c, 1), nn.topk(a, 2)[0]
 nn.interpolate(c, scale_factor=2), nn.interpolate(c, (7, 9), mode='bilinear'), nn.adaptive_max_pool1d(b, 1), nn.clip_grad_norm_([x, a], 1.0)
 """)

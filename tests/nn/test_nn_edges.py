@@ -1,5 +1,7 @@
 """Kinks, infinities, large offsets, ignored labels, and inputs that must be refused."""
 
+import re
+
 import numpy as np
 import pytest
 from nn_rig import check_against_pytorch, normal, pytorch
@@ -241,3 +243,12 @@ def test_slips_get_errors_that_name_them():
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             call()
+
+
+@pytest.mark.parametrize("pool", [nn.max_pool2d, nn.avg_pool2d])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_the_gradient_of_overlapping_pooling_stores_less_than_twice_its_input(pool, stride):
+    x = np.zeros((8, 64, 56, 56), np.float32)
+    text = wp.grad(lambda x: (pool(x, 3, stride, 1) ** 2).sum()).explain(x)
+    stored = re.search(r"temporaries: ([\d.]+) MiB", text)
+    assert not stored or float(stored[1]) * 2**20 < 2 * x.nbytes, text

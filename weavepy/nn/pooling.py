@@ -32,6 +32,11 @@ class _Axis(NamedTuple):
         return (self.taps - 1) * self.dilation + 1
 
     @property
+    def cells(self) -> int:
+        """The strides that cover the input."""
+        return -(-self.size // self.stride)
+
+    @property
     def positions(self) -> int:
         room = self.size + 2 * self.padding - self.reach
         if not self.ceil_mode:
@@ -61,9 +66,8 @@ def max_pool2d(
     """
     x = np.asarray(x)
     axes = _axes("max_pool2d", x, kernel_size, stride, padding, dilation, ceil_mode)
-    lowest = identity_of("maximum", x.dtype).item()
-    windows = _windows(x, axes, lowest)
-    maxima = _first_maximum(axes, windows)
+    windows = _lowest_padded_windows(axes, x)
+    maxima = _first_of_overlapping(axes, x) if _overlap(axes) else _first_maximum(axes, windows)
     if return_indices:
         return maxima, _winners(axes, windows, maxima).astype(np.int64)
     return maxima
@@ -120,6 +124,15 @@ def _windows(x: Array, axes: tuple[_Axis, ...], fill: float) -> Any:
     return windows[..., rows, columns, :: axes[0].dilation, :: axes[1].dilation]
 
 
+def _lowest_padded_windows(axes: tuple[_Axis, ...], x: Array) -> Any:
+    return _windows(x, axes, identity_of("maximum", x.dtype).item())
+
+
+def _overlap(axes: tuple[_Axis, ...]) -> bool:
+    have_no_gaps = all(axis.dilation == 1 and axis.taps >= axis.stride for axis in axes)
+    return have_no_gaps and any(axis.taps > axis.stride for axis in axes)
+
+
 def _counts(axis: _Axis, include_padding: bool) -> Any:
     """How many elements each window averages along one axis."""
     margin = axis.padding if include_padding else 0
@@ -128,17 +141,20 @@ def _counts(axis: _Axis, include_padding: bool) -> Any:
 
 
 def _places(axes: tuple[_Axis, ...]) -> tuple[Any, int]:
-    """The position in its plane of each window's elements, and the one that stands for padding."""
+    """The position of each window's elements from the end of its plane, and the plane's size.
+
+    So padding is at 0, whatever that size is.
+    """
     height, width = (axis.size for axis in axes)
-    outside = height * width
-    plane = np.arange(outside, dtype=np.int32 if outside < 2**31 else np.int64)
-    return _windows(plane.reshape(height, width), axes, outside), outside
+    size = height * width
+    plane = np.arange(size, dtype=np.int32 if size < 2**31 else np.int64) - size
+    return _windows(plane.reshape(height, width), axes, 0), size
 
 
 def _winners(axes: tuple[_Axis, ...], windows: Array, maxima: Array) -> Any:
-    places, outside = _places(axes)
+    places, size = _places(axes)
     attains = (windows == maxima[..., None, None]) | np.isnan(windows)
-    return np.where(attains, places, outside).min(_WINDOW)
+    return np.where(attains, places, 0).min(_WINDOW) + size
 
 
 def _maximum(axes: tuple[_Axis, ...], windows: Array) -> Any:
@@ -151,9 +167,50 @@ def _forward(axes: tuple[_Axis, ...], windows: Array) -> Any:
 
 
 def _backward(axes: tuple[_Axis, ...], winners: Array, g: Array) -> Any:
-    return (np.where(_places(axes)[0] == winners[..., None, None], g[..., None, None], 0),)
+    places, size = _places(axes)
+    return (np.where(places == (winners - size)[..., None, None], g[..., None, None], 0),)
 
 
 # The gradient of `max` is shared among ties, which are common after a relu. PyTorch picks one.
 _first_maximum = custom_vjp(_maximum, nondiff_argnums=(0,))
 _first_maximum.defvjp(_forward, _backward)
+
+
+# Where windows overlap, a gradient for each would be larger than the input. So each pixel gathers.
+
+
+def _overlapping_maximum(axes: tuple[_Axis, ...], x: Array) -> Any:
+    return _maximum(axes, _lowest_padded_windows(axes, x))
+
+
+def _overlapping_forward(axes: tuple[_Axis, ...], x: Array) -> Any:
+    maxima = _first_of_overlapping(axes, x)
+    return maxima, _winners(axes, _lowest_padded_windows(axes, x), maxima)
+
+
+def _overlapping_backward(axes: tuple[_Axis, ...], winners: Array, g: Array) -> Any:
+    """The pixels are in cells of one stride each way, and a cell looks at the windows near it."""
+    down, across = axes
+    rows, columns = (
+        np.arange(x.cells * x.stride, dtype=winners.dtype).reshape(x.cells, x.stride) for x in axes
+    )
+    places = (rows * across.size)[:, :, None, None] + columns
+    has_won = _near_cells(axes, winners) == places[..., None, None]
+    cells = np.where(has_won, _near_cells(axes, g), 0).sum(_WINDOW)
+    pixels = cells.reshape(*g.shape[:-2], rows.size, columns.size)
+    return (pixels[..., : down.size, : across.size],)
+
+
+def _near_cells(axes: tuple[_Axis, ...], results: Array) -> Any:
+    """A view of shape (..., cells down, 1, cells across, 1, windows down, windows across)."""
+    margins, counts = [], []
+    for x in axes:
+        before, after = (x.taps - 1 - x.padding) // x.stride, -(-x.padding // x.stride)
+        margins.append((before, x.cells + after - x.positions))
+        counts.append(before + 1 + after)
+    framed = np.pad(results, [(0, 0)] * (results.ndim - 2) + margins)
+    return sliding_window_view(framed, tuple(counts), _WINDOW)[..., :, None, :, None, :, :]
+
+
+_first_of_overlapping = custom_vjp(_overlapping_maximum, nondiff_argnums=(0,))
+_first_of_overlapping.defvjp(_overlapping_forward, _overlapping_backward)

@@ -10,7 +10,7 @@ for a whole plan, and only what makes it valid is guarded.
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -31,6 +31,7 @@ from weavepy.compiler.symbolic import all_equal, exact, least, may_be, most, ung
 MAX_NESTS = 64
 MAX_POSTPONED = 8  # nests that a group may overtake
 MINOR_SHARE = 0.1  # a nest with less of the group's time than this may run on part-filled vectors
+TINY_SHARE = 0.01  # and one with less than this may move ahead of the group
 
 
 class _Member(NamedTuple):
@@ -153,7 +154,10 @@ def _grow(
         nest, member = choice.nest, None
         is_free = postponed.commutes_with(nest)
         shared = grouped.used & buffers_of(nest)
-        if is_free and (not at or any(buffer.storage is not Storage.LITERAL for buffer in shared)):
+        is_related = any(buffer.storage is not Storage.LITERAL for buffer in shared)
+        if is_free and (
+            not at or is_related or _clears_for(choices[at : at + MAX_POSTPONED], grouped)
+        ):
             loops = _row_loops(
                 choice, may_reduce_rows and at > 0 and _reduces_rows(nest, is_strict)
             )
@@ -163,7 +167,7 @@ def _grow(
             grouped.add(nest)
         elif not members or at - len(members) - len(before) == MAX_POSTPONED:
             break
-        elif is_free and grouped.commutes_with(nest) and _is_small(choice):
+        elif is_free and grouped.commutes_with(nest) and _is_small(choice, members.values()):
             before.append(at)
         else:
             postponed.add(nest)
@@ -175,12 +179,23 @@ def _grow(
     return None
 
 
+def _clears_for(choices: Sequence[Vectorised], grouped: _Aside) -> bool:
+    """Whether the first nest fills an array, into which a later one puts what the group made."""
+    fill, *later = (choice.nest for choice in choices)
+    return all(x.buffer and x.buffer.storage is Storage.LITERAL for x in fill.read()) and any(
+        any(x.buffer is y.buffer for x in fill.written() for y in nest.written())
+        and any(x.buffer in grouped.written for x in nest.read())
+        for nest in later
+    )
+
+
 def _reduces_rows(nest: Nest, is_strict: bool) -> bool:
     return nest.kind is Effect.REDUCE and nest.serial[0] and (is_strict or not nest.is_ordered)
 
 
-def _is_small(choice: Vectorised) -> bool:
-    return duration_ns(choice) < choice.nest.tuning.min_tile_ns
+def _is_small(choice: Vectorised, members: Iterable[_Member]) -> bool:
+    group_ns = sum(duration_ns(member.choice) for member in members)
+    return bool(duration_ns(choice) < most(choice.nest.tuning.min_tile_ns, TINY_SHARE * group_ns))
 
 
 def _row_loops(choice: Vectorised, reduces_rows: bool) -> list[int]:
