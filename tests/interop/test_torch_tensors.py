@@ -1,10 +1,9 @@
 """PyTorch's tensors as arguments, and fused functions inside its autograd."""
 
 import itertools
+import sys
 import tracemalloc
 import weakref
-
-import sys
 
 import numpy as np
 import pytest

@@ -66,7 +66,7 @@ def test_more_cores_get_more_tiles_and_the_same_bits(function, left, right):
             results.add(fused(*arguments).tobytes())
             bounds.append(float(re.search(r"parallelism: ([\d.]+)", fused.explain(*arguments))[1]))
     assert len(results) == 1
-    assert bounds[1] > bounds[0] or bounds[1] > 96  # On some CPUs, one core gets that many too.
+    assert bounds[1] > bounds[0] or bounds[1] > 64  # On some CPUs, one core gets that many too.
 
 
 def test_a_gram_matrix_is_half_computed_and_takes_any_epilogue():

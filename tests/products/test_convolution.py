@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from support.strict import fuse
+from support.thresholds import lowered_thresholds
 
 import weavepy as wp
 from weavepy.nn.convolution import conv2d
@@ -56,6 +57,21 @@ def check_against_torch(x_shape, weight_shape, options):
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_values_and_gradients(case):
     check_against_torch(*case)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        ((3, 12, 9, 13), (12, 1, 3, 3), {"stride": 2, "padding": 1, "groups": 12}),
+        ((1, 14, 8, 7), (21, 2, 3, 2), {"padding": 1, "groups": 7}),
+    ],
+    ids=str,
+)
+def test_groups_are_padded_tile_by_tile(case):
+    x, weight = (np.ones(shape, np.float32) for shape in case[:2])
+    with lowered_thresholds():
+        assert "- contract" in conv2d.explain(x, weight, **case[2])
+        check_against_torch(*case)
 
 
 @pytest.mark.slow

@@ -216,7 +216,12 @@ class _Strip:
             for c_row in self._rows(_C, _C_BATCH, _C_ROW)
             for (_, offset), mask in zip(vectors, masks, strict=True)
         ]
-        self._store(places, self._values(sums))
+        totals = self._values(sums)
+        if _B in variant.alternate:
+            picks = [*range(0, self.lanes, 2), *range(1, self.lanes, 2)]
+            totals = [b.shuffle(total, None, picks) for total in totals]
+        is_slow = variant.patch.form is Form.LINES and not variant.target.has_cheap_masks
+        self._store(places, totals, lefts[0] if is_slow else None)
 
     def _vector_loop(
         self,
@@ -295,6 +300,9 @@ class _Strip:
         reach = left and b.binary("mul", left, 2)
         low, high = (reach and first_lanes(b, b.binary("sub", reach, n), lanes) for n in (1, lanes))
         picks = [at if at < lanes else at + 1 for at in range(0, 2 * lanes, 2)]
+        if self.variant.patch.form is not Form.DOTS:
+            # A blend is cheaper. It interleaves the halves, and the sums are put in order once.
+            picks = [at + at % 2 * lanes for at in range(lanes)]
 
         def load(pointer: Value) -> Value:
             second = b.offset(pointer, (lanes - 1) * self._size(operand))
@@ -340,15 +348,34 @@ class _Strip:
             along = b.binary("add", along, _ROW_LEAD)
             b.prefetch(b.offset(advance(b, self.a_rows[0], row, b.word(_A_ROW)), along))
 
-    def _store(self, places: Sequence[tuple[Value, Value | None]], values: Sequence[Value]) -> None:
-        """Every load comes before any store, because places repeat at the edges."""
+    def _store(
+        self,
+        places: Sequence[tuple[Value, Value | None]],
+        values: Sequence[Value],
+        left: Value | None = None,
+    ) -> None:
+        """Every load comes before any store, because places repeat at the edges.
+
+        Given the lanes `left` in every mask, two halves that overlap stand in for a masked store.
+        """
         b, lanes = self.b, values[0].lanes
         slots = [b.variable(value) for value in values]
         with b.when(b.compare("ne", b.binary("or", b.word(_ACCUMULATE), self.depth[0]), 0)):
             for slot, value, (pointer, mask) in zip(slots, values, places, strict=True):
                 b.store(slot, b.binary("fadd", value, b.load(pointer, self.type, lanes, mask)))
-        for slot, (pointer, mask) in zip(slots, places, strict=True):
-            b.store(pointer, b.load(slot, self.type, lanes), mask)
+        with b.escapable() as escape_if:
+            if left:
+                fits = b.compare("sge", left, half := lanes // 2)
+                with b.when(fits):
+                    second = b.binary("mul", b.binary("sub", left, half), self.size)
+                    for slot, (pointer, _) in zip(slots, places, strict=True):
+                        for at in 0, second:
+                            b.store(
+                                b.offset(pointer, at), b.load(b.offset(slot, at), self.type, half)
+                            )
+                escape_if(fits)
+            for slot, (pointer, mask) in zip(slots, places, strict=True):
+                b.store(pointer, b.load(slot, self.type, lanes), mask)
 
 
 def _add_lanes(b: Builder, vectors: list[Value]) -> list[Value]:

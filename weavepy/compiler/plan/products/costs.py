@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from weavepy.compiler.kernels.patches import SWEEP_DEPTH, Form, Patch
+from weavepy.compiler.kernels.spec import CACHE_LINE
 from weavepy.compiler.plan.blocks import Block, ceil_div, round_up
 from weavepy.compiler.plan.nest import Operand
 from weavepy.compiler.plan.products.copies import copy_cycles
@@ -173,8 +174,8 @@ class Model:
     def _prefetches(self, patch: Patch, a: Packing) -> bool:
         """Thin products are bound by their loads, so they gain only when L3 is too small."""
         large = self.tuning.target.l3_bytes // 4
-        if patch.form is Form.SWEEP:
-            return self.b_bytes > large
+        if patch.form is Form.SWEEP:  # With narrower vectors, it only gets in the hardware's way.
+            return self.b_bytes > large and self.tuning.target.vector_bytes >= CACHE_LINE
         is_thin = patch.form is Form.DOTS and patch.width == 1
         return a is not Storage.SCRATCH and self.a_bytes > (large if is_thin else self.room // 2)
 

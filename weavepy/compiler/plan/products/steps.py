@@ -87,9 +87,28 @@ class ProductPlan:
         )
 
     @cached_property
+    def _has_grouped_windows(self) -> bool:
+        problem = plain_problem(self._problem)
+        return bool(problem.batch) and any(
+            x.strides[free]
+            and x.strides[loop]
+            and x.strides[free] % x.strides[loop] == 0
+            and abs(x.strides[free]) < abs(x.strides[loop]) * problem.whole.sizes[loop]
+            for x in (problem.a, problem.b)
+            for free in problem.rows + problem.columns
+            for loop in problem.depth
+        )
+
+    @cached_property
     def _cut(self) -> Loops:
-        """The loops that make up the group's rows: the batch, and the outer side of the result."""
+        """The loops that make up the group's rows: the batch, and the outer side of the result.
+
+        A grouped convolution's rows are its images' groups, since windows overlap within those.
+        """
         batch, rows, columns, _, _, _, out = self._own.problem[:7]
+        if self._has_grouped_windows:
+            loops = sorted(batch + rows + columns, key=lambda loop: -abs(out.strides[loop]))
+            return tuple(loops[: max(map(loops.index, batch)) + 1])
         sides = columns, rows
         return batch + max(sides, key=lambda x: max((abs(out.strides[n]) for n in x), default=0))
 
@@ -100,9 +119,10 @@ class ProductPlan:
     def as_stage(self) -> Vectorised | None:
         """What it touches, with the rows as the first loop. None if no group is worth joining."""
         problem, cut = self._own.problem, self._cut
-        if self._own.tile.number(problem.depth) > 1 or problem.symmetric or cut == problem.batch:
+        if self._own.tile.number(problem.depth) > 1 or problem.symmetric:
             return None
-
+        if cut == problem.batch and not self._has_grouped_windows:
+            return None
         if len(cut) > 1 and varies(problem.whole.sizes[cut[-1]]):
             return None  # Its tiles would have to divide that extent.
 
