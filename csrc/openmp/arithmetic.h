@@ -12,6 +12,11 @@ static inline uint64_t larger(uint64_t a, uint64_t b) {
     return a > b ? a : b;
 }
 
+/* The high bits of the result depend on all of the value's. */
+static inline uint64_t scramble(uint64_t value) {
+    return value * 0x9e3779b97f4a7c15u;
+}
+
 static inline uint64_t divide_up(uint64_t total, uint64_t size) {
     return total ? (total - 1) / size + 1 : 0;
 }

@@ -109,7 +109,7 @@ static void empty_entry(entry *entry) {
 }
 
 static entry *find_entry(dependence_table *table, void *address) {
-    size_t index = (size_t)((uint64_t)(uintptr_t)address * 0x9e3779b97f4a7c15u >> 32);
+    size_t index = (size_t)(scramble((uintptr_t)address) >> 32);
     for (;; index++) {
         entry *entry = &table->entries[index & (table->capacity - 1)];
         if (!entry->used || entry->address == address)

@@ -6,6 +6,7 @@
 #include "openmp/affinity.h"
 #include "openmp/affinity_format.h"
 #include "openmp/fibers.h"
+#include "openmp/muster.h"
 #include "scheduler/profile.h"
 #include "scheduler/worker.h"
 
@@ -42,6 +43,8 @@ void member_run(team *team, int number) {
             yielding_span_begin(&span, WEAVE_SPAN_REGION, NULL, team->code);
         member_begin(self);
         member_settle(self);
+        if (WEAVE_UNLIKELY(team->musters))
+            muster(self);
         team->function(team->data);
         weave_span_end(&span);
         if ((helping = member_end_body(self, left)))

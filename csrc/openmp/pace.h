@@ -51,23 +51,32 @@ static inline bool pairing_is_trusted(pairing *pairing) {
     return atomic_load_explicit(&pairing->trust, memory_order_relaxed) > 0;
 }
 
+static inline bool pairing_has_wasted(pairing *pairing) {
+    return atomic_load_explicit(&pairing->suspect_until_ns, memory_order_relaxed);
+}
+
 static inline bool pairing_is_suspect(pairing *pairing, uint64_t now_ns) {
     return now_ns < atomic_load_explicit(&pairing->suspect_until_ns, memory_order_relaxed);
+}
+
+/* A slice has passed without a wait in the runtime. `cpu_ns` is what that may have wasted. */
+static inline void pairing_note_waste(pairing *pairing, uint64_t cpu_ns, uint64_t now_ns) {
+    int trust = atomic_load_explicit(&pairing->trust, memory_order_relaxed);
+    trust = trust > TRUST_PER_SLICE ? trust - TRUST_PER_SLICE : 0;
+    atomic_store_explicit(&pairing->trust, trust, memory_order_relaxed);
+    if (!trust && cpu_ns)
+        atomic_store_explicit(&pairing->suspect_until_ns, now_ns + APART_PER_WASTE * cpu_ns,
+                              memory_order_relaxed);
 }
 
 /* A member has taken `cpu_ns`, and waited in the runtime `waits` times, its end included. */
 static inline void pairing_note_run(pairing *pairing, bool paired, uint64_t cpu_ns, uint64_t waits,
                                     uint64_t now_ns) {
     int trust = atomic_load_explicit(&pairing->trust, memory_order_relaxed);
-    if (cpu_ns / waits >= SLICE_NS) {
-        trust = trust > TRUST_PER_SLICE ? trust - TRUST_PER_SLICE : 0;
-        if (paired && !trust)
-            atomic_store_explicit(&pairing->suspect_until_ns, now_ns + APART_PER_WASTE * cpu_ns,
-                                  memory_order_relaxed);
-    } else if (paired ? trust < MOST_TRUST : !trust && !pairing_is_suspect(pairing, now_ns)) {
-        trust++;
-    }
-    atomic_store_explicit(&pairing->trust, trust, memory_order_relaxed);
+    if (cpu_ns / waits >= SLICE_NS)
+        pairing_note_waste(pairing, paired ? cpu_ns : 0, now_ns);
+    else if (paired ? trust < MOST_TRUST : !trust && !pairing_is_suspect(pairing, now_ns))
+        atomic_store_explicit(&pairing->trust, trust + 1, memory_order_relaxed);
 }
 
 #endif

@@ -17,6 +17,12 @@ typedef struct placement {
     uint64_t cpu_ns, waits;
 } placement;
 
+/* Each of a team's threads calls this once, with the member of its own number. */
+void placement_take_seat(member *own);
+/* For the watchdog. Parts each pair that has used a slice since it last came to the runtime.
+ * Returns whether there are any pairs. */
+bool placement_rescue(team *team);
+
 /* Records, and returns, the caller's CPU as that of the thread of this member's number. */
 int placement_note(member *own);
 /* Between members: moves a worker if it would do better on another CPU. */
@@ -38,7 +44,8 @@ static inline void placement_end(member *self, placement *own) {
 
 /* For the leader: whether its members may spin unseen, and so have been given CPUs of their own. */
 bool placement_keeps_apart(team *team);
-/* For a member that waits. Leaves a CPU that a lower one is on. Returns whether it has its own. */
+/* For a member that waits. Its thread leaves a CPU that a lower one is on. Returns whether it
+ * has its own. */
 bool placement_part(member *self);
 
 #endif

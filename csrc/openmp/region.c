@@ -5,6 +5,7 @@
 
 #include "openmp/fibers.h"
 #include "openmp/member.h"
+#include "openmp/muster.h"
 #include "openmp/placement.h"
 #include "openmp/slots.h"
 #include "openmp/statistics.h"
@@ -13,6 +14,9 @@
 #include "openmp/workers.h"
 #include "scheduler/budget.h"
 #include "scheduler/profile.h"
+
+/* Reading the clock would be a good part of an empty region. */
+#define REGIONS_PER_LOOK 8
 
 /* Takes up to `wanted` threads from what the thread limit leaves, and returns how many. */
 static int take_extra_threads(contention_group *group, int wanted) {
@@ -81,9 +85,16 @@ static void describe_region(team *team, team_mode mode, uintptr_t *reductions) {
         setting.binding = (uint8_t)(team->clause ? team->clause : policy_at(setting.level - 1));
     if (memcmp(&setting, &team->setting, sizeof setting) != 0) {
         team->setting = setting;
-        /* Published with the slots. */
-        atomic_store_explicit(&team->size, size, memory_order_relaxed);
+        /* Published with the slots, and pairs with placement_rescue. */
+        atomic_store_explicit(&team->size, size, memory_order_release);
     }
+}
+
+/* For a region whose members must all run at once. Returns whether they are to muster. */
+static bool mind_company(team *team, site *site) {
+    if (WEAVE_UNLIKELY(team->led_regions % REGIONS_PER_LOOK == 0) && !team_is_crowded(team))
+        look_for_rivals(&team->lookout, weave_private_now_ns());
+    return WEAVE_UNLIKELY(pairing_has_wasted(&site->pairing)) && muster_call(team);
 }
 
 void region_start_as(const void *code, team *team, outlined_fn function, void *data,
@@ -99,6 +110,9 @@ void region_start_as(const void *code, team *team, outlined_fn function, void *d
                      atomic_load_explicit(&site->needs_everyone, memory_order_relaxed) > 0);
     if (atomic_load_explicit(&team->everyone, memory_order_relaxed) != everyone)
         atomic_store_explicit(&team->everyone, everyone, memory_order_relaxed);
+    bool musters = everyone && leader->size > 1 && mind_company(team, site);
+    if (team->musters != musters)
+        team->musters = musters;
     member_begin(leader);
     weave_span_begin(&team->span, leader->size > 1 ? WEAVE_SPAN_REGION : WEAVE_SPAN_KERNEL, NULL,
                      code);
@@ -117,6 +131,8 @@ void region_start_as(const void *code, team *team, outlined_fn function, void *d
     }
     running_member = leader;
     member_settle(leader);
+    if (WEAVE_UNLIKELY(musters))
+        muster(leader);
 }
 
 /* Returns how many members other than its own that came to. */

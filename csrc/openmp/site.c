@@ -9,8 +9,7 @@
 static _Atomic(site *) buckets[1 << BUCKET_BITS];
 
 site *site_of(const void *code) {
-    _Atomic(site *) *bucket =
-        &buckets[(uint64_t)(uintptr_t)code * 0x9e3779b97f4a7c15u >> (64 - BUCKET_BITS)];
+    _Atomic(site *) *bucket = &buckets[scramble((uintptr_t)code) >> (64 - BUCKET_BITS)];
     /* Pairs with the release below. */
     site *head = atomic_load_explicit(bucket, memory_order_acquire);
     for (site *each = head; each; each = each->next)

@@ -6,6 +6,8 @@
 #ifndef WEAVE_OPENMP_TEAM_H
 #define WEAVE_OPENMP_TEAM_H
 
+#include <time.h>
+
 #include "openmp/site.h"
 #include "openmp/spares.h"
 #include "openmp/task_record.h"
@@ -23,6 +25,15 @@ typedef struct contention_group {
     _Atomic int extra_threads;   /* counted only if there is a limit */
     int team_number, team_count; /* in its league */
 } contention_group;
+
+/* What lets the watchdog part a thread from its partner: see placement.c. */
+typedef struct seat {
+    int thread;          /* the system's number for it */
+    clockid_t clock;     /* of its CPU time */
+    mutex *moving;       /* held while its affinity is narrowed */
+    _Atomic bool paired; /* it runs a member on its partner's CPU. This publishes the above */
+    uint64_t seen_steps, seen_cpu_ns; /* the watchdog's own */
+} seat;
 
 /* Except where noted, only the thread that runs the member touches it. */
 struct member {
@@ -57,6 +68,7 @@ struct member {
     /* These belong to the thread of the same number: what it sleeps on, and where it last was. */
     _Alignas(WEAVE_LINE) _Atomic uint32_t woken;
     _Atomic int cpu;
+    seat seat;
 };
 
 /* One bit for each of 64 members, or for the workers of the same numbers. */
@@ -95,12 +107,15 @@ struct team {
     _Atomic bool cancelled; /* the region was */
     _Atomic bool detaching; /* a task has had a detach clause */
     _Atomic bool stopping;
+    bool musters;                     /* its members start together */
     _Atomic uint64_t cancelled_share; /* the number of the barrier that ends it */
     _Atomic uint64_t after_kernel;    /* the latest region to follow one of the pool's, or 0 */
     eventcount events;                /* for every wait within the region */
 
     _Alignas(WEAVE_LINE) _Atomic uint64_t arrivals; /* at all of the region's barriers */
     _Alignas(WEAVE_LINE) _Atomic uint64_t singles;
+    _Atomic int present; /* these two are muster.c's */
+    _Atomic uint64_t excused_ns;
     void *broadcast;
     mutex reduction_lock;
     _Atomic(workshare *) oldest_share;
@@ -116,6 +131,7 @@ struct team {
     void (*run_member)(team *, int number); /* what a fiber starts in */
     uint64_t led_regions;                   /* a copy of `regions`, off the contended line */
     int threads;                            /* the leader and the workers */
+    lookout lookout;                        /* the leader's */
     bool cannot_grow;                       /* a thread has failed to start */
     _Atomic int owners; /* those threads until they exit, and unfulfilled events */
     contention_group *group;

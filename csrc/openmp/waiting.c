@@ -13,10 +13,32 @@
 #define DISPLACED_NS 100000
 /* In a crowd, the team's own threads take their turns first. */
 #define CROWDED_DISPLACED_NS 2000000
+/* A yield that takes longer has switched threads. */
+#define SWITCHED_NS 8000
+#define LOOKS_KEPT 6
+#define RIVALS_OF_LOOKS 3
+
+static uint64_t time_yield(uint64_t now_ns) {
+    sched_yield();
+    return weave_private_now_ns() - now_ns;
+}
+
+/* A rival that yields often itself hands the core back at once, and starves. Unlike a thread that
+ * merely wakes now and then, it is there at most looks. */
+void look_for_rivals(lookout *lookout, uint64_t now_ns) {
+    if (now_ns - lookout->looked_ns < BETWEEN_LOOKS_NS || weave_private_contended())
+        return;
+    uint64_t away_ns = time_yield(now_ns);
+    lookout->looked_ns = now_ns + away_ns;
+    lookout->rivals = (2 * lookout->rivals + (away_ns > SWITCHED_NS)) % (1 << LOOKS_KEPT);
+    if (lookout->rivals % 2 && __builtin_popcount(lookout->rivals) >= RIVALS_OF_LOOKS)
+        weave_private_note_contention((int64_t)larger(away_ns, LOOKS_KEPT * BETWEEN_LOOKS_NS));
+    else if (away_ns >= DISPLACED_NS)
+        weave_private_note_contention((int64_t)away_ns);
+}
 
 bool core_is_wanted(uint64_t now_ns, bool crowded) {
-    sched_yield();
-    uint64_t away_ns = weave_private_now_ns() - now_ns;
+    uint64_t away_ns = time_yield(now_ns);
     if (away_ns < (crowded ? CROWDED_DISPLACED_NS : DISPLACED_NS))
         return false;
     weave_private_note_contention((int64_t)away_ns);

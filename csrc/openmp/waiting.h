@@ -28,6 +28,17 @@ bool keep_spinning(backoff *backoff, bool crowded);
 /* Offers the core to other threads, and says whether one kept it for long. */
 bool core_is_wanted(uint64_t now_ns, bool crowded);
 
+/* Members that wait for one another in code of their own may never spin here. So their threads
+ * offer their cores between regions, and report contention if someone is waiting for them. */
+typedef struct lookout {
+    uint64_t looked_ns;
+    uint32_t rivals; /* a bit for each of the latest looks, set if it found one */
+} lookout;
+
+#define BETWEEN_LOOKS_NS 500000
+
+void look_for_rivals(lookout *lookout, uint64_t now_ns);
+
 /* An event count. Its lowest bit says that someone sleeps on it, or is about to.
  *
  * A sleeper sets that bit and then checks its condition. A notifier makes the condition true and

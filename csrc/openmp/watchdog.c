@@ -1,11 +1,13 @@
 /* MKL and oneDNN spin in barriers of their own. If a member that they wait for has no thread,
  * nothing would ever call the runtime again. So while any team runs short-handed, this thread looks
- * at every team once a tick, and calls in everyone where no member was claimed since the last. */
+ * at every team once a tick, and calls in everyone where no member was claimed since the last.
+ * It also watches while two members share a CPU, where one that spins holds up the other. */
 #include "openmp/watchdog.h"
 
 #include <pthread.h>
 
 #include "openmp/elf_object.h"
+#include "openmp/placement.h"
 #include "openmp/slots.h"
 
 #define TICK_NS 2000000
@@ -35,7 +37,7 @@ void watchdog_remove(team *removed) {
     mutex_unlock(&list_lock);
 }
 
-/* Returns whether any member is waiting for a thread. */
+/* Returns whether any member is waiting for a thread, or is paired. */
 static bool inspect_teams(void) {
     bool waiting = false;
     mutex_lock(&list_lock);
@@ -50,7 +52,7 @@ static bool inspect_teams(void) {
                 site_note_stall(stalled);
             slots_wake_everyone(each);
         }
-        waiting |= open > 0;
+        waiting |= placement_rescue(each) || open > 0;
         each->last_seen = progress;
     }
     mutex_unlock(&list_lock);
@@ -78,8 +80,7 @@ static void *watch(void *unused) {
     return unused;
 }
 
-/* Returns false if the watchdog cannot be started. */
-static bool watchdog_alert(void) {
+bool watchdog_alert(void) {
     if (WEAVE_LIKELY(atomic_load_explicit(&state, memory_order_seq_cst) == WATCHING))
         return true;
     mutex_lock(&list_lock);

@@ -15,8 +15,6 @@
 #include "scheduler/guest.h"
 #include "scheduler/profile.h"
 
-/* A thread that is kept busy never spins for long, so it also looks around between members. */
-#define LOOK_AROUND_NS 500000
 #define PLACEMENT_ROUNDS 64
 #define SHORTEST_REST_NS 500000
 #define LONGEST_REST_NS 64000000
@@ -32,7 +30,8 @@ typedef struct worker {
     team *team;
     slots *slots;
     int number;
-    uint64_t looked_ns, rest_ns, rest_until_ns;
+    uint64_t rest_ns, rest_until_ns;
+    lookout lookout;
     placement placement;
     weave_guest guest;
 } worker;
@@ -92,12 +91,18 @@ static bool go_to_sleep(worker *self) {
     return rested;
 }
 
-/* Returns whether the thread should make way. */
+/* A thread that is kept busy never spins for long, so it also looks around between members.
+ * Returns whether it should make way. */
 static bool look_around(worker *self) {
     uint64_t now = weave_private_now_ns();
-    if (now - self->looked_ns < LOOK_AROUND_NS || needs_everyone(self->team))
+    if (needs_everyone(self->team)) {
+        if (size_of(self->team) <= settings.cores)
+            look_for_rivals(&self->lookout, now);
         return false;
-    self->looked_ns = now;
+    }
+    if (now - self->lookout.looked_ns < BETWEEN_LOOKS_NS)
+        return false;
+    self->lookout.looked_ns = now;
     return now < self->rest_until_ns || core_is_wanted(now, false);
 }
 
@@ -152,6 +157,7 @@ static void *serve(void *argument) {
     char name[16];
     snprintf(name, sizeof name, "weave-omp-%d", self.number % 10000);
     pthread_setname_np(pthread_self(), name);
+    placement_take_seat(own);
 
     for (backoff backoff = {0}; !is_stopping(team);) {
         /* At each start, and then now and again: this is too dear for every turn of a spin. */
@@ -162,6 +168,8 @@ static void *serve(void *argument) {
             leave_pool(&self);
             if (number == self.number)
                 placement_begin(own, &self.placement);
+            if (WEAVE_UNLIKELY(self.placement.site) && self.placement.paired)
+                watchdog_alert();
             member_run(team, number);
             placement_end(own, &self.placement);
             fibers_finish(team);
@@ -194,8 +202,10 @@ static int start_thread(member *own) {
 }
 
 int workers_start(team *team, int size) {
-    if (team->threads == 1)
+    if (team->threads == 1) {
         team->host = weave_private_host();
+        placement_take_seat(team->members[0]);
+    }
     while (team->threads < size && !team->cannot_grow) {
         member *added = team_add_member(team, team->threads);
         atomic_fetch_add_explicit(&team->owners, 1, memory_order_relaxed);

@@ -103,8 +103,12 @@ void weave_private_move_to_cpu(int cpu) {
         sched_setaffinity(0, sizeof allowed, allowed);
 }
 
-void weave_private_leave_cpu(int cpu) {
-    if (weave_os_exclude_cpu(0, cpu))
-        weave_os_allow_cpu(cpu);
+void weave_private_move_off_cpu(int thread, int cpu) {
+    cpu_mask allowed;
+    if (affinity_without(thread, cpu, allowed) &&
+        sched_setaffinity(thread, sizeof allowed, allowed) == 0) {
+        CPU_SET_S(cpu, sizeof allowed, allowed);
+        sched_setaffinity(thread, sizeof allowed, allowed);
+    }
 }
 #endif

@@ -31,8 +31,9 @@ WEAVE_API void weave_private_futex_wake(_Atomic uint32_t *word, int count);
 WEAVE_API int weave_private_thread_start(void *(*function)(void *), void *argument,
                                          size_t stack_bytes);
 
-/* These move the calling thread off or onto a CPU, if its affinity allows, and leave that as is. */
-WEAVE_API void weave_private_leave_cpu(int cpu);
+/* These move a thread off a CPU, or the calling one onto a CPU, if its affinity allows, and leave
+ * that as is. */
+WEAVE_API void weave_private_move_off_cpu(int thread, int cpu);
 WEAVE_API void weave_private_move_to_cpu(int cpu);
 
 /* The monotonic clock. */

@@ -3,7 +3,9 @@
  */
 #include <sched.h>
 
-#include "openmp/pace.h"
+#define fail fail_in_runtime /* the harness has one too */
+#include "openmp/placement.h"
+#undef fail
 #include "rig.h"
 #include "scheduler/spin.h"
 
@@ -81,8 +83,52 @@ TEST(barriers_ordered_loops_and_unseen_waits_hold_under_lasting_contention) {
         {
             meet_unseen(&arrived, threads);
             /* Threads move, and none stays pinned. */
-            CHECK_EQUAL(sched_getaffinity(0, sizeof after, &after), 0);
-            CHECK(CPU_EQUAL(&before, &after));
+            AWAIT(sched_getaffinity(0, sizeof after, &after) == 0 && CPU_EQUAL(&before, &after));
+        }
+    }
+}
+
+/* Returns whether the members mustered. */
+static bool meet_as_suspects(void) {
+    counter arrived = 0;
+    bool mustered = false;
+#pragma omp parallel num_threads(2)
+    {
+        if (omp_get_thread_num() == 0) {
+            team *team = running_member->team;
+            mustered = team->musters;
+            pairing_note_waste(&atomic_load(&team->site)->pairing, SECOND_NS,
+                               weave_private_now_ns());
+        }
+        meet_unseen(&arrived, 2);
+    }
+    return mustered;
+}
+
+TEST_ONCE(suspect_members_muster_and_give_up_if_they_have_one_cpu) {
+    set_variable("WEAVEPY_OPENMP_MODE", "strict");
+    if (omp_get_num_procs() < 2)
+        return;
+    FOR_ROUNDS(20)
+    AWAIT(meet_as_suspects());
+    cpu_set_t one = {0};
+    CPU_SET(sched_getcpu(), &one);
+#pragma omp parallel num_threads(2)
+    CHECK_EQUAL(sched_setaffinity(0, sizeof one, &one), 0);
+    AWAIT(!meet_as_suspects());
+}
+
+TEST_ONCE(the_watchdog_parts_a_pair_that_spins) {
+    set_variable("WEAVEPY_OPENMP_MODE", "strict");
+    if (omp_get_num_procs() < 2)
+        return;
+    for (counter parted = 0; get(&parted) < 3;) {
+        weave_private_note_contention(8000000);
+#pragma omp parallel num_threads(2)
+        if (omp_get_thread_num() == 1 && atomic_load(&running_member->seat.paired)) {
+            while (atomic_load(&running_member->seat.paired))
+                work_ns(1000);
+            add(&parted, 1);
         }
     }
 }
