@@ -11,6 +11,7 @@
 #define EXIT_UNSUPPORTED 3
 #define TREE_ROOTS 200
 #define TREE_BRANCHES 8
+#define FLAT_TASKS 1000
 #define GRID_SIDE 128
 #define MOST_MEMBERS 1024
 
@@ -114,6 +115,23 @@ static int64_t deep_tree(void) {
         }
     }
     return nodes;
+}
+
+/* One member makes tasks of `size` dependent multiplications each. */
+static int64_t flat_tasks(void) {
+    static int64_t results[FLAT_TASKS];
+#pragma omp parallel
+#pragma omp single
+    for (int i = 0; i < FLAT_TASKS; i++) {
+#pragma omp task
+        {
+            uint32_t value = (uint32_t)i;
+            for (int step = 0; step < size; step++)
+                value = value * value + 1;
+            results[i] = value;
+        }
+    }
+    return results[1] + results[FLAT_TASKS - 1];
 }
 
 static int64_t fine_taskloop(void) {
@@ -220,6 +238,7 @@ static const struct {
     {"ordered", ordered_loop}, {"dynamic", dynamic_loop},   {"fib", fib_tasks},
     {"tree", deep_tree},       {"taskloop", fine_taskloop}, {"chain", one_chain},
     {"chains", many_chains},   {"flags", flag_solver},      {"openblas", openblas_product},
+    {"flat", flat_tasks},
 };
 
 int main(int count, char **words) {

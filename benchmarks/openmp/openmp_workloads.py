@@ -90,6 +90,7 @@ WORKLOADS = [
     construct("dynamic", "a sum with schedule(dynamic), an iteration a chunk", 100_000, 1 << 30),
     construct("fib", "Fibonacci with a task for each call and no cut-off", 25, 36),
     construct("tree", "an unbalanced tree of tasks, this deep, under a wide root", 500, 2000),
+    construct("flat", "1,000 tasks from one member, each of this many steps", 1000, 1 << 20),
     construct("taskloop", "a taskloop with a task for each iteration", 10_000, 1 << 26),
     construct("chain", "this many tasks, each of which depends on the last", 10_000, 1 << 24),
     construct("chains", "this many tasks in 16 chains of dependences", 10_000, 1 << 24),

@@ -171,7 +171,12 @@ void task_help_or_wait(member *self, task_search *search) {
     bool tasking = atomic_load_explicit(&self->team->tasking, memory_order_seq_cst);
     task *found = tasking ? task_find(self, search) : NULL;
     if (!found) {
-        team_wait(self, &search->backoff);
+        /* A member that leaves tasks to others must not sleep, since those may be waiting for it.
+         */
+        if (tasking && self->thrift.until_ns)
+            weave_cpu_relax();
+        else
+            team_wait(self, &search->backoff);
         return;
     }
     int inline_depth = self->inline_depth;

@@ -9,6 +9,8 @@
  * queue is searched until it has been empty. */
 #include "openmp/task_queue.h"
 
+#include "scheduler/spin.h"
+
 /* How many of another member's oldest tasks a waiter examines. */
 #define MOST_LOOKS 4
 
@@ -117,6 +119,13 @@ static uint64_t count_pushes(member *self) {
     return total;
 }
 
+/* A thief that abstains spins. */
+static bool has_core_to_spare(team *team) {
+    return !team_is_crowded(team) &&
+           atomic_load_explicit(&settings.spin_ns, memory_order_relaxed) &&
+           !weave_private_contended();
+}
+
 task *task_find(member *self, task_search *search) {
     task *found = search->kept;
     search->kept = NULL;
@@ -125,14 +134,21 @@ task *task_find(member *self, task_search *search) {
         found = take(self, &self->queue, search);
     if (found)
         return found;
+    thrift *thrift = &self->thrift;
+    if (thrift_may_abstain(thrift) && thrift_abstains(thrift, weave_private_now_ns()))
+        return NULL;
     uint64_t pushes = count_pushes(self) + 1;
     if (pushes == search->pushes_seen)
         return NULL;
+    uint64_t began_ns = thrift_wants_timing(thrift) ? weave_private_now_ns() : 0;
     search->pushes_seen = pushes;
     for (int step = !atomic_load_explicit(&self->team->detaching, memory_order_relaxed);
          !found && step < self->size; step++) {
         member *victim = self->team->members[(self->number + step) % self->size];
         found = take(self, &victim->queue, search);
     }
+    thrift->thefts += found != NULL;
+    if (found && began_ns && has_core_to_spare(self->team))
+        thrift_note_theft(thrift, began_ns, weave_private_now_ns(), pushes);
     return found;
 }

@@ -11,6 +11,7 @@
 #include "openmp/site.h"
 #include "openmp/spares.h"
 #include "openmp/task_record.h"
+#include "openmp/thrift.h"
 #include "scheduler/profile.h"
 
 #define SLOT_WORDS (WEAVE_MAX_THREADS / 64)
@@ -59,6 +60,7 @@ struct member {
     bool recalled;
 
     spares spare_nodes;
+    thrift thrift;
     pace pace;
     _Atomic uint64_t waits; /* in the runtime, ever; a thread may read it after the member's end */
     uint64_t moved_ns;      /* when its thread last changed CPU in a wait */

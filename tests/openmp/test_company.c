@@ -132,3 +132,23 @@ TEST_ONCE(the_watchdog_parts_a_pair_that_spins) {
         }
     }
 }
+
+/* Returns how long the thief then abstains. */
+static uint64_t steal(thrift *thrift, uint64_t work_ns, uint64_t pushes) {
+    uint64_t now = SECOND_NS + work_ns;
+    thrift_note_theft(thrift, SECOND_NS - 200, SECOND_NS, pushes);
+    while (thrift_abstains(thrift, now))
+        now += 100;
+    return now - SECOND_NS - work_ns;
+}
+
+TEST_ONCE(a_thief_abstains_only_from_tiny_tasks_whose_owner_makes_more) {
+    thrift thrift = {0};
+    uint64_t pushes = 0;
+    CHECK_EQUAL(steal(&thrift, 5000, ++pushes), 0);
+    for (int i = 0; i < 10; i++)
+        CHECK(steal(&thrift, 100, ++pushes) > 0);
+    CHECK_EQUAL(steal(&thrift, 100, ++pushes), LONGEST_ABSTINENCE_NS);
+    CHECK_EQUAL(steal(&thrift, 5000, ++pushes), 0);
+    CHECK_EQUAL(steal(&thrift, 100, pushes), 0);
+}
