@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from ctypes.util import find_library
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -78,6 +79,8 @@ def job(
     )
     add_runtimes(workload, prepare, requires=module)
     workload.add("libgomp-passive", prepare=prepare, requires=module, env=PASSIVE)
+    if libomp := find_library("omp"):
+        workload.add("libomp", prepare=prepare, requires=module, env={"LD_PRELOAD": libomp})
     workload.add("one-thread", prepare=prepare, requires=module, env=ONE_THREAD, role="yardstick")
     return workload
 
