@@ -30,6 +30,10 @@ def logistic_loss_torch_builtin(x: Any, y: Any) -> Any:
     return torch.nn.functional.binary_cross_entropy_with_logits(x, y, reduction="sum")
 
 
+def logistic_loss_torch_softplus(x: Any, y: Any) -> Any:
+    return torch.nn.functional.softplus(x).sum() - x @ y
+
+
 def logistic_loss_numexpr(x: Array, y: Array) -> Call:
     # numexpr's own sum runs on one thread and adds in float32, so NumPy does the adding.
     terms = peers.numexpr_call("-y*x + where(x > 0, x, 0) + log1p(exp(-abs(x)))", x=x, y=y)
@@ -48,7 +52,9 @@ peers.add_weavepy(loss, logistic_loss)
 peers.add_numpy(loss, logistic_loss)
 peers.add_numexpr(loss, logistic_loss_numexpr)
 peers.add_numba(loss, logistic_loss_loop)
-peers.add_torch(loss, logistic_loss_torch, logistic_loss_torch_builtin)
+peers.add_torch(
+    loss, logistic_loss_torch, logistic_loss_torch_builtin, logistic_loss_torch_softplus
+)
 peers.add_jax(loss, logistic_loss)
 
 

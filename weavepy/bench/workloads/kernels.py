@@ -13,16 +13,16 @@ from weavepy.bench.workloads.peers import Array, Function, prange, torch
 f32 = np.float32
 
 
-def _workload(name: str, function: Function, **definition: Any) -> Workload:
+def _workload(name: str, function: Function, *spellings: Function, **definition: Any) -> Workload:
     definition = {"sizes": [Ki, 64 * Ki, 16 * Mi], **definition}
     workload = Workload(f"kernel-{name}", reference=function, max_size=Gi // 4, **definition)
     peers.add_weavepy(workload, function)
-    peers.add_numpy(workload, function)
+    peers.add_numpy(workload, function, *spellings)
     return workload
 
 
-# Black-Scholes. NumPy has no erf, so every contender uses the polynomial for the normal
-# distribution from Abramowitz and Stegun, 26.2.17.
+# Black-Scholes. NumPy has no erf, so the normal distribution is the polynomial from Abramowitz
+# and Stegun, 26.2.17. A peer that has erf may use that.
 RATE, VOLATILITY = 0.02, 0.3
 A1, A2, A3, A4, A5 = 0.31938153, -0.356563782, 1.781477937, -1.821255978, 1.330274429
 P, DENSITY = 0.2316419, 1 / math.sqrt(2 * math.pi)
@@ -39,6 +39,23 @@ def black_scholes(price: Array, strike: Array, years: Array) -> Any:
     deviation = VOLATILITY * np.sqrt(years)
     d1 = (np.log(price / strike) + DRIFT * years) / deviation
     return price * normal_cdf(d1) - strike * np.exp(-RATE * years) * normal_cdf(d1 - deviation)
+
+
+def black_scholes_by_erf(erf: Function, price: Any, strike: Any, years: Any) -> Any:
+    deviation = VOLATILITY * np.sqrt(years)
+    d1 = (np.log(price / strike) + DRIFT * years) / deviation
+    above, below = (0.5 + 0.5 * erf(d * 0.5**0.5) for d in (d1, d1 - deviation))
+    return price * above - strike * np.exp(-RATE * years) * below
+
+
+def black_scholes_torch(price: Any, strike: Any, years: Any) -> Any:
+    return black_scholes_by_erf(torch.erf, price, strike, years)
+
+
+def black_scholes_jax(price: Any, strike: Any, years: Any) -> Any:
+    import jax
+
+    return black_scholes_by_erf(jax.lax.erf, price, strike, years)
 
 
 def black_scholes_loop(price: Array, strike: Array, years: Array) -> Array:
@@ -83,8 +100,8 @@ options = _workload(
 )
 peers.add_numexpr(options, black_scholes_numexpr)
 peers.add_numba(options, black_scholes_loop)
-peers.add_torch(options, black_scholes)
-peers.add_jax(options, black_scholes)
+peers.add_torch(options, black_scholes, black_scholes_torch, compile_all=True)
+peers.add_jax(options, black_scholes, black_scholes_jax)
 
 
 EARTH_DIAMETER = 12742.0
@@ -135,6 +152,10 @@ def nearest_centroid(points: Array, centroids: Array) -> Any:
     return ((points[:, None, :] - centroids[None, :, :]) ** 2).sum(axis=2).argmin(axis=1)
 
 
+def nearest_centroid_by_product(points: Any, centroids: Any) -> Any:
+    return (points @ (-2 * centroids.T) + (centroids * centroids).sum(1)).argmin(1)
+
+
 def nearest_centroid_cdist(points: Any, centroids: Any) -> Any:
     return torch.cdist(points, centroids).argmin(1)
 
@@ -165,17 +186,32 @@ def clustered_points(n: int, rng: np.random.Generator) -> tuple[Array, Array]:
 clusters = _workload(
     "nearest-centroid",
     nearest_centroid,
+    nearest_centroid_by_product,
     description="float32 labels of (size / 8, 8) points among 10 centroids, by broadcasting",
     inputs=clustered_points,
     flops=lambda n: 3 * n * CENTROIDS,
 )
 peers.add_numba(clusters, nearest_centroid_loop)
-peers.add_torch(clusters, nearest_centroid, nearest_centroid_cdist)
-peers.add_jax(clusters, nearest_centroid)
+peers.add_torch(
+    clusters,
+    nearest_centroid,
+    nearest_centroid_by_product,
+    nearest_centroid_cdist,
+    compile_all=True,
+)
+peers.add_jax(clusters, nearest_centroid, nearest_centroid_by_product)
 
 
 def stencil(u: Array) -> Any:
     return 0.2 * (u[1:-1, 1:-1] + u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
+
+
+def stencil_in_place(u: Any) -> Any:
+    total = u[1:-1, 1:-1] + u[:-2, 1:-1]
+    for neighbour in u[2:, 1:-1], u[1:-1, :-2], u[1:-1, 2:]:
+        total += neighbour
+    total *= 0.2
+    return total
 
 
 def stencil_loop(u: Array) -> Array:
@@ -195,17 +231,24 @@ def stencil_numexpr(u: Array) -> Call:
 grid = _workload(
     "stencil",
     stencil,
+    stencil_in_place,
     description="float32 5-point average over a square grid of that many cells",
     inputs=lambda n, rng: (peers.normal(rng, *[max(3, math.isqrt(n))] * 2),),
 )
 peers.add_numexpr(grid, stencil_numexpr)
 peers.add_numba(grid, stencil_loop)
-peers.add_torch(grid, stencil)
+peers.add_torch(grid, stencil, stencil_in_place)
 peers.add_jax(grid, stencil)
 
 
 def statistics(x: Array) -> Any:
     return x.min(), x.max(), x.mean(), x.std()
+
+
+def statistics_by_product(x: Array) -> Any:
+    mean = x.mean()
+    centred = x - mean
+    return x.min(), x.max(), mean, np.sqrt(centred @ centred / len(x))
 
 
 def statistics_loop(x: Array) -> Any:
@@ -231,6 +274,7 @@ def statistics_torch_paired(x: Any) -> Any:
 summary = _workload(
     "statistics",
     statistics,
+    statistics_by_product,
     description="float32 min, max, mean and standard deviation together",
     inputs=lambda n, rng: (1 + peers.normal(rng, n),),
 )

@@ -20,12 +20,6 @@ def add_peers(
 ) -> None:
     """All three functions take the inputs and give the same results. None writes to an input."""
 
-    def eager(*inputs: Array) -> Call:
-        calls = (
-            partial(peers.with_torch(f), *peers.as_tensors(inputs)) for f in (by_hand, in_torch)
-        )
-        return peers.quickest(*calls)
-
     def compiled(*inputs: Array) -> Call:
         import torch
 
@@ -33,17 +27,12 @@ def add_peers(
         function = torch.compile(peers.with_torch(by_hand), dynamic=False, fullgraph=True)
         return partial(function, *peers.as_tensors(inputs))
 
-    def jitted(*inputs: Array) -> Call:
-        import jax
-
-        arrays = [jax.numpy.array(x) for x in inputs]
-        functions = (jax.jit(peers.rebound(f, np=jax.numpy)) for f in (by_hand, in_jax))
-        return peers.quickest(*(peers.jax_call(function, *arrays) for function in functions))
-
     peers.add_numpy(workload, by_hand)
-    workload.add("torch", prepare=eager, requires="torch")
+    workload.add(
+        "torch", prepare=partial(peers.torch_quickest, (by_hand, in_torch)), requires="torch"
+    )
     workload.add("torch.compile", prepare=compiled, requires="torch")
-    workload.add("jax", prepare=jitted, requires="jax")
+    peers.add_jax(workload, by_hand, in_jax)
 
 
 # ---- XOR ----

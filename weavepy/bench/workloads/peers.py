@@ -79,22 +79,29 @@ def numba_kernel(kernel: Function, *, parallel: bool) -> Any:
     return numba.njit(copy, parallel=parallel, **options)
 
 
-def add_torch(workload: Workload, function: Function, *eager_spellings: Function) -> None:
+def add_torch(
+    workload: Workload, function: Function, *eager_spellings: Function, compile_all: bool = False
+) -> None:
     """Enters `function` eagerly and under torch.compile. Its `np` and `torch` are PyTorch."""
-
-    def eager(*inputs: Any) -> Call:
-        tensors = as_tensors(inputs)
-        return quickest(*(partial(with_torch(f), *tensors) for f in (function, *eager_spellings)))
-
-    def compiled(*inputs: Any) -> Call:
-        import torch
-
-        # Past a few shapes of one function, torch.compile would silently fall back to eager.
-        torch.compiler.reset()
-        return partial(torch.compile(with_torch(function), dynamic=False), *as_tensors(inputs))
-
-    workload.add("torch", prepare=eager, requires="torch")
+    spellings = (function, *eager_spellings)
+    compiled = partial(torch_compiled, spellings if compile_all else (function,))
+    workload.add("torch", prepare=partial(torch_quickest, spellings), requires="torch")
     workload.add("torch.compile", prepare=compiled, requires="torch")
+
+
+def torch_quickest(spellings: tuple[Function, ...], *inputs: Any) -> Call:
+    tensors = as_tensors(inputs)
+    return quickest(*(partial(with_torch(f), *tensors) for f in spellings))
+
+
+def torch_compiled(spellings: tuple[Function, ...], *inputs: Any) -> Call:
+    import torch
+
+    # Past a few shapes of one function, torch.compile would silently fall back to eager.
+    torch.compiler.reset()
+    tensors = as_tensors(inputs)
+    functions = (torch.compile(with_torch(f), dynamic=False) for f in spellings)
+    return quickest(*(partial(f, *tensors) for f in functions))
 
 
 def with_torch(function: Function) -> Any:
@@ -109,23 +116,23 @@ def as_tensors(inputs: tuple[Any, ...]) -> list[Any]:
     return [torch.from_numpy(x).clone() if isinstance(x, np.ndarray) else x for x in inputs]
 
 
-def add_jax(workload: Workload, function: Function) -> None:
-    """Enters `function` under jax.jit, with jax.numpy as its `np`. Other inputs are static."""
+def add_jax(workload: Workload, *spellings: Function) -> None:
+    """Enters a function under jax.jit, with jax.numpy as its `np`."""
+    workload.add("jax", prepare=partial(jax_quickest, spellings), requires="jax")
 
-    def prepare(*inputs: Any) -> Call:
-        import jax
 
-        static = [i for i, x in enumerate(inputs) if not isinstance(x, np.ndarray)]
-        traced = rebound(function, np=jax.numpy)
-        arrays = [jax.numpy.array(x) for x in inputs if isinstance(x, np.ndarray)]
+def jax_quickest(spellings: tuple[Function, ...], *inputs: Any) -> Call:
+    """Inputs other than arrays are static."""
+    import jax
 
-        def with_static_inputs(*tracers: Any) -> Any:
-            rest = iter(tracers)
-            return traced(*(x if i in static else next(rest) for i, x in enumerate(inputs)))
+    arrays = [jax.numpy.array(x) for x in inputs if isinstance(x, np.ndarray)]
 
-        return jax_call(jax.jit(with_static_inputs), *arrays)
+    def with_static_inputs(function: Function, *tracers: Any) -> Any:
+        rest = iter(tracers)
+        return function(*(next(rest) if isinstance(x, np.ndarray) else x for x in inputs))
 
-    workload.add("jax", prepare=prepare, requires="jax")
+    functions = (partial(with_static_inputs, rebound(f, np=jax.numpy)) for f in spellings)
+    return quickest(*(jax_call(jax.jit(f), *arrays) for f in functions))
 
 
 def jax_call(jitted: Function, *arguments: Any) -> Call:

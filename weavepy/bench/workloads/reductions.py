@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -25,6 +26,39 @@ def sum_axes(x: Any, axes: Axes) -> Any:
 
 def sum_axes_einsum(x: Array, axes: Axes) -> Any:
     return np.einsum(x, range(x.ndim), [axis for axis in range(x.ndim) if axis not in axes])
+
+
+def sum_axes_first_to_last(x: Any, axes: Axes) -> Any:
+    for done, axis in enumerate(axes):
+        x = x.sum(axis - done)
+    return x
+
+
+def sum_axes_last_to_first(x: Any, axes: Axes) -> Any:
+    for axis in reversed(axes):
+        x = x.sum(axis)
+    return x
+
+
+def sum_axes_by_products(x: Any, axes: Axes) -> Any:
+    """Takes one axis at a time to a BLAS."""
+    for done, axis in enumerate(axes):
+        before, length, after = (
+            x.shape[: axis - done],
+            x.shape[axis - done],
+            x.shape[axis - done + 1 :],
+        )
+        ones = np.ones(length, dtype=x.dtype)
+        total = (
+            ones @ x.reshape(-1, length, math.prod(after))
+            if after
+            else x.reshape(-1, length) @ ones
+        )
+        x = total.reshape((*before, *after))
+    return x
+
+
+_SPELLINGS = (sum_axes, sum_axes_first_to_last, sum_axes_last_to_first, sum_axes_by_products)
 
 
 def sum_axes_loop(x: Array, out: Array, steps: Array) -> None:
@@ -111,16 +145,14 @@ tessellate = Workload(
     tolerance=_TOLERANCE,
 )
 peers.add_weavepy(tessellate, tessellate_backward)
-peers.add_numpy(tessellate, tessellate_backward_sum)
+peers.add_numpy(tessellate, tessellate_backward_sum, tessellate_backward_two_sums)
 peers.add_numba(tessellate, tessellate_backward_loop)
-peers.add_torch(tessellate, tessellate_backward_sum)
-peers.add_jax(tessellate, tessellate_backward_sum)
+peers.add_torch(tessellate, tessellate_backward_sum, tessellate_backward_two_sums, compile_all=True)
+peers.add_jax(tessellate, tessellate_backward_sum, tessellate_backward_two_sums)
 peers.add_flat_sums(tessellate)
-# A user who knows the layout can split the sum in two by hand, which the peers then do quickly.
 tessellate.add(
     "torch-two-sums",
-    prepare=lambda grad: partial(tessellate_backward_two_sums, *peers.as_tensors((grad,))),
-    role="yardstick",
+    prepare=partial(peers.torch_quickest, (tessellate_backward_two_sums,)),
     requires="torch",
 )
 
@@ -131,6 +163,10 @@ def bias_gradient(grad: Array) -> Any:
 
 def bias_gradient_torch(grad: Any) -> Any:
     return grad.sum((0, 2, 3), keepdim=True)
+
+
+def bias_gradient_two_sums(grad: Any) -> Any:
+    return grad.reshape(len(grad), _CHANNELS, -1).sum(2).sum(0).reshape(1, _CHANNELS, 1, 1)
 
 
 def bias_gradient_loop(grad: Array) -> Array:
@@ -157,32 +193,40 @@ bias = Workload(
     tolerance=_TOLERANCE,
 )
 peers.add_weavepy(bias, bias_gradient)
-peers.add_numpy(bias, bias_gradient)
+peers.add_numpy(bias, bias_gradient, bias_gradient_two_sums)
 peers.add_numba(bias, bias_gradient_loop)
-peers.add_torch(bias, bias_gradient_torch)
-peers.add_jax(bias, bias_gradient)
+peers.add_torch(bias, bias_gradient_torch, bias_gradient_two_sums)
+peers.add_jax(bias, bias_gradient, bias_gradient_two_sums)
 peers.add_flat_sums(bias)
 
 
 def _sum_workload(name: str, **definition: Any) -> Workload:
     workload = Workload(name, reference=sum_axes, tolerance=_TOLERANCE, **definition)
     peers.add_weavepy(workload, sum_axes)
-    peers.add_numpy(workload, sum_axes, sum_axes_einsum)
+    workload.add("numpy", prepare=partial(_in_memory_order, _numpy_sum))
     workload.add("numba", prepare=partial(prepare_sum_axes_loop, False), requires="numba")
     workload.add("numba-parallel", prepare=partial(prepare_sum_axes_loop, True), requires="numba")
-    peers.add_torch(workload, sum_axes)
-    workload.add("jax", prepare=_prepare_sum_axes_jax, requires="jax")
+    workload.add("torch", prepare=partial(_in_memory_order, _torch_sum), requires="torch")
+    workload.add(
+        "torch.compile", prepare=partial(peers.torch_compiled, (sum_axes,)), requires="torch"
+    )
+    jax_sum = partial(peers.jax_quickest, _SPELLINGS)
+    workload.add("jax", prepare=partial(_in_memory_order, jax_sum), requires="jax")
     return workload
 
 
-def _prepare_sum_axes_jax(x: Array, axes: Axes) -> Call:
-    """JAX has no Fortran order. It gets the transpose, so that it reads the same bytes."""
-    import jax
+def _numpy_sum(x: Array, axes: Axes) -> Call:
+    return peers.quickest(*(partial(f, x, axes) for f in (*_SPELLINGS, sum_axes_einsum)))
 
+
+_torch_sum = partial(peers.torch_quickest, _SPELLINGS)
+
+
+def _in_memory_order(prepare: Callable[[Array, Axes], Call], x: Array, axes: Axes) -> Call:
+    """Gives a peer the transpose of a Fortran-order array, which has the same bytes."""
     if x.flags.c_contiguous:
-        return peers.jax_call(jax.jit(lambda y: y.sum(axes)), jax.numpy.array(x))
-    mirrored = tuple(x.ndim - 1 - axis for axis in axes)
-    call = peers.jax_call(jax.jit(lambda y: y.sum(mirrored)), jax.numpy.array(x.T))
+        return prepare(x, axes)
+    call = prepare(x.T, tuple(x.ndim - 1 - axis for axis in reversed(axes)))
     return lambda: np.asarray(call()).T
 
 

@@ -63,7 +63,31 @@ def median_columns(x: Array) -> Any:
     return np.median(x.reshape(-1, ROW), axis=0)
 
 
-def _workload(function: Callable[[Array], Any], description: str) -> Workload:
+def middle_of_sorted(x: Array) -> Any:
+    """NumPy's sort is vectorised, and its partition at several ranks is not."""
+    ordered, length = np.sort(x), x.shape[-1]
+    return (ordered[..., (length - 1) // 2] + ordered[..., length // 2]) / 2
+
+
+def middle_of_partitioned(x: Array) -> Any:
+    length = x.shape[-1]
+    parted = np.partition(x, length // 2)
+    return (parted[..., : (length + 1) // 2].max(-1) + parted[..., length // 2]) / 2
+
+
+def quartiles_of_sorted(x: Array) -> Any:
+    ordered, ranks = np.sort(x), np.array([0.25, 0.75]) * (len(x) - 1)
+    below, above = ordered[np.floor(ranks).astype(int)], ordered[np.ceil(ranks).astype(int)]
+    return below + ranks % 1 * (above - below)
+
+
+def _medians(lines: Callable[[Array], Array]) -> list[Callable[[Array], Any]]:
+    return [lambda x: middle_of_sorted(lines(x)), lambda x: middle_of_partitioned(lines(x))]
+
+
+def _workload(
+    function: Callable[[Array], Any], description: str, *spellings: Callable[[Array], Any]
+) -> Workload:
     workload = Workload(
         f"sorting-{function.__name__.replace('_', '-')}",
         description=description,
@@ -72,19 +96,23 @@ def _workload(function: Callable[[Array], Any], description: str) -> Workload:
         reference=function,
     )
     workload.add("weavepy", prepare=lambda x: partial(wp.fuse(function), x))
-    peers.add_numpy(workload, function)
+    peers.add_numpy(workload, function, *spellings)
     return workload
 
 
 workloads = [
     _workload(sort, "np.sort(x)"),
     _workload(argsort, "np.argsort(x)"),
-    _workload(median, "np.median(x)"),
-    _workload(quartiles, "np.percentile(x, [25, 75])"),
-    _workload(positives, "x[x > 0], half of the values"),
+    _workload(median, "np.median(x)", middle_of_sorted, middle_of_partitioned),
+    _workload(quartiles, "np.percentile(x, [25, 75])", quartiles_of_sorted),
+    _workload(positives, "x[x > 0], half of the values", lambda x: x.compress(x > 0)),
     _workload(where_positive, "np.flatnonzero(x > 0)"),
     _workload(sort_rows, "np.sort of rows of 1024"),
     _workload(argsort_rows, "the least 8 of each row of 1024, by np.argsort"),
-    _workload(median_rows, "np.median of rows of 1024"),
-    _workload(median_columns, "np.median of 1024 columns"),
+    _workload(median_rows, "np.median of rows of 1024", *_medians(lambda x: x.reshape(-1, ROW))),
+    _workload(
+        median_columns,
+        "np.median of 1024 columns",
+        *_medians(lambda x: np.ascontiguousarray(x.reshape(-1, ROW).T)),
+    ),
 ]

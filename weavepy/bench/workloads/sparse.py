@@ -11,17 +11,24 @@ from weavepy.bench.workloads import peers
 Inputs = Callable[[int, np.random.Generator], tuple[Any, ...]]
 
 
-def beside_numpy(name: str, description: str, function: Any, inputs: Inputs) -> Workload:
+def beside_numpy(
+    name: str, description: str, function: Any, inputs: Inputs, *spellings: Any
+) -> Workload:
     workload = Workload(
         name, description=description, sizes=[1 << 22], inputs=inputs, reference=function
     )
     peers.add_weavepy(workload, function)
-    peers.add_numpy(workload, function)
+    peers.add_numpy(workload, function, *spellings)
     return workload
 
 
 def masked(size: int, rng: np.random.Generator) -> tuple[Any, ...]:
     return peers.uniform(rng, 0.5, 2, size), rng.random(size) < 1e-3
+
+
+def select_once(x: Any, mask: Any) -> Any:
+    chosen = x.compress(mask)
+    return (chosen ** np.sin(chosen)).sum()
 
 
 def nudge(x: Any, few: Any) -> Any:
@@ -42,12 +49,14 @@ workloads = [
         "np.flatnonzero(mask)[-1], for such a mask",
         lambda x, mask: np.flatnonzero(mask)[-1],
         masked,
+        lambda x, mask: mask.tobytes().rfind(1),
     ),
     beside_numpy(
         "sparse-math",
         "float32 (x[mask] ** np.sin(x[mask])).sum(), for such a mask",
         lambda x, mask: (x[mask] ** np.sin(x[mask])).sum(),
         masked,
+        select_once,
     ),
     beside_numpy(
         "sparse-rows",

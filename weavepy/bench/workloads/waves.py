@@ -18,6 +18,11 @@ def phase_step(psi: Array, potential: Array) -> Any:
     return psi * np.exp(-0.01j * (potential + np.abs(psi) ** 2))
 
 
+def phase_step_by_parts(psi: Any, potential: Any) -> Any:
+    angle = -0.01 * (potential + psi.real * psi.real + psi.imag * psi.imag)
+    return psi * (np.cos(angle) + 1j * np.sin(angle))
+
+
 phase = Workload(
     "complex-phase",
     description="complex64 psi * exp(-0.01j * (v + abs(psi)**2))",
@@ -41,8 +46,8 @@ matmul = Workload(
     reference=product,
 )
 
-for _workload, _function in (phase, phase_step), (matmul, product):
-    peers.add_weavepy(_workload, _function)
-    peers.add_numpy(_workload, _function)
-    peers.add_torch(_workload, _function)
-    peers.add_jax(_workload, _function)
+for _workload, _spellings in (phase, [phase_step, phase_step_by_parts]), (matmul, [product]):
+    peers.add_weavepy(_workload, _spellings[0])
+    peers.add_numpy(_workload, *_spellings)
+    peers.add_torch(_workload, *_spellings, compile_all=True)
+    peers.add_jax(_workload, *_spellings)
