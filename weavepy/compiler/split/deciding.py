@@ -194,7 +194,7 @@ class Decider:
             if type(owner) is dict and not (is_read and isinstance(node, ast.Subscript)):
                 raise Obstacle(user if is_read else node, f"`{ast.unparse(node.value)}` is a dict")
         if value is not UNKNOWN and not is_for_regions(value):
-            raise Obstacle(user, f"`{_shown(node)}` is a {type(value).__name__}")
+            raise Obstacle(user, f"{_shown(node)} is a {type(value).__name__}")
         if value is not UNKNOWN and is_read and isinstance(node, ast.Subscript):
             self._hoisted[node] = value  # So the container's length does not matter.
             return
@@ -269,7 +269,7 @@ class Decider:
 
 def _shown(node: ast.AST) -> str:
     text = ast.unparse(node)
-    return "a value" if trees.is_hidden(text) else text
+    return "a value" if trees.is_hidden(text) else f"`{text}`"
 
 
 def _stores(statement: ast.stmt, kind: Any) -> list[ast.AST]:
