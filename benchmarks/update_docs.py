@@ -1,46 +1,166 @@
-"""Puts stored results into the table of docs/benchmarks.md and the plot that the README shows."""
+"""Writes the tables of docs/benchmarks.md, and the README's plot, from benchmarks/results."""
 
 import argparse
 import dataclasses
+import re
+import subprocess
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
+from statistics import geometric_mean
+from typing import NamedTuple
 
-from weavepy.bench import plots, storage, tables
-from weavepy.bench.errors import BenchError
+import published
+from published import Row
 
-DOCS = Path(__file__).resolve().parents[1] / "docs"
-START, END = "<!-- results -->\n", "<!-- /results -->\n"
-# The plot has the largest case of each workload, and all of the main one. The table has every case.
-PLOTTED_IN_FULL = {"loss"}
-NOT_PLOTTED = ("axes-", "omp-c-", "c-asleep")
+from weavepy.bench import storage
+from weavepy.bench.results import CaseResult, Measurement, Report
+from weavepy.bench.tables import machine_lines
+from weavepy.bench.units import format_number, format_seconds
 
-
-def headline_cases(report):
-    most_threads = report.machine.cpus
-    quiet = [
-        dataclasses.replace(case, measurements=case.timed(most_threads))
-        for case in report.cases
-        if not case.contended and not case.workload.startswith(NOT_PLOTTED)
-    ]
-    last = {case.workload: case for case in quiet}
-    return [c for c in quiet if c.workload in PLOTTED_IN_FULL or c is last[c.workload]]
+ROOT = Path(__file__).resolve().parents[1]
+RESULTS = ROOT / "benchmarks" / "results"
+PAGE = ROOT / "docs" / "benchmarks.md"
+STARTS = ["empty cache", "second process", "warm"]
 
 
-def main():
+class Match(NamedTuple):
+    case: CaseResult
+    subject: Measurement
+    peer: Measurement
+
+    @property
+    def speed_up(self) -> float:
+        return self.peer.median / self.subject.median
+
+
+@cache
+def stored(run: str) -> Report:
+    return storage.read(RESULTS / f"{run}.json")
+
+
+def is_among(name: str, patterns: str) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns.split())
+
+
+def cases_of(row: Row) -> Iterator[CaseResult]:
+    for run in published.RUNS:
+        for case in stored(run).cases if is_among(run, row.runs) else []:
+            size = case.size.partition(", ")[0]
+            if is_among(case.workload, row.workloads) and is_among(size, row.sizes):
+                yield case
+
+
+def matches_of(row: Row) -> list[Match]:
+    """Each case with its best peer. A yardstick counts only if the row names it."""
+    matches = []
+    for case in cases_of(row):
+        (threads,) = case.thread_counts
+        subject = case.subject(threads)
+        if subject is None:
+            raise SystemExit(f"weavepy has no result for {case.workload} {case.size}")
+        peers = [
+            each
+            for each in case.timed(threads)
+            if each.contender == row.peers
+            or (each.role == "peer" and is_among(each.contender, row.peers))
+        ]
+        if peers:
+            matches.append(Match(case, subject, min(peers, key=lambda each: each.median)))
+    return matches
+
+
+def times(ratio: float) -> str:
+    return f"{format_number(float(f'{ratio:.2g}') if ratio >= 2 else round(ratio, 2))}x"
+
+
+def span(low: str, high: str) -> str:
+    return low if low == high else f"{low} to {high}"
+
+
+def speed_line(row: Row) -> dict[str, str]:
+    matches = matches_of(row)
+    seconds = [each.subject.median for each in matches]
+    worst = min(matches, key=lambda each: each.speed_up)
+    peers = Counter(each.peer.contender for each in matches).most_common(2)
+    return {
+        "what": row.label,
+        "cases": str(len(matches)),
+        "time": span(format_seconds(min(seconds)), format_seconds(max(seconds))),
+        "best peer": ", ".join(name for name, _ in peers),
+        "speed-up": times(geometric_mean(each.speed_up for each in matches)),
+        "worst": f"{times(worst.speed_up)}, `{worst.case.workload}` {worst.case.size}"
+        if len(matches) > 1
+        else "",
+    }
+
+
+def openmp_line(row: Row) -> dict[str, str]:
+    line = {"what": row.label}
+    for peer in published.OPENMP_PEERS:
+        ratios = [each.speed_up for each in matches_of(dataclasses.replace(row, peers=peer))]
+        line[peer] = span(times(min(ratios)), times(max(ratios))) if ratios else ""
+    return line
+
+
+def whole_run_line(row: Row) -> dict[str, str]:
+    by_start = {each.case.size.partition(", ")[2]: each for each in matches_of(row)}
+    first, warm = by_start[STARTS[0]].peer, by_start[STARTS[-1]].peer
+    return {
+        "job": row.label,
+        **{start: format_seconds(by_start[start].subject.median) for start in STARTS},
+        "best peer's first run": f"{first.contender} {format_seconds(first.median)}",
+        "best peer, warm": f"{warm.contender} {format_seconds(warm.median)}",
+    }
+
+
+def table(lines: list[dict[str, str]]) -> str:
+    rows = [list(lines[0]), ["---"] * len(lines[0]), *(line.values() for line in lines)]
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def machines() -> str:
+    lines = (line for run in published.RUNS for line in machine_lines(stored(run))[:2])
+    return "".join(f"- {line}\n" for line in dict.fromkeys(lines))
+
+
+def updated(page: str) -> str:
+    parts = {name: table([*map(speed_line, rows)]) for name, rows in published.SPEED.items()}
+    parts["openmp"] = table([*map(openmp_line, published.OPENMP)])
+    parts["whole runs"] = table([*map(whole_run_line, published.WHOLE_RUNS)])
+    parts["machine"] = machines()
+    marked = re.compile(r"(<!-- ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+    return marked.sub(lambda found: found[1] + parts[found[2]] + found[3], page)
+
+
+def plot() -> bytes | None:
+    """A bar for the largest case of each workload in the table of fused functions and networks."""
+    from weavepy.bench.plots import speed_up_plot
+
+    rows = published.SPEED["fused"] + published.SPEED["networks"]
+    largest = {case.workload: case for row in rows for case in cases_of(row)}
+    cases = [case for name, case in largest.items() if not is_among(name, published.NOT_PLOTTED)]
+    return speed_up_plot(dataclasses.replace(stored("kernels"), cases=cases), "svg")
+
+
+def measure(run: str) -> None:
+    command = [sys.executable, "-m", "weavepy", "bench", "--quiet", *published.RUNS[run].split()]
+    subprocess.run([*command, "--json", RESULTS / f"{run}.json"], cwd=ROOT, check=True)
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("results", type=Path, nargs="+", help="files from `weavepy bench --json`")
-    try:
-        report = storage.read_all(parser.parse_args().results)
-    except BenchError as error:
-        parser.error(str(error))
-    plot = plots.speed_up_plot(dataclasses.replace(report, cases=headline_cases(report)), "svg")
-    if plot is None:
-        parser.error("nothing to plot: no case has weavepy and a peer at one thread for each CPU")
-    page = DOCS / "benchmarks.md"
-    before, rest = page.read_text(encoding="utf-8").split(START)
-    after = rest.split(END)[1]
-    page.write_text(f"{before}{START}{tables.markdown(report)}{END}{after}", encoding="utf-8")
-    (DOCS / "speed-up.svg").write_bytes(plot)
-    print(f"wrote {page} and {DOCS / 'speed-up.svg'}")
+    parser.add_argument(
+        "--measure", nargs="*", choices=published.RUNS, help="first repeat these runs, or all"
+    )
+    chosen = parser.parse_args().measure
+    for run in [] if chosen is None else chosen or published.RUNS:
+        measure(run)
+    PAGE.write_text(updated(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
+    (PAGE.parent / "speed-up.svg").write_bytes(plot() or b"")
 
 
 if __name__ == "__main__":
