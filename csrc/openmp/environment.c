@@ -48,7 +48,7 @@ const char *variable(const char *name) {
 }
 
 void reject(const char *name, const char *expected) {
-    warn("ignoring %s='%.40s': expected %s", name, getenv(name), expected);
+    warn("ignoring %s='%.200s': expected %s", name, getenv(name), expected);
 }
 
 int read_choice(const char *name, const char *const *choices, const char *expected) {
@@ -62,12 +62,21 @@ int read_choice(const char *name, const char *const *choices, const char *expect
     return -1;
 }
 
+int truth_of(const char *text) {
+    /* LLVM's runtime takes all of these. A word comes before those that it begins with. */
+    static const char *const words[] = {
+        "false", "true", ".false.", ".true.", "disabled", "enabled", "off", "on", "no", "yes",
+        "0",     "1",    ".f.",     ".t.",    "f",        "t",       "n",   "y",  NULL};
+    int choice = take_choice(&text, words);
+    return choice < 0 || *text ? -1 : choice % 2;
+}
+
 bool read_flag(const char *name, bool otherwise) {
-    /* LLVM's runtime takes all of these. */
-    int choice = read_choice(
-        name, (const char *[]){"false", "true", "0", "1", "off", "on", "no", "yes", NULL},
-        "true or false");
-    return choice < 0 ? otherwise : choice % 2;
+    const char *text = variable(name);
+    int truth = text ? truth_of(text) : otherwise;
+    if (truth < 0)
+        reject(name, "true or false");
+    return truth < 0 ? otherwise : truth;
 }
 
 int read_number(const char *name, int least, int most, int otherwise) {

@@ -11,6 +11,8 @@ bool take_word(const char **text, const char *word);
 int take_choice(const char **text, const char *const *choices);
 /* A number that is not negative, or -1. */
 long take_number(const char **text);
+/* 1 or 0 if the whole of `text` is a way to write true or false, and otherwise -1. */
+int truth_of(const char *text);
 
 /* The value from its first character that is no space, or NULL if it has none. */
 const char *variable(const char *name);

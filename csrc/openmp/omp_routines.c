@@ -177,7 +177,8 @@ ENTRY int omp_pause_resource_all(int kind) {
 }
 
 ENTRY int omp_pause_resource(int kind, int device) {
-    return device == 0 ? omp_pause_resource_all(kind) : -1;
+    /* -1 is omp_initial_device. */
+    return device == 0 || device == -1 ? omp_pause_resource_all(kind) : -1;
 }
 
 ENTRY int omp_pause_resource_all_(const int *kind) {

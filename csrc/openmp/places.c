@@ -36,7 +36,7 @@ static cpu_set_t only(long cpu) {
     return cpus;
 }
 
-/* ---- Lists such as "0 3-9:2,12", in which each CPU is a place ---- */
+/* ---- Lists such as "0 3-9:2,12", in which each CPU is a place, as is each set in braces ---- */
 
 static bool take_range(const char **text, long *first, long *last, long *step) {
     *first = take_number(text);
@@ -46,15 +46,33 @@ static bool take_range(const char **text, long *first, long *last, long *step) {
     return is_cpu(*first) && is_cpu(*last) && *first <= *last && *step > 0 && is_cpu(*step);
 }
 
-static bool take_cpu_list(const char **text) {
-    do {
-        long cpu, last, step;
-        if (!take_range(text, &cpu, &last, &step))
-            return false;
+/* Adds to `cpus` for as long as there are ranges. */
+static void take_ranges(const char **text, cpu_set_t *cpus) {
+    for (long cpu, last, step; take_range(text, &cpu, &last, &step);)
         for (; cpu <= last; cpu += step)
-            if (!add_place(only(cpu)))
-                return false;
-    } while (**text && **text != ']');
+            CPU_SET(cpu, cpus);
+}
+
+static bool take_list_item(const char **text) {
+    if (take_word(text, "{")) {
+        cpu_set_t cpus = {0};
+        take_ranges(text, &cpus);
+        bool closed = take_word(text, "}");
+        take_word(text, ",");
+        return closed && add_place(cpus);
+    }
+    long cpu, last, step;
+    bool valid = take_range(text, &cpu, &last, &step);
+    for (; valid && cpu <= last; cpu += step)
+        valid = add_place(only(cpu));
+    return valid;
+}
+
+static bool take_cpu_list(const char **text) {
+    do
+        if (!take_list_item(text))
+            return false;
+    while (**text && **text != ']');
     return true;
 }
 
@@ -83,9 +101,8 @@ static cpu_set_t siblings(int cpu, int unit) {
     if (!file)
         return cpus;
     const char *text = fgets(line, sizeof line, file);
-    for (long each, last, step; text && take_range(&text, &each, &last, &step);)
-        for (; each <= last; each += step)
-            CPU_SET(each, &cpus);
+    if (text)
+        take_ranges(&text, &cpus);
     fclose(file);
     return cpus;
 }
@@ -198,15 +215,18 @@ static bool read_policies(void) {
     const char *text = variable("OMP_PROC_BIND");
     if (!text)
         return false;
-    int level = 0, policy;
+    int level = 0, truth = truth_of(text), policy;
+    if (truth >= 0) {
+        set_policy_from(0, truth ? BIND_TRUE : BIND_FALSE);
+        return true;
+    }
     do {
         policy = take_word(&text, "master")
-                     ? BIND_PRIMARY
-                     : take_choice(&text, (const char *[]){"false", "true", "primary", "close",
-                                                           "spread", NULL});
-        set_policy_from(level++, (bind_policy)policy);
-    } while (policy > BIND_TRUE && take_word(&text, ","));
-    if (!*text && policy >= (level == 1 ? BIND_FALSE : BIND_PRIMARY)) {
+                     ? 0
+                     : take_choice(&text, (const char *[]){"primary", "close", "spread", NULL});
+        set_policy_from(level++, (bind_policy)(BIND_PRIMARY + policy));
+    } while (policy >= 0 && take_word(&text, ","));
+    if (!*text && policy >= 0) {
         list.policy_per_level = level > 1;
         return true;
     }
@@ -249,11 +269,21 @@ typedef struct kmp_affinity {
 } kmp_affinity;
 
 static bool take_kmp_item(const char **text, kmp_affinity *asked) {
-    if (take_word(text, "granularity")) {
+    static const struct {
+        const char *word;
+        int unit;
+    } granularities[] = {{"fine", THREADS},   {"thread", THREADS},  {"core", CORES},
+                         {"tile", CORES},     {"ll_cache", CACHES}, {"numa_domain", NODES},
+                         {"node", NODES},     {"die", SOCKETS},     {"socket", SOCKETS},
+                         {"package", SOCKETS}};
+    if (take_word(text, "granularity") || take_word(text, "gran")) {
         bool assigned = take_word(text, "=");
-        int unit = take_choice(text, (const char *[]){"fine", "thread", "core", "socket", NULL});
-        asked->unit = unit == 3 ? SOCKETS : unit == 2 ? CORES : THREADS;
-        return assigned && unit >= 0;
+        for (size_t i = 0; assigned && i < sizeof granularities / sizeof *granularities; i++)
+            if (take_word(text, granularities[i].word)) {
+                asked->unit = granularities[i].unit;
+                return true;
+            }
+        return false;
     }
     if (take_word(text, "proclist"))
         return take_word(text, "=") && take_word(text, "[") && take_cpu_list(text) &&
@@ -271,7 +301,15 @@ static bool take_kmp_item(const char **text, kmp_affinity *asked) {
     }
     take_word(text, "no");
     return number < 0 && take_choice(text, (const char *[]){"verbose", "warnings", "respect",
-                                                            "reset", NULL}) >= 0;
+                                                            "reset", "duplicates", NULL}) >= 0;
+}
+
+static void rotate_places(long offset) {
+    for (long left = offset % list.count; left > 0; left--) {
+        cpu_set_t first = list.cpus[0];
+        memmove(list.cpus, list.cpus + 1, (size_t)(list.count - 1) * sizeof first);
+        list.cpus[list.count - 1] = first;
+    }
 }
 
 /* Returns whether the variable settles the matter. */
@@ -284,15 +322,16 @@ static bool read_kmp_affinity(void) {
     do
         valid = take_kmp_item(&text, &asked);
     while (valid && take_word(&text, ","));
-    if (!valid || *text || asked.numbers[1] || (asked.type == EXPLICIT) != (list.count > 0)) {
-        reject("KMP_AFFINITY",
-               "none, compact, scatter, balanced or proclist=[0,2-4],explicit, with no offset");
+    if (!valid || *text || (asked.type == EXPLICIT) != (list.count > 0)) {
+        reject("KMP_AFFINITY", "none, compact, scatter, balanced or proclist=[0,2-4],explicit");
         list.count = 0;
         return false;
     }
     if (asked.type >= COMPACT && asked.type != EXPLICIT)
         /* A permutation is there to give each core one thread before any gets two. */
         add_units(asked.numbers[0] && asked.unit == THREADS ? CORES : asked.unit, MOST_PLACES);
+    if (list.count)
+        rotate_places(asked.numbers[1]);
     set_policy_from(0, !list.count                                       ? BIND_FALSE
                        : asked.type == SCATTER || asked.type == BALANCED ? BIND_SPREAD
                                                                          : BIND_CLOSE);

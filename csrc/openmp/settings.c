@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include <sys/mman.h>
 #include <sys/resource.h>
 
 #include "openmp/environment.h"
@@ -39,10 +40,11 @@ static void read_thread_counts(void) {
             break;
         settings.threads_at_level[level++] = (int)smaller(count, WEAVE_MAX_THREADS);
     } while (level < LISTED_LEVELS && take_word(&text, ","));
-    /* The scheduler reads the first count too, and has warned if that is bad. */
+    const char *value = getenv("OMP_NUM_THREADS");
     if (level > 0 && (count < 1 || *text))
-        warn("using only the first %d of OMP_NUM_THREADS='%.40s'", level,
-             getenv("OMP_NUM_THREADS"));
+        warn("using only the first %d of OMP_NUM_THREADS='%.40s'", level, value);
+    else if (level == 0 && !weave_private_has_read_omp_threads(value))
+        reject("OMP_NUM_THREADS", "a positive integer, or a list of them");
 }
 
 static void read_schedule(void) {
@@ -73,6 +75,11 @@ size_t settings_stack_bytes(void) {
     return chosen ? chosen : settings.default_stack_bytes;
 }
 
+static bool can_map(size_t bytes) {
+    void *trial = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return trial != MAP_FAILED && munmap(trial, bytes) == 0;
+}
+
 /* A bare number is in units of 2^`shift` bytes. */
 static void read_stack_size(const char *name, int shift) {
     const char *text = variable(name);
@@ -83,11 +90,13 @@ static void read_stack_size(const char *name, int shift) {
     shift = unit < 0 ? shift : 10 * unit;
     if (unit > 0)
         take_word(&text, "b");
-    if (size < 1 || size > LONG_MAX >> shift || *text) {
+    if (size < 1 || size > LONG_MAX >> shift || *text)
         reject(name, "a size such as 512K or 16M");
-        return;
-    }
-    settings_set_stack((size_t)size << shift);
+    else if (!can_map((size_t)size << shift))
+        reject(name, shift == 10 && unit < 0 ? "a size in KiB that fits in memory"
+                                             : "a size that fits in memory");
+    else
+        settings_set_stack((size_t)size << shift);
 }
 
 void settings_set_spin(uint64_t ns) {

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "scheduler/arithmetic.h"
 #include "scheduler/warning.h"
@@ -12,7 +13,7 @@
 weave_settings weave_config = {.fixed_spin_ns = -1};
 
 static int default_threads;
-static char default_reason[WEAVE_TEXT_BYTES];
+static char default_reason[WEAVE_TEXT_BYTES], omp_threads_read[WEAVE_TEXT_BYTES];
 
 static const char *skip_spaces(const char *text) {
     while (isspace((unsigned char)*text))
@@ -61,8 +62,11 @@ static void configure(void) {
     weave_calibrate_ticks();
     default_threads = weave_count_cores(weave_os_affinity(), weave_os_quota(""), default_reason);
     atomic_store_explicit(&weave_config.cores, default_threads, memory_order_relaxed);
-    if (!read_variable("WEAVEPY_NUM_THREADS", warnings[0]))
+    const char *omp_threads = getenv("OMP_NUM_THREADS");
+    if (!read_variable("WEAVEPY_NUM_THREADS", warnings[0]) && omp_threads) {
         read_variable("OMP_NUM_THREADS", warnings[1]);
+        snprintf(omp_threads_read, WEAVE_TEXT_BYTES, "%s", omp_threads);
+    }
     atomic_store_explicit(&weave_config.threads, default_threads, memory_order_relaxed);
 }
 
@@ -74,6 +78,11 @@ void weave_configure(void) {
 int weave_private_default_threads(void) {
     weave_configure();
     return default_threads;
+}
+
+bool weave_private_has_read_omp_threads(const char *value) {
+    weave_configure();
+    return strncmp(value, omp_threads_read, WEAVE_TEXT_BYTES - 1) == 0;
 }
 
 int weave_private_process_threads(void) {

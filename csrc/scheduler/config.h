@@ -29,6 +29,8 @@ static inline int weave_cores(void) {
 
 /* The count at start-up: WEAVEPY_NUM_THREADS, else OMP_NUM_THREADS, else the usable cores. */
 WEAVE_API int weave_private_default_threads(void);
+/* Whether that count was sought in this value of OMP_NUM_THREADS, with a warning if it is bad. */
+WEAVE_API bool weave_private_has_read_omp_threads(const char *value);
 /* The process-wide count now, whatever this thread's cap. */
 WEAVE_API int weave_private_process_threads(void);
 /* A phrase that says where the process-wide count came from. */

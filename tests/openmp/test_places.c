@@ -123,3 +123,30 @@ TEST_ONCE(the_affinity_format_pads_and_is_cut_to_the_buffer) {
         CHECK_EQUAL(strcmp(text, "11"), 0);
     }
 }
+
+static const char *kmp_affinity;
+
+static void check_kmp_affinity(void) {
+    set_places("KMP_AFFINITY", kmp_affinity);
+    CHECK(omp_get_num_places() > 0 && omp_get_proc_bind() != omp_proc_bind_false);
+}
+
+TEST_ONCE(kmp_affinity_can_be_written_as_llvm_allows) {
+    static const char *const values[] = {"gran=package, Scatter", "granularity=tile,balanced",
+                                         "granularity=fine,noduplicates,compact,1,0",
+                                         "proclist=[{%d,1023},%d],explicit"};
+    for (size_t i = 0; i < LENGTH(values); i++) {
+        kmp_affinity = values[i];
+        in_child(check_kmp_affinity);
+    }
+}
+
+TEST_ONCE(an_offset_in_kmp_affinity_moves_the_first_place) {
+    set_variable("KMP_AFFINITY", "granularity=fine,compact,0,1");
+    cpu_set_t allowed = own_cpus();
+    int lowest = 0, last;
+    while (!CPU_ISSET(lowest, &allowed))
+        lowest++;
+    omp_get_place_proc_ids(omp_get_num_places() - 1, &last);
+    CHECK_EQUAL(last, lowest);
+}

@@ -151,6 +151,21 @@ def test_each_bad_variable_warns_once_and_is_ignored(program):
     assert sorted(re.findall(r"(\w+)='(.*?)'", done.stderr)) == sorted(bad.items())
 
 
+@pytest.mark.parametrize(
+    ("name", "value", "pool"),
+    [
+        ("OMP_NUM_THREADS", '"4"', None),
+        ("OMP_NUM_THREADS", '"4"', "2"),
+        ("OMP_STACKSIZE", "999999G", "2"),
+        ("KMP_AFFINITY", "granularity=fine,nowarnings,noverbose,compcat", "2"),
+    ],
+)
+def test_a_bad_value_is_quoted_once_and_costs_no_threads(program, name, value, pool):
+    done = weavepy_run(program, env={name: value, "WEAVEPY_NUM_THREADS": pool})
+    assert done.stdout == (pool or weavepy_run(program).stdout)
+    assert re.findall(r"(\w+)='(.*?)'", done.stderr) == [(name, value)]
+
+
 def test_the_settings_and_each_threads_affinity_are_displayed_once(program):
     env = {"OMP_DISPLAY_ENV": "true", "OMP_DISPLAY_AFFINITY": "true", "OMP_AFFINITY_FORMAT": "#%n"}
     lines = weavepy_run("--threads", "2", "--mode", "strict", program, env=env).stderr.splitlines()

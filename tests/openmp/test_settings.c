@@ -90,3 +90,13 @@ TEST(controls_belong_to_the_task_that_sets_them) {
     set(-4);
     CHECK_EQUAL(omp_get_max_threads(), 1);
 }
+
+TEST_ONCE(truth_can_be_written_as_llvm_allows) {
+    set_variable("OMP_DYNAMIC", ".TRUE.");
+    set_variable("OMP_NESTED", "Enabled ");
+    set_variable("OMP_CANCELLATION", "y");
+    set_variable("OMP_PLACES", "threads");
+    set_variable("OMP_PROC_BIND", "0");
+    CHECK(omp_get_dynamic() && omp_get_max_active_levels() > 1 && omp_get_cancellation());
+    CHECK_EQUAL(omp_get_num_places(), 0);
+}
