@@ -39,7 +39,7 @@ void display_environment(void) {
         fprintf(stderr, ",%d", settings.threads_at_level[level]);
     fputs("'\n", stderr);
     SHOW("OMP_SCHEDULE", "%s%s,%d", initial->schedule & SCHEDULE_MONOTONIC ? "MONOTONIC:" : "",
-         schedules[initial->schedule & ~SCHEDULE_MONOTONIC], initial->chunk);
+         schedules[schedule_kind(initial->schedule)], initial->chunk);
     display_places();
     SHOW("OMP_STACKSIZE", "%zuK", settings_stack_bytes() >> 10);
     SHOW("OMP_WAIT_POLICY", "%s", policies[settings.waiting]);

@@ -13,6 +13,8 @@
 #include "openmp/thread.h"
 #include "openmp/workshare.h"
 
+#define RUNTIME_IN_ANY_ORDER (SCHEDULE_RUNTIME | SCHEDULE_ANY_ORDER)
+
 static bool start_loop(loop_spec spec, ull *start, ull *end) {
     workshare_enter(current_member(), &spec);
     return schedule_next(start, end);
@@ -51,9 +53,9 @@ static team *prepare_loop(unsigned threads, unsigned flags, loop_spec spec) {
                           end);                                                                    \
     }
 
-#define START_RUNTIME(name, family)                                                                \
+#define START_RUNTIME(name, family, kind)                                                          \
     ENTRY bool name##_start(family##_PARAMETERS, ull *start, ull *end) {                           \
-        return start_loop((loop_spec){family##_FIELDS, .schedule = SCHEDULE_RUNTIME}, start, end); \
+        return start_loop((loop_spec){family##_FIELDS, .schedule = kind}, start, end);             \
     }
 
 /* The form that OpenMP 5.0 added, for scans, task reductions and conditional lastprivate. */
@@ -74,7 +76,7 @@ static team *prepare_loop(unsigned threads, unsigned flags, loop_spec spec) {
     START(prefix##_static, family, SCHEDULE_STATIC)                                                \
     START(prefix##_dynamic, family, SCHEDULE_DYNAMIC)                                              \
     START(prefix##_guided, family, SCHEDULE_GUIDED)                                                \
-    START_RUNTIME(prefix##_runtime, family)                                                        \
+    START_RUNTIME(prefix##_runtime, family, SCHEDULE_RUNTIME)                                      \
     START_GENERAL(prefix, family)
 
 #define NEXTS(prefix)                                                                              \
@@ -88,8 +90,8 @@ static team *prepare_loop(unsigned threads, unsigned flags, loop_spec spec) {
     STARTS(prefix##_doacross, DOACROSS)                                                            \
     START(prefix##_nonmonotonic_dynamic, family, SCHEDULE_DYNAMIC | SCHEDULE_ANY_ORDER)            \
     START(prefix##_nonmonotonic_guided, family, SCHEDULE_GUIDED)                                   \
-    START_RUNTIME(prefix##_nonmonotonic_runtime, family)                                           \
-    START_RUNTIME(prefix##_maybe_nonmonotonic_runtime, family)                                     \
+    START_RUNTIME(prefix##_nonmonotonic_runtime, family, RUNTIME_IN_ANY_ORDER)                     \
+    START_RUNTIME(prefix##_maybe_nonmonotonic_runtime, family, RUNTIME_IN_ANY_ORDER)               \
     NEXT(prefix##_nonmonotonic_dynamic)                                                            \
     NEXT(prefix##_nonmonotonic_guided)                                                             \
     NEXT(prefix##_nonmonotonic_runtime)                                                            \
@@ -107,10 +109,10 @@ LOOPS(GOMP_loop_ull, UNSIGNED)
         region_run(prepare_loop(threads, flags, spec), function, data, NULL);                      \
     }
 
-#define PARALLEL_RUNTIME(name)                                                                     \
+#define PARALLEL_RUNTIME(name, kind)                                                               \
     ENTRY void GOMP_parallel_loop_##name(outlined_fn function, void *data, unsigned threads,       \
                                          SIGNED_PARAMETERS, unsigned flags) {                      \
-        loop_spec spec = {SIGNED_FIELDS, .schedule = SCHEDULE_RUNTIME};                            \
+        loop_spec spec = {SIGNED_FIELDS, .schedule = kind};                                        \
         region_run(prepare_loop(threads, flags, spec), function, data, NULL);                      \
     }
 
@@ -119,9 +121,9 @@ PARALLEL(dynamic, SCHEDULE_DYNAMIC)
 PARALLEL(guided, SCHEDULE_GUIDED)
 PARALLEL(nonmonotonic_dynamic, SCHEDULE_DYNAMIC | SCHEDULE_ANY_ORDER)
 PARALLEL(nonmonotonic_guided, SCHEDULE_GUIDED)
-PARALLEL_RUNTIME(runtime)
-PARALLEL_RUNTIME(nonmonotonic_runtime)
-PARALLEL_RUNTIME(maybe_nonmonotonic_runtime)
+PARALLEL_RUNTIME(runtime, SCHEDULE_RUNTIME)
+PARALLEL_RUNTIME(nonmonotonic_runtime, RUNTIME_IN_ANY_ORDER)
+PARALLEL_RUNTIME(maybe_nonmonotonic_runtime, RUNTIME_IN_ANY_ORDER)
 
 /* Before gcc 4.9, the caller ran its own member and then called GOMP_parallel_end. The runtime
  * schedule has no chunk argument, and ignores what it finds in its place. */

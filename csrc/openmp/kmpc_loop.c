@@ -92,7 +92,9 @@ ENTRY void __kmpc_for_static_fini(void) {}
 /* ---- Loops that ask for each chunk ---- */
 
 static void dispatch(iterations space, int32_t schedule, int64_t chunk) {
+    member *self = current_member();
     int kind = schedule & KIND_BITS;
+    unsigned order = schedule & NONMONOTONIC ? SCHEDULE_ANY_ORDER : 0;
     loop_spec spec = {space, SCHEDULE_GUIDED, chunk > 0 ? (uint64_t)chunk : 1,
                       .ordered = kind > ORDERED_FROM};
     switch (spec.ordered ? kind - 32 : kind) {
@@ -108,13 +110,17 @@ static void dispatch(iterations space, int32_t schedule, int64_t chunk) {
         break;
     case DYNAMIC:
     case STEALING:
-        spec.schedule = SCHEDULE_DYNAMIC | (schedule & NONMONOTONIC ? SCHEDULE_ANY_ORDER : 0);
+        spec.schedule = SCHEDULE_DYNAMIC | order;
         break;
     case RUNTIME:
     case RUNTIME_SIMD:
-        spec.schedule = SCHEDULE_RUNTIME;
+        /* Programs for LLVM's runtime count on its default, which is far cheaper than gcc's. */
+        spec.schedule = self->task->controls.schedule & SCHEDULE_UNCHOSEN
+                            ? SCHEDULE_STATIC
+                            : SCHEDULE_RUNTIME | order;
+        spec.chunk = 0;
     }
-    workshare_enter(current_member(), &spec);
+    workshare_enter(self, &spec);
 }
 
 ENTRY void __kmpc_dispatch_deinit(void) {}

@@ -172,7 +172,9 @@ ENTRY void __kmpc_omp_taskwait_deps_51(CALLER, DEPEND_PARAMETERS, int32_t nowait
         task_await_dependences(current_member(), DEPENDENCES);
 }
 
+/* Programs for LLVM's runtime wait for their tasks by polling around this. */
 ENTRY int32_t __kmpc_omp_taskyield(void) {
+    task_yield(current_member());
     return 0;
 }
 

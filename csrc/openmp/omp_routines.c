@@ -126,7 +126,7 @@ ENTRY void omp_set_schedule(unsigned schedule, int chunk) {
 }
 
 ENTRY void omp_get_schedule(unsigned *schedule, int *chunk) {
-    *schedule = controls()->schedule;
+    *schedule = controls()->schedule & ~SCHEDULE_UNCHOSEN;
     *chunk = controls()->chunk;
 }
 
@@ -135,7 +135,7 @@ ENTRY void omp_get_schedule(unsigned *schedule, int *chunk) {
         omp_set_schedule(*schedule, narrow(*chunk));                                               \
     }                                                                                              \
     ENTRY void omp_get_schedule##suffix(unsigned *schedule, integer *chunk) {                      \
-        *schedule = controls()->schedule & ~SCHEDULE_MONOTONIC;                                    \
+        *schedule = schedule_kind(controls()->schedule);                                           \
         *chunk = controls()->chunk;                                                                \
     }
 

@@ -5,10 +5,12 @@
 
 void schedule_plan(workshare *share, const loop_spec *spec, const task_controls *controls,
                    int size) {
-    unsigned schedule = spec->schedule & ~(SCHEDULE_MONOTONIC | SCHEDULE_ANY_ORDER);
+    unsigned schedule = schedule_kind(spec->schedule);
+    bool any_order = spec->schedule & SCHEDULE_ANY_ORDER;
     uint64_t chunk = spec->chunk, count = spec->space.count;
     if (schedule == SCHEDULE_RUNTIME || schedule == SCHEDULE_AUTO) {
-        schedule = controls->schedule & ~SCHEDULE_MONOTONIC;
+        schedule = schedule_kind(controls->schedule);
+        any_order &= !(controls->schedule & SCHEDULE_MONOTONIC);
         chunk = (uint64_t)controls->chunk;
     }
     if (schedule == SCHEDULE_AUTO || (size == 1 && !spec->sections)) {
@@ -26,8 +28,7 @@ void schedule_plan(workshare *share, const loop_spec *spec, const task_controls 
     /* Each member overshoots the end once, by a chunk. */
     share->just_add = schedule == SCHEDULE_DYNAMIC && !share->ordered &&
                       count < UINT64_MAX / (WEAVE_MAX_THREADS + 2);
-    bool any_order = share->just_add && (spec->schedule & SCHEDULE_ANY_ORDER);
-    share->batches = any_order ? batches_create(share, size) : NULL;
+    share->batches = share->just_add && any_order ? batches_create(share, size) : NULL;
 }
 
 static bool take_static(member *self, const workshare *share, uint64_t *start, uint64_t *stop) {

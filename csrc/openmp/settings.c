@@ -179,7 +179,7 @@ static void read_all(void) {
         read_flag("OMP_NESTED", settings.threads_at_level[1] != 0 || places()->policy_per_level);
     settings.initial = (task_controls){
         .threads = listed ? listed : weave_private_process_threads(),
-        .schedule = SCHEDULE_DYNAMIC,
+        .schedule = SCHEDULE_DYNAMIC | SCHEDULE_UNCHOSEN,
         .chunk = 1,
         .default_device = read_number("OMP_DEFAULT_DEVICE", 0, INT_MAX, 0),
         .max_active_levels = (uint8_t)read_number("OMP_MAX_ACTIVE_LEVELS", 0, SUPPORTED_LEVELS,

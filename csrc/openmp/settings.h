@@ -15,6 +15,12 @@
 /* The values of omp_sched_t. The compiler also passes 0 and AUTO to mean schedule(runtime). */
 enum { SCHEDULE_RUNTIME, SCHEDULE_STATIC, SCHEDULE_DYNAMIC, SCHEDULE_GUIDED, SCHEDULE_AUTO };
 #define SCHEDULE_MONOTONIC 0x80000000u
+/* Added to the default schedule, which the program has not chosen. */
+#define SCHEDULE_UNCHOSEN 0x20000000u
+
+static inline unsigned schedule_kind(unsigned schedule) {
+    return schedule & 7;
+}
 
 /* The specification's internal control variables, of which each task has a copy. */
 typedef struct task_controls {

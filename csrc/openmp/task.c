@@ -166,25 +166,38 @@ void task_submit_empty(member *self, bool deferrable, const dependences *depend)
 
 /* ---- Waiting ---- */
 
-void task_help_or_wait(member *self, task_search *search) {
+/* Returns whether there was a task to run. */
+static inline bool help(member *self, task_search *search) {
     /* Pairs with begin_tasking. */
     bool tasking = atomic_load_explicit(&self->team->tasking, memory_order_seq_cst);
     task *found = tasking ? task_find(self, search) : NULL;
-    if (!found) {
-        /* A member that leaves tasks to others must not sleep, since those may be waiting for it.
-         */
-        if (tasking && self->thrift.until_ns)
-            weave_cpu_relax();
-        else
-            team_wait(self, &search->backoff);
-        return;
-    }
+    if (!found)
+        return false;
     int inline_depth = self->inline_depth;
     self->inline_depth = 0;
     run_deferred(self, found, search);
     self->inline_depth = inline_depth;
     search->backoff = (backoff){0};
     search->pushes_seen = 0;
+    return true;
+}
+
+void task_help_or_wait(member *self, task_search *search) {
+    if (help(self, search))
+        return;
+    /* A member that leaves tasks to others must not sleep, since those may be waiting for it. */
+    if (self->thrift.until_ns && atomic_load_explicit(&self->team->tasking, memory_order_relaxed))
+        weave_cpu_relax();
+    else
+        team_wait(self, &search->backoff);
+}
+
+void task_yield(member *self) {
+    if (counts_of(self->task) == REFERENCE)
+        return;
+    task_search search = {.ancestor = self->task, .first_ticket = UINT64_MAX};
+    help(self, &search);
+    task_search_end(self, &search);
 }
 
 void task_finish_descendants(member *self) {

@@ -37,6 +37,8 @@ bool task_is_cancelled(member *self, const task *task);
 
 /* One step of a wait: runs a task if there is one, and otherwise is team_wait. */
 void task_help_or_wait(member *self, task_search *search);
+/* Runs one of the current task's descendants, if any is ready. */
+void task_yield(member *self);
 void task_finish_descendants(member *self);
 void task_await_children(member *self, task *parent);
 /* Waits until the current task's children allow a new one with these dependences to start. */

@@ -173,3 +173,29 @@ TEST_ONCE(a_thread_limit_holds_for_the_task_that_sets_it) {
     }
     CHECK(omp_get_thread_limit() > 3);
 }
+
+TEST(polling_around_a_taskyield_runs_descendants) {
+#pragma omp parallel
+    {
+        counter done = 0;
+#pragma omp task shared(done)
+        for (int i = 0; i < 3; i++)
+#pragma omp task shared(done) depend(inout : done)
+            add(&done, 1);
+        while (get(&done) < 3) {
+#pragma omp taskyield
+            sched_yield();
+        }
+#pragma omp barrier
+    }
+}
+
+TEST_ONCE(the_runtime_schedule_is_static_until_one_is_chosen) {
+#pragma omp parallel for schedule(runtime) num_threads(4)
+    for (int i = 0; i < 400; i++)
+        CHECK_EQUAL(omp_get_thread_num(), i / 100);
+    omp_set_schedule(omp_sched_static, 1);
+#pragma omp parallel for schedule(runtime) num_threads(4)
+    for (int i = 0; i < 400; i++)
+        CHECK_EQUAL(omp_get_thread_num(), i % 4);
+}

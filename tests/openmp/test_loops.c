@@ -221,3 +221,19 @@ TEST(sections_and_single_run_once_in_a_region_or_outside) {
         check_all(visits, 2, 1);
     }
 }
+
+TEST(a_long_runtime_loop_is_whole_and_in_order_if_that_is_asked) {
+    enum { COUNT = 20000 };
+    static counter visits[COUNT];
+    for (int monotonic = 0; monotonic < 2; monotonic++) {
+        omp_set_schedule(omp_sched_dynamic | (monotonic ? omp_sched_monotonic : 0), 1);
+        int last = 0, previous = -1;
+#pragma omp parallel for schedule(runtime) lastprivate(last) firstprivate(previous)
+        for (int i = 0; i < COUNT; i++) {
+            CHECK(!monotonic || i > previous);
+            add(&visits[last = previous = i], 1);
+        }
+        CHECK_EQUAL(last, COUNT - 1);
+        check_all(visits, COUNT, 1);
+    }
+}
