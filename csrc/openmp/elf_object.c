@@ -38,14 +38,19 @@ bool elf_contains(const elf_object *object, const char *text) {
     return false;
 }
 
-static uintptr_t dynamic_value(const elf_object *object, ElfW(Sxword) tag) {
+static const ElfW(Dyn) * dynamic_entry(const elf_object *object, ElfW(Sxword) tag, int skipped) {
     const ElfW(Phdr) *dynamic = elf_segment(object, PT_DYNAMIC);
     if (dynamic)
         for (const ElfW(Dyn) *entry = (const void *)(object->dlpi_addr + dynamic->p_vaddr);
              entry->d_tag != DT_NULL; entry++)
-            if (entry->d_tag == tag)
-                return entry->d_un.d_val;
-    return 0;
+            if (entry->d_tag == tag && skipped-- == 0)
+                return entry;
+    return NULL;
+}
+
+static uintptr_t dynamic_value(const elf_object *object, ElfW(Sxword) tag) {
+    const ElfW(Dyn) *entry = dynamic_entry(object, tag, 0);
+    return entry ? entry->d_un.d_val : 0;
 }
 
 static const void *dynamic_table(const elf_object *object, ElfW(Sxword) tag) {
@@ -83,6 +88,11 @@ bool elf_find_reference(const elf_object *object,
                 return true;
         }
     return false;
+}
+
+const char *elf_dynamic_name(const elf_object *object, ElfW(Sxword) tag, int skipped) {
+    const ElfW(Dyn) *entry = dynamic_entry(object, tag, skipped);
+    return entry ? (const char *)dynamic_table(object, DT_STRTAB) + entry->d_un.d_val : NULL;
 }
 
 /* The version tables are lists, linked by offsets. */

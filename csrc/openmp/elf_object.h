@@ -29,6 +29,8 @@ bool elf_contains(const elf_object *object, const char *text);
 /* Calls `visit` for each reference until it returns true, and says whether it did. */
 bool elf_find_reference(const elf_object *object,
                         bool (*visit)(const elf_reference *, void *context), void *context);
+/* A DT_SONAME or DT_NEEDED, after skipping so many of its kind, or NULL. */
+const char *elf_dynamic_name(const elf_object *object, ElfW(Sxword) tag, int skipped);
 /* The version that a symbol of the object has or asks for, or NULL. */
 const char *elf_version(const elf_object *object, size_t index);
 /* Whether the object can satisfy a reference. `version` may be NULL. */

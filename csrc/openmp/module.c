@@ -1,7 +1,8 @@
 /* Decides, for each program or library, whether its members may run on any thread.
  *
  * `threadprivate` needs member i on the same thread in every region, and calls nothing that would
- * give it away. So a module is strict if it shows any sign of caring which thread it is on. */
+ * give it away. So a module is strict if it, or a library that it needs, shows any sign of caring
+ * which thread it is on. */
 #include "openmp/module.h"
 
 #include <errno.h>
@@ -36,6 +37,15 @@ static const char *const thread_bound_calls[] = {
     "kmp_set_affinity",
 };
 
+/* Their thread-local data, such as errno, carries nothing from one region to the next. */
+static const char *const language_runtimes[] = {
+    "ld*.so*",     "libc.*",         "libm.so*",         "libmvec.so*",      "libdl.so*",
+    "librt.so*",   "libpthread.so*", "libgcc_s[.-]*",    "libatomic[.-]*",   "libstdc++[.-]*",
+    "libc++*",     "libunwind.so*",  "libgfortran[.-]*", "libquadmath[.-]*", "libgomp[.-]*",
+    "libomp[.-]*", "libiomp5[.-]*",  "libweave.so*",
+};
+
+#define MOST_LIBRARIES_EXAMINED 32
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
 static _Atomic(module *) modules;
@@ -51,6 +61,54 @@ static bool is_thread_state(const elf_reference *reference, void *context) {
         if (strcmp(reference->name, thread_bound_calls[call]) == 0)
             return true;
     return reference->thread_local_data;
+}
+
+static bool has_thread_state(const elf_object *object) {
+    return elf_segment(object, PT_TLS) || elf_find_reference(object, is_thread_state, NULL);
+}
+
+static bool is_language_runtime(const char *name) {
+    for (size_t i = 0; i < COUNT(language_runtimes); i++)
+        if (fnmatch(language_runtimes[i], name, 0) == 0)
+            return true;
+    return false;
+}
+
+/* A module, and the libraries that it needs, directly or not. */
+typedef struct family {
+    elf_object objects[MOST_LIBRARIES_EXAMINED];
+    int count;
+    const char *sought;
+} family;
+
+/* Returns 1 if the object is the one sought, and -1 if there is also no room for it. */
+static int adopt(elf_object *object, size_t size, void *context) {
+    (void)size;
+    family *all = context;
+    const char *soname = elf_dynamic_name(object, DT_SONAME, 0);
+    if (strcmp(soname ? soname : basename(object->dlpi_name),
+               soname ? all->sought : basename(all->sought)) != 0)
+        return 0;
+    for (int i = 0; i < all->count; i++)
+        if (all->objects[i].dlpi_phdr == object->dlpi_phdr)
+            return 1;
+    if (all->count == MOST_LIBRARIES_EXAMINED)
+        return -1;
+    all->objects[all->count++] = *object;
+    return 1;
+}
+
+/* A library that cannot be examined may have some. */
+static bool needs_thread_state(const elf_object *object) {
+    family all = {{*object}, .count = 1};
+    for (const elf_object *each = all.objects; each < all.objects + all.count; each++) {
+        if (has_thread_state(each))
+            return true;
+        for (int i = 0; (all.sought = elf_dynamic_name(each, DT_NEEDED, i)); i++)
+            if (!is_language_runtime(basename(all.sought)) && dl_iterate_phdr(adopt, &all) != 1)
+                return true;
+    }
+    return false;
 }
 
 static team_mode tested_mode(const char *path) {
@@ -70,7 +128,7 @@ static const char *choose_mode(team_mode *mode, const elf_object *object) {
     if (object && (*mode = tested_mode(object->dlpi_name)) != MODE_AUTO)
         return "a tested library";
     *mode = MODE_STRICT;
-    if (!object || elf_segment(object, PT_TLS) || elf_find_reference(object, is_thread_state, NULL))
+    if (!object || needs_thread_state(object))
         return "may have per-thread state";
     *mode = MODE_CLAIMING;
     return "no per-thread state";

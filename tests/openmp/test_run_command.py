@@ -56,6 +56,20 @@ def test_threadprivate_data_of_another_library_makes_its_user_strict(tmp_path):
     assert "program: strict" in weavepy_run("--stats", "--", program).stderr
 
 
+@pytest.mark.parametrize(
+    ("pragma", "mode"), [("#pragma omp threadprivate(mine)", "strict"), ("", "claiming")]
+)
+def test_the_mode_follows_the_state_that_a_callee_keeps_to_itself(tmp_path, pragma, mode):
+    shared = ["-shared", "-fPIC"]
+    source = f"static int mine;\n{pragma}\nint *inner(void) {{ return &mine; }}"
+    inner = build(tmp_path / "inner.so", source, *shared)
+    source = "int *inner(void); int *outer(void) { return inner(); }"
+    outer = build(tmp_path / "libouter.so.2", source, *shared, inner, "-Wl,-soname,libouter.so.2")
+    source = TEAM_SIZE + MAIN + "\nint *outer(void); int get(void) { return *outer(); }"
+    program = build(tmp_path / "program", source, outer, f"-Wl,-rpath,{tmp_path}")
+    assert f"program: {mode}" in weavepy_run("--stats", program).stderr
+
+
 def test_arguments_the_exit_status_and_signals_pass_through():
     done = weavepy_run(
         "--", "sh", "-c", 'printf "%s|" "$@"; exit 7', "sh", "--stats", "--", "a b", check=False
