@@ -39,7 +39,8 @@ def extensions() -> list[Extension]:
         ["-pthread", "-Wl,-soname,libgomp.so.1", "-Wl,-z,nodelete", "-Wl,-rpath,$ORIGIN/.."],
     )
     runtime.extra_link_args += llvm_aliases()
-    runtime.libraries = [":libweave.so.1"]
+    runtime.extra_compile_args.append("-foptimize-sibling-calls")  # see opening.c
+    runtime.libraries = [":libweave.so.1", "dl"]
     stub = library(
         "gomp_stub",
         "stub.so",

@@ -9,8 +9,8 @@ TESTS := $(wildcard test_*.c)
 PARTS := platform scheduler openmp
 SOURCES := $(foreach part,$(PARTS),$(wildcard $(ROOT)/csrc/$(part)/*.c)) \
 	$(ROOT)/tests/c/harness.c $(ROOT)/tests/c/faults.c $(abspath $(TESTS))
-# Its symbol versions need a shared library, and test_library.py covers it.
-SOURCES := $(filter-out %/unsupported.c,$(SOURCES))
+# These need a shared library, and the Python tests cover them.
+SOURCES := $(filter-out %/unsupported.c %/opening.c,$(SOURCES))
 
 FLAGS := -std=c11 -g -O1 -pthread -D_GNU_SOURCE -Wall -Wextra -Werror -I$(ROOT)/csrc \
 	-I$(ROOT)/csrc/include -I$(ROOT)/tests/c -MMD

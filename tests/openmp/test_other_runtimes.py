@@ -115,3 +115,30 @@ def test_a_tool_that_wraps_the_fork_is_no_rival(folder):
 
 def test_a_program_without_openmp_is_not_named():
     assert weavepy_run(sys.executable, "-c", "pass").stderr == ""
+
+
+@pytest.mark.parametrize(
+    ("name", "size"),
+    [("libiomp5.so", 3), ("libgomp-0a1b.so.1.0.0", 3), ("libompd.so", 7), ("libomp.so.old", 7)],
+)
+def test_a_runtime_that_is_opened_by_its_path_is_ours(tmp_path, name, size):
+    source = "int omp_get_max_threads(void) { return 7; }"
+    copy = build(tmp_path / "copy.so", source, *SHARED).rename(tmp_path / name)
+    script = f"""if True:
+        import ctypes
+        size = ctypes.CDLL("{copy}").omp_get_max_threads()
+        print(size, "{copy}" in open("/proc/self/maps").read())
+        ctypes.CDLL("{tmp_path}/missing/{name}")
+    """
+    done = weavepy_run("--threads", "3", sys.executable, "-S", "-c", script, check=False)
+    assert done.stdout == f"{size} {size == 7}\n"
+    assert f"missing/{name}: cannot open" in done.stderr
+
+
+def test_other_libraries_are_still_sought_on_the_openers_own_path(tmp_path, folder):
+    (tmp_path / "plugins").mkdir()
+    build(tmp_path / "plugins/plugin.so", "int value = 5;", *SHARED)
+    source = """#include <dlfcn.h>
+        int work(void) { return *(int *)dlsym(dlopen("plugin.so", RTLD_NOW), "value"); }"""
+    opener = build(tmp_path / "opener.so", source, *SHARED, "-ldl", "-Wl,-rpath,$ORIGIN/plugins")
+    assert weavepy_run(folder / "loader", opener, str(NOW)).stdout == "5"
