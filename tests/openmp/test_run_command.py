@@ -80,6 +80,13 @@ def test_arguments_the_exit_status_and_signals_pass_through():
         assert killed.returncode == -number
 
 
+@pytest.mark.parametrize("characters", [None, "C", "C.UTF-8"])
+def test_the_command_gets_the_locale_that_was_given(characters):
+    env = {"LC_ALL": None, "LANG": None, "LC_CTYPE": characters}
+    done = weavepy_run("printenv", "LC_CTYPE", env=env, check=False)
+    assert (done.stdout.strip() or None) == characters
+
+
 def test_the_profile_names_regions_and_survives_a_wrapper(program, tmp_path):
     trace = tmp_path / "trace.json"
     done = weavepy_run("--threads", "3", "--profile", trace, "bash", "-c", f"{program}; true")

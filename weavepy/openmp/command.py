@@ -1,6 +1,7 @@
 """`weavepy run`: starts a program with our runtime in the place of its own."""
 
 import argparse
+import contextlib
 import os
 import signal
 import sys
@@ -57,6 +58,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _environment(args: argparse.Namespace, program: str) -> dict[str, str]:
     environment = dict(os.environ)
+    _undo_locale_coercion(environment)
     if reason := why_not_served(program):
         _say(f"{program} {reason}, so it runs on its own OpenMP runtime")
     else:
@@ -72,6 +74,16 @@ def _environment(args: argparse.Namespace, program: str) -> dict[str, str]:
     if args.profile:
         environment["WEAVEPY_PROFILE"] = str(args.profile)
     return environment
+
+
+def _undo_locale_coercion(environment: dict[str, str]) -> None:
+    """In the C locale, Python sets LC_CTYPE for itself, and the program would inherit that."""
+    if environment.get("LC_CTYPE") not in ("C.UTF-8", "C.utf8", "UTF-8"):
+        return
+    with contextlib.suppress(OSError):
+        original = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+        del environment["LC_CTYPE"]
+        environment.update(e.split("=", 1) for e in original if e.startswith("LC_CTYPE="))
 
 
 def _say(message: str) -> None:

@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import tempfile
 import threading
 import warnings
 from collections.abc import Iterator
@@ -81,6 +80,8 @@ def _load_stub(soname: str) -> None:
     if hasattr(os, "memfd_create"):
         descriptor = os.memfd_create("weavepy-openmp-stub")
     else:
+        import tempfile  # slow to import, and seldom needed
+
         with tempfile.TemporaryFile() as unnamed:
             descriptor = os.dup(unnamed.fileno())
     with open(descriptor, "wb", closefd=False) as file:

@@ -1,13 +1,12 @@
 """What LD_PRELOAD must name for another program, and its children, to use our runtime."""
 
 import contextlib
-import hashlib
+import importlib.util
 import mmap
 import os
 import re
 import shutil
 import struct
-import tempfile
 from pathlib import Path
 
 from weavepy.openmp.stubs import RUNTIME, stub_image, wanted_sonames
@@ -78,7 +77,7 @@ def _is_fit_for_libraries(folder: Path) -> bool:
 
 
 def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
+    return importlib.util.source_hash(content).hex()  # hashlib would have to load OpenSSL
 
 
 def _nameable_runtime(folder: Path) -> Path:
@@ -97,6 +96,8 @@ def _write_stub(folder: Path, soname: str) -> Path:
     # Not called libgomp*, or threadpoolctl would list each stub as a runtime.
     path = folder / f"stub-{_digest(image)}.so"
     if not path.is_file() or path.read_bytes() != image:
+        import tempfile  # slow to import, and seldom needed
+
         with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
             draft.write(image)
         os.replace(draft.name, path)
