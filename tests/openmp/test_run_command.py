@@ -187,6 +187,11 @@ def test_a_bad_value_is_quoted_once_and_costs_no_threads(program, name, value, p
     assert re.findall(r"(\w+)='(.*?)'", done.stderr) == [(name, value)]
 
 
+def test_a_count_over_the_limit_is_lowered_with_one_warning():
+    done = weavepy_run("printenv", "OMP_NUM_THREADS", env={"OMP_NUM_THREADS": "5000,2"})
+    assert (done.stdout, done.stderr.count("over the limit")) == ("1024,2\n", 1)
+
+
 def test_the_settings_and_each_threads_affinity_are_displayed_once(program):
     env = {"OMP_DISPLAY_ENV": "true", "OMP_DISPLAY_AFFINITY": "true", "OMP_AFFINITY_FORMAT": "#%n"}
     lines = weavepy_run("--threads", "2", "--mode", "strict", program, env=env).stderr.splitlines()

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -59,6 +60,7 @@ def run(args: argparse.Namespace) -> int:
 def _environment(args: argparse.Namespace, program: str) -> dict[str, str]:
     environment = dict(os.environ)
     _undo_locale_coercion(environment)
+    _correct_thread_counts(environment)
     if reason := why_not_served(program):
         _say(f"{program} {reason}, so it runs on its own OpenMP runtime")
     else:
@@ -84,6 +86,18 @@ def _undo_locale_coercion(environment: dict[str, str]) -> None:
         original = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
         del environment["LC_CTYPE"]
         environment.update(e.split("=", 1) for e in original if e.startswith("LC_CTYPE="))
+
+
+def _correct_thread_counts(environment: dict[str, str]) -> None:
+    """Importing weavepy has warned of a bad count, so the program need not do so again."""
+    for name in ("WEAVEPY_NUM_THREADS", "OMP_NUM_THREADS"):
+        value = environment.get(name, "")
+        if found := re.fullmatch(r"\s*\+?0*([1-9]\d*)\s*(,.*)?", value, re.ASCII | re.DOTALL):
+            if int(found[1][:9]) > _MOST_THREADS:
+                environment[name] = f"{_MOST_THREADS}{found[2] or ''}"
+            return
+        if value.strip():
+            del environment[name]
 
 
 def _say(message: str) -> None:
