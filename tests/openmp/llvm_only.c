@@ -199,3 +199,17 @@ TEST_ONCE(the_runtime_schedule_is_static_until_one_is_chosen) {
     for (int i = 0; i < 400; i++)
         CHECK_EQUAL(omp_get_thread_num(), i % 4);
 }
+
+TEST_ONCE(a_doacross_nest_may_be_too_large_for_a_byte_each) {
+    enum { ROWS = 5, COLUMNS = 1 << 22, APART = 1 << 18 };
+    static int depth[COLUMNS / APART];
+#pragma omp parallel for ordered(2) schedule(static, 1) num_threads(2)
+    for (int i = 0; i < ROWS; i++)
+        for (int j = 0; j < COLUMNS; j++)
+            if (j % APART == 3) {
+#pragma omp ordered depend(sink : i - 1, j)
+                CHECK_EQUAL(depth[j / APART]++, i);
+#pragma omp ordered depend(source)
+            }
+    CHECK_EQUAL(depth[0], ROWS);
+}

@@ -1,4 +1,5 @@
 #include <limits.h>
+#include <unistd.h>
 
 #include "rig.h"
 
@@ -236,4 +237,17 @@ TEST(a_long_runtime_loop_is_whole_and_in_order_if_that_is_asked) {
         CHECK_EQUAL(last, COUNT - 1);
         check_all(visits, COUNT, 1);
     }
+}
+
+TEST_ONCE(a_late_post_wakes_a_member_that_sleeps) {
+    set_variable("OMP_WAIT_POLICY", "passive");
+    int chain[13] = {0};
+#pragma omp parallel for ordered(1) schedule(static, 1) num_threads(3)
+    for (int i = 1; i < 13; i++) {
+#pragma omp ordered depend(sink : i - 1)
+        usleep(i % 3 * 1500);
+        chain[i] = chain[i - 1] + 1;
+#pragma omp ordered depend(source)
+    }
+    CHECK_EQUAL(chain[12], 12);
 }
