@@ -8,7 +8,7 @@
 #define ENTRY WEAVE_API
 
 /* The proc_bind clause, in the flags of gcc's parallel entries. */
-#define GOMP_BINDING(flags) ((bind_policy)((flags) & 7))
+#define GOMP_BINDING(flags) ((bind_policy)((flags) & 7 ? ((flags) & 7) | BIND_HANDED_DOWN : 0))
 
 /* Another name for an entry of the same file. */
 #define ALIAS(name, target) ENTRY __typeof__(target) name __attribute__((alias(#target)))

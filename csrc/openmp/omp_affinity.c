@@ -12,7 +12,7 @@ QUERY(int, omp_get_num_procs) {
 }
 
 QUERY(int, omp_get_proc_bind) {
-    return (int)policy_at(running_member ? running_member->team->setting.level : 0);
+    return (int)(running_member ? policy_within(&running_member->team->setting) : policy_at(0));
 }
 
 QUERY(int, omp_get_num_places) {

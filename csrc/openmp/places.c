@@ -227,7 +227,7 @@ static bool read_policies(void) {
         set_policy_from(level++, (bind_policy)(BIND_PRIMARY + policy));
     } while (policy >= 0 && take_word(&text, ","));
     if (!*text && policy >= 0) {
-        list.policy_per_level = level > 1;
+        list.levels_listed = level;
         return true;
     }
     reject("OMP_PROC_BIND", "true, false, or a list of primary, close and spread");

@@ -13,11 +13,14 @@
 /* The values of omp_proc_bind_t, which both compilers also use for the clause. */
 typedef enum { BIND_FALSE, BIND_TRUE, BIND_PRIMARY, BIND_CLOSE, BIND_SPREAD } bind_policy;
 
+/* Added to a clause from gcc, whose runtime hands it down to the levels that are not listed. */
+#define BIND_HANDED_DOWN 8
+
 typedef struct place_list {
     int count; /* 0 if threads are not bound */
     cpu_set_t *cpus;
     bind_policy policy_at_level[LISTED_LEVELS];
-    bool policy_per_level; /* OMP_PROC_BIND is a list, which turns nesting on */
+    int levels_listed; /* by OMP_PROC_BIND. More than one turns nesting on */
 } place_list;
 
 /* Reads the variables at its first call. That is apart from settings_read, since OpenBLAS asks for

@@ -63,6 +63,13 @@ team *region_prepare(unsigned threads_asked, bind_policy clause) {
     return team;
 }
 
+static void choose_binding(region_setting *region, bind_policy clause) {
+    const region_setting *outer = &region->parent->team->setting;
+    region->binding = clause ? clause & ~BIND_HANDED_DOWN : policy_within(outer);
+    if (region->level >= places()->levels_listed)
+        region->handed_down = clause & BIND_HANDED_DOWN ? region->binding : outer->handed_down;
+}
+
 static void describe_region(team *team, team_mode mode, uintptr_t *reductions) {
     member *parent = running_member;
     int size = team->members[0]->size;
@@ -82,7 +89,7 @@ static void describe_region(team *team, team_mode mode, uintptr_t *reductions) {
     if (setting.level < LISTED_LEVELS && settings.threads_at_level[setting.level])
         setting.controls.threads = settings.threads_at_level[setting.level];
     if (WEAVE_UNLIKELY(settings.bound))
-        setting.binding = (uint8_t)(team->clause ? team->clause : policy_at(setting.level - 1));
+        choose_binding(&setting, team->clause);
     if (memcmp(&setting, &team->setting, sizeof setting) != 0) {
         team->setting = setting;
         /* Published with the slots, and pairs with placement_rescue. */

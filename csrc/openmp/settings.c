@@ -176,7 +176,7 @@ static void read_all(void) {
     read_thread_counts();
     int listed = settings.threads_at_level[0];
     bool nested =
-        read_flag("OMP_NESTED", settings.threads_at_level[1] != 0 || places()->policy_per_level);
+        read_flag("OMP_NESTED", settings.threads_at_level[1] != 0 || places()->levels_listed > 1);
     settings.initial = (task_controls){
         .threads = listed ? listed : weave_private_process_threads(),
         .schedule = SCHEDULE_DYNAMIC | SCHEDULE_UNCHOSEN,

@@ -91,8 +91,13 @@ typedef struct region_setting {
     uint32_t float_mode;
     bool claiming, takes_turns;
     bool starts_in_share;
-    uint8_t binding; /* a bind_policy */
+    uint8_t binding : 4;     /* a bind_policy */
+    uint8_t handed_down : 4; /* the one for regions within it, if a clause has set that */
 } region_setting;
+
+static inline bind_policy policy_within(const region_setting *region) {
+    return region->handed_down ? (bind_policy)region->handed_down : policy_at(region->level);
+}
 
 struct team {
     /* Starting and joining a region of up to 64 members moves only this one cache line. */

@@ -54,6 +54,24 @@ TEST_ONCE(each_policy_gives_the_places_that_the_specification_does) {
     }
 }
 
+TEST_ONCE(a_clause_from_gcc_is_handed_down_beyond_the_listed_levels) {
+    set_places("OMP_PLACES", "{%d}:4:0");
+    set_variable("OMP_PROC_BIND", "close,master");
+    /* Through a pointer, or clang would assume that each call gives the same. */
+    omp_proc_bind_t (*volatile policy)(void) = omp_get_proc_bind;
+#pragma omp parallel num_threads(1) proc_bind(spread)
+    {
+        CHECK_EQUAL(policy(), omp_proc_bind_master);
+#pragma omp parallel num_threads(1) proc_bind(spread)
+#pragma omp parallel num_threads(2)
+        {
+            CHECK_EQUAL(policy(), BY_CLANG ? omp_proc_bind_master : omp_proc_bind_spread);
+            check_place((int[]){0, BY_CLANG ? 0 : 2}, BY_CLANG ? 4 : 2);
+        }
+    }
+    CHECK_EQUAL(policy(), omp_proc_bind_close);
+}
+
 TEST_ONCE(threads_are_bound_to_their_places) {
     int processors = count_own_cpus();
     set_variable("OMP_PROC_BIND", "true");
