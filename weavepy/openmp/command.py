@@ -85,7 +85,9 @@ def _undo_locale_coercion(environment: dict[str, str]) -> None:
     with contextlib.suppress(OSError):
         original = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
         del environment["LC_CTYPE"]
-        environment.update(e.split("=", 1) for e in original if e.startswith("LC_CTYPE="))
+        for entry in original:
+            if entry.startswith("LC_CTYPE="):
+                environment["LC_CTYPE"] = entry.removeprefix("LC_CTYPE=")
 
 
 def _correct_thread_counts(environment: dict[str, str]) -> None:
