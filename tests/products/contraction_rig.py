@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import mmap
+from unittest import mock
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -16,6 +17,8 @@ from weavepy.compiler.kernels.spec import Effect, Result
 from weavepy.compiler.llvm import compile_kernels
 from weavepy.compiler.plan.memory import LiteralPool
 from weavepy.compiler.plan.nest import Nest, Product, as_operand
+from weavepy.compiler.plan.products import calls
+from weavepy.compiler.plan.products.windows import shared_rows
 from weavepy.compiler.plan.schedule import schedule
 from weavepy.compiler.program import Buffer, Storage, Strided
 from weavepy.compiler.tuning import current_tuning
@@ -174,6 +177,39 @@ def check_random_windows(seed, count, dtype):
         other = rng.integers(-3, 4, (groups, filters, *windows.shape[4:])).astype(dtype)
         done += check_problem(rng, other, windows, 1, 3)
     assert dtypes.is_bfloat16(x.dtype) or ("over lines" in done and "dot products" in done)
+
+
+def check_random_depthwise(seed, count, dtype):
+    """One filter for each image, whose lines share rows. A gradient's windows are reversed."""
+    rng, shared = np.random.default_rng(seed), []
+    with mock.patch.object(
+        calls, "shared_rows", lambda *args: shared.append(shared_rows(*args)) or shared[-1]
+    ):
+        for _ in range(count):
+            groups, images = rng.integers(1, 4, 2)
+            taps, steps = rng.integers(2, 9, 2), rng.choice([1, 1, 1, 2, 2, 2, 3], 2)
+            sides = taps + rng.integers(4, rng.choice([30, 30, 150], 2))
+            x = rng.integers(-3, 4, (images, groups, *sides)).astype(dtype).swapaxes(0, 1)
+            windows = sliding_window_view(x, taps, (2, 3))[:, :, :: steps[0], :: steps[1]]
+            windows = windows[..., ::-1, ::-1] if rng.random() < 0.3 else windows
+            weights = rng.integers(-3, 4, (groups, *taps)).astype(dtype)
+            check_problem(rng, weights, windows, 1, 2)
+    assert sum(map(bool, shared)) >= count // 5, shared
+
+
+def check_random_panels(seed, count, dtype):
+    """Either factor lies either way round, and is too large to be read in place."""
+    rng, done = np.random.default_rng(seed), ""
+    for _ in range(count):
+        batch, (rows, columns, depth) = [2] * rng.integers(2), rng.integers((17, 70, 200), 700)
+        left, right = (
+            rng.integers(-3, 4, (*batch, side, depth)).astype(dtype)
+            for side in (rows // rng.choice([1, 6]), columns)
+        )
+        left, right = (x.mT.copy().mT if rng.random() < 0.5 else x for x in (left, right))
+        right = np.broadcast_to(right[:1], right.shape) if batch and rng.random() < 0.5 else right
+        done += check_problem(rng, left, right, len(batch), 1)
+    assert "in panels" in done
 
 
 def check_random_gram_matrices(seed, count, dtype):

@@ -38,14 +38,20 @@ def test_any_strides_give_exact_sums_without_stray_accesses(target):
 
 
 @pytest.mark.parametrize("target", QUICK_TARGETS)
-@pytest.mark.parametrize(("kind", "count"), [("windows", 24), ("gram_matrices", 3), ("sweeps", 3)])
+@pytest.mark.parametrize(
+    ("kind", "count"),
+    [("windows", 24), ("depthwise", 15), ("panels", 6), ("gram_matrices", 3), ("sweeps", 3)],
+)
 def test_the_special_forms_give_exact_sums_without_stray_accesses(target, kind, count):
     check_in_child(target, [(1, count, "float32")], f"check_random_{kind}")
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize(("kind", "count"), [("windows", 40), ("gram_matrices", 4), ("sweeps", 4)])
+@pytest.mark.parametrize(
+    ("kind", "count"),
+    [("windows", 40), ("depthwise", 20), ("panels", 6), ("gram_matrices", 4), ("sweeps", 4)],
+)
 def test_many_more_of_the_special_forms(target, kind, count):
     check_in_child(target, [(2, count, "float32"), (3, count, "float64")], f"check_random_{kind}")
 

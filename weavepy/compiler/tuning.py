@@ -115,12 +115,16 @@ class Tuning(NamedTuple):
     multiply_add_cycles: int = 4  # from one term of a sum to the next
     patch_cycles: int = 25  # to find the rows of a patch, and to leave its loop
     run_start_bytes: int = 256  # what each run of far memory loses before prefetchers follow it
+    crowded_start_bytes: int = 0  # the same, if more, for runs a multiple of 4 KiB apart
     packing_ahead_vectors: int = 48  # how far ahead a packing copy asks for its data
     parallel_cycles: int = 8000  # below this, a second thread costs more than it saves
     call_cycles: int = 40
     tile_cycles: int = 400
     step_cycles: int = 2500
+    resident_bytes: int = 32 << 10  # so much of a factor stays in L1 while the other passes by
     l2_load_cycles: float = 0.3  # what a vector from L2 costs beyond one from L1
+    skipping_load_cycles: float = 0  # and beyond that, if it is not in a panel
+    masked_load_cycles: float = 0  # what a mask adds to the load of a vector
     handover_bytes: int = 128 << 10  # a core is slow to get this much of what another just wrote
     handover_bytes_per_cycle: float = 2
     unhidden_share: float = 1 / 8  # of the time for far data, which arithmetic fails to hide
@@ -140,6 +144,13 @@ def current_tuning(has_bfloat16: bool = False) -> Tuning:
         multiply_adds_per_cycle=1 if target.cpu == "znver4" or not target.has_fma else 2,
         dot_unit=dot_unit(target) if has_bfloat16 else DotUnit.NONE,
     )
+    if target.name == "avx2":  # Its steps are short, so they hide less of what loads wait for.
+        usual = usual._replace(
+            resident_bytes=24 << 10,
+            skipping_load_cycles=0.5,
+            masked_load_cycles=3,
+            crowded_start_bytes=1024,
+        )
     return usual._replace(**_changes.get({}))
 
 

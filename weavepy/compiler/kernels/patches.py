@@ -31,6 +31,14 @@ class Patch(NamedTuple):
     width: int  # the sums in a row: vectors of columns, or single columns for dot products
 
 
+class Taps(NamedTuple):
+    """The last loop of the depth, if it moves down a window so that lines share rows of `b`."""
+
+    number: int
+    rows_per_line: int
+    direction: int  # 1 or -1, the rows that each tap moves
+
+
 def patches_for(target: Target, form: Form) -> list[Patch]:
     """The shapes that fit the registers, beside the operands of one step. Narrowest first."""
     if form is Form.DOTS:
@@ -40,6 +48,8 @@ def patches_for(target: Target, form: Form) -> list[Patch]:
         if form is Form.LINES:  # Its lines take pointers too, and there are too few registers.
             shapes.remove((8, 3))
     else:
-        fused_only = [(6, 2), (3, 3)] if target.has_fma else []
+        fused_only = [(6, 2), (4, 3), (3, 3)] if target.has_fma else []
         shapes = [(8, 1), (4, 2), *fused_only, (2, 4), (1, 8)]
+        if form is Form.LINES and target.has_fma:  # It would have no register for a mask.
+            shapes.remove((4, 3))
     return [Patch(form, *shape) for shape in shapes]

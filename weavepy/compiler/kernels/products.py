@@ -7,13 +7,14 @@ equal values in one place, so these edges need no code of their own.
 """
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from weavepy.compiler import ops
-from weavepy.compiler.kernels.patches import SWEEP_DEPTH, Form, Patch
+from weavepy.compiler.kernels.patches import SWEEP_DEPTH, Form, Patch, Taps
 from weavepy.compiler.kernels.patterns import (
     advance,
     blocks,
@@ -38,6 +39,8 @@ _COLUMNS, _B_COLUMN, _C_COLUMN = range(15, 18)
 # Only for operands in lines, along which the vectorised loop then runs.
 # The other array is `a` for dot products, and otherwise `c`.
 _LINES, _OTHER_LINE, _B_LINE = range(18, 21)
+# Only with `Taps`, which the depth then leaves out: their stride in `a`, and that of a row of `b`.
+_A_TAP, _B_ROW = range(21, 23)
 # No patch of outer products is taller, and no cache line holds fewer elements.
 _MOST_ROWS = 8
 # How far ahead in its rows a window is prefetched, in bytes.
@@ -64,6 +67,9 @@ class _Variant(NamedTuple):
     prefetches: bool  # `b` in a sweep, and otherwise `a`, comes from beyond L2
     narrow: frozenset[int]  # the operands in bfloat16, which are widened as they are loaded
     pairs: bool  # each element of `a` and `b` is two bfloat16 terms, and the depth counts terms
+    panels: bool  # `b` is in panels, where a column's stride holds from one patch to the next
+    taps: Taps | None
+    awaits_c: bool  # `c` is beyond L2, and is asked for while a patch is summed
 
 
 def multiply_call(
@@ -75,11 +81,14 @@ def multiply_call(
     prefetches: bool,
     narrow: tuple[bool, bool] = (False, False),
     pairs: bool = False,
+    panels: bool = False,
+    taps: Taps | None = None,
+    awaits_c: bool = False,
 ) -> Call:
     """The `vectorised` loop is the depth for dot products, and otherwise the columns."""
     is_dots, lanes, (_, size, last) = patch.form is Form.DOTS, target.lanes(dtype), vectorised
     unit = lanes if is_dots or patch.form is Form.LINES else lanes * patch.width
-    strides = {_A: _A_DEPTH, _B: _B_DEPTH} if is_dots else {_B: _B_COLUMN}
+    strides = {_A: _A_DEPTH, _B: _B_DEPTH} if is_dots else {} if panels else {_B: _B_COLUMN}
     sizes = [dtype.itemsize >> is_narrow for is_narrow in narrow]
     variant = _Variant(
         target,
@@ -94,6 +103,9 @@ def multiply_call(
         prefetches=prefetches,
         narrow=frozenset(x for x in (_A, _B) if narrow[x]),
         pairs=pairs,
+        panels=panels,
+        taps=taps,
+        awaits_c=awaits_c,
     )
     return Call(_source(variant), tuple(words))
 
@@ -118,6 +130,8 @@ def _source(variant: _Variant) -> str:
         strip = _Strip(b, variant, item, row, depth)
         if variant.patch.form is Form.DOTS:
             strip.dot_products()
+        elif variant.taps:
+            strip.products_over_shared_rows(variant.taps)
         elif variant.patch.form is Form.LINES:
             strip.products_over_lines()
         else:
@@ -156,6 +170,54 @@ class _Strip:
                 self._outer_patch(column, offsets, lefts * self.width)
 
             self._vector_loop(b.word(_COLUMNS), 1, patch)
+
+    def products_over_shared_rows(self, taps: Taps) -> None:
+        """Each vector of `b` is loaded once for all the lines whose windows hold it.
+
+        Lines cannot repeat, so the last patch moves back instead, and must not add to `c`.
+        A tile with too few lines for a patch takes them one at a time.
+        """
+        b, lines = self.b, self.b.word(_LINES)
+        is_short = b.compare("slt", lines, self.width)
+        for height, end in (self.width, (0, lines)), (1, (lines, 0)):
+            with b.loop(0, b.select(is_short, *end), height) as line:
+                first = b.intrinsic("smin", line, b.binary("sub", lines, height))
+                patch = partial(self._shared_patch, taps, first, height)
+                self._vector_loop(b.word(_COLUMNS), 1, patch)
+
+    def _shared_patch(
+        self, taps: Taps, line: Value, height: int, column: Value, lefts: _Lefts
+    ) -> None:
+        b, (a_row,), (sums,), (left,) = self.b, self.a_rows, self._new_sums(height), lefts
+        users: dict[int, list[tuple[Value, int]]] = {}
+        for (at, slot), tap in product(enumerate(sums), range(taps.number)):
+            users.setdefault(at * taps.rows_per_line + tap * taps.direction, []).append((slot, tap))
+        rows = sorted(users)[:: taps.direction]
+        corner = b.offset(self._along(_B, self.b_matrix, column), self._offset(line, _B_LINE))
+        corner = advance(b, corner, b.word(_B_ROW), rows[0])
+        down = b.binary("mul", b.word(_B_ROW), taps.direction)
+        # What lies past the end of any row but the highest is still inside the array.
+        careful = self._loader(_B, left)
+        plain = careful if self.variant.target.has_cheap_masks else self._loader(_B, None)
+        with b.loop(*self.depth) as k:
+            in_a = b.offset(a_row, self._offset(k, _A_DEPTH))
+            weights = [
+                b.load(advance(b, in_a, b.word(_A_TAP), tap), self._type(_A))
+                for tap in range(taps.number)
+            ]
+            weights = [self._widened(b.splat(weight, self.lanes)) for weight in weights]
+            # Frozen, or LLVM would step a pointer for each row, and spill them.
+            pointer = b.offset(corner, self._offset(k, _B_DEPTH))
+            pointer = b.emit(f"freeze {pointer.typed}", pointer.type)
+            for row in rows:
+                vector = (careful if row == max(rows) else plain)(pointer)
+                for slot, tap in users[row]:
+                    self._multiply_add([slot], weights[tap], [vector])
+                pointer = b.offset(pointer, down)
+        lines = (b.binary("add", line, at) for at in range(height))
+        in_c = b.binary("mul", column, self.size)
+        offsets = [b.binary("add", in_c, self._offset(x, _OTHER_LINE)) for x in lines]
+        self._store_vectors([sums], offsets, lefts * height)
 
     def dot_products(self) -> None:
         b = self.b
@@ -196,12 +258,21 @@ class _Strip:
         """Each vector lies at its `offsets` from the `column`, in `b` and in a row of `c`."""
         b, variant = self.b, self.variant
         first, in_c = self._along(_B, self.b_matrix, column), b.binary("mul", column, self.size)
+        if variant.panels:
+            first = advance(b, self.b_matrix, column, b.word(_B_COLUMN))
         vectors = [(b.offset(first, x), b.binary("add", in_c, y)) for x, y in offsets]
         sums = self._new_sums(len(vectors))
-        loaders = {left: self._loader(_B, left) for left in lefts}
+        loaders = {left: self._loader(_B, None if variant.panels else left) for left in lefts}
         a_type, a_size = self._type(_A), self._size(_A)
+        if variant.awaits_c:
+            ends = range(self.width * variant.target.vector_bytes - 1, -CACHE_LINE, -CACHE_LINE)
+            for row, end in product(self._rows(_C, _C_BATCH, _C_ROW), ends):
+                b.prefetch(b.offset(b.offset(row, in_c), max(end, 0)))
         with b.loop(*self.depth) as k:
-            in_b = self._offset(k, _B_DEPTH)
+            if variant.panels:
+                in_b = b.binary("mul", k, self.width * variant.target.vector_bytes)
+            else:
+                in_b = self._offset(k, _B_DEPTH)
             pointers = [b.offset(start, in_b) for start, _ in vectors]
             loaded = [loaders[left](p) for left, p in zip(lefts, pointers, strict=True)]
             in_a = b.binary("mul", k, a_size) if variant.dense_a else self._offset(k, _A_DEPTH)
@@ -210,11 +281,17 @@ class _Strip:
             for a_row, slots in zip(self.a_rows, sums, strict=True):
                 element = b.splat(b.load(b.offset(a_row, in_a), a_type), self.lanes)
                 self._multiply_add(slots, self._widened(element), loaded)
+        self._store_vectors(sums, [offset for _, offset in vectors], lefts)
+
+    def _store_vectors(
+        self, sums: Sequence[Sequence[Value]], offsets: Sequence[Value], lefts: _Lefts
+    ) -> None:
+        b, variant = self.b, self.variant
         masks = [left and first_lanes(b, left, self.lanes) for left in lefts]
         places = [
             (b.offset(c_row, offset), mask)
             for c_row in self._rows(_C, _C_BATCH, _C_ROW)
-            for (_, offset), mask in zip(vectors, masks, strict=True)
+            for offset, mask in zip(offsets, masks, strict=True)
         ]
         totals = self._values(sums)
         if _B in variant.alternate:

@@ -20,12 +20,22 @@ from weavepy.compiler.plan.products.geometry import (
     partition,
     run_stride,
 )
-from weavepy.compiler.plan.products.order import Order
+from weavepy.compiler.plan.products.order import SHORT_CHUNK, Order
 from weavepy.compiler.plan.products.problem import Problem
+from weavepy.compiler.plan.products.windows import taps_down
 from weavepy.compiler.program import Storage
 
 # Taps of a window that are this many elements apart still share cache lines.
 _NEAR_ELEMENTS = 4
+# With no more, a product is taken for a layer at a small batch, whose weights come from memory.
+_FEW_COLUMNS = 128
+# What a step of a patch loses if its vectors end in the middle of a cache line.
+_STRADDLING_CYCLES = 0.35
+# So many keep the arithmetic busy through half of the wait for a panel in L2.
+_MANY_SUMS = 12
+# Rows that are a multiple of this apart all fall in one set of L1.
+_WAY_BYTES = 4096
+_MOST_CROWDING = 3  # of the time to fetch them, however short their runs
 
 # Where a factor is copied into dense rows: to scratch by each tile, or once to a temporary.
 Packing = Storage | None
@@ -49,6 +59,9 @@ class Tiling(NamedTuple):
     def ns(self) -> float:
         return self.cycles / self.problem.tuning.cycles_per_ns
 
+    def in_panels(self, block: Block) -> bool:
+        return self.packed[1] is Storage.SCRATCH and _fits_panels(self.problem, self.patch, block)
+
 
 class Model:
     """The costs of one orientation of a problem, whose sizes are plain numbers."""
@@ -65,6 +78,7 @@ class Model:
         self.a_bytes, self.b_bytes = (x.footprint(whole.sizes) for x in (problem.a, problem.b))
         # The columns in a line that can be read in place, or all of them if there is none.
         self.column_line = self._line(whole, problem.columns, problem.b) or self.columns
+        self.taps = taps_down(whole, problem.depth[-1:], problem.columns, problem.b)
         self._copies: dict[tuple[object, ...], float] = {}
 
     def suits(self, form: Form) -> bool:
@@ -84,8 +98,12 @@ class Model:
         rows, columns = self.problem.rows, self.problem.columns
         if patch.form is Form.LINES:
             # Loads straddle cache lines, and every second element takes two of them.
-            load_cost = 2 * self.problem.b.strides[columns[-1]] // self.problem.b.dtype.itemsize
+            load_cost: float = (
+                2 * self.problem.b.strides[columns[-1]] // self.problem.b.dtype.itemsize
+            )
             line = min(self.column_line, block.size(columns))
+            if patch.rows == 1 and (taps := self.taps):
+                load_cost *= taps.rows_per_line / taps.number + 1 / patch.width
             panels = _pieces(block, columns, unit) * ceil_div(line, self.lanes)
             strip = panels * self._patch_cycles(patch, depth, load_cost)
         elif patch.form is Form.DOTS:
@@ -118,6 +136,8 @@ class Model:
         step += patch.rows / 8  # Each row of `a` is a stream of its own.
         if patch.form is Form.SWEEP:
             return depth * step + ceil_div(depth, SWEEP_DEPTH) * (6 + 2 * sums)
+        if patch.width > 2 and patch.width * tuning.target.vector_bytes % CACHE_LINE:
+            step += _STRADDLING_CYCLES
         return depth * step + tuning.patch_cycles + 2 * sums
 
     def evaluate(self, patch: Patch, sizes: Sequence[int]) -> Tiling:
@@ -157,9 +177,11 @@ class Model:
         blocks = tile.number(batch + rows + columns)
         cycles += blocks * (splits * tuning.tile_cycles + calls * tuning.call_cycles)
         cycles += a_cycles + b_cycles + out_cycles
-        if block.size(columns + depth) * self.size > tuning.l1_bytes:
-            cycles += self._loads_of_b(patch, block) * tuning.l2_load_cycles
-        prefetches, tiles = self._prefetches(patch, a), blocks * splits
+        if block.size(columns + depth) * self.size > tuning.resident_bytes:
+            is_stream = b is Storage.SCRATCH and _fits_panels(problem, patch, block)
+            is_hidden = is_stream and patch.rows * patch.width >= _MANY_SUMS
+            cycles += self._loads_of_b(patch, block) * tuning.l2_load_cycles / (1 + is_hidden)
+        prefetches, tiles = self._prefetches(patch, block, a), blocks * splits
         score = self._score(cycles, tiles, math.prod(tile.sizes) / math.prod(tile.extents))
         choices = (a, b), staged, prefetches
         return Tiling(problem, self.order, patch, tile, block, *choices, cycles, tiles, score)
@@ -171,11 +193,18 @@ class Model:
         idle = 1.0 if tiles % 2 or self.problem.symmetric else 0.3
         return cycles * (1 + idle * share) + self.tuning.parallel_cycles / 2
 
-    def _prefetches(self, patch: Patch, a: Packing) -> bool:
+    def _prefetches(self, patch: Patch, block: Block, a: Packing) -> bool:
         """Thin products are bound by their loads, so they gain only when L3 is too small."""
         large = self.tuning.target.l3_bytes // 4
         if patch.form is Form.SWEEP:  # With narrower vectors, it only gets in the hardware's way.
             return self.b_bytes > large and self.tuning.target.vector_bytes >= CACHE_LINE
+        if patch.form is Form.OUTER and self.tuning.target.vector_bytes < CACHE_LINE:
+            # Short steps have little time to spare, and crowded rows would push each other out.
+            _, rows, _, depth, factor = self.problem[:5]
+            is_near = self.columns > _FEW_COLUMNS and self.a_bytes <= 2 * large
+            is_window = run_stride(block, depth, factor) is None
+            if is_window or (is_near and _is_crowded(block, rows, factor)):
+                return False
         is_thin = patch.form is Form.DOTS and patch.width == 1
         return a is not Storage.SCRATCH and self.a_bytes > (large if is_thin else self.room // 2)
 
@@ -192,10 +221,14 @@ class Model:
         fetch = self._far(nbytes)
         copy = elements * self._copy(block, array, free, self.problem.depth)
         spill = elements * self._spill(block.size(free) * block.size(self.problem.depth))
-        yield Storage.SCRATCH, tiles * (copy + fetch + spill)
+        yield (
+            Storage.SCRATCH,
+            tiles * (copy + fetch * (1 + self._scatter(block, free, array)) + spill),
+        )
         if packed_bytes <= min(self.tuning.largest_temporary_bytes, max(2 * nbytes, self.room)):
             stream = tiles * self._far(packed_bytes) * self.tuning.unhidden_share
-            yield Storage.TEMPORARY, self._handover(packed_bytes) + copy + 2 * fetch + stream
+            fetches = 2 + self._crowding(block, array, CACHE_LINE)
+            yield Storage.TEMPORARY, self._handover(packed_bytes) + copy + fetches * fetch + stream
 
     def _dot_factor(
         self, block: Block, array: Operand, free: Loops, tiles: int, arithmetic: float
@@ -218,7 +251,13 @@ class Model:
         fetch, elements = self._far(self.a_bytes), self.batch * self.rows * self.depth
         along = abs(a.strides[depth[-1]]) if depth else 0
         reach, is_one_run = along * block.size(depth), run_stride(block, depth, a) is not None
-        if not is_one_run and along <= _NEAR_ELEMENTS * self.size:
+        if (
+            not is_one_run
+            and self.rows == 1
+            and self.depth * self.size <= self.tuning.run_start_bytes
+        ):
+            yield None, 0  # a single filter
+        elif not is_one_run and along <= _NEAR_ELEMENTS * self.size:
             yield None, tiles * fetch * 2 * self.tuning.unhidden_share + passes * elements / 12
         elif is_one_run and (along <= self.size or reach <= self.tuning.l1_bytes):
             yield None, tiles * fetch * self.tuning.unhidden_share
@@ -235,25 +274,59 @@ class Model:
             tiles * self._far(self.b_bytes),
             run_stride(block, columns, b) == b.dtype.itemsize,
         )
-        scatter = is_dense * self.tuning.run_start_bytes / (block.size(columns) * self.size)
+        scatter, loads = self._scatter(block, columns, b), self._loads_of_b(patch, block)
         if patch.form is not Form.LINES:
             copy = elements * self._copy(block, b, depth, columns)
-            yield Storage.SCRATCH, tiles * copy + fetch * (1 + scatter)
+            in_panels = _fits_panels(self.problem, patch, block)
+            reading = (
+                0 if in_panels else self._from_rows(patch, block, block.size(columns) * self.size)
+            )
+            yield Storage.SCRATCH, tiles * copy + fetch * (1 + scatter) + reading
             if elements * self.size <= self.room:
-                yield Storage.TEMPORARY, self._handover(elements * self.size) + 2 * copy
+                reading = self._from_rows(patch, block, self.columns * self.size)
+                yield Storage.TEMPORARY, self._handover(elements * self.size) + 2 * copy + reading
         if not can_walk(block, depth, b):
             return
-        loads = self._loads_of_b(patch, block)
         if patch.form is Form.LINES:
             if self._line(block, columns, b):
                 reach = b.footprint(block.resized(dict.fromkeys(batch, 1)).sizes)
-                yield None, fetch + loads * (0.1 if reach <= self.room else 1)
+                each = 0.1 if reach <= self.room else 1
+                if patch.rows > 1 and self.column_line % self.lanes:
+                    each += self.tuning.masked_load_cycles * self.lanes / self.column_line
+                yield None, fetch + loads * each
         elif is_dense and patch.form is Form.SWEEP:
             yield None, fetch * (0.5 + 2 * scatter) + loads * 0.1
         elif is_dense:
             # Rows that lie far apart crowd into a few sets of the cache, and are fetched again.
             reach = sum((block.sizes[loop] - 1) * abs(b.strides[loop]) for loop in depth)
-            yield None, fetch + loads * (0.1 if reach <= self.room else 4)
+            reading = self._from_rows(patch, block, reach // max(block.size(depth) - 1, 1))
+            yield None, fetch + loads * (0.1 if reach <= self.room else 4) + reading
+
+    def _from_rows(self, patch: Patch, block: Block, row_bytes: int) -> float:
+        """What it costs beyond panels to load `b` from rows that are so far apart."""
+        tuning, unit = self.tuning, self.patch_columns(patch)
+        loads, columns = self._loads_of_b(patch, block), block.size(self.problem.columns)
+        straddled = CACHE_LINE * bool(row_bytes % CACHE_LINE)
+        # Rows that are a multiple of a power of two apart leave the sets between them unused.
+        taken = max(columns * self.size + straddled, row_bytes & -row_bytes)
+        is_far = taken * block.size(self.problem.depth) > tuning.resident_bytes
+        cycles = tuning.skipping_load_cycles * (is_far and row_bytes > unit * self.size)
+        if columns % self.lanes:
+            cycles += tuning.masked_load_cycles * self.lanes / columns
+        return loads * cycles
+
+    def _scatter(self, block: Block, loops: Loops, array: Operand) -> float:
+        """The share that fetching loses, if the block is short runs of memory along the loops."""
+        is_dense = bool(loops) and run_stride(block, loops, array) == array.dtype.itemsize
+        run = block.size(loops) * self.size
+        return is_dense * max(self.tuning.run_start_bytes / run, self._crowding(block, array, run))
+
+    def _crowding(self, block: Block, array: Operand, run: int) -> float:
+        """The same for runs in crowded rows. Only a short chunk leaves room for longer ones."""
+        depth = self.problem.depth
+        if block.size(depth) > SHORT_CHUNK or not _is_crowded(block, depth, array):
+            return 0
+        return min(self.tuning.crowded_start_bytes / run, _MOST_CROWDING)
 
     def _line(self, block: Block, loops: Loops, array: Operand) -> int:
         """The length of the lines in which vectors can be loaded from an array, or else 0."""
@@ -273,10 +346,16 @@ class Model:
         if splits > 1:
             parts = splits * self.out_bytes
             cycles += self._handover(parts // 2) + 4 * parts / self.far_bytes_per_cycle
-        elif self._can_store(patch.form, block):
+        elif self._can_store(patch.form, block) and not self._is_contended(block, chunks):
             return False, cycles
         copy = elements * self._copy(block, out, rows, columns, packs=False)
         return splits == 1, cycles + spill + copy
+
+    def _is_contended(self, block: Block, chunks: int) -> bool:
+        """Whether tiles side by side would keep taking the ends of their rows from each other."""
+        _, rows, columns = self.problem[:3]
+        is_small = block.size(rows + columns) * self.size <= self.room // 2
+        return chunks > 2 and is_small and block.number(columns) > 1
 
     def _can_store(self, form: Form, block: Block) -> bool:
         """Lines of the result are stored as vectors, but dot products one by one."""
@@ -310,6 +389,19 @@ class Model:
     def _spill(self, elements: int) -> float:
         """Cycles an element for a tile's block to leave L2 and come back."""
         return self._far(elements * self.size) / elements
+
+
+def _fits_panels(problem: Problem, patch: Patch, block: Block) -> bool:
+    """Whether a tile that packs this block of `b` does so in panels. It must be a plain matrix."""
+    batch, _, columns, depth, _, b, out = problem[:7]
+    if patch.form is not Form.OUTER or b.dtype != out.dtype:
+        return False
+    item, *strides = (run_stride(block, loops, b) for loops in (batch, columns, depth))
+    return all(x is not None for x in (item, *strides)) and b.dtype.itemsize in strides
+
+
+def _is_crowded(block: Block, loops: Loops, array: Operand) -> bool:
+    return (run_stride(block, loops, array) or 1) % _WAY_BYTES == 0
 
 
 def _lengths(block: Block, loops: Loops) -> list[tuple[int, int]]:

@@ -22,7 +22,8 @@ LONGEST_CHUNK = 1024
 _MOST_CHUNKS = 64
 # Beyond this, the number of chunks is a power of two. Each is a call, so each number is a plan.
 _FEW_CHUNKS = 4
-_SHORT_CHUNK = 256
+SHORT_CHUNK = 320
+_SHORT_PART = 256
 _THIN = 4  # A side of a result with up to this many vectors is thin.
 _PACKING = 12  # the multiply-adds that take as long as packing one element
 
@@ -73,22 +74,25 @@ def choose_order(problem: Problem) -> Order:
     if _prefers_dots(problem, sides, lined):
         splits = least(ceil_div(wanted, 4), terms // (4 * LONGEST_CHUNK))
         return _order(problem, Form.DOTS, lined, splits, LONGEST_CHUNK * lanes)
-    longest = LONGEST_CHUNK
+    is_cramped, longest = tuning.target.name == "avx2", LONGEST_CHUNK
+    if is_cramped and len(depth) > 1 and whole.sizes[depth[-1]] < lanes:
+        longest = SHORT_CHUNK  # Its panel then stays in L1, beside the windows that it meets.
     for wide, thin in (sides, sides[::-1]):
         # Few rows use each vector of the wide factor, so what counts is how that is read.
         if terms <= 4 * SWEEP_DEPTH or wide.size <= _THIN * lanes or thin.size > _THIN * lanes:
             continue
         if run_stride(whole, wide.loops, wide.factor) != wide.factor.dtype.itemsize:
             continue
-        is_far = wide.factor.footprint(whole.sizes) > tuning.l2_bytes // (
-            4 if thin.size == 1 else 1
-        )
+        nbytes = wide.factor.footprint(whole.sizes)
+        is_far = nbytes > tuning.l2_bytes // (4 if thin.size == 1 else 1)
         if is_far and thin.size <= lanes and wide.size >= lanes * most(16, _THIN * thin.size):
-            part = most(_SHORT_CHUNK, lanes * _THIN * thin.size)
+            part = most(_SHORT_PART, lanes * _THIN * thin.size)
             splits = least(ceil_div(terms, part), tuning.most_splits)
             return _order(problem, Form.SWEEP, False, splits, LONGEST_CHUNK * SWEEP_DEPTH)
         if wide.size > 2 * _THIN * lanes:
-            longest = _SHORT_CHUNK * 5 // 4
+            # The shorter the chunk, the longer the runs of memory that a tile has room to pack.
+            is_beyond = is_cramped and nbytes > 2 * tuning.l2_bytes
+            longest = SHORT_CHUNK // (1 + is_beyond)
     splits = least(ceil_div(terms, LONGEST_CHUNK), wanted)
     return _order(problem, Form.OUTER, False, splits, longest)
 

@@ -70,7 +70,10 @@ def _choose(problem: Problem, order: Order) -> tuple[bool, Tiling]:
         for patch in _likely_patches(model)
     ]
     starts.sort(key=lambda start: start[1].cycles)
-    finalists = [(model, *_descend(model, start)) for model, start in starts[:_FINALISTS]]
+    # The last place goes to the other orientation if it has none: small tiles may suit it better.
+    chosen, others = starts[: _FINALISTS - 1], starts[_FINALISTS - 1 :]
+    chosen += sorted(others, key=lambda start: any(start[0] is model for model, _ in chosen))[:1]
+    finalists = [(model, *_descend(model, start)) for model, start in chosen]
     model, best, sizes = min(finalists, key=lambda finalist: finalist[1].score)
     return model.problem is not problem, _for_many_cores(model, best, sizes)
 

@@ -20,6 +20,7 @@ from weavepy.compiler.plan.products.geometry import Loops, dense_array, run_stri
 from weavepy.compiler.plan.products.order import choose_order
 from weavepy.compiler.plan.products.problem import Problem, describe_problem
 from weavepy.compiler.plan.products.search import choose_tiling, plain_problem
+from weavepy.compiler.plan.products.windows import with_taps_last
 from weavepy.compiler.plan.tiling import duration_ns
 from weavepy.compiler.plan.vectorise import Vectorised, along_last_loop
 from weavepy.compiler.program import Call, Step, Storage
@@ -38,7 +39,7 @@ class ProductPlan:
 
     def __init__(self, product: Product, literals: LiteralPool, tuning: Tuning) -> None:
         self._product, self._literals, self._tuning = product, literals, tuning
-        self._problem = describe_problem(product, tuning)
+        self._problem = with_taps_last(describe_problem(product, tuning))
         self._order = choose_order(self._problem)
 
     # In tiles of its own
@@ -260,11 +261,12 @@ def _text(tiling: Tiling) -> str:
     problem, patch = tiling.problem, tiling.patch
     batch, rows, columns, depth = map(problem.whole.size, problem[:4])
     *sizes, split = map(tiling.tile.size, problem[:4])
+    panels = " in panels" if tiling.in_panels(tiling.block) else ""
     return (
         f"contract {batch} x ({rows} x {depth}) @ ({depth} x {columns}) {problem.out.dtype}"
         f"{' with an epilogue' if problem.epilogue else ''}\n"
         f"tiles of {' x '.join(map(str, sizes))}, "
         f"depth {split} in chunks of {tiling.block.size(problem.depth)}, "
         f"{patch.form.value} {patch.rows} x {patch.width}; "
-        f"first factor {_PACKING[tiling.packed[0]]}, second {_PACKING[tiling.packed[1]]}"
+        f"first factor {_PACKING[tiling.packed[0]]}, second {_PACKING[tiling.packed[1]]}{panels}"
     )
