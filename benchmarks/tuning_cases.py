@@ -91,6 +91,8 @@ CASES: dict[str, tuple[Callable[..., Any], str]] = {
     "vector and matrix": (np.matmul, "4096 4096x2048"),
     "narrow matrix and vector": (np.matmul, "100000x4 4"),
     "few rows": (np.matmul, "4x2048 2048x2048"),
+    "some rows": (np.matmul, "32x1024 1024x1024"),
+    "ragged layer": (lambda x, w: x @ w.T, "20x384 1536x384"),
     "few columns of a product": (np.matmul, "20000x256 256x8"),
     "deep product": (np.matmul, "32x100000 100000x32"),
     "middling deep product": (np.matmul, "128x8192 8192x128"),
@@ -109,5 +111,6 @@ CASES: dict[str, tuple[Callable[..., Any], str]] = {
     ),
     "thin layers": (lambda x, a, b: np.tanh(x @ a) @ b, "50000x16 16x64 64x8"),
     "small convolution": (nn.conv2d, "1x2x10x10 2x2x3x3"),
+    "middling convolution": (nn.conv2d, "1x64x58x58 64x64x3x3"),
     "strided convolution": (lambda x, w: nn.conv2d(x, w, stride=2), "4x32x56x56 64x32x3x3"),
 }
