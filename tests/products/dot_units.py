@@ -31,8 +31,8 @@ class Emulating(Builder):
         self.config = config
         self.tiles = [self.variable(self.constant(-1, "i32", 256)) for _ in range(8)]
 
-    def tilerelease(self):
-        del self.tiles
+    def sttilecfg(self, place):
+        self.store(place, self.constant(0, "i8", _ROW_BYTES))
 
     def tilezero(self, tile):
         self.store(self.tiles[int(tile.ref)], self.constant(0, "i32", 256))

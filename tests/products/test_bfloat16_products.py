@@ -1,6 +1,8 @@
 """Products of bfloat16 on each target, and on each unit that multiplies pairs of terms."""
 
 import platform
+import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +14,18 @@ from support.strict import fuse
 
 import weavepy as wp
 from weavepy import nn
+from weavepy.compiler.call import planning, units
+from weavepy.compiler.call.unit_trial import compare_products
+from weavepy.compiler.kernels import bfloat16 as kernels
 from weavepy.compiler.kernels.bfloat16 import amx_source
 from weavepy.compiler.kernels.patches import Form, Patch
 from weavepy.compiler.kernels.products import multiply_call
 from weavepy.compiler.llvm import library, target
 from weavepy.compiler.llvm.linker import link
 from weavepy.compiler.llvm.target import DotUnit, current_target, dot_unit, host_levels
+from weavepy.compiler.plan.products import bfloat16 as plans
 from weavepy.compiler.program import Trips, Word
-from weavepy.compiler.tuning import current_tuning, tuned
+from weavepy.compiler.tuning import tuned
 
 bfloat16 = pytest.importorskip("ml_dtypes").bfloat16
 
@@ -128,22 +134,69 @@ def test_the_unit_follows_the_features_and_the_systems_consent(monkeypatch):
     assert dot_unit(with_features("avx512bf16", "amx-bf16")) is DotUnit.NONE
 
 
-def test_only_a_function_with_bfloat16_asks_for_a_unit(monkeypatch):
+def test_only_a_product_with_bfloat16_asks_for_a_unit(monkeypatch):
     asked = []
-    monkeypatch.setitem(
-        current_tuning.__globals__, "dot_unit", lambda x: asked.append(x) or DotUnit.NONE
-    )
-    fuse(lambda x: x + 1)(np.ones(3))
-    assert not asked
+    monkeypatch.setattr(planning, "proven_unit", lambda *_: asked.append(1) or DotUnit.NONE)
+    fuse(lambda x: x @ x)(np.ones((3, 3)))
     fuse(lambda x: x + 1)(integers(3))
+    assert not asked
+    fuse(lambda x: x @ x)(integers(3, 3))
     assert asked
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("unit", UNITS)
+def test_each_unit_passes_its_trial(unit):
+    with using(unit):
+        compare_products(DotUnit[unit])
+
+
+def test_the_trial_notices_wrong_sums(monkeypatch):
+    as_words = kernels._as_words
+    monkeypatch.setattr(kernels, "_as_words", lambda *args: as_words(*args)[::-1])
+    monkeypatch.setattr(plans, "packing_source", kernels.packing_source.__wrapped__)
+    monkeypatch.setenv("WEAVEPY_CACHE_DIR", "")
+    with using("NONE"), pytest.raises(ArithmeticError):
+        compare_products(DotUnit.NONE)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("unit", [DotUnit.VECTORS, DotUnit.AMX])
+def test_a_unit_that_only_claims_to_be_there_is_not_used(unit, monkeypatch):
+    if current_target().has("amx-bf16" if unit is DotUnit.AMX else "avx512bf16"):
+        pytest.skip("this CPU has it")
+    monkeypatch.setattr(units, "dot_unit", lambda _: unit)
+    monkeypatch.setattr(planning, "proven_unit", units.proven_unit.__wrapped__)
+    a, b = integers(40, 50), integers(50, 60)
+    with pytest.warns(RuntimeWarning, match=f"trial of {unit.value} failed with status"):
+        assert np.array_equal(fuse(lambda a, b: a @ b)(a, b), a @ b)
+
+
+@pytest.mark.slow
+def test_a_trial_reports_back_from_its_process(monkeypatch):
+    assert units._try(dot_unit(current_target())) is None
+    monkeypatch.setattr(sys, "executable", "/usr/bin/uwsgi")
+    assert "needs a Python interpreter" in units._try(DotUnit.NONE)
+
+
+def test_only_a_trial_that_passed_is_remembered(monkeypatch, tmp_path):
+    verdicts = ["failed", None, "is never needed"]
+    monkeypatch.setenv("WEAVEPY_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(units, "dot_unit", lambda _: DotUnit.AMX)
+    monkeypatch.setattr(units, "_try", lambda _: verdicts.pop(0))
+    ask = partial(units.proven_unit.__wrapped__, b"", current_target())
+    with pytest.warns(RuntimeWarning, match="widens bfloat16"):
+        assert ask() is DotUnit.NONE
+    assert ask() is ask() is DotUnit.AMX and len(verdicts) == 1
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="these are x86's instructions")
 def test_the_real_instructions_compile_and_need_no_library():
     wide, words = with_features("avx512bf16", "amx-tile", "amx-bf16"), [Word(4)] * 18
     patch, trips = Patch(Form.OUTER, 6, 4), Trips(Word(70), 70, 70)
-    call = multiply_call(wide, np.dtype(np.float32), patch, words, trips, False, pairs=True)
+    call = multiply_call(
+        wide, np.dtype(np.float32), patch, words, trips, False, pairs=True, panels=True
+    )
     for source, cpu in (call.source, "znver4"), (amx_source(wide), "sapphirerapids"):
         image, imports = link(library.ask(source, cpu, wide.features).result())
         assert image and not imports

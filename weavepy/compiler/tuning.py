@@ -8,12 +8,12 @@ from one machine of that kind to the next. `cores` and the target's own cache si
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from weavepy.compiler.llvm.target import DotUnit, Target, current_target, dot_unit
+from weavepy.compiler.llvm.target import DotUnit, Target, current_target
 from weavepy.runtime.limits import get_num_threads
 
 
@@ -24,7 +24,7 @@ class Tuning(NamedTuple):
     cores: int  # a product or a scatter has at least a few tiles for each
     l2_bytes: int  # what is usual for the target, whatever this machine has
     multiply_adds_per_cycle: int
-    dot_unit: DotUnit  # looked for only if the function has bfloat16
+    dot_unit: DotUnit  # looked for only if the function has bfloat16 and a product
     l1_bytes: int = 32 << 10
 
     # Rates of one core.
@@ -134,15 +134,15 @@ class Tuning(NamedTuple):
 _changes: ContextVar[dict[str, Any]] = ContextVar("weavepy_tuning")
 
 
-def current_tuning(has_bfloat16: bool = False) -> Tuning:
-    target = current_target()
+def current_tuning(find_unit: Callable[[Target], DotUnit] | None = None) -> Tuning:
+    target, changes = current_target(), _changes.get({})
     usual = Tuning(
         target,
         cores=min(get_num_threads(), os.cpu_count() or 1),
         l2_bytes=(1024 if target.name == "avx512" else 512) << 10,
         # Zen 4 runs a 512-bit instruction as two halves.
         multiply_adds_per_cycle=1 if target.cpu == "znver4" or not target.has_fma else 2,
-        dot_unit=dot_unit(target) if has_bfloat16 else DotUnit.NONE,
+        dot_unit=find_unit(target) if find_unit and "dot_unit" not in changes else DotUnit.NONE,
     )
     if target.name == "avx2":  # Its steps are short, so they hide less of what loads wait for.
         usual = usual._replace(
@@ -151,7 +151,7 @@ def current_tuning(has_bfloat16: bool = False) -> Tuning:
             masked_load_cycles=3,
             crowded_start_bytes=1024,
         )
-    return usual._replace(**_changes.get({}))
+    return usual._replace(**changes)
 
 
 @contextmanager

@@ -14,6 +14,7 @@ import numpy as np
 from weavepy.compiler.call._entry import Executable, Plans
 from weavepy.compiler.call.link import Encoded, aligned, load
 from weavepy.compiler.call.recipes import Recipe, Strides
+from weavepy.compiler.call.units import proven_unit
 from weavepy.compiler.graph import Graph
 from weavepy.compiler.llvm import disk_cache
 from weavepy.compiler.llvm.jit import Kernel, compile_kernels, compiling_ahead, load_kernels
@@ -49,7 +50,7 @@ def _executable_for(
     name: str, recipe: Recipe, traced: Traced | None, inputs: bytes, is_exact: bool
 ) -> Executable:
     """`traced` spares rebuilding a graph that has no symbols, and still knows its source lines."""
-    tuning, key = current_tuning(recipe.has_bfloat16), None
+    tuning, key = tuning_for(recipe.may_multiply_bfloat16), None
     for key in _keys(recipe, inputs, is_exact, tuning):
         if (entry := disk_cache.read(key)) is None:
             break
@@ -63,6 +64,12 @@ def _executable_for(
     if key is not None:
         disk_cache.write(key, marshal.dumps(([kernel.key for kernel in kernels], *encoded)))
     return _load(name, recipe, encoded, kernels)
+
+
+def tuning_for(may_multiply_bfloat16: bool) -> Tuning:
+    if not may_multiply_bfloat16:
+        return current_tuning()
+    return current_tuning(functools.partial(proven_unit, _compiler_version()))
 
 
 def _load(name: str, recipe: Recipe, encoded: Encoded, kernels: list[Kernel]) -> Executable:

@@ -23,6 +23,11 @@ _INLINED = (Kind.CALL, Kind.MARK)
 _FIRST_CLASS, _CLASS_RATIO = 16, 4
 
 
+def may_multiply_bfloat16(nodes: list[Node]) -> bool:
+    has_product = any(node.kind in (Kind.CONTRACT, Kind.CALL) for node in nodes)
+    return has_product and any(is_bfloat16(node.dtype) for node in nodes)
+
+
 class Recipe:
     def __init__(self, graph: Graph, strides: Strides, scope: Scope) -> None:
         self.errors = [(check.error, check.message) for check in graph.checks]
@@ -40,7 +45,7 @@ class Recipe:
         self.node_count = len(nodes)
         numbers = {node: number for number, node in enumerate(nodes)}
         self._dtypes = list(dict.fromkeys(node.dtype for node in nodes))
-        self.has_bfloat16 = any(map(is_bfloat16, self._dtypes))
+        self.may_multiply_bfloat16 = may_multiply_bfloat16(nodes)
         rows = [self._row(node, numbers) for node in nodes]
         self.literal_bytes = sum(array.nbytes for array in self.literals)
         sizes = [check.size for check in graph.checks]

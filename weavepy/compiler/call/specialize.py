@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler import dtypes, graph, trace
+from weavepy.compiler import graph, trace
 from weavepy.compiler.call import overlap
 from weavepy.compiler.call._entry import Specialization, outline
 from weavepy.compiler.call.definition import Definition, Function
@@ -20,7 +20,8 @@ from weavepy.compiler.call.differences import warn_once, watch
 from weavepy.compiler.call.history import History
 from weavepy.compiler.call.inline import deliver, inline
 from weavepy.compiler.call.keeping import keep
-from weavepy.compiler.call.planning import runner_for
+from weavepy.compiler.call.planning import runner_for, tuning_for
+from weavepy.compiler.call.recipes import may_multiply_bfloat16
 from weavepy.compiler.call.results import Results
 from weavepy.compiler.capture import Declined, arrays, library
 from weavepy.compiler.capture.adapters import Delegate, Runner, Slot
@@ -183,7 +184,7 @@ class TracedCall:
         planner = load("compiler.plan")
         with compiler_lock, unguarded():
             nodes = graph.topological_order(self.graph.roots())
-            tuning = current_tuning(any(dtypes.is_bfloat16(node.dtype) for node in nodes))
+            tuning = tuning_for(may_multiply_bfloat16(nodes))
             return str(planner.describe(self.graph, self.strides, tuning))
 
     def run(self, args: Args, kwargs: dict[str, Any]) -> None:

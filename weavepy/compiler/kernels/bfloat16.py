@@ -22,13 +22,16 @@ _LEAD_BYTES = 256
 
 
 @lru_cache(maxsize=32)
-def packing_source(target: Target, pairs: bool, along_depth: bool, transposes: bool) -> str:
+def packing_source(
+    target: Target, pairs: bool, along_depth: bool, transposes: bool, panel: int
+) -> str:
     """Converts a matrix a square at a time. A square is a vector's lanes of words each way.
 
     The source lies in dense lines, `along_depth` or across it. Past its edges are zeros.
 
     The words are the destination and the source; the lines, their length and their stride; and the
     destination's strides: for a square down the lines, for one along them, and for a row in one.
+    Across the depth, `panel` squares lie side by side, and the stride is that of such panels.
     """
     b = Builder(target)
     to, source = b.pointer(0), b.pointer(1)
@@ -53,8 +56,10 @@ def packing_source(target: Target, pairs: bool, along_depth: bool, transposes: b
             b.prefetch(b.offset(start, _LEAD_BYTES))
             start = b.offset(start, step)
         words = _as_words(b, loaded, pairs, along_depth)
-        place = advance(b, to, b.binary("udiv", line, height), to_down)
-        place = advance(b, place, b.binary("udiv", at, width), to_along)
+        squares = (b.binary("udiv", line, height), to_down), (b.binary("udiv", at, width), to_along)
+        (across, to_panel), deep = squares if along_depth else squares[::-1]
+        place = advance(b, advance(b, to, *deep), b.binary("udiv", across, panel), to_panel)
+        place = advance(b, place, b.binary("urem", across, panel), target.vector_bytes)
         for vector in transposed(b, words) if transposes else words:
             b.store(place, vector)
             place = b.offset(place, to_row)
@@ -94,6 +99,9 @@ def amx_source(target: Target) -> str:
         has_second = b.compare("slt", b.binary("add", first, SIDE), end)
         return [start, b.offset(start, b.select(has_second, run_stride, 0))]
 
+    # The thread may be waiting inside another library, which gets its own configuration back.
+    before = b.variable(b.constant(0, "i8", _ROW_BYTES))
+    amx("sttilecfg", before)
     # Palette 1, and then the bytes in a row and the rows of each of the eight registers.
     shapes = [1, *[0] * 15, *[_ROW_BYTES, 0] * 8, *[0] * 16, *[SIDE] * 8, *[0] * 8]
     amx("ldtilecfg", b.variable(b.vector(shapes, "i8")))
@@ -126,5 +134,5 @@ def amx_source(target: Target) -> str:
                 sums = b.load(advance(b, spill, line, _ROW_BYTES), "float", SIDE)
                 pointer = advance(b, place, line, c_row)
                 b.store(pointer, b.binary("fadd", sums, b.load(pointer, "float", SIDE, kept)), mask)
-    amx("tilerelease")
+    amx("ldtilecfg", before)  # If there was none, it is zeros, which release the registers.
     return b.finish()

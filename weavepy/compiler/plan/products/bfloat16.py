@@ -101,7 +101,7 @@ class Bfloat16Plan:
 
         def cycles(patch: Patch) -> float:
             width = min(patch.width, vectors)
-            step = max(patch.rows * width, 8) + (patch.rows + 2 * width) / 4
+            step = max(patch.rows * width, 8) + (patch.rows + 2.5 * width) / 4
             return ceil_div(rows, patch.rows) * vectors / width * step
 
         return min(patches_for(self._tuning.target, Form.OUTER), key=cycles)
@@ -151,7 +151,7 @@ class Bfloat16Plan:
     def _pack(
         self, block: Block, factor: Operand, free: Loops, is_a: bool
     ) -> tuple[list[Call], Word, int]:
-        """The calls, where they leave the words, and the stride of its rows, or of AMX's runs."""
+        """The calls, where they leave the words, and the stride of a row, a column or AMX's run."""
         depth, lanes, calls = self._problem.depth, self._lanes, []
         along_depth = _lies_along_depth(factor, free, depth)
         outer, inner = (free, depth) if along_depth else (depth, free)
@@ -161,20 +161,25 @@ class Bfloat16Plan:
             calls.append(tile_call(copy_nest(self._tuning, block, bits, factor), block))
         deep = ceil_div(block.size(depth), lanes * self._terms_per_word)
         wide = ceil_div(block.size(free), lanes)
+        panel = 1
         if self._unit is DotUnit.AMX:
             row, stride = 4 * SIDE, deep * SQUARE_BYTES
-            steps, nbytes = (stride, SQUARE_BYTES), wide * stride
-        else:  # An odd number of cache lines apart, as in `dense_array`.
-            row = stride = round_up((deep if is_a else wide) * 4 * lanes, 2 * ALIGNMENT) + ALIGNMENT
-            steps = (lanes * row, 4 * lanes) if is_a else (4 * lanes, lanes * row)
-            nbytes = (wide if is_a else deep) * lanes * row
+            steps = stride, SQUARE_BYTES
+        elif is_a:  # An odd number of cache lines apart, as in `dense_array`.
+            row = stride = round_up(deep * 4 * lanes, 2 * ALIGNMENT) + ALIGNMENT
+            steps = lanes * row, 4 * lanes
+        else:
+            panel, stride = self._patch.width, 4 * (round_up(deep, 2) * lanes + 2)
+            row = 4 * lanes * panel
+            steps = stride * lanes * panel, lanes * row
+        nbytes = ceil_div(wide, panel) * steps[0]
         packed = Word(0, Buffer(Storage.SCRATCH, nbytes))
         words = [packed, block.address(factor), block.trips(outer).word, block.trips(inner).word]
         words += map(
             Word, (_stride(block, outer, factor), *steps[:: 1 if along_depth else -1], row)
         )
         pairs = self._unit is not DotUnit.NONE
-        source = packing_source(self._tuning.target, pairs, along_depth, along_depth != is_a)
+        source = packing_source(self._tuning.target, pairs, along_depth, along_depth != is_a, panel)
         return [*calls, Call(source, tuple(words))], packed, stride
 
     def _multiply(self, block: Block, a: tuple[Word, int], b: tuple[Word, int], c: Operand) -> Call:
@@ -187,10 +192,12 @@ class Bfloat16Plan:
             words += rows.word, columns.word, depth.word, Word(a[1]), c_row
             return Call(amx_source(target), tuple(words))
         words += Word(columns.size), Word(1), Word(0), Word(0), Word(0)
-        words += rows.word, Word(a[1]), c_row, depth.word, Word(4), Word(b[1])
-        words += columns.word, Word(4), Word(4)
+        words += rows.word, Word(a[1]), c_row, depth.word, Word(4), Word(0)
+        words += columns.word, Word(b[1]), Word(4)
         pairs = self._unit is DotUnit.VECTORS
-        return multiply_call(target, FLOAT32, self._patch, words, columns, False, pairs=pairs)
+        return multiply_call(
+            target, FLOAT32, self._patch, words, columns, False, pairs=pairs, panels=True
+        )
 
     def _text(self, problem: Problem, tile: Block, chunk: Block) -> str:
         batch, rows, columns, depth = map(problem.whole.size, problem[:4])
