@@ -42,7 +42,8 @@ class Taps(NamedTuple):
 def patches_for(target: Target, form: Form) -> list[Patch]:
     """The shapes that fit the registers, beside the operands of one step. Narrowest first."""
     if form is Form.DOTS:
-        shapes = [(5, 1), (8, 2), (4, 4), (6, 4)] if target.registers >= 32 else [(5, 1), (4, 2)]
+        others = [(8, 2), (4, 4), (6, 4)] if target.registers >= 32 else [(8, 1), (4, 2)]
+        shapes = [(5, 1), *others]
     elif target.registers >= 32:
         shapes = [(8, 1), (8, 2), (8, 3), (6, 4), (4, 4), (3, 4), (2, 4), (1, 8)]
         if form is Form.LINES:  # Its lines take pointers too, and there are too few registers.

@@ -196,16 +196,19 @@ class Model:
     def _prefetches(self, patch: Patch, block: Block, a: Packing) -> bool:
         """Thin products are bound by their loads, so they gain only when L3 is too small."""
         large = self.tuning.target.l3_bytes // 4
-        if patch.form is Form.SWEEP:  # With narrower vectors, it only gets in the hardware's way.
-            return self.b_bytes > large and self.tuning.target.vector_bytes >= CACHE_LINE
-        if patch.form is Form.OUTER and self.tuning.target.vector_bytes < CACHE_LINE:
-            # Short steps have little time to spare, and crowded rows would push each other out.
+        is_thin = patch.form is Form.DOTS and patch.width == 1
+        # With narrower vectors, steps are short and have little time to spare.
+        is_narrow = self.tuning.target.vector_bytes < CACHE_LINE
+        if patch.form is Form.SWEEP:
+            return self.b_bytes > large and not is_narrow
+        if is_narrow and is_thin and self.depth * self.size >= self.tuning.stream_bytes:
+            return False  # The hardware follows such long rows by itself.
+        if is_narrow and patch.form is Form.OUTER:
             _, rows, _, depth, factor = self.problem[:5]
             is_near = self.columns > _FEW_COLUMNS and self.a_bytes <= 2 * large
             is_window = run_stride(block, depth, factor) is None
             if is_window or (is_near and _is_crowded(block, rows, factor)):
                 return False
-        is_thin = patch.form is Form.DOTS and patch.width == 1
         return a is not Storage.SCRATCH and self.a_bytes > (large if is_thin else self.room // 2)
 
     def _loads_of_b(self, patch: Patch, block: Block) -> float:
