@@ -123,7 +123,8 @@ class Tuning(NamedTuple):
     step_cycles: int = 2500
     resident_bytes: int = 32 << 10  # so much of a factor stays in L1 while the other passes by
     l2_load_cycles: float = 0.3  # what a vector from L2 costs beyond one from L1
-    skipping_load_cycles: float = 0  # and beyond that, if it is not in a panel
+    panel_load_cycles: float = 0.3  # the same, from a panel
+    skipping_load_cycles: float = 0  # what it costs on top, if it is a part of a longer row
     masked_load_cycles: float = 0  # what a mask adds to the load of a vector
     handover_bytes: int = 128 << 10  # a core is slow to get this much of what another just wrote
     handover_bytes_per_cycle: float = 2
@@ -147,6 +148,7 @@ def current_tuning(find_unit: Callable[[Target], DotUnit] | None = None) -> Tuni
     if target.name == "avx2":  # Its steps are short, so they hide less of what loads wait for.
         usual = usual._replace(
             resident_bytes=24 << 10,
+            panel_load_cycles=0.15,
             skipping_load_cycles=0.5,
             masked_load_cycles=3,
             crowded_start_bytes=1024,

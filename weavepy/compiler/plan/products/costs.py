@@ -31,7 +31,7 @@ _NEAR_ELEMENTS = 4
 _FEW_COLUMNS = 128
 # What a step of a patch loses if its vectors end in the middle of a cache line.
 _STRADDLING_CYCLES = 0.35
-# So many keep the arithmetic busy through half of the wait for a panel in L2.
+# So many keep the arithmetic busy through some of the wait for a panel in L2.
 _MANY_SUMS = 12
 # Rows that are a multiple of this apart all fall in one set of L1.
 _WAY_BYTES = 4096
@@ -180,7 +180,8 @@ class Model:
         if block.size(columns + depth) * self.size > tuning.resident_bytes:
             is_stream = b is Storage.SCRATCH and _fits_panels(problem, patch, block)
             is_hidden = is_stream and patch.rows * patch.width >= _MANY_SUMS
-            cycles += self._loads_of_b(patch, block) * tuning.l2_load_cycles / (1 + is_hidden)
+            each = tuning.panel_load_cycles if is_hidden else tuning.l2_load_cycles
+            cycles += self._loads_of_b(patch, block) * each
         prefetches, tiles = self._prefetches(patch, block, a), blocks * splits
         score = self._score(cycles, tiles, math.prod(tile.sizes) / math.prod(tile.extents))
         choices = (a, b), staged, prefetches
