@@ -149,6 +149,7 @@ def current_tuning(find_unit: Callable[[Target], DotUnit] | None = None) -> Tuni
         usual = usual._replace(
             resident_bytes=24 << 10,
             panel_load_cycles=0.15,
+            unhidden_share=1 / 3,
             skipping_load_cycles=0.5,
             masked_load_cycles=3,
             crowded_start_bytes=1024,

@@ -63,9 +63,8 @@ def multiply(tiling: Tiling, block: Block, c: Operand, literals: LiteralPool) ->
     words = [*map(block.address, (a, b, c)), Word(int(any(block.starts[n] for n in depth))), band]
     walks = [(batch, [a, b, c]), (rows, [a, c]), (along, [a, b]), (across, [b, c]), *lines]
     vectorised, loaded = (along, [a, b]) if form is Form.DOTS else (across, [b, c])
-    for array in loaded[
-        in_panels:
-    ]:  # The search saw one call's strides, and these are in the code.
+    # The search saw one call's strides, and these are in the code.
+    for array in [c] if in_panels else loaded:
         exact(run_stride(block, vectorised, array))
     for loops, arrays in walks:
         words += (

@@ -98,9 +98,8 @@ class Model:
         rows, columns = self.problem.rows, self.problem.columns
         if patch.form is Form.LINES:
             # Loads straddle cache lines, and every second element takes two of them.
-            load_cost: float = (
-                2 * self.problem.b.strides[columns[-1]] // self.problem.b.dtype.itemsize
-            )
+            b = self.problem.b
+            load_cost: float = 2 * b.strides[columns[-1]] // b.dtype.itemsize
             line = min(self.column_line, block.size(columns))
             if patch.rows == 1 and (taps := self.taps):
                 load_cost *= taps.rows_per_line / taps.number + 1 / patch.width
@@ -225,10 +224,8 @@ class Model:
         fetch = self._far(nbytes)
         copy = elements * self._copy(block, array, free, self.problem.depth)
         spill = elements * self._spill(block.size(free) * block.size(self.problem.depth))
-        yield (
-            Storage.SCRATCH,
-            tiles * (copy + fetch * (1 + self._scatter(block, free, array)) + spill),
-        )
+        scatter = self._scatter(block, free, array)
+        yield Storage.SCRATCH, tiles * (copy + fetch * (1 + scatter) + spill)
         if packed_bytes <= min(self.tuning.largest_temporary_bytes, max(2 * nbytes, self.room)):
             stream = tiles * self._far(packed_bytes) * self.tuning.unhidden_share
             fetches = 2 + self._crowding(block, array, CACHE_LINE)
@@ -255,14 +252,12 @@ class Model:
         fetch, elements = self._far(self.a_bytes), self.batch * self.rows * self.depth
         along = abs(a.strides[depth[-1]]) if depth else 0
         reach, is_one_run = along * block.size(depth), run_stride(block, depth, a) is not None
-        if (
-            not is_one_run
-            and self.rows == 1
-            and self.depth * self.size <= self.tuning.run_start_bytes
-        ):
-            yield None, 0  # a single filter
+        is_one_filter = self.rows == 1 and self.depth * self.size <= self.tuning.run_start_bytes
+        if not is_one_run and is_one_filter:
+            yield None, 0
         elif not is_one_run and along <= _NEAR_ELEMENTS * self.size:
-            yield None, tiles * fetch * 2 * self.tuning.unhidden_share + passes * elements / 12
+            lookups = passes * elements / min(2 * patch.rows, 12)  # Each step reads a table.
+            yield None, tiles * fetch * 2 * self.tuning.unhidden_share + lookups
         elif is_one_run and (along <= self.size or reach <= self.tuning.l1_bytes):
             yield None, tiles * fetch * self.tuning.unhidden_share
         elif is_one_run and reach <= self.room // 2:
@@ -281,10 +276,9 @@ class Model:
         scatter, loads = self._scatter(block, columns, b), self._loads_of_b(patch, block)
         if patch.form is not Form.LINES:
             copy = elements * self._copy(block, b, depth, columns)
-            in_panels = _fits_panels(self.problem, patch, block)
-            reading = (
-                0 if in_panels else self._from_rows(patch, block, block.size(columns) * self.size)
-            )
+            reading = 0.0
+            if not _fits_panels(self.problem, patch, block):
+                reading = self._from_rows(patch, block, block.size(columns) * self.size)
             yield Storage.SCRATCH, tiles * copy + fetch * (1 + scatter) + reading
             if elements * self.size <= self.room:
                 reading = self._from_rows(patch, block, self.columns * self.size)
