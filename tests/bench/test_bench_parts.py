@@ -18,7 +18,7 @@ def selected(*arguments):
 
 def test_names_prefixes_and_wildcards_select_workloads():
     assert selected(["conv2d"]) == ["conv2d 4"]
-    assert selected(["conv2d*", "conv2d"]) == ["conv2d 4", "conv2d-backward 4"]
+    assert selected(["conv2d", "conv2d-b*", "conv2d"]) == ["conv2d 4", "conv2d-backward 4"]
     assert len(selected(["axes"])) == 2 * (7 + 15)
 
 

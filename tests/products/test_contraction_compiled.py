@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from support.resizing import assert_same_at_any_size
 from support.strict import fuse
 
 import weavepy as wp
@@ -105,3 +106,17 @@ def test_the_result_may_replace_an_operand():
     want = a @ a
     fuse(lambda a, b: a @ b)(a, a, out=a)
     assert np.array_equal(a, want)
+
+
+@pytest.mark.slow
+def test_panels_and_shared_rows_serve_many_sizes():
+    def layers(x, filters, rows, weight):
+        return wp.nn.conv2d(x, filters, None, 2, 2, 1, 4), rows @ weight, rows @ weight.T.copy().T
+
+    sizes = [(30, 33, 40, 300), (31, 34, 41, 301), (45, 18, 63, 333), (19, 60, 37, 290)]
+    calls = [
+        [normal(*shape).round() for shape in [(2, 4, h, w), (4, 1, 5, 5), (m, n), (n, n + m)]]
+        for h, w, m, n in sizes
+    ]
+    fused = assert_same_at_any_size(layers, calls)
+    assert "over lines" in (text := fused.explain(*calls[0])) and "in panels" in text
