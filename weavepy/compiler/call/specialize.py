@@ -256,16 +256,18 @@ class TracedCall:
         if part is not None:
             results.check_part(dict(zip(part.outputs, result, strict=True)))
         may_decline = not (self._fused._strict or self._fused._transform or self.has_foreign_arrays)
+        declines = part and not current.is_lazy  # A lazy check fails long after the call.
         current.checks = [
-            x._replace(error=Declined) if part or (x.is_limit and may_decline) else x
+            x._replace(error=Declined) if declines or (x.is_limit and may_decline) else x
             for x in current.checks
         ]
         self._result = results.source_of(result)
         results.replay_updates()
+        if part and current.is_lazy:
+            _require_lazy(results.outputs, slots)
         if current.origins is not None:
             # A lazy result cannot be looked at.
-            is_lazy = any(slot.adapter and slot.adapter.lazy for slot in slots)
-            output = None if is_lazy else results.output
+            output = None if current.is_lazy else results.output
             self.differences = watch(current.origins, self._fused._warned, self._script, output)
         is_idle = not (results.outputs or self._updates() or part)
         if is_idle and (self._fused._specializations or current.trips):
@@ -356,6 +358,16 @@ class TracedCall:
         if slot.array is None:
             return self._script.convert(slot.node.dtype.type, slot.place.source)
         return slot.place.source if delegate.takes(slot.original) else slot.array_source
+
+
+def _require_lazy(outputs: list[graph.Node], slots: list[Slot]) -> None:
+    """The statements after a part would not expect a lazy array where Python makes a real one."""
+    lazy = {slot.node for slot in slots if slot.adapter and slot.adapter.lazy}
+    for node in graph.topological_order(outputs):
+        if not lazy.isdisjoint(node.inputs):
+            lazy.add(node)
+    if not lazy.issuperset(outputs):
+        raise trace.unsupported("A value that needs none of the lazy arrays beside it")
 
 
 def _note_foreign_arrays(error: Exception, slots: list[Slot]) -> None:

@@ -89,6 +89,14 @@ def is_array(value: object) -> bool:
     return foreign.arrays.find(value) is not None or _exposes_memory(value)
 
 
+def is_lazy(value: object) -> bool:
+    """Whether a fused function takes it, and then gives arrays that are computed later."""
+    try:
+        return (adapter := foreign.arrays.find(value)) is not None and adapter(value, "").lazy
+    except (TypeError, ValueError):
+        return False
+
+
 def adapter_for(value: Any, label: str) -> Adapter | None:
     """None for an ndarray that kernels can use as it is."""
     if isinstance(value, np.ndarray):

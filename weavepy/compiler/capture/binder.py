@@ -230,6 +230,7 @@ class Binder(Binding):
         self.facts[label] = ("shape, strides or dtype", (array.shape, array.strides, array.dtype))
         node = graph.parameter(len(self.slots), shape, array.dtype)
         if adapter and adapter.lazy:
+            trace.current_trace().is_lazy = True
             strides = dense_strides(shape, array.itemsize)
         is_plain = is_dense(shape, strides, array.itemsize, range(array.ndim))
         tracer = Tracer(node, read_only=read_only, strides=None if is_plain else strides)

@@ -130,6 +130,8 @@ def is_for_regions(value: Any) -> bool:
         return all(map(is_for_regions, value))
     if type(value) is dict or kinds.is_static(value) or callable(value) or inspect.ismodule(value):
         return True
+    if arrays.is_lazy(value):
+        return True
     is_container = isinstance(value, list | dict | set) or arrays.is_array(value)
     return not is_container and (
         type(value) is types.SimpleNamespace or not kinds.is_library(value)

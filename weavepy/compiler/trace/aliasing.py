@@ -102,7 +102,8 @@ class Memory:
             source = step.inputs[0]
             if to_write and step.kind is Kind.VIEW and _overlaps(step):
                 return level
-            if not touched or not is_sparse(touched, step):
+            # Between chunks it is indices that are costly: they may point into any chunk.
+            if not touched or not is_sparse(touched, step) or current_trace().is_lazy:
                 continue
             if step.kind is Kind.VIEW and to_write and step.size < source.size:
                 return level

@@ -58,6 +58,7 @@ class Trace:
         # The parameters that the caller can make static when `NeedsValue` asks for them.
         self.scalar_slots: set[int] = set()
         self.origins: Any = None  # for `origins` to fill
+        self.is_lazy = False  # whether some array's data is in chunks that are computed later
         self.cuts_windows = True
         self.cut_at = ""  # the line of the last window that was cut
         # Arrays that NumPy would have share memory with a window, and their values at that time.
@@ -99,7 +100,7 @@ class Trace:
 
     def note_writes(self, count: int) -> None:
         self.longest_writes = max(self.longest_writes, count)
-        if count > self.most_writes:
+        if count > self.most_writes and not self.is_lazy:
             what = f"A trace of more than {self.most_writes:,} writes to parts of one array"
             raise _too_long(what)
 
