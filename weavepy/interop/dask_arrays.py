@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +13,8 @@ import numpy as np
 from weavepy.compiler.capture.adapters import Adapter, Delegate, Runner, Slot
 from weavepy.compiler.graph import Graph
 from weavepy.compiler.trace.arguments import shadow
-from weavepy.interop.dask_stages import Stages
+from weavepy.interop.dask_backend.layers import Layers
+from weavepy.interop.dask_backend.stages import Stages
 
 
 def adapter(array: Any, label: str) -> Adapter:
@@ -32,8 +34,15 @@ def _without_data(array: Any, what: str = "the array") -> np.ndarray:
 
 
 def _make_runner(name: str, traced: Graph, slots: Sequence[Slot]) -> Runner:
-    labels = [slot.place.label for slot in slots]
-    return lambda *values: Stages(name, traced, values, labels).outputs()
+    @functools.lru_cache(maxsize=4)
+    def stages(*chunks: Any) -> Stages:
+        return Stages(name, traced, dict(chunks))
+
+    def run(*values: Any) -> list[Any]:
+        chunks = ((at, x.chunks) for at, x in enumerate(values) if isinstance(x, da.Array))
+        return Layers(stages(*chunks), values).outputs()
+
+    return run
 
 
 _LAZY = Adapter(

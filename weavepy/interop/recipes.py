@@ -18,7 +18,7 @@ from weavepy.compiler.graph import Check, Kind, Node, Shape
 
 
 class Part(NamedTuple):
-    """A node whose inputs are earlier parts. An extent of `~k` stands for the k-th one given."""
+    """A node whose inputs are earlier parts."""
 
     kind: Kind
     inputs: tuple[int, ...]
@@ -41,10 +41,14 @@ class Recipe:
     def fused(self) -> Fused:
         return Fused(self, name=self.name, quiet=True)
 
-    def __call__(self, extents: Sequence[int], /, *arguments: Any) -> tuple[trace.Tracer, ...]:
+    def sized(self, part: Part, numbers: Sequence[int]) -> Part:
+        """For a recipe whose shapes depend on the numbers that it is called with."""
+        return part
+
+    def __call__(self, numbers: Sequence[int], /, *arguments: Any) -> tuple[trace.Tracer, ...]:
         nodes: list[Node] = []
-        for op, inputs, pattern, dtype, attr in self.parts:
-            shape = tuple(extents[~n] if n < 0 else n for n in pattern)
+        for part in self.parts:
+            op, inputs, shape, dtype, attr = self.sized(part, numbers)
             node = Node(op, tuple(nodes[index] for index in inputs), shape, dtype, attr)
             is_parameter = op is Kind.PARAMETER
             nodes.append(self._argument(arguments[attr], node) if is_parameter else _normal(node))
@@ -77,6 +81,8 @@ def _normal(node: Node) -> Node:
             return graph.place(inputs[0], inputs[1], *attr)
         case Kind.REDUCE:
             return graph.reduce(attr[0], inputs[0], attr[1])
+        case Kind.SCAN:
+            return graph.scan(attr[0], inputs[0], attr[1])
         case Kind.GATHER:
             return graph.gather(inputs[0], inputs[1:])
         case Kind.SCATTER:

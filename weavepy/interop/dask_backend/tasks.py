@@ -1,0 +1,152 @@
+"""What runs on Dask's workers."""
+
+from __future__ import annotations
+
+import functools
+import pickle
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from weavepy.compiler import dtypes
+from weavepy.compiler.call import Fused
+from weavepy.compiler.graph import Box, IndexMap, Shape
+from weavepy.interop.dask_backend.affine import Formula, evaluate
+from weavepy.interop.recipes import Part, Recipe
+
+Key = tuple[slice, ...]
+
+
+class BlockRecipe(Recipe):
+    """Its shapes and offsets may be formulas of the numbers that it is called with."""
+
+    def sized(self, part: Part, numbers: Sequence[int]) -> Part:
+        def resolved(formulas: Any) -> tuple[int, ...]:
+            return tuple(evaluate(formula, numbers) for formula in formulas)
+
+        attr = part.attr
+        if isinstance(attr, IndexMap | Box):
+            attr = type(attr)(resolved(attr[0]), attr[1])
+        return part._replace(shape=resolved(part.shape), attr=attr)
+
+    def uses(self, count: int) -> list[bool]:
+        """Which of so many numbers it depends on."""
+        offsets = (x for p in self.parts if isinstance(p.attr, IndexMap | Box) for x in p.attr[0])
+        numbers = {*offsets, *(extent for part in self.parts for extent in part.shape)}
+        return [any(x.weights[at] for x in numbers if type(x) is Formula) for at in range(count)]
+
+
+class Piece(NamedTuple):
+    """A part of one of a task's inputs, and where it goes."""
+
+    source: int
+    within: int | Key  # a position in what `cut_out` gave, or a part of a block
+    shape: Shape  # of that block
+    target: Key
+
+
+class Operand(NamedTuple):
+    shape: Shape
+    dtype: np.dtype[Any]
+    pieces: tuple[Piece, ...]
+
+
+class Kernel:
+    """Computes one block of each of a stage's results."""
+
+    def __init__(
+        self,
+        recipe: bytes,
+        sizes: tuple[int, ...],
+        operands: Sequence[Operand],
+        numbers: Sequence[int],
+    ) -> None:
+        self._recipe, self._sizes, self._operands = recipe, sizes, operands
+        self._numbers = numbers
+
+    def __call__(self, *inputs: Any) -> Any:
+        arrays = [_assembled(operand, inputs) for operand in self._operands]
+        numbers = map(np.int64, reversed(self._numbers))
+        results = _fused(self._recipe)(self._sizes, *arrays, *numbers)
+        return results[0] if len(results) == 1 else results
+
+
+@functools.lru_cache(maxsize=512)
+def _fused(pickled: bytes) -> Fused:
+    """Each task brings its own copy of the recipe, and all share one fused function."""
+    recipe: Recipe = pickle.loads(pickled)
+    return recipe.fused()
+
+
+def _assembled(operand: Operand, inputs: Sequence[Any]) -> Any:
+    arrays = [
+        inputs[source][within] if isinstance(within, int) else _part(inputs[source], shape, within)
+        for source, within, shape, _ in operand.pieces
+    ]
+    if len(arrays) == 1:
+        return arrays[0]
+    whole = np.empty(operand.shape, operand.dtype)
+    for piece, array in zip(operand.pieces, arrays, strict=True):
+        whole[piece.target] = array
+    return whole
+
+
+def _part(block: Any, shape: Shape, key: Key) -> Any:
+    if np.shape(block) != shape:
+        raise ValueError(f"Dask gave a chunk of shape {np.shape(block)} where {shape} was announced")
+    return block[key] if key else block
+
+
+def cut_out(shape: Shape, keys: Sequence[Key], block: Any) -> tuple[Any, ...]:
+    """Copies, so that the block is neither sent to other workers nor kept alive."""
+    return tuple(np.array(_part(block, shape, key)) for key in keys)
+
+
+def pick(positions: int | Sequence[int], results: Sequence[Any]) -> Any:
+    if isinstance(positions, int):
+        return results[positions]
+    return tuple(results[at] for at in positions)
+
+
+def combine(
+    combiners: Sequence[str], final: Sequence[np.dtype[Any]] | None, *partials: Any
+) -> Any:
+    """Partial results, or tuples of several. Sums are wide until they get their `final` dtypes."""
+    totals = []
+    columns = zip(*partials, strict=True) if len(combiners) > 1 else [partials]
+    with np.errstate(all="ignore"):
+        for at, (combiner, (first, *rest)) in enumerate(zip(combiners, columns, strict=True)):
+            is_wide = combiner in ("add", "multiply")
+            total = np.array(first, dtypes.row(first.dtype).accumulated_in if is_wide else None)
+            for term in rest:
+                getattr(np, combiner)(total, term, out=total)
+            totals.append(total.astype(final[at], copy=False)[()] if final else total)
+    return totals[0] if len(totals) == 1 else tuple(totals)
+
+
+def last_along(axis: int, block: Any) -> Any:
+    return np.take(block, [-1], axis)
+
+
+def accumulate(combiner: str, block: Any, axis: int) -> Any:
+    return getattr(np, combiner).accumulate(block, axis, block.dtype)
+
+
+def carry_on(combiner: str, before: Any, block: Any) -> Any:
+    with np.errstate(all="ignore"):
+        return getattr(np, combiner)(before, block)
+
+
+def spread(shape: Shape, value: Any) -> Any:
+    return np.broadcast_to(value, shape)
+
+
+def require(errors: Sequence[tuple[type[Exception], str]], *failed: Any) -> None:
+    for (error, message), has_failed in zip(errors, failed, strict=True):
+        if has_failed:
+            raise error(message)
+
+
+def after(block: Any, _: None) -> Any:
+    return block
