@@ -131,9 +131,8 @@ class Cuts:
             own, step = max(walks, key=lambda walk: abs(walk[1]) * view.shape[walk[0]])
             origin, extent = view.attr.origin[axis], view.shape[own]
             if step != 1 or extent != source.shape[axis]:
-                origin += step < 0
-                inner = [(edge - origin + step - 1) // step for edge in cut.edges]
-                inner = inner if step > 0 else [-((edge - origin) // -step) for edge in cut.edges]
+                distances = (edge - origin if step > 0 else origin + 1 - edge for edge in cut.edges)
+                inner = [-(-distance // abs(step)) for distance in distances]
                 cut = self._settled(inner, extent, -(-cut.usual // abs(step)))
             _offer(cuts, own, cut)
         return cuts

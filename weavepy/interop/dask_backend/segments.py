@@ -69,10 +69,10 @@ class Segments:
             node = self.nodes[at]
             depths[node] = max([depths.get(x, 0) for x in node.inputs], default=0)
             depths[node] += self._weight(node)
-            if depths[node] > _DEEPEST:
+            if halfway and depths[node] > _DEEPEST:
                 return min(range(at, halfway - 1, -1), key=self._stored_at.__getitem__)
             if not halfway and 2 * depths[node] > _DEEPEST:
-                halfway = at
+                halfway = at + 1
         return len(self.nodes)
 
     def _weight(self, node: Node) -> int:
