@@ -57,7 +57,7 @@ class Results:
     def check_part(self, outputs: dict[str, Any]) -> None:
         """A region must mean just what its statements do, to the Python that goes on after it."""
         binder = self._binder
-        if any(slot.adapter for slot in binder.slots):
+        if any(slot.adapter and not slot.adapter.lazy for slot in binder.slots):
             raise trace.unsupported("A list or another library's array, between lines of Python,")
         if any(binder.copier.assignments()) or not binder.traces_setters:
             raise trace.unsupported("Assigning to a variable or through a setter, in a helper,")

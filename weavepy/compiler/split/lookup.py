@@ -113,6 +113,8 @@ def _attribute(owner: Any, name: str) -> Any:
         return (getattr if kinds.is_library(owner) else inspect.getattr_static)(
             owner, name, UNKNOWN
         )
+    if arrays.is_lazy(owner):
+        return getattr(owner, name) if name in ("shape", "ndim", "size", "dtype") else UNKNOWN
     found = inspect.getattr_static(owner, name, UNKNOWN)
     if not classes.is_descriptor(found) or name in getattr(owner, "__dict__", ()):
         return found.__func__ if isinstance(found, staticmethod) else found
