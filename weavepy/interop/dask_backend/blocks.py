@@ -10,10 +10,10 @@ import pickle
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from weavepy.compiler.graph import Node, Shape
+from weavepy.compiler.graph import Kind, Node, Shape
 from weavepy.interop.dask_backend import tasks
 from weavepy.interop.dask_backend.affine import Guards, NotAffine, evaluate
-from weavepy.interop.dask_backend.boxes import Writer
+from weavepy.interop.dask_backend.boxes import Range, Writer
 from weavepy.interop.dask_backend.cuts import Edges
 
 Position = tuple[int, ...]
@@ -28,6 +28,7 @@ _BUNDLE = 8  # Such a task cuts out several parts, until they add up to this fra
 class Root(NamedTuple):
     node: Node
     axes: dict[int, int]  # by link, the axis of the stage's grid that cuts it
+    ends: dict[int, int]  # the extents of those links, if they are less than the grid's
     is_barrier: bool
 
 
@@ -61,15 +62,17 @@ class _Template:
         ranges = [(at, at + n) for at, n in zip(numbers[::2], numbers[1::2], strict=True)]
         roots = [*work.results, *(root for root, _, _ in work.checks)]
         writer = Writer(work.name, {node: at for at, node in enumerate(work.leaves)})
-        places = writer.write(
-            work.nodes,
-            [(x.node, {k: ranges[a] for k, a in x.axes.items()}, x.is_barrier) for x in roots],
-        )
+        places = writer.write(work.nodes, [(x.node, _own(x, ranges), x.is_barrier) for x in roots])
         recipe, count = writer.recipe, len(work.results)
         recipe.outputs = places[:count]
         recipe.checks = [(at, *x[1:]) for at, x in zip(places[count:], work.checks, strict=True)]
         self.recipe, self.uses = pickle.dumps(recipe), recipe.uses(len(values))
         self.reads, self.numbers = writer.reads, writer.numbers
+
+
+def _own(root: Root, ranges: list[Range]) -> dict[int, Range]:
+    own = {link: ranges[axis] for link, axis in root.axes.items()}
+    return own | {link: (own[link][0], min(own[link][1], end)) for link, end in root.ends.items()}
 
 
 class Blocks:
@@ -114,17 +117,17 @@ class Blocks:
         self, leaf: int, box: list[tuple[int, int]], inputs: dict[tuple[int, Position], int]
     ) -> tasks.Operand:
         node, grid = self._leaves[leaf]
-        pieces = []
+        pieces, is_carry = [], node.kind is Kind.MARK
         for met in itertools.product(*map(_met, grid, box)):
             block, shape, bounds, target = zip(*met, strict=True) if met else ((),) * 4
             size, whole = math.prod(b - a for a, b in bounds), math.prod(shape)
             within: int | tasks.Key = () if size == whole else _key(bounds)
             source = leaf, block
-            if 2 * size <= whole and whole * node.dtype.itemsize > _SMALL_BLOCK:
+            if 2 * size <= whole and whole * node.dtype.itemsize > _SMALL_BLOCK and not is_carry:
                 halo, within = self._halo(leaf, block, shape, bounds, size)
                 source = -1, (halo,)
             pieces.append(tasks.Piece(inputs.setdefault(source, len(inputs)), within, shape, target))
-        return tasks.Operand(tuple(b - a for a, b in box), node.dtype, tuple(pieces))
+        return tasks.Operand(tuple(b - a for a, b in box), node.dtype, tuple(pieces), is_carry)
 
     def _halo(
         self, leaf: int, block: Position, shape: Shape, bounds: Bounds, size: int

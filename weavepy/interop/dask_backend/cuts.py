@@ -51,9 +51,10 @@ class Cuts:
         self.copies: dict[Node, Node] = {}
         self._largest = max(math.prod(map(max, each)) for each in chunks.values())
         self._given: dict[int, Cut] = {}  # by extent, the finest among the arguments
+        self._seen: defaultdict[int, list[Edges]] = defaultdict(list)  # by the count of blocks
         for cut in (cut for each in chunks.values() for cut in _cuts_of(each).values()):
             _offer(self._given, cut.edges[-1], cut)
-        self._seen: defaultdict[tuple[int, int], list[Cut]] = defaultdict(list)
+            self._seen[len(cut.edges) - 1].append(cut.edges)
         graph.rewrite(roots, self._cut, self.copies)
 
     def grid(self, node: Node) -> dict[int, Edges]:
@@ -109,19 +110,20 @@ class Cuts:
     # ---- Nodes that move elements ----
 
     def _settled(self, inner: Iterable[int], extent: int, usual: int) -> Cut:
-        """Blocks like these, or like some that are in use, so that a loop's do not drift."""
+        """Blocks like these, or like some in use: those share stages, and a loop's do not drift."""
         if extent in self._given and usual <= 2 * self._given[extent].usual:
             return self._given[extent]
         edges = [0]
         for edge in sorted(inner):
             if _SLIVER * min(edge - edges[-1], extent - edge) >= usual:
                 edges.append(edge)
-        cut = Cut((*edges, extent), usual)
-        for known in (seen := self._seen[extent, len(edges)]):
-            if all(_SLIVER * abs(a - b) <= usual for a, b in zip(known.edges, edges, strict=False)):
-                return known
-        seen.append(cut)
-        return cut
+        for known in (seen := self._seen[len(edges)]):
+            slack = usual // (_SLIVER if known[-1] == extent else _SLIVER**2)
+            pairs = zip(known, edges, strict=False)
+            if known[-2] < extent and all(abs(a - b) <= slack for a, b in pairs):
+                return Cut((*known[:-1], extent), usual)
+        seen.append((*edges, extent))
+        return Cut(seen[-1], usual)
 
     def _of_view(self, view: Node) -> dict[int, Cut]:
         (source,), cuts = view.inputs, dict[int, Cut]()

@@ -39,7 +39,7 @@ class Layers:
             elif step.kind is Kind.MARK:
                 self._names[step] = self._add_carries(step.inputs[0])
             else:
-                value = step.attr if step.kind is Kind.LITERAL else values[step.attr]
+                value = values[step.attr] if step.kind is Kind.PARAMETER else step.attr
                 self._names[step] = self._add_value(value)
 
     def outputs(self) -> list[Any]:
@@ -144,7 +144,7 @@ class Layers:
     # ---- Between stages ----
 
     def _add_carries(self, scan: Node) -> str:
-        """For each element of a scan within blocks, the total of the blocks before its own."""
+        """For each block of a scan within blocks, the total of those before it."""
         (combiner, axis), source, edges = scan.attr, self._names[scan], self._stages.edges(scan)
         lengths, nothing = list(map(lengths_of, edges)), scan_identity_of(combiner, scan.dtype)
         shapes = dict(zip(positions(edges), itertools.product(*lengths), strict=True))
@@ -154,7 +154,7 @@ class Layers:
             layer[name, *block] = (
                 (partial(tasks.last_along, axis), previous)
                 if block[axis]
-                else (partial(tasks.spread, _replaced(shape, axis, 1), nothing),)
+                else (partial(np.full, _replaced(shape, axis, 1), nothing),)
             )
         totals = self._array(
             self._add(name, layer, [source]),
@@ -163,10 +163,7 @@ class Layers:
         )
         functions = partial(tasks.accumulate, combiner), partial(tasks.carry_on, combiner)
         functions[0].__name__ = f"{self._stages.name}-scan"  # type: ignore[attr-defined]
-        running = self._add_value(cumreduction(*functions, nothing, totals, axis, scan.dtype))
-        name = self._name("carry", source)
-        layer = {(name, *at): (partial(tasks.spread, x), (running, *at)) for at, x in shapes.items()}
-        return self._add(name, layer, [running])
+        return self._add_value(cumreduction(*functions, nothing, totals, axis, scan.dtype))
 
     def _gated(self, node: Node, checks: list[Check]) -> str:
         source = self._names[node]

@@ -8,8 +8,9 @@ smallest, so the segments of a loop come out alike and share their kernels.
 from __future__ import annotations
 
 import itertools
+from collections import defaultdict
 
-from weavepy.compiler import graph
+from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Kind, Node
 from weavepy.interop.dask_backend.axes import movers
 from weavepy.interop.dask_backend.cuts import Cuts
@@ -38,6 +39,16 @@ class Segments:
             stop = self._end(start)
             self.of.update(dict.fromkeys(self.nodes[start:stop], start))
             start = stop
+        self.passing_constants = self._passing_constants()
+
+    def _passing_constants(self) -> set[Node]:
+        """Floats that change from step to step, as a source term does. Kernels are passed those."""
+        floats = [x for x in self.nodes if x.kind is Kind.CONSTANT and dtypes.is_inexact(x.dtype)]
+        users: defaultdict[bytes, set[int]] = defaultdict(set)
+        for node in floats:
+            users[node.attr.tobytes()].add(self.of[node])
+        count = len(set(self.of.values()))
+        return {node for node in floats if 2 * len(users[node.attr.tobytes()]) < count}
 
     def is_stored_for(self, node: Node, segment: int) -> bool:
         return self.of[node] < segment and self._can_store(node)

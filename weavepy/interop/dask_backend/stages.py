@@ -1,7 +1,7 @@
 """Groups the values that are stored into stages, each of which runs one kernel for each block.
 
 A node's *level* counts the barriers on the longest path to it. Values share a stage if they have
-the same segment, level and grid.
+the same segment and level, and if their blocks start at the same places.
 """
 
 from __future__ import annotations
@@ -45,7 +45,7 @@ class Stages:
         for node in (needed := graph.topological_order(self.outputs)):
             wanted.update(self._stored_inputs(node))
         for node in needed:
-            if node in wanted and is_computed(node):
+            if node in wanted and self._is_computed(node):
                 self._siblings[self._key(node)].append(node)
         self._flags: defaultdict[int, dict[Check, Node]] = defaultdict(dict)
         for check in self._checks:
@@ -67,15 +67,20 @@ class Stages:
         grid = {} if node.kind in (Kind.PARAMETER, Kind.LITERAL) else self._cuts.grid(node)
         return tuple(grid.get(axis, (0, n)) for axis, n in enumerate(node.shape))
 
+    def _is_computed(self, node: Node) -> bool:
+        is_given = node.kind in (Kind.PARAMETER, Kind.LITERAL, Kind.MARK)
+        return not is_given and node not in self._segments.passing_constants
+
     def _ready_at(self, node: Node) -> int:
         return self._levels[node] + (node in self._cuts.barriers)
 
     def _key(self, node: Node) -> _Key:
-        return self._segments.of[node], self._levels[node], tuple(self._cuts.grid(node).values())
+        starts = tuple(edges[:-1] for edges in self._cuts.grid(node).values())
+        return self._segments.of[node], self._levels[node], starts
 
     def _is_leaf(self, node: Node, segment: int) -> bool:
         is_stored = node in self._cuts.barriers or self._segments.is_stored_for(node, segment)
-        return is_stored or not is_computed(node)
+        return is_stored or not self._is_computed(node)
 
     def _stored_inputs(self, node: Node) -> list[Node]:
         segment, found = self._segments.of[node], []
@@ -99,7 +104,7 @@ class Stages:
             if (node := pending[-1]) in self._checked:
                 pending.pop()
                 continue
-            if is_computed(node) and node not in works:
+            if self._is_computed(node) and node not in works:
                 works[node] = self._work(node)
             inputs = list(works[node][0].leaves) if node in works else node.inputs
             if missing := [source for source in inputs if source not in self._checked]:
@@ -115,23 +120,26 @@ class Stages:
                 self.steps.append(node)
 
     def _work(self, wanted: Node) -> tuple[Work, list[Check]]:
-        segment, level, grid = key = self._key(wanted)
+        segment, level, starts = key = self._key(wanted)
         results = self._siblings[key] if wanted in self._siblings[key] else [wanted]
         checks = {
             check: flags
             for check, flags in self._flags[segment].items()
             if self._levels[flags] <= level and flags not in self._cuts.barriers
-            if self._key(flags)[2] in ((), grid)
+            if self._key(flags)[2] in ((), starts)
         }
 
         def is_leaf(node: Node) -> bool:
             return node not in own and self._is_leaf(node, segment)
 
         def root(node: Node) -> Root:
-            axes = {link: axis for axis, link in enumerate(self._cuts.grid(node))}
-            return Root(node, axes, node in self._cuts.barriers)
+            axes = {link: axis for axis, link in enumerate(grids[node])}
+            ends = {k: x[-1] for k, x in grids[node].items() if x != grid[axes[k]]}
+            return Root(node, axes, ends, node in self._cuts.barriers)
 
         own = set(results)
+        grids = {node: self._cuts.grid(node) for node in (*results, *checks.values())}
+        grid = tuple(map(max, zip(*(x.values() for x in grids.values() if x), strict=True)))
         nodes = graph.topological_order([*results, *checks.values()], is_leaf)
         leaves = {node: self.edges(node) for node in nodes if is_leaf(node)}
         tests = [(root(flags), check.error, check.message) for check, flags in checks.items()]
@@ -144,18 +152,14 @@ class Stages:
         return Stage(work, token, self._blocks[token])
 
 
-def is_computed(node: Node) -> bool:
-    return node.kind not in (Kind.PARAMETER, Kind.LITERAL, Kind.MARK)
-
-
 def _token(work: Work) -> str:
     places = {node: at for at, node in enumerate(work.nodes)}
     parts: list[Any] = [work.grid, [(places[x.node], *x[1:]) for x in work.results]]
-    parts += [(places[root.node], root.axes, *rest) for root, *rest in work.checks]
+    parts += [(places[root.node], root[1:], *rest) for root, *rest in work.checks]
     for node in work.nodes:
         attr = node.attr.tobytes() if isinstance(node.attr, np.generic) else node.attr
         if node in work.leaves:
-            parts.append((node.dtype.name, work.leaves[node]))
+            parts.append((node.kind is Kind.MARK, node.dtype.name, work.leaves[node]))
         else:
             inputs = [places[source] for source in node.inputs]
             parts.append((node.kind.value, inputs, node.shape, node.dtype.name, attr))

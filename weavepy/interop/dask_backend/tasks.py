@@ -14,8 +14,11 @@ from weavepy.compiler.call import Fused
 from weavepy.compiler.graph import Box, IndexMap, Shape
 from weavepy.interop.dask_backend.affine import Formula, evaluate
 from weavepy.interop.recipes import Part, Recipe
+from weavepy.runtime.limits import get_num_threads, threads
 
 Key = tuple[slice, ...]
+
+_running: list[object] = []  # one item for each kernel that is running in this process
 
 
 class BlockRecipe(Recipe):
@@ -50,6 +53,7 @@ class Operand(NamedTuple):
     shape: Shape
     dtype: np.dtype[Any]
     pieces: tuple[Piece, ...]
+    is_carry: bool  # whether each block is stored with one element along some axis
 
 
 class Kernel:
@@ -68,7 +72,13 @@ class Kernel:
     def __call__(self, *inputs: Any) -> Any:
         arrays = [_assembled(operand, inputs) for operand in self._operands]
         numbers = map(np.int64, reversed(self._numbers))
-        results = _fused(self._recipe)(self._sizes, *arrays, *numbers)
+        _running.append(self)
+        try:
+            # Dask's threads may fill the cores already.
+            with threads(max(get_num_threads() // len(_running), 1)):
+                results = _fused(self._recipe)(self._sizes, *arrays, *numbers)
+        finally:
+            _running.pop()
         return results[0] if len(results) == 1 else results
 
 
@@ -80,10 +90,10 @@ def _fused(pickled: bytes) -> Fused:
 
 
 def _assembled(operand: Operand, inputs: Sequence[Any]) -> Any:
-    arrays = [
-        inputs[source][within] if isinstance(within, int) else _part(inputs[source], shape, within)
-        for source, within, shape, _ in operand.pieces
-    ]
+    arrays = []
+    for source, within, shape, _ in operand.pieces:
+        block = np.broadcast_to(inputs[source], shape) if operand.is_carry else inputs[source]
+        arrays.append(block[within] if isinstance(within, int) else _part(block, shape, within))
     if len(arrays) == 1:
         return arrays[0]
     whole = np.empty(operand.shape, operand.dtype)
@@ -136,10 +146,6 @@ def accumulate(combiner: str, block: Any, axis: int) -> Any:
 def carry_on(combiner: str, before: Any, block: Any) -> Any:
     with np.errstate(all="ignore"):
         return getattr(np, combiner)(before, block)
-
-
-def spread(shape: Shape, value: Any) -> Any:
-    return np.broadcast_to(value, shape)
 
 
 def require(errors: Sequence[tuple[type[Exception], str]], *failed: Any) -> None:
