@@ -15,7 +15,7 @@ import time
 import dask
 import dask.array as da
 import numpy as np
-from distributed import Client, LocalCluster, wait
+from distributed import Client, LocalCluster
 
 import weavepy as wp
 
@@ -23,6 +23,7 @@ MIB = 1 << 20
 WORKERS, MEMORY_LIMIT = 3, 448 * MIB
 ROWS, COLUMNS, CHUNKS = 1 << 16, 1 << 10, 128  # 512 MiB of float64
 STEPS, RATE = 4, 0.2
+PATIENCE = 200  # seconds
 
 
 @wp.fuse
@@ -72,8 +73,9 @@ def tasks_done(dask_worker):
 def compute_and_lose_a_worker(client, results, peaks):
     """Kills the busiest worker once there are results to lose. Its nanny starts another."""
     before = client.run(tasks_done)
-    futures = client.compute(list(results))
+    futures, deadline = client.compute(list(results)), time.monotonic() + PATIENCE
     while sum((done := client.run(tasks_done)).values()) - sum(before.values()) < CHUNKS:
+        assert time.monotonic() < deadline, "the cluster makes no progress"
         time.sleep(0.02)
     victim = max(done, key=lambda worker: done[worker] - before.get(worker, 0))
     peaks.update(client.run(peak_memory))
@@ -81,11 +83,9 @@ def compute_and_lose_a_worker(client, results, peaks):
     assert not all(future.done() for future in futures), "it was over before a worker was killed"
     os.kill(pid, signal.SIGKILL)
     print(f"  killed a worker that had done {done[victim] - before.get(victim, 0)} tasks")
-    wait(futures)
-    while victim in (workers := client.nthreads()) or len(workers) < WORKERS:
-        time.sleep(0.02)
-    peaks.update(client.run(peak_memory))
-    return client.gather(futures)
+    values = [future.result(PATIENCE) for future in futures]
+    peaks.update(client.run(peak_memory, on_error="ignore"))
+    return values
 
 
 def main():
@@ -117,5 +117,7 @@ def main():
 
 
 if __name__ == "__main__":
-    with dask.config.set({f"distributed.worker.memory.{key}": False for key in ("target", "spill")}):
+    with dask.config.set(
+        {f"distributed.worker.memory.{key}": False for key in ("target", "spill")}
+    ):
         main()

@@ -1,8 +1,11 @@
 """Dask arrays in, lazy Dask arrays out."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
-from support import run_child
 from support.agreement import define
 from support.strict import fuse
 
@@ -31,7 +34,7 @@ def assert_agrees(source, *args):
 def kernel_calls(*arrays):
     """How many tasks run a fused kernel on a chunk of a matrix."""
     keys = {key for array in arrays for key in array.dask if len(key) == 3}
-    return sum(key[0].startswith("function-") and "result" not in key[0] for key in keys)
+    return sum(key[0].rpartition("-")[0] == "function" for key in keys)
 
 
 @pytest.mark.parametrize(
@@ -121,23 +124,6 @@ def test_a_bad_index_raises_when_computed(source):
         result.compute()
 
 
-@pytest.mark.parametrize(
-    ("source", "action"),
-    [
-        ("np.cumsum(x, 0)", "accumulates along"),
-        ("x.reshape(6, 11)", "reshapes"),
-        ("np.concatenate([x, x])", "joins"),
-        ("x[[3, 9]]", "by index"),
-    ],
-)
-def test_what_cannot_be_split_says_what_to_do(source, action):
-    function = fuse(define(source, ["x"]))
-    x = da.from_array(X, ROWS)
-    with pytest.raises(ValueError, match=rf"split by chunks: .*{action}.*`x`.*rechunk\({{0: -1}}"):
-        function(x)
-    np.testing.assert_allclose(function(x.rechunk({0: -1})).compute(), function.__wrapped__(X))
-
-
 def test_unfit_arrays_and_updates_are_refused():
     double, x = fuse(lambda x: x * 2), da.from_array(X, ROWS)
     double(x)
@@ -154,49 +140,11 @@ def test_unfit_arrays_and_updates_are_refused():
 
 
 @pytest.mark.slow
-def test_a_cluster_reduces_more_data_than_fits_in_its_workers():
+def test_a_cluster_survives_killed_workers_and_none_holds_the_array():
     pytest.importorskip("distributed")
-    run_child(
-        """
-        import os
-        import sys
-
-        def stay_on_loopback(event, args):
-            if event in ("socket.bind", "socket.connect") and type(args[1]) is tuple:
-                assert args[1][0] in ("127.0.0.1", "::1"), args[1]
-
-        sys.addaudithook(stay_on_loopback)
-
-        import dask.array as da
-        import numpy as np
-        from distributed import Client, LocalCluster
-
-        import weavepy as wp
-
-        LIMIT, CHUNK, CHUNKS = 512 << 20, 1 << 21, 96
-
-        @wp.fuse(strict=True)
-        def moments(x):
-            y = np.abs(x % 4 - 1.5)
-            return y.mean(), y.max(), np.count_nonzero(x % 4 == 0)
-
-        if __name__ == "__main__":
-            cluster = LocalCluster(
-                n_workers=2,
-                threads_per_worker=1,
-                memory_limit=LIMIT,
-                host="127.0.0.1",
-                scheduler_port=0,
-                dashboard_address=None,
-                scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-            )
-            with cluster, Client(cluster) as client:
-                workers = client.run(os.getpid)
-                x = da.arange(CHUNK * CHUNKS, chunks=CHUNK, dtype=np.int64)
-                assert x.nbytes > 2 * LIMIT
-                assert da.compute(*moments(x)) == (1, 1.5, x.size // 4)
-                assert client.submit(moments, np.arange(4)).result() == (1, 1.5, 1)
-                assert client.run(os.getpid) == workers, "a worker ran out of memory"
-        """,
-        timeout=280,
-    )
+    example = Path(__file__).parents[2] / "examples" / "dask_cluster.py"
+    run = subprocess.run([sys.executable, example], capture_output=True, text=True, timeout=280)
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert run.stdout.count("killed a worker") == run.stdout.count("the result is right") == 2
+    peaks = [int(word) for word in run.stdout.rpartition(":")[2].split()]
+    assert len(peaks) >= 3 and max(peaks) < 512

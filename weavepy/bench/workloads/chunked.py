@@ -147,7 +147,9 @@ def _workload(
         return peers.quickest(*(_call(spelling, given, by_rows) for spelling in spellings))
 
     name = f"dask-{function.__name__}"
-    workload = Workload(name, description=description, sizes=SIZES, inputs=inputs, reference=function)
+    workload = Workload(
+        name, description=description, sizes=SIZES, inputs=inputs, reference=function
+    )
     workload.add("weavepy", prepare=ours, requires="dask")
     workload.add("dask", prepare=theirs, requires="dask")
     return workload
@@ -167,7 +169,11 @@ workloads = [
         *(partial(heat_by_overlap, depth) for depth in (8, STEPS)),
     ),
     _workload(
-        volatility, f"the RMS of the last {WINDOW} changes", _series, volatility_by_overlap, volatility
+        volatility,
+        f"the RMS of the last {WINDOW} changes",
+        _series,
+        volatility_by_overlap,
+        volatility,
     ),
     _workload(
         drawdown,

@@ -9,5 +9,6 @@
     tasks      what runs on the workers
 
 `boxes` is the one mechanism behind halos, reversals, joins and rechunking. It works with the
-numbers of `affine`, so that one kernel serves every block that it is right for.
+numbers of `affine`, so that one kernel serves every block that it is right for. `axes` and `folds`
+relate a node's axes and boxes to those of its inputs.
 """

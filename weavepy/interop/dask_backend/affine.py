@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 Weights = tuple[int, ...]
+Range = tuple[Any, Any]  # a start and a stop, each an int or an `Affine`
+Box = tuple[Range, ...]
 
 
 class NotAffine(Exception):
@@ -28,8 +30,8 @@ def evaluate(number: Formula | int, values: Sequence[int]) -> int:
     return number.constant + sum(w * x for w, x in zip(number.weights, values, strict=True) if w)
 
 
-def frozen(number: Any) -> Formula | int:
-    """Equal for numbers that are equal for every block."""
+def frozen(number: Any) -> Any:
+    """A formula or an int. It is equal for numbers that are equal for every block."""
     return Formula(number.constant, number.weights) if type(number) is Affine else number
 
 

@@ -1,4 +1,4 @@
-"""The tasks of one stage: the kernel of each block, and the pieces of stored blocks that it reads."""
+"""The tasks of one stage: each block's kernel, and the pieces of stored blocks that it reads."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 from weavepy.compiler.graph import Kind, Node, Shape
 from weavepy.interop.dask_backend import tasks
-from weavepy.interop.dask_backend.affine import Guards, NotAffine, evaluate
-from weavepy.interop.dask_backend.boxes import Range, Writer
+from weavepy.interop.dask_backend.affine import Guards, NotAffine, Range, evaluate
+from weavepy.interop.dask_backend.boxes import Writer
 from weavepy.interop.dask_backend.cuts import Edges
 
 Position = tuple[int, ...]
@@ -102,7 +102,9 @@ class Blocks:
         values = [x for edges, at in pairs for x in (edges[at], edges[at + 1] - edges[at])]
         template, inputs = self._template(values), dict[tuple[int, Position], int]()
         operands = [
-            self._operand(leaf, [(evaluate(a, values), evaluate(b, values)) for a, b in box], inputs)
+            self._operand(
+                leaf, [(evaluate(a, values), evaluate(b, values)) for a, b in box], inputs
+            )
             for leaf, box in template.reads
         ]
         kernel = tasks.Kernel(
@@ -126,7 +128,9 @@ class Blocks:
             if 2 * size <= whole and whole * node.dtype.itemsize > _SMALL_BLOCK and not is_carry:
                 halo, within = self._halo(leaf, block, shape, bounds, size)
                 source = -1, (halo,)
-            pieces.append(tasks.Piece(inputs.setdefault(source, len(inputs)), within, shape, target))
+            pieces.append(
+                tasks.Piece(inputs.setdefault(source, len(inputs)), within, shape, target)
+            )
         return tasks.Operand(tuple(b - a for a, b in box), node.dtype, tuple(pieces), is_carry)
 
     def _halo(
@@ -156,5 +160,7 @@ def _met(edges: Edges, wanted: tuple[int, int]) -> list[tuple[int, int, tuple[in
         low, high = edges[at], edges[at + 1]
         first, end = max(low, start), min(high, stop)
         if first < end:
-            met.append((at, high - low, (first - low, end - low), slice(first - start, end - start)))
+            met.append(
+                (at, high - low, (first - low, end - low), slice(first - start, end - start))
+            )
     return met

@@ -7,7 +7,6 @@ so that each step of a stencil is computed once. Those that lie apart, as after 
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Generator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -18,14 +17,13 @@ from weavepy.compiler import graph
 from weavepy.compiler.graph import IndexMap, Kind, Node
 from weavepy.compiler.graph.build import INDEX_DTYPE, scan_identity_of
 from weavepy.compiler.graph.views import unit_move
-from weavepy.interop.dask_backend.affine import Formula, frozen
-from weavepy.interop.dask_backend.axes import links_of, movers, regrouped
+from weavepy.interop.dask_backend.affine import Box, Formula, Range, frozen
+from weavepy.interop.dask_backend.axes import links_of, movers
+from weavepy.interop.dask_backend.folds import folds_of
 from weavepy.interop.dask_backend.tasks import BlockRecipe
 from weavepy.interop.recipes import Part
 
-Range = tuple[Any, Any]  # a start and a stop, each an int or an `Affine`
-Box = tuple[Range, ...]
-# It yields the boxes of inputs that it needs, is sent their places in the recipe, and gives its own.
+# It yields the boxes that it needs, is sent their places in the recipe, and gives its own.
 Rule = Generator[list[tuple[Node, Box]], list[int], int]
 
 _BOOL = np.dtype(bool)
@@ -115,6 +113,14 @@ class Writer:
         constant = self._part(Kind.CONSTANT, [], (), value.dtype, value)
         return self._view(constant, shape, (), [()] * len(shape))
 
+    def _blank(self, box: Box, dtype: np.dtype[Any]) -> int:
+        return self._full(_shape(box), np.zeros((), dtype)[()])
+
+    def _put(self, base: int, outer: Box, value: int, box: Box) -> int:
+        starts = tuple(frozen(a - b) for (a, _), (b, _) in zip(box, outer, strict=True))
+        where, dtype = graph.Box(starts, (1,) * len(box)), self.recipe.parts[base].dtype
+        return self._part(Kind.PLACE, [base, value], _shape(outer), dtype, where)
+
     def _number(self, number: Any) -> int:
         """It is given with each call, so that the kernel is the same wherever its block lies."""
         self.numbers.append(frozen(number))
@@ -155,9 +161,11 @@ class Writer:
 
     def _source(self, node: Node, box: Box) -> int:
         if node.size == 0:
-            return self._full(_shape(box), np.zeros((), node.dtype)[()])
+            return self._blank(box, node.dtype)
         if node in self._leaves:
-            self.reads.append(Read(self._leaves[node], tuple((frozen(a), frozen(b)) for a, b in box)))
+            self.reads.append(
+                Read(self._leaves[node], tuple((frozen(a), frozen(b)) for a, b in box))
+            )
             return self._part(Kind.PARAMETER, [], _shape(box), node.dtype, len(self.reads) - 1)
         place = self._part(node.kind, [], _shape(box), node.dtype, node.attr)
         if node.kind is Kind.IOTA and frozen(box[0][0]) != 0:
@@ -190,29 +198,22 @@ class Writer:
         if covers:
             return (yield [(value, tuple(met))])[0]
         inputs = yield [(base, box), (value, tuple(met))]
-        where = graph.Box(tuple(starts), node.attr.steps)  # type: ignore[arg-type]
+        where = graph.Box(tuple(starts), node.attr.steps)
         return self._part(Kind.PLACE, inputs, _shape(box), node.dtype, where)
 
     def _reshaped(self, node: Node, box: Box) -> Rule:
         """Each run of axes is flattened, cut to the elements that are wanted, and folded again."""
-        (source,) = node.inputs
-        wanted, made = [(0, 1)] * source.ndim, list(box)
-        have, need = [], []
-        for before, after in regrouped(source.shape, node.shape):
-            ranges, run = _as_run([box[a] for a in after], [node.shape[a] for a in after])
-            for axis, each in zip(after, ranges, strict=True):
-                made[axis] = each
-            extents = [source.shape[axis] for axis in before]
-            ranges, covered = _as_run(_around(run, extents), extents)
-            for axis, each in zip(before, ranges, strict=True):
-                wanted[axis] = each
-            have.append(covered)
-            need.append(run)
-        (place,) = yield [(source, tuple(wanted))]
-        flat = self._part(Kind.RESHAPE, [place], _shape(have), node.dtype)
-        flat = self._within(flat, tuple(have), tuple(need))
-        folded = self._part(Kind.RESHAPE, [flat], _shape(made), node.dtype)
-        return self._within(folded, tuple(made), box)
+        folds = folds_of(node.inputs[0].shape, node.shape, box)
+        sources = yield [(node.inputs[0], fold.source) for fold in folds]
+        whole = self._blank(box, node.dtype) if len(folds) > 1 else None
+        for fold, place in zip(folds, sources, strict=True):
+            place = self._part(Kind.RESHAPE, [place], _shape(fold.have), node.dtype)
+            place = self._within(place, fold.have, fold.need)
+            place = self._part(Kind.RESHAPE, [place], _shape(fold.made), node.dtype)
+            place = self._within(place, fold.made, fold.box)
+            whole = place if whole is None else self._put(whole, box, place, fold.box)
+        assert whole is not None
+        return whole
 
     def _local(self, indices: list[int], box: Box, shape: Any) -> tuple[list[int], int | None]:
         """Indices into a box, and which of them lie in it, unless all do."""
@@ -246,13 +247,13 @@ class Writer:
         indices, inside = self._local(indices, box, node.shape)
         outer = box
         if inside is not None:
-            (start, stop), rank = box[0], len(box)
+            start, stop = box[0]
             outer = ((start, stop + 1), *box[1:])
             indices[0] = self._map("where", inside, indices[0], self._number(stop - start))
-            blank = self._full(_shape(outer), np.zeros((), node.dtype)[()])
-            corner = graph.Box((0,) * rank, (1,) * rank)
-            base = self._part(Kind.PLACE, [blank, base], _shape(outer), node.dtype, corner)
-        place = self._part(Kind.SCATTER, [base, values, *indices], _shape(outer), node.dtype, node.attr)
+            base = self._put(self._blank(outer, node.dtype), outer, base, box)
+        place = self._part(
+            Kind.SCATTER, [base, values, *indices], _shape(outer), node.dtype, node.attr
+        )
         return self._within(place, outer, box)
 
 
@@ -286,29 +287,3 @@ def _belong_together(one: _Need, other: _Need) -> bool:
         if not (c < b and a < d) and b - a > _THIN and d - c > _THIN:
             return False
     return True
-
-
-def _as_run(box: Sequence[Range], extents: Sequence[int]) -> tuple[list[Range], Range]:
-    """The least box around this one whose elements are consecutive, and their range."""
-    first: Any = 0
-    for axis, (start, stop) in enumerate(box):
-        step = math.prod(extents[axis + 1 :])
-        if step == 1 or stop - start > 1:
-            single = [(at, at + 1) for at, _ in box[:axis]]
-            whole = [(0, extent) for extent in extents[axis + 1 :]]
-            return [*single, (start, stop), *whole], (first + start * step, first + stop * step)
-        first += start * step
-    raise AssertionError(box)
-
-
-def _around(run: Range, extents: Sequence[int]) -> list[Range]:
-    """A box that holds a range of consecutive elements."""
-    (start, stop), box = run, list[Range]()
-    for axis in range(len(extents)):
-        step = math.prod(extents[axis + 1 :])
-        first, last = start // step, (stop - 1) // step
-        box.append((first, last + 1))
-        if step == 1 or first < last:
-            break
-        start, stop = start - first * step, stop - first * step
-    return box + [(0, extent) for extent in extents[len(box) :]]

@@ -21,6 +21,7 @@ Edges = tuple[int, ...]  # where the blocks along an axis start, and then its ex
 Chunks = tuple[tuple[int, ...], ...]  # their lengths along each axis, as Dask has them
 
 _SLIVER = 4  # A block this many times shorter than the usual one joins its neighbour.
+_MOST_JOINED = 4  # of the arguments' largest chunks, in one block
 _MOST_PAIRS = 250_000  # of a block of indices and a block that they may point into
 
 
@@ -49,7 +50,7 @@ class Cuts:
         self.cuts: dict[Node, dict[int, Cut]] = {}  # by link
         self.barriers: set[Node] = set()
         self.copies: dict[Node, Node] = {}
-        self._largest = max(math.prod(map(max, each)) for each in chunks.values())
+        self._largest = max(math.prod(map(max, each)) for each in chunks.values()) or 1
         self._given: dict[int, Cut] = {}  # by extent, the finest among the arguments
         self._seen: defaultdict[int, list[Edges]] = defaultdict(list)  # by the count of blocks
         for cut in (cut for each in chunks.values() for cut in _cuts_of(each).values()):
@@ -154,6 +155,12 @@ class Cuts:
                 if not outer or len(edges) - len(around) < len(inner.edges) - 2:
                     around += [start + edge * step for edge in inner.edges]
                     cuts[axis] = self._settled(around, extent, inner.usual * step)
+        # Arrays that are each one block along an axis may be joined into one far larger.
+        for axis, (n, part) in enumerate(zip(node.shape, value.shape, strict=True)):
+            size = math.prod(_usual(node, cuts))
+            if axis not in cuts and part < n and size > _MOST_JOINED * self._largest:
+                usual = part * max(self._largest * n // (size * part), 1)
+                cuts[axis] = self._settled(range(0, n, usual), n, usual)
         return cuts
 
     def _of_reshape(self, node: Node) -> dict[int, Cut]:
@@ -162,7 +169,7 @@ class Cuts:
             known = [self.cuts[source].get(axis) for axis in before]
             if any(known):
                 old, new = [source.shape[a] for a in before], [node.shape[a] for a in after]
-                cuts.update(zip(after, _reshaped(old, known, new), strict=False))
+                cuts.update(zip(after, _reshaped(old, known, new, self._largest), strict=False))
         return cuts
 
     # ---- Barriers ----
@@ -181,14 +188,10 @@ class Cuts:
         inner = [cut for link, cut in cuts.items() if link >= node.ndim]
         if inner and index.ndim and cuts.keys().isdisjoint(range(index.ndim)):
             axis = index.shape.index(max(index.shape))
-            usual = math.prod(self._usual(source)[: len(node.inputs) - 1])
+            usual = math.prod(_usual(source, self.cuts[source])[: len(node.inputs) - 1])
             usual = max(usual * index.shape[axis] // index.size, 1)
             cuts[axis] = self._settled(range(0, index.shape[axis], usual), index.shape[axis], usual)
         return self._paired(self._enter(node, cuts), range(index.ndim))
-
-    def _usual(self, node: Node) -> list[int]:
-        cuts = self.cuts[node]
-        return [cuts[axis].usual if axis in cuts else n for axis, n in enumerate(node.shape)]
 
     def _scatter(self, node: Node) -> Node:
         """Each block of terms starts from nothing, so that the base is counted once."""
@@ -200,7 +203,9 @@ class Cuts:
         blank = self._add(graph.full(node.shape, identity_of(node.attr, node.dtype), node.dtype))
         terms = node.with_inputs(blank, values, *indices)
         self._enter(terms, self._cut_afresh(node.shape) | cuts)
-        return self._add(graph.elementwise(node.attr, base, self._paired(terms, range(len(indices)))))
+        return self._add(
+            graph.elementwise(node.attr, base, self._paired(terms, range(len(indices))))
+        )
 
     def _paired(self, node: Node, axes: range) -> Node:
         """Refuses too many tasks, where each block of these axes meets each inner one."""
@@ -221,6 +226,10 @@ def _cuts_of(chunks: Chunks) -> dict[int, Cut]:
     return {axis: cut for axis, cut in enumerate(cuts) if len(cut.edges) > 2}
 
 
+def _usual(node: Node, cuts: Mapping[int, Cut]) -> list[int]:
+    return [cuts[axis].usual if axis in cuts else n for axis, n in enumerate(node.shape)]
+
+
 def _offer(cuts: dict[int, Cut], link: int, cut: Cut) -> None:
     """The finest wins."""
     if link not in cuts or len(cut.edges) > len(cuts[link].edges):
@@ -235,11 +244,15 @@ def _without_giants(cut: Cut) -> Edges:
     return (*edges, cut.edges[-1])
 
 
-def _reshaped(old: Sequence[int], cuts: Sequence[Cut | None], new: Sequence[int]) -> list[Cut]:
+def _reshaped(
+    old: Sequence[int], cuts: Sequence[Cut | None], new: Sequence[int], most: int
+) -> list[Cut]:
     """The cuts of a run of axes. Each block is a run of elements, of about the old size."""
     if len(old) == len(new) == 1 and cuts[0]:
         return [cuts[0]]
-    size = math.prod(cut.usual if cut else n for cut, n in zip(cuts, old, strict=True))
+    lengths = [cut.usual if cut else n for cut, n in zip(cuts, old, strict=True)]
+    first = next(axis for axis, cut in enumerate(cuts) if cut)
+    size = min(math.prod(lengths), max(math.prod(lengths[first:]), most))  # as after `tile`
 
     def leading(shape: Sequence[int]) -> tuple[int, int]:
         """The axis along which such a run ends, and the elements in one step of it."""

@@ -115,7 +115,9 @@ class Layers:
         layer = {(name, *_block(root, block)): (pick, (source, *block)) for block in blocks}
         self._add(name, layer, [source])
 
-    def _add_tree(self, stage: Stage, kernel: str, axes: tuple[int, ...], members: list[int]) -> None:
+    def _add_tree(
+        self, stage: Stage, kernel: str, axes: tuple[int, ...], members: list[int]
+    ) -> None:
         """Combines the partials of all the results that reduce these axes of the grid."""
         name, layer = self._name("combine", kernel, members), Layer()
         roots = [stage.work.results[at] for at in members]
@@ -169,7 +171,10 @@ class Layers:
         source = self._names[node]
         if not checks:
             return source
-        flags, errors = [self._names[x.failed] for x in checks], [(x.error, x.message) for x in checks]
+        flags, errors = (
+            [self._names[x.failed] for x in checks],
+            [(x.error, x.message) for x in checks],
+        )
         gate = self._name("check", flags, errors)
         self._add(gate, {(gate,): (partial(tasks.require, errors), *zip(flags))}, flags)
         name, blocks = self._name("checked", source, gate), positions(self._stages.edges(node))

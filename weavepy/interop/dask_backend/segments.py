@@ -96,5 +96,7 @@ class Segments:
             for own, step in movers(node, axis) if axis < source.ndim else ():
                 extent = node.shape[own]
                 moved = extent if step < 0 else min(extent, source.shape[axis] - extent)
-                weight = max(weight, _FAR_SHIFT if 4 * moved > cut.usual + 32 else _SHIFT * (moved > 0))
+                weight = max(
+                    weight, _FAR_SHIFT if 4 * moved > cut.usual + 32 else _SHIFT * (moved > 0)
+                )
         return weight

@@ -36,7 +36,9 @@ class Stages:
         self._cuts = cuts = Cuts(name, traced.roots(), chunks)
         self.outputs = [cuts.copies[node] for node in traced.outputs]
         self._checks = [x._replace(failed=cuts.copies[x.failed]) for x in traced.checks]
-        self._segments = segments = Segments(cuts, [*self.outputs, *(x.failed for x in self._checks)])
+        self._segments = segments = Segments(
+            cuts, [*self.outputs, *(x.failed for x in self._checks)]
+        )
         self._levels: dict[Node, int] = {}
         wanted = {*self.outputs, *cuts.barriers}
         for node in segments.nodes:
@@ -113,7 +115,9 @@ class Stages:
             checked = frozenset[Check]().union(*(self._checked[source] for source in inputs))
             if node in works:
                 work, checks = works.pop(node)
-                self._checked.update(dict.fromkeys((x.node for x in work.results), checked.union(checks)))
+                self._checked.update(
+                    dict.fromkeys((x.node for x in work.results), checked.union(checks))
+                )
                 self.steps.append(self._stage(work))
             else:
                 self._checked[node] = checked

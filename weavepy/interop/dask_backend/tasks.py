@@ -29,14 +29,16 @@ class BlockRecipe(Recipe):
             return tuple(evaluate(formula, numbers) for formula in formulas)
 
         attr = part.attr
-        if isinstance(attr, IndexMap | Box):
-            attr = type(attr)(resolved(attr[0]), attr[1])
+        if isinstance(attr, IndexMap):
+            attr = attr._replace(origin=resolved(attr.origin))
+        elif isinstance(attr, Box):
+            attr = attr._replace(starts=resolved(attr.starts))
         return part._replace(shape=resolved(part.shape), attr=attr)
 
     def uses(self, count: int) -> list[bool]:
         """Which of so many numbers it depends on."""
         offsets = (x for p in self.parts if isinstance(p.attr, IndexMap | Box) for x in p.attr[0])
-        numbers = {*offsets, *(extent for part in self.parts for extent in part.shape)}
+        numbers: set[Any] = {*offsets, *(extent for part in self.parts for extent in part.shape)}
         return [any(x.weights[at] for x in numbers if type(x) is Formula) for at in range(count)]
 
 
@@ -104,7 +106,9 @@ def _assembled(operand: Operand, inputs: Sequence[Any]) -> Any:
 
 def _part(block: Any, shape: Shape, key: Key) -> Any:
     if np.shape(block) != shape:
-        raise ValueError(f"Dask gave a chunk of shape {np.shape(block)} where {shape} was announced")
+        raise ValueError(
+            f"Dask gave a chunk of shape {np.shape(block)} where {shape} was announced"
+        )
     return block[key] if key else block
 
 
@@ -119,9 +123,7 @@ def pick(positions: int | Sequence[int], results: Sequence[Any]) -> Any:
     return tuple(results[at] for at in positions)
 
 
-def combine(
-    combiners: Sequence[str], final: Sequence[np.dtype[Any]] | None, *partials: Any
-) -> Any:
+def combine(combiners: Sequence[str], final: Sequence[np.dtype[Any]] | None, *partials: Any) -> Any:
     """Partial results, or tuples of several. Sums are wide until they get their `final` dtypes."""
     totals = []
     columns = zip(*partials, strict=True) if len(combiners) > 1 else [partials]
