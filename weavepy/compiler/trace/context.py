@@ -26,6 +26,8 @@ from weavepy.compiler.trace.errors import (
 
 # Each result, view and write counts as one. A whole transformer takes a few thousand.
 MAX_OPERATIONS = 50_000
+# A lazy result has tasks for each trip of a loop in any case, and is compiled in segments.
+MAX_LAZY_OPERATIONS = 1_000_000
 # A read looks back through the writes to parts of its array, so their cost grows as their square.
 MAX_PARTIAL_WRITES = 1024
 TINY = 16  # elements of a result, at most, for a loop to count as one over elements
@@ -95,8 +97,8 @@ class Trace:
             self.binder.surroundings.before_operation(result, self.effects)
         self.operations += 1
         self.large_operations += self.may_roll and math.prod(map(hint, result.shape)) > TINY
-        if self.operations > MAX_OPERATIONS:
-            raise _too_long(f"A trace of more than {MAX_OPERATIONS:,} array operations")
+        if self.operations > (most := MAX_LAZY_OPERATIONS if self.is_lazy else MAX_OPERATIONS):
+            raise _too_long(f"A trace of more than {most:,} array operations")
 
     def note_writes(self, count: int) -> None:
         self.longest_writes = max(self.longest_writes, count)
