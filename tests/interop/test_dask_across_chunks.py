@@ -188,6 +188,13 @@ def test_a_time_loop_takes_several_steps_for_each_exchange_with_the_same_kernels
     assert max(read_sizes) < 120
 
 
+def test_a_time_loop_may_be_longer_than_other_traces(monkeypatch, uncompiled):
+    monkeypatch.setattr("weavepy.compiler.trace.context.MAX_OPERATIONS", 50)
+    monkeypatch.setattr("weavepy.compiler.trace.context.MAX_PARTIAL_WRITES", 5)
+    assert_close(wp.fuse(heat)(x := da.from_array(SERIES, 200), 0.2, 12), heat(SERIES, 0.2, 12))
+    assert len(wp.fuse(heat)(x, 0.2, 12).dask) < 60
+
+
 def test_a_loop_of_reductions_does_not_start_again_at_each(uncompiled):
     def normalised(u):
         for _ in range(40):

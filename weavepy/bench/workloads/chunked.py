@@ -127,9 +127,8 @@ def _call(function: Function, inputs: tuple[Array, ...], by_rows: int) -> Call:
         return da.from_array(x, chunks).map_blocks(np.ascontiguousarray).persist()
 
     arguments = [*map(cut, inputs[: by_rows or 1]), *inputs[by_rows or 1 :]]
-    if by_rows:
-        return lambda: dask.compute(function(*arguments))[0]
-    return lambda: function(*arguments).persist()
+    run = partial(dask.compute if by_rows else dask.persist, num_workers=wp.get_num_threads())
+    return lambda: run(function(*arguments))[0]
 
 
 def _workload(
@@ -151,7 +150,8 @@ def _workload(
         name, description=description, sizes=SIZES, inputs=inputs, reference=function
     )
     workload.add("weavepy", prepare=ours, requires="dask")
-    workload.add("dask", prepare=theirs, requires="dask")
+    # Dask's threads fill the cores, and those of the BLAS would compete with them.
+    workload.add("dask", prepare=theirs, requires="dask", env={"OPENBLAS_NUM_THREADS": "1"})
     return workload
 
 
