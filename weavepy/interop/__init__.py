@@ -23,7 +23,8 @@ def register(version: str) -> None:
     bodies.register("numba", ["CPUDispatcher"], _numba_bodies)
     forking.hold_outermost("numba.core.compiler_lock", "global_compiler_lock")
 
-    libraries.update(dict.fromkeys(("dask", "jax", "numba"), Library()))
+    libraries.update(dict.fromkeys(("jax", "numba"), Library()))
+    libraries["dask"] = Library(lazy=True)
     for package in ("jax.lax", "jax.nn", "jax.numpy", "jax.random", "jax.scipy"):
         for module in (package, package.replace(".", "._src.")):
             libraries[module] = Library(pure="* -fromfile -load -save*")

@@ -64,6 +64,7 @@ class Library:
         *,
         trusted: bool = True,
         traced: bool = False,
+        lazy: bool = False,
         pure: str | Callable[[str, str], bool] = "",
     ) -> None:
         # Its code is not looked into. Untrusted code is followed and guarded, as users' is.
@@ -71,6 +72,8 @@ class Library:
         # It is NumPy code that is written to be fused: it is given the traced NumPy, and its
         # fused functions do not warn.
         self.traced = traced
+        # Its arrays are computed later, and the parts of a split function take them too.
+        self.lazy = lazy
         # The calls that may run while tracing: their results depend on their arguments alone, and
         # they change nothing else. The names are separated by spaces, as in "mean Frame.* -*.save".
         # A method may be named without its class, `*` is any text, and `-` makes an exception.

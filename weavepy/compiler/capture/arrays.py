@@ -91,6 +91,8 @@ def is_array(value: object) -> bool:
 
 def is_lazy(value: object) -> bool:
     """Whether a fused function takes it, and then gives arrays that are computed later."""
+    if not foreign.library_of(str(type(value).__module__)).lazy:
+        return False
     try:
         return (adapter := foreign.arrays.find(value)) is not None and adapter(value, "").lazy
     except (TypeError, ValueError):
