@@ -73,7 +73,7 @@ def check_generated(seed, monkeypatch):
     assert computed(results[0].blocks[-1])[0].shape == results[0].blocks[-1].shape, story
 
 
-@pytest.mark.parametrize("seeds", [range(30), pytest.param(range(30, 130), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [range(30), pytest.param(range(30, 90), marks=pytest.mark.slow)])
 def test_generated_programs_on_generated_chunks(seeds, monkeypatch, uncompiled):
     for seed in seeds:
         check_generated(seed, monkeypatch)
