@@ -11,6 +11,7 @@ from typing import Any
 
 import numba
 
+from weavepy.compiler.syntax.newer import signature_of
 from weavepy.interop import numba_sharing as sharing
 
 # The releases that numba_trampoline and numba_twins, which use numba's internals, have been run on.
@@ -52,7 +53,7 @@ def as_task(function: Any) -> Function:
         return function  # type: ignore[no-any-return]
     if sharing.uses_work_queue(function):
         return _in_turn(function)
-    released, signature = _released(function), inspect.signature(function.py_func)
+    released, signature = _released(function), signature_of(function.py_func)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if kwargs:

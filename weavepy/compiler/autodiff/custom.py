@@ -18,9 +18,10 @@ from weavepy.compiler.autodiff.nesting import (
     map_leaves,
     standing_for,
 )
-from weavepy.compiler.call import in_trace, signature_of
+from weavepy.compiler.call import in_trace
 from weavepy.compiler.graph import Node
 from weavepy.compiler.ops.formula import distinct
+from weavepy.compiler.syntax.newer import signature_of
 from weavepy.compiler.trace import Tracer, lift, user_line
 
 Function = Callable[..., Any]

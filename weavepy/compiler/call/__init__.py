@@ -8,7 +8,6 @@ stand-ins, `inline` runs it, `results` turns what it returned into outputs, `ove
 wrote, and `link` loads the plan. `differences` and `history` hold the warnings.
 """
 
-from weavepy.compiler.call.definition import signature_of
 from weavepy.compiler.call.fused import Fused, fuse, in_trace
 from weavepy.compiler.call.public import map_reduce, tessellate, tessellate_backward
 
@@ -17,7 +16,6 @@ __all__ = [
     "fuse",
     "in_trace",
     "map_reduce",
-    "signature_of",
     "tessellate",
     "tessellate_backward",
 ]

@@ -11,7 +11,10 @@ import weakref
 from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from weavepy.compiler.call._entry import Dispatcher
+from weavepy.compiler.syntax.newer import signature_of
 from weavepy.runtime import foreign
 
 if TYPE_CHECKING:
@@ -32,13 +35,18 @@ def isolated(function: Callable[..., Result], *args: Any) -> Result:
     return contextvars.copy_context().run(function, *args)
 
 
-def signature_of(function: Function) -> inspect.Signature:
-    """Without evaluating annotations, which may name what exists only for type checkers."""
-    if sys.version_info >= (3, 14):
-        from annotationlib import Format
-
-        return inspect.signature(function, annotation_format=Format.FORWARDREF)
-    return inspect.signature(function)
+def paired_with_out(result: Any, out: Any) -> tuple[Sequence[Any], Sequence[Any]]:
+    """What a function returned, and as many arrays that its caller gave as `out=`."""
+    if result is None or isinstance(result, dict):
+        raise TypeError("out= needs a function that returns an array or a tuple of arrays")
+    results = result if isinstance(result, tuple | list) else (result,)
+    targets = out if type(out) is tuple else (out,)
+    if len(results) != len(targets):
+        raise ValueError(f"out= must have one array for each of the {len(results)} results")
+    for target in targets:
+        if target is not None and not isinstance(target, np.ndarray):
+            raise TypeError(f"out= must be an array, not {target.__class__.__name__}")
+    return results, targets
 
 
 class Signature(NamedTuple):

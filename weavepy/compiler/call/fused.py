@@ -16,6 +16,7 @@ import numpy as np
 
 from weavepy.compiler.call._entry import Dispatcher, trim_memory
 from weavepy.compiler.call.definition import Definition, Function, active_trace, isolated
+from weavepy.compiler.call.pythons import call_undecorated, is_known, why_undecorated
 from weavepy.compiler.capture import ABSENT, Declined
 from weavepy.compiler.loading import load
 
@@ -35,6 +36,8 @@ class Fused(Definition):
 
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
         """Called from C, when the tests of every specialization have failed."""
+        if not is_known():
+            return call_undecorated(self, args, kwargs)
         if active_trace() is not None:
             return _inliner().inline(self, args, kwargs)
         with contextlib.suppress(Declined):
@@ -83,6 +86,8 @@ class Fused(Definition):
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """Describes the passes that a call with these arguments makes, without making it."""
+        if not is_known():
+            return f"all of it runs in Python: {why_undecorated(self)}"
         return str(isolated(_compiler().explain, self, args, kwargs))
 
     def clear_cache(self) -> None:

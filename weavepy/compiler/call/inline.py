@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler import graph, trace
-from weavepy.compiler.call.definition import Definition
+from weavepy.compiler.call.definition import Definition, paired_with_out
 from weavepy.compiler.capture.binding import active_binder
 from weavepy.compiler.capture.kinds import Role
 from weavepy.compiler.symbolic import type_of
@@ -60,17 +60,9 @@ def _int_argument(fused: Definition, name: str, value: Any) -> Any:
 def deliver(result: Any, out: Any) -> Any:
     if out is None:
         return result
-    several = isinstance(result, tuple | list)
-    results, targets = result if several else (result,), out if type(out) is tuple else (out,)
-    if result is None or isinstance(result, dict):
-        raise TypeError("out= needs a function that returns an array or a tuple of arrays")
-    if len(results) != len(targets):
-        raise ValueError(f"out= must have one array for each of the {len(results)} results")
+    results, targets = paired_with_out(result, out)
     # All are read before any is written, since a result may be a view of a target.
     values = [trace.lift(x) for x in results]
     values = [trace.Tracer(x.node, scalar=x.scalar, weak=x.weak) for x in values]
-    for target in targets:
-        if target is not None and not isinstance(target, np.ndarray):
-            raise TypeError(f"out= must be an array, not {target.__class__.__name__}")
     delivered = [trace.deliver(*pair) for pair in zip(values, targets, strict=True)]
-    return tuple(delivered) if several else delivered[0]
+    return tuple(delivered) if isinstance(result, tuple | list) else delivered[0]

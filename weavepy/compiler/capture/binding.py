@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from weavepy.compiler import trace
@@ -15,6 +15,7 @@ from weavepy.compiler.capture.identity import Identities
 from weavepy.compiler.capture.kinds import Place, Role
 from weavepy.compiler.capture.script import Script, Source
 from weavepy.compiler.capture.surroundings import Surroundings
+from weavepy.compiler.syntax.newer import global_in
 
 
 class Retry(BaseException):
@@ -60,10 +61,10 @@ class Binding(abc.ABC):
         source = self.script.attribute(place.source, name)
         return self.bind(getattr(owner, name, ABSENT), place.part(source, f".{name}"))
 
-    def bind_variable(self, namespace: Mapping[str, Any], name: str) -> Any:
+    def bind_variable(self, namespace: dict[str, Any], name: str) -> Any:
         """ABSENT if there is none."""
         source = self.script.item(self.script.constant(namespace), name)
-        return self.bind(namespace.get(name, ABSENT), Place(source, name, Role.CAPTURED))
+        return self.bind(global_in(namespace, name, ABSENT), Place(source, name, Role.CAPTURED))
 
     def remember(self, real: object, stand_in: object, place: Place) -> None:
         """Wherever else `real` is found, it gets this stand-in too."""

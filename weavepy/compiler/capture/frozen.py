@@ -26,6 +26,7 @@ from weavepy.compiler import trace
 from weavepy.compiler.capture import ABSENT, arrays, bytecode, classes, effects, kinds, sites, trust
 from weavepy.compiler.capture.script import Opcode, Script, Source
 from weavepy.compiler.capture.trust import Verdict
+from weavepy.compiler.syntax.newer import global_in
 from weavepy.compiler.trace.errors import user_frame
 from weavepy.compiler.trace.scalars import holds_sizes, pinned
 
@@ -335,7 +336,7 @@ class Frozen:
         for name in (x for x in names if x not in done):
             done.add(name)
             with self._suspecting(namespace, name):
-                self.freeze(namespace.get(name, ABSENT), script.item(home, name), name)
+                self.freeze(global_in(namespace, name, ABSENT), script.item(home, name), name)
         if "globals" in names or "eval" in names:
             data = [name for name, value in namespace.items() if classes.is_data(name, value)]
             self._guesses += [(namespace[name], script.item(home, name), name) for name in data]
@@ -403,7 +404,7 @@ class Frozen:
             self.freeze(getattr(holder, name, ABSENT), source, label)
         elif type(getattr(holder, "__dict__", None)) is dict:
             source = script.item(script.attribute(owner.source, "__dict__"), name)
-            self.freeze(vars(holder).get(name, ABSENT), source, label)
+            self.freeze(global_in(vars(holder), name, ABSENT), source, label)
 
     # ---- Suspects ----
 

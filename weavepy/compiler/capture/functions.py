@@ -28,6 +28,7 @@ from weavepy.compiler.capture import (
 from weavepy.compiler.capture.binding import Binding, CopiedGlobals, active_binder
 from weavepy.compiler.capture.kinds import Place, Role, cell_content
 from weavepy.compiler.capture.script import Source
+from weavepy.compiler.syntax.newer import global_in
 from weavepy.compiler.trace.borrowing import copy_function
 
 # What the interpreter, `import` and `warnings` look up in the dict itself.
@@ -48,7 +49,7 @@ class Globals(CopiedGlobals):
         self._bound: dict[str, Any] = {}
 
     def __missing__(self, name: str) -> Any:
-        frame, value = sys._getframe(1), self.real.get(name)
+        frame, value = sys._getframe(1), global_in(self.real, name, None)
         if type(value) is list and sites.only_appends(frame.f_code, name):
             return containers.Log(value, name)
         if (bound := self._read(name)) is ABSENT:

@@ -15,6 +15,7 @@ import numpy as np
 
 from weavepy.compiler.capture import ABSENT, effects
 from weavepy.compiler.capture.script import Source
+from weavepy.compiler.syntax.newer import is_marker
 from weavepy.runtime import foreign
 
 
@@ -125,9 +126,7 @@ def is_plain(value: Any) -> bool:
 def is_service(value: Any) -> bool:
     """Whether it can be used as it is, once its identity is guarded."""
     kind = type(value)
-    if kind is object or issubclass(kind, _SERVICE_TYPES):
-        return True
-    if value is getattr(functools, "Placeholder", ABSENT):  # Python 3.14
+    if kind is object or issubclass(kind, _SERVICE_TYPES) or is_marker(value):
         return True
     if issubclass(kind, io.IOBase):
         return effects.may_run() and bool(value.closed or not value.readable())

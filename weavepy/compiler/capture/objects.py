@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import functools
-import inspect
 import operator
 import sys
 import types
@@ -21,6 +20,7 @@ from weavepy.compiler.capture.identity import unwrap
 from weavepy.compiler.capture.kinds import Place, Role
 from weavepy.compiler.capture.script import Opcode
 from weavepy.compiler.symbolic import exact
+from weavepy.compiler.syntax.newer import signature_of
 from weavepy.compiler.trace.errors import is_users
 from weavepy.compiler.trace.tracer import PLACEHOLDER
 
@@ -187,7 +187,7 @@ class ObjectProxy:
             value = subject.attribute(name)
         if value is ABSENT and name == "__signature__" and callable(subject.real):  # for `inspect`
             call = subject.method(subject.class_attribute("__call__"), "__call__")
-            return inspect.signature(types.MethodType(call, self))
+            return signature_of(types.MethodType(call, self))
         if value is ABSENT:
             raise AttributeError(f"{kind.__name__!r} object has no attribute {name!r}")
         return value

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from weavepy.compiler.syntax.newer import signature_of
+
 _WRITERS = frozenset(
     {"at", "byteswap", "copyto", "fill", "fill_diagonal", "partition", "place", "put"}
     | {"put_along_axis", "putmask", "resize", "setfield", "shuffle", "sort"}
@@ -35,7 +37,7 @@ def may_write(function: Any, positional: int, keywords: Collection[str | None]) 
     if getattr(function, "__name__", "") in _WRITERS:
         return function is not np.sort and function is not np.partition
     try:
-        parameters = list(inspect.signature(function).parameters)
+        parameters = list(signature_of(function).parameters)
     except (TypeError, ValueError):  # SciPy's wrappers of BLAS work in place unasked.
         is_plain = defining_module(function).startswith(("numpy", "math"))
         is_method = isinstance(getattr(function, "__self__", None), np.ndarray)

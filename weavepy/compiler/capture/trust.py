@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 import functools
-import inspect
 import sys
 import types
 from collections.abc import Mapping
@@ -14,6 +13,7 @@ import numpy as np
 
 from weavepy.compiler import trace
 from weavepy.compiler.capture import kinds, known
+from weavepy.compiler.syntax.newer import signature_of
 from weavepy.runtime import foreign
 
 SEEDS = frozenset({"rng", "random_state", "seed"})
@@ -143,7 +143,7 @@ def require_fixed(name: Name, verdict: Verdict, args: Any, kwargs: Mapping[str, 
 @functools.lru_cache(maxsize=1024)
 def _takes_seed(function: Any) -> bool:
     try:
-        parameters = inspect.signature(function).parameters
+        parameters = signature_of(function).parameters
     except (TypeError, ValueError):
         return False
     return any(parameters[x].default is None for x in SEEDS & parameters.keys())

@@ -12,6 +12,7 @@ from weavepy.compiler.capture import ABSENT, classes, kinds
 from weavepy.compiler.capture.script import Opcode, Script, Source
 from weavepy.compiler.scalar.layout import At, Code
 from weavepy.compiler.scalar.values import Known, Unsupported
+from weavepy.compiler.syntax.newer import global_in
 
 Found = tuple[Any, Source]  # an object, and where each call finds its like
 _HOOKS = ("__getattribute__", "__setattr__")
@@ -91,7 +92,7 @@ class Operands:
         def read() -> Found:
             source = self.script.item(self.script.constant(namespace), name)
             if name in namespace or namespace is vars(builtins):
-                return namespace.get(name, ABSENT), source
+                return global_in(namespace, name, ABSENT), source
             self.script.pin(source, ABSENT)
             return self.variable(vars(builtins), name)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from weavepy.compiler.dtypes import BOOL, INT64, DType
+from weavepy.compiler.dtypes import BOOL, FLOAT64, INT64, DType
 from weavepy.compiler.llvm.builder import Value
 from weavepy.compiler.ops import register_type
 from weavepy.compiler.ops.vector import Vector
@@ -142,3 +142,32 @@ def place_among(w: Writer, edges: View, value: Number, is_right: bool) -> Number
         w.store(low_slot, goes_on.pick(middle + 1, low).value)
         w.store(high_slot, goes_on.pick(high, middle).value)
     return Number(INT64, Word(w, w.load(low_slot, "i64"), 0, count.high), False)
+
+
+# ---- Python's `sum` ----
+
+
+def with_rounding_error(w: Writer, lost: Number, total: Any, term: Any) -> Number:
+    """`lost`, plus what `total + term` rounds away if both are Python's own floats."""
+    if not (_is_double(total) and _is_double(term)):
+        return lost
+    a, b = total.word.value, term.word.value
+    rounded = w.binary("fadd", a, b)
+    b_part = w.binary("fsub", rounded, a)
+    a_part = w.binary("fsub", rounded, b_part)
+    error = w.binary("fadd", w.binary("fsub", a, a_part), w.binary("fsub", b, b_part))
+    more = Word(w, w.binary("fadd", lost.word.value, error))
+    return Number(FLOAT64, (total.is_python & term.is_python).pick(more, lost.word), True)
+
+
+def compensated(w: Writer, lost: Number, total: Any) -> Any:
+    """A sum that met an infinity has lost NaN, and stays as it is."""
+    if not _is_double(total):
+        return total
+    counts = Word(w, w.compare("one", lost.word.value, 0.0))
+    whole = Word(w, w.binary("fadd", total.word.value, lost.word.value))
+    return Number(FLOAT64, counts.pick(whole, total.word), total.is_python)
+
+
+def _is_double(value: Any) -> bool:
+    return isinstance(value, Number) and value.dtype == FLOAT64

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
-import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from weavepy.compiler.capture import bytecode
 from weavepy.compiler.dtypes import BOOL, INT64
-from weavepy.compiler.scalar import arrays, functions, indexing, resuming, sequences
+from weavepy.compiler.scalar import arrays, functions, indexing, reductions, resuming, sequences
 from weavepy.compiler.scalar.expressions import Expressions
 from weavepy.compiler.scalar.frames import Body, Findings, Frame
 from weavepy.compiler.scalar.layout import MOST_FIXED_EXTENT
@@ -40,6 +40,7 @@ from weavepy.compiler.scalar.values import (
 from weavepy.compiler.scalar.words import HIGHEST, Word
 from weavepy.compiler.scalar.writer import POLL_TICKS, Junction
 from weavepy.compiler.syntax import variables
+from weavepy.compiler.syntax.newer import signature_of
 from weavepy.compiler.syntax.source import NoSource, Source, source_of
 from weavepy.compiler.syntax.trees import Statements
 
@@ -408,15 +409,22 @@ class Kernel(Expressions):
         ):
             raise Unsupported(f"it calls `{real.__name__}` with such arguments")
         (clause,) = clauses
-        items, trips, total = ((frame.key, node, part) for part in ("items", "trips", "total"))
+        parts = ("items", "trips", "total", "lost")
+        items, trips, total, lost = ((frame.key, node, part) for part in parts)
         self._begin_iteration(items, trips, self.value(clause.iter))
         start = {sum: 0, any: False, all: True}.get(real)
         self.assign(total, self.value(node.args[1]) if node.args[1:] else self.literal(start))
+        compensates = real is sum and sys.version_info >= (3, 12)
+        if compensates:
+            self.assign(lost, self.literal(0.0))
 
         def add(end: Junction) -> None:
             value, before = self.value(term), self.peek(total)
             if real is sum:
                 self.assign(total, self.combine(ast.Add(), before, value))
+                if compensates:
+                    add_error = functools.partial(reductions.with_rounding_error, self)
+                    self.assign(lost, self.each(add_error, self.peek(lost), before, value))
             elif real in (min, max):
                 better = functools.partial(functions.better, self, real)
                 self.assign(
@@ -446,7 +454,12 @@ class Kernel(Expressions):
             self.repeat((frame.key, node), trip)
         finally:
             frame.private = outer
-        return self.without(self.peek(total), NOTHING)
+        result = self.without(self.peek(total), NOTHING)
+        if compensates:
+            return self.each(
+                functools.partial(reductions.compensated, self), self.peek(lost), result
+            )
+        return result
 
     # ---- Calls ----
 
@@ -505,7 +518,7 @@ class Kernel(Expressions):
     ) -> dict[str, Any]:
         real = function.real
         positional, by_keyword = self.operands.defaults(function)
-        signature = inspect.signature(real, follow_wrapped=False)
+        signature = signature_of(real, follow_wrapped=False)
         try:
             given = dict(signature.bind(*args, **kwargs).arguments)
         except TypeError:

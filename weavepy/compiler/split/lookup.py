@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import builtins
 import inspect
 import operator
 import types
@@ -15,6 +14,7 @@ from weavepy.compiler import dtypes
 from weavepy.compiler.capture import ABSENT, arrays, classes, kinds
 from weavepy.compiler.capture.outputs import defining_module, may_write
 from weavepy.compiler.syntax import trees, variables
+from weavepy.compiler.syntax.newer import global_in, global_or_builtin
 from weavepy.compiler.syntax.source import Source
 
 UNKNOWN = ABSENT
@@ -41,7 +41,7 @@ class Lookup:
             return UNKNOWN
         if self.is_variable(name):
             return kinds.cell_content(self.cells[name]) if name in self.cells else UNKNOWN
-        return self.namespace.get(name, vars(builtins).get(name, UNKNOWN))
+        return global_or_builtin(self.namespace, name, UNKNOWN)
 
     def value(self, node: ast.AST | None) -> Any:
         """Of a variable, a plain attribute, or an item of a list, a tuple or a dict."""
@@ -110,9 +110,9 @@ def _attribute(owner: Any, name: str) -> Any:
     if owner is UNKNOWN:
         return UNKNOWN
     if inspect.ismodule(owner):
-        return (getattr if kinds.is_library(owner) else inspect.getattr_static)(
-            owner, name, UNKNOWN
-        )
+        if kinds.is_library(owner):
+            return getattr(owner, name, UNKNOWN)
+        return global_in(vars(owner), name, UNKNOWN)
     if arrays.is_lazy(owner):
         return getattr(owner, name) if name in ("shape", "ndim", "size", "dtype") else UNKNOWN
     found = inspect.getattr_static(owner, name, UNKNOWN)

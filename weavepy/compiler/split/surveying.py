@@ -28,6 +28,7 @@ from weavepy.compiler.split.blocks import Block, Compilers, Compound, Item, Kern
 from weavepy.compiler.split.exploring import Cells, Family, Split
 from weavepy.compiler.split.lookup import UNKNOWN, Lookup, is_code
 from weavepy.compiler.syntax import trees, variables
+from weavepy.compiler.syntax.newer import global_in, positional_arguments, signature_of
 
 _DEEPEST = 12  # of calls
 _PYTHON = "runs in Python"
@@ -96,14 +97,15 @@ class Survey:
     def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Gives what it returns first, if that can be told."""
         if isinstance(function, functools.partial):
-            return self.call(function.func, [*function.args, *args], function.keywords | kwargs)
+            args = positional_arguments(function, args)
+            return self.call(function.func, args, function.keywords | kwargs)
         if isinstance(function, types.MethodType):
             return self.call(function.__func__, [function.__self__, *args], kwargs)
         split = self._family.split_of(function)
         if split is None or split in self._under_way or len(self._under_way) > _DEEPEST:
             return UNKNOWN
         try:
-            bound = inspect.signature(function, follow_wrapped=False).bind(*args, **kwargs)
+            bound = signature_of(function, follow_wrapped=False).bind(*args, **kwargs)
         except TypeError:
             if not self._under_way:
                 raise
@@ -111,7 +113,8 @@ class Survey:
         bound.apply_defaults()
         closure = {name: kinds.cell_content(x) for name, x in trees.cells_of(function).items()}
         names = variables.reads(*split.source.body) & function.__globals__.keys()
-        given = {name: function.__globals__[name] for name in names} | closure | bound.arguments
+        given = {name: global_in(function.__globals__, name, UNKNOWN) for name in names}
+        given |= closure | bound.arguments
         values = {name: self.copied(value) for name, value in given.items()}
         own = {k: x for k, x in values.items() if k in split.source.variables and x is not UNKNOWN}
         outer = {k: x for k, x in values.items() if k not in split.source.variables}

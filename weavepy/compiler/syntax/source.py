@@ -21,6 +21,7 @@ _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENER
 _READ_THE_FRAME = frozenset({"locals", "eval", "exec", "_getframe", "currentframe"})
 # These depend on whether the rest of the module imports what a method is called on.
 _INCIDENTAL = frozenset({"PUSH_NULL", "EXTENDED_ARG", "NOP"})
+_OF_ASSERT = {"'AssertionError'", repr(AssertionError)}  # as `dis` shows it before 3.15, and since
 
 
 class Source(NamedTuple):
@@ -165,7 +166,7 @@ def _movable(source: Source) -> list[ast.stmt]:
 def _means_the_same(ours: types.CodeType, theirs: types.CodeType) -> bool:
     made, real = _steps(ours), _steps(theirs)
     if any(argument == "'@pytest_ar'" for _, argument in real):  # Its asserts are rewritten.
-        return {x for _, x in made} - {"None"} <= {x for _, x in real} | {"'AssertionError'"}
+        return {x for _, x in made} - {"None"} <= {x for _, x in real} | _OF_ASSERT
     return made == real
 
 

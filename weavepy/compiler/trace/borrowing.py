@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from weavepy.compiler.syntax.newer import global_in
 from weavepy.compiler.trace.protocols import Forward
 from weavepy.compiler.trace.registry import IMPLEMENTATIONS, implements
 from weavepy.compiler.trace.tracer import length, lift
@@ -26,6 +27,7 @@ class _Globals(dict[str, Any]):
         self._real, self._replace = real, replace
 
     def __missing__(self, name: str) -> Any:
+        global_in(self._real, name, None)  # A lazy import is done.
         return self._replace(self._real[name])
 
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from weavepy.compiler.call import Fused, tessellate
 from weavepy.compiler.capture import kinds, trust
+from weavepy.compiler.syntax.newer import signature_of
 from weavepy.compiler.trace.dispatching import is_traced
 from weavepy.compiler.trace.registry import TOPICS
 
@@ -100,7 +101,7 @@ def _position_of_out(function: Any) -> int:
     if isinstance(function, np.ufunc):
         return function.nin
     try:
-        parameters = inspect.signature(function).parameters.values()
+        parameters = signature_of(function).parameters.values()
     except (TypeError, ValueError):
         return {"dot": 2, "concatenate": 2}.get(getattr(function, "__name__", ""), sys.maxsize)
     names = [x.name for x in parameters if x.kind <= x.POSITIONAL_OR_KEYWORD]

@@ -33,6 +33,7 @@ from weavepy.compiler.autodiff.tape.running import (
 )
 from weavepy.compiler.call import Fused
 from weavepy.compiler.capture import ABSENT
+from weavepy.compiler.syntax.newer import positional_arguments
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
@@ -106,7 +107,7 @@ class Caller(Runner):
                 return result
         elif isinstance(function, functools.partial):
             kwargs = function.keywords | kwargs
-            return self.call(site, function.func, *function.args, *args, **kwargs)
+            return self.call(site, function.func, *positional_arguments(function, args), **kwargs)
         elif kind is custom_vjp:
             return own_rules.call_custom(self, site, function, args, kwargs)
         elif isinstance(function, Fused) and function._transform is not None:

@@ -6,7 +6,6 @@ Its statements stay as they are, so loops, branches, exceptions and returns are 
 from __future__ import annotations
 
 import ast
-import builtins
 import inspect
 import types
 from typing import Any
@@ -17,6 +16,7 @@ from weavepy.compiler.autodiff.tape import callees
 from weavepy.compiler.autodiff.tape.formulas import Formula, Site
 from weavepy.compiler.capture import ABSENT, kinds
 from weavepy.compiler.syntax import trees, variables
+from weavepy.compiler.syntax.newer import global_or_builtin
 from weavepy.compiler.syntax.source import NoSource, Source
 
 RUNNER, SITES = ".runner", ".sites"  # the variables that the new function has in its closure
@@ -54,7 +54,7 @@ class Rewritten:
     # ---- What is known beforehand ----
 
     def _global(self, name: str) -> Any:
-        return self._namespace.get(name, vars(builtins).get(name, ABSENT))
+        return global_or_builtin(self._namespace, name, ABSENT)
 
     def _library_value(self, node: ast.AST) -> Any:
         """A library's module or function under a global name, or anything in such a module."""
