@@ -5,18 +5,23 @@ VENV ?= .venv
 ARGS ?=
 COUNT ?= 100000
 SEED ?= 0
+JOBS ?= 2
 
 BIN := $(abspath $(VENV))/bin
 OUT := $(abspath build)
 PYTEST := $(BIN)/python -m pytest
-IN_TWO := --numprocesses 2 --dist loadfile
+# In their own order, because xdist's would leave the files with a few long tests to the end.
+WORKERS = --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder
+PASSED := $(OUT)/passed-without-peers.txt
 C_FILES = $(shell find csrc tests benchmarks examples -name '*.[ch]' -o -name '*.[ch]pp')
 NATIVE_SOURCES := setup.py $(shell find csrc -type f -not -path '*/__pycache__/*')
 BUILT := $(VENV)/.built
 extras = $(addprefix $(VENV)/.extra-,$(1))
+EVERY_PEER := $(call extras,test test-peers test-slow peers)
 
 # The targets share one environment, and pip cannot install into it twice at once.
 .NOTPARALLEL:
+.PHONY: environment test-peers test-python test-newest test-oldest
 .PHONY: help build demo test test-slow test-c test-sanitizers test-models test-aarch64 \
 	test-simulator test-free-threaded fuzz lint warnings format bench bench-pytest dist clean
 
@@ -26,7 +31,7 @@ help: ## List the targets
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet "setuptools>=77" --editable .
-	touch $@
+	touch $@ $(BUILT)
 
 # Reads an extra from pyproject.toml, so that installing it does not build the package again.
 $(VENV)/.extra-%: $(VENV)/.installed
@@ -41,14 +46,19 @@ $(BUILT): $(VENV)/.installed $(NATIVE_SOURCES)
 
 build: $(BUILT) ## Build the native code in place
 
+environment: $(EVERY_PEER) $(call extras,lint demo) ## Install all that the checks need
+
 demo: $(call extras,demo) build ## Fuse a logistic loss, and check and time it against NumPy
 	$(BIN)/python examples/logistic_loss.py
 
-test: $(call extras,test) build ## Run the Python tests
-	$(PYTEST) $(IN_TWO) $(ARGS)
+test: $(call extras,test) build ## Run the Python tests that need no heavy package
+	$(PYTEST) $(WORKERS) --peers=skipped --write-passed=$(PASSED) $(ARGS)
 
-test-slow: $(call extras,test test-slow peers) build ## Run the slow tests: installs, docs, real jobs
-	$(PYTEST) $(IN_TWO) -m slow $(ARGS)
+test-peers: $(call extras,test test-peers) build ## Run the rest: PyTorch, numba, Dask, pandas...
+	$(PYTEST) $(WORKERS) --peers=required --leave-out=$(PASSED) $(ARGS)
+
+test-slow: $(EVERY_PEER) build ## Run the slow tests: installs, docs, real jobs
+	$(PYTEST) $(WORKERS) --peers=required -m slow $(ARGS)
 
 fuzz: $(call extras,test) build ## Compare generated programs with NumPy: make fuzz COUNT=1000 SEED=7
 	PYTHONPATH=tests $(BIN)/python tests/fuzz/long_run.py --count $(COUNT) --seed $(SEED) $(ARGS)
@@ -70,23 +80,20 @@ test-simulator: ## Run the scheduler on simulated machines of up to 256 cores
 test-aarch64: ## Run the C tests for aarch64 (needs gcc-aarch64-linux-gnu and qemu-user)
 	$(MAKE) -C tests/c aarch64 OUT=$(OUT)/tests-c
 
-FREE_THREADED := $(OUT)/free-threaded
-# What depends on the GIL, on Python's bytecode or on NumPy's own code. `ARGS=tests` runs all.
-WITHOUT_THE_GIL := $(addprefix tests/,autodiff call interop llvm runtime sorting split trace)
+# What depends on Python's bytecode and syntax, on the GIL or on NumPy's own code.
+SENSITIVE := $(addprefix tests/,autodiff call interop llvm runtime sorting split trace)
 
-$(FREE_THREADED)/bin/python:
-	micromamba create --yes --quiet --prefix $(FREE_THREADED) --override-channels \
-		--channel conda-forge python-freethreading pip
+test-python: ## Test on another Python (needs micromamba): make test-python VERSION=3.13, or 3.14t
+	tools/test_python.sh "$(VERSION)" $(WORKERS) $(or $(ARGS),$(SENSITIVE))
 
-# In a copy of the tree, so that this interpreter's build does not replace the usual one.
-test-free-threaded: $(FREE_THREADED)/bin/python ## Run the tests without the GIL (needs micromamba)
-	rm -rf $(FREE_THREADED)/tree && mkdir $(FREE_THREADED)/tree
-	git ls-files -z --cached --others --exclude-standard | tar --null -cf - -T - \
-		| tar -xf - -C $(FREE_THREADED)/tree
-	$< -m pip install --quiet --editable $(FREE_THREADED)/tree \
-		pytest pytest-timeout pytest-xdist hypothesis mpmath scipy threadpoolctl tqdm
-	cd $(FREE_THREADED)/tree && $< -c 'import sys, weavepy; assert not sys._is_gil_enabled()'
-	cd $(FREE_THREADED)/tree && $< -m pytest $(IN_TWO) $(or $(ARGS),$(WITHOUT_THE_GIL))
+test-newest: ## The same on the newest Python, with the newest NumPy
+	$(MAKE) test-python VERSION=newest
+
+test-oldest: ## The same with the oldest of everything that pyproject.toml allows
+	$(MAKE) test-python VERSION=oldest
+
+test-free-threaded: ## The same on the newest Python without the GIL
+	$(MAKE) test-python VERSION=free-threaded
 
 lint: $(call extras,lint) ## Check style, types and the layers of imports
 	$(BIN)/ruff check

@@ -2,9 +2,12 @@
 
 import os
 import shutil
+import signal
 import tempfile
 
 from hypothesis import HealthCheck, settings
+
+pytest_plugins = ["support.peers"]
 
 settings.register_profile(
     "repeatable",
@@ -27,4 +30,6 @@ def pytest_configure(config):
     cache = tempfile.mkdtemp(prefix="weavepy-test-cache-")
     os.environ["WEAVEPY_CACHE_DIR"] = cache
     os.environ.setdefault("WEAVEPY_VERIFY", "1")
+    # A shell's background job ignores Ctrl-C, and so would the children that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))

@@ -26,8 +26,8 @@ MODES = {"sklearn": "turns"}
 @pytest.mark.slow
 @pytest.mark.parametrize("wheel", ["torch", "sklearn", "lightgbm", "xgboost", "faiss", "numba"])
 def test_a_wheel_agrees_with_libgomp(wheel, tmp_path):
-    if importlib.util.find_spec(wheel) is None:
-        pytest.skip(f"needs {wheel}")
+    if importlib.util.find_spec(wheel) is None:  # Only the children need to import it.
+        pytest.importorskip(wheel)
 
     def results(name, launcher=(), arguments=(), **env):
         path = tmp_path / f"{name}.npz"
