@@ -14,6 +14,8 @@ from support import ROOT, run_command
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 # The checkout must not be importable, and auditwheel looks for patchelf on the path.
 OUTSIDE = {"PYTHONPATH": None, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+# Bytecode for all of NumPy takes longer than the tests, so only what they import gets it.
+OUTSIDE |= {"PIP_COMPILE": 0, "PYTHONDONTWRITEBYTECODE": None}
 
 
 def run(*command, cwd):
