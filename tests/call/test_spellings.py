@@ -15,6 +15,7 @@ import weavepy as wp
 needs_314 = pytest.mark.skipif(sys.version_info < (3, 14), reason="new in Python 3.14")
 
 
+@pytest.mark.skipif(not hasattr(np.float64, "__array_namespace__"), reason="needs a newer NumPy")
 def test_the_array_api_namespace_is_numpy():
     def function(x):
         xp = x.sum().__array_namespace__(api_version="2022.12")

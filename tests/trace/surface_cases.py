@@ -247,7 +247,7 @@ NUMERICS = _lines("""
 np.where(m, a, 0), np.where(i, u, t), np.where(m, 1, 0.5), np.where(g > 0, g, 0), np.where(r[:, None], v, i)
 np.select([a > 1, a > 0], [a, 2], -1), np.select([m], [i]), np.choose(k % 2, [k, 0.5]), (i % 4).choose(a)
 np.piecewise(a, [a < 0, a > 1], [np.negative, lambda x: x * 2, 7]), np.choose(j, [1, 2], mode='wrap')
-a.clip(0, 1), np.clip(i, -1, 2.5), np.clip(a, None, v), u.clip(-5, 300), np.clip(n, t, 0), a.clip(min=b)
+a.clip(0, 1), np.clip(i, -1, 2.5), np.clip(a, None, v), u.clip(0, 255), np.clip(n, t, 0), a.clip(min=b)
 np.clip(a, -1, 1, out=a), np.clip(t, 0, 0.5), np.clip(2, a, 3), h.clip(max=g)
 a.round(), np.round(f, 2), np.around(a * 99, -1), i.round(), np.round(u, -1), round(g, 1), np.fix(a)
 np.nan_to_num(n), np.nan_to_num(n, nan=t, posinf=9, neginf=-9), np.nan_to_num(i), np.nan_to_num(n, False)

@@ -7,12 +7,16 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from weavepy.compiler import graph
 from weavepy.compiler.dtypes import DType, complex_dtype, is_complex, part_dtype
 from weavepy.compiler.ops import arithmetic, casts, floats, powers
 from weavepy.compiler.ops.table import complex_op, holomorphic
 from weavepy.compiler.ops.term import Term
 from weavepy.compiler.ops.vector import Vector, fma, select
+
+_ZERO_HAS_RECIPROCAL = np.lib.NumpyVersion(np.__version__) >= "2.6.0"  # inf + nan j, and not NaN
 
 
 def parts(z: Vector) -> tuple[Vector, Vector]:
@@ -109,7 +113,10 @@ def divide(left: Vector, right: Vector) -> Vector:
 @holomorphic("reciprocal", 28)
 def reciprocal(z: Vector) -> Vector:
     is_flat, ratio, size = _ratio(z)
-    return join(select(is_flat, 1, ratio) / size, -select(is_flat, ratio, 1) / size)
+    x = select(is_flat, 1, ratio) / size
+    if _ZERO_HAS_RECIPROCAL:
+        x = select(equal(z, z.like(0)), math.inf, x)
+    return join(x, -select(is_flat, ratio, 1) / size)
 
 
 @holomorphic("negative", 2)

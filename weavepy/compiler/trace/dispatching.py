@@ -47,6 +47,7 @@ _ADVICE = {
     **dict.fromkeys(("unique", "trim_zeros", "setdiff1d"), _SHAPE_VARIES),
     "vectorize": "Write the function on whole arrays, with np.where for its branches.",
 }
+_FLOAT64_UNPACKS = np.lib.NumpyVersion(np.__version__) < "2.4.0"  # an array of one element
 _DEFAULT_ADVICE = "Call it outside the fused function, and pass the result in."
 
 
@@ -139,6 +140,9 @@ def _implementation(function: Any) -> Callable[..., Any] | None:
 
 def _convert_scalar(scalar_type: type, value: Any) -> Tracer:
     if isinstance(value, np.ndarray) and value.ndim:  # It is copied only to change its dtype.
+        is_lone = _FLOAT64_UNPACKS and scalar_type is np.float64 and value.size == 1
+        if is_lone and value.dtype.kind != "c":
+            return _convert_scalar(scalar_type, value[(0,) * value.ndim])
         return lift(dispatch(np.asarray, value, scalar_type))
     node = converted(lift(value), as_dtype(scalar_type))
     return Tracer(node, scalar=not node.shape)

@@ -36,6 +36,7 @@ borrow("select nan_to_num isreal iscomplex isposinf isneginf polyval")
 # The ufunc behind np.clip, which has no public name.
 _CLIP: np.ufunc = np._core.umath.clip  # type: ignore[attr-defined]
 _INTS_MUST_FIT = np.lib.NumpyVersion(np.__version__) >= "2.5.0"  # np.where wrapped them before
+_BOUNDS_MAY_NOT_FIT = np.lib.NumpyVersion(np.__version__) >= "2.1.0"  # np.clip raised before
 
 
 @implements(np.where)
@@ -96,7 +97,7 @@ def clip(
 ) -> Any:
     a = as_array(a)
     low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
-    if a.dtype.kind in "iu":
+    if a.dtype.kind in "iu" and _BOUNDS_MAY_NOT_FIT:
         # Python ints beyond the dtype's range are no bound at all.
         limits = np.iinfo(a.dtype)
         low = None if type_of(low) is int and low <= limits.min else low
