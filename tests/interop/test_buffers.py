@@ -46,6 +46,8 @@ def squares(x):
     "lend", [Packed, Described, memoryview, lambda x: (ctypes.c_double * 3).from_buffer(x)]
 )
 def test_lent_memory_is_read_and_written_in_place(lend):
+    if lend is Packed and not np.from_dlpack(np.ones(1)).flags.writeable:
+        pytest.skip("this NumPy takes all DLPack memory as read-only")
     for start in (1, 5):
         values = np.arange(start, start + 3.0)
         double(lend(values))
