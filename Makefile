@@ -80,8 +80,9 @@ test-simulator: ## Run the scheduler on simulated machines of up to 256 cores
 test-aarch64: ## Run the C tests for aarch64 (needs gcc-aarch64-linux-gnu and qemu-user)
 	$(MAKE) -C tests/c aarch64 OUT=$(OUT)/tests-c
 
-# What depends on Python's bytecode and syntax, on the GIL or on NumPy's own code.
-SENSITIVE := $(addprefix tests/,autodiff call interop llvm runtime sorting split trace)
+# What depends on Python's bytecode, syntax or GIL, and what also depends on NumPy's own code.
+OF_PYTHON := $(addprefix tests/,call interop llvm runtime sorting split autodiff/test_tape.py)
+SENSITIVE := $(addprefix tests/,autodiff call complex interop llvm ops runtime sorting split trace)
 
 test-python: ## Test on another Python (needs micromamba): make test-python VERSION=3.13, or 3.14t
 	tools/test_python.sh "$(VERSION)" $(WORKERS) $(or $(ARGS),$(SENSITIVE))
@@ -92,8 +93,8 @@ test-newest: ## The same on the newest Python, with the newest NumPy
 test-oldest: ## The same with the oldest of everything that pyproject.toml allows
 	$(MAKE) test-python VERSION=oldest
 
-test-free-threaded: ## The same on the newest Python without the GIL
-	$(MAKE) test-python VERSION=free-threaded
+test-free-threaded: ## The same on the newest Python without the GIL, less NumPy's functions
+	$(MAKE) test-python VERSION=free-threaded SENSITIVE="$(OF_PYTHON)"
 
 lint: $(call extras,lint) ## Check style, types and the layers of imports
 	$(BIN)/ruff check

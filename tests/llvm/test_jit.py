@@ -8,6 +8,7 @@ import shutil
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
@@ -281,12 +282,20 @@ def test_many_threads_make_the_same_code_as_one():
     assert len({run_child(code, env=env).stdout for env in environments}) == 1
 
 
+needs_recent_llvmlite = pytest.mark.skipif(
+    tuple(map(int, metadata.version("llvmlite").split(".")[:2])) < library._NEWEST_KNOWN,
+    reason="backend.c declares the newest release's functions, and adapts to older ones",
+)
+
+
+@needs_recent_llvmlite
 def test_llvmlite_declares_its_functions_as_we_do():
     from llvmlite.binding import ffi
 
     assert library.changed_functions(ffi.lib) == []
 
 
+@needs_recent_llvmlite
 def test_a_newer_llvmlite_is_used_only_if_its_functions_are_unchanged(monkeypatch):
     import llvmlite
     from llvmlite.binding import ffi
