@@ -65,6 +65,8 @@ def assert_parts(actual, expected, ulps, name, floor=0):
             limits = np.finfo(theirs.dtype)
             room = np.maximum(abs(theirs), floor) * limits.eps + limits.smallest_subnormal
             is_right |= np.isfinite(theirs) & (abs(ours - theirs) <= ulps * room)
+            if np.lib.NumpyVersion(np.__version__) < "2.4.0":  # The part beside a NaN has varied.
+                is_right |= np.isnan(expected) & np.isnan(actual)
         is_right &= (ours != 0) | (theirs != 0) | (np.signbit(ours) == np.signbit(theirs))
         assert is_right.all(), (name, actual[~is_right][:3], expected[~is_right][:3])
 
