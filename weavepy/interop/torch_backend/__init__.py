@@ -15,7 +15,7 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
-from weavepy.interop.torch_backend import layouts
+from weavepy.interop.torch_backend import layouts, resizing
 from weavepy.interop.torch_backend.decompositions import decompositions
 from weavepy.interop.torch_backend.running import Report, runner
 
@@ -29,6 +29,7 @@ def compile_graph(
 ) -> Any:
     """`mode` tunes inductor. It is accepted so that a call needs only its backend changed."""
     report = _report_from(options or {})
+    resizing.keep_whole(module.graph)
     layouts.keep_eager_strides(module)
     return aot_autograd(**aot_settings(report))(module, inputs)
 

@@ -17,7 +17,7 @@ aten = torch.ops.aten
 
 # Beyond those that lead to PyTorch's core set of ops.
 _MORE = """
-    _adaptive_avg_pool2d _batch_norm_no_update _batch_norm_with_update_functional
+    _batch_norm_no_update _batch_norm_with_update_functional
     _native_batch_norm_legit _native_batch_norm_legit_functional batch_norm_backward elu hardtanh
     leaky_relu linalg_vector_norm native_group_norm upsample_bicubic2d upsample_bilinear2d
     upsample_nearest1d upsample_nearest2d upsample_nearest3d

@@ -79,7 +79,8 @@ def _draws(node: Node) -> bool:
     if isinstance(node.target, torch._ops.OpOverload) and node.target.namespace == "aten":
         is_attention = "attention_for_cpu" in node.target.name()  # tagged, but it has no dropout
         return torch.Tag.nondeterministic_seeded in node.target.tags and not is_attention
-    return isinstance(node.target, torch._ops.OperatorBase) and node.target.namespace != "prims"
+    is_op = isinstance(node.target, torch._ops.OperatorBase)
+    return is_op and node.target.namespace not in ("prims", "weavepy")
 
 
 def _draw_mask(like: Any, p: float) -> Any:

@@ -13,6 +13,7 @@ from weavepy.interop.torch_backend.layouts import inverse, memory_order
 from weavepy.interop.torch_backend.partition import partition
 from weavepy.interop.torch_backend.tracing import Tracing
 from weavepy.interop.torch_tensors import tensor_of, values_of
+from weavepy.runtime.limits import get_num_threads, threads
 
 Report = Callable[[str, str], object]
 
@@ -48,7 +49,11 @@ class Part:
         self._replacement: Callable[..., Any] | None = None
 
         def fused_part(*args: Any) -> Any:  # FX can name only a plain function.
-            return (self._replacement or self._run)(*args)
+            run = self._replacement or self._run
+            if (limit := torch.get_num_threads()) >= get_num_threads():
+                return run(*args)
+            with threads(limit):
+                return run(*args)
 
         self.call = fused_part
 

@@ -18,6 +18,7 @@ from weavepy.interop.torch_backend.ops import LOWERINGS, Lowering
 
 _NAMES = "bool uint8 int8 int16 int32 int64 float16 float32 float64"
 DTYPES: dict[Any, DType] = {getattr(torch, name): np.dtype(name) for name in _NAMES.split()}
+_NAMESPACES = "aten", "prims", "weavepy"
 _ON_SIZES = (
     operator.add,
     operator.sub,
@@ -34,7 +35,7 @@ def value_of(node: Any) -> Any:
 
 @functools.cache
 def lowering_of(target: Any) -> Lowering | None:
-    if not isinstance(target, torch._ops.OpOverload) or target.namespace not in ("aten", "prims"):
+    if not isinstance(target, torch._ops.OpOverload) or target.namespace not in _NAMESPACES:
         return None
     name = str(target).removeprefix("aten.")
     if name in LOWERINGS or target._schema.is_mutable:

@@ -14,7 +14,7 @@ from weavepy.nn.common import require
 moving = functools.partial(op, cast=Cast.NONE)
 
 
-def _from_the_start(index: Any) -> Any:
+def from_the_start(index: Any) -> Any:
     """For the ops that refuse what NumPy would count from the end."""
     require(index >= 0, IndexError, "an index is negative")
     return index
@@ -51,8 +51,23 @@ def index_put(x: Any, indices: Any, values: Any, accumulate: bool = False) -> An
 
 @moving("index_select")
 def index_select(x: Any, axis: int, index: Any) -> Any:
-    taken = np.take(np.atleast_1d(x), _from_the_start(index).reshape(-1), axis)
+    taken = np.take(np.atleast_1d(x), from_the_start(index).reshape(-1), axis)
     return taken if x.ndim else taken.reshape(())
+
+
+def _index_write(accumulate: bool, x: Any, axis: int, index: Any, source: Any) -> Any:
+    target = np.atleast_1d(x)
+    key = [*[None] * (axis % target.ndim), from_the_start(index).reshape(-1)]
+    return index_put(target, key, source, accumulate).reshape(x.shape)
+
+
+moving("index_copy.default")(functools.partial(_index_write, False))
+
+
+@moving("index_add.default")
+def index_add(x: Any, axis: int, index: Any, source: Any, *, alpha: Any = 1) -> Any:
+    source = source if alpha == 1 else source * scalar(alpha, x.dtype)
+    return _index_write(True, x, axis, index, source)
 
 
 @moving("take")
@@ -78,7 +93,7 @@ def embedding_backward(g: Any, indices: Any, count: Any, padding: int, by_freque
 
 def _places(axis: int, index: Any) -> tuple[Any, ...]:
     """The key of `gather` and `scatter`, whose index may be shorter than the tensor on any axis."""
-    index = np.atleast_1d(_from_the_start(index))
+    index = np.atleast_1d(from_the_start(index))
     key = [along(arange(size), at, index.ndim) for at, size in enumerate(index.shape)]
     key[axis] = index
     return tuple(key)

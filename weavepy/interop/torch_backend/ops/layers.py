@@ -11,11 +11,14 @@ from typing import Any
 import numpy as np
 
 from weavepy import nn
+from weavepy.interop.torch_backend.ops.indexing import from_the_start
 from weavepy.interop.torch_backend.ops.reductions import moments
 from weavepy.interop.torch_backend.ops.table import Cast, along, arange, axes_of, op
+from weavepy.nn.common import require
 
-# Beyond this many scores for each head, PyTorch's kernel is quicker, and it stores none of them.
-_MOST_SCORES = 512 * 512
+# The planner may store all the scores of deeper heads, and PyTorch's kernel stores none.
+_DEEPEST_HEAD = 256
+_FEW_SCORES = 1024 * 1024  # for each head
 
 
 @op("_softmax")
@@ -79,9 +82,9 @@ def batch_norm(
 # ---- Attention ----
 
 
-def _is_long(query: Any, key: Any, *_: Any, **__: Any) -> str | None:
-    is_long = query.shape[-2] * key.shape[-2] > _MOST_SCORES
-    return "PyTorch's kernel is quicker on long sequences" if is_long else None
+def _is_deep(query: Any, key: Any, *_: Any, **__: Any) -> str | None:
+    is_deep = query.shape[-1] > _DEEPEST_HEAD and query.shape[-2] * key.shape[-2] > _FEW_SCORES
+    return "PyTorch's kernel needs less memory for such deep heads" if is_deep else None
 
 
 def _for_each_head(shared: Any, query: Any) -> Any:
@@ -100,7 +103,7 @@ def _scores(query: Any, key: Any, is_causal: bool, mask: Any, scale: Any) -> tup
     return scores, scale
 
 
-@op("_scaled_dot_product_flash_attention_for_cpu", Cast.FLOATS, unless=_is_long)
+@op("_scaled_dot_product_flash_attention_for_cpu", Cast.FLOATS, unless=_is_deep)
 def attention(
     query: Any,
     key: Any,
@@ -119,7 +122,7 @@ def attention(
 @op(
     "_scaled_dot_product_flash_attention_for_cpu_backward",
     Cast.FLOATS,
-    unless=lambda g, *args, **_: _is_long(*args),
+    unless=lambda g, *args, **_: _is_deep(*args),
 )
 def attention_backward(
     g: Any,
@@ -147,6 +150,33 @@ def attention_backward(
 
 
 # ---- Losses ----
+
+
+def _reduced(losses: Any, reduction: int, count: Any) -> Any:
+    """PyTorch numbers its reductions: none, the mean, the sum."""
+    if reduction == 0:
+        return losses
+    return losses.sum() / count if reduction == 1 else losses.sum()
+
+
+@op("binary_cross_entropy")
+def binary_cross_entropy(x: Any, target: Any, weight: Any = None, reduction: int = 1) -> Any:
+    for each in x, target:
+        require((each >= 0) & (each <= 1), ValueError, "a probability is not from 0 to 1")
+    yes, no = (np.maximum(logs, -100) for logs in (np.log(x), np.log1p(-x)))
+    return _reduced(_affine((target - 1) * no - target * yes, weight, None), reduction, x.size)
+
+
+@op("nll_loss_forward nll_loss2d_forward", Cast.FLOATS)
+def nll_loss(x: Any, target: Any, weight: Any, reduction: int, ignored: int) -> Any:
+    axis, target = min(1, x.ndim - 1), target.astype(np.int64, copy=False)
+    target = target if x.ndim > 1 else target.reshape(())
+    counts = target != ignored
+    classes = from_the_start(np.where(counts, target, 0))
+    picked = np.take_along_axis(x, np.expand_dims(classes, axis), axis).squeeze(axis)
+    shares = counts.astype(x.dtype) if weight is None else np.where(counts, weight[classes], 0)
+    total = shares.sum() if reduction or x.ndim == 1 else 0
+    return _reduced(np.where(counts, -picked * shares, 0), reduction, total), total
 
 
 @op("nll_loss_backward nll_loss2d_backward", Cast.FLOATS)

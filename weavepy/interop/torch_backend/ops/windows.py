@@ -1,4 +1,4 @@
-"""Convolution and pooling, by `weavepy.nn` and its gradients."""
+"""Convolution, pooling and resizing, by `weavepy.nn` and its gradients."""
 
 from __future__ import annotations
 
@@ -90,6 +90,24 @@ def avg_pool2d(x: Any, size: Any, stride: Any = (), *settings: Any) -> Any:
 @op("avg_pool2d_backward")
 def avg_pool2d_backward(g: Any, x: Any, *settings: Any) -> Any:
     return _pulled_back(lambda image: avg_pool2d(image, *settings), x.shape, g)
+
+
+op("_adaptive_avg_pool2d")(nn.adaptive_avg_pool2d)
+
+
+@op("_adaptive_avg_pool2d_backward")
+def adaptive_avg_pool2d_backward(g: Any, x: Any) -> Any:
+    return _pulled_back(lambda image: nn.adaptive_avg_pool2d(image, g.shape[-2:]), x.shape, g)
+
+
+@op("weavepy.resize")
+def resize(x: Any, size: Any, factors: Any, mode: str, align_corners: bool | None) -> Any:
+    return nn.interpolate(x, None if factors else size, factors or None, mode, align_corners)
+
+
+@op("weavepy.resize_backward")
+def resize_backward(g: Any, shape: Any, *settings: Any) -> Any:
+    return _pulled_back(lambda image: resize(image, g.shape[2:], *settings), shape, g)
 
 
 @op("max_pool2d_with_indices", Cast.NONE)
