@@ -332,3 +332,15 @@ def test_backward_takes_gradients_that_are_not_plain_memory(kind):
     x, seed = normal(2, 3, grad=True, dtype=torch.float32), kind(torch.arange(6.0).reshape(2, 3))
     (got,) = torch.autograd.grad(affine(x, 3.0), x, seed)
     assert got.tolist() == (seed.to_dense() + torch.zeros(2, 3)).mul(3).tolist()
+
+
+def test_tuples_whose_classes_are_written_in_c():
+    @wp.fuse(strict=True)
+    def scaled(x, shape, peak):
+        return x.reshape(shape) * shape.numel() + peak.values, shape
+
+    x = torch.arange(6.0)
+    for shape in torch.Size([2, 3]), torch.Size([3, 2]), torch.Size([6, 1]):
+        found, same = scaled(x, shape, x.max(0))
+        assert found.tolist() == (x.reshape(shape) * 6 + 5).tolist()
+        assert (type(same), same) == (torch.Size, shape)

@@ -13,6 +13,7 @@ import numpy as np
 
 from weavepy.compiler import dtypes
 from weavepy.compiler.graph import Node
+from weavepy.compiler.symbolic import tuple_of
 from weavepy.compiler.trace import Traced, Tracer
 from weavepy.compiler.trace.origins import inherit_origin
 
@@ -53,7 +54,7 @@ def map_leaves(function: Callable[[Any, str], Any], tree: Any, path: str = "") -
         return function(tree, path)
     mapped = {key: map_leaves(function, item, f"{path}[{key!r}]") for key, item in items.items()}
     if isinstance(tree, tuple):
-        return tuple.__new__(type(tree), mapped.values())
+        return tuple_of(type(tree), mapped.values())
     if isinstance(tree, list):
         return list(mapped.values())
     if isinstance(tree, dict):

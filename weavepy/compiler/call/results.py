@@ -19,7 +19,7 @@ from weavepy.compiler.capture.identity import unwrap
 from weavepy.compiler.capture.kinds import Role
 from weavepy.compiler.capture.script import Opcode, Source
 from weavepy.compiler.graph.computed import Computed
-from weavepy.compiler.symbolic import Symbol
+from weavepy.compiler.symbolic import Symbol, tuple_constructor
 from weavepy.compiler.trace import layout
 from weavepy.compiler.trace.tracer import PLACEHOLDER
 
@@ -105,9 +105,9 @@ class Results:
             return script.constant(value)
         if isinstance(value, tuple):
             items = script.build(Opcode.NEW_TUPLE, [self.source_of(item) for item in value])
-            return (
-                items if kind is tuple else script.call(tuple.__new__, script.constant(kind), items)
-            )
+            if kind is tuple:
+                return items
+            return script.call(tuple_constructor(kind), script.constant(kind), items)
         if kind is dict:
             return self._build_dict(value)
         if kind is collections.defaultdict and kinds.is_library(value.default_factory):

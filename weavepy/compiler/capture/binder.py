@@ -32,7 +32,7 @@ from weavepy.compiler.capture.script import Opcode, Script, Source
 from weavepy.compiler.capture.sizes import Sizes, Variation, guard
 from weavepy.compiler.graph.computed import Computed
 from weavepy.compiler.graph.strides import dense_strides, is_dense
-from weavepy.compiler.symbolic import Scope, Symbol, varies
+from weavepy.compiler.symbolic import Scope, Symbol, tuple_of, varies
 from weavepy.compiler.trace import Tracer
 from weavepy.compiler.trace.origins import origins
 from weavepy.compiler.trace.tracer import constant_array
@@ -287,7 +287,7 @@ class Binder(Binding):
             return self._bind_array(value, place)
         self.facts[place.label] = ("length", len(value))
         if isinstance(value, tuple):
-            stand_in = tuple.__new__(kind, self._bind_items(value, place))
+            stand_in = tuple_of(kind, self._bind_items(value, place))
             self._bind_extras(value, stand_in, place)
             return stand_in
 

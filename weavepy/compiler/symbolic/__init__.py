@@ -20,6 +20,8 @@ from weavepy.compiler.symbolic.functions import (
     most,
     sqrt,
     substituted,
+    tuple_constructor,
+    tuple_of,
     varies,
     where,
 )
@@ -43,6 +45,8 @@ __all__ = [
     "sqrt",
     "substituted",
     "table",
+    "tuple_constructor",
+    "tuple_of",
     "type_of",
     "unguarded",
     "varies",

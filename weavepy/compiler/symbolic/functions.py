@@ -59,6 +59,15 @@ def all_equal(pairs: Iterable[tuple[Any, Any]]) -> bool:
     return not any(sorted(gaps, key=lambda gap: gap.value == 0))
 
 
+def tuple_constructor(kind: Any) -> Any:
+    """It runs no `__new__` that is written in Python. One in C, as `torch.Size` has, must run."""
+    return next(x.__new__ for x in kind.__mro__ if type(x.__new__) is type(tuple.__new__))
+
+
+def tuple_of(kind: Any, items: Iterable[Any]) -> Any:
+    return tuple_constructor(kind)(kind, tuple(items))
+
+
 def substituted(value: Any, function: Callable[[Any], Any], also: type = Symbol) -> Any:
     """With `function(symbol)` for each symbol in nested tuples, lists, dicts and slices."""
     kind: Any = type(value)
@@ -73,7 +82,7 @@ def substituted(value: Any, function: Callable[[Any], Any], also: type = Symbol)
     items = [x if type(x) is int else substituted(x, function, also) for x in value]
     if all(map(operator.is_, items, value)):
         return value
-    return items if kind is list else tuple.__new__(kind, items)
+    return items if kind is list else tuple_of(kind, items)
 
 
 def _scope_of(*numbers: Any) -> Any:

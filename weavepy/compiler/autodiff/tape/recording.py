@@ -30,6 +30,7 @@ from weavepy.compiler.autodiff.tape.cotangents import (
 )
 from weavepy.compiler.autodiff.tape.formulas import Formula, Site
 from weavepy.compiler.call.regions import reason_for
+from weavepy.compiler.symbolic import tuple_of
 
 Note = tuple[Any, ...]
 _SETTINGS = (str, type(None), type, np.dtype, slice, type(...))
@@ -127,7 +128,7 @@ class Tape:
                 self._note(x, roots, (_formula, formula, bits, item, operands, slots))
                 for item, x in enumerate(result)
             ]
-            return results if isinstance(result, list) else tuple.__new__(type(result), results)
+            return results if isinstance(result, list) else tuple_of(type(result), results)
         else:
             return self._note(result, roots, (_formula, formula, bits, None, operands, slots))
         self.notes.append((_formula, formula, bits, None, operands, slots, slot, result))
