@@ -127,3 +127,20 @@ def test_interpolation_of_any_geometry(mode, seed):
         options["recompute_scale_factor"] = bool(rng.integers(2))
     x = rng.normal(size=(2, 2, *rng.integers(4, 14, rank)))
     check_against_pytorch("interpolate", x, mode=mode, **options)
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((4,), {"scale_factor": 2.2}),
+        ((8,), {"scale_factor": 1.12}),
+        ((4, 4), {"scale_factor": 2.2}),
+        ((4, 7), {"scale_factor": 2.1, "mode": "nearest-exact"}),
+        ((4, 7), {"scale_factor": (1.1, 1.5), "mode": "bilinear", "antialias": True}),
+    ],
+)
+def test_interpolation_by_a_fraction_that_adds_no_element(shape, options):
+    torch = pytest.importorskip("torch")
+    x = np.random.default_rng(0).normal(size=(1, 2, *shape))
+    expected = torch.nn.functional.interpolate(torch.from_numpy(x), **options)
+    np.testing.assert_allclose(wp.nn.interpolate(x, **options), expected)

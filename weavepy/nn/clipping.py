@@ -25,7 +25,7 @@ def clip_grad_norm_(
     """
     _require_limit("clip_grad_norm_", "max_norm", max_norm)
     order = math.inf if norm_type == "inf" else norm_type
-    if not isinstance(order, int | float) or not order > 0:
+    if not isinstance(order, int | float | np.integer | np.floating) or not order > 0:
         raise ValueError(f"clip_grad_norm_: norm_type must be above 0 or 'inf', not {norm_type!r}")
     arrays = list(_arrays("clip_grad_norm_", grads, "grads"))
     dtype = float_type(*arrays)

@@ -65,12 +65,12 @@ def interpolate(
     if mode == "area":
         return narrowed(window_means(tuple(axis.wanted for axis in axes), x), dtype)
     for axis in axes:
-        if antialias:
-            x = _filtered(x, axis, mode == "bicubic")
-        elif mode == "bicubic":
+        if mode == "bicubic" and not antialias:
             x = _cubic(x, axis, _sources(axis, x.dtype, align_corners))
         elif axis.wanted == axis.size:
             continue
+        elif antialias:
+            x = _filtered(x, axis, mode == "bicubic")
         elif axis.factor and not align_corners:
             x = _linear_in_phases(x, axis)
         else:
@@ -125,7 +125,10 @@ def _scaled(size: int, factor: Any) -> int:
 
 def _nearest(x: Array, axis: _Axis, is_exact: bool) -> Any:
     for factor in (1, 2):
-        if axis.wanted == factor * axis.size:
+        # For images alone, PyTorch ignores a fraction of a factor that adds no element.
+        if axis.wanted == factor * axis.size and (
+            (x.ndim == 4 and not is_exact) or axis.step * factor == 1
+        ):
             return np.repeat(x, factor, axis.at)
     # These roundings are PyTorch's, and decide the element where a place is nearly whole.
     dtype = x.dtype if x.dtype == dtypes.FLOAT64 else dtypes.FLOAT32
