@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler import dtypes
+from weavepy.compiler.autodiff import custom_vjp, grad
 from weavepy.nn.activations import peak
 from weavepy.nn.common import Array, float_type, fuse_with_counter, narrowed, widened
 from weavepy.nn.noise import drop
@@ -53,9 +54,21 @@ def scaled_dot_product_attention(
     shift = peak(scores, -1)
     powers = np.exp(scores - np.where(shift == -np.inf, 0, shift))
     total = powers.sum(-1, keepdims=True)
-    # Dividing the result instead is quicker, but a saturated row's slopes would no longer cancel.
-    weights = powers * (1 / np.where(total == 0, 1, total))
-    return narrowed(drop(_NAME, weights, dropout_p, seed) @ value, dtype)
+    shares = 1 / np.where(total == 0, 1, total)
+    return narrowed(_mix(drop(_NAME, powers, dropout_p, seed), shares, value), dtype)
+
+
+@custom_vjp
+def _mix(powers: Array, shares: Array, value: Array) -> Any:
+    return powers @ value * shares
+
+
+def _mix_backward(operands: tuple[Array, ...], g: Array) -> Any:
+    """Scaling the powers takes one more pass, but only so do a saturated row's slopes cancel."""
+    return grad(lambda a, b, c: (a * b @ c * g).sum(), argnums=(0, 1, 2))(*operands)
+
+
+_mix.defvjp(lambda *operands: (_mix(*operands), operands), _mix_backward)
 
 
 def _for_each_head(shared: Array, query: Array) -> Any:
