@@ -2,6 +2,7 @@
 
 import copy
 import importlib.metadata
+import re
 import tomllib
 from pathlib import Path
 
@@ -14,7 +15,9 @@ from torch import nn  # noqa: E402
 from torch.nn import functional as F  # noqa: E402
 from torch.testing import assert_close  # noqa: E402
 
-from weavepy.interop.torch_backend import compile_graph, ops, tracing  # noqa: E402
+import weavepy as wp  # noqa: E402
+from weavepy.compiler import plan as planner  # noqa: E402
+from weavepy.interop.torch_backend import compile_graph, ops, running, support, tracing  # noqa: E402
 
 ROOT = Path(__file__).parents[2]
 slow = pytest.mark.slow
@@ -73,7 +76,7 @@ def test_every_name_in_the_table_is_an_op():
     import torch._inductor.inductor_prims
 
     for name in ops.LOWERINGS:
-        found = torch.ops if name.startswith("prims.") else torch.ops.aten
+        found = torch.ops if name.startswith(("prims.", "weavepy.")) else torch.ops.aten
         for word in name.split("."):
             found = getattr(found, word)
 
@@ -141,8 +144,6 @@ def test_an_op_that_fails_to_trace_is_handed_over(monkeypatch, traces):
     def broken(x):
         raise TypeError("no")
 
-    from weavepy.interop.torch_backend import support
-
     monkeypatch.setitem(ops.LOWERINGS, "tan", ops.LOWERINGS["tan"]._replace(function=broken))
     monkeypatch.setattr(support, "lowering_of", support.lowering_of.__wrapped__)
     monkeypatch.setattr(tracing, "lowering_of", support.lowering_of)
@@ -161,6 +162,117 @@ def test_bad_data_raises_pytorchs_error_and_costs_no_fusion(traces):
             function(torch.tensor([0, bad]), table)
     assert_close(function(torch.tensor([0, 3]), table), table[[0, 3]] * 2)
     assert len(traces) == 1
+
+
+@pytest.mark.parametrize(
+    ("function", "good", "bad"),
+    [
+        (lambda i: F.cross_entropy(torch.eye(2), i), [1, -100], [[0, 2], [-1, 0]]),
+        (lambda x: F.binary_cross_entropy(x, x.flip(0)), [0.0, 0.3], [[0, 1.5], [0, torch.nan]]),
+        (lambda i: torch.eye(2).index_add(1, i, torch.eye(2), alpha=3), [1, 1], [[0, -1]]),
+        (lambda i: torch.zeros(3).index_copy(0, i, i + 0.5), [2, 0], [[0, -1], [0, 3]]),
+    ],
+)
+def test_checks_that_decompositions_drop_are_kept(function, good, bad):
+    ours = compiled(function)
+    for x in map(torch.tensor, bad):
+        with pytest.raises((IndexError, RuntimeError)) as expected:
+            function(x)
+        with pytest.raises(expected.type, match=re.escape(str(expected.value))):
+            ours(x)
+    assert_close(ours(torch.tensor(good)), function(torch.tensor(good)))
+
+
+def test_pytorchs_thread_limit_holds(monkeypatch):
+    seen, original = [], running.Part._run
+
+    def run(*args):
+        seen.append(wp.get_num_threads())
+        return original(*args)
+
+    monkeypatch.setattr(running.Part, "_run", run)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    before = wp.get_num_threads()
+    compiled(lambda x: x + 1)(torch.ones(2))
+    assert (seen, wp.get_num_threads()) == ([1], before)
+
+
+def resizing(x):
+    return [
+        F.interpolate(x, scale_factor=2),
+        F.interpolate(x, (2 * x.shape[2], x.shape[3]), mode="bilinear"),
+        F.interpolate(x, (7, 3), mode="bicubic", align_corners=True),
+    ]
+
+
+def slopes_of(function, *inputs):
+    inputs = [x.detach().requires_grad_() for x in inputs]
+    results = function(*inputs)
+    seeds = [torch.arange(y.numel()).reshape(y.shape).sin().to(y.dtype) for y in results]
+    return results, torch.autograd.grad(results, inputs, seeds)
+
+
+@slow
+@pytest.mark.parametrize("fails", [False, True])
+def test_resizing_stays_whole(fails, monkeypatch):
+    fallbacks, x = {}, torch.randn(2, 3, 4, 5).to(memory_format=torch.channels_last)
+    if fails:
+        monkeypatch.setattr(tracing, "_call", None)
+    found = slopes_of(compiled(resizing, fallbacks), x)
+    assert_close(found, slopes_of(resizing, x))
+    assert_close(found[0], resizing(x), check_stride=True)
+    assert ("weavepy.resize.default" in fallbacks) if fails else not fallbacks
+
+
+@slow
+def test_long_attention_stores_no_scores(monkeypatch):
+    def attend(q, k, v):
+        return [F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)]
+
+    programs, original = [], planner.plan
+    monkeypatch.setattr(planner, "plan", lambda *x: programs.append(original(*x)) or programs[-1])
+    inputs = [torch.randn(1, heads, 1000, 16) for heads in (4, 2, 2)]
+    found = slopes_of(compiled(attend), *inputs)
+    assert_close(found, slopes_of(attend, *inputs), rtol=1e-4, atol=1e-4)
+    assert [x.arena_bytes < 4 * 1000 * 1000 for x in programs] == [True, True]
+
+
+@slow
+@pytest.mark.parametrize("autocast", [False, True])
+def test_bfloat16_is_fused_and_as_accurate_as_eager_mode(autocast):
+    pytest.importorskip("ml_dtypes")
+    model = nn.Sequential(
+        *(nn.Conv2d(3, 8, 3, padding=1), nn.BatchNorm2d(8), nn.GELU(), nn.AvgPool2d(2)),
+        *(nn.Flatten(2), nn.Linear(16, 24), nn.LayerNorm(24), nn.Softmax(-1)),
+    )
+    x = torch.randn(2, 3, 8, 8)
+
+    def outcome(wrap, dtype, autocast=False):
+        with torch.autocast("cpu", torch.bfloat16, autocast):
+            function = wrap(copy.deepcopy(model).to(dtype))
+            (y,), (slopes,) = slopes_of(lambda x: [function(x)], x.to(dtype))
+        return y, slopes
+
+    dtype, eager = torch.float32 if autocast else torch.bfloat16, lambda model: model
+    outcomes = (outcome(wrap, dtype, autocast) for wrap in (compiled, eager))
+    for ours, theirs, exact in zip(*outcomes, outcome(eager, torch.float64), strict=True):
+        assert ours.dtype == theirs.dtype
+        assert (ours - exact).norm() < 2 * (theirs - exact).norm()
+
+
+def test_a_loss_scale_beyond_float16_scales_it():
+    def function(x, scale):
+        return x * scale, x / scale
+
+    inputs = torch.tensor([1e-3, -0.5]).half(), torch.tensor(2.0**16)
+    assert_close(compiled(function)(*inputs), function(*inputs), rtol=0, atol=0)
+
+
+def test_without_ml_dtypes_the_reason_names_it(monkeypatch):
+    monkeypatch.delitem(support.DTYPES, torch.bfloat16, raising=False)
+    fallbacks, x = {}, torch.ones(2, dtype=torch.bfloat16)
+    assert_close(compiled(lambda x: x * 2, fallbacks)(x), x * 2)
+    assert "pip install ml_dtypes" in fallbacks["aten.mul.Tensor"]
 
 
 def test_writes_to_inputs():

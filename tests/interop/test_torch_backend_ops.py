@@ -19,8 +19,8 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten  # noq
 
 from weavepy.interop.torch_backend import aot_settings  # noqa: E402
 
-DTYPES = ["float32", "int64", "bool", "float16", "float64", "uint8"]
-TOLERANCES = {torch.float16: 2e-2, torch.float32: 2e-4, torch.float64: 1e-6}
+DTYPES = ["float32", "int64", "bool", "float16", "bfloat16", "float64", "uint8"]
+TOLERANCES = {torch.bfloat16: 6e-2, torch.float16: 2e-2, torch.float32: 2e-4, torch.float64: 1e-6}
 # Their results are uninitialised, or depend on memory outside their argument.
 UNDEFINED = ("empty", "new_empty", "resize", "as_strided")
 # Eager mode overflows in a step of its own, where the decomposition works in float32.
@@ -117,7 +117,7 @@ def failures_among(cases):
 def test_a_draw_of_samples():
     rng = random.Random(0)
     chosen = rng.sample(operators(), 50)
-    kinds = itertools.cycle(["float32", "float32", "float32", "int64", "float16"])
+    kinds = itertools.cycle(["float32", "float32", "bfloat16", "float32", "int64", "float16"])
     cases = [x for op, kind in zip(chosen, kinds, strict=False) for x in trials(op, kind, 1, rng)]
     failures, compared = failures_among(cases)
     assert not failures, "\n".join(failures)

@@ -4,10 +4,12 @@
  * An Exchange handles the plain cases, and hands all others to a Python function. */
 #include "program/entry/entry.h"
 
+#include <string.h>
+
 /* ---- The layouts of DLPack 1 ---- */
 
 enum { DEVICE_CPU = 1 };
-enum { CODE_INT = 0, CODE_UINT = 1, CODE_FLOAT = 2, CODE_BOOL = 6 };
+enum { CODE_INT = 0, CODE_UINT = 1, CODE_FLOAT = 2, CODE_BFLOAT = 4, CODE_BOOL = 6 };
 
 typedef struct tensor {
     char *data;
@@ -33,15 +35,23 @@ typedef struct table {
     int (*describe)(PyObject *source, tensor *result);      /* may be NULL */
 } table;
 
-static const struct element {
+/* Another package gives bfloat16 its number, so we learn that from the first such array. */
+static struct element {
     uint8_t code, bits;
-    int type;
+    _Atomic int type;
 } elements[] = {
     {CODE_FLOAT, 32, NPY_FLOAT32}, {CODE_FLOAT, 64, NPY_FLOAT64}, {CODE_INT, 64, NPY_INT64},
     {CODE_BOOL, 8, NPY_BOOL},      {CODE_FLOAT, 16, NPY_FLOAT16}, {CODE_INT, 32, NPY_INT32},
     {CODE_INT, 16, NPY_INT16},     {CODE_INT, 8, NPY_INT8},       {CODE_UINT, 8, NPY_UINT8},
+    {CODE_BFLOAT, 16, NPY_NOTYPE},
 };
-static const struct element *const elements_end = elements + sizeof elements / sizeof *elements;
+static struct element *const elements_end = elements + sizeof elements / sizeof *elements;
+
+static void learn_type(PyObject *array) {
+    if (array && PyArray_Check(array) &&
+        strcmp(PyArray_DESCR((PyArrayObject *)array)->typeobj->tp_name, "ml_dtypes.bfloat16") == 0)
+        elements_end[-1].type = PyArray_TYPE((PyArrayObject *)array);
+}
 
 /* A tensor without memory has its offset for an address, and no offset is this large. */
 #define LEAST_SURE_ADDRESS ((uint64_t)1 << 44)
@@ -108,8 +118,8 @@ static PyObject *plain_array(const Exchange *self, PyObject *object) {
     const struct element *element = elements;
     while (element < elements_end && (element->code != found.code || element->bits != found.bits))
         element++;
-    if (element == elements_end || found.device != DEVICE_CPU || found.lanes != 1 ||
-        found.rank > NPY_MAXDIMS || (found.rank && !found.strides))
+    if (element == elements_end || element->type == NPY_NOTYPE || found.device != DEVICE_CPU ||
+        found.lanes != 1 || found.rank > NPY_MAXDIMS || (found.rank && !found.strides))
         return NULL;
     npy_intp shape[NPY_MAXDIMS], strides[NPY_MAXDIMS];
     for (int axis = 0; axis < found.rank; axis++) {
@@ -131,7 +141,9 @@ static PyObject *to_array(PyObject *self, PyObject *object) {
     if (array || (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)))
         return array;
     PyErr_Clear();
-    return PyObject_CallOneArg(((Exchange *)self)->fallback, object);
+    array = PyObject_CallOneArg(((Exchange *)self)->fallback, object);
+    learn_type(array);
+    return array;
 }
 
 /* ---- To a tensor ---- */
@@ -156,8 +168,10 @@ static PyObject *to_tensor(PyObject *object, PyObject *source) {
     int rank = plain ? PyArray_NDIM(array) : 0;
     for (int axis = 0; axis < rank; axis++)
         plain &= PyArray_DIM(array, axis) > 0 && PyArray_STRIDE(array, axis) >= 0;
-    if (!plain || element == elements_end)
+    if (!plain || element == elements_end) {
+        learn_type(source);
         return PyObject_CallOneArg(self->fallback, source);
+    }
     owned_tensor *owned = malloc(sizeof *owned + 2 * (size_t)rank * sizeof(int64_t));
     if (!owned)
         return PyErr_NoMemory();

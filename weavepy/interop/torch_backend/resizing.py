@@ -89,7 +89,9 @@ def _resize(x: Any, size: Any, factors: Any, mode: str, align_corners: bool | No
     mutates_args=(),
     schema=f"(Tensor g, SymInt[] shape, {_SETTINGS}) -> Tensor",
 )
-def _resize_backward(g: Any, shape: Any, factors: Any, mode: str, align_corners: bool | None) -> Any:
+def _resize_backward(
+    g: Any, shape: Any, factors: Any, mode: str, align_corners: bool | None
+) -> Any:
     backward = getattr(torch.ops.aten, f"upsample_{mode}{g.ndim - 2}d_backward")
     corners = [] if mode == "nearest" else [bool(align_corners)]
     return _empty(g, shape).copy_(backward(g, g.shape[2:], shape, *corners))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import importlib
 import operator
 from typing import Any
 
@@ -18,6 +20,8 @@ from weavepy.interop.torch_backend.ops import LOWERINGS, Lowering
 
 _NAMES = "bool uint8 int8 int16 int32 int64 float16 float32 float64"
 DTYPES: dict[Any, DType] = {getattr(torch, name): np.dtype(name) for name in _NAMES.split()}
+with contextlib.suppress(ImportError):
+    DTYPES[torch.bfloat16] = np.dtype(importlib.import_module("ml_dtypes").bfloat16)
 _NAMESPACES = "aten", "prims", "weavepy"
 _ON_SIZES = (
     operator.add,
@@ -71,7 +75,8 @@ def tensor_obstacle(tensor: Any) -> str | None:
     if tensor.device.type != "cpu":
         return f"a tensor is on the device {tensor.device}"
     if tensor.dtype not in DTYPES:
-        return f"a tensor has the dtype {tensor.dtype}"
+        advice = ", which needs `pip install ml_dtypes`" * (tensor.dtype is torch.bfloat16)
+        return f"a tensor has the dtype {tensor.dtype}{advice}"
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
         return "a tensor is sparse, nested or lazily negated"
     if 0 in map(example, tensor.shape):

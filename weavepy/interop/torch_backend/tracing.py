@@ -83,7 +83,7 @@ class Tracing:
 
 def _call(node: Node, values: dict[Node, Any]) -> Any:
     lowering = lowering_of(node.target)
-    dtype = _operand_dtype(node, lowering) if lowering else None
+    dtype: Any = _operand_dtype(node, lowering) if lowering else None
 
     def operand(x: Any) -> Any:
         if not isinstance(x, Node):
@@ -93,6 +93,8 @@ def _call(node: Node, values: dict[Node, Any]) -> Any:
             return value
         if lowering.cast is Cast.FLOATS:
             return _widened(value)
+        if lowering.cast is Cast.SCALED and x is node.args[1] and not value.ndim:
+            return value.astype(dtypes.row(dtype).computed_in, copy=False)
         return _widened(value.astype(dtype, copy=False))
 
     args = [[*x] if isinstance(x, list) else x for x in map_aggregate(node.args, operand)]
@@ -114,7 +116,7 @@ def _operand_dtype(node: Node, lowering: Lowering) -> Any:
 
 
 def _widened(x: Any) -> Any:
-    """As in PyTorch, an op on float16 rounds only its result."""
+    """As in PyTorch, an op on float16 or bfloat16 rounds only its result."""
     return x.astype(dtypes.row(x.dtype).computed_in, copy=False)
 
 

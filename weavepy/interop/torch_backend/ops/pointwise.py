@@ -21,7 +21,6 @@ _RENAMED = {
     "bitwise_not": "invert",
     "max.other": "maximum",
     "min.other": "minimum",
-    "mul": "multiply",
     "neg": "negative",
 }
 _TESTS = "isinf isnan logical_and logical_not logical_or logical_xor signbit"
@@ -55,6 +54,7 @@ for _name, _scipy in _SPECIAL.items():
 for _name in "ceil", "floor", "trunc":
     op(_name)(functools.partial(_round, getattr(np, _name)))
 op("round.default")(functools.partial(_round, np.rint))
+op("mul", Cast.SCALED)(np.multiply)
 op("relu")(nn.relu)
 op("gelu")(nn.gelu)
 op("silu")(nn.silu)
@@ -76,7 +76,7 @@ def _divisor(x: Any, y: Any) -> Any:
     return y
 
 
-@op("div true_divide")
+@op("div true_divide", Cast.SCALED)
 def div(x: Any, y: Any, rounding_mode: str | None = None) -> Any:
     if rounding_mode is None:
         return x / y

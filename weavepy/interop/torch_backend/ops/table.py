@@ -20,11 +20,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Cast(enum.Enum):
-    """What the tensors are converted to first. With all but NONE, float16 then becomes float32."""
+    """What the tensors are converted to first. With all but NONE, narrow floats are widened."""
 
     NONE = enum.auto()
     FLOATS = enum.auto()  # each keeps its kind
     RESULT = enum.auto()
+    SCALED = enum.auto()  # as RESULT, but a second operand with no axes keeps its range
     COMMON = enum.auto()  # the dtype to which PyTorch promotes the two operands
 
 

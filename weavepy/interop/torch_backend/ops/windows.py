@@ -11,8 +11,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from weavepy import nn
+from weavepy.compiler import dtypes
 from weavepy.compiler.autodiff import grad
-from weavepy.interop.torch_backend.ops.table import Cast, along, arange, filled, op, scalar
+from weavepy.interop.torch_backend.ops.table import Cast, arange, filled, op, scalar
 
 # Up to here, a window's maximum and its place come from one chain of comparisons, in one pass.
 _MOST_TAPS = 9
@@ -27,62 +28,39 @@ def _pulled_back(linear: Callable[[Any], Any], shape: Any, g: Any) -> Any:
     return grad(lambda x: (linear(x) * g).sum())(filled(shape, 0, g.dtype))
 
 
-def _is_unusual(x: Any, weight: Any, bias: Any, stride: Any, *settings: Any) -> str | None:
-    if x.ndim > 4:
-        return "it is three-dimensional"
-    if x.dtype.kind != "f":
-        return "it is on integers"
-    _, _, transposed, extra, _ = settings[:5]
-    if transposed and any(a >= b for a, b in zip(extra * 2, stride * 2, strict=False)):
-        return "its output padding is no less than its stride"
-    return None
+def _is_on_integers(x: Any, *_: Any) -> str | None:
+    return None if dtypes.is_float(x.dtype) else "it is on integers"
 
 
-def _convolving(stride: Any, padding: Any, dilation: Any, groups: int) -> Callable[..., Any]:
-    def convolve(x: Any, weight: Any) -> Any:
-        if x.ndim == 4:
-            return nn.conv2d(x, weight, None, stride, padding, dilation, groups)
-        settings = (1, *stride), (0, *padding), (1, *dilation)
-        return nn.conv2d(x[:, :, None], weight[:, :, None], None, *settings, groups)[:, :, 0]
-
-    return convolve
+def _is_unusual(x: Any, *_: Any) -> str | None:
+    return "it is three-dimensional" if x.ndim > 4 else _is_on_integers(x)
 
 
-@op("convolution", unless=_is_unusual)
+# bfloat16 is not widened for these, so that the CPU's dot products can take it.
+
+
+@op("convolution", Cast.NONE, unless=_is_unusual)
 def convolution(x: Any, weight: Any, bias: Any, *settings: Any) -> Any:
     stride, padding, dilation, transposed, extra, groups = settings
-    convolve = _convolving(stride, padding, dilation, groups)
     if transposed:
-        each = (values * 2 for values in (stride, padding, dilation, extra))
-        sizes = [
-            (size - 1) * step - 2 * margin + gap * (taps - 1) + more + 1
-            for size, taps, step, margin, gap, more in zip(
-                x.shape[2:], weight.shape[2:], *each, strict=False
-            )
-        ]
-        shape = x.shape[0], weight.shape[1] * groups, *sizes
-        y = _pulled_back(lambda image: convolve(image, weight), shape, x)
-    else:
-        y = convolve(x, weight)
-    return y if bias is None else y + along(bias, 1, y.ndim)
+        spread = nn.conv_transpose2d if x.ndim == 4 else nn.conv_transpose1d
+        return spread(x, weight, bias, stride, padding, extra, groups, dilation)
+    convolve = nn.conv2d if x.ndim == 4 else nn.conv1d
+    return convolve(x, weight, bias, stride, padding, dilation, groups)
 
 
-@op("convolution_backward", Cast.FLOATS, unless=lambda g, *args: _is_unusual(*args))
-def convolution_backward(g: Any, x: Any, weight: Any, bias_shape: Any, *settings: Any) -> Any:
-    stride, padding, dilation, transposed, _, groups, wanted = settings
-    convolve = _convolving(stride, padding, dilation, groups)
-    image, result = (g, x) if transposed else (x, g)
+@op("convolution_backward", Cast.NONE, unless=_is_unusual)
+def convolution_backward(g: Any, x: Any, weight: Any, bias_shape: Any, *rest: Any) -> Any:
+    *settings, wanted = rest
     to_x = to_weight = None
-    if wanted[0] and transposed:
-        to_x = convolve(g, weight)
-    elif wanted[0]:
-        to_x = _pulled_back(lambda image: convolve(image, weight), x.shape, g)
+    if wanted[0]:
+        to_x = _pulled_back(lambda x: convolution(x, weight, None, *settings), x.shape, g)
     if wanted[1]:
-        to_weight = _pulled_back(lambda weight: convolve(image, weight), weight.shape, result)
+        to_weight = _pulled_back(lambda w: convolution(x, w, None, *settings), weight.shape, g)
     return to_x, to_weight, g.sum((0, *range(2, g.ndim))) if wanted[2] else None
 
 
-@op("avg_pool2d", unless=lambda x, *_: None if x.dtype.kind == "f" else "it is on integers")
+@op("avg_pool2d", unless=_is_on_integers)
 def avg_pool2d(x: Any, size: Any, stride: Any = (), *settings: Any) -> Any:
     return nn.avg_pool2d(x, size, stride or None, *settings)
 
@@ -116,7 +94,7 @@ def max_pool2d(
 ) -> Any:
     sizes, strides, margins, gaps = (_pair(x) for x in (size, stride or size, padding, dilation))
     height, width = x.shape[-2:]
-    is_odd = ceil or (any(margins) and (max(gaps) > 1 or x.dtype.kind != "f"))
+    is_odd = ceil or (any(margins) and (max(gaps) > 1 or not dtypes.is_float(x.dtype)))
     if is_odd or math.prod(sizes) > _MOST_TAPS or height * width >= 2**30:
         return nn.max_pool2d(x, size, stride or None, padding, dilation, ceil, True)
     if any(margins):
