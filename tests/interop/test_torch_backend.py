@@ -225,6 +225,20 @@ def test_resizing_stays_whole(fails, monkeypatch):
 
 
 @slow
+def test_depthwise_convolutions_of_channels_last():
+    def function(x, small, large, bias):
+        return [
+            F.conv2d(x, small, bias, (2, 1), (1, 5), (1, 2), 8),
+            F.conv2d(x, large, None, 3, groups=8),
+            F.conv1d(x[:, :, 0], small[:, :, 0], bias, 2, 1, groups=8),
+        ]
+
+    x = torch.randn(2, 8, 8, 9).to(memory_format=torch.channels_last)
+    inputs = x, torch.randn(8, 1, 3, 3), torch.randn(8, 1, 4, 5), torch.randn(8)
+    assert_close(slopes_of(compiled(function), *inputs), slopes_of(function, *inputs))
+
+
+@slow
 def test_long_attention_stores_no_scores(monkeypatch):
     def attend(q, k, v):
         return [F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)]

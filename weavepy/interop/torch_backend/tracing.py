@@ -14,6 +14,7 @@ from weavepy.compiler.call import Fused
 from weavepy.compiler.call.history import History
 from weavepy.interop.torch_backend.layouts import memory_order
 from weavepy.interop.torch_backend.ops import Cast, Lowering
+from weavepy.interop.torch_backend.ops.table import widened
 from weavepy.interop.torch_backend.support import (
     DTYPES,
     is_size,
@@ -92,17 +93,20 @@ def _call(node: Node, values: dict[Node, Any]) -> Any:
         if is_size(x) or lowering is None or lowering.cast is Cast.NONE:
             return value
         if lowering.cast is Cast.FLOATS:
-            return _widened(value)
+            return widened(value)
         if lowering.cast is Cast.SCALED and x is node.args[1] and not value.ndim:
             return value.astype(dtypes.row(dtype).computed_in, copy=False)
-        return _widened(value.astype(dtype, copy=False))
+        return widened(value.astype(dtype, copy=False))
 
     args = [[*x] if isinstance(x, list) else x for x in map_aggregate(node.args, operand)]
     if lowering is None:
         return node.target(*args)
     kwargs = {k: map_aggregate(x, operand) for k, x in node.kwargs.items() if k not in _SETTLED}
-    if lowering.takes_dtype:
+    if "dtype" in lowering.parameters:
         kwargs["dtype"] = dtype
+    if "orders" in lowering.parameters:
+        tensors = filter(torch.is_tensor, map(value_of, node.args))
+        kwargs["orders"] = [*map(memory_order, tensors)]
     return _like(lowering.function(*args, **kwargs), value_of(node))
 
 
@@ -113,11 +117,6 @@ def _operand_dtype(node: Node, lowering: Lowering) -> Any:
         return DTYPES[torch.result_type(first, second)]
     value = value[0] if isinstance(value, tuple | list) else value
     return DTYPES.get(getattr(value, "dtype", None))
-
-
-def _widened(x: Any) -> Any:
-    """As in PyTorch, an op on float16 or bfloat16 rounds only its result."""
-    return x.astype(dtypes.row(x.dtype).computed_in, copy=False)
 
 
 def _like(result: Any, fake: Any) -> Any:

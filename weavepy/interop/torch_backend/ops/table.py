@@ -1,20 +1,21 @@
 """The table of ops, and what their functions share.
 
 A function takes its op's arguments, with tracers for tensors. It may declare the keyword `dtype`,
-which is that of the op's result. What it returns is converted to that dtype, and may have any
-layout. It never writes to an argument.
+which is that of the op's result, and `orders`, which has each tensor's axes in the order in which
+PyTorch would lay them out. What it returns is converted to that dtype, and may have any layout. It
+never writes to an argument.
 """
 
 from __future__ import annotations
 
 import enum
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from weavepy.compiler import trace
+from weavepy.compiler import dtypes, trace
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -34,7 +35,7 @@ class Lowering(NamedTuple):
     cast: Cast
     free: bool  # a view, or a tensor that is made from numbers alone
     unless: Callable[..., str | None] | None  # from outlines of the arguments, why not to fuse
-    takes_dtype: bool
+    parameters: Collection[str]  # the function's
 
 
 LOWERINGS: dict[str, Lowering] = {}
@@ -50,10 +51,11 @@ def op(
     """A name is `sum.dim_IntList` or `prims.iota`. Without an overload, it means all pure ones."""
 
     def enter(function: Function) -> Function:
-        is_ufunc = isinstance(function, np.ufunc)
-        takes_dtype = not is_ufunc and "dtype" in inspect.signature(function).parameters
+        parameters = (
+            () if isinstance(function, np.ufunc) else inspect.signature(function).parameters
+        )
         for name in names.split():
-            LOWERINGS[name] = Lowering(function, cast, free, unless, takes_dtype)
+            LOWERINGS[name] = Lowering(function, cast, free, unless, parameters)
         return function
 
     return enter
@@ -62,6 +64,11 @@ def op(
 def traced_numpy() -> Any:
     """For the functions that take no array, in which the real NumPy would fix symbolic sizes."""
     return trace.current_trace().namespace
+
+
+def widened(x: Any) -> Any:
+    """As in PyTorch, an op on float16 or bfloat16 rounds only its result."""
+    return x.astype(dtypes.row(x.dtype).computed_in, copy=False)
 
 
 def scalar(value: Any, dtype: Any) -> Any:

@@ -13,7 +13,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from weavepy import nn
 from weavepy.compiler import dtypes
 from weavepy.compiler.autodiff import grad
-from weavepy.interop.torch_backend.ops.table import Cast, arange, filled, op, scalar
+from weavepy.interop.torch_backend.ops.depthwise import Filters, is_depthwise
+from weavepy.interop.torch_backend.ops.table import Cast, along, arange, filled, op, scalar
 
 # Up to here, a window's maximum and its place come from one chain of comparisons, in one pass.
 _MOST_TAPS = 9
@@ -36,11 +37,7 @@ def _is_unusual(x: Any, *_: Any) -> str | None:
     return "it is three-dimensional" if x.ndim > 4 else _is_on_integers(x)
 
 
-# bfloat16 is not widened for these, so that the CPU's dot products can take it.
-
-
-@op("convolution", Cast.NONE, unless=_is_unusual)
-def convolution(x: Any, weight: Any, bias: Any, *settings: Any) -> Any:
+def _convolve(x: Any, weight: Any, bias: Any, *settings: Any) -> Any:
     stride, padding, dilation, transposed, extra, groups = settings
     if transposed:
         spread = nn.conv_transpose2d if x.ndim == 4 else nn.conv_transpose1d
@@ -49,14 +46,28 @@ def convolution(x: Any, weight: Any, bias: Any, *settings: Any) -> Any:
     return convolve(x, weight, bias, stride, padding, dilation, groups)
 
 
+# bfloat16 is not widened for these two, so that the CPU's dot products can take it.
+
+
+@op("convolution", Cast.NONE, unless=_is_unusual)
+def convolution(x: Any, weight: Any, bias: Any, *settings: Any, orders: Any) -> Any:
+    if orders[0][-1] != 1 or not is_depthwise(x, weight, settings[3]):
+        return _convolve(x, weight, bias, *settings)
+    y = Filters(weight, *settings[:3]).apply(x)
+    return y if bias is None else y + along(bias, 1, y.ndim)
+
+
 @op("convolution_backward", Cast.NONE, unless=_is_unusual)
-def convolution_backward(g: Any, x: Any, weight: Any, bias_shape: Any, *rest: Any) -> Any:
+def convolution_backward(g: Any, x: Any, weight: Any, _: Any, *rest: Any, orders: Any) -> Any:
     *settings, wanted = rest
     to_x = to_weight = None
-    if wanted[0]:
-        to_x = _pulled_back(lambda x: convolution(x, weight, None, *settings), x.shape, g)
-    if wanted[1]:
-        to_weight = _pulled_back(lambda w: convolution(x, w, None, *settings), weight.shape, g)
+    if orders[1][-1] == 1 and is_depthwise(x, weight, settings[3]):
+        filters = Filters(weight, *settings[:3])
+        to_x, to_weight = filters.to_image(x.shape, g), filters.to_taps(x, g)
+    if wanted[0] and to_x is None:
+        to_x = _pulled_back(lambda x: _convolve(x, weight, None, *settings), x.shape, g)
+    if wanted[1] and to_weight is None:
+        to_weight = _pulled_back(lambda w: _convolve(x, w, None, *settings), weight.shape, g)
     return to_x, to_weight, g.sum((0, *range(2, g.ndim))) if wanted[2] else None
 
 
