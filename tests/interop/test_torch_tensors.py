@@ -89,6 +89,8 @@ def test_only_bfloat16_needs_ml_dtypes(monkeypatch):
     from weavepy.interop import torch_tensors
 
     torch_tensors._bfloat16.cache_clear()
+    # C remembers the dtype, if an earlier test has used it.
+    monkeypatch.setattr(torch_tensors, "memory_of", torch_tensors._export)
     monkeypatch.setitem(sys.modules, "ml_dtypes", None)
     double = wp.fuse(lambda x: x * 2, strict=True)
     assert double(torch.ones(2)).tolist() == [2, 2]

@@ -119,3 +119,27 @@ def test_a_variance_in_one_pass_survives_offsets_and_outliers(first, centre, sca
         expected = fused.__wrapped__(x.astype(np.float64))
     for pair in zip(fused(x), expected, strict=True):
         np.testing.assert_allclose(*pair, rtol=2e-5)
+
+
+def test_a_transposed_result_is_computed_in_its_own_memory():
+    def function(a, b, bias):
+        y = (a @ b + bias).reshape(200, 1, 24)
+        return y[:, 0].T.copy(), np.tanh(y).sum()
+
+    rng, fused = np.random.default_rng(0), fuse(function)
+    arguments = [rng.random(shape, np.float32) for shape in [(200, 40), (40, 24), 24]]
+    for actual, expected in zip(fused(*arguments), function(*arguments), strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=1e-5)
+    assert fused(*arguments)[0].flags.c_contiguous
+    assert "with an epilogue" in fused.explain(*arguments)
+
+
+def test_many_small_stages_are_not_cut_into_single_lanes():
+    def function(x):
+        results = []
+        for _ in range(8):
+            x = x / x.sum(1, keepdims=True) + 1
+            results.append(x.T.copy())
+        return results
+
+    assert "in 96 tiles" not in fuse(function).explain(blank(96, 2048))

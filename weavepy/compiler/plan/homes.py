@@ -6,7 +6,7 @@ from typing import NamedTuple
 from weavepy.compiler import graph as g
 from weavepy.compiler.graph import Graph, Kind, Node
 from weavepy.compiler.graph.strides import dense_strides
-from weavepy.compiler.graph.views import is_sparse
+from weavepy.compiler.graph.views import is_sparse, takes_all
 from weavepy.compiler.plan.indexing import reshaped
 from weavepy.compiler.plan.lowerings import NEVER_COMPUTED
 from weavepy.compiler.plan.nest import temporary
@@ -67,7 +67,9 @@ class Destinations:
         strides = dense_strides(node.shape, node.dtype.itemsize, order)
         self.layouts[position] = OutputLayout(node.shape, strides, node.dtype)
         source, _ = _before_reshaping(g.transpose(node, order))
-        if source.kind is Kind.VIEW:
+        if (axes := _turned_map(source)) and source.inputs[0] not in self._taken:
+            self._outputs[self._own(source.inputs[0])] = _Output(position, axes)
+        elif source.kind is Kind.VIEW:
             source, regrouped = _before_reshaping(node)
             source = node if regrouped else source  # Only axes of extent 1 differ.
             long_axes = ([k for k, n in enumerate(x.shape) if n > 1] for x in (node, source))
@@ -121,6 +123,16 @@ def _is_small_write(node: Node) -> bool:
 def _c_layout(array: Node | OutputLayout) -> OutputLayout:
     strides = dense_strides(array.shape, array.dtype.itemsize)
     return OutputLayout(array.shape, strides, array.dtype)
+
+
+def _turned_map(node: Node) -> list[int] | None:
+    """If it only transposes an elementwise result, the long axes of that, in its own order."""
+    if node.kind is not Kind.VIEW or (source := node.inputs[0]).kind is not Kind.MAP:
+        return None
+    if node.size != source.size or not takes_all(node):
+        return None
+    axes = [move.index(1) for move in node.attr.moves if 1 in move]
+    return axes if len(axes) == sum(n > 1 for n in source.shape) else None
 
 
 def _before_reshaping(node: Node) -> tuple[Node, bool]:
