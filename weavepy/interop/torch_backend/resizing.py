@@ -6,6 +6,7 @@ whose gradients are scatters. `nn.interpolate` takes an axis at a time, and whol
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import torch
@@ -17,7 +18,7 @@ from weavepy.interop.torch_backend.support import tensor_obstacle
 
 _MODES = ("nearest", "linear", "bilinear", "trilinear", "bicubic")
 _LIKELY_FACTORS = (1, 2, 3, 4, 8, 16)
-_SETTINGS = "int[] factors, str mode, bool? align_corners"
+_SCHEMA = "(Tensor x, SymInt[] size, int[] factors, str mode, bool? align_corners) -> Tensor"
 
 
 def keep_whole(graph: Graph) -> None:
@@ -74,24 +75,14 @@ def _empty(like: Any, shape: Any) -> Any:
     return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=layout)
 
 
-# These bodies run only if a fused part fails.
+# These two run only if a fused part fails.
 
 
-@torch.library.custom_op(
-    "weavepy::resize", mutates_args=(), schema=f"(Tensor x, SymInt[] size, {_SETTINGS}) -> Tensor"
-)
-def _resize(x: Any, size: Any, factors: Any, mode: str, align_corners: bool | None) -> Any:
+def _eager(x: Any, size: Any, factors: Any, mode: str, align_corners: bool | None) -> Any:
     return _empty(x, (*x.shape[:2], *size)).copy_(interpolate(x, size, None, mode, align_corners))
 
 
-@torch.library.custom_op(
-    "weavepy::resize_backward",
-    mutates_args=(),
-    schema=f"(Tensor g, SymInt[] shape, {_SETTINGS}) -> Tensor",
-)
-def _resize_backward(
-    g: Any, shape: Any, factors: Any, mode: str, align_corners: bool | None
-) -> Any:
+def _eager_backward(g: Any, shape: Any, factors: Any, mode: str, align_corners: bool | None) -> Any:
     backward = getattr(torch.ops.aten, f"upsample_{mode}{g.ndim - 2}d_backward")
     corners = [] if mode == "nearest" else [bool(align_corners)]
     return _empty(g, shape).copy_(backward(g, g.shape[2:], shape, *corners))
@@ -106,6 +97,9 @@ def _slopes(ctx: Any, g: Any) -> Any:
     return _resize_backward(g, ctx.shape, *ctx.settings), None, None, None, None
 
 
+_define = functools.partial(torch.library.custom_op, mutates_args=(), schema=_SCHEMA)
+_resize = _define("weavepy::resize", _eager)
+_resize_backward = _define("weavepy::resize_backward", _eager_backward)
 _resize.register_fake(lambda x, size, *_: _empty(x, (*x.shape[:2], *size)))
 _resize_backward.register_fake(lambda g, shape, *_: _empty(g, shape))
 _resize.register_autograd(_slopes, setup_context=_save)
