@@ -176,7 +176,14 @@ typedef struct weave_fork_list {
     uintptr_t limit;     /* atomic; with the stack below this, forks and joins call the library */
 } weave_fork_list;
 
-WEAVE_API extern __thread weave_fork_list weave_forks __attribute__((tls_model("initial-exec")));
+/* The quickest kind of thread-local variable. musl cannot dlopen a library that has one. */
+#ifdef __GLIBC__
+#define WEAVE_QUICK_TLS __attribute__((tls_model("initial-exec")))
+#else
+#define WEAVE_QUICK_TLS
+#endif
+
+WEAVE_API extern __thread weave_fork_list weave_forks WEAVE_QUICK_TLS;
 WEAVE_API int weave_fork_slowly(weave_frame *frame);
 WEAVE_API int weave_fork_join_slowly(weave_frame *frame);
 

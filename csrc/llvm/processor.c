@@ -34,6 +34,21 @@ size_t processor_identity(uint64_t words[PROCESSOR_WORDS]) {
     return count;
 }
 
+#elif defined(__APPLE__)
+#include <sys/sysctl.h>
+
+/* LLVM too goes by the family. */
+size_t processor_identity(uint64_t words[PROCESSOR_WORDS]) {
+    static const char *const names[] = {"hw.cpufamily", "hw.cpusubfamily", "hw.cpusubtype"};
+    size_t count = 0;
+    for (; count < sizeof names / sizeof *names; count++) {
+        size_t size = sizeof *words;
+        words[count] = 0;
+        sysctlbyname(names[count], &words[count], &size, NULL, 0);
+    }
+    return count;
+}
+
 #else
 #include <sys/auxv.h>
 
@@ -41,10 +56,8 @@ size_t processor_identity(uint64_t words[PROCESSOR_WORDS]) {
     size_t count = 0;
     words[count++] = getauxval(AT_HWCAP);
     words[count++] = getauxval(AT_HWCAP2);
-#ifdef __aarch64__
     if (words[0] & HWCAP_CPUID) /* Linux answers for the model's register. */
         __asm__("mrs %0, midr_el1" : "=r"(words[count++]));
-#endif
     return count;
 }
 #endif

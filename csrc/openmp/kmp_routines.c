@@ -143,4 +143,4 @@ QUERY(int, kmp_get_affinity_max_proc) {
 
 MASK_ROUTINE(set, (CPU_SET(cpu, *mask), 0));
 MASK_ROUTINE(unset, (CPU_CLR(cpu, *mask), 0));
-MASK_ROUTINE(get, CPU_ISSET(cpu, *mask));
+MASK_ROUTINE(get, CPU_ISSET(cpu, *mask) != 0);

@@ -1,10 +1,11 @@
 /* The CPU quota of this process's control group, v1 or v2, and of the groups above it. */
+#include "platform/platform.h"
+
+#ifdef __linux__
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include "platform/platform.h"
 
 static FILE *open_in(const char *folder, const char *name) {
     char path[PATH_MAX];
@@ -151,3 +152,4 @@ double weave_os_quota(const char *root) {
     fclose(groups);
     return quota;
 }
+#endif

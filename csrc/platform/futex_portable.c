@@ -1,7 +1,7 @@
 /* Sleeping on a word with POSIX alone: words hash to a mutex and a condition variable. */
-#include "platform/platform.h"
+#include "platform/futex_portable.h"
 
-#if !defined(__linux__) || defined(WEAVE_PORTABLE_PARKING)
+#if defined(__APPLE__) || defined(WEAVE_PORTABLE_PARKING)
 #include <pthread.h>
 #include <time.h>
 
@@ -34,7 +34,7 @@ static bucket *lock_bucket(_Atomic uint32_t *word) {
     return found;
 }
 
-void weave_private_futex_wait(_Atomic uint32_t *word, uint32_t expected, int64_t timeout_ns) {
+void weave_portable_wait(_Atomic uint32_t *word, uint32_t expected, int64_t timeout_ns) {
     bucket *home = lock_bucket(word);
     /* A waker changes the word and then takes the mutex: we see the change or get its signal. */
     if (atomic_load_explicit(word, memory_order_relaxed) == expected) {
@@ -53,10 +53,21 @@ void weave_private_futex_wait(_Atomic uint32_t *word, uint32_t expected, int64_t
     pthread_mutex_unlock(&home->mutex);
 }
 
-void weave_private_futex_wake(_Atomic uint32_t *word, int count) {
-    (void)count; /* the bucket is shared, so waking only some might miss this word's sleepers */
+/* The bucket is shared, so waking only some might miss this word's sleepers. */
+void weave_portable_wake_all(_Atomic uint32_t *word) {
     bucket *home = lock_bucket(word);
     pthread_cond_broadcast(&home->changed);
     pthread_mutex_unlock(&home->mutex);
+}
+#endif
+
+#ifdef WEAVE_PORTABLE_PARKING
+void weave_private_futex_wait(_Atomic uint32_t *word, uint32_t expected, int64_t timeout_ns) {
+    weave_portable_wait(word, expected, timeout_ns);
+}
+
+void weave_private_futex_wake(_Atomic uint32_t *word, int count) {
+    (void)count;
+    weave_portable_wake_all(word);
 }
 #endif

@@ -2,8 +2,10 @@
 #include "platform/platform.h"
 
 #ifdef __linux__
+#include <limits.h>
 #include <pthread.h>
 #include <sched.h>
+#include <sys/auxv.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -36,6 +38,31 @@ int weave_os_unpin(void) {
     return CPU_COUNT_S(sizeof process, process);
 }
 
+bool weave_private_is_main_thread(void) {
+    return weave_os_thread() == getpid();
+}
+
+#ifndef __GLIBC__
+#define UNLIMITED_STACK ((size_t)8 << 20)
+
+/* musl reports only as much of the first stack as has been used so far. It may grow to its limit,
+ * counted from the program's name, which lies above the arguments and the environment. */
+static void extend_first_stack(void **floor, size_t *size) {
+    uintptr_t top = (uintptr_t)*floor + *size, page = getauxval(AT_PAGESZ);
+    /* In a forked child, the main thread may be on another stack. */
+    if (getauxval(AT_RANDOM) - (uintptr_t)*floor > *size + page)
+        return;
+    struct rlimit limit;
+    bool is_limited = getrlimit(RLIMIT_STACK, &limit) == 0 && limit.rlim_cur < top / 2;
+    uintptr_t end = getauxval(AT_EXECFN) + PATH_MAX + page;
+    uintptr_t lowest = (end > top ? end : top) - (is_limited ? limit.rlim_cur : UNLIMITED_STACK);
+    if (lowest < (uintptr_t)*floor) {
+        *floor = (void *)lowest;
+        *size = top - lowest;
+    }
+}
+#endif
+
 uintptr_t weave_os_stack_floor(size_t *size) {
     pthread_attr_t attributes;
     void *floor = NULL;
@@ -43,6 +70,9 @@ uintptr_t weave_os_stack_floor(size_t *size) {
     if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
         pthread_attr_getstack(&attributes, &floor, size);
         pthread_attr_destroy(&attributes);
+#ifndef __GLIBC__
+        extend_first_stack(&floor, size);
+#endif
     }
     return (uintptr_t)floor;
 }
@@ -80,9 +110,14 @@ bool weave_os_exclude_cpu(int thread, int cpu) {
 }
 
 bool weave_os_exclude_cpu_from_start(pthread_attr_t *attributes, int cpu) {
+#ifdef __GLIBC__
     cpu_mask allowed;
     return affinity_without(0, cpu, allowed) &&
            pthread_attr_setaffinity_np(attributes, sizeof allowed, allowed) == 0;
+#else /* musl has no such attribute. A worker that starts on that CPU leaves it by itself. */
+    (void)attributes, (void)cpu;
+    return false;
+#endif
 }
 
 void weave_os_allow_cpu(int cpu) {

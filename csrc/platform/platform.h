@@ -8,6 +8,10 @@
 
 #include "weave.h"
 
+#if !(defined(__linux__) || defined(__APPLE__)) || !(defined(__x86_64__) || defined(__aarch64__))
+#error "weavepy needs Linux or macOS, on x86-64 or 64-bit ARM."
+#endif
+
 #define WEAVE_LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define WEAVE_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
@@ -31,6 +35,9 @@ WEAVE_API void weave_private_futex_wake(_Atomic uint32_t *word, int count);
 WEAVE_API int weave_private_thread_start(void *(*function)(void *), void *argument,
                                          size_t stack_bytes);
 
+/* Whether this is the process's first thread, or in a child the one that forked. */
+WEAVE_API bool weave_private_is_main_thread(void);
+
 /* These move a thread off a CPU, or the calling one onto a CPU, if its affinity allows, and leave
  * that as is. */
 WEAVE_API void weave_private_move_off_cpu(int thread, int cpu);
@@ -51,7 +58,7 @@ static inline void *weave_address_for_others(void *local) {
 static inline void weave_cpu_relax(void) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
-#elif defined(__aarch64__)
+#else
     __asm__ volatile("isb");
 #endif
 }
@@ -70,7 +77,7 @@ static inline void weave_set_float_mode(uint32_t mode) {
     __asm__ volatile("fldcw %0" : : "m"(x87));
     __builtin_ia32_ldmxcsr((__builtin_ia32_stmxcsr() & 0x3f) | (mode & 0xffc0));
 }
-#elif defined(__aarch64__)
+#else
 static inline uint32_t weave_float_mode(void) {
     uint64_t control;
     __asm__ volatile("mrs %0, fpcr" : "=r"(control));
@@ -79,15 +86,6 @@ static inline uint32_t weave_float_mode(void) {
 
 static inline void weave_set_float_mode(uint32_t mode) {
     __asm__ volatile("msr fpcr, %0" : : "r"((uint64_t)mode));
-}
-#else
-#include <fenv.h>
-static inline uint32_t weave_float_mode(void) {
-    return (uint32_t)fegetround();
-}
-
-static inline void weave_set_float_mode(uint32_t mode) {
-    fesetround((int)mode);
 }
 #endif
 
@@ -118,13 +116,18 @@ static inline int64_t weave_rough_ns(void) {
 
 /* How many CPUs the process may run on: those of its main thread and of the calling one. */
 int weave_os_affinity(void);
+#ifdef __APPLE__
+#define WEAVE_WHICH_CPUS "online"
+#else
+#define WEAVE_WHICH_CPUS "in the affinity mask"
+#endif
 /* Lets the calling thread run on all of those, and returns how many they are. */
 int weave_os_unpin(void);
 /* The tightest cgroup CPU quota, in CPUs, or 0. `root` is put before every path that is read. */
 double weave_os_quota(const char *root);
 /* The lowest address of the calling thread's stack, and its size; both 0 if unknown. */
 uintptr_t weave_os_stack_floor(size_t *size);
-/* How often the calling thread has been made to leave its core. */
+/* How often the calling thread has been made to leave its core; 0 if that is not known. */
 int64_t weave_os_preemptions(void);
 void weave_os_name_thread(const char *name);
 /* The function that holds `code`, or else its file and offset. */

@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <sys/resource.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "platform/platform.h"
 
@@ -17,6 +18,12 @@ static size_t default_stack_bytes(void) {
     return (size_t)limit.rlim_cur;
 }
 
+/* macOS takes no other size of stack. */
+static size_t whole_pages(size_t bytes) {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), rounded = (bytes + page - 1) / page * page;
+    return rounded < bytes ? bytes : rounded;
+}
+
 int weave_thread_start_apart(void *(*function)(void *), void *argument, size_t stack_bytes, int cpu,
                              bool *excluded) {
     pthread_attr_t attributes;
@@ -25,8 +32,8 @@ int weave_thread_start_apart(void *(*function)(void *), void *argument, size_t s
         return error;
     pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     *excluded = weave_os_exclude_cpu_from_start(&attributes, cpu);
-    error =
-        pthread_attr_setstacksize(&attributes, stack_bytes ? stack_bytes : default_stack_bytes());
+    error = pthread_attr_setstacksize(
+        &attributes, whole_pages(stack_bytes ? stack_bytes : default_stack_bytes()));
     pthread_t thread;
     if (!error)
         error = pthread_create(&thread, &attributes, function, argument);
@@ -48,7 +55,11 @@ static int64_t read_clock(clockid_t clock) {
 }
 
 uint64_t weave_private_now_ns(void) {
+#ifdef __APPLE__ /* whose CLOCK_MONOTONIC counts whole microseconds */
+    return clock_gettime_nsec_np(CLOCK_UPTIME_RAW);
+#else
     return (uint64_t)read_clock(CLOCK_MONOTONIC);
+#endif
 }
 
 int64_t weave_process_cpu_ns(void) {

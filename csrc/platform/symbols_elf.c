@@ -8,6 +8,7 @@
 #include <link.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -61,20 +62,37 @@ static bool search_file(const char *path, uintptr_t address, char *name, size_t 
     return found;
 }
 
+typedef struct holder {
+    uintptr_t address; /* in memory, and once found in the file */
+    const char *path;
+} holder;
+
+static int find_holder(struct dl_phdr_info *object, size_t size, void *context) {
+    (void)size;
+    holder *found = context;
+    uintptr_t address = found->address - object->dlpi_addr;
+    for (int i = 0; i < object->dlpi_phnum; i++) {
+        const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
+        if (segment->p_type == PT_LOAD && address - segment->p_vaddr < segment->p_memsz) {
+            bool is_program = (uintptr_t)object->dlpi_phdr == getauxval(AT_PHDR);
+            *found = (holder){address, is_program ? "/proc/self/exe" : object->dlpi_name};
+            return 1;
+        }
+    }
+    return 0;
+}
+
 void weave_os_name_code(const void *code, char *name, size_t capacity) {
     Dl_info info;
-    struct link_map *object;
-    if (!dladdr1(code, &info, (void **)&object, RTLD_DL_LINKMAP)) {
+    holder found = {.address = (uintptr_t)code};
+    if (!dladdr(code, &info) || !dl_iterate_phdr(find_holder, &found)) {
         snprintf(name, capacity, "%p", code);
     } else if (info.dli_sname) {
         snprintf(name, capacity, "%s", info.dli_sname);
-    } else {
-        uintptr_t address = (uintptr_t)code - object->l_addr;
-        const char *path = *object->l_name ? object->l_name : "/proc/self/exe";
+    } else if (!search_file(found.path, found.address, name, capacity)) {
         const char *slash = strrchr(info.dli_fname, '/');
-        if (!search_file(path, address, name, capacity))
-            snprintf(name, capacity, "%s+0x%zx", slash ? slash + 1 : info.dli_fname,
-                     (size_t)address);
+        snprintf(name, capacity, "%s+0x%zx", slash ? slash + 1 : info.dli_fname,
+                 (size_t)found.address);
     }
 }
 #endif

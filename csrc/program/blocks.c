@@ -41,9 +41,14 @@ static void unlock(void) {
     pthread_mutex_unlock(&kept.lock);
 }
 
+/* On macOS a mutex counts its waiters, and those stay behind in the parent. */
+static void renew_lock(void) {
+    pthread_mutex_init(&kept.lock, NULL);
+}
+
 int blocks_initialise(void) {
     int error = pthread_key_create(&scratch_key, block_give);
-    return error ? error : pthread_atfork(lock, unlock, unlock);
+    return error ? error : pthread_atfork(lock, unlock, renew_lock);
 }
 
 size_t block_capacity(const void *block) {

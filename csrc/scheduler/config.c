@@ -52,8 +52,7 @@ int weave_count_cores(int affinity, double quota, char reason[WEAVE_TEXT_BYTES])
                  quota, cores);
         return (int)quota + ((int)quota < quota);
     }
-    snprintf(reason, WEAVE_TEXT_BYTES, "%d CPU%s in the affinity mask", cores,
-             cores == 1 ? "" : "s");
+    snprintf(reason, WEAVE_TEXT_BYTES, "%d CPU%s " WEAVE_WHICH_CPUS, cores, cores == 1 ? "" : "s");
     return cores;
 }
 

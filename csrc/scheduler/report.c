@@ -49,7 +49,11 @@ static bool written_in_our_time(int file) {
     struct stat status;
     if (fstat(file, &status) != 0 || !S_ISREG(status.st_mode) || status.st_size == 0)
         return false;
+#ifdef __APPLE__
+    struct timespec written = status.st_mtimespec;
+#else
     struct timespec written = status.st_mtim;
+#endif
     return written.tv_sec != process_began.tv_sec ? written.tv_sec > process_began.tv_sec
                                                   : written.tv_nsec > process_began.tv_nsec;
 }

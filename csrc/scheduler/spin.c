@@ -31,7 +31,7 @@ _Thread_local weave_standing weave_own_standing;
 static _Thread_local struct {
     back_off back_off;
     int64_t preemptions;
-} own __attribute__((tls_model("initial-exec")));
+} own WEAVE_QUICK_TLS;
 
 static inline int64_t time_left(back_off *b, int64_t now) {
     /* The upper bound is for a clock that steps back, as it can after a suspend. */

@@ -35,7 +35,7 @@ bool weave_contended_at(int64_t now);
 /* A worker that stalls backs off alone: it rests, and leaves short loops to the others. The whole
  * process backs off only when half of its threads would be resting, so at once if it has two. */
 typedef enum weave_standing { WEAVE_NEVER_RESTS, WEAVE_MAY_REST, WEAVE_MUST_REST } weave_standing;
-extern _Thread_local weave_standing weave_own_standing __attribute__((tls_model("initial-exec")));
+extern _Thread_local weave_standing weave_own_standing WEAVE_QUICK_TLS;
 
 /* This thread's loop has waited for some thread that stalled. */
 void weave_note_late_loop(int64_t now, int64_t stall_ns);

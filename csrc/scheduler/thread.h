@@ -87,7 +87,7 @@ typedef struct weave_thread {
     _Alignas(WEAVE_LINE) weave_forker forker;
 } weave_thread;
 
-extern _Thread_local weave_thread *weave_current __attribute__((tls_model("initial-exec")));
+extern _Thread_local weave_thread *weave_current WEAVE_QUICK_TLS;
 
 /* Tells this thread from all others that are alive, even if it has no record. */
 static inline const void *weave_thread_key(void) {

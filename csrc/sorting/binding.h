@@ -13,9 +13,7 @@
 #endif
 #include <numpy/arrayobject.h>
 
-#include <sys/syscall.h>
-#include <unistd.h>
-
+#include "platform/platform.h"
 #include "sorting/passes.h"
 
 extern PyTypeObject GateType;
@@ -41,7 +39,7 @@ static inline bool is_large_and_plain(PyObject *object, npy_intp least) {
 
 static inline int check_signals(void *context) {
     /* Only the first thread handles them, and another that took the GIL at exit would be ended. */
-    if (syscall(SYS_gettid) != getpid())
+    if (!weave_private_is_main_thread())
         return 0;
     PyThreadState **saved = context;
     PyEval_RestoreThread(*saved);

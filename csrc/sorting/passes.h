@@ -48,7 +48,7 @@ extern bool use_wide;
 #endif
 
 static inline bool cpu_is_wide(void) {
-#ifdef __x86_64__
+#if defined(__x86_64__) && !defined(__APPLE__) /* macOS hides AVX-512 until it is first used */
     return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
            __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
            __builtin_cpu_supports("popcnt") && __builtin_cpu_supports("bmi") &&

@@ -4,6 +4,7 @@ ROOT := $(abspath ../..)
 OUT ?= $(ROOT)/build/tests-c
 ONLY ?=
 CROSS_CC ?= aarch64-linux-gnu-gcc
+MUSL_CC ?= musl-gcc
 QEMU ?= qemu-aarch64 -L /usr/aarch64-linux-gnu
 
 LIBRARY := $(wildcard $(ROOT)/csrc/platform/*.c $(ROOT)/csrc/scheduler/*.c)
@@ -15,20 +16,26 @@ FLAGS := -std=c11 -g -pthread -D_GNU_SOURCE -Wall -Wextra -Werror -I$(ROOT)/csrc
 WRAPPED := pthread_create malloc calloc aligned_alloc weave_private_spin
 
 # Each build is the library and all the tests, in one program.
-BUILDS := plain portable thread address aarch64
+BUILDS := plain portable thread address aarch64 musl apple
 plain_FLAGS := -O2
 portable_FLAGS := -O1 -DWEAVE_PORTABLE_PARKING -DSLOWNESS=2
 thread_FLAGS := -O1 -fsanitize=thread -DSLOWNESS=6
 address_FLAGS := -O1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all \
 	-DSLOWNESS=4
 aarch64_FLAGS := -O2 -DEMULATED -include emulated.h -DSLOWNESS=8
-compiler = $(if $(filter aarch64,$(1)),$(CROSS_CC),$(CC))
+musl_FLAGS := -O1 -DSLOWNESS=4
+# The platform layer of macOS, over stand-ins for Apple's functions.
+APPLE := $(ROOT)/tests/platforms/apple
+apple_FLAGS := -O1 -DSLOWNESS=4 -DOVER_APPLE_STAND_INS
+aarch64_CC = $(CROSS_CC)
+musl_CC = $(MUSL_CC)
+compiler = $(or $($(1)_CC),$(CC))
 
 define build
 $(OUT)/$(1)/%.o: %.c Makefile
 	@mkdir -p $$(@D)
 	@$(call compiler,$(1)) $(FLAGS) $($(1)_FLAGS) $$(if $$(filter $(TESTS),$$<),$(TEST_FLAGS)) \
-		-c $$< -o $$@
+		$$(OWN_FLAGS) -c $$< -o $$@
 
 $(OUT)/$(1)/tests: $(patsubst %.c,$(OUT)/$(1)/%.o,$(notdir $(LIBRARY)) $(TESTS))
 	@$(call compiler,$(1)) $(FLAGS) $($(1)_FLAGS) $(WRAPPED:%=-Wl,--wrap=%) $$^ -o $$@ -ldl -lm
@@ -40,6 +47,8 @@ $(OUT)/$(1)/cpp: test_cpp.cpp $(ROOT)/csrc/include/weave.hpp \
 endef
 TEST_FLAGS := -O1 -Wno-unused-parameter
 $(foreach name,$(BUILDS),$(eval $(call build,$(name))))
+$(patsubst $(ROOT)/csrc/platform/%.c,$(OUT)/apple/%.o,$(filter $(ROOT)/csrc/platform/%,$(LIBRARY))): \
+	OWN_FLAGS := -I$(APPLE) -include $(APPLE)/system.h
 -include $(wildcard $(OUT)/*/*.d)
 
 .DEFAULT_GOAL := check
@@ -48,8 +57,13 @@ $(foreach name,$(BUILDS),$(eval $(call build,$(name))))
 check: plain portable
 sanitizers: thread address cpp
 
-plain portable: %: $(OUT)/%/tests
+plain portable musl: %: $(OUT)/%/tests
 	$< $(ONLY)
+
+# Before release 14.4, macOS could not sleep on a word.
+apple: $(OUT)/apple/tests
+	$< $(ONLY)
+	OLD_MACOS=1 $< $(or $(ONLY),wait)
 
 # These sanitizers cannot start under the widest address randomization of recent kernels.
 FIXED_ADDRESSES := $(shell setarch -R true 2>/dev/null && echo setarch -R)

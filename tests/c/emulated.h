@@ -6,8 +6,13 @@
 #include <stdatomic.h>
 
 #define __atomic_store_n(place, value, order)                                                      \
-    (__atomic_store_n(place, value, order),                                                        \
-     (order) == __ATOMIC_SEQ_CST ? __atomic_thread_fence(__ATOMIC_SEQ_CST) : (void)0)
+    __extension__({                                                                                \
+        __auto_type stored_at = (place);                                                           \
+        __typeof__((void)0, *stored_at) stored_value = (value);                                    \
+        __atomic_store(stored_at, &stored_value, order);                                           \
+        if ((order) == __ATOMIC_SEQ_CST)                                                           \
+            __atomic_thread_fence(__ATOMIC_SEQ_CST);                                               \
+    })
 
 #undef atomic_store_explicit
 #define atomic_store_explicit(place, value, order) __atomic_store_n(place, value, order)

@@ -11,6 +11,12 @@
 /* A TEST runs once on each pool that harness.c lists. A TEST_ONCE sets up its own. */
 #define TEST(name) DEFINE_TEST(name, true)
 #define TEST_ONCE(name) DEFINE_TEST(name, false)
+/* For affinities, cgroups and sysfs, which macOS lacks. */
+#ifdef OVER_APPLE_STAND_INS
+#define TEST_ON_LINUX(name) __attribute__((unused)) static void name(void)
+#else
+#define TEST_ON_LINUX(name) TEST_ONCE(name)
+#endif
 #define DEFINE_TEST(name, on_each_pool)                                                            \
     static void name(void);                                                                        \
     __attribute__((constructor)) static void add_##name(void) {                                    \

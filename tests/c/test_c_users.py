@@ -65,7 +65,7 @@ def test_the_header_is_also_cpp():
 
 def test_the_library_exports_the_headers_functions_and_the_manual_names_them_all():
     header = Path(wp.get_include(), "weave.h").read_text()
-    declared = set(re.findall(r"^WEAVE_API [^(]*?(\w+)(?: __attribute__)?\(", header, re.M))
+    declared = set(re.findall(r"^WEAVE_API [^(]*?(\w+)(?:\(| WEAVE_QUICK_TLS;)", header, re.M))
     listing = run_command(["nm", "-D", "--defined-only", f"{wp.get_library_dir()}/libweave.so.1"])
     exported = {line.split()[-1] for line in listing.stdout.splitlines()}
     assert {name for name in exported if not name.startswith(("weave_private_", "_"))} == declared

@@ -408,6 +408,7 @@ TEST_ONCE(inline_forks_fail_throughout_a_nest_that_went_too_deep_on_another_thre
     check_fib(0);
 }
 
+#ifdef __GLIBC__ /* musl has no swapcontext */
 static ucontext_t outside, inside;
 
 static void fork_on_a_coroutine(void) {
@@ -432,6 +433,7 @@ TEST(inline_forks_of_coroutines_may_interleave) {
     CHECK_EQUAL(weave_fork_join(&frame), FAILURE);
     swapcontext(&outside, &inside);
 }
+#endif
 
 static weave_frame held[8], listed;
 static counter released, listed_runs;

@@ -83,7 +83,7 @@ TEST_ONCE(a_thief_keeps_to_its_victim_but_starves_no_other) {
         CHECK(times_chosen(i, true) >= 16);
 }
 
-TEST_ONCE(a_thief_prefers_a_victim_in_its_own_cache) {
+TEST_ON_LINUX(a_thief_prefers_a_victim_in_its_own_cache) {
     use_pool(8, 8, 0);
     cpu_set_t here = {0};
     CPU_SET(weave_os_cpu(), &here);
@@ -184,7 +184,7 @@ static int count_allowed_cpus(void) {
 }
 
 /* This thread plays both parts, so it starts out on its waker's CPU. */
-TEST_ONCE(a_worker_that_met_its_waker_is_steered_away_for_a_while) {
+TEST_ON_LINUX(a_worker_that_met_its_waker_is_steered_away_for_a_while) {
     int all = count_allowed_cpus(), steered = 0;
     weave_placement placement = {.thread = weave_os_thread()};
     for (int attempt = 0; attempt < 100 && !placement.excluded; attempt++) {

@@ -46,7 +46,7 @@ static double read_tree(double (*read)(const char *root), const char **files) {
     return value;
 }
 
-TEST_ONCE(cgroup_v2_gives_the_tightest_quota_up_to_the_root) {
+TEST_ON_LINUX(cgroup_v2_gives_the_tightest_quota_up_to_the_root) {
     CHECK_QUOTA(0.5, V2, "cg/a/b/cpu.max", "50000 100000\n");
     CHECK_QUOTA(1.5, V2, "cg/a/b/cpu.max", "150000 100000\n", "cg/a/cpu.max", "400000 100000\n");
     CHECK_QUOTA(0, V2, "cg/a/b/cpu.max", "max 100000\n");
@@ -55,7 +55,7 @@ TEST_ONCE(cgroup_v2_gives_the_tightest_quota_up_to_the_root) {
     CHECK_QUOTA(0, V2, "cg/a/sibling/cpu.max", "50000 100000\n", "cpu.max", "50000 100000\n");
 }
 
-TEST_ONCE(cgroup_v1_gives_the_tightest_quota_of_the_cpu_controller) {
+TEST_ON_LINUX(cgroup_v1_gives_the_tightest_quota_of_the_cpu_controller) {
     CHECK_QUOTA(0.5, V1, V1_QUOTA("cg/a/b", "50000\n"));
     CHECK_QUOTA(1.5, V1, V1_QUOTA("cg/a/b", "150000\n"));
     CHECK_QUOTA(0, V1, V1_QUOTA("cg/a/b", "-1\n"));
@@ -63,7 +63,7 @@ TEST_ONCE(cgroup_v1_gives_the_tightest_quota_of_the_cpu_controller) {
     CHECK_QUOTA(0, V1, V1_QUOTA("set/a/b", "50000\n"), V1_QUOTA("cg/c", "50000\n"));
 }
 
-TEST_ONCE(a_cgroup_mount_may_show_a_subtree) {
+TEST_ON_LINUX(a_cgroup_mount_may_show_a_subtree) {
     const char *mount = "30 20 0:26 /docker/x /cg rw - cgroup cgroup rw,cpu\n";
     CHECK_QUOTA(1.5, GROUPS, "4:cpu:/docker/x\n", MOUNTS, mount, V1_QUOTA("cg", "150000\n"));
     CHECK_QUOTA(0.5, GROUPS, "4:cpu:/docker/x/y\n", MOUNTS, mount, V1_QUOTA("cg/y", "50000\n"));
@@ -73,7 +73,7 @@ TEST_ONCE(a_cgroup_mount_may_show_a_subtree) {
     GROUPS, "0::" group "\n", MOUNTS, "30 20 0:26 " shown " /cg rw - cgroup2 cgroup2 rw\n"
 #define ONE_CPU(folder) folder "/cpu.max", "100000 100000\n"
 
-TEST_ONCE(a_mount_of_another_cgroup_sets_no_quota) {
+TEST_ON_LINUX(a_mount_of_another_cgroup_sets_no_quota) {
     CHECK_QUOTA(0, SEEN_FROM("/ours", "/theirs"), ONE_CPU("cg"));
     CHECK_QUOTA(0, SEEN_FROM("/job2", "/job"), ONE_CPU("cg"));
     CHECK_QUOTA(0, SEEN_FROM("/job", "/job/child"), ONE_CPU("cg"));
@@ -82,19 +82,19 @@ TEST_ONCE(a_mount_of_another_cgroup_sets_no_quota) {
     CHECK_QUOTA(0, SEEN_FROM("/../../ours", "/.."), ONE_CPU("cg"));
 }
 
-TEST_ONCE(a_mount_from_above_the_cgroup_namespace_sets_its_quota) {
+TEST_ON_LINUX(a_mount_from_above_the_cgroup_namespace_sets_its_quota) {
     CHECK_QUOTA(1, SEEN_FROM("/", "/../.."), ONE_CPU("cg"));
     CHECK_QUOTA(1, SEEN_FROM("/../ours", "/.."), ONE_CPU("cg/ours"));
     CHECK_QUOTA(0, SEEN_FROM("/job", "/.."), ONE_CPU("cg/job"));
 }
 
-TEST_ONCE(the_paths_of_a_cgroup_mount_are_unescaped) {
+TEST_ON_LINUX(the_paths_of_a_cgroup_mount_are_unescaped) {
     CHECK_QUOTA(1, SEEN_FROM("/a\\x2d1 2/job", "/a\\134x2d1\\0402"), ONE_CPU("cg/job"));
     CHECK_QUOTA(1, GROUPS, "0::/job\n", MOUNTS, "30 20 0:26 / /c\\040g rw - cgroup2 none rw\n",
                 ONE_CPU("c g/job"));
 }
 
-TEST_ONCE(garbage_in_cgroup_files_means_no_quota) {
+TEST_ON_LINUX(garbage_in_cgroup_files_means_no_quota) {
     static const char *const texts[] = {"",        "\n",       "junk",  "50000",
                                         "50000 0", "-5 -1000", "- - -", ":::\n: - :"};
     for (int i = 0; i < LENGTH(texts); i++) {
@@ -130,7 +130,7 @@ static double cache_of_cpu_9(const char *root) {
     return weave_os_cache_of(root, 9);
 }
 
-TEST_ONCE(a_cpus_last_cache_is_named_by_its_first_cpu) {
+TEST_ON_LINUX(a_cpus_last_cache_is_named_by_its_first_cpu) {
     CHECK_CACHE(8, CACHE(0), "9,41\n", CACHE(1), "9,41\n", CACHE(2), "8-15,40-47\n");
     CHECK_CACHE(WEAVE_ANY_CACHE, CACHE(0), "9\n", CACHE(1), "\n");
     CHECK_CACHE(WEAVE_ANY_CACHE, "sys/devices/system/cpu/cpu9/online", "1\n");

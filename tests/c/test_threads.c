@@ -47,7 +47,7 @@ static void pin_this_thread(void) {
     CHECK_EQUAL(sched_setaffinity(0, sizeof one, &one), 0);
 }
 
-TEST_ONCE(a_narrow_affinity_lowers_the_count) {
+TEST_ON_LINUX(a_narrow_affinity_lowers_the_count) {
     pin_this_thread();
     CHECK_EQUAL(weave_get_num_threads(), 1);
     CHECK(strstr(weave_private_threads_reason(), "1 CPU in the affinity mask"));
@@ -248,14 +248,14 @@ static void run_on_a_new_thread(void *(*function)(void *)) {
     pthread_join(thread, NULL);
 }
 
-TEST_ONCE(a_worker_is_not_pinned_with_the_thread_that_starts_it) {
+TEST_ON_LINUX(a_worker_is_not_pinned_with_the_thread_that_starts_it) {
     CHECK_EQUAL(sched_getaffinity(0, sizeof process_cpus, &process_cpus), 0);
     use_pool(2, 2, ADAPTIVE_SPIN);
     run_on_a_new_thread(start_a_worker_while_pinned);
     CHECK(nobody_is_pinned());
 }
 
-TEST_ONCE(a_worker_is_pinned_only_for_as_long_as_the_main_thread) {
+TEST_ON_LINUX(a_worker_is_pinned_only_for_as_long_as_the_main_thread) {
     CHECK_EQUAL(sched_getaffinity(0, sizeof process_cpus, &process_cpus), 0);
     use_pool(2, 2, 0);
     start_a_worker_while_pinned(NULL);
@@ -269,7 +269,7 @@ static void *count_cpus_while_pinned(void *unused) {
     return NULL;
 }
 
-TEST_ONCE(a_pinned_thread_counts_all_the_cpus_of_the_process) {
+TEST_ON_LINUX(a_pinned_thread_counts_all_the_cpus_of_the_process) {
     CHECK_EQUAL(sched_getaffinity(0, sizeof process_cpus, &process_cpus), 0);
     run_on_a_new_thread(count_cpus_while_pinned);
 }
