@@ -35,6 +35,10 @@ def run(args: argparse.Namespace) -> int:
 
 
 def cpu_model() -> str:
+    from weavepy.compiler.llvm import system
+
+    if system.IS_MACOS and (name := system.sysctl("machdep.cpu.brand_string")):
+        return name.rstrip(b"\0").decode(errors="replace")
     with contextlib.suppress(OSError):
         if match := re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.M):
             return match[1].strip()

@@ -92,8 +92,8 @@ static backend_answer failure(text what, text message) {
 
 /* ---- The library ---- */
 
-static backend_answer load(text path) {
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+static backend_answer load(const backend_request *request) {
+    void *library = dlopen(request->library, RTLD_NOW | RTLD_LOCAL);
     bool complete = library;
 #define FIND(name, result, parameters)                                                             \
     complete = complete && (llvm.name = (result(*) parameters)dlsym(library, "LLVMPY_" #name));
@@ -102,7 +102,10 @@ static backend_answer load(text path) {
         return joined("cannot load llvmlite's library:", ' ', dlerror(), true);
     llvm.InitializeNativeTarget();
     llvm.InitializeNativeAsmPrinter();
-    llvm.GetProcessTriple(&triple);
+    if (!*request->triple)
+        llvm.GetProcessTriple(&triple);
+    else if (!(triple = strdup(request->triple)))
+        return (backend_answer){.failed = true};
     text message = NULL;
     native_target = llvm.GetTargetFromTriple(triple, &message);
     return native_target ? (backend_answer){0} : failure("LLVM lacks this CPU", message);
@@ -229,7 +232,7 @@ static backend_answer compile(text source, const machine *target) {
 
 backend_answer backend_ask(const backend_request *request) {
     pthread_mutex_lock(&lock);
-    backend_answer answer = native_target ? (backend_answer){0} : load(request->library);
+    backend_answer answer = native_target ? (backend_answer){0} : load(request);
     pthread_mutex_unlock(&lock);
     if (answer.failed)
         return answer;

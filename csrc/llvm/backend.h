@@ -9,8 +9,9 @@
 #define BACKEND_THOROUGHLY "; thoroughly\n"
 
 typedef struct backend_request {
-    const char *library; /* the path, which only the first request to succeed uses */
-    const char *source;  /* a module of IR; if empty, the host's CPU and features are wanted */
+    /* Only the first request to succeed uses these. An empty triple means that of the process. */
+    const char *library, *triple;
+    const char *source; /* a module of IR; if empty, the host's CPU and features are wanted */
     const char *cpu, *features;
     int level; /* of optimisation */
 } backend_request;

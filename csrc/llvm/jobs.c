@@ -13,6 +13,11 @@
 
 #define WAIT_NS 20000000
 #define SECOND_NS 1000000000
+#ifdef __APPLE__ /* whose condition variables know no other */
+#define WAIT_CLOCK CLOCK_REALTIME
+#else
+#define WAIT_CLOCK CLOCK_MONOTONIC
+#endif
 
 struct job {
     job *next;
@@ -92,13 +97,15 @@ static const char *append(char **end, const char *string) {
 
 job *job_start(const backend_request *request) {
     size_t size = strlen(request->source);
-    size_t others = strlen(request->library) + strlen(request->cpu) + strlen(request->features);
-    job *made = calloc(1, sizeof *made + size + others + 4);
+    size_t others = strlen(request->library) + strlen(request->triple) + strlen(request->cpu) +
+                    strlen(request->features);
+    job *made = calloc(1, sizeof *made + size + others + 5);
     if (!made)
         return NULL;
     char *end = made->strings;
     made->size = size;
     made->request.library = append(&end, request->library);
+    made->request.triple = append(&end, request->triple);
     made->request.source = append(&end, request->source);
     made->request.cpu = append(&end, request->cpu);
     made->request.features = append(&end, request->features);
@@ -120,7 +127,7 @@ job *job_start(const backend_request *request) {
 
 const backend_answer *job_wait(job *awaited) {
     struct timespec deadline;
-    clock_gettime(CLOCK_MONOTONIC, &deadline);
+    clock_gettime(WAIT_CLOCK, &deadline);
     deadline.tv_sec += (deadline.tv_nsec + WAIT_NS) / SECOND_NS;
     deadline.tv_nsec = (deadline.tv_nsec + WAIT_NS) % SECOND_NS;
     pthread_mutex_lock(&lock);
@@ -184,7 +191,9 @@ static void in_parent(void) {
 static void initialise_condition(void) {
     pthread_condattr_t attributes;
     pthread_condattr_init(&attributes);
-    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+#ifndef __APPLE__
+    pthread_condattr_setclock(&attributes, WAIT_CLOCK);
+#endif
     pthread_cond_init(&changed, &attributes);
     pthread_condattr_destroy(&attributes);
 }
@@ -193,7 +202,7 @@ static void in_child(void) {
     helpers = forkers = 0;
     has_deputy = false;
     initialise_condition();
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_init(&lock, NULL); /* On macOS it would still count the parent's waiters. */
 }
 
 int jobs_initialise(void) {

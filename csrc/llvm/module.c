@@ -15,9 +15,9 @@ typedef struct {
 } Job;
 
 static PyObject *Job_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
-    backend_request request;
-    if (!PyArg_ParseTuple(args, "ysssi", &request.library, &request.source, &request.cpu,
-                          &request.features, &request.level))
+    backend_request request = {.triple = ""};
+    if (!PyArg_ParseTuple(args, "ysssi|s", &request.library, &request.source, &request.cpu,
+                          &request.features, &request.level, &request.triple))
         return NULL;
     Job *self = (Job *)type->tp_alloc(type, 0);
     if (self && !(self->job = job_start(&request))) {

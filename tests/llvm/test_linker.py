@@ -11,6 +11,7 @@ from support.kernels import run_kernel
 
 from weavepy.compiler.llvm import compile_kernels
 from weavepy.compiler.llvm.linker import link
+from weavepy.compiler.llvm.system import macos_convention
 
 # Tables of every alignment, pages apart, a jump table, two imports, and a call in tail position.
 SOURCE = """
@@ -118,15 +119,20 @@ def test_constants_and_imports_on_this_machine():
     not all(map(shutil.which, ["aarch64-linux-gnu-gcc", "qemu-aarch64"])),
     reason="needs gcc-aarch64-linux-gnu and qemu-user",
 )
-def test_constants_and_imports_on_aarch64(tmp_path):
-    image, imports = link(object_for("aarch64-linux-gnu"))
+@pytest.mark.parametrize("is_macos", [False, True])
+def test_constants_and_imports_on_aarch64(tmp_path, is_macos):
+    triple = macos_convention(is_arm=True).triple if is_macos else "aarch64-linux-gnu"
+    image, imports = link(object_for(triple))
     (tmp_path / "image").write_bytes(image)
     (tmp_path / "main.c").write_text(RUNNER)
     sources = ["main.c", ROOT / "csrc/llvm/code.c", f"-I{ROOT}/csrc", "-D_GNU_SOURCE"]
+    if is_macos:
+        sources += ["-D__APPLE__", f"-I{ROOT}/tests/platforms/apple"]
     run_command(["aarch64-linux-gnu-gcc", *sources, "-Wl,--no-as-needed", "-lm"], cwd=tmp_path)
     command = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "a.out", *map(bytes.decode, imports)]
-    printed = run_command(command, cwd=tmp_path).stdout.split()
-    assert [float(number) for number in printed] == pytest.approx(EXPECTED, rel=1e-14)
+    for env in [{}, {"NO_MAP_JIT": 1}][: 1 + is_macos]:
+        printed = run_command(command, cwd=tmp_path, env=env).stdout.split()
+        assert [float(number) for number in printed] == pytest.approx(EXPECTED, rel=1e-14)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,8 @@ def register(threadpoolctl: Any, version: str) -> None:
 
     class WeaveController(threadpoolctl.LibController):  # type: ignore[misc]
         user_api = internal_api = "weavepy"
-        filename_prefixes = ("libweave.so", "libweave-")  # auditwheel may add a hash
+        # auditwheel may add a hash.
+        filename_prefixes = ("libweave.so", "libweave.dylib", "libweave-")
         check_symbols = ("weave_set_num_threads",)
 
         def get_num_threads(self) -> int:

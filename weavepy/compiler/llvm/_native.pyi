@@ -10,7 +10,7 @@ class Job:
     """A request to LLVM. The pool starts on it at once; dropping it withdraws it."""
 
     def __new__(
-        cls, library: bytes, source: str, cpu: str, features: str, level: int, /
+        cls, library: bytes, source: str, cpu: str, features: str, level: int, triple: str = "", /
     ) -> Job: ...
     def result(self) -> bytes:
         """An object file, or with no source b"cpu,+feature,-feature". Signals end the wait."""

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from weavepy.compiler.llvm import system
 from weavepy.compiler.llvm.jit import anticipate
 from weavepy.compiler.llvm.target import Target, current_target
 
@@ -427,7 +428,8 @@ class Builder:
 
     def finish(self) -> str:
         """The whole module, which the pool may start to compile."""
-        head = f"define void @kernel(ptr noalias readonly %words) {_ATTRIBUTES} {{"
+        attributes = _ATTRIBUTES + system.CONVENTION.attributes
+        head = f"define void @kernel(ptr noalias readonly %words) {attributes} {{"
         code = ["entry:", *self._entry, "br label %body", "body:", *self._body, "ret void"]
         source = "\n".join([*self._globals.values(), head, *code, "}", ""])
         anticipate(source)

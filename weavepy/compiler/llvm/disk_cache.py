@@ -13,6 +13,8 @@ import os
 import stat
 from contextlib import suppress
 
+from weavepy.compiler.llvm.system import user_cache_folder
+
 try:
     from _blake2 import blake2b  # hashlib has the same, but takes milliseconds to load OpenSSL.
 except ImportError:
@@ -36,7 +38,7 @@ def cache_directory() -> str | None:
     chosen = os.environ.get("WEAVEPY_CACHE_DIR")
     if chosen is not None:
         return os.path.expanduser(chosen) or None
-    base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    base = user_cache_folder()
     return os.path.join(base, "weavepy") if os.path.isabs(base) else None
 
 

@@ -5,6 +5,7 @@ from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
+from weavepy.compiler.llvm import system
 from weavepy.compiler.llvm._native import SIGNATURES, Job, processor
 
 OPTIMISATION_LEVEL = 2
@@ -23,13 +24,15 @@ def host_identity() -> bytes:
 
         release = llvmlite.__version__.encode()
     # Builds of one release against different versions of LLVM differ in size.
-    build = f"{os.uname().machine} {os.path.getsize(_path())}"
+    build = f"{os.uname().machine} {system.CONVENTION.triple} {os.path.getsize(_path())}"
     return b" ".join([release, build.encode(), processor()])
 
 
 def ask(source: str = "", cpu: str = "", features: str = "") -> Job:
     """Starts LLVM on a module of IR, or without one on describing the host."""
-    return Job(_checked_path(), source, cpu, features, OPTIMISATION_LEVEL)
+    convention = system.CONVENTION
+    features = ",".join(filter(None, [features, convention.features]))
+    return Job(_checked_path(), source, cpu, features, OPTIMISATION_LEVEL, convention.triple)
 
 
 @cache
@@ -79,7 +82,7 @@ def _their_kind(ctypes_type: Any) -> str:
 
 
 def _path() -> str:
-    return os.path.join(_folder(), "binding", "libllvmlite.so")
+    return os.path.join(_folder(), "binding", system.library_file("llvmlite"))
 
 
 @cache

@@ -3,12 +3,12 @@
 import enum
 import os
 import sys
-from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from weavepy.compiler.llvm import system
 from weavepy.compiler.llvm.host import cpu_and_features
 
 _SSE2 = ("sse", "sse2")
@@ -35,7 +35,7 @@ class Target(NamedTuple):
     """What code generation may assume about the CPU."""
 
     name: str
-    """'avx512', 'avx2' or 'sse2'; 'generic' on other architectures."""
+    """'avx512', 'avx2' or 'sse2'; 'generic' on aarch64."""
     cpu: str
     features: str
     """LLVM's feature list, such as '+avx2,-avx512f'."""
@@ -106,34 +106,18 @@ def _target(wanted: str) -> Target:
         missing = ", ".join(name for name in _LEVELS[wanted].needs if name not in _enabled())
         raise ValueError(f"WEAVEPY_TARGET is {wanted!r}, but this CPU lacks {missing}")
     if not available:
-        has_fma = bool(_enabled() & {"neon", "fp-armv8"})
-        return Target("generic", cpu, features, 16, 32 if has_fma else 16, has_fma, *_cache_sizes())
+        # Every aarch64 CPU has NEON, but LLVM lists no features on macOS, or without /proc.
+        registers = 32 if system.IS_ARM else 16
+        return Target("generic", cpu, features, 16, registers, system.IS_ARM, *system.cache_sizes())
     name = wanted or available[0]
     level = _LEVELS[name]
     if name != available[0]:
         cpu, features = level.cpu, ",".join(f"+{feature}" for feature in level.needs)
     has_fma = "fma" in level.needs
     return Target(
-        name, cpu, features, level.vector_bytes, level.registers, has_fma, *_cache_sizes()
+        name, cpu, features, level.vector_bytes, level.registers, has_fma, *system.cache_sizes()
     )
 
 
 def _enabled() -> set[str]:
     return {feature[1:] for feature in cpu_and_features()[1].split(",") if feature.startswith("+")}
-
-
-@cache
-def _cache_sizes() -> tuple[int, int]:
-    """Bytes of L2 and L3 data cache, with modest guesses where the system does not say."""
-    sizes = {2: 512 << 10, 3: 8 << 20}
-    for index in range(4):
-        with suppress(OSError, ValueError, KeyError):
-            kind, level, size = (_cache_field(index, name) for name in ("type", "level", "size"))
-            if kind != "Instruction" and int(size[:-1]) > 0:
-                sizes[int(level)] = int(size[:-1]) << {"K": 10, "M": 20}[size[-1]]
-    return sizes[2], sizes[3]
-
-
-def _cache_field(index: int, name: str) -> str:
-    with open(f"/sys/devices/system/cpu/cpu0/cache/index{index}/{name}") as file:
-        return file.read().strip()
