@@ -11,7 +11,7 @@ def extensions() -> list[Extension]:
             "weavepy.compiler.llvm._native",
             sources=sorted(str(source) for source in Path("csrc/llvm").glob("*.c")),
             # Kernels call libm, which they look for among this module's libraries too.
-            libraries=[":libweave.so.1", "dl"],
-            extra_link_args=["-pthread", "-Wl,-rpath,$ORIGIN/../../lib,--no-as-needed", "-lm"],
+            libraries=["dl"],
+            extra_link_args=["-Wl,--no-as-needed", "-lm"],
         )
     ]

@@ -11,8 +11,7 @@ def extensions() -> list[Extension]:
         Extension(
             "weavepy.compiler.call._entry",
             sources=sorted(str(source) for source in Path("csrc/program").rglob("*.c")),
-            libraries=[":libweave.so.1", "m"],
+            libraries=["m"],
             extra_compile_args=["-isystem", numpy.get_include(), "-fno-plt"],
-            extra_link_args=["-pthread", "-Wl,-rpath,$ORIGIN/../../lib"],
         )
     ]

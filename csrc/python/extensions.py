@@ -51,8 +51,6 @@ def extensions() -> list[Extension]:
             name,
             [str(path) for path in paths],
             define_macros=[("_CFFI_NO_LIMITED_API", "")],
-            libraries=[":libweave.so.1"],
-            extra_link_args=["-Wl,-rpath,$ORIGIN/../lib"],
         )
         for name, paths in sources.items()
     ]

@@ -1,23 +1,13 @@
-"""The scheduler as a shared library, which every other native part links to."""
+"""The scheduler as a shared library. setup.py names it, and links every module to it."""
 
 from pathlib import Path
 
 from setuptools import Extension
 
-SONAME = "libweave.so.1"
-
 
 def extensions() -> list[Extension]:
-    library = Extension(
-        "weavepy.lib.weave",
-        sorted(
-            str(path)
-            for part in ("platform", "scheduler")
-            for path in Path("csrc", part).glob("*.c")
-        ),
-        libraries=["dl"],
-        # Workers outlive any dlclose, so the code must stay mapped.
-        extra_link_args=["-pthread", f"-Wl,-soname,{SONAME}", "-Wl,-z,nodelete"],
+    # On macOS constructors run in the order of their files, whatever their priorities.
+    sources = sorted(
+        str(path) for part in ("platform", "scheduler") for path in Path("csrc", part).glob("*.c")
     )
-    library.file_name = SONAME
-    return [library]
+    return [Extension("weavepy.lib.weave", sources, libraries=["dl"], extra_link_args=["-pthread"])]

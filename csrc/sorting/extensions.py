@@ -11,9 +11,7 @@ def extensions() -> list[Extension]:
         Extension(
             "weavepy.compiler.sorting._native",
             sources=sorted(str(source) for source in Path("csrc/sorting").glob("*.c")),
-            libraries=[":libweave.so.1"],
             # At -O2 most of the plain loops are not vectorised.
             extra_compile_args=["-isystem", numpy.get_include(), "-O3"],
-            extra_link_args=["-pthread", "-Wl,-rpath,$ORIGIN/../../lib"],
         )
     ]

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 from weavepy.openmp.preloading import libraries_to_preload, why_not_served
+from weavepy.openmp.stubs import ABSENT, RUNTIME
 
 _MOST_THREADS = 1024
 # The statuses of a shell.
@@ -43,6 +44,8 @@ def run(args: argparse.Namespace) -> int:
     command: list[str] = args.command[1:] if args.command[:1] == ["--"] else args.command
     if not command or not command[0]:
         return _refuse("no command was given: try `weavepy run -- python train.py`", _USAGE)
+    if not RUNTIME.exists():
+        return _refuse(ABSENT, _NOT_RUNNABLE)
     try:
         environment = _environment(args, command[0])
     except OSError as error:

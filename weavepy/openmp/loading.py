@@ -7,7 +7,14 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from weavepy.openmp.stubs import LIBGOMP_NAME, LIBOMP_NAME, RUNTIME, stub_image, wanted_sonames
+from weavepy.openmp.stubs import (
+    ABSENT,
+    LIBGOMP_NAME,
+    LIBOMP_NAME,
+    RUNTIME,
+    stub_image,
+    wanted_sonames,
+)
 
 _lock = threading.Lock()
 
@@ -21,8 +28,10 @@ def install() -> None:
     If LLVM's or Intel's runtime is already loaded, it keeps its users, with a warning.
 
     Raises:
-        RuntimeError: Another libgomp is already loaded.
+        RuntimeError: Another libgomp is already loaded, or the system is not Linux with glibc.
     """
+    if not RUNTIME.exists():
+        raise RuntimeError(ABSENT)
     with _lock:
         if rival := _rival_runtime():
             raise RuntimeError(

@@ -13,6 +13,8 @@ from pathlib import Path
 
 FOLDER = Path(__file__).resolve().parents[1] / "lib" / "openmp"
 RUNTIME = FOLDER / "libgomp.so.1"
+# setup.py builds it only where the loader lets one library stand in for another.
+ABSENT = "weavepy's OpenMP runtime needs Linux with glibc, and is not part of this installation"
 # Such as libgomp.so.1.0.0 and libgomp-e985bcbb.so.1.0.0, but no offloading plugin.
 LIBGOMP_NAME = re.compile(r"libgomp(-[0-9a-f]+)*\.so(\.\d+)*")
 

@@ -3,8 +3,8 @@ if(NOT TARGET weave::weave)
     get_filename_component(_weave_package "${CMAKE_CURRENT_LIST_DIR}/../../.." ABSOLUTE)
     add_library(weave::weave SHARED IMPORTED)
     set_target_properties(weave::weave PROPERTIES
-        IMPORTED_LOCATION "${_weave_package}/lib/libweave.so.1"
-        IMPORTED_SONAME libweave.so.1
+        IMPORTED_LOCATION "${_weave_package}/lib/@FILE@"
+        IMPORTED_SONAME @SONAME@
         INTERFACE_INCLUDE_DIRECTORIES "${_weave_package}/include")
     unset(_weave_package)
 endif()
