@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 
 from weavepy.compiler import sorting
+from weavepy.compiler.llvm.system import IS_ARM
 
 # Just large enough for the pool, and a multiple of no block or word.
 N = sorting.LARGE + 77
@@ -61,6 +62,9 @@ def assert_identical(ours, theirs):
             assert getattr(ours.flags, flag) == getattr(theirs.flags, flag)
         if theirs.size and 1 not in theirs.shape:
             assert ours.strides == theirs.strides
+        if IS_ARM and theirs.dtype.kind == "f":  # NumPy's own sort shuffles the signs of zeros.
+            assert np.signbit(ours).sum() == np.signbit(theirs).sum()
+            ours, theirs = (np.where(x == 0, 0, x) for x in (ours, theirs))
         same_bits = ours.tobytes() == theirs.tobytes()
         assert same_bits
     else:
