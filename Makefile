@@ -21,9 +21,9 @@ EVERY_PEER := $(call extras,test test-peers test-slow peers)
 
 # The targets share one environment, and pip cannot install into it twice at once.
 .NOTPARALLEL:
-.PHONY: environment test-peers test-python test-newest test-oldest
-.PHONY: help build demo test test-slow test-c test-sanitizers test-models test-aarch64 \
-	test-simulator test-free-threaded fuzz lint warnings format bench bench-pytest dist clean
+.PHONY: help build environment demo test test-peers test-slow test-c test-sanitizers test-models \
+	test-aarch64 test-simulator test-systems test-python test-newest test-oldest test-free-threaded \
+	fuzz lint warnings format bench bench-pytest dist clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-20s %s\n", $$1, $$2 }' Makefile
@@ -79,6 +79,10 @@ test-simulator: ## Run the scheduler on simulated machines of up to 256 cores
 
 test-aarch64: ## Run the C tests for aarch64 (needs gcc-aarch64-linux-gnu and qemu-user)
 	$(MAKE) -C tests/c aarch64 OUT=$(OUT)/tests-c
+
+test-systems: $(call extras,test) build ## Check musl, macOS and aarch64's Python: see docs/systems.md
+	$(MAKE) -C tests/platforms -j3 --keep-going --output-sync check ARGS= OUT=$(OUT)/platforms \
+		PYTHON=$(BIN)/python
 
 # What depends on Python's bytecode, syntax or GIL, and what also depends on NumPy's own code.
 OF_PYTHON := $(addprefix tests/,call interop llvm runtime sorting split autodiff/test_tape.py)
