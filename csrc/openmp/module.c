@@ -154,7 +154,8 @@ module *module_of(const void *code) {
     const char *path = found ? search.found.dlpi_name : "(generated code)";
     const char *name = *path ? basename(path) : program_invocation_short_name;
     for (module *each = newest_module(); each; each = each->next)
-        if (each->base == search.found.dlpi_addr && strcmp(each->name, name) == 0)
+        if (each->base == search.found.dlpi_addr && strcmp(each->name, name) == 0 &&
+            module_is_loaded(each))
             return each;
 
     audit_libraries();
@@ -167,4 +168,15 @@ module *module_of(const void *code) {
                                                   memory_order_release, memory_order_relaxed)) {
     }
     return added;
+}
+
+static int is_module(elf_object *object, size_t size, void *sought) {
+    (void)size;
+    return object->dlpi_addr == ((module *)sought)->base;
+}
+
+void mark_unloaded_modules(void) {
+    for (module *each = newest_module(); each; each = each->next)
+        if (each->base && module_is_loaded(each) && !dl_iterate_phdr(is_module, each))
+            atomic_store_explicit(&each->unloaded, true, memory_order_relaxed);
 }

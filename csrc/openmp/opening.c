@@ -1,16 +1,24 @@
-/* Gives this runtime to whoever opens another by its path, as MKL does and users of ctypes do.
- *
- * A stub answers only to a name. The other's routines, reached through its handle, would know
- * nothing of our teams. This has an effect only when the library is preloaded.
- *
- * The loader takes the search path and the namespace from the return address, so the real dlopen
- * must be jumped to rather than called. Where the compiler might not do that, this is left out. */
+/* Comes before the C library's dlopen and dlclose, when this library is preloaded. */
 #include <dlfcn.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "openmp/abi.h"
+#include "openmp/module.h"
 
+/* The next library may get the same addresses, and must not inherit this one's mode. */
+ENTRY int dlclose(void *handle) {
+    int outcome = ((int (*)(void *))dlsym(RTLD_NEXT, "dlclose"))(handle);
+    mark_unloaded_modules();
+    return outcome;
+}
+
+/* Gives this runtime to whoever opens another by its path, as MKL does and users of ctypes do.
+ * A stub answers only to a name. The other's routines, reached through its handle, would know
+ * nothing of our teams.
+ *
+ * The loader takes the search path and the namespace from the return address, so the real dlopen
+ * must be jumped to rather than called. Where the compiler might not do that, this is left out. */
 #if defined(__OPTIMIZE__) && (defined(__x86_64__) || defined(__aarch64__))
 
 typedef void *opener(const char *path, int flags);

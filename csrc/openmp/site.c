@@ -13,7 +13,7 @@ site *site_of(const void *code) {
     /* Pairs with the release below. */
     site *head = atomic_load_explicit(bucket, memory_order_acquire);
     for (site *each = head; each; each = each->next)
-        if (each->code == code)
+        if (each->code == code && module_is_loaded(each->module))
             return each;
 
     site *added = allocate(1, sizeof *added);

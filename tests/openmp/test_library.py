@@ -42,7 +42,7 @@ def test_it_exports_what_libgomp_12_does_and_only_entries_besides():
         pytest.skip("needs gcc 12")
     system = run_command(["gcc", "-print-file-name=libgomp.so.1"]).stdout.strip()
     assert exports(RUNTIME) >= exports(system)
-    for symbol in exports(RUNTIME) - exports(system) - {"dlopen"}:
+    for symbol in exports(RUNTIME) - exports(system) - {"dlopen", "dlclose"}:
         assert symbol.startswith(("OMP_", "GOMP_", "omp_")) or symbol.endswith("VERSION")
 
 

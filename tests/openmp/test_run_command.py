@@ -70,6 +70,29 @@ def test_the_mode_follows_the_state_that_a_callee_keeps_to_itself(tmp_path, prag
     assert f"program: {mode}" in weavepy_run("--stats", program).stderr
 
 
+def test_a_library_that_takes_the_place_of_an_unloaded_one_gets_its_own_mode(tmp_path):
+    # The two differ only in a name that they import, so their regions lie at the same address.
+    source = TEAM_SIZE + "int CALL(void); int other(void) { return CALL(); }"
+    libraries = []
+    for call in ("getpid", "gettid"):
+        (tmp_path / call).mkdir()
+        flags = ["-shared", "-fPIC", f"-DCALL={call}"]
+        libraries.append(build(tmp_path / call / "plugin.so", source, *flags))
+    host = """#include <dlfcn.h>
+        #include <omp.h>
+        int main(int count, char **paths) {
+            omp_set_num_threads(2);
+            for (int i = 1; i < count; i++) {
+                void *plugin = dlopen(paths[i], RTLD_NOW);
+                if (((int (*)(void))dlsym(plugin, "team_size"))() != 2 || dlclose(plugin))
+                    return 1;
+            }
+        }"""
+    report = weavepy_run("--stats", build(tmp_path / "host", host, "-ldl"), *libraries).stderr
+    assert "plugin.so: claiming" in report
+    assert "plugin.so: strict" in report
+
+
 def test_arguments_the_exit_status_and_signals_pass_through():
     done = weavepy_run(
         "--", "sh", "-c", 'printf "%s|" "$@"; exit 7', "sh", "--stats", "--", "a b", check=False
