@@ -7,10 +7,11 @@ RUNS = {
     "kernels": "loss add kernel outer-exp likelihood complex -r 5",
     "sums": "tessellate-backward bias-gradient column-sum axes -r 5",
     "indexing": "write sparse ordered sorting -r 5",
-    "layers": "matmul linear softmax layer-norm conv2d conv2d-backward xor-step modulation minilm"
-    " causal-attention causal-attention-gradient bfloat16 -r 5",
+    "products": "matmul linear rows conv2d* bfloat16 -r 5",
+    "layers": "softmax layer-norm xor-step modulation minilm causal-attention* -r 5",
     "programs": "benchmarks/all_programs.py -r 3",
     "compile": "compile -r 5",
+    "dask": "dask -r 5",
     "runs": "run -r 3",
     "first": "loss kernel-stencil xor-step -s 32,64Ki -c weavepy,numpy --first -r 3",
     "loops": "numba-loop skewed-loop python-tasks map solve-ivp c -r 5",
@@ -62,14 +63,19 @@ SPEED = {
         Row("`solve_ivp`, with a fused right-hand side", "loops", "solve-ivp"),
     ],
     "networks": [
-        Row("Matrix products", "layers", "matmul* linear"),
-        Row("Convolutions", "layers", "conv2d*"),
+        Row("Matrix products", "products", "matmul linear"),
+        Row("Products of 1 to 128 rows", "products", "rows-*"),
+        Row("Convolutions", "products", "conv2d*"),
         Row("Softmax and layer norm", "layers", "softmax layer-norm"),
         Row("Causal attention and its gradient", "layers", "causal-attention*"),
-        Row("bfloat16", "layers", "bfloat16-*"),
+        Row("bfloat16", "products", "bfloat16-*"),
         Row("A training step of a tiny network", "layers", "xor-step"),
         Row("StyleGAN2's modulation, with gradients", "layers", "modulation"),
         Row("MiniLM, written in NumPy", "layers", "minilm"),
+    ],
+    "dask": [
+        Row("16 Mi elements", "dask", "*", "16Mi"),
+        Row("1 Mi elements", "dask", "*", "1Mi"),
     ],
     "loops": [
         Row("A C loop of up to 4 Ki elements", "loops", "c-loop", "96 1Ki 4Ki"),
@@ -86,8 +92,15 @@ SPEED = {
     ],
 }  # fmt: skip
 
-# Against each of these, in a column of its own.
-OPENMP_PEERS = ["libgomp", "libgomp-passive", "libomp", "one-thread"]
+COMPILE = [
+    Row("MiniLM, 32 tokens", "compile", "compile-minilm"),
+    Row("distilgpt2, 64 tokens", "compile", "compile-distilgpt2"),
+    Row("ResNet-18, one image", "compile", "compile-resnet18"),
+    Row("An MLP's training step", "compile", "compile-mlp-step"),
+    Row("A small CNN's", "compile", "compile-cnn-step"),
+    Row("A small transformer's", "compile", "compile-transformer-step"),
+]
+
 _CONSTRUCTS = "omp-c-region omp-c-barrier omp-c-for omp-c-ordered omp-c-dynamic"
 _TASKS = "omp-c-fib omp-c-tree omp-c-flat omp-c-taskloop omp-c-chain*"
 OPENMP = [
@@ -105,6 +118,12 @@ OPENMP = [
     Row("Two copies: small jobs", "openmp-contended*", "omp-job-*", "small"),
     Row("Two copies: medium jobs", "openmp-contended", "omp-job-*", "medium"),
 ]
+
+# Against each of the peers, in a column of its own.
+SIDE_BY_SIDE = {
+    "compile": (COMPILE, ["torch", "torch.compile"]),
+    "openmp": (OPENMP, ["libgomp", "libgomp-passive", "libomp", "one-thread"]),
+}
 
 # From the first call of a process. Each row is one job.
 WHOLE_RUNS = [

@@ -98,9 +98,9 @@ def speed_line(row: Row) -> dict[str, str]:
     }
 
 
-def openmp_line(row: Row) -> dict[str, str]:
+def side_by_side_line(row: Row, peers: list[str]) -> dict[str, str]:
     line = {"what": row.label}
-    for peer in published.OPENMP_PEERS:
+    for peer in peers:
         ratios = [each.speed_up for each in matches_of(dataclasses.replace(row, peers=peer))]
         line[peer] = span(times(min(ratios)), times(max(ratios))) if ratios else ""
     return line
@@ -129,7 +129,8 @@ def machines() -> str:
 
 def updated(page: str) -> str:
     parts = {name: table([*map(speed_line, rows)]) for name, rows in published.SPEED.items()}
-    parts["openmp"] = table([*map(openmp_line, published.OPENMP)])
+    for name, (rows, peers) in published.SIDE_BY_SIDE.items():
+        parts[name] = table([side_by_side_line(row, peers) for row in rows])
     parts["whole runs"] = table([*map(whole_run_line, published.WHOLE_RUNS)])
     parts["machine"] = machines()
     marked = re.compile(r"(<!-- ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)

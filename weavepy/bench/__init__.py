@@ -1,4 +1,4 @@
-"""The harness behind `weavepy bench`. Its public API is `Workload`; see docs/benchmarks.md."""
+"""The harness behind `weavepy bench`. Its public API is `Workload`; see docs/harness.md."""
 
 from weavepy.bench.workload import Workload
 

@@ -1,4 +1,4 @@
-"""Reads and writes result files. docs/benchmarks.md describes the format."""
+"""Reads and writes result files. docs/harness.md describes the format."""
 
 import dataclasses
 import json
