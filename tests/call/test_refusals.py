@@ -48,6 +48,17 @@ def test_errors_that_numpy_raises_too_can_be_caught():
     same(function(X), X + 1)
 
 
+def spectrum(x):
+    return np.fft.fft(x + 1)
+
+
+@pytest.mark.parametrize("function", [lambda x: x + 1, np.exp, spectrum, branch_or_zero])
+def test_an_unknown_target_is_no_reason_to_run_in_python(function, monkeypatch):
+    monkeypatch.setenv("WEAVEPY_TARGET", "avx3")
+    with pytest.raises(ValueError, match="WEAVEPY_TARGET is 'avx3'"):
+        wp.fuse(function)(X)
+
+
 def test_text_cannot_hold_an_arrays_value():
     with pytest.raises(TypeError, match="format them outside"):
         fuse(lambda x: {"log": f"loss {x.sum()}"})(X)

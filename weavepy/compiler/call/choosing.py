@@ -10,6 +10,7 @@ from weavepy.compiler.call.definition import Definition, Function
 from weavepy.compiler.loading import OnDemand
 from weavepy.compiler.trace import TraceError
 from weavepy.compiler.trace.errors import Splits
+from weavepy.compiler.tuning import current_tuning
 
 Args = tuple[Any, ...]
 Result = TypeVar("Result")
@@ -18,6 +19,9 @@ _splitting = OnDemand("compiler.call.splitting")
 
 def prepare(fused: Definition, args: Args, kwargs: dict[str, Any]) -> tuple[Function, str | None]:
     """What makes the call, or gives ABSENT if its trace is stale already. With any warning."""
+    # With an empty cache, LLVM then warms up on the pool while we trace. And a target that cannot
+    # be had raises here, where it does not pass for a reason to split.
+    current_tuning()
 
     def whole(may_roll: bool) -> tuple[Function, str | None]:
         if may_roll and not fused._strict and fused._history and fused._history.keeps_changing:

@@ -35,7 +35,6 @@ from weavepy.compiler.symbolic import Scope, unguarded
 from weavepy.compiler.trace.context import Effects, Trace, leak_error
 from weavepy.compiler.trace.errors import ReadOnly, Splits, final_refusals
 from weavepy.compiler.trace.origins import Difference
-from weavepy.compiler.tuning import current_tuning
 
 Args = tuple[Any, ...]
 _REFUSALS = TypeError, AttributeError
@@ -55,7 +54,6 @@ def specialize(
     fused: Definition, args: Args, kwargs: dict[str, Any], may_roll: bool = True
 ) -> tuple[Specialization, str | None]:
     """The function keeps it. With a warning, if the function has been traced too often."""
-    current_tuning()  # With an empty cache, LLVM then warms up on the pool while we trace.
     history = fused._history = fused._history or History(fused._runtime_ints)
     choices = Choices(history.variation, may_roll and not fused._strict, may_roll)
     with traced(fused, args, kwargs, choices) as call, compiler_lock:
