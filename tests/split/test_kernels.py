@@ -473,3 +473,14 @@ def test_medians_of_any_length_with_ties_and_nans(dtype):
     if dtype is np.float32:
         x[[3, 110]], x[40] = np.nan, np.inf
     is_one_kernel(running, x)
+
+
+def test_the_report_marks_code_that_it_cuts_short():
+    def total(x):
+        result = 0.0
+        for i in range(len(x)):
+            result += len({"the first key": x[i], "the second key": x[i] + 1})
+        return result
+
+    report = wp.fuse(total).explain(np.ones(100))
+    assert "it has `{'the first key': x[i], 'the second k...`" in report

@@ -109,7 +109,7 @@ class Expressions(Frames):
                 return self.apply(functools.partial(self._attribute, name), self.value(owner))
             case ast.Call():
                 return self._call(node)
-        raise Unsupported(f"it has `{ast.unparse(node)[:40]}`")
+        raise Unsupported(f"it has `{trees.excerpt(node)}`")
 
     def _proven(self, node: ast.expr) -> Word:
         if isinstance(node, ast.BinOp):

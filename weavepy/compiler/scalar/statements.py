@@ -42,7 +42,7 @@ from weavepy.compiler.scalar.writer import POLL_TICKS, Junction
 from weavepy.compiler.syntax import variables
 from weavepy.compiler.syntax.newer import signature_of
 from weavepy.compiler.syntax.source import NoSource, Source, source_of
-from weavepy.compiler.syntax.trees import Statements
+from weavepy.compiler.syntax.trees import Statements, excerpt
 
 _THOROUGHLY = "; thoroughly\n"  # see csrc/llvm/backend.h
 # The outcome of a comparison that gives a lowest value, and how far that is above the bound.
@@ -150,7 +150,7 @@ class Kernel(Expressions):
             case ast.Assert(test):
                 self.require(self.condition(test) if __debug__ else self.of(True))
             case _:
-                raise Unsupported(f"it has `{ast.unparse(node).partition(chr(10))[0][:40]}`")
+                raise Unsupported(f"it has `{excerpt(node)}`")
 
     # ---- Branches ----
 

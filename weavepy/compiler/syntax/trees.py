@@ -30,6 +30,12 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".")
 
 
+def excerpt(node: ast.AST) -> str:
+    """The start of its first line, for a message."""
+    line = ast.unparse(node).partition("\n")[0]
+    return line if len(line) <= 40 else f"{line[:37]}..."
+
+
 def load(name: str, at: ast.AST) -> ast.Name:
     return ast.copy_location(ast.Name(name, ast.Load()), at)
 
