@@ -14,14 +14,14 @@ from weavepy import __version__
 _COMMANDS = {
     "info": ("weavepy.info", "show the CPU, the thread count, the cache and other thread pools"),
     "bench": ("weavepy.bench.command", "time weavepy and its peers side by side"),
-    "run": ("weavepy.openmp.command", "run an OpenMP program on weavepy's pool"),
+    "run": ("weavepy.openmp.command", "run a program on weavepy's OpenMP runtime"),
 }
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(
-        prog="weavepy", description="Parallel loops, fused NumPy and OpenMP on one pool."
+        prog="weavepy", description="Parallel loops, fused NumPy and a drop-in OpenMP runtime."
     )
     parser.add_argument("--version", action="version", version=f"weavepy {__version__}")
     subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
