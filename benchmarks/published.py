@@ -39,6 +39,8 @@ class Row:
     peers: str = "*"
 
 
+_C_TASKS = "c-fib c-queens c-tree c-scope c-fork-*"
+
 # Against the best peer of each case, warm.
 SPEED = {
     "fused": [
@@ -84,13 +86,13 @@ SPEED = {
         Row("With uneven work", "loops", "c-skewed"),
         Row("With 36 threads; and the loss", "crowded", "*"),
         Row("As two copies at once", "contended", "*"),
-        Row("C tasks, against other runtimes", "loops", "c-fib c-queens c-tree c-scope c-fork-*", peers="lib* onetbb"),
-        Row("The same, against serial code", "loops", "c-fib c-queens c-tree c-scope c-fork-*", peers="serial"),
+        Row("C tasks, against other runtimes", "loops", _C_TASKS, peers="lib* onetbb"),
+        Row("The same, against serial code", "loops", _C_TASKS, peers="serial"),
         Row("A numba body", "loops", "numba-loop"),
         Row("Python tasks", "loops", "python-tasks"),
         Row("`wp.map`", "loops", "map-*"),
     ],
-}  # fmt: skip
+}
 
 COMPILE = [
     Row("MiniLM, 32 tokens", "compile", "compile-minilm"),

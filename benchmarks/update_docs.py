@@ -149,6 +149,7 @@ def plot() -> bytes | None:
 
 def measure(run: str) -> None:
     command = [sys.executable, "-m", "weavepy", "bench", "--quiet", *published.RUNS[run].split()]
+    RESULTS.mkdir(exist_ok=True)
     subprocess.run([*command, "--json", RESULTS / f"{run}.json"], cwd=ROOT, check=True)
 
 

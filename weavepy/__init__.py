@@ -21,7 +21,7 @@ from weavepy.runtime import (
 )
 from weavepy.runtime import foreign as _foreign
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Event",
