@@ -150,6 +150,7 @@ np.roll(a, 3), np.roll(c, -1, 1), np.roll(a, (1, 7), (0, 1)), np.roll(a, 1, (0, 
 np.pad(a, 1), np.pad(i, ((0, 1), (2, 0)), constant_values=7), np.pad(v, (1, 2), constant_values=(t, 2))
 [np.pad(a, ((1, 2), (3, 0)), mode) for mode in ('edge', 'wrap', 'reflect', 'symmetric')]
 [np.pad(v, (11, 7), mode) for mode in ('wrap', 'reflect', 'symmetric', 'maximum', 'minimum')]
+[np.pad(x, 1, mode, reflect_type='odd') for x in (a, i, a[:1]) for mode in ('reflect', 'symmetric')]
 np.pad(f, 1, 'mean'), np.pad(i[0], 2, 'mean'), np.pad(e, 1), np.pad(a[:1], 2, 'reflect')
 """)
 

@@ -195,8 +195,8 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> An
     if extra := set(kwargs) - {_PAD_OPTIONS.get(mode)}:
         raise ValueError(f"unsupported keyword arguments for mode '{mode}': {extra}")
     known = mode in (*_PAD_OPTIONS, "edge", "wrap", "empty")
-    is_plain = kwargs.get("reflect_type", "even") == "even" and kwargs.get("stat_length") is None
-    if not known or not is_plain:
+    is_odd = kwargs.get("reflect_type") == "odd"
+    if not known or kwargs.get("stat_length") is not None:
         raise unsupported(
             f"np.pad with mode={mode!r} and {list(kwargs) or 'no options'}",
             "constant, edge, reflect, symmetric, wrap, maximum, minimum and mean can be.",
@@ -213,6 +213,8 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> An
         elif mode in _PAD_STATISTICS:
             value = _PAD_STATISTICS[mode](result, axis, keepdims=True)
             sides = [value.round() if mode == "mean" and result.dtype.kind in "iu" else value] * 2
+        elif is_odd and result.shape[axis] > 1:
+            sides = _odd_borders(result, axis, before, after, mode)
         else:
             sides = _borders(result, axis, before, after, mode)
         left, right = (
@@ -264,6 +266,13 @@ def _borders(a: Any, axis: int, before: int, after: int, mode: str) -> list[Any]
     skip = int(mode == "reflect")
     parts = slice(skip, skip + before), slice(extent - skip - after, extent - skip)
     return [np.flip(a[along(axis, part)], axis) for part in parts]
+
+
+def _odd_borders(a: Any, axis: int, before: int, after: int, mode: str) -> list[Any]:
+    if max(before, after) >= a.shape[axis]:
+        raise unsupported("np.pad with an odd reflection that is as wide as its axis")
+    edges, mirrored = (_borders(a, axis, before, after, each) for each in ("edge", mode))
+    return [2 * edge - side for edge, side in zip(edges, mirrored, strict=True)]
 
 
 class _IndexTrick:
