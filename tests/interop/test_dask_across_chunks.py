@@ -139,7 +139,8 @@ def test_joining_many_single_chunks_gives_many_chunks(join, read_sizes):
     assert max(*read_sizes, math.prod(lazy.chunksize)) <= 2 * frames[0].size
 
 
-def test_a_halo_loads_only_the_neighbours_and_travels_alone(uncompiled):
+def test_a_halo_loads_only_the_neighbours_and_travels_alone(uncompiled, monkeypatch):
+    monkeypatch.setattr(blocks, "_SMALL_BLOCK", 1 << 14)
     loaded = []
 
     def load(block):

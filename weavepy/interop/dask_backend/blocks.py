@@ -20,8 +20,8 @@ Position = tuple[int, ...]
 Bounds = tuple[tuple[int, int], ...]
 
 # A part of a block is cut out by a task of its own, which runs where the block is, if it is at most
-# half of a block of more than so many bytes.
-_SMALL_BLOCK = 1 << 14
+# half of a block of more than so many bytes. A smaller one travels in about a task's time.
+_SMALL_BLOCK = 1 << 19
 _BUNDLE = 8  # Such a task cuts out several parts, until they add up to this fraction of the block.
 
 

@@ -10,7 +10,6 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-from dask.array.reductions import cumreduction
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 
@@ -148,24 +147,18 @@ class Layers:
     def _add_carries(self, scan: Node) -> str:
         """For each block of a scan within blocks, the total of those before it."""
         (combiner, axis), source, edges = scan.attr, self._names[scan], self._stages.edges(scan)
-        lengths, nothing = list(map(lengths_of, edges)), scan_identity_of(combiner, scan.dtype)
-        shapes = dict(zip(positions(edges), itertools.product(*lengths), strict=True))
-        name, layer = self._name("total", source), Layer()
-        for block, shape in shapes.items():
-            previous = (source, *_replaced(block, axis, block[axis] - 1))
+        name, layer = self._name("carry", source), Layer()
+        nothing = scan_identity_of(combiner, scan.dtype)
+        carry_on = partial(tasks.carry_on, combiner, axis)
+        shapes = itertools.product(*map(lengths_of, edges))
+        for block, shape in zip(positions(edges), shapes, strict=True):
+            previous = _replaced(block, axis, block[axis] - 1)
             layer[name, *block] = (
-                (partial(tasks.last_along, axis), previous)
+                (carry_on, (name, *previous), (source, *previous))
                 if block[axis]
                 else (partial(np.full, _replaced(shape, axis, 1), nothing),)
             )
-        totals = self._array(
-            self._add(name, layer, [source]),
-            _replaced(edges, axis, tuple(range(len(edges[axis])))),
-            scan.dtype,
-        )
-        functions = partial(tasks.accumulate, combiner), partial(tasks.carry_on, combiner)
-        functions[0].__name__ = f"{self._stages.name}-scan"  # type: ignore[attr-defined]
-        return self._add_value(cumreduction(*functions, nothing, totals, axis, scan.dtype))
+        return self._add(name, layer, [source])
 
     def _gated(self, node: Node, checks: list[Check]) -> str:
         source = self._names[node]

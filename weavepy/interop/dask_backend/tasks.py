@@ -137,17 +137,10 @@ def combine(combiners: Sequence[str], final: Sequence[np.dtype[Any]] | None, *pa
     return totals[0] if len(totals) == 1 else tuple(totals)
 
 
-def last_along(axis: int, block: Any) -> Any:
-    return np.take(block, [-1], axis)
-
-
-def accumulate(combiner: str, block: Any, axis: int) -> Any:
-    return getattr(np, combiner).accumulate(block, axis, block.dtype)
-
-
-def carry_on(combiner: str, before: Any, block: Any) -> Any:
+def carry_on(combiner: str, axis: int, before: Any, block: Any) -> Any:
+    """The carry into the next block, from that into this one and this one's own scan."""
     with np.errstate(all="ignore"):
-        return getattr(np, combiner)(before, block)
+        return getattr(np, combiner)(before, np.take(block, [-1], axis))
 
 
 def require(errors: Sequence[tuple[type[Exception], str]], *failed: Any) -> None:
