@@ -20,6 +20,7 @@ from weavepy.compiler.call.history import History
 from weavepy.compiler.call.keeping import keep
 from weavepy.compiler.call.results import Aliased
 from weavepy.compiler.capture import ABSENT, Declined
+from weavepy.compiler.capture.arrays import is_lazy
 from weavepy.compiler.capture.binder import Choices
 from weavepy.compiler.capture.script import Script
 from weavepy.compiler.graph import Kind
@@ -196,7 +197,8 @@ class Compilers:
 
     def _trace(self, region: Region, values: tuple[Any, ...]) -> bool:
         with region.traced(values) as call:
-            if not _is_worth_it(call.graph):
+            # Undecorated, even `np.asarray` would compute a lazy array.
+            if not (_is_worth_it(call.graph) or any(map(is_lazy, values))):
                 return False
             region.require_general(call)
             self.finish(region, call)

@@ -29,13 +29,19 @@ def defining_module(function: Any) -> str:
     return str(getattr(home, "__module__", ""))
 
 
+def is_writer(function: Any) -> bool:
+    """Whether its job is to change an operand."""
+    is_named_so = getattr(function, "__name__", "") in _WRITERS
+    return is_named_so and function is not np.sort and function is not np.partition
+
+
 def may_write(function: Any, positional: int, keywords: Collection[str | None]) -> bool:
     if any(map(_names_an_output, keywords)):
         return True
     if isinstance(function, np.ufunc):
         return positional > function.nin
     if getattr(function, "__name__", "") in _WRITERS:
-        return function is not np.sort and function is not np.partition
+        return is_writer(function)
     try:
         parameters = list(signature_of(function).parameters)
     except (TypeError, ValueError):  # SciPy's wrappers of BLAS work in place unasked.

@@ -122,6 +122,7 @@ class Block:
         self.pending = [new for old in statements for new in lifting.with_head_lifted(old)]
         self.python: dict[ast.stmt, str] = {}
         self.no_kernels: dict[ast.stmt, str] = {}  # the same for loops that are not to be one
+        self.sharing: dict[ast.AST, list[str]] = {}  # who would miss a write to a lazy array
         while self.pending and _is_idle(self.pending[0]) and all(map(_is_idle, self.pending)):
             self.items.append(Plain(self.pending.pop(0)))
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from weavepy.compiler.capture import bytecode
-from weavepy.compiler.split import lifting
+from weavepy.compiler.split import lazy_lines, lifting
 from weavepy.compiler.split.blocks import (
     Block,
     Compilers,
@@ -41,9 +41,10 @@ class Obstacle(Exception):
 
 class Decider:
     def __init__(
-        self, block: Block, lookup: Lookup, compilers: Compilers, stand_ins: StandIns
+        self, block: Block, lookup: Lookup, wider: Lookup, compilers: Compilers, stand_ins: StandIns
     ) -> None:
-        self._block, self._lookup = block, lookup
+        """`wider` also knows the variables that only the enclosing blocks use."""
+        self._block, self._lookup, self._wider = block, lookup, wider
         self._compilers, self._stand_ins = compilers, stand_ins
         self._hoisted: dict[ast.AST, Any] = {}
 
@@ -57,6 +58,7 @@ class Decider:
             elif isinstance(first, _IDLE):
                 self._add(1, Plain(first))
             elif (reason := block.python.get(first, block.reason)) or first in block.python:
+                lazy_lines.warn_of_gathering(first, self._lookup)
                 stand_ins = () if block.reason else self._stand_ins(first, self._lookup)
                 self._add(1, Plain(first, reason, stand_ins))
             else:
@@ -73,6 +75,9 @@ class Decider:
 
     def _isolate(self, statement: ast.stmt, obstacle: Obstacle) -> None:
         lookup, block = self._lookup, self._block
+        lazy_lines.refuse_lost_writes(
+            statement, self._wider, block.live_after(1).end, block.sharing
+        )
         path = lifting.path_to(statement, obstacle.node)
         statements, python = lifting.isolated(path, lookup.is_gentle, lookup.is_steady)
         if (loops := lifting.as_loops(python)) is not None:

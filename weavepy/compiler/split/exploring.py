@@ -76,6 +76,7 @@ class Split:
         self._version = self._written = self._depth = 0
         self._pieces: dict[Any, types.CodeType] = {}
         self._kept: list[Any] = []  # the functions that follow the code
+        self._explored: dict[int, Cells] = {}  # the variables of the blocks that are under way
         self._is_asking = False
         self._code = self._whole()
 
@@ -166,6 +167,7 @@ class Split:
         if self._depth > _DEEPEST_EXPLORED and self._written != self._version:
             self.rewrite()
         self._depth += 1
+        self._explored[id(cells)] = cells
         try:
             if not block.pending:
                 return self.run((block, start), lambda: self._writer.block(block, start), cells)
@@ -175,6 +177,7 @@ class Split:
                 ending = self._run_item(item, cells)
         finally:
             self._depth -= 1
+            del self._explored[id(cells)]
             if self._depth <= 0 and self._written != self._version:
                 self.rewrite()
 
@@ -183,7 +186,9 @@ class Split:
             if at == len(block.items) and block.pending:
                 find = functools.partial(stand_ins.stand_ins_in, self._family.callee)
                 lookup = Lookup(self.source, self.namespace, cells)
-                Decider(block, lookup, self._family.compilers, find).decide()
+                around = {k: x for each in self._explored.copy().values() for k, x in each.items()}
+                wider = Lookup(self.source, self.namespace, around | cells)
+                Decider(block, lookup, wider, self._family.compilers, find).decide()
                 self._version += 1
                 self._pieces = {}
             item = block.items[at] if at < len(block.items) else None
