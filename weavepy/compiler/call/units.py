@@ -1,7 +1,7 @@
 """Decides whether products may run on the CPU's unit for bfloat16.
 
-Its kernels depend on more than the CPU's own word: on the system, on any hypervisor, and on LLVM.
-So a unit is first tried in another process, where a crash does no harm, and the verdict is cached.
+AMX's kernel depends on more than the CPU's own word: on the system, on any hypervisor, and on LLVM.
+So it is first tried in another process, where a crash does no harm, and the verdict is cached.
 """
 
 import functools
@@ -18,7 +18,7 @@ _TRIAL_SECONDS = 120
 
 @functools.cache
 def proven_unit(compiler_version: bytes, target: Target) -> DotUnit:
-    if (unit := dot_unit(target)) is DotUnit.NONE:
+    if (unit := dot_unit(target)) is not DotUnit.AMX:  # The other needs only AVX-512's registers.
         return unit
     subject = f"unit {unit.name} {target} {os.uname().release} ".encode()
     key = disk_cache.digest(subject + library.host_identity() + compiler_version)
