@@ -71,9 +71,14 @@ def _join(product: Product, nest: Nest) -> Product | None:
         for n, a, b in zip(out.shape, operands[0].strides, out.strides, strict=True)
     ):
         return None
-    if target.dtype == out.dtype:
-        version = Version(out.version.node, target.offset, operands[-1].strides)
-        operands[0] = operands[-1]._replace(version=version)
+    # The sums lie as the target does: in its place, or beside it if their dtype is another.
+    offset, *layout = (
+        x // target.dtype.itemsize * out.dtype.itemsize
+        for x in (target.offset, *operands[-1].strides)
+    )
+    home = target if target.dtype == out.dtype else sums
+    version = Version(out.version.node, offset, tuple(layout))
+    operands[0] = home._replace(offset=offset, strides=version.strides, version=version)
     order = sorted(range(len(operands)), key=lambda number: number != numbers[0])
     body = tuple(
         step._replace(data=order.index(step.data)) if step.op in (LOAD, INDEX, GATHER) else step
