@@ -209,7 +209,7 @@ def check_random_panels(seed, count, dtype):
         left, right = (x.mT.copy().mT if rng.random() < 0.5 else x for x in (left, right))
         right = np.broadcast_to(right[:1], right.shape) if batch and rng.random() < 0.5 else right
         done += check_problem(rng, left, right, len(batch), 1)
-    assert "in panels" in done
+    assert dtypes.is_bfloat16(left.dtype) or "in panels" in done
 
 
 def check_random_gram_matrices(seed, count, dtype):

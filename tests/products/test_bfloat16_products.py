@@ -53,12 +53,14 @@ def test_any_strides_give_exact_sums_without_stray_accesses(level, unit):
         sys.path.insert(0, {str(Path(__file__).parent)!r})
         import ml_dtypes
         from contraction_rig import check_random_problems, check_random_sweeps, check_random_windows
+        from contraction_rig import check_random_panels
         from dot_units import using
 
         with using({unit!r}):
             check_random_problems(1, 20, "bfloat16")
             check_random_problems(2, 4, "bfloat16", (2, 30, 30, 9000))
             check_random_windows(3, 8, "bfloat16")
+            check_random_panels(6, 3, "bfloat16")
         if {unit!r} == "NONE":
             check_random_problems(4, 12, "float32", (3, 8, 300, 300), "bfloat16")
             check_random_problems(5, 8, "bfloat16", (3, 300, 8, 300), "float32")
@@ -99,6 +101,37 @@ def test_a_convolution_and_its_gradients_are_rounded_exact_sums(unit):
         found = wp.grad(weighted, (0, 1), has_aux=True)(*args)
     for ours, exact in zip((*found[0], found[1]), (*expected[0], expected[1]), strict=True):
         assert ours.dtype == bfloat16 and np.array_equal(ours, exact.astype(bfloat16))
+
+
+def channels_last(x):
+    return np.ascontiguousarray(x.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2)
+
+
+@pytest.mark.parametrize(
+    ("layout", "channels", "stride"),
+    [(channels_last, 16, 1), (channels_last, 3, 2), (np.asarray, 11, 2)],
+)
+def test_a_convolution_in_pairs_reads_no_pixel_beyond_its_windows(layout, channels, stride):
+    """An odd number of terms leaves half a pair, which must be zero in both factors."""
+    x, weight = integers(2, channels, 11, 13) + 10, integers(20, channels, 3, 3) + 10
+    x[1, -1, 4, 6] = x[0, 0, -1, -1] = np.inf
+    convolve = fuse(lambda x, weight: layout(nn.conv2d(x, weight, stride=stride)))
+    expected = nn.conv2d(x.astype(np.float32), weight.astype(np.float32), stride=stride)
+    with using("VECTORS"):
+        args = layout(x), layout(weight)
+        text, found = convolve.explain(*args), convolve(*args)
+    assert "first factor" in text and "bfloat16 with an epilogue" in text
+    assert ("left_shift" in text) == (channels % 2 == 1)
+    np.testing.assert_array_equal(found, expected.astype(bfloat16), strict=True)
+
+
+@pytest.mark.parametrize("dtype", [bfloat16, np.float64])
+def test_a_gram_matrix_in_pairs_is_mirrored_before_its_epilogue(dtype):
+    a = integers(131, 140)
+    gram = fuse(lambda a: (a @ a.T + np.arange(131, dtype=np.float32)).astype(dtype))
+    with using("VECTORS"):
+        assert "mirror" in gram.explain(a)
+        np.testing.assert_array_equal(gram(a), gram.__wrapped__(a), strict=True)
 
 
 @pytest.mark.parametrize("unit", UNITS)
@@ -161,9 +194,9 @@ def test_the_trial_notices_wrong_sums(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("unit", [DotUnit.VECTORS, DotUnit.AMX])
-def test_a_unit_that_only_claims_to_be_there_is_not_used(unit, monkeypatch):
-    if current_target().has("amx-bf16" if unit is DotUnit.AMX else "avx512bf16"):
+def test_amx_that_only_claims_to_be_there_is_not_used(monkeypatch):
+    unit = DotUnit.AMX
+    if current_target().has("amx-bf16"):
         pytest.skip("this CPU has it")
     monkeypatch.setattr(units, "dot_unit", lambda _: unit)
     monkeypatch.setattr(planning, "proven_unit", units.proven_unit.__wrapped__)
@@ -177,6 +210,12 @@ def test_a_trial_reports_back_from_its_process(monkeypatch):
     assert units._try(dot_unit(current_target())) is None
     monkeypatch.setattr(sys, "executable", "/usr/bin/uwsgi")
     assert "needs a Python interpreter" in units._try(DotUnit.NONE)
+
+
+def test_the_unit_of_avx512_needs_no_trial(monkeypatch):
+    monkeypatch.setattr(units, "dot_unit", lambda _: DotUnit.VECTORS)
+    monkeypatch.setattr(units, "_try", lambda _: pytest.fail("a process was started"))
+    assert units.proven_unit.__wrapped__(b"", current_target()) is DotUnit.VECTORS
 
 
 def test_only_a_trial_that_passed_is_remembered(monkeypatch, tmp_path):

@@ -101,6 +101,7 @@ class Tuning(NamedTuple):
     # Prefetches and streaming stores, which change no result.
     ahead_bytes: int = 4096  # covers the latency of memory; shared out among rows in flight
     stream_bytes: int = 2048  # the least run that is a stream of its own, to read or to write
+    follows_rows: bool = False  # the hardware does so well that a thin product's prefetches slow it
     streams: int = 8  # as many as a prefetcher follows
 
     # Products in tiles of their own.
@@ -143,6 +144,7 @@ def current_tuning(find_unit: Callable[[Target], DotUnit] | None = None) -> Tuni
         l2_bytes=(1024 if target.name == "avx512" else 512) << 10,
         # Zen 4 runs a 512-bit instruction as two halves.
         multiply_adds_per_cycle=1 if target.cpu == "znver4" or not target.has_fma else 2,
+        follows_rows=target.cpu == "znver5",
         dot_unit=find_unit(target) if find_unit and "dot_unit" not in changes else DotUnit.NONE,
     )
     if target.name == "avx2":  # Its steps are short, so they hide less of what loads wait for.

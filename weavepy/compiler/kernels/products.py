@@ -66,7 +66,8 @@ class _Variant(NamedTuple):
     dense_a: bool  # the elements of a row of `a` are adjacent
     prefetches: bool  # `b` in a sweep, and otherwise `a`, comes from beyond L2
     narrow: frozenset[int]  # the operands in bfloat16, which are widened as they are loaded
-    pairs: bool  # each element of `a` and `b` is two bfloat16 terms, and the depth counts terms
+    pairs: bool  # each element of `a` and `b` is two bfloat16 terms
+    counts_terms: bool  # the depth is then given in terms, and not in pairs
     panels: bool  # `b` is in panels, where a column's stride holds from one patch to the next
     taps: Taps | None
     awaits_c: bool  # `c` is beyond L2, and is asked for while a patch is summed
@@ -81,6 +82,7 @@ def multiply_call(
     prefetches: bool,
     narrow: tuple[bool, bool] = (False, False),
     pairs: bool = False,
+    counts_terms: bool = False,
     panels: bool = False,
     taps: Taps | None = None,
     awaits_c: bool = False,
@@ -103,6 +105,7 @@ def multiply_call(
         prefetches=prefetches,
         narrow=frozenset(x for x in (_A, _B) if narrow[x]),
         pairs=pairs,
+        counts_terms=counts_terms,
         panels=panels,
         taps=taps,
         awaits_c=awaits_c,
@@ -120,7 +123,7 @@ def _tails(left: int, lanes: int) -> range:
 def _source(variant: _Variant) -> str:
     b = Builder(variant.target)
     steps = b.word(_DEPTH)
-    if variant.pairs:
+    if variant.counts_terms:
         steps = b.binary("ashr", b.binary("add", steps, 1), 1)
     with (
         b.loop(0, b.word(_BATCH)) as item,

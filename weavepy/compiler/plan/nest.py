@@ -181,6 +181,7 @@ class Product(NamedTuple):
     # Elementwise work on `out` in place, with a loop for each axis. Operand 0 reads the sums.
     epilogue: Nest | None = None
     lines: frozenset[SourceLine] = frozenset()
+    pairs: bool = False  # each float32 of the factors is really two bfloat16 terms
 
     @property
     def is_narrow(self) -> bool:

@@ -125,9 +125,9 @@ def _product(
     from weavepy.compiler.plan.products.steps import ProductPlan
 
     if product.is_narrow:
-        from weavepy.compiler.plan.products.bfloat16 import Bfloat16Plan
+        from weavepy.compiler.plan.products.bfloat16 import plan_bfloat16
 
-        return each_alone(Bfloat16Plan(product, tuning).alone())
+        return each_alone(plan_bfloat16(product, literals, tuning))
     if is_strict:  # Its search runs on plain numbers, and would come to decide a sum's order.
         substituted([array[2:4] for array in (product.left, product.right, product.out)], exact)
     plan = ProductPlan(product, literals, tuning)

@@ -15,13 +15,15 @@ from weavepy.compiler.kernels.patches import Form, Patch, patches_for
 from weavepy.compiler.kernels.products import multiply_call
 from weavepy.compiler.llvm.target import DotUnit
 from weavepy.compiler.plan.blocks import Block, ceil_div, round_up
+from weavepy.compiler.plan.memory import LiteralPool
 from weavepy.compiler.plan.nest import Nest, Operand, Product
 from weavepy.compiler.plan.products.calls import finish
 from weavepy.compiler.plan.products.copies import copy_nest, tile_call
 from weavepy.compiler.plan.products.geometry import Loops, dense_array, partition, run_stride
 from weavepy.compiler.plan.products.order import LONGEST_CHUNK, plain_order
+from weavepy.compiler.plan.products.pairs import in_pairs
 from weavepy.compiler.plan.products.problem import Problem, describe_problem
-from weavepy.compiler.plan.products.steps import epilogue_ns, new_sums, sums_in_parts
+from weavepy.compiler.plan.products.steps import ProductPlan, epilogue_ns, new_sums, sums_in_parts
 from weavepy.compiler.program import ALIGNMENT, Buffer, Call, Step, Storage, Word
 from weavepy.compiler.symbolic import hint, least, substituted
 from weavepy.compiler.tuning import Tuning
@@ -31,9 +33,20 @@ _MOST_STRIPS = 16
 _MOST_COLUMNS = 1024
 # The multiply-adds in a cycle, as a multiple of float32's.
 _SPEEDS = {DotUnit.NONE: 1, DotUnit.VECTORS: 2, DotUnit.AMX: 8}
+# From one pair of a sum to the next, on AVX-512.
+_PAIR_CYCLES = 6
 
 
-class Bfloat16Plan:
+def plan_bfloat16(product: Product, literals: LiteralPool, tuning: Tuning) -> list[Nest | Step]:
+    if tuning.dot_unit is DotUnit.VECTORS and (paired := in_pairs(product, tuning)):
+        copies, words = paired
+        copies = [replace(nest, lines=product.lines) for nest in copies]
+        tuning = tuning._replace(multiply_add_cycles=_PAIR_CYCLES)
+        return [*copies, *ProductPlan(words, literals, tuning).alone()]
+    return _PackingPlan(product, tuning).alone()
+
+
+class _PackingPlan:
     def __init__(self, product: Product, tuning: Tuning) -> None:
         self._product, self._tuning, self._unit = product, tuning, tuning.dot_unit
         self._lanes = tuning.target.lanes(FLOAT32)
@@ -196,7 +209,15 @@ class Bfloat16Plan:
         words += columns.word, Word(b[1]), Word(4)
         pairs = self._unit is DotUnit.VECTORS
         return multiply_call(
-            target, FLOAT32, self._patch, words, columns, False, pairs=pairs, panels=True
+            target,
+            FLOAT32,
+            self._patch,
+            words,
+            columns,
+            False,
+            pairs=pairs,
+            counts_terms=pairs,
+            panels=True,
         )
 
     def _text(self, problem: Problem, tile: Block, chunk: Block) -> str:

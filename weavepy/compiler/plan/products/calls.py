@@ -83,6 +83,7 @@ def multiply(tiling: Tiling, block: Block, c: Operand, literals: LiteralPool) ->
         trips,
         tiling.prefetches,
         narrow,
+        pairs=tiling.problem.pairs,
         panels=in_panels,
         taps=taps,
         awaits_c=_awaits(tiling, block, c),

@@ -195,6 +195,8 @@ class Model:
 
     def _prefetches(self, patch: Patch, block: Block, a: Packing) -> bool:
         """Thin products are bound by their loads, so they gain only when L3 is too small."""
+        if patch.form in (Form.DOTS, Form.SWEEP) and self.tuning.follows_rows:
+            return False
         large = self.tuning.target.l3_bytes // 4
         is_thin = patch.form is Form.DOTS and patch.width == 1
         # With narrower vectors, steps are short and have little time to spare.
@@ -344,6 +346,8 @@ class Model:
         if splits > 1:
             parts = splits * self.out_bytes
             cycles += self._handover(parts // 2) + 4 * parts / self.far_bytes_per_cycle
+        elif self.problem.rounds and columns and out.strides[columns[-1]] == self.size:
+            return True, cycles + 2 * spill  # The epilogue reads them there, with no copy.
         elif self._can_store(patch.form, block) and not self._is_contended(block, chunks):
             return False, cycles
         copy = elements * self._copy(block, out, rows, columns, packs=False)

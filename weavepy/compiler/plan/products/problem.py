@@ -29,6 +29,8 @@ class Problem(NamedTuple):
     tuning: Tuning
     epilogue: Nest | None  # over the same loops
     symmetric: bool = False  # a Gram matrix, of which only the lower triangle is to be computed
+    pairs: bool = False  # each float32 of the factors is really two bfloat16 terms
+    rounds: bool = False  # a tile's epilogue stores another dtype, so the sums need not reach `out`
 
     def transposed(self) -> "Problem":
         """The same sums, with the operands' parts exchanged."""
@@ -45,7 +47,7 @@ class Problem(NamedTuple):
 
 def describe_problem(product: Product, tuning: Tuning) -> Problem:
     """Orders each group of axes by memory, and merges those that every array allows."""
-    spec, left, right, out, epilogue, _ = product
+    spec, left, right, out, epilogue = product[:5]
     left_end, rank = len(left.shape) - spec.summed, len(out.shape)
     extents = out.shape + left.shape[left_end:]
     batch, rows = range(spec.batch), range(spec.batch, left_end)
@@ -71,6 +73,13 @@ def describe_problem(product: Product, tuning: Tuning) -> Problem:
         return runs(loops, c if is_innermost else factor)
 
     summed = min(runs(depth, a), runs(depth, b), key=len)
+    # If the larger factor has long dense lines along the depth, it can be read in place.
+    if len(depth) > 1 and (choices := (runs(depth, a), runs(depth, b)))[0] != choices[1]:
+        larger = int(b.elements(extents) > a.elements(extents))
+        factor, (*_, line) = (a, b)[larger], choices[larger]
+        is_dense = factor.strides[line[-1]] == factor.dtype.itemsize
+        if is_dense and whole(extents).size(line) >= tuning.target.lanes(out.dtype) // 2:
+            summed = choices[larger]
     groups = runs(batch, c), free(rows, a), free(columns, b), summed
     merged = nest.with_loops([run for group in groups for run in group])
     ends = pairwise(accumulate(map(len, groups), initial=0))
@@ -82,7 +91,9 @@ def describe_problem(product: Product, tuning: Tuning) -> Problem:
     problem = Problem(
         numbers, rows_, columns_, depth_, a, b, c, whole(merged.extents), tuning, epilogue
     )
-    return problem._replace(symmetric=_is_large_gram_matrix(problem))
+    is_gram = _is_large_gram_matrix(problem)
+    rounds = bool(epilogue and epilogue.written()[0].dtype != out.dtype) and not is_gram
+    return problem._replace(symmetric=is_gram, pairs=product.pairs, rounds=rounds)
 
 
 def _is_large_gram_matrix(problem: Problem) -> bool:

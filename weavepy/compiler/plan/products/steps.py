@@ -10,6 +10,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from weavepy.compiler.kernels.body import Instruction
+from weavepy.compiler.llvm.target import DotUnit
 from weavepy.compiler.plan.blocks import Block, Cut, ceil_div, replaced, whole
 from weavepy.compiler.plan.memory import LiteralPool
 from weavepy.compiler.plan.nest import Nest, Operand, Product, transfer
@@ -261,12 +262,17 @@ def _text(tiling: Tiling) -> str:
     problem, patch = tiling.problem, tiling.patch
     batch, rows, columns, depth = map(problem.whole.size, problem[:4])
     *sizes, split = map(tiling.tile.size, problem[:4])
+    chunk = tiling.block.size(problem.depth)
     panels = " in panels" if tiling.in_panels(tiling.block) else ""
+    dtype, unit = problem.out.dtype.name, ""
+    if problem.pairs:
+        dtype, unit = "bfloat16", f", {DotUnit.VECTORS.value}"
+        depth, split, chunk = 2 * depth, 2 * split, 2 * chunk
     return (
-        f"contract {batch} x ({rows} x {depth}) @ ({depth} x {columns}) {problem.out.dtype}"
+        f"contract {batch} x ({rows} x {depth}) @ ({depth} x {columns}) {dtype}"
         f"{' with an epilogue' if problem.epilogue else ''}\n"
         f"tiles of {' x '.join(map(str, sizes))}, "
-        f"depth {split} in chunks of {tiling.block.size(problem.depth)}, "
+        f"depth {split} in chunks of {chunk}{unit}, "
         f"{patch.form.value} {patch.rows} x {patch.width}; "
         f"first factor {_PACKING[tiling.packed[0]]}, second {_PACKING[tiling.packed[1]]}{panels}"
     )
