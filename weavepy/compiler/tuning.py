@@ -24,6 +24,7 @@ class Tuning(NamedTuple):
     cores: int  # a product or a scatter has at least a few tiles for each
     l2_bytes: int  # what is usual for the target, whatever this machine has
     multiply_adds_per_cycle: int
+    follows_rows: bool  # its prefetchers do so well that a thin product's own only slow it
     dot_unit: DotUnit  # looked for only if the function has bfloat16 and a product
     l1_bytes: int = 32 << 10
 
@@ -101,7 +102,6 @@ class Tuning(NamedTuple):
     # Prefetches and streaming stores, which change no result.
     ahead_bytes: int = 4096  # covers the latency of memory; shared out among rows in flight
     stream_bytes: int = 2048  # the least run that is a stream of its own, to read or to write
-    follows_rows: bool = False  # the hardware does so well that a thin product's prefetches slow it
     streams: int = 8  # as many as a prefetcher follows
 
     # Products in tiles of their own.

@@ -72,15 +72,18 @@ def describe_problem(product: Product, tuning: Tuning) -> Problem:
         is_innermost = any(extents[n] > 1 and c.strides[n] == c.dtype.itemsize for n in loops)
         return runs(loops, c if is_innermost else factor)
 
-    summed = min(runs(depth, a), runs(depth, b), key=len)
-    # If the larger factor has long dense lines along the depth, it can be read in place.
-    if len(depth) > 1 and (choices := (runs(depth, a), runs(depth, b)))[0] != choices[1]:
-        larger = int(b.elements(extents) > a.elements(extents))
-        factor, (*_, line) = (a, b)[larger], choices[larger]
-        is_dense = factor.strides[line[-1]] == factor.dtype.itemsize
-        if is_dense and whole(extents).size(line) >= tuning.target.lanes(out.dtype) // 2:
-            summed = choices[larger]
-    groups = runs(batch, c), free(rows, a), free(columns, b), summed
+    def summed() -> list[list[int]]:
+        """In the order of the larger factor that is dense along it, if that has long lines."""
+        choices = [(a, runs(depth, a)), (b, runs(depth, b))]
+        if choices[0][1] != choices[1][1]:
+            dense = [(x, own) for x, own in choices if x.strides[own[-1][-1]] == x.dtype.itemsize]
+            if dense:
+                _, own = max(dense, key=lambda choice: choice[0].elements(extents))
+                if 2 * whole(extents).size(own[-1]) >= tuning.target.lanes(c.dtype):
+                    return own
+        return min((own for _, own in choices), key=len)
+
+    groups = runs(batch, c), free(rows, a), free(columns, b), summed()
     merged = nest.with_loops([run for group in groups for run in group])
     ends = pairwise(accumulate(map(len, groups), initial=0))
     numbers, rows_, columns_, depth_ = (tuple(range(*pair)) for pair in ends)
