@@ -133,6 +133,27 @@ def test_second_derivatives():
         np.testing.assert_allclose(gradient, tensor.grad.numpy(), rtol=1e-9, atol=1e-9)
 
 
+@pytest.mark.parametrize(
+    ("channels", "groups", "stride", "kernel"),
+    [(12, 12, 2, "over lines"), (16, 8, 1, "over lines"), (32, 1, 1, "first factor in place")],
+)
+def test_channels_last_windows_are_read_in_place(channels, groups, stride, kernel):
+    def weighted(x, weight, weights):
+        y = conv2d(x, weight, None, stride, 1, 1, groups)
+        return np.sum(y * weights), y
+
+    rng, sides = np.random.default_rng(0), (1 + 12 // stride, 1 + 62 // stride)
+    shapes = (2, 13, 63, channels), (channels, 3, 3, channels // groups), (2, *sides, channels)
+    args = [integers(rng, shape).transpose(0, 3, 1, 2) for shape in shapes]
+    assert kernel in conv2d.explain(*args[:2], None, stride, 1, 1, groups)
+    (to_x, to_weight), y = wp.grad(weighted, (0, 1), has_aux=True)(*args)
+    x, weight, weights = (torch.tensor(x, requires_grad=True) for x in args)
+    want = torch.nn.functional.conv2d(x, weight, None, stride, 1, 1, groups)
+    wanted = want.detach(), *torch.autograd.grad(want, (x, weight), weights)
+    for found, expected in zip((y, to_x, to_weight), wanted, strict=True):
+        np.testing.assert_array_equal(found, expected.numpy(), strict=True)
+
+
 def test_the_layout_of_the_arguments_does_not_matter():
     rng = np.random.default_rng(2)
     x, weight = integers(rng, (2, 9, 10, 16)), integers(rng, (3, 3, 16, 20))

@@ -1,4 +1,4 @@
-"""The products that a unit for bfloat16 must get right, in a process that `units.py` starts."""
+"""The products that AMX must get right, in a process that `units.py` starts."""
 
 import resource
 from typing import Any

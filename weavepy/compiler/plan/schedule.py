@@ -122,12 +122,16 @@ def _product(
     product: Product, literals: LiteralPool, tuning: Tuning, may_share: bool, is_strict: bool
 ) -> Iterable[Vectorised | Step]:
     # Here, so that a first call without products does not wait for their code to load.
+    from weavepy.compiler.plan.products.planes import in_planes
     from weavepy.compiler.plan.products.steps import ProductPlan
 
     if product.is_narrow:
         from weavepy.compiler.plan.products.bfloat16 import plan_bfloat16
 
         return each_alone(plan_bfloat16(product, literals, tuning))
+    if found := in_planes(product, tuning):
+        copy = replace(found[0], lines=product.lines)
+        return each_alone([copy, *ProductPlan(found[1], literals, tuning).alone()])
     if is_strict:  # Its search runs on plain numbers, and would come to decide a sum's order.
         substituted([array[2:4] for array in (product.left, product.right, product.out)], exact)
     plan = ProductPlan(product, literals, tuning)

@@ -1,6 +1,7 @@
 """Turns a product of bfloat16 factors, with float32 sums, into passes.
 
-Each tile packs a block of `b`, which stays in L2, and then takes `a` a strip of rows at a time.
+Where `pairs.py` does not hand it to float32's planner, each tile packs a block of `b`, which stays
+in L2, and then takes `a` a strip of rows at a time.
 Packing is where terms are paired or widened, so neither factor is ever converted as a whole.
 """
 

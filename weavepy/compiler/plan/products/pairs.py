@@ -8,7 +8,6 @@ A factor whose pairs are not neighbours in memory is copied first, without the r
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 from weavepy.compiler.dtypes import FLOAT32, UINT16, UINT32
 from weavepy.compiler.graph import Shape
@@ -16,6 +15,7 @@ from weavepy.compiler.kernels.body import IMMEDIATE, LOAD, Instruction
 from weavepy.compiler.kernels.spec import Effect, Result
 from weavepy.compiler.plan.blocks import ceil_div, replaced
 from weavepy.compiler.plan.nest import Nest, Operand, Product, as_operand, temporary
+from weavepy.compiler.plan.products.boxes import Box, is_window
 from weavepy.compiler.program import Strided
 from weavepy.compiler.tuning import Tuning
 
@@ -39,7 +39,7 @@ def in_pairs(product: Product, tuning: Tuning) -> tuple[list[Nest], Product] | N
 def _prefers_packing(product: Product, axis: int, tuning: Tuning) -> bool:
     """Whether the copy of a factor that is no window would cost too much time or memory."""
     factors, (batch, summed) = (product.left, product.right), product.spec
-    copied = [not _has_pairs(x, axis) and not _is_window(x) for x in factors]
+    copied = [not _has_pairs(x, axis) and not is_window(x) for x in factors]
     for is_copied, factor, other in zip(copied, factors, factors[::-1], strict=True):
         nbytes = as_operand(factor).footprint(factor.shape)
         is_little_used = math.prod(other.shape[batch:-summed]) < _LEAST_USES
@@ -50,17 +50,12 @@ def _prefers_packing(product: Product, axis: int, tuning: Tuning) -> bool:
     return all(copied)
 
 
-def _is_window(factor: Strided) -> bool:
-    operand = as_operand(factor)
-    return operand.footprint(factor.shape) < operand.elements(factor.shape) * factor.dtype.itemsize
-
-
 def _cost(product: Product, axis: int) -> int:
     """In multiply-adds, if the pairs lie along this axis."""
     left, right = product.left, product.right
     depth = math.prod(_halved(left, axis).shape[-product.spec.summed :])
     copied = (x for x in (left, right) if not _has_pairs(x, axis))
-    words = sum(math.prod(_Box.under(x, axis).shape) for x in copied)
+    words = sum(math.prod(_box(x, axis).shape) for x in copied)
     return math.prod(product.out.shape) * depth + _PAIRING * words
 
 
@@ -77,48 +72,17 @@ def _halved(factor: Strided, axis: int) -> Strided:
     )
 
 
-class _Box(NamedTuple):
-    """The first terms of a factor's pairs, in the order of memory, without a window's repeats."""
-
-    shape: Shape
-    strides: Shape
-    moves: dict[int, tuple[int, int]]  # for an axis of the factor: one of the box, and its steps
-
-    @staticmethod
-    def under(factor: Strided, axis: int) -> _Box:
-        """An odd axis stays one of its own, since its last words lack their second term."""
-        firsts, shape, strides, moves = _halved(factor, axis), list[int](), list[int](), {}
-        odd = axis % len(factor.shape) if factor.shape[axis] % 2 else None
-        moving = [
-            n for n, x in enumerate(firsts.strides) if n == odd or (x and firsts.shape[n] > 1)
-        ]
-        last = None
-        for n in sorted(moving, key=lambda n: abs(firsts.strides[n])):
-            extent, stride = firsts.shape[n], abs(firsts.strides[n])
-            at, steps = len(shape), 1
-            if n != odd and last is not None and stride < strides[last] * shape[last]:
-                at, steps = (at, 1) if stride % strides[last] else (last, stride // strides[last])
-            if at == len(shape):
-                shape.append(1)
-                strides.append(firsts.strides[n] if n == odd else stride)
-            shape[at] += (extent - 1) * steps
-            moves[n] = at, -steps if n != odd and firsts.strides[n] < 0 else steps
-            last = last if n == odd else at
-        outward = {n: (len(shape) - 1 - at, steps) for n, (at, steps) in moves.items()}
-        return _Box(tuple(shape[::-1]), tuple(strides[::-1]), outward)
-
-    def view(self, shape: Shape, strides: Shape) -> tuple[int, Shape]:
-        """The offset and the strides of a factor of this shape, in a box that has those strides."""
-        moves = {n: steps * strides[at] for n, (at, steps) in self.moves.items()}
-        backward = (n for n, (_, steps) in self.moves.items() if steps < 0)
-        return sum(moves[n] * (1 - shape[n]) for n in backward), replaced((0,) * len(shape), moves)
+def _box(factor: Strided, axis: int) -> Box:
+    """An odd axis stays one of its own, since its last words lack their second term."""
+    odd = axis % len(factor.shape) if factor.shape[axis] % 2 else None
+    return Box.under(_halved(factor, axis), odd)
 
 
 def _as_words(factor: Strided, axis: int, tuning: Tuning) -> tuple[list[Nest], Strided]:
     firsts = _halved(factor, axis)
     if _has_pairs(factor, axis):
         return [], firsts._replace(dtype=FLOAT32)
-    box = _Box.under(factor, axis)
+    box = _box(factor, axis)
     words = temporary(box.shape, range(len(box.shape)), UINT32)
     start = factor.offset - box.view(firsts.shape, box.strides)[0]
     source = as_operand(factor)._replace(offset=start, strides=box.strides, dtype=UINT16)
