@@ -1,14 +1,15 @@
 """Cuts a graph into as few fused parts as its other ops allow.
 
 Each node gets the earliest level that it can have. PyTorch runs the even levels, and each odd level
-is one part. Free nodes have no place of their own: whoever needs one repeats it.
+is one part. Work that stands alone in its part then moves to the part that first needs it. Free
+nodes have no place of their own: whoever needs one repeats it.
 """
 
 from __future__ import annotations
 
 import collections
 import operator
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -23,6 +24,7 @@ def partition(
     """The graph in which calls of `make_part(subgraph)` stand for the `fused` nodes."""
     free = {node for node in fused if is_free(node)}
     levels = _levels(graph, fused, free)
+    _postpone(levels, free)
     stages = collections.defaultdict(list)
     for node, level in levels.items():
         if node not in free:
@@ -68,6 +70,41 @@ def _levels(graph: Graph, fused: Collection[Node], free: Collection[Node]) -> di
         levels[node], highest = level, max(highest, level)
         last_write, last_draw = level if writes else last_write, level if draws else last_draw
     return levels
+
+
+def _postpone(levels: dict[Node, int], free: Collection[Node]) -> None:
+    """Moves each cluster of a part on to its first reader, so that its results need not be stored.
+
+    A cluster reads nothing else that its part makes. It never passes a write.
+    """
+    writes = {level for node, level in levels.items() if _writes(node)}
+
+    def beyond_free(node: Node, step: Callable[[Node], Iterable[Node]]) -> Iterator[Node]:
+        seen, pending = set(), [*step(node)]
+        while pending:
+            if (other := pending.pop()) not in free:
+                yield other
+            elif other not in seen:
+                seen.add(other)
+                pending += step(other)
+
+    settled = set(free)
+    for start in sorted(reversed(levels), key=lambda node: -levels[node]):
+        level = levels[start]
+        if level % 2 == 0 or start in settled:
+            continue
+        cluster, readers = [start], set()
+        settled.add(start)
+        for node in cluster:
+            users = [*beyond_free(node, lambda x: x.users)]
+            readers |= {levels[x] for x in users if levels[x] > level}
+            for other in (*users, *beyond_free(node, lambda x: x.all_input_nodes)):
+                if levels[other] == level and other not in settled:
+                    settled.add(other)
+                    cluster.append(other)
+        first = min(readers, default=level)
+        if first % 2 and not any(level <= at < first for at in writes):
+            levels.update(dict.fromkeys(cluster, first))
 
 
 def _writes(node: Node) -> bool:
