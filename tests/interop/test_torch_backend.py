@@ -134,6 +134,58 @@ def test_an_op_that_we_lack_runs_between_parts(traces):
     assert len(traces) == 2
 
 
+def test_work_waits_for_the_part_that_reads_it(monkeypatch):
+    def function(x, y):
+        early, shared, old = x.sin()[1:] + 1, x.exp(), y.cos()
+        y.add_(1)
+        return shared.sort().values[1:] * early + shared[1:] + old[1:]
+
+    counts, original = [], running.Part._run
+
+    def counted(self, *args):
+        counts.append(len(results := original(self, *args)))
+        return results
+
+    monkeypatch.setattr(running.Part, "_run", counted)
+    x, y = torch.randn(2, 5).unbind()
+    x, ours = x.clone(), y.clone()
+    assert_close((compiled(function, {})(x, ours), ours), (function(x, y), y))
+    assert counts == [1, 1]
+
+
+def test_global_pooling_of_channels_last_trains_in_one_part_each_way():
+    model = nn.Sequential(nn.Conv2d(3, 4, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    require_same_training(model, torch.randn(2, 3, 4, 4).to(memory_format=torch.channels_last))
+
+
+def test_floats_that_come_from_sizes_are_fused(traces):
+    def function(x):
+        ratio = x.shape[1] / 3
+        return x + ratio, x.int() > ratio, x.clamp(max=ratio) - x.new_full([1], ratio)
+
+    fast = compiled(function, dynamic=True)
+    for length in 5, 7, 9:
+        x = torch.randn(4, length) * 3
+        assert_close(fast(x), function(x))
+    assert len(traces) == 1
+
+
+def test_shifts_unpack_bits():
+    def function(x, counts):
+        return (x >> 4) & 15, x << 3, x >> counts, torch.bitwise_left_shift(x, counts)
+
+    x, counts = torch.randint(-128, 128, (2, 12), dtype=torch.int8), torch.arange(-1, 11).char()
+    assert_close(compiled(function)(x, counts), function(x, counts))
+
+
+def test_the_norms_that_clip_gradients_are_fused():
+    def function(*tensors):
+        return [torch._foreach_norm(tensors, order) for order in (1, 2.0, torch.inf)]
+
+    tensors = torch.randn(3, 4), torch.randn(5).half(), torch.randn(())
+    assert_close(compiled(function)(*tensors), function(*tensors))
+
+
 def test_other_devices_are_left_whole():
     fallbacks = {}
     assert compiled(F.hardswish, fallbacks)(torch.ones(3, device="meta")).is_meta

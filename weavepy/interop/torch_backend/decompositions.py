@@ -30,8 +30,8 @@ _KEPT = """
 """
 # Each is the op of the same name, on each tensor of a list. Optimizers use them.
 _FOR_EACH = """
-    abs add addcdiv addcmul clamp_max clamp_min div exp lerp maximum minimum mul neg pow reciprocal
-    sign sqrt sub
+    abs add addcdiv addcmul clamp_max clamp_min div exp lerp maximum minimum mul neg norm pow
+    reciprocal sign sqrt sub
 """
 
 
@@ -44,6 +44,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         if lowering_of(op) is None and op.overloadpacket.__name__ not in _KEPT.split()
     }
     table[aten.native_dropout.default] = _dropout
+    table[aten.as_strided_scatter.default] = _as_strided_scatter
     for name in _FOR_EACH.split():
         packet = getattr(aten, f"_foreach_{name}")
         for op in (getattr(packet, overload) for overload in packet.overloads()):
@@ -68,6 +69,16 @@ def _cat(tensors: Any, dim: int = 0) -> Any:
     return aten.cat.default(kept, dim)
 
 
+def _as_strided_scatter(x: Any, source: Any, size: Any, stride: Any, offset: Any = None) -> Any:
+    """The gradient of a mere change of strides, as after the global pooling of channels-last."""
+    steps = torch._prims_common.make_contiguous_strides_for(size)
+    claims = [x.numel() == source.numel(), x.storage_offset() == 0, offset is None or offset == 0]
+    claims += [(n == 1) | (a == b) for n, a, b in zip(size, stride, steps, strict=True)]
+    if x.ndim != 1 or not all(map(statically_known_true, [x.stride(0) == 1, *claims])):
+        return NotImplemented
+    return source.reshape(x.shape).to(x.dtype, copy=True)
+
+
 def _dropout(x: Any, p: float, train: bool | None) -> Any:
     """PyTorch draws the mask, as in eager mode. That needs only sizes, so it splits no part."""
     if train is False or not 0 < p < 1:
@@ -76,9 +87,15 @@ def _dropout(x: Any, p: float, train: bool | None) -> Any:
     return x * mask * (1 / (1 - p)), mask
 
 
+def _norm(x: Any, ord: float = 2, dtype: Any = None) -> Any:
+    return torch.linalg.vector_norm(x, ord, dtype=dtype)
+
+
 def _for_each(name: str, /, *args: Any, **kwargs: Any) -> Any:
     count = max(len(x) for x in args if isinstance(x, list | tuple))
     rows = zip(*(x if isinstance(x, list | tuple) else [x] * count for x in args), strict=True)
+    if name == "norm":
+        return [_norm(*row, **kwargs) for row in rows]
     if name not in ("addcdiv", "addcmul") or len(args) < 4:
         return [getattr(torch, name)(*row, **kwargs) for row in rows]
     if torch.is_tensor(args[3]):

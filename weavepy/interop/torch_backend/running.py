@@ -16,6 +16,7 @@ from weavepy.interop.torch_tensors import tensor_of, values_of
 from weavepy.runtime.limits import get_num_threads, threads
 
 Report = Callable[[str, str], object]
+_NUMBERS = int, float
 
 
 def runner(module: GraphModule, report: Report) -> Any:
@@ -59,7 +60,7 @@ class Part:
 
     def _run(self, *args: Any) -> Any:
         try:
-            arrays = self._fused(*[x if type(x) is int else values_of(x) for x in args])
+            arrays = self._fused(*[x if type(x) in _NUMBERS else values_of(x) for x in args])
         except Exception as error:
             reason = f"{type(error).__name__}: {error}".partition("\n")[0]
         else:

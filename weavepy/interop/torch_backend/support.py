@@ -60,6 +60,11 @@ def is_size(node: Node) -> bool:
     return isinstance(value_of(node), torch.SymInt)
 
 
+def is_number(node: Node) -> bool:
+    """A size, or a float that only a call knows, such as the square root of a size."""
+    return isinstance(value_of(node), torch.SymInt | torch.SymFloat)
+
+
 def is_free(node: Node) -> bool:
     """Of a node that can be fused: whether it is repeated wherever it is needed, and never stored.
 
@@ -91,8 +96,8 @@ def obstacle(node: Node) -> str | None:
         return None if all(map(is_size, node.all_input_nodes)) else "it is not on sizes"
     if (lowering := lowering_of(node.target)) is None:
         return "it has no fused form"
-    if not all(isinstance(x, torch.Tensor | torch.SymInt) for x in operands):
-        return "it takes a number that is known only at run time"
+    if not all(isinstance(x, torch.Tensor | torch.SymInt | torch.SymFloat) for x in operands):
+        return "an operand's shape or truth is known only at run time"
     results = [x for x in tree_leaves(value_of(node)) if torch.is_tensor(x)]
     if isinstance(value_of(node), tuple | list) and not lowering.free:
         results = [x for x in map(value_of, node.users) if torch.is_tensor(x)]
@@ -137,6 +142,6 @@ def _is_reshape(view: Any, source: Any) -> bool:
 def _outline(node: Node) -> Any:
     """An array of the same shape and dtype, with no memory to speak of."""
     value = value_of(node)
-    if is_size(node):
-        return example(value)
+    if is_number(node):
+        return example(value) if is_size(node) else 1.0
     return np.broadcast_to(np.zeros((), DTYPES[value.dtype]), [*map(example, value.shape)])

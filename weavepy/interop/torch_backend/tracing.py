@@ -17,6 +17,7 @@ from weavepy.interop.torch_backend.ops import Cast, Lowering
 from weavepy.interop.torch_backend.ops.table import widened
 from weavepy.interop.torch_backend.support import (
     DTYPES,
+    is_number,
     is_size,
     is_write,
     lowering_of,
@@ -25,6 +26,7 @@ from weavepy.interop.torch_backend.support import (
 
 # A node's fake result says all that these do.
 _SETTLED = frozenset(("device", "dtype", "layout", "memory_format", "non_blocking", "pin_memory"))
+_STAND_INS = {torch.SymInt: 0, torch.SymFloat: 0.0}
 
 
 def part(*args: Any) -> None:
@@ -57,7 +59,7 @@ class Tracing:
         extents = {
             size.node.expr: extent
             for node, array in values.items()
-            if not is_size(node)
+            if not is_number(node)
             for size, extent in zip(value_of(node).shape, array.shape, strict=True)
             if isinstance(size, torch.SymInt)
         }
@@ -90,7 +92,7 @@ def _call(node: Node, values: dict[Node, Any]) -> Any:
         if not isinstance(x, Node):
             return DTYPES[x] if isinstance(x, torch.dtype) else x
         value = values[x]
-        if is_size(x) or lowering is None or lowering.cast is Cast.NONE:
+        if is_number(x) or lowering is None or lowering.cast is Cast.NONE:
             return value
         if lowering.cast is Cast.FLOATS:
             return widened(value)
@@ -113,7 +115,7 @@ def _call(node: Node, values: dict[Node, Any]) -> Any:
 def _operand_dtype(node: Node, lowering: Lowering) -> Any:
     value = value_of(node)
     if lowering.cast is Cast.COMMON:
-        first, second = (0 if isinstance(x, torch.SymInt) else x for x in map(value_of, node.args))
+        first, second = (_STAND_INS.get(type(x), x) for x in map(value_of, node.args))
         return DTYPES[torch.result_type(first, second)]
     value = value[0] if isinstance(value, tuple | list) else value
     return DTYPES.get(getattr(value, "dtype", None))

@@ -18,6 +18,8 @@ _SAME = """
 """
 _RENAMED = {
     **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
+    "__lshift__ bitwise_left_shift": "left_shift",
+    "__rshift__ bitwise_right_shift": "right_shift",
     "bitwise_not": "invert",
     "max.other": "maximum",
     "min.other": "minimum",
