@@ -38,9 +38,15 @@ def aot_settings(report: Report) -> dict[str, Any]:
     return {
         "fw_compiler": functools.partial(_compile_aten, report),
         "decompositions": decompositions(),
-        "partition_fn": min_cut_rematerialization_partition,
+        "partition_fn": _choose_what_to_save,
         "keep_inference_input_mutations": True,
     }
+
+
+def _choose_what_to_save(*args: Any, **kwargs: Any) -> Any:
+    """The planner merges equal nodes. PyTorch's pass for that would import most of inductor."""
+    with torch._functorch.config.patch(cse=False):
+        return min_cut_rematerialization_partition(*args, **kwargs)
 
 
 def _report_from(options: Mapping[str, Any]) -> Report:

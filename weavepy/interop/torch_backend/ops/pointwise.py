@@ -72,6 +72,27 @@ def sub(x: Any, y: Any, alpha: Any = 1) -> Any:
     return x - (y if alpha == 1 else y * alpha)
 
 
+# Optimizers use these three on every parameter, and their decompositions are slow to trace.
+
+
+@op("addcmul")
+def addcmul(x: Any, y: Any, z: Any, *, value: Any = 1) -> Any:
+    return x + (y if value == 1 else y * value) * z
+
+
+@op("addcdiv")
+def addcdiv(x: Any, y: Any, z: Any, *, value: Any = 1) -> Any:
+    return x + (y if value == 1 else y * value) / z
+
+
+@op("lerp")
+def lerp(start: Any, end: Any, weight: Any) -> Any:
+    """From the nearer end, so that both are met exactly."""
+    weight = scalar(weight, start.dtype)
+    is_far = abs(weight) >= 0.5
+    return np.where(is_far, end, start) + np.where(is_far, weight - 1, weight) * (end - start)
+
+
 def _divisor(x: Any, y: Any) -> Any:
     if np.result_type(x, y).kind != "f":
         require(np.not_equal(y, 0), ZeroDivisionError, "integer division by zero")
