@@ -381,6 +381,27 @@ def test_results_have_eager_strides_and_aliasing():
     assert_close(ours, theirs)
 
 
+@pytest.mark.parametrize("fails", [False, True])
+def test_views_of_results_are_made_in_one_call(fails, monkeypatch):
+    def function(x):
+        y, rolled = x.exp(), x.permute(2, 0, 1).roll(1, 0) * 2
+        views = y[1].t()[1:], y.split(1)[1].expand(2, 3, 4), y.mT.mT
+        return *views, rolled[1].t(), x.sin().mT.mT
+
+    x = torch.randn(2, 3, 4)
+    if fails:
+        monkeypatch.setattr(tracing.Tracing, "_trace", lambda *_: 1 / 0)
+    fast, expected = compiled(function, {}), function(x)
+    for found in fast(x), fast(x):
+        assert_close(found, expected)
+        assert_close(found[:3], expected[:3], check_stride=True)
+    found[2].zero_()
+    assert not found[0].any() and not found[1].any()
+    with torch.profiler.profile() as profile:
+        fast(x)
+    assert fails or "aten::select" not in [event.name for event in profile.events()]
+
+
 def test_new_sizes_need_no_new_trace(traces):
     def function(x):
         rows = x.reshape(-1, 4).softmax(1).reshape(x.shape)

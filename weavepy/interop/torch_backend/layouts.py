@@ -37,6 +37,11 @@ def inverse(order: Order) -> Order:
     return tuple(map(order.index, range(len(order))))
 
 
+def laid_out(tensor: Any, order: Order) -> Any:
+    """A dense copy, at the start of its own memory."""
+    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype).copy_(tensor)
+
+
 def keep_eager_strides(module: torch.fx.GraphModule) -> None:
     """A decomposition may lay its result out otherwise than the op that Dynamo's graph has."""
     graph = module.graph

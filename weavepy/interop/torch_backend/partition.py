@@ -16,6 +16,7 @@ import torch
 from torch.fx import Graph, Node
 
 from weavepy.interop.torch_backend.support import is_free, is_write
+from weavepy.interop.torch_backend.views import shorten_views
 
 
 def partition(
@@ -36,7 +37,7 @@ def partition(
             for user in node.users
         )
 
-    whole = _Copy(free)
+    whole, stored = _Copy(free), []
     for level, nodes in sorted(stages.items()):
         if level % 2 == 0:
             for node in nodes:
@@ -50,8 +51,11 @@ def partition(
         call = whole.graph.call_function(make_part(part.graph), tuple(map(whole.find, part.inputs)))
         for at, node in enumerate(results):
             whole.copies[node] = whole.graph.call_function(operator.getitem, (call, at))
+            whole.copies[node].meta.update(node.meta)
+            stored.append(whole.copies[node])
         for node in filter(is_write, nodes):
             whole.copies[node] = whole.copies[node.args[0]]
+    shorten_views(whole.graph, stored, {whole.copies[x] for x in free if x in whole.copies})
     return whole.graph
 
 

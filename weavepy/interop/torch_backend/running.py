@@ -9,7 +9,7 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 
 from weavepy.interop.torch_backend import support
-from weavepy.interop.torch_backend.layouts import inverse, memory_order
+from weavepy.interop.torch_backend.layouts import inverse, laid_out, memory_order
 from weavepy.interop.torch_backend.partition import partition
 from weavepy.interop.torch_backend.tracing import Tracing
 from weavepy.interop.torch_tensors import tensor_of, values_of
@@ -45,8 +45,8 @@ class Part:
         self._tracing = Tracing(graph)
         self._fused = self._tracing.fused()
         results = graph.find_nodes(op="output")[0].args[0]
-        orders = [memory_order(support.value_of(node)) for node in results]
-        self._axes = [None if x == tuple(sorted(x)) else inverse(x) for x in orders]
+        self._orders = [memory_order(support.value_of(node)) for node in results]
+        self._axes = [None if x == tuple(sorted(x)) else inverse(x) for x in self._orders]
         self._replacement: Callable[..., Any] | None = None
 
         def fused_part(*args: Any) -> Any:  # FX can name only a plain function.
@@ -73,11 +73,16 @@ class Part:
     def _recover(self, args: tuple[Any, ...], reason: str) -> Any:
         """If the fault is the caller's, PyTorch raises its own error, and nothing changes here."""
         culprit, self._tracing.current = self._tracing.current, None
-        results = _with_parts({}, self._graph, [], self._report)(*args)
+        results = self._with_only([])(*args)
         calls = [*filter(_is_call, self._graph.nodes)]
         refused = [x for x in calls if culprit is None or x.target is culprit.target]
         for op in dict.fromkeys(node.target for node in refused or calls):
             self._report(str(op), reason)
         kept = [x for x in calls if refused and x not in refused]
-        self._replacement = _with_parts({}, self._graph, kept, self._report)
+        self._replacement = self._with_only(kept)
         return results
+
+    def _with_only(self, fused: Collection[Node]) -> Callable[..., Any]:
+        """PyTorch runs the other calls, whose results may lie otherwise than it predicted."""
+        run = _with_parts({}, self._graph, fused, self._report)
+        return lambda *args: [*map(laid_out, run(*args), self._orders)]
