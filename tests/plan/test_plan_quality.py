@@ -143,3 +143,16 @@ def test_many_small_stages_are_not_cut_into_single_lanes():
         return results
 
     assert "in 96 tiles" not in fuse(function).explain(blank(96, 2048))
+
+
+def test_a_batch_is_padded_in_cache_between_two_convolutions():
+    def block(x, widening, scale, filters):
+        wide = np.clip(wp.nn.conv2d(x, widening) * scale, 0, 6)
+        return wp.nn.conv2d(wide, filters, None, 2, 1, groups=len(filters)) + scale
+
+    rng, fused = np.random.default_rng(0), fuse(block)
+    shapes = (3, 8, 96, 96), (48, 8, 1, 1), (48, 1, 1), (48, 1, 3, 3)
+    x, widening, scale, filters = (rng.standard_normal(shape, np.float32) for shape in shapes)
+    assert fused.explain(x, widening, scale, filters).startswith("2 passes")
+    each = [block(image, widening, scale, filters) for image in x]
+    np.testing.assert_allclose(fused(x, widening, scale, filters), each, atol=1e-4)

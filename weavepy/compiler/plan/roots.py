@@ -57,6 +57,7 @@ def find_roots(
     lineage = _lineage(order, users, updates)
     uses, repeats = _count_uses(order, users)
     forced = {*wanted, *_computed_factors(order), *_written_tables(order)}
+    forced |= {*_padded_epilogues(order, uses, tuning)}
     forced |= {n for n in lineage if n.kind is Kind.PLACE and not _is_mid_run(n, users[n])}
     across_rows = _reduced_across_rows(order, tuning)
     roots: dict[Node, Cone] = {}
@@ -101,6 +102,44 @@ def _computed_factors(order: list[Node]) -> Iterator[Node]:
                 factor = factor.inputs[0]
             if factor.kind is Kind.MAP:
                 yield factor
+
+
+def _padded_epilogues(order: list[Node], uses: dict[Node, float], tuning: Tuning) -> Iterator[Node]:
+    """Elementwise work between a product and the padding of a large grouped convolution.
+
+    As a root it is the first one's epilogue. The padding is then a plain copy, whose images and
+    channels make one loop, and so can share tiles with the second. One image needs no such help.
+    """
+    for node in order:
+        is_batched = node.kind is Kind.CONTRACT and node.attr[0]
+        for padded in map(_under_views, node.inputs if is_batched else ()):
+            if (
+                padded.kind is Kind.PLACE
+                and padded.shape[0] > 1
+                and padded.size * padded.dtype.itemsize >= tuning.shared_product_bytes
+                and (work := _main_source(padded, Kind.PLACE)).kind is Kind.MAP
+                and (product := _main_source(work, Kind.MAP)).kind is Kind.CONTRACT
+                and product.dtype == work.dtype
+                and uses[product] <= SINGLE_USE
+            ):
+                yield work
+
+
+def _main_source(node: Node, through: Kind) -> Node:
+    """The largest node that it reads by way of views and nodes of this kind."""
+    found, seen = [node], {node}
+    for each in found:
+        for source in map(_under_views, each.inputs if each.kind is through else ()):
+            if source not in seen:
+                seen.add(source)
+                found.append(source)
+    return max((x for x in found if x.kind is not through), key=lambda x: x.size)
+
+
+def _under_views(node: Node) -> Node:
+    while node.kind in (Kind.VIEW, Kind.RESHAPE):
+        node = node.inputs[0]
+    return node
 
 
 def _written_tables(order: list[Node]) -> Iterator[Node]:
