@@ -156,3 +156,21 @@ def test_a_batch_is_padded_in_cache_between_two_convolutions():
     assert fused.explain(x, widening, scale, filters).startswith("2 passes")
     each = [block(image, widening, scale, filters) for image in x]
     np.testing.assert_allclose(fused(x, widening, scale, filters), each, atol=1e-4)
+
+
+def test_every_tile_of_a_batch_is_padded_when_sizes_vary():
+    """The margins are data, so that those of the tile before cannot pass for them."""
+
+    def function(x, filters, fill):
+        padded = np.pad(x, [(0, 0), (0, 0), (2, 2), (0, 0)])
+        margin = np.broadcast_to(fill, (*padded.shape[:3], 2))
+        return wp.nn.conv2d(np.concatenate([padded, margin], -1), filters, groups=48) + 1
+
+    rng, fused = np.random.default_rng(0), fuse(function)
+    filters = rng.standard_normal((48, 1, 5, 5), np.float32)
+    for images, side in (4, 80), (5, 77):
+        x = rng.standard_normal((images, 48, side, side), np.float32)
+        fill = rng.standard_normal((images, 48, side + 4, 1), np.float32)
+        expected = [function(x[[at]], filters, fill[[at]])[0] for at in range(images)]
+        np.testing.assert_allclose(fused(x, filters, fill), expected, atol=1e-4)
+    assert fused.explain(x, filters, fill).startswith("1 pass")

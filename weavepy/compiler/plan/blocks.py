@@ -81,14 +81,14 @@ class Block(NamedTuple):
     def trips(self, loops: Sequence[int]) -> Trips:
         """Of the loops as one. Only the outermost that moves may fall short in the last tile."""
         size = self.size(loops)
-        for loop, step in self.cuts:
+        for loop, step in dict(self.cuts).items():  # the finest cut of each
             if loop not in loops:
                 continue
             left = self.extents[loop] - self.starts[loop]
             last = left - (self.extents[loop] - 1) // step * step
             if may_be(less(last, self.sizes[loop])):
                 each = self.size(other for other in loops if other != loop)
-                steps = tuple(-step * each * (cut.loop == loop) for cut in self.cuts)
+                steps = tuple(-cut.size * each * (cut.loop == loop) for cut in self.cuts)
                 return Trips(Word(left * each, None, steps, size), size, most(last, 0) * each)
         return Trips(Word(size), size, size)
 
