@@ -88,7 +88,8 @@ def prepare(folder: Path, for_any_test: bool) -> tuple[Path, Path]:
 
 
 def chosen(name: str) -> list[str]:
-    return shlex.split(Path(__file__).with_name(name).read_text(), comments=True)
+    words = shlex.split(Path(__file__).with_name(name).read_text(), comments=True)
+    return [word.replace("\n", " ") for word in words]
 
 
 def main() -> int:
