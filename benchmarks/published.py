@@ -2,15 +2,27 @@
 
 from dataclasses import dataclass
 
+MODELS = {
+    "compile-minilm": "MiniLM, 32 tokens",
+    "compile-distilgpt2": "distilgpt2, 64 tokens",
+    "compile-resnet18": "ResNet-18, one image",
+    "compile-mlp-step": "An MLP's training step",
+    "compile-cnn-step": "A small CNN's",
+    "compile-transformer-step": "A small transformer's",
+}
+
 # `weavepy bench` with these arguments writes results/NAME.json.
 RUNS = {
     "kernels": "loss add kernel outer-exp likelihood complex -r 5",
     "sums": "tessellate-backward bias-gradient column-sum axes -r 5",
     "indexing": "write sparse ordered sorting -r 5",
     "products": "matmul linear rows conv2d* bfloat16 -r 5",
-    "layers": "softmax layer-norm xor-step modulation minilm causal-attention* -r 5",
+    "layers": "softmax layer-norm xor-step modulation minilm -r 5",
+    "attention": "causal-attention* -s 1Ki,4Ki,8Ki -c weavepy,torch -r 3",
     "programs": "benchmarks/all_programs.py -r 3",
     "compile": "compile -r 5",
+    # One round of one model each, because only then does inductor start with nothing.
+    **{f"{name}-first": f"{name} --first -r 1 -c weavepy,torch.compile" for name in MODELS},
     "dask": "dask -r 5",
     "runs": "run -r 3",
     "first": "loss kernel-stencil xor-step -s 32,64Ki -c weavepy,numpy --first -r 3",
@@ -69,7 +81,7 @@ SPEED = {
         Row("Products of 1 to 128 rows", "products", "rows-*"),
         Row("Convolutions", "products", "conv2d*"),
         Row("Softmax and layer norm", "layers", "softmax layer-norm"),
-        Row("Causal attention and its gradient", "layers", "causal-attention*"),
+        Row("Causal attention and its gradient", "attention", "*"),
         Row("bfloat16", "products", "bfloat16-*"),
         Row("A training step of a tiny network", "layers", "xor-step"),
         Row("StyleGAN2's modulation, with gradients", "layers", "modulation"),
@@ -94,14 +106,7 @@ SPEED = {
     ],
 }
 
-COMPILE = [
-    Row("MiniLM, 32 tokens", "compile", "compile-minilm"),
-    Row("distilgpt2, 64 tokens", "compile", "compile-distilgpt2"),
-    Row("ResNet-18, one image", "compile", "compile-resnet18"),
-    Row("An MLP's training step", "compile", "compile-mlp-step"),
-    Row("A small CNN's", "compile", "compile-cnn-step"),
-    Row("A small transformer's", "compile", "compile-transformer-step"),
-]
+COMPILE = [Row(label, "compile", name) for name, label in MODELS.items()]
 
 _CONSTRUCTS = "omp-c-region omp-c-barrier omp-c-for omp-c-ordered omp-c-dynamic"
 _TASKS = "omp-c-fib omp-c-tree omp-c-flat omp-c-taskloop omp-c-chain*"
@@ -123,12 +128,12 @@ OPENMP = [
 
 # Against each of the peers, in a column of its own.
 SIDE_BY_SIDE = {
-    "compile": (COMPILE, ["torch", "torch.compile"]),
+    "compile": (COMPILE, ["torch", "torch.compile", "torch.compile-frozen"]),
     "openmp": (OPENMP, ["libgomp", "libgomp-passive", "libomp", "one-thread"]),
 }
 
 # From the first call of a process. Each row is one job.
-WHOLE_RUNS = [
+_JOBS = [
     Row("One call of the loss, 64 Ki elements", "first", "loss", "64Ki"),
     Row("One training step of a tiny network", "first", "xor-step", "32"),
     Row("A loss at 300 lengths", "runs", "run-loss", "first"),
@@ -140,5 +145,9 @@ WHOLE_RUNS = [
     Row("MiniLM on 200 sentences", "runs", "run-minilm"),
     Row("distilgpt2, 64 tokens", "runs", "run-distilgpt2"),
 ]
+WHOLE_RUNS = {
+    "whole runs": _JOBS,
+    "first compiled calls": [Row(label, f"{name}-first", name) for name, label in MODELS.items()],
+}
 
 NOT_PLOTTED = "axes-* sorting-* sparse-* write-*"

@@ -2,9 +2,11 @@
 
 import argparse
 import dataclasses
+import os
 import re
 import subprocess
 import sys
+import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
@@ -112,8 +114,8 @@ def whole_run_line(row: Row) -> dict[str, str]:
     return {
         "job": row.label,
         **{start: format_seconds(by_start[start].subject.median) for start in STARTS},
-        "best peer's first run": f"{first.contender} {format_seconds(first.median)}",
-        "best peer, warm": f"{warm.contender} {format_seconds(warm.median)}",
+        "peer's first run": f"{first.contender} {format_seconds(first.median)}",
+        "peer, warm": f"{warm.contender} {format_seconds(warm.median)}",
     }
 
 
@@ -131,7 +133,8 @@ def updated(page: str) -> str:
     parts = {name: table([*map(speed_line, rows)]) for name, rows in published.SPEED.items()}
     for name, (rows, peers) in published.SIDE_BY_SIDE.items():
         parts[name] = table([side_by_side_line(row, peers) for row in rows])
-    parts["whole runs"] = table([*map(whole_run_line, published.WHOLE_RUNS)])
+    for name, rows in published.WHOLE_RUNS.items():
+        parts[name] = table([*map(whole_run_line, rows)])
     parts["machine"] = machines()
     marked = re.compile(r"(<!-- ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
     return marked.sub(lambda found: found[1] + parts[found[2]] + found[3], page)
@@ -150,7 +153,10 @@ def plot() -> bytes | None:
 def measure(run: str) -> None:
     command = [sys.executable, "-m", "weavepy", "bench", "--quiet", *published.RUNS[run].split()]
     RESULTS.mkdir(exist_ok=True)
-    subprocess.run([*command, "--json", RESULTS / f"{run}.json"], cwd=ROOT, check=True)
+    command += ["--json", str(RESULTS / f"{run}.json")]
+    with tempfile.TemporaryDirectory() as empty:  # Inductor keeps its caches in TMPDIR.
+        env = {**os.environ, "TMPDIR": empty} if "--first" in command else None
+        subprocess.run(command, cwd=ROOT, env=env, check=True)
 
 
 def main() -> None:

@@ -1,13 +1,14 @@
 """PyTorch's models: in eager mode, under inductor, and under `torch.compile` with our backend."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from weavepy.bench.workload import Call, Workload
-from weavepy.bench.workloads.peers import Array, as_tensors, normal
+from weavepy.bench.workloads.peers import Array, as_tensors, normal, quickest
 
 Compile = Callable[[Any], Any]
 
@@ -31,9 +32,13 @@ def _weavepy(function: Any) -> Any:
 
 
 COMPILERS = {"weavepy": _weavepy, "torch": _eager, "torch.compile": _inductor}
+# Inductor's best for inference: weights become constants, to fold and pack, and products are tuned.
+_FROZEN = {"TORCHINDUCTOR_FREEZING": "1", "TORCHINDUCTOR_MAX_AUTOTUNE": "1"}
 
 
-def _workload(name: str, make: Callable[..., Call], *needs: str, **details: Any) -> Workload:
+def _workload(
+    name: str, make: Callable[..., Call], trains: bool = False, **details: Any
+) -> Workload:
     def prepare(compile: Compile, *inputs: Array) -> Call:
         import torch
 
@@ -42,8 +47,11 @@ def _workload(name: str, make: Callable[..., Call], *needs: str, **details: Any)
         return make(compile, *as_tensors(inputs))
 
     workload = Workload(name, **details)
+    add = partial(workload.add, requires=["torch"] if trains else ["torch", "transformers"])
     for contender, compile in COMPILERS.items():
-        workload.add(contender, prepare=partial(prepare, compile), requires=["torch", *needs])
+        add(contender, prepare=partial(prepare, compile))
+    if not trains:
+        add("torch.compile-frozen", prepare=partial(prepare, _inductor), env=_FROZEN)
     return workload
 
 
@@ -76,6 +84,7 @@ def distilgpt2(compile: Compile, ids: Any) -> Call:
 
 def resnet18(compile: Compile, images: Any) -> Call:
     """timm's weights, in the same network from transformers, which needs no torchvision."""
+    import torch
     from huggingface_hub import hf_hub_download
     from safetensors.torch import load_file
     from transformers import ResNetConfig, ResNetForImageClassification
@@ -93,7 +102,10 @@ def resnet18(compile: Compile, images: Any) -> Call:
         names[f"{theirs}.downsample.{at}"] = f"{ours}.shortcut.{kind}"
     parts = {key: key.rpartition(".") for key in weights}
     model.load_state_dict({f"{names[x[0]]}.{x[2]}": weights[key] for key, x in parts.items()})
-    return _inferring(compile(model), images)
+    calls = [_inferring(compile(model), images)]
+    if compile is _eager:  # The compilers choose their own layouts.
+        calls.append(_inferring(deepcopy(model).to(memory_format=torch.channels_last), images))
+    return quickest(*calls)
 
 
 def _tokens(count: int, rng: np.random.Generator) -> tuple[Array]:
@@ -104,7 +116,6 @@ inference = [
     _workload(
         "compile-minilm",
         minilm,
-        "transformers",
         description="float32 all-MiniLM-L6-v2 (downloaded) in PyTorch, on `size` tokens",
         sizes=[32],
         max_size=512,
@@ -113,7 +124,6 @@ inference = [
     _workload(
         "compile-distilgpt2",
         distilgpt2,
-        "transformers",
         description="float32 distilgpt2 (downloaded) in PyTorch: the logits of `size` tokens",
         sizes=[64],
         max_size=1024,
@@ -122,7 +132,6 @@ inference = [
     _workload(
         "compile-resnet18",
         resnet18,
-        "transformers",
         description="float32 ResNet-18 (downloaded) in PyTorch, on `size` images of 224 x 224",
         sizes=[1],
         max_size=256,
@@ -138,8 +147,9 @@ def _training(model: Any, compile: Compile, x: Any, labels: Any) -> Call:
     """The loss and the optimizer's step are each compiled. The call gives the loss before it."""
     import torch
 
-    # So small that the loss stays put, however often the step is timed.
-    optimizer = torch.optim.Adam(model.parameters(), lr=1e-12)
+    # So small that the loss stays put, however often the step is timed. Eager mode's quickest
+    # update is its fused one.
+    optimizer = torch.optim.Adam(model.parameters(), lr=1e-12, fused=compile is _eager)
     loss = compile(lambda: torch.nn.functional.cross_entropy(model(x), labels))
     update = compile(lambda: optimizer.step())
 
@@ -185,6 +195,7 @@ training = [
     _workload(
         "compile-mlp-step",
         mlp,
+        trains=True,
         description="float32 Adam step of a 784 -> 256 -> 256 -> 10 network in PyTorch",
         sizes=[64],
         max_size=2**16,
@@ -193,6 +204,7 @@ training = [
     _workload(
         "compile-cnn-step",
         cnn,
+        trains=True,
         description="float32 Adam step of two convolutions with batch norm in PyTorch, at 32 x 32",
         sizes=[32],
         max_size=2**12,
@@ -201,6 +213,7 @@ training = [
     _workload(
         "compile-transformer-step",
         transformer,
+        trains=True,
         description="float32 Adam step of two encoder layers of width 128 in PyTorch, on 64 tokens",
         sizes=[8],
         max_size=2**10,
