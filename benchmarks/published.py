@@ -13,26 +13,26 @@ MODELS = {
 
 # `weavepy bench` with these arguments writes results/NAME.json.
 RUNS = {
-    "kernels": "loss add kernel outer-exp likelihood complex -r 5",
-    "sums": "tessellate-backward bias-gradient column-sum axes -r 5",
-    "indexing": "write sparse ordered sorting -r 5",
-    "products": "matmul linear rows conv2d* bfloat16 -r 5",
-    "layers": "softmax layer-norm xor-step modulation minilm -r 5",
+    "kernels": "loss add kernel outer-exp likelihood complex -r 11",
+    "sums": "tessellate-backward bias-gradient column-sum axes -r 11",
+    "indexing": "write sparse ordered sorting -r 11",
+    "products": "matmul linear rows conv2d* bfloat16 -r 11",
+    "layers": "softmax layer-norm xor-step modulation minilm -r 11",
     "attention": "causal-attention* -s 1Ki,4Ki,8Ki -c weavepy,torch -r 3",
-    "programs": "benchmarks/all_programs.py -r 3",
-    "compile": "compile -r 5",
+    "programs": "benchmarks/all_programs.py -r 5",
+    "compile": "compile -r 11",
     # One round of one model each, because only then does inductor start with nothing.
     **{f"{name}-first": f"{name} --first -r 1 -c weavepy,torch.compile" for name in MODELS},
-    "dask": "dask -r 5",
+    "dask": "dask -r 11",
     "runs": "run -r 3",
     "first": "loss kernel-stencil xor-step -s 32,64Ki -c weavepy,numpy --first -r 3",
-    "loops": "numba-loop skewed-loop python-tasks map solve-ivp c -r 5",
-    "crowded": "loss c-loop -s 96,16Ki,1Mi -t 36 -r 3",
-    "contended": "c-loop -s 96,128Ki,1Mi --contend -r 3",
-    "openmp": "omp -c weavepy,lib*,one-thread,*-alone -r 3",
-    "openmp-crowded": "omp-job -s small -t 16 -c weavepy,lib*,one-thread -r 3",
+    "loops": "numba-loop skewed-loop python-tasks map solve-ivp c -r 11",
+    "crowded": "loss c-loop -s 96,16Ki,1Mi -t 36 -r 9",
+    "contended": "c-loop -s 96,128Ki,1Mi --contend -r 9",
+    "openmp": "omp -c weavepy,lib*,one-thread,*-alone -r 15",
+    "openmp-crowded": "omp-job -s small -t 16 -c weavepy,lib*,one-thread -r 7",
     # libgomp's default takes minutes on these.
-    "openmp-contended": "omp-c omp-job --contend -c weavepy,libomp,*-passive,one-thread -r 3",
+    "openmp-contended": "omp-c omp-job --contend -c weavepy,libomp,*-passive,one-thread -r 9",
     "openmp-contended-default": "omp-job -s small --contend -c weavepy,libgomp -r 3",
 }
 

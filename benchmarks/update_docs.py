@@ -125,7 +125,9 @@ def table(lines: list[dict[str, str]]) -> str:
 
 
 def machines() -> str:
-    lines = (line for run in published.RUNS for line in machine_lines(stored(run))[:2])
+    latest = max(stored(run).created for run in published.RUNS)
+    reports = (dataclasses.replace(stored(run), created=latest) for run in published.RUNS)
+    lines = (line for report in reports for line in machine_lines(report)[:2])
     return "".join(f"- {line}\n" for line in dict.fromkeys(lines))
 
 

@@ -83,6 +83,8 @@ backward = Workload(
     max_size=32768,
     inputs=_inputs,
     reference=lambda *inputs: _reference(*inputs)[1:],
+    # The first token's slope is zero by cancellation, while the others' shrink with the length.
+    tolerance=5e-4,
     flops=lambda n: 7 * _HEADS * _WIDTH * n * n,
 )
 backward.add("weavepy", prepare=partial(_gradient, layer))
