@@ -21,7 +21,7 @@ from published import Row
 from weavepy.bench import storage
 from weavepy.bench.results import CaseResult, Measurement, Report
 from weavepy.bench.tables import machine_lines
-from weavepy.bench.units import format_number, format_seconds
+from weavepy.bench.units import format_seconds
 
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "benchmarks" / "results"
@@ -76,7 +76,7 @@ def matches_of(row: Row) -> list[Match]:
 
 
 def times(ratio: float) -> str:
-    return f"{format_number(float(f'{ratio:.2g}') if ratio >= 2 else round(ratio, 2))}x"
+    return f"{ratio:.{2 if ratio < 2 else 1 if ratio < 10 else 0}f}x"
 
 
 def span(low: str, high: str) -> str:
