@@ -35,7 +35,8 @@ static inline void pace_note_sleep(pace *pace, uint64_t began_ns) {
  * One that spins on a flag of its own keeps the CPU from the member that would set it, for a whole
  * time slice. So they share only while they are seen to reach the runtime's waits sooner. */
 
-#define SLICE_NS 700000
+/* Just under the shortest slice that Linux gives on two or more CPUs, which is 1.4 ms. */
+#define SLICE_NS 1200000
 #define MOST_TRUST 32
 #define TRUST_PER_SLICE 8
 /* They then stay apart for this many times the CPU time that may have been wasted. */
