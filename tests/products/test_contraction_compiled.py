@@ -113,7 +113,7 @@ def test_panels_and_shared_rows_serve_many_sizes():
     def layers(x, filters, rows, weight):
         return wp.nn.conv2d(x, filters, None, 2, 2, 1, 4), rows @ weight, rows @ weight.T.copy().T
 
-    sizes = [(30, 33, 40, 300), (31, 34, 41, 301), (45, 18, 63, 333), (19, 60, 37, 290)]
+    sizes = [(30, 33, 40, 600), (31, 34, 41, 601), (45, 18, 63, 633), (19, 60, 37, 590)]
     calls = [
         [normal(*shape).round() for shape in [(2, 4, h, w), (4, 1, 5, 5), (m, n), (n, n + m)]]
         for h, w, m, n in sizes
