@@ -276,6 +276,13 @@ def one_side(node: Node, shape: Shape, index: IndexMap) -> tuple[Node, IndexMap]
     return value, IndexMap(origin, moves)
 
 
+def under_views(node: Node) -> Node:
+    """The node whose elements it shows, through any views and reshapes."""
+    while node.kind in (Kind.VIEW, Kind.RESHAPE):
+        node = node.inputs[0]
+    return node
+
+
 def takes_all(node: Node) -> bool:
     """Whether a view only transposes, flips and broadcasts."""
     steps = [(move, n) for move, n in zip(node.attr.moves, node.shape, strict=True) if any(move)]

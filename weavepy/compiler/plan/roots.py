@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from weavepy.compiler import ops
 from weavepy.compiler.graph import Kind, Node, topological_order
-from weavepy.compiler.graph.views import is_sparse, only_moves
+from weavepy.compiler.graph.views import is_sparse, only_moves, under_views
 from weavepy.compiler.plan.lowerings import ALWAYS_STORED
 from weavepy.compiler.symbolic import least, most
 from weavepy.compiler.tuning import Tuning
@@ -112,7 +112,7 @@ def _padded_epilogues(order: list[Node], uses: dict[Node, float], tuning: Tuning
     """
     for node in order:
         is_batched = node.kind is Kind.CONTRACT and node.attr[0]
-        for padded in map(_under_views, node.inputs if is_batched else ()):
+        for padded in map(under_views, node.inputs if is_batched else ()):
             if (
                 padded.kind is Kind.PLACE
                 and padded.shape[0] > 1
@@ -129,17 +129,11 @@ def _main_source(node: Node, through: Kind) -> Node:
     """The largest node that it reads by way of views and nodes of this kind."""
     found, seen = [node], {node}
     for each in found:
-        for source in map(_under_views, each.inputs if each.kind is through else ()):
+        for source in map(under_views, each.inputs if each.kind is through else ()):
             if source not in seen:
                 seen.add(source)
                 found.append(source)
     return max((x for x in found if x.kind is not through), key=lambda x: x.size)
-
-
-def _under_views(node: Node) -> Node:
-    while node.kind in (Kind.VIEW, Kind.RESHAPE):
-        node = node.inputs[0]
-    return node
 
 
 def _written_tables(order: list[Node]) -> Iterator[Node]:

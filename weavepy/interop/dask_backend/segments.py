@@ -12,6 +12,7 @@ from collections import defaultdict
 
 from weavepy.compiler import dtypes, graph
 from weavepy.compiler.graph import Kind, Node
+from weavepy.compiler.graph.views import under_views
 from weavepy.interop.dask_backend.axes import movers
 from weavepy.interop.dask_backend.cuts import Cuts
 
@@ -20,8 +21,6 @@ _DEEPEST = 128
 _SHIFT = 20  # The halo grows, and so does each of the kernels for the array's edges.
 _FAR_SHIFT = 50  # The blocks that are read may double.
 _BARRIER = 32  # All before it may be computed once more.
-
-_MOVES = (Kind.VIEW, Kind.RESHAPE)
 
 
 class Segments:
@@ -55,15 +54,13 @@ class Segments:
 
     def _can_store(self, node: Node) -> bool:
         """A view may be far larger than its source, and constants are made where they are used."""
-        return node in self._varying and node.kind not in _MOVES
+        return node in self._varying and node.kind not in (Kind.VIEW, Kind.RESHAPE)
 
     def _stored_sizes(self) -> list[int]:
         """For each position, the bytes to store if a segment starts there."""
         last_use: dict[Node, int] = {}
         for at, node in enumerate(self.nodes):
-            for source in node.inputs:
-                while source.kind in _MOVES:
-                    source = source.inputs[0]
+            for source in map(under_views, node.inputs):
                 last_use[source] = at
         changes = [0] * (len(self.nodes) + 1)
         for at, node in enumerate(self.nodes):

@@ -15,6 +15,7 @@ import numpy as np
 
 from weavepy.compiler import graph
 from weavepy.compiler.graph import Check, Graph, Kind, Node
+from weavepy.compiler.graph.views import under_views
 from weavepy.interop.dask_backend.blocks import Blocks, Root, Work
 from weavepy.interop.dask_backend.cuts import Chunks, Cuts, Edges, edges_of
 from weavepy.interop.dask_backend.segments import Segments
@@ -85,12 +86,8 @@ class Stages:
         return is_stored or not self._is_computed(node)
 
     def _stored_inputs(self, node: Node) -> list[Node]:
-        segment, found = self._segments.of[node], []
-        for source in node.inputs:
-            while source.kind in (Kind.VIEW, Kind.RESHAPE):
-                source = source.inputs[0]
-            found += [source] * self._segments.is_stored_for(source, segment)
-        return found
+        segment, sources = self._segments.of[node], map(under_views, node.inputs)
+        return [source for source in sources if self._segments.is_stored_for(source, segment)]
 
     def _flags_of(self, check: Check) -> Node:
         """The array in which any true element fails the check."""
