@@ -20,13 +20,13 @@ from published import Row
 
 from weavepy.bench import storage
 from weavepy.bench.results import CaseResult, Measurement, Report
+from weavepy.bench.runner import STARTS
 from weavepy.bench.tables import machine_lines
 from weavepy.bench.units import format_seconds
 
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "benchmarks" / "results"
 PAGE = ROOT / "docs" / "benchmarks.md"
-STARTS = ["empty cache", "second process", "warm"]
 
 
 class Match(NamedTuple):

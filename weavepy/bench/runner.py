@@ -18,7 +18,7 @@ from weavepy.bench.units import format_size
 from weavepy.bench.workload import Contender, make_inputs
 
 # What follows the size in the label of each case that first calls give.
-_STARTS = ("empty cache", "second process", "warm")
+STARTS = ("empty cache", "second process", "warm")
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,7 @@ class Runner:
         return result
 
     def _run_first_calls(self, case: Case, on_step: Callable[[str], None]) -> Iterator[CaseResult]:
-        """Gives a result for each of `_STARTS`."""
+        """Gives a result for each of `STARTS`."""
         on_step(f"{case}: preparing")
         entries, judge = self._entries(case), _Judge(case)
         for number in range(self._settings.rounds):
@@ -149,16 +149,16 @@ class Runner:
             for entry in _in_turn(entries, number):
                 with entry.withdrawing_on_error():
                     self._time_first_calls(case, entry, judge)
-        for position, start in enumerate(_STARTS):
+        for position, start in enumerate(STARTS):
             measurements = [
-                replace(m, rounds=m.rounds[position :: len(_STARTS)])
+                replace(m, rounds=m.rounds[position :: len(STARTS)])
                 for m in (entry.measurement for entry in entries)
             ]
             result = self._result(case, judge, measurements)
             yield replace(result, size=f"{result.size}, {start}")
 
     def _time_first_calls(self, case: Case, entry: _Entry, judge: _Judge) -> None:
-        """Adds a round for each of `_STARTS`. Only subjects have their cache emptied and filled."""
+        """Adds a round for each of `STARTS`. Only subjects have their cache emptied and filled."""
         contender, times = entry.contender, []
         with tempfile.TemporaryDirectory(prefix="weavepy-bench-") as cache:
             own = replace(contender, env=(*contender.env, ("WEAVEPY_CACHE_DIR", cache)))
